@@ -1,0 +1,29 @@
+# make [-j] [CUDA_HOME=/usr/local/cuda] [ARCH=sm_90] [NCCL_HOME=/opt/nccl] [PROGRAM...]
+#
+# Only allreduce needs NCCL; without NCCL_HOME it uses the system's. CUDA 13 starts at sm_75, so
+# sm_70 needs CUDA 12.
+
+CUDA_HOME ?= /usr/local/cuda
+ARCH ?= native
+NCCL_HOME ?=
+
+PROGRAMS := hbm gemm copy allreduce
+
+# Link and run-time search paths for whichever of lib64 and lib exist under a prefix.
+libraries = $(foreach dir,$(abspath $(wildcard $(1)/lib64 $(1)/lib)),-L$(dir) -Xlinker -rpath=$(dir))
+
+all: $(PROGRAMS)
+
+gemm: EXTRA := -lcublasLt
+# NCCL is named by its soname because its Python wheels have no libnccl.so link.
+allreduce: EXTRA := $(if $(NCCL_HOME),-I$(NCCL_HOME)/include $(call libraries,$(NCCL_HOME))) -l:libnccl.so.2
+
+$(PROGRAMS): %: %.cu common.cuh Makefile
+	$(CUDA_HOME)/bin/nvcc -O2 -std=c++17 -arch=$(ARCH) -Xcompiler -Wall,-Wextra $< -o $@ \
+		$(EXTRA) $(call libraries,$(CUDA_HOME))
+
+clean:
+	rm -f $(PROGRAMS)
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
