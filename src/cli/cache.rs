@@ -1,0 +1,152 @@
+//! `pipe cache`
+
+use std::time::Duration;
+
+use crate::error::{Error, Exit, Result};
+use crate::render::grid::{self, Column, Role};
+use crate::render::{self, Format};
+use crate::store::Store;
+use crate::store::collect::Entry;
+use crate::text;
+
+const SHORT_KEY: usize = 12;
+
+/// List, explain or collect what the store holds. Safe during a run
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pipe cache\n  pipe cache explain 3f2a9c\n  pipe cache collect --older-than 30d --max-size 20GiB"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the sources, builds and git mirrors, the least recently used first (the default)
+    #[command(after_help = "Example:\n  pipe cache list --format csv")]
+    List {
+        /// How to print the list
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+    },
+    /// Show an entry's folder and all that its key covers
+    #[command(after_help = "Example:\n  pipe cache explain 3f2a9c")]
+    Explain {
+        /// The start of a key, or a step's name
+        entry: String,
+    },
+    /// Remove what failed or was replaced, and on request what is old or over a size
+    #[command(
+        visible_alias = "gc",
+        after_help = "Example:\n  pipe cache collect --max-size 0      all that no run is using"
+    )]
+    Collect {
+        /// Also remove what has not been used for this long, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = text::parse_duration)]
+        older_than: Option<Duration>,
+        /// Also remove the least recently used until this much is left, such as 20GiB
+        #[arg(long, value_name = "SIZE", value_parser = size)]
+        max_size: Option<u64>,
+    },
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit = format!("{}B", unit.trim().trim_end_matches('B'));
+    let bytes = number.parse::<f64>().ok().zip(crate::table::units::factor(&unit, "B"));
+    bytes
+        .map(|(number, factor)| (number * factor) as u64)
+        .ok_or_else(|| "expected a size such as 500MB or 20GiB".to_owned())
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    match arguments.command.unwrap_or(Command::List { format: Format::Table }) {
+        Command::List { format } => list(&Store::read_only()?, format)?,
+        Command::Explain { entry } => explain(&Store::read_only()?.entries()?, &entry)?,
+        Command::Collect { older_than, max_size } => {
+            let store = Store::open()?;
+            let (removed, freed) = store.collect(older_than, max_size)?;
+            removed.iter().for_each(|entry| {
+                render::say(format!("removed {}", text::printable(&entry.label)))
+            });
+            let in_use = store.entries()?.iter().filter(|entry| entry.is_in_use).count();
+            let kept = (in_use > 0).then(|| format!("; {in_use} in use by a run stayed"));
+            render::say(format!(
+                "freed {}{}",
+                text::rounded_bytes(freed),
+                kept.unwrap_or_default()
+            ));
+        }
+    }
+    Ok(Exit::Ok)
+}
+
+fn last_used(entry: &Entry) -> String {
+    match entry.last_used.elapsed().unwrap_or_default().as_secs() / 3600 {
+        _ if entry.is_in_use => "in use".to_owned(),
+        0 => "this hour".to_owned(),
+        hours @ 1..48 => format!("{} ago", text::count(hours as usize, "hour")),
+        hours => format!("{} days ago", hours / 24),
+    }
+}
+
+fn list(store: &Store, format: Format) -> Result<()> {
+    let entries = store.entries()?;
+    let columns = [
+        Column::text(
+            "key",
+            Role::Key,
+            entries.iter().map(|entry| entry.name.chars().take(SHORT_KEY).collect::<String>()),
+        ),
+        Column::figures(
+            "size",
+            Role::Value,
+            entries.iter().map(|entry| text::rounded_bytes(entry.bytes)),
+        ),
+        Column::text("used", Role::Optional, entries.iter().map(last_used)),
+        Column::text("what", Role::Prose, entries.iter().map(|entry| &entry.label)),
+    ];
+    render::to_stdout(|out| grid::write_as(out, &columns, format))?;
+    render::say(format!(
+        "{} in {}",
+        text::rounded_bytes(entries.iter().map(|entry| entry.bytes).sum()),
+        store.base().display()
+    ));
+    Ok(())
+}
+
+fn explain(entries: &[Entry], wanted: &str) -> Result<()> {
+    let step = |entry: &Entry| {
+        entry.label.rsplit(": ").next().and_then(|label| label.split('[').next()).map(String::from)
+    };
+    let found: Vec<&Entry> = entries
+        .iter()
+        .filter(|entry| entry.name.starts_with(wanted) || step(entry).as_deref() == Some(wanted))
+        .collect();
+    if found.is_empty() {
+        return Err(Error::usage(format!("the store has no entry `{wanted}`"))
+            .help("`pipe cache` lists them"));
+    }
+    render::to_stdout(|out| {
+        for entry in found {
+            writeln!(out, "{}\n  key     {}", text::printable(&entry.label), entry.name)?;
+            writeln!(
+                out,
+                "  folder  {}",
+                entry.dir.as_ref().map_or("none".to_owned(), |dir| dir.display().to_string())
+            )?;
+            writeln!(
+                out,
+                "  size    {}\n  used    {}",
+                text::rounded_bytes(entry.bytes),
+                last_used(entry)
+            )?;
+            entry.parts.iter().try_for_each(|(name, hash)| {
+                writeln!(out, "  {hash}  {}", text::printable(name))
+            })?;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,60 @@
+//! `pipe facts`
+
+use indexmap::IndexMap;
+
+use crate::error::{Exit, Result};
+use crate::machine::facts::{self, Facts};
+use crate::render::grid::{self, Column, Role};
+use crate::render::{self};
+use crate::table::Cell;
+use crate::template;
+
+/// Print the facts of this machine that recipes can use
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pipe facts\n  pipe facts --format json")]
+pub struct Arguments {
+    /// Use this value in place of a fact, such as gpu.count=8
+    #[arg(long, value_name = "NAME=VALUE", value_parser = super::assignment)]
+    fact: Vec<(String, String)>,
+    /// How to print them
+    #[arg(long, value_enum, default_value_t)]
+    format: render::Format,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (facts, mut known, mut fault) = (Facts::new(&arguments.fact)?, IndexMap::new(), None);
+    for name in facts::names() {
+        match facts.get(name) {
+            Ok(value) => drop(known.insert(name, value)),
+            Err(error) => fault = Some(error),
+        }
+    }
+    let mut rows = Vec::new();
+    for (name, value) in &known {
+        match template::items(value) {
+            Some(devices) => rows.extend(devices.iter().enumerate().map(|(index, device)| {
+                let parts = ["index", "uuid", "bus_id", "numa_node"]
+                    .map(|key| (key, Cell::from(&device.get_attr(key).unwrap_or_default())));
+                (
+                    format!("{name}[{index}]"),
+                    crate::table::label(
+                        parts.into_iter().filter(|(_, cell)| *cell != Cell::Missing),
+                    ),
+                )
+            })),
+            None => rows.push((
+                name.to_string(),
+                if value.is_none() { "none".to_owned() } else { value.to_string() },
+            )),
+        }
+    }
+    let columns = [
+        Column::text("fact", Role::Key, rows.iter().map(|(name, _)| name)),
+        Column::text("value", Role::Value, rows.iter().map(|(_, value)| value)),
+    ];
+    render::to_stdout(|out| match arguments.format {
+        render::Format::Json => writeln!(out, "{:#}", serde_json::json!(known)),
+        format => grid::write_as(out, &columns, format),
+    })?;
+    fault.map_or(Ok(Exit::Ok), Err)
+}

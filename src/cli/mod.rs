@@ -1,0 +1,104 @@
+//! The command line: one module for each command or family of commands.
+
+mod cache;
+mod check;
+mod compare;
+mod extract;
+mod facts;
+mod list;
+mod manual;
+mod new;
+mod pin;
+mod plan;
+mod recipes;
+mod report;
+mod reproduce;
+mod resume;
+mod run;
+mod show;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Exit, Result};
+use crate::process::guard;
+use crate::render;
+
+/// Runs benchmarks from TOML recipes, and gives tables that can be trusted and reproduced
+#[derive(Parser)]
+#[command(name = "pipe", version, max_term_width = 100, arg_required_else_help = true, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  pipe run memory          measure this machine's memory bandwidth
+  pipe list                see the built-in recipes, and which fit this machine
+
+Exit status:
+  0  all held                     3  a gate or comparison found a figure wanting
+  1  a step failed                4  this machine lacks what the recipe needs
+  2  a wrong command or recipe    128+N  stopped by signal N";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::Arguments>),
+    Plan(plan::Arguments),
+    Check(check::Arguments),
+    Extract(extract::Arguments),
+    Show(show::Show),
+    Runs(show::Runs),
+    Logs(show::Logs),
+    Compare(compare::Arguments),
+    Report(report::Arguments),
+    Pin(pin::Arguments),
+    Reproduce(reproduce::Arguments),
+    New(new::Arguments),
+    List(list::Arguments),
+    Facts(facts::Arguments),
+    Cache(cache::Arguments),
+    Schema(manual::Schema),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+pub fn main() -> Exit {
+    let command = Arguments::parse().command;
+    let outcome = carry_out(command);
+    guard::leave();
+    let exit = outcome.unwrap_or_else(|error| {
+        render::show_error(&error);
+        error.exit
+    });
+    crate::process::stop::requested().unwrap_or(exit)
+}
+
+fn carry_out(command: Command) -> Result<Exit> {
+    match command {
+        Command::Run(arguments) => guard::enter().and_then(|()| run::run(*arguments)),
+        Command::Plan(arguments) => plan::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
+        Command::Extract(arguments) => extract::run(arguments),
+        Command::Show(arguments) => arguments.run(),
+        Command::Runs(arguments) => arguments.run(),
+        Command::Logs(arguments) => arguments.run(),
+        Command::Compare(arguments) => compare::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
+        Command::Reproduce(arguments) => guard::enter().and_then(|()| reproduce::run(arguments)),
+        Command::New(arguments) => new::run(arguments),
+        Command::List(arguments) => list::run(arguments),
+        Command::Facts(arguments) => facts::run(arguments),
+        Command::Cache(arguments) => cache::run(arguments),
+        Command::Schema(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(),
+        Command::Man(arguments) => arguments.run(),
+    }
+}
+
+/// Reads `NAME=VALUE`.
+fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}

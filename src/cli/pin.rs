@@ -1,0 +1,14 @@
+//! `pipe pin`
+
+use crate::error::{Error, Exit, Result};
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn run(_: Arguments) -> Result<Exit> {
+    Err(Error::usage("this command is not built yet"))
+}
+
+pub fn check_locked(_: &crate::plan::Plan) -> Result<()> {
+    Err(Error::usage("--locked is not built yet"))
+}

@@ -1,0 +1,94 @@
+//! `pipe plan`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::recipes::{self, Library, Part, Values};
+use super::run::Building;
+use crate::container::Kind;
+use crate::error::{Exit, Result};
+use crate::exec::{Engine, Notice, Observer, preview};
+use crate::machine::facts::Facts;
+use crate::machine::quiet::Quiet;
+use crate::plan::Selection;
+use crate::render;
+use crate::store::Store;
+
+/// Print the commands that a run would execute, and what is cached. Changes nothing
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe plan memory
+  pipe plan nccl --fact gpu.vendor=nvidia --fact gpu.sm=90 --fact gpu.count=8
+  pipe plan memory --format dot | dot -Tsvg > plan.svg")]
+pub struct Arguments {
+    /// A recipe file, a built-in recipe's name, or a folder
+    #[arg(value_name = "RECIPE", required = true)]
+    recipes: Vec<PathBuf>,
+    #[command(flatten)]
+    values: Values,
+    #[command(flatten)]
+    part: Part,
+    #[command(flatten)]
+    building: Building,
+    /// Commands as text, or the steps as a graph for Graphviz
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Dot,
+}
+
+pub struct Unobserved;
+
+impl Observer for Unobserved {
+    fn notice(&self, _: Notice) {}
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
+    let selection = Selection {
+        only: arguments.part.only,
+        repeat: arguments.part.repeat,
+        ..Selection::default()
+    };
+    let planned = recipes::plan(
+        library.all(&arguments.recipes)?,
+        &facts,
+        &arguments.values,
+        &selection,
+        &|_| Ok(()),
+    )?;
+    let engine = Engine::new(
+        Store::read_only()?,
+        Quiet::new("", true),
+        facts,
+        arguments.building.options(),
+        &Unobserved,
+    );
+    let installed = || {
+        [Kind::Docker, Kind::Podman, Kind::Apptainer]
+            .into_iter()
+            .find(|kind| which::which(kind.name()).is_ok())
+    };
+    let runtime = arguments.building.runtime.or_else(installed).unwrap_or(Kind::Docker);
+    for (index, (_, plan)) in planned.plans.iter().enumerate() {
+        plan.recipe().warnings.iter().for_each(|warning| render::say(render::diagnostic(warning)));
+        render::to_stdout(|out| out.write_all(if index > 0 { b"\n" } else { b"" }))?;
+        match arguments.format {
+            Format::Dot => render::to_stdout(|out| render::plan::write_dot(out, plan))?,
+            Format::Text => {
+                let preview = preview::preview(&engine, plan)?;
+                render::to_stdout(|out| render::plan::write_text(out, plan, &preview, runtime))?;
+            }
+        }
+    }
+    planned
+        .left_out
+        .iter()
+        .for_each(|(name, why)| render::say(format!("{name} is left out: {why}")));
+    Ok(Exit::Ok)
+}

@@ -1,0 +1,349 @@
+//! `pipe run`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use super::recipes::{self, Library, Loaded, Part, Planned, Values};
+use crate::container::Kind;
+use crate::error::{Exit, Result};
+use crate::exec::{self, Engine, Replay};
+use crate::machine::facts::{self, Facts};
+use crate::machine::quiet::Quiet;
+use crate::plan::{Plan, Selection, step_label};
+use crate::process::stop;
+use crate::record::snapshot::{self, Snapshot};
+use crate::record::{self, Record, Recorder, Run};
+use crate::render::progress::Progress;
+use crate::render::tables::View;
+use crate::render::{self, csv, verdict};
+use crate::store::Store;
+use crate::table::Table;
+use crate::{secrets, text};
+
+/// Run recipes and print their tables
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe run memory
+  pipe run recipes/nccl.toml --set algo=Ring --repeat 3
+  pipe run all --within 5%       all built-in recipes that fit, against published figures")]
+pub struct Arguments {
+    /// A recipe file, a built-in recipe's name, `all`, or a folder, of which those that fit run
+    #[arg(value_name = "RECIPE", required_unless_present = "resume")]
+    pub recipes: Vec<PathBuf>,
+    #[command(flatten)]
+    pub values: Values,
+    #[command(flatten)]
+    pub part: Part,
+    /// Make published figures a gate: exit 3 if one is missed by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
+    pub within: Option<f64>,
+    /// Repeat each measurement until its 95% interval is within this of its mean, such as 1%
+    #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent, conflicts_with = "resume")]
+    pub until: Option<f64>,
+    /// With --until, the most executions of each point
+    #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
+    pub max_repeat: u32,
+    /// Do only what is missing from a run that was stopped
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "fact", "rebuild"])]
+    pub resume: Option<PathBuf>,
+    #[command(flatten)]
+    pub manner: Manner,
+    #[command(flatten)]
+    pub view: View,
+}
+
+/// How a run is carried out.
+#[derive(Clone, Default, clap::Args)]
+pub struct Manner {
+    /// The record's folder, which must be new or empty [default: results/DATE-TIME-NAME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Also write the steps and gates to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Refuse a branch, tag or image that `pipe pin` has not pinned
+    #[arg(long)]
+    pub locked: bool,
+    /// Start nothing more after a failure
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Measure even while another pipe is at work, and mark the results
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Do not sample the GPUs and the CPU load during measurements
+    #[arg(long)]
+    pub no_telemetry: bool,
+    #[command(flatten)]
+    pub building: Building,
+}
+
+/// How sources and builds are made.
+#[derive(Clone, Default, clap::Args)]
+pub struct Building {
+    /// The most build jobs at once, over all builds [default: the number of CPUs]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// Build again what the store has
+    #[arg(long)]
+    pub rebuild: bool,
+    /// Use no network: branches and tags are as last seen
+    #[arg(long)]
+    pub offline: bool,
+    /// The container runtime [default: the first that works]
+    #[arg(long, value_enum)]
+    pub runtime: Option<Kind>,
+}
+
+impl Building {
+    pub fn options(&self) -> exec::Options {
+        let jobs = self.jobs.map_or_else(facts::cpu_count, usize::from);
+        exec::Options {
+            jobs,
+            rebuild: self.rebuild,
+            offline: self.offline,
+            runtime: self.runtime,
+            ..exec::Options::default()
+        }
+    }
+}
+
+/// A run that is ready to be planned.
+pub struct Request {
+    pub loaded: Vec<Loaded>,
+    pub values: Values,
+    pub selection: Selection,
+    pub within: Option<f64>,
+    pub until: Option<record::Until>,
+    pub manner: Manner,
+    pub replay: Replay,
+    /// The record to go on with, in place of a new one.
+    pub resumed: Option<Record>,
+}
+
+/// A run that has ended.
+pub struct Finished {
+    pub record: Record,
+    pub tables: Vec<Table>,
+    pub exit: Exit,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (library, view) = (Library::default(), arguments.view.clone());
+    let request = match arguments.resume.clone() {
+        Some(run) => super::resume::request(&run, arguments, &library)?,
+        None => Request {
+            loaded: library.all(&arguments.recipes)?,
+            values: arguments.values,
+            selection: Selection {
+                only: arguments.part.only,
+                repeat: arguments.part.repeat,
+                ..Selection::default()
+            },
+            within: arguments.within,
+            until: arguments
+                .until
+                .map(|within| record::Until { within, most: arguments.max_repeat }),
+            manner: arguments.manner,
+            replay: Replay::default(),
+            resumed: None,
+        },
+    };
+    carry_out(request, &view)?.print(&view)
+}
+
+impl Finished {
+    pub fn print(&self, view: &View) -> Result<Exit> {
+        if !self.tables.is_empty()
+            && view.format == render::Format::Table
+            && console::user_attended()
+        {
+            render::say("");
+        }
+        let printed = view.print(&self.tables);
+        render::say(format!("\n{}", verdict::of_run(&self.record, &self.tables, self.exit)));
+        printed.map(|()| self.exit)
+    }
+}
+
+/// Plans, checks and runs. An error means that nothing ran; what fails later is in the record.
+pub fn carry_out(request: Request, view: &View) -> Result<Finished> {
+    let facts = Arc::new(Facts::new(&request.values.fact)?);
+    let names: Vec<&str> = request.loaded.iter().map(|one| one.recipe.name.as_str()).collect();
+    let quiet = Quiet::new(&names.join(", "), request.manner.no_wait);
+    let Request { loaded, values, selection, within, until, manner, replay, resumed } = request;
+    let options = exec::Options {
+        fail_fast: manner.fail_fast,
+        no_telemetry: manner.no_telemetry,
+        until,
+        ..manner.building.options()
+    };
+
+    let (recorder, unready) = Progress::during(|progress| {
+        let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, progress);
+        engine.replay = replay;
+        let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
+            if manner.locked {
+                super::pin::check_locked(plan)?;
+            }
+            engine.preflight(plan)
+        })?;
+        view.check(
+            planned
+                .plans
+                .iter()
+                .flat_map(|(_, plan)| &plan.tables)
+                .map(|table| &table.spec.heading),
+        )?;
+        engine.quiet.check()?;
+        let recorder = match resumed {
+            Some(record) => {
+                super::resume::check_unchanged(&record, &planned, &engine)?;
+                Recorder::resume(record)?
+            }
+            None => {
+                let options = record::Options {
+                    only: selection.only.clone(),
+                    repeat: selection.repeat,
+                    within,
+                    until,
+                    fact: values.fact.clone(),
+                    runtime: engine.options.runtime,
+                };
+                let recorder =
+                    Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?;
+                planned.plans.iter().try_for_each(|(_, plan)| {
+                    Snapshot::of(plan).write(plan.recipe(), &recorder.folder)
+                })?;
+                recorder
+            }
+        };
+        let unready = planned
+            .plans
+            .iter()
+            .try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder))
+            .err();
+        for (_, plan) in planned.plans.iter().filter(|_| unready.is_none()) {
+            announce(plan, planned.plans.len() > 1, progress);
+            engine.run(plan, &recorder);
+        }
+        Ok::<_, crate::error::Error>((recorder, unready))
+    })?;
+    unready.iter().filter(|_| stop::requested().is_none()).for_each(render::show_error);
+    let mut finished = finish(recorder, within, unready.map_or(Exit::Ok, |error| error.exit));
+    if let Some(Err(error)) =
+        manner.junit.map(|path| render::junit::save(&path, &finished.record, &finished.tables))
+    {
+        render::show_error(&error);
+        finished.exit = finished.exit.worst(Exit::Failed);
+    }
+    Ok(finished)
+}
+
+fn finish(recorder: Recorder, within: Option<f64>, so_far: Exit) -> Finished {
+    let so_far = stop::requested().unwrap_or(so_far);
+    let (tables, has_failures) =
+        recorder.with_run(|run| (run.tables(within), run.failures().next().is_some()));
+    let saved = csv::save(&recorder.folder, &tables);
+    let failure = if has_failures || saved.is_err() { Exit::Failed } else { Exit::Ok };
+    let mut exit = so_far.worst(failure).worst(record::judge(&tables));
+    let (record, written) = recorder.finish(exit);
+    if let Err(error) = written.and(saved) {
+        render::show_error(&error.during("the record is not whole"));
+        exit = exit.worst(Exit::Failed);
+    }
+    Finished { record, tables, exit }
+}
+
+fn announce(plan: &Plan, is_one_of_many: bool, progress: &Progress) {
+    const MOST_SKIPS: usize = 10;
+    if is_one_of_many {
+        progress.line(
+            console::style(format!("== {}", text::printable(&plan.recipe().name)))
+                .for_stderr()
+                .bold()
+                .to_string(),
+        );
+    }
+    plan.recipe().warnings.iter().for_each(|warning| progress.line(render::diagnostic(warning)));
+    for skip in plan.skipped.iter().take(MOST_SKIPS) {
+        progress.line(format!(
+            "{}: left out, as {}",
+            step_label(&skip.step, &skip.variables),
+            skip.reason
+        ));
+    }
+    if plan.skipped.len() > MOST_SKIPS {
+        progress.line(format!(
+            "{} more are left out; the record lists them",
+            plan.skipped.len() - MOST_SKIPS
+        ));
+    }
+}
+
+/// All that is known of a run before it starts.
+fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
+    let facts = facts.all();
+    let name = match planned.plans.as_slice() {
+        [(_, only)] => only.recipe().name.clone(),
+        many => format!("{}-recipes", many.len()),
+    };
+    let argument = |argument: std::ffi::OsString| {
+        let argument = argument.to_string_lossy();
+        let (flag, rest) =
+            argument.strip_prefix("--set=").map_or(("", &*argument), |rest| ("--set=", rest));
+        rest.split_once('=').map_or(secrets::mask(&argument), |(name, value)| {
+            format!("{flag}{name}={}", secrets::mask_value(name, value))
+        })
+    };
+    Run {
+        format: record::FORMAT,
+        pipe: env!("CARGO_PKG_VERSION").to_owned(),
+        name,
+        command: std::env::args_os().map(argument).collect(),
+        started: jiff::Timestamp::now(),
+        options,
+        facts,
+        variables: exec::performance_variables(),
+        recipes: planned.plans.iter().map(|(loaded, plan)| describe_recipe(loaded, plan)).collect(),
+        left_out: planned.left_out.clone(),
+        ..Run::default()
+    }
+}
+
+pub fn describe_recipe(loaded: &Loaded, plan: &Plan) -> record::Recipe {
+    fn masked(name: &str, value: &Value) -> Value {
+        match (value.as_str(), crate::template::items(value)) {
+            (Some(text), _) => secrets::mask_value(name, text).into(),
+            (_, Some(items)) => items.iter().map(|item| masked(name, item)).collect(),
+            _ => value.clone(),
+        }
+    }
+    let (recipe, context) = (plan.recipe(), &plan.context);
+    record::Recipe {
+        name: recipe.name.clone(),
+        description: recipe.description.clone(),
+        path: loaded.path.as_ref().map(|path| path.display().to_string()),
+        copy: Snapshot::of(plan).place(&recipe.files[0].path).display().to_string(),
+        hash: snapshot::hash(recipe),
+        params: context
+            .params()
+            .iter()
+            .map(|(name, value)| (name.clone(), masked(name, value)))
+            .collect(),
+        set: context
+            .set
+            .iter()
+            .map(|(name, text)| (name.clone(), secrets::mask_value(name, text)))
+            .collect(),
+        derived: recipe
+            .params
+            .keys()
+            .filter(|name| context.follows_facts(name))
+            .map(|name| name.text.clone())
+            .collect(),
+        skipped: plan.skipped.clone(),
+        tables: plan.tables.iter().map(|table| table.spec.clone()).collect(),
+    }
+}

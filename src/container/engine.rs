@@ -1,0 +1,309 @@
+//! Docker and Podman, whose command lines are nearly the same.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::{Call, Image, Instance, Kind, Runtime, cannot_honour, host, strings};
+use crate::error::{Error, Exit, Result};
+use crate::machine::gpu::Vendor;
+use crate::plan::action::Container;
+use crate::process::guard::IfKilled;
+use crate::process::{Launch, Tool, caller};
+use crate::store::Store;
+use crate::store::git::{Runner, with_retries};
+use crate::store::key::Key;
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+/// Creating or removing a container can copy or delete a whole image.
+const WORK_LIMIT: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Engine {
+    program: &'static str,
+    /// Also when `docker` is Podman under another name.
+    is_podman: bool,
+    /// Root inside is the caller outside.
+    is_rootless: bool,
+}
+
+impl Engine {
+    pub fn assumed(kind: Kind) -> Engine {
+        let is_podman = kind == Kind::Podman;
+        Engine { program: kind.name(), is_podman, is_rootless: is_podman && caller().0 != 0 }
+    }
+
+    pub fn connect(kind: Kind) -> Result<Engine> {
+        let output = Tool::new(kind.name(), ["info", "--format", "{{json .}}"])
+            .within(ANSWER_LIMIT)
+            .run()?;
+        let info: serde_json::Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+        let daemon_fault = info["ServerErrors"][0].as_str().map(String::from);
+        if let Some(fault) = daemon_fault.or((!output.is_ok()).then(|| output.complaint())) {
+            let cause = match fault.to_lowercase() {
+                text if text.contains("permission denied") => {
+                    "this user has no permission to use it"
+                }
+                text if text.contains("connect") => "its daemon is down",
+                _ => "it does not work",
+            };
+            return Err(Error::lacking(format!("{cause} ({fault})")));
+        }
+        let is_rootless = info["host"]["security"]["rootless"] == true
+            || info["SecurityOptions"].to_string().contains("rootless");
+        Ok(Engine { program: kind.name(), is_podman: info["host"].is_object(), is_rootless })
+    }
+
+    fn tool(&self, arguments: &[String]) -> Tool {
+        Tool::new(self.program, arguments).within(WORK_LIMIT)
+    }
+
+    fn user_flags(&self, user: Option<&str>) -> Vec<String> {
+        let (uid, gid) = caller();
+        match user {
+            Some("root") => strings(["--user", "0:0"]),
+            Some(user) => strings(["--user", user]),
+            None if self.is_rootless && self.is_podman => {
+                strings(["--userns=keep-id", "--user", &format!("{uid}:{gid}")])
+            }
+            None if self.is_rootless || uid == 0 => strings(["--user", "0:0"]),
+            // The image has no home for this user.
+            None => strings(["--user", &format!("{uid}:{gid}"), "--env", "HOME=/tmp"]),
+        }
+    }
+
+    /// Creating and starting are two calls, so that a container is never being made after the
+    /// process that would remove it has given up.
+    fn create_with(&self, call: &Call, flags: Vec<String>) -> Result<Created> {
+        let name = format!("pipe-{}", crate::text::unique());
+        let mut removal = strings([self.program, "rm", "--force", "--volumes", &name]);
+        removal.extend(self.is_podman.then(|| "--time=0".to_owned()));
+        let mut created = Created {
+            engine: self.clone(),
+            _will: IfKilled::run(&removal),
+            removal,
+            name,
+            stdin: call.stdin.clone(),
+            hand_back: None,
+        };
+
+        let mut arguments = strings([
+            "create",
+            "--name",
+            &created.name,
+            "--label",
+            "pipe",
+            "--pull=never",
+            "--log-driver=none",
+            "--no-healthcheck",
+        ]);
+        arguments.extend(call.stdin.as_ref().map(|_| "--interactive".to_owned()));
+        arguments.extend(flags.into_iter().chain(host::folder_flags(call)));
+        // A secret goes by the client's environment, as all users can read its arguments.
+        let (secret, plain): (Vec<_>, Vec<_>) =
+            call.env.iter().partition(|(name, _)| crate::secrets::is_secret_name(name));
+        arguments.extend(
+            plain.iter().flat_map(|(name, value)| ["--env".to_owned(), format!("{name}={value}")]),
+        );
+        arguments.extend(secret.iter().flat_map(|(name, _)| ["--env".to_owned(), name.clone()]));
+        arguments.extend(strings([
+            "--workdir",
+            &call.workdir.to_string_lossy(),
+            "--entrypoint",
+            &call.words[0],
+            &call.image.reference,
+        ]));
+        arguments.extend_from_slice(&call.words[1..]);
+        let with_secrets = |call: &duct::Expression| {
+            secret.iter().fold(call.clone(), |call, (name, value)| call.env(name, value))
+        };
+        self.tool(&arguments).with(with_secrets).despite_signals().read()?;
+
+        let is_caller = match call.container.user.as_deref() {
+            None => true,
+            Some("root" | "0" | "0:0") => self.is_rootless || caller().0 == 0,
+            Some(_) => false,
+        };
+        created.hand_back = call
+            .folder
+            .filter(|_| !is_caller)
+            .map(|folder| (call.image.clone(), folder.to_owned()));
+        Ok(created)
+    }
+
+    /// Gives the files that another user made in a container to the caller.
+    fn hand_back(&self, image: &Image, folder: &Path) -> Result<()> {
+        let (uid, gid) = if self.is_rootless { (0, 0) } else { caller() };
+        let words = strings(["chown", "-hR", &format!("{uid}:{gid}"), &folder.to_string_lossy()]);
+        if caller().0 == 0 {
+            return Tool::new("chown", &words[1..]).despite_signals().read().map(drop);
+        }
+        let container = Container::default();
+        let call = Call {
+            container: &container,
+            image,
+            words,
+            workdir: Path::new("/"),
+            folder: Some(folder),
+            read_only: &[],
+            env: Vec::new(),
+            stdin: None,
+        };
+        let created = self.create_with(&call, strings(["--user", "0:0", "--network=none"]))?;
+        self.tool(&created.launch().words[1..]).despite_signals().read().map(drop)
+    }
+}
+
+fn setup_tag(key: &Key) -> String {
+    format!("localhost/pipe-setup:{}", key.id)
+}
+
+impl Runtime for Engine {
+    fn kind(&self) -> Kind {
+        if self.program == "podman" { Kind::Podman } else { Kind::Docker }
+    }
+
+    fn flags(&self, container: &Container) -> Result<Vec<String>> {
+        let mut flags = self.user_flags(container.user.as_deref());
+        let mut each = |flag: &str, values: &mut dyn Iterator<Item = &String>| {
+            flags.extend(values.map(|value| format!("--{flag}={value}")))
+        };
+        each("ipc", &mut container.ipc.iter());
+        each("network", &mut container.network.iter());
+        each("cap-add", &mut container.cap_add.iter());
+        each("security-opt", &mut container.security_opt.iter());
+        flags.extend(container.privileged.then(|| "--privileged".to_owned()));
+        flags.extend(
+            host::devices(container)
+                .iter()
+                .map(|(path, inside)| format!("--device={}:{inside}", path.display())),
+        );
+        flags.extend(host::mounts(container)?.iter().flat_map(host::Mount::flags));
+        let groups = host::groups(container)?;
+        match (self.is_rootless && !groups.is_empty(), self.is_podman) {
+            (true, true) => flags.push("--group-add=keep-groups".to_owned()),
+            (true, false) => {
+                return Err(cannot_honour(Kind::Docker, "the host's groups", "it is rootless"));
+            }
+            _ => flags.extend(groups.iter().map(|group| format!("--group-add={group}"))),
+        }
+        match (container.gpus, self.is_podman) {
+            (Some(Vendor::Nvidia), true) => flags
+                .extend(strings(["--device=nvidia.com/gpu=all", "--security-opt=label=disable"])),
+            (Some(Vendor::Nvidia), false) => flags.push("--gpus=all".to_owned()),
+            _ => {}
+        }
+        flags.extend_from_slice(&container.args);
+        Ok(flags)
+    }
+
+    fn find(&self, name: &str, _: &Store) -> Result<Option<Image>> {
+        let output =
+            self.tool(&strings(["image", "inspect", "--", name])).within(ANSWER_LIMIT).run()?;
+        let found: serde_json::Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+        let Some(id) = found[0]["Id"].as_str() else { return Ok(None) };
+        let id = format!("sha256:{}", id.trim_start_matches("sha256:"));
+        // Podman makes up digests for images that no registry has.
+        let digests = found[0]["RepoDigests"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|digest| digest.as_str());
+        let digests: Vec<&str> =
+            digests.filter(|digest| !digest.starts_with("localhost/")).collect();
+        let is_of_name = |digest: &&&str| {
+            digest.split('@').next().is_some_and(|repository| {
+                name.contains(repository.rsplit('/').next().unwrap_or_default())
+            })
+        };
+        let digest =
+            digests.iter().find(is_of_name).or(digests.first()).map(|digest| digest.to_string());
+        Ok(Some(Image { reference: id.clone(), id, digest }))
+    }
+
+    fn pull(&self, name: &str, _: &Store, run: Runner) -> Result<()> {
+        with_retries(&Launch::plain(strings([self.program, "pull", "--", name])), run)
+    }
+
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>> {
+        self.find(&setup_tag(key), store)
+    }
+
+    fn set_up(&self, call: &Call, key: &Key, _: &Store, run: Runner) -> Result<()> {
+        let mut flags = self.user_flags(Some("root"));
+        flags.extend(call.container.network.iter().map(|network| format!("--network={network}")));
+        let created = self.create_with(call, flags)?;
+        run(created.launch())?;
+        created.confirm_success()?;
+        // A commit would keep the variables, among them proxies and their credentials.
+        let mut commit = strings([self.program, "commit"]);
+        let passing = call
+            .env
+            .iter()
+            .filter(|(name, _)| call.container.env.iter().all(|(own, _)| own != name));
+        commit
+            .extend(passing.flat_map(|(name, _)| ["--change".to_owned(), format!("ENV {name}=")]));
+        commit.extend([created.name.clone(), setup_tag(key)]);
+        run(Launch::plain(commit))
+    }
+
+    fn create(&self, call: &Call) -> Result<Box<dyn Instance>> {
+        // As process 1, the command would be deaf to signals and would have to reap orphans.
+        let has_init = !self.is_podman
+            || ["/usr/libexec/podman/catatonit", "/usr/bin/catatonit"]
+                .iter()
+                .any(|path| Path::new(path).exists());
+        let mut flags = self.flags(call.container)?;
+        flags.extend(has_init.then(|| "--init".to_owned()));
+        let created = self
+            .create_with(call, flags)
+            .map_err(|error| error.during("cannot create the container"));
+        Ok(Box::new(created?))
+    }
+}
+
+struct Created {
+    engine: Engine,
+    name: String,
+    stdin: Option<String>,
+    removal: Vec<String>,
+    /// The folder in which another user has been at work, and an image to run `chown` in.
+    hand_back: Option<(Image, std::path::PathBuf)>,
+    _will: IfKilled,
+}
+
+impl Instance for Created {
+    fn launch(&self) -> Launch {
+        let mut words = strings([self.engine.program, "start", "--attach"]);
+        words.extend(self.stdin.as_ref().map(|_| "--interactive".to_owned()));
+        words.push(self.name.clone());
+        Launch { stdin: (&self.stdin).into(), ..Launch::plain(words) }
+    }
+
+    /// A client that loses its container can exit with 0.
+    fn confirm_success(&self) -> Result<()> {
+        let format = "{{.State.Running}} {{.State.ExitCode}}";
+        match self
+            .engine
+            .tool(&strings(["container", "inspect", "--format", format, &self.name]))
+            .read()?
+            .split_once(' ')
+        {
+            Some(("false", "0")) => Ok(()),
+            Some(("false", code)) => Err(Error::new(Exit::Failed, format!("exit {code}"))),
+            _ => Err(Error::failed(format!(
+                "{} let go of the container before it ended",
+                self.engine.program
+            ))),
+        }
+    }
+}
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        let _ = self.engine.tool(&self.removal[1..]).despite_signals().run();
+        if let Some((image, folder)) = &self.hand_back {
+            // If this fails, what next reads or removes the files says so.
+            let _ = self.engine.hand_back(image, folder);
+        }
+    }
+}

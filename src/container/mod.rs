@@ -1,0 +1,185 @@
+//! Containers, through the command lines of Docker, Podman and Apptainer.
+
+mod apptainer;
+mod engine;
+mod host;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::plan::action::{CommandLine, Container};
+use crate::process::{Launch, Tool};
+use crate::store::Store;
+use crate::store::git::Runner;
+use crate::store::key::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Docker,
+    Podman,
+    Apptainer,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Docker => "docker",
+            Kind::Podman => "podman",
+            Kind::Apptainer => "apptainer",
+        }
+    }
+}
+
+/// An image that is on this machine.
+#[derive(Clone, Debug)]
+pub struct Image {
+    /// What the runtime is given to start it.
+    pub reference: String,
+    /// Changes whenever the content does.
+    pub id: String,
+    /// `NAME@sha256:...`, by which another machine can pull it.
+    pub digest: Option<String>,
+}
+
+/// One command in one fresh container.
+pub struct Call<'a> {
+    pub container: &'a Container,
+    pub image: &'a Image,
+    pub words: Vec<String>,
+    pub workdir: &'a Path,
+    /// The step's folder, which it can write.
+    pub folder: Option<&'a Path>,
+    pub read_only: &'a [PathBuf],
+    pub env: Vec<(String, String)>,
+    pub stdin: Option<String>,
+}
+
+/// A container that is ready to start, and is gone once this is dropped.
+pub trait Instance: Send {
+    /// The process that runs it and passes its output on.
+    fn launch(&self) -> Launch;
+
+    /// After that process has exited with 0: whether the command in the container did too.
+    fn confirm_success(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub trait Runtime: Send + Sync {
+    fn kind(&self) -> Kind;
+
+    /// The runtime's flags for a container's options, or an error for one that it cannot honour.
+    fn flags(&self, container: &Container) -> Result<Vec<String>>;
+
+    /// The image of this name, digest or ID, if it is here.
+    fn find(&self, name: &str, store: &Store) -> Result<Option<Image>>;
+
+    fn pull(&self, name: &str, store: &Store, run: Runner) -> Result<()>;
+
+    /// The image that `set_up` made for this key, if it is still here.
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>>;
+
+    /// Runs a call as root, and keeps the resulting file system as the image for `key`.
+    fn set_up(&self, call: &Call, key: &Key, store: &Store, run: Runner) -> Result<()>;
+
+    fn create(&self, call: &Call) -> Result<Box<dyn Instance>>;
+}
+
+/// The runtime that is asked for, or else the first that works.
+pub fn runtime(wanted: Option<Kind>) -> Result<Box<dyn Runtime>> {
+    let mut faults = Vec::new();
+    for kind in wanted.map_or(vec![Kind::Docker, Kind::Podman, Kind::Apptainer], |kind| vec![kind])
+    {
+        let runtime: Result<Box<dyn Runtime>> = match kind {
+            _ if which::which(kind.name()).is_err() => Err(Error::lacking("not on the PATH")),
+            Kind::Apptainer => {
+                apptainer::Apptainer::connect().map(|runtime| Box::new(runtime) as _)
+            }
+            _ => engine::Engine::connect(kind).map(|runtime| Box::new(runtime) as _),
+        };
+        match runtime {
+            Ok(runtime) => return Ok(runtime),
+            Err(error) => faults.push(format!("{}: {}", kind.name(), error.headline())),
+        }
+        crate::process::stop::check()?;
+    }
+    Err(Error::lacking(format!("no container runtime works: {}", faults.join("; "))))
+}
+
+/// A runtime's flags, with no look at the machine, for showing a plan.
+pub fn describe(kind: Kind, container: &Container) -> Result<Vec<String>> {
+    match kind {
+        Kind::Apptainer => apptainer::Apptainer.flags(container),
+        _ => engine::Engine::assumed(kind).flags(container),
+    }
+}
+
+/// Checks that the machine and the runtime have all that the container asks for.
+pub fn check(runtime: &dyn Runtime, container: &Container) -> Result<()> {
+    host::check(container, runtime.kind())?;
+    runtime.flags(container).map(drop)
+}
+
+/// The key under which an image is pulled.
+pub fn pulled_key(name: &str) -> Key {
+    Key::of(&[("pulled image", name)])
+}
+
+/// The key of what `setup` makes of an image.
+pub fn setup_key(base: &Image, container: &Container, setup: &CommandLine) -> Key {
+    Key::of(&[
+        ("image", &base.id),
+        ("setup", &setup.to_string()),
+        ("env", &format!("{:?}", container.env)),
+    ])
+}
+
+/// Runs a short command in a container with none of its options, and gives what it printed if it
+/// succeeded.
+pub fn probe(
+    runtime: &dyn Runtime,
+    image: &Image,
+    env: Vec<(String, String)>,
+    words: Vec<String>,
+) -> Result<Option<String>> {
+    let container = Container::default();
+    let call = Call {
+        container: &container,
+        image,
+        words,
+        workdir: Path::new("/"),
+        folder: None,
+        read_only: &[],
+        env,
+        stdin: None,
+    };
+    let instance = runtime.create(&call)?;
+    let launch = instance.launch();
+    let tool = Tool::new(&launch.program, &launch.words[1..])
+        .with(|call| call.full_env(launch.env.clone()));
+    let output = tool.within(Duration::from_secs(300)).run()?;
+    let is_absent =
+        ["not found", "no such file", "No such file", "invalid option", "llegal option"];
+    match output.is_ok() {
+        true => Ok(Some(output.stdout)),
+        false if is_absent.iter().any(|sign| output.stderr.contains(sign)) => Ok(None),
+        false => Err(Error::lacking(format!(
+            "{} cannot start the image: {}",
+            runtime.kind().name(),
+            output.complaint()
+        ))),
+    }
+}
+
+fn cannot_honour(kind: Kind, option: &str, why: &str) -> Error {
+    Error::lacking(format!("{} cannot honour {option}: {why}", kind.name()))
+        .help("--runtime chooses another")
+}
+
+fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(String::from).to_vec()
+}

@@ -1,0 +1,172 @@
+//! Makes the tree of a build step, unless the store has one for its key.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::jobs::Ticket;
+use super::task::{Notice, Task};
+use super::{Made, Settled, Work};
+use crate::error::{Error, Result};
+use crate::plan::action::Build;
+use crate::plan::{Action, NodeId};
+use crate::process::{Log, Patience, stop};
+use crate::record::{self, Event};
+use crate::store::key::Key;
+use crate::store::{Found, Tree};
+use crate::{files, secrets};
+
+pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
+    let Action::Build(planned) = &work.plan.graph[node].action else {
+        unreachable!("the node is a build")
+    };
+    let id = work.id(node);
+    let record = record::Build { id, commands: commands_of(planned), ..record::Build::default() };
+    let mut attempt =
+        Attempt { work, node, planned, label: record.id.label(), record, log: None, command: None };
+    let made = attempt.tree(ticket);
+    let Attempt { label, mut record, log, command, .. } = attempt;
+
+    let logs = Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path));
+    record.log = logs.first().map(|path| work.recorder.relative(path));
+    match &made {
+        Ok(_) => work.keys.lock().unwrap().push((label, record.key.clone())),
+        Err(_) if stop::requested().is_some() => return work.failed(node),
+        Err(error) => record.failure = Some(work.report(&label, error, command.as_deref(), &logs)),
+    }
+    work.emit(Event::Build(record));
+    made.map_or_else(|_| work.failed(node), |tree| Settled::Made(Made { tree, commit: None }))
+}
+
+fn commands_of(build: &Build) -> Vec<String> {
+    build.job.commands.iter().map(|command| secrets::mask(&command.to_string())).collect()
+}
+
+struct Attempt<'a> {
+    work: &'a Work<'a>,
+    node: NodeId,
+    planned: &'a Build,
+    label: String,
+    record: record::Build,
+    log: Option<Log>,
+    /// The command that ran last.
+    command: Option<String>,
+}
+
+impl Attempt<'_> {
+    fn tree(&mut self, mut ticket: Ticket) -> Result<Tree> {
+        let (work, engine) = (self.work, self.work.engine);
+        let key = self.key()?;
+        self.record.key.clone_from(&key.id);
+        // Even with --rebuild, a key is built once in a run.
+        let is_trusted = || {
+            !engine.options.rebuild
+                || work.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
+        };
+        let outputs = &self.planned.outputs;
+        self.record.reason = match engine.store.find_with(&key.id, outputs)? {
+            Found::Ready(tree) if is_trusted() => {
+                engine.observer.notice(Notice::Cached { label: &self.label });
+                self.record.cached = true;
+                return Ok(tree);
+            }
+            Found::Ready(_) => Some("as --rebuild asks".to_owned()),
+            Found::Spoilt(fault) => Some(fault),
+            Found::Absent => {
+                let last_keys =
+                    work.last_keys.get_or_init(|| engine.store.last_keys(&work.plan.recipe().name));
+                last_keys.get(&self.label).map(|last| engine.store.explain(&key, last))
+            }
+        };
+
+        let jobs = ticket.take(self.planned.is_parallel);
+        stop::check()?;
+        let doing = self
+            .record
+            .reason
+            .as_ref()
+            .map_or("building".to_owned(), |reason| format!("rebuilding, {reason}"));
+        let task = Task::start(engine, &self.label, &doing);
+        let _claim = task.claim(&[&key.id])?;
+        if let Found::Ready(tree) = engine.store.find_with(&key.id, outputs)?
+            && is_trusted()
+        {
+            (self.record.cached, self.record.reason) = (true, None);
+            task.succeed("another step built the same");
+            return Ok(tree);
+        }
+        let started = Instant::now();
+        let tree = self.build(&key, jobs, &task);
+        self.record.seconds = (started.elapsed().as_secs_f64() * 1e3).round() / 1e3;
+        tree.inspect(|_| task.succeed("built"))
+    }
+
+    fn key(&self) -> Result<Key> {
+        let (work, engine) = (self.work, self.work.engine);
+        let image = self
+            .planned
+            .job
+            .container
+            .as_ref()
+            .map(|container| engine.image(container, work.recorder))
+            .transpose()?;
+        let image = image.as_ref().map(|prepared| prepared.image.id.as_str());
+        let (key, toolchain) =
+            engine.build_key(work.plan, self.node, &|node| work.made(node), image)?;
+        let mut noted = work.noted.lock().unwrap();
+        if !noted.iter().any(|tools| Arc::ptr_eq(tools, &toolchain.tools)) {
+            toolchain.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
+            noted.push(toolchain.tools);
+        }
+        Ok(key)
+    }
+
+    fn build(&mut self, key: &Key, jobs: usize, task: &Task) -> Result<Tree> {
+        let work = self.work;
+        let Action::Build(build) = work.action(self.node, jobs)? else {
+            unreachable!("the node is a build")
+        };
+        self.record.commands = commands_of(&build);
+        let draft = work.engine.store.draft(key)?;
+        let folder = draft.tree.dir.clone();
+        work.fill_folder(self.node, &build.job, &folder)?;
+        let log = self
+            .log
+            .insert(Log::new(work.log_path(&format!("{}.log", self.record.id.file_stem()))));
+        let started = Instant::now();
+        let run = |(command, shown): (_, &String)| {
+            self.command = Some(shown.clone());
+            let mut ready = work.ready(self.node, &build.job, command, &folder)?;
+            ready.launch.timeout =
+                build.job.timeout.map(|limit| limit.saturating_sub(started.elapsed()));
+            ready
+                .run(std::slice::from_mut(log), Patience::UntilSignal, &mut |output| {
+                    task.show(output)
+                })?
+                .1
+        };
+        let outcome =
+            build.job.commands.iter().zip(&self.record.commands).try_for_each(run).and_then(|()| {
+                let absent = build.outputs.iter().find(|output| !folder.join(output).exists());
+                absent.map_or(Ok(()), |output| {
+                    Err(Error::failed(format!(
+                        "the build did not make its output {}",
+                        output.display()
+                    )))
+                })
+            });
+        match outcome {
+            Ok(()) => draft
+                .publish(&format!("{}: {}", work.plan.recipe().name, self.label), &build.outputs),
+            Err(error) if stop::requested().is_some() || files::is_nearly_full(&folder) => {
+                Err(error)
+            }
+            Err(mut error) => {
+                draft.keep();
+                error.problems[0]
+                    .help
+                    .get_or_insert(format!("its folder is kept at {}", folder.display()));
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A build's key: all that its result can depend on.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::job::find_program;
+use super::{Engine, Made, environment};
+use crate::error::Result;
+use crate::machine::facts;
+use crate::plan::action::{Build, Container, Job};
+use crate::plan::{Action, Bindings, NodeId, Plan};
+use crate::record;
+use crate::store::key::{Common, Key, Parts};
+use crate::template::Ref;
+
+/// Keyed wherever they are on the PATH, as a build can call any of them without saying so.
+#[rustfmt::skip]
+const COMPILERS: [&str; 13] = [
+    "cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "nvcc", "hipcc", "mpicc", "mpicxx", "as", "ld",
+];
+/// Keyed if a command names the first of the pair, as asking for their version is slow.
+const NAMED_COMPILERS: [(&str, &str); 4] =
+    [("cargo", "rustc"), ("rustc", "rustc"), ("go", "go"), ("javac", "javac")];
+const COMPILER_VARIABLES: [&str; 5] = ["CC", "CXX", "FC", "CUDACXX", "CUDAHOSTCXX"];
+
+/// What decides the part of a key that many builds share.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Surroundings {
+    /// The tools, and the step's own values of the variables that the caller's would otherwise give.
+    Host {
+        tools: Vec<String>,
+        overrides: Vec<(String, Option<String>)>,
+    },
+    Image(String),
+}
+
+#[derive(Clone)]
+pub struct Toolchain {
+    common: Common,
+    pub tools: Arc<[record::Tool]>,
+}
+
+impl Engine<'_> {
+    /// `made` gives the trees of the build's dependencies, and `image` is the ID of its container's.
+    pub(super) fn build_key<'m>(
+        &self,
+        plan: &Plan,
+        node: NodeId,
+        made: &dyn Fn(NodeId) -> Option<&'m Made>,
+        image: Option<&str>,
+    ) -> Result<(Key, Toolchain)> {
+        // Folders keep their stand-ins here, so that a new dependency shows as that alone, and
+        // `pipe.jobs` is always 1.
+        let uses_commit = plan
+            .recipe()
+            .uses_of(plan.step(node).1)
+            .any(|used| matches!(used.target, Ref::StepCommit(_)));
+        let bindings = Bindings { commit: &|used| made(used)?.commit.clone(), ..Bindings::UNKNOWN };
+        let with_commits = uses_commit.then(|| plan.action(node, &bindings)).transpose()?;
+        let Action::Build(build) = with_commits.as_ref().unwrap_or(&plan.graph[node].action) else {
+            unreachable!("the node is a build");
+        };
+        let mut parts = self.own_parts(build)?;
+        let origin = plan.origin(node);
+        for (used, Made { tree, .. }) in
+            plan.used_by(node).filter_map(|used| Some((used, made(used)?)))
+        {
+            let name = plan.step(used).0;
+            match origin == Some(used) {
+                true => parts.add_labelled("from", name, &tree.id),
+                false => parts.add_labelled(&format!("step {name}"), name, &tree.id),
+            }
+        }
+        let toolchain = self.toolchain(&build.job, image)?;
+        Ok((Key::new(parts, toolchain.common.clone()), toolchain))
+    }
+
+    fn own_parts(&self, build: &Build) -> Result<Parts> {
+        let (mut parts, job) = (Parts::default(), &build.job);
+        let mut add =
+            |name: String, value: &dyn std::fmt::Debug| parts.add(name, format!("{value:?}"));
+        add("the command".to_owned(), &job.commands);
+        job.env.iter().for_each(|(name, value)| add(format!("env.{name}"), value));
+        let passed = job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name));
+        passed.for_each(|name| add(format!("${name}"), &std::env::var_os(name)));
+        job.stdin.iter().for_each(|text| add("stdin".to_owned(), text));
+        job.write.iter().for_each(|(path, text)| add(format!("write.{path:?}"), text));
+        if job.workdir != Path::new("") {
+            add("workdir".to_owned(), &job.workdir);
+        }
+        if let Some(container) = job.container.as_deref() {
+            let options =
+                Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
+            add("the container's options".to_owned(), &options);
+        }
+        // What lies in a dependency's folder is covered by that dependency.
+        for input in build.inputs.iter().filter(|input| !input.to_string_lossy().contains(".dir@"))
+        {
+            add(input.display().to_string(), &self.store.fingerprints.of_path(input)?);
+        }
+        Ok(parts)
+    }
+
+    fn toolchain(&self, job: &Job, image: Option<&str>) -> Result<Toolchain> {
+        let surroundings =
+            image.map(|id| Surroundings::Image(id.to_owned())).unwrap_or_else(|| {
+                let mut tools = job.tools.clone();
+                for command in job.commands.iter().map(|command| command.to_string()) {
+                    let is_named = |name: &str| {
+                        command
+                            .split(|c: char| !c.is_alphanumeric() && c != '.')
+                            .any(|word| word == name)
+                    };
+                    tools.extend(
+                        NAMED_COMPILERS
+                            .iter()
+                            .filter(|(name, _)| is_named(name))
+                            .map(|(_, tool)| tool.to_string()),
+                    );
+                }
+                let is_shared = |name: &str| name == "PATH" || environment::KEYED.contains(&name);
+                Surroundings::Host {
+                    tools,
+                    overrides: job
+                        .env
+                        .iter()
+                        .filter(|(name, _)| is_shared(name))
+                        .cloned()
+                        .collect(),
+                }
+            });
+        self.toolchains.get(surroundings.clone(), || {
+            let (mut parts, mut found) = (Parts::default(), Vec::new());
+            parts.add(
+                "the CPU model",
+                self.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
+            );
+            let architectures = self.facts.gpus_if_quick().ok().map(|gpus| {
+                gpus.devices
+                    .iter()
+                    .map(|device| &device.arch)
+                    .collect::<std::collections::BTreeSet<_>>()
+            });
+            parts.add("the GPU architecture", format!("{architectures:?}"));
+            match &surroundings {
+                Surroundings::Image(id) => parts.add("the image", id),
+                Surroundings::Host { tools, overrides } => {
+                    parts.add("the OS", self.facts.real("host.os").to_string());
+                    let libc = facts::libc_path()
+                        .map(|path| self.store.fingerprints.of_file(&path))
+                        .transpose()?;
+                    parts.add("libc", libc.unwrap_or_default());
+                    for name in environment::KEYED
+                        .iter()
+                        .filter(|name| overrides.iter().all(|(own, _)| own != *name))
+                    {
+                        std::env::var_os(name).iter().for_each(|value| {
+                            parts.add(format!("${name}"), value.as_encoded_bytes())
+                        });
+                    }
+                    for (name, path) in self.compilers(job, tools) {
+                        let (sha256, said) = self.store.fingerprints.of_program(&path)?;
+                        parts.add(&name, format!("{sha256} {said}"));
+                        found.push(tool_record(name, &path, sha256, &said));
+                    }
+                }
+            }
+            crate::process::stop::check()?;
+            Ok(Toolchain { common: parts.into(), tools: found.into() })
+        })
+    }
+
+    /// The tools and compilers that a build on the host could call, by name.
+    fn compilers(&self, job: &Job, tools: &[String]) -> Vec<(String, PathBuf)> {
+        let path = environment::value(job, "PATH");
+        let chosen = COMPILER_VARIABLES.iter().filter_map(|name| environment::value(job, name));
+        let chosen: Vec<String> = chosen
+            .flat_map(|words| words.split_whitespace().map(String::from).collect::<Vec<_>>())
+            .collect();
+        let homes = [("cuda.home", "nvcc"), ("rocm.home", "hipcc")];
+        let at_home = homes.map(|(fact, name)| {
+            self.facts.real(fact).as_str().map(|home| format!("{home}/bin/{name}"))
+        });
+        let names = COMPILERS
+            .into_iter()
+            .chain(tools.iter().chain(&chosen).chain(at_home.iter().flatten()).map(String::as_str));
+        let mut found: Vec<(String, PathBuf)> = Vec::new();
+        for name in names.filter(|name| !name.starts_with(['-', '.'])) {
+            let Some(program) = find_program(name, path.as_deref(), Path::new("/")) else {
+                continue;
+            };
+            let short = name.rsplit('/').next().unwrap_or(name);
+            match found.iter().find(|(known, _)| known == short || known == name) {
+                None => found.push((short.to_owned(), program)),
+                Some((_, known)) if known.canonicalize().ok() == program.canonicalize().ok() => {}
+                Some(_) if found.iter().any(|(known, _)| known == name) => {}
+                Some(_) => found.push((name.to_owned(), program)),
+            }
+        }
+        found
+    }
+}
+
+/// `said` is the program's answer to `--version`.
+pub(super) fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> record::Tool {
+    let has_version = |line: &&str| {
+        line.as_bytes()
+            .windows(3)
+            .any(|w| w[0].is_ascii_digit() && w[1] == b'.' && w[2].is_ascii_digit())
+    };
+    let version = said
+        .lines()
+        .find(has_version)
+        .or(said.lines().next())
+        .unwrap_or_default()
+        .trim()
+        .to_owned();
+    record::Tool { name, path: path.display().to_string(), sha256, version }
+}

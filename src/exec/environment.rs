@@ -1,0 +1,149 @@
+//! Which of the caller's variables each kind of step sees. `docs/store.md` lists them.
+
+use std::ffi::{OsStr, OsString};
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+
+use crate::plan::action::Job;
+use crate::secrets;
+
+/// What a build sees, and its key covers.
+#[rustfmt::skip]
+pub const KEYED: [&str; 47] = [
+    "AR", "AS", "CC", "CPP", "CXX", "FC", "LD", "CFLAGS", "CPPFLAGS", "CXXFLAGS", "FCFLAGS", "FFLAGS",
+    "LDFLAGS", "LDLIBS", "LIBS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH",
+    "LD_LIBRARY_PATH", "LD_RUN_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "CUDA_HOME",
+    "CUDA_PATH", "CUDAARCHS", "CUDACXX", "CUDAFLAGS", "CUDAHOSTCXX", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
+    "NVCC_PREPEND_FLAGS", "HIP_PATH", "HIP_PLATFORM", "ROCM_HOME", "ROCM_PATH", "MPI_HOME",
+    "OPAL_PREFIX", "LOADEDMODULES", "CONDA_PREFIX", "VIRTUAL_ENV", "PYTHONPATH", "CARGO_HOME",
+    "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RUSTFLAGS", "JAVA_HOME",
+];
+
+/// What a build sees without its key covering it, besides proxies and credentials.
+#[rustfmt::skip]
+const PASSED: [&str; 15] = [
+    "PATH", "HOME", "TMPDIR", "USER", "LOGNAME", "SSH_AUTH_SOCK", "SSL_CERT_FILE", "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NETRC", "PIP_INDEX_URL", "CCACHE_DIR", "PIPE_CACHE",
+    "PIPE_LOCK",
+];
+
+/// The starts of the names that bear on performance, which the record keeps and containers are given.
+#[rustfmt::skip]
+const PERFORMANCE: [&str; 28] = [
+    "NCCL_", "RCCL_", "CUDA_", "CUBLAS", "CUDNN_", "NVIDIA_TF32", "NVSHMEM_", "HIP_", "HIPBLAS", "HSA_",
+    "ROCR_", "ROCBLAS_", "GPU_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "UCX_", "UCC_", "FI_",
+    "OMPI_MCA_", "I_MPI_", "MPICH_", "PYTORCH_", "TORCH_", "MALLOC_", "GLIBC_TUNABLES",
+];
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+static CALLERS: LazyLock<Environment> = LazyLock::new(|| std::env::vars_os().collect());
+static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
+    let is_seen = |name: &str| {
+        KEYED.contains(&name)
+            || PASSED.contains(&name)
+            || is_proxy(name)
+            || secrets::is_secret_name(name)
+    };
+    let seen = CALLERS.iter().filter(|(name, _)| name.to_str().is_some_and(is_seen));
+    seen.cloned().chain([("LANG".into(), "C.UTF-8".into())]).collect()
+});
+
+fn is_proxy(name: &str) -> bool {
+    ["http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"]
+        .iter()
+        .any(|proxy| name.eq_ignore_ascii_case(proxy))
+}
+
+fn is_for_performance(name: &str) -> bool {
+    PERFORMANCE.iter().any(|start| name.starts_with(start))
+}
+
+fn callers_text(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
+    let text = CALLERS.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    text.filter(move |(name, _)| is_wanted(name))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+}
+
+pub fn performance_variables() -> IndexMap<String, String> {
+    let others = ["LD_LIBRARY_PATH", "LD_PRELOAD", "LOADEDMODULES"];
+    let found = callers_text(|name| is_for_performance(name) || others.contains(&name));
+    let mut all: IndexMap<_, _> = found
+        .map(|(name, value)| (secrets::mask_value(&name, &value), name))
+        .map(|(value, name)| (name, value))
+        .collect();
+    all.sort_keys();
+    all
+}
+
+fn set<N: AsRef<OsStr> + for<'a> From<&'a str>, V: for<'a> From<&'a str>>(
+    all: &mut Vec<(N, V)>,
+    changes: &[(String, Option<String>)],
+) {
+    all.retain(|(name, _)| changes.iter().all(|(changed, _)| name.as_ref() != changed.as_str()));
+    all.extend(
+        changes
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str().into(), value.as_deref()?.into()))),
+    );
+}
+
+fn passed(job: &Job) -> Vec<(String, Option<String>)> {
+    job.pass_env.iter().map(|name| (name.clone(), std::env::var(name).ok())).collect()
+}
+
+pub fn of_build(job: &Job) -> Environment {
+    let mut all = FOR_BUILDS.clone();
+    set(&mut all, &passed(job));
+    set(&mut all, &job.env);
+    all
+}
+
+/// The caller's whole environment, with numbers in the C locale.
+pub fn of_run(changes: &[(String, Option<String>)]) -> Environment {
+    let mut all = CALLERS.clone();
+    // LC_ALL would override LC_NUMERIC, so its other categories are set one by one.
+    let others = ["LANG", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_TIME"];
+    let overall = std::env::var("LC_ALL").ok().filter(|locale| !locale.is_empty());
+    let mut locale: Vec<_> = overall
+        .iter()
+        .flat_map(|all| others.map(|name| (name.to_owned(), Some(all.clone()))))
+        .collect();
+    locale.extend([("LC_ALL".to_owned(), None), ("LC_NUMERIC".to_owned(), Some("C".to_owned()))]);
+    set(&mut all, &locale);
+    set(&mut all, changes);
+    all
+}
+
+/// The image has its own paths, so of the caller's variables only proxies and `pass_env` go in, and
+/// for a measurement those that bear on performance.
+pub fn in_container(
+    own: &[(String, Option<String>)],
+    job: Option<&Job>,
+    is_measurement: bool,
+) -> Vec<(String, String)> {
+    let is_setting = |name: &str| {
+        is_for_performance(name)
+            && !["_HOME", "_PATH", "_VERSION", "_DIR", "_ROOT"]
+                .iter()
+                .any(|end| name.ends_with(end))
+    };
+    let mut all: Vec<_> =
+        callers_text(|name| is_proxy(name) || is_measurement && is_setting(name)).collect();
+    all.extend(is_measurement.then(|| ("LC_NUMERIC".to_owned(), "C".to_owned())));
+    set(&mut all, own);
+    if let Some(job) = job {
+        set(&mut all, &passed(job));
+        set(&mut all, &job.env);
+    }
+    all
+}
+
+/// The value that a step on the host sees.
+pub fn value(job: &Job, name: &str) -> Option<String> {
+    match job.env.iter().find(|(own, _)| own == name) {
+        Some((_, value)) => value.clone(),
+        None => std::env::var(name).ok(),
+    }
+}

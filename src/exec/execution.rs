@@ -1,0 +1,315 @@
+//! One execution of a run step: its folder, its process, its telemetry and its verdict.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Work;
+use super::job::Ready;
+use super::output::Output;
+use super::service::Services;
+use super::task::Task;
+use crate::error::{Error, Exit, Result};
+use crate::lock::Mode;
+use crate::machine::telemetry::{self, Company, Telemetry};
+use crate::plan::action::{Job, Run};
+use crate::plan::{Action, NodeId};
+use crate::process::{Ending, Log, Patience};
+use crate::record::{Execution, Verdict};
+use crate::{files, secrets, text};
+
+#[derive(Clone, Copy)]
+pub enum Turn {
+    WarmUp(u32),
+    Repeat(u32),
+}
+
+/// The folder in the record where an execution or service works, and the stem of its logs' names.
+pub struct Place {
+    pub stem: String,
+    pub folder: PathBuf,
+}
+
+impl Place {
+    /// A retry, a restart or a resumed run gets a new name, so that nothing is written over.
+    pub(super) fn new(work: &Work, stem: &str) -> Place {
+        let place = |attempt| {
+            let stem = if attempt > 1 { format!("{stem}.try{attempt}") } else { stem.to_owned() };
+            Place { folder: work.recorder.folder.join("work").join(&stem), stem }
+        };
+        let is_free = |place: &Place| {
+            !place.folder.exists()
+                && ["stdout", "log"]
+                    .iter()
+                    .all(|end| !work.log_path(&format!("{}.{end}", place.stem)).exists())
+        };
+        (1..).map(place).find(is_free).expect("some name is free")
+    }
+
+    pub(super) fn fill(&self, work: &Work, node: NodeId, job: &Job) -> Result<()> {
+        files::create_folder(&self.folder)?;
+        work.fill_folder(node, job, &self.folder)
+    }
+
+    /// Leaves only what the step wrote, and says whether there is any.
+    pub(super) fn tidy(&self, work: &Work, node: NodeId) -> bool {
+        let origin = work.plan.origin(node).and_then(|origin| work.made(origin));
+        let copied = origin.and_then(|origin| {
+            files::walk(&origin.tree.dir, |path| !files::is_git_folder(path)).ok()
+        });
+        let behind_link = |path: &Path| {
+            path.ancestors().skip(1).any(|parent| self.folder.join(parent).is_symlink())
+        };
+        for (name, old) in copied.into_iter().flatten().rev().filter(|(name, _)| !behind_link(name))
+        {
+            let path = self.folder.join(&name);
+            let Ok(now) = path.symlink_metadata() else { continue };
+            let is_unchanged = now.len() == old.len()
+                && (now.is_symlink() || files::modified_ns(&now) == files::modified_ns(&old));
+            // What cannot be removed only makes the record larger.
+            let _ = match now.is_dir() {
+                true if files::is_git_folder(&name) => std::fs::remove_dir_all(&path),
+                true => std::fs::remove_dir(&path),
+                false if is_unchanged && !work.is_read_by_a_table(node, &name) => {
+                    std::fs::remove_file(&path)
+                }
+                false => Ok(()),
+            };
+        }
+        std::fs::remove_dir(&self.folder).is_err() && self.folder.exists()
+    }
+}
+
+impl Work<'_> {
+    fn is_read_by_a_table(&self, node: NodeId, file: &Path) -> bool {
+        let scope = self.plan.scope(node, &crate::plan::Bindings::UNKNOWN);
+        let mut readings = self
+            .plan
+            .tables_of(node)
+            .filter_map(|table| table.reading(&self.plan.context, &scope).ok());
+        readings.any(|reading| reading.file.as_deref() == Some(file))
+    }
+}
+
+/// An execution from its preparation to its verdict.
+struct Member<'a> {
+    node: NodeId,
+    task: Task<'a>,
+    place: Place,
+    logs: [Log; 2],
+    record: Execution,
+    run: Option<Box<Run>>,
+    ready: Option<Ready>,
+    outcome: Result<()>,
+}
+
+/// Runs one execution of each point, all at once.
+pub(super) fn run_group(
+    work: &Work,
+    group: &[NodeId],
+    turn: Turn,
+    services: Option<(&Services, &[NodeId])>,
+) -> Vec<Execution> {
+    let mut members: Vec<Member> =
+        group.iter().map(|node| Member::new(work, *node, turn)).collect();
+    let is_exclusive =
+        matches!(&work.plan.graph[group[0]].action, Action::Run(run) if run.is_exclusive);
+    let own_hold = services
+        .is_none()
+        .then(|| members[0].task.hold_quiet(if is_exclusive { Mode::Alone } else { Mode::Shared }));
+    let own_hold = own_hold.transpose();
+    for member in &mut members {
+        let hold = own_hold
+            .as_ref()
+            .map(|own| own.as_ref().or(services.and_then(|(all, _)| all.hold.as_ref())));
+        member.record.not_quiet =
+            hold.as_ref().is_ok_and(|hold| hold.is_some_and(|hold| hold.is_contested));
+        member.outcome = hold.map_err(Error::clone).and_then(|_| member.prepare(work));
+    }
+
+    let patience =
+        services.map_or(Patience::UntilSignal, |(all, _)| Patience::UntilCancelled(&all.has_died));
+    let company = Company {
+        has_container: members
+            .iter()
+            .filter_map(|member| member.run.as_ref())
+            .any(|run| run.job.container.is_some()),
+        has_service: services.is_some() || !is_exclusive,
+    };
+    let mut run_all = || {
+        std::thread::scope(|threads| {
+            let (first, others) = members.split_first_mut().expect("a group has a point");
+            others
+                .iter_mut()
+                .for_each(|member| drop(threads.spawn(move || member.execute(patience))));
+            first.execute(patience);
+        });
+        (
+            (),
+            Duration::from_secs_f64(
+                members.iter().filter_map(|member| member.record.user_seconds).sum(),
+            ),
+        )
+    };
+    let ((), telemetry) = match work.engine.options.no_telemetry || matches!(turn, Turn::WarmUp(_))
+    {
+        true => (run_all().0, Telemetry::default()),
+        false => telemetry::watch(work.engine.facts.gpus_if_quick(), company, run_all),
+    };
+    let service_fault = services.and_then(|(all, wanted)| all.failure(wanted));
+    members
+        .into_iter()
+        .map(|member| member.finish(work, &telemetry, service_fault.as_deref()))
+        .collect()
+}
+
+impl<'a> Member<'a> {
+    fn new(work: &'a Work, node: NodeId, turn: Turn) -> Member<'a> {
+        let Action::Run(planned) = &work.plan.graph[node].action else {
+            unreachable!("the node is a run step")
+        };
+        let id = work.id(node);
+        let (execution, name, doing) = match turn {
+            Turn::WarmUp(number) => {
+                (0, format!("warmup{number}"), format!("warm-up {number}/{}", planned.warmup))
+            }
+            Turn::Repeat(number) if planned.repeat == 1 && number == 1 => {
+                (1, "1".to_owned(), "running".to_owned())
+            }
+            Turn::Repeat(number) => (
+                number,
+                number.to_string(),
+                format!("running {number}/{}", planned.repeat.max(number)),
+            ),
+        };
+        let place = Place::new(work, &format!("{}.{name}", id.file_stem()));
+        let logs = ["stdout", "stderr"]
+            .map(|stream| Log::new(work.log_path(&format!("{}.{stream}", place.stem))));
+        let [stdout, stderr] = logs.each_ref().map(|log| work.recorder.relative(&log.path));
+        let task = Task::start(work.engine, &id.label(), &doing);
+        let record = Execution {
+            id,
+            execution,
+            stdout,
+            stderr,
+            started: jiff::Timestamp::now(),
+            ..Execution::default()
+        };
+        Member { node, task, place, logs, record, run: None, ready: None, outcome: Ok(()) }
+    }
+
+    fn prepare(&mut self, work: &Work) -> Result<()> {
+        self.logs.iter_mut().try_for_each(|log| log.append(&mut []))?;
+        let Action::Run(run) = work.action(self.node, work.engine.options.jobs)? else {
+            unreachable!("the node is a run step")
+        };
+        let job = &self.run.insert(run).job;
+        self.record.command = secrets::mask(&job.commands[0].to_string());
+        let masked = |(name, value): &(String, Option<String>)| {
+            (name.clone(), value.as_ref().map(|value| secrets::mask_value(name, value)))
+        };
+        self.record.env = job.env.iter().map(masked).collect();
+        self.record.image = job.container.as_ref().map(|container| container.image.clone());
+        self.place.fill(work, self.node, job)?;
+        work.note_programs(self.node, job, &self.place.folder);
+        self.ready = Some(work.ready(self.node, job, &job.commands[0], &self.place.folder)?);
+        Ok(())
+    }
+
+    fn execute(&mut self, patience: Patience) {
+        let Some(ready) = &self.ready else { return };
+        let record = &mut self.record;
+        record.started = jiff::Timestamp::now();
+        let ran = crate::process::stop::check().and_then(|()| {
+            ready.run(&mut self.logs, patience, &mut |output| self.task.show(output))
+        });
+        self.outcome = ran.and_then(|(ended, outcome)| {
+            record.seconds = ended.wall.as_secs_f64();
+            record.exit_code =
+                if let Ending::Exited(code) = ended.ending { Some(code) } else { None };
+            if record.image.is_none() {
+                (record.user_seconds, record.system_seconds) =
+                    (Some(ended.user.as_secs_f64()), Some(ended.system.as_secs_f64()));
+                record.peak_memory_kib = Some(ended.peak_memory_kib);
+            }
+            outcome
+        });
+    }
+
+    fn finish(
+        mut self,
+        work: &Work,
+        telemetry: &Telemetry,
+        service_fault: Option<&str>,
+    ) -> Execution {
+        let has_started = self.ready.take().is_some();
+        let (record, logs) = (&mut self.record, self.logs.each_ref().map(|log| log.path.clone()));
+        let mut outcome = service_fault.map_or(self.outcome, |fault| Err(Error::failed(fault)));
+        if outcome.is_ok() && files::is_nearly_full(&self.place.folder) {
+            outcome =
+                Err(Error::failed("the disk is full, so what the step wrote may be cut short"));
+        }
+        record.ran_well = outcome.is_ok();
+        if has_started && crate::process::stop::requested().is_none() || record.ran_well {
+            let read = work.with_bindings(work.engine.options.jobs, |bindings| {
+                let scope = work.plan.scope(self.node, bindings);
+                let tables = work.plan.tables_of(self.node).filter(|_| record.execution > 0);
+                let output = Output::of_execution(
+                    &logs,
+                    Some(&self.place.folder),
+                    work.engine.environment(&[]),
+                );
+                output.read(
+                    &work.plan.context,
+                    work.plan.step(self.node).1,
+                    tables.collect(),
+                    &scope,
+                    &record.id.variables,
+                )
+            });
+            let streams_only = |text: &String| {
+                secrets::mask(&text.replace("stdout:", &format!("{}:", record.stdout)))
+            };
+            record.warnings = read.warnings.iter().map(streams_only).collect();
+            (record.rows, record.recorded) = (read.rows, read.recorded);
+            outcome = outcome.and(read.outcome);
+        }
+        if let Some(run) = self.run.as_ref().filter(|_| has_started) {
+            let cleaned = work.clean_up(self.node, &run.job, &self.place.folder, &self.place.stem);
+            record.ran_well &= cleaned.is_ok();
+            record
+                .warnings
+                .extend(cleaned.as_ref().err().filter(|_| outcome.is_err()).map(Error::headline));
+            outcome = outcome.and(cleaned);
+            record.telemetry = telemetry.clone();
+            record
+                .telemetry
+                .gpus
+                .retain(|trace| run.device.is_none_or(|device| device == trace.device));
+        }
+        record.folder =
+            self.place.tidy(work, self.node).then(|| work.recorder.relative(&self.place.folder));
+
+        match outcome {
+            Ok(()) => {
+                record.verdict = Verdict::Ok;
+                let rows: usize = record.rows.values().map(|rows| rows.len()).sum();
+                self.task.succeed(if record.rows.is_empty() {
+                    "done".to_owned()
+                } else {
+                    text::count(rows, "row")
+                });
+            }
+            // A signal to a whole job, as Slurm sends, can reach the step before it reaches us.
+            Err(error)
+                if matches!(error.exit, Exit::Signal(_))
+                    || !record.ran_well && crate::process::stop::requested().is_some() => {}
+            Err(error) => {
+                drop(self.task);
+                record.verdict = Verdict::Failed;
+                record.failure =
+                    Some(work.report(&record.id.label(), &error, Some(&record.command), &logs));
+            }
+        }
+        self.record
+    }
+}

@@ -1,0 +1,267 @@
+//! Gets each container's image ready: pulled, set up, and known to have the step's tools.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::job::BASH;
+use super::task::{Failure, Notice, Task};
+use super::{Engine, environment};
+use crate::container::{self, Call, Image, Runtime};
+use crate::error::{Error, Exit, Result};
+use crate::plan::Plan;
+use crate::plan::action::{CommandLine, Container};
+use crate::process::Log;
+use crate::record::{self, Event, Recorder};
+use crate::text;
+
+/// For an image without bash, the nearest that its `sh` comes to a recipe's rules.
+const SHELLS: [&[&str]; 3] = [&BASH, &["sh", "-euo", "pipefail", "-c"], &["sh", "-eu", "-c"]];
+
+pub struct Prepared {
+    pub image: Image,
+    name: String,
+    /// Its position in `SHELLS`.
+    shell: OnceLock<Result<Option<usize>>>,
+}
+
+impl Prepared {
+    fn new(image: Image, name: &str) -> Prepared {
+        Prepared { image, name: name.to_owned(), shell: OnceLock::new() }
+    }
+
+    /// The words that run a command in this image.
+    pub fn words(&self, command: &CommandLine, runtime: &dyn Runtime) -> Result<Vec<String>> {
+        let with = |shell: usize, script: &str| {
+            SHELLS[shell].iter().chain([&script]).map(|word| word.to_string()).collect()
+        };
+        let script = match command {
+            CommandLine::Words(words) => return Ok(words.clone()),
+            CommandLine::Script(script) => script,
+        };
+        let find = || {
+            for shell in 0..SHELLS.len() {
+                if container::probe(runtime, &self.image, Vec::new(), with(shell, ":"))?.is_some() {
+                    return Ok(Some(shell));
+                }
+            }
+            Ok(None)
+        };
+        // Without pipefail, a failure inside a pipeline would pass.
+        let has_pipe = script.replace("||", "").contains('|');
+        match (self.shell.get_or_init(find).clone()?, command.plain_words()) {
+            (Some(shell), _) if shell < 2 || !has_pipe => Ok(with(shell, script)),
+            (_, Some(words)) => Ok(words),
+            _ => Err(Error::lacking(format!(
+                "the image {} has no shell that can run this command",
+                self.name
+            ))
+            .help("write the command as a list, or use an image with bash")),
+        }
+    }
+}
+
+impl Engine<'_> {
+    pub(super) fn runtime(&self) -> Result<&dyn Runtime> {
+        let runtime = self.runtime.get_or_init(|| container::runtime(self.options.runtime));
+        runtime.as_deref().map_err(Error::clone)
+    }
+
+    /// Makes every image of a plan ready, before any of its steps runs.
+    pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
+        let mut checked = std::collections::HashSet::new();
+        for job in plan.graph.node_weights().filter_map(|node| node.action.job()) {
+            let Some(container) = &job.container else { continue };
+            let (image, runtime) = (self.image(container, recorder)?, self.runtime()?);
+            job.commands
+                .iter()
+                .chain(&job.cleanup)
+                .try_for_each(|command| image.words(command, runtime).map(drop))?;
+            let mut env = environment::in_container(&container.env, Some(job), false);
+            env.retain(|(name, _)| name == "PATH");
+            // A PATH that leads into a step's folder cannot be searched before that step is built.
+            let is_complete = env.iter().all(|(_, path)| !path.contains(".dir@"));
+            let tools = job
+                .tools
+                .iter()
+                .filter(|tool| !tool.starts_with('.') && !tool.contains(".dir@") && is_complete);
+            let tools: Vec<String> = tools
+                .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
+                .cloned()
+                .collect();
+            if tools.is_empty() {
+                continue;
+            }
+            let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
+            let words =
+                ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
+            let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
+            Error::gather(
+                absent.lines().map(|tool| {
+                    Error::lacking(format!("the image {} has no `{tool}`", image.name))
+                }),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
+    fn wanted(&self, container: &Container) -> Result<String> {
+        let earlier = self.replay.images.iter().find(|image| image.name == container.image);
+        if let Some(earlier) = earlier
+            && earlier.id.starts_with("sha256:")
+            && self.runtime()?.find(&earlier.id, &self.store)?.is_some()
+        {
+            return Ok(earlier.id.clone());
+        }
+        let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
+        Ok(pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone()))
+    }
+
+    /// The image that a container would start from, if it is here and needs no more work.
+    pub(super) fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
+        let runtime = self.runtime()?;
+        match (runtime.find(&self.wanted(container)?, &self.store)?, &container.setup) {
+            (Some(base), Some(setup)) => {
+                runtime.find_set_up(&container::setup_key(&base, container, setup), &self.store)
+            }
+            (base, _) => Ok(base),
+        }
+    }
+
+    pub(super) fn image(
+        &self,
+        container: &Container,
+        recorder: &Recorder,
+    ) -> Result<Arc<Prepared>> {
+        let Container { image, pinned, setup, env, network, .. } = container.clone();
+        let for_setup = |value| Some(value).filter(|_| setup.is_some());
+        let (env, network) =
+            (for_setup(env).unwrap_or_default(), network.filter(|_| setup.is_some()));
+        let essence = Container { image, pinned, setup, env, network, ..Container::default() };
+        self.images.get(essence.clone(), || {
+            let name = format!(
+                "image.{}-{}.log",
+                text::slug(&container.image),
+                &text::digest(format!("{essence:?}"))[..8]
+            );
+            let mut log = Log::new(recorder.folder.join("logs").join(name));
+            let prepared = self.prepare(&essence, recorder, &mut log).map(Arc::new);
+            prepared.map_err(|error| {
+                if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
+                    return error;
+                }
+                let (label, logs) = (&container.image, [log.path]);
+                self.observer.notice(Notice::Failed(Failure {
+                    label,
+                    error: &error,
+                    command: None,
+                    logs: &logs,
+                }));
+                Error::new(error.exit, format!("the image {label} is not ready, so nothing ran"))
+            })
+        })
+    }
+
+    fn prepare(
+        &self,
+        container: &Container,
+        recorder: &Recorder,
+        log: &mut Log,
+    ) -> Result<Prepared> {
+        let (runtime, name) = (self.runtime()?, &container.image);
+        let base = self.pull(container, log)?;
+        if let Some(pin) =
+            container.pinned.as_ref().filter(|pin| !pin.contains('@') && **pin != base.id)
+        {
+            return Err(Error::lacking(format!(
+                "the image {name} is pinned to {pin}, but here it is {}",
+                base.id
+            )));
+        }
+        let mut image = base.clone();
+        if let Some(setup) = &container.setup {
+            let key = container::setup_key(&base, container, setup);
+            let find = || {
+                Ok::<_, Error>(
+                    runtime.find_set_up(&key, &self.store)?.filter(|_| !self.options.rebuild),
+                )
+            };
+            image = match find()? {
+                Some(image) => {
+                    self.observer.notice(Notice::Cached { label: &format!("{name} setup") });
+                    image
+                }
+                None => {
+                    let task = Task::start(self, name, "setting up");
+                    let _claim = task.claim(&[&key.id])?;
+                    if find()?.is_none() {
+                        let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
+                        let env = environment::in_container(&container.env, None, false);
+                        let call = Call {
+                            container,
+                            image: &base,
+                            words,
+                            workdir: Path::new("/"),
+                            folder: None,
+                            read_only: &[],
+                            env,
+                            stdin: None,
+                        };
+                        let made = runtime
+                            .set_up(&call, &key, &self.store, &mut |launch| task.run(&launch, log));
+                        made.map_err(|error| error.during("its setup failed"))?;
+                    }
+                    task.succeed("set up");
+                    runtime
+                        .find_set_up(&key, &self.store)?
+                        .ok_or_else(|| Error::failed("the image that setup made is gone"))?
+                }
+            };
+        }
+        let setup_id = container.setup.as_ref().map(|_| image.id.clone());
+        let runtime = runtime.kind().name().to_owned();
+        self.emit(
+            recorder,
+            Event::Image(record::Image {
+                name: name.clone(),
+                runtime,
+                id: base.id,
+                digest: base.digest,
+                setup_id,
+            }),
+        );
+        Ok(Prepared::new(image, name))
+    }
+
+    /// The container's own image, which is pulled unless it is here.
+    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
+        let (runtime, wanted) = (self.runtime()?, self.wanted(container)?);
+        if let Some(image) = runtime.find(&wanted, &self.store)? {
+            return Ok(image);
+        }
+        if self.options.offline || wanted.starts_with("sha256:") {
+            let why = if self.options.offline {
+                "--offline forbids a pull"
+            } else {
+                "an ID cannot be pulled"
+            };
+            return Err(Error::lacking(format!(
+                "the image {wanted} is not on this machine, and {why}"
+            )));
+        }
+        let task = Task::start(self, &container.image, "pulling");
+        let _claim = task.claim(&[&container::pulled_key(&wanted).id])?;
+        if runtime.find(&wanted, &self.store)?.is_none() {
+            runtime.pull(&wanted, &self.store, &mut |launch| task.run(&launch, log)).map_err(
+                |error| {
+                    let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
+                    error.during(format!("cannot pull {wanted}")).with_exit(exit)
+                },
+            )?;
+        }
+        task.succeed("pulled");
+        runtime
+            .find(&wanted, &self.store)?
+            .ok_or_else(|| Error::lacking(format!("the image {wanted} is absent after its pull")))
+    }
+}

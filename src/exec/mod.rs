@@ -1,0 +1,280 @@
+//! Carries out a plan. It writes events to the record and tells an [`Observer`]; it prints nothing.
+
+mod build;
+mod build_key;
+mod environment;
+mod execution;
+mod images;
+mod job;
+mod jobs;
+mod measure;
+pub mod output;
+mod preflight;
+pub mod preview;
+mod programs;
+mod scheduler;
+mod service;
+mod source;
+mod task;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::container::{Kind, Runtime};
+use crate::error::{Error, Result};
+use crate::machine::facts::Facts;
+use crate::machine::quiet::Quiet;
+use crate::plan::action::Container;
+use crate::plan::{Action, Bindings, NodeId, Plan};
+use crate::process::stop;
+use crate::record::snapshot::Snapshot;
+use crate::record::{self, Event, Recorder, StepId};
+use crate::store::{Store, Tree};
+pub use environment::performance_variables;
+pub use source::Fetch;
+pub use task::{Failure, Notice, Observer, TaskId};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub jobs: usize,
+    pub fail_fast: bool,
+    pub rebuild: bool,
+    pub offline: bool,
+    pub no_telemetry: bool,
+    pub runtime: Option<Kind>,
+    pub until: Option<record::Until>,
+}
+
+/// What an earlier run used, to be used again in place of what the recipe would now resolve to.
+#[derive(Default)]
+pub struct Replay {
+    /// The folder from which the sources' `copy` paths start.
+    pub folder: PathBuf,
+    pub sources: Vec<record::Source>,
+    pub images: Vec<record::Image>,
+}
+
+impl Replay {
+    pub fn of(record: &record::Record) -> Replay {
+        let sources =
+            record.run.sources.iter().filter(|source| source.failure.is_none()).cloned().collect();
+        Replay { folder: record.folder.clone(), sources, images: record.run.images.clone() }
+    }
+
+    /// By the point's values, as its number may differ on another machine.
+    fn source(&self, id: &StepId) -> Option<&record::Source> {
+        let is_it = |old: &StepId| {
+            old.recipe == id.recipe && old.step == id.step && old.variables == id.variables
+        };
+        self.sources.iter().find(|source| is_it(&source.id))
+    }
+}
+
+/// Values that are worked out once, however many threads ask at the same time.
+struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Memo(Mutex::default())
+    }
+}
+
+impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
+    fn get(&self, key: K, work_out: impl FnOnce() -> V) -> V {
+        let cell = self.0.lock().unwrap().entry(key).or_default().clone();
+        cell.get_or_init(work_out).clone()
+    }
+}
+
+/// What all the plans of one run share.
+pub struct Engine<'a> {
+    pub store: Store,
+    pub quiet: Quiet,
+    pub facts: Arc<Facts>,
+    pub options: Options,
+    pub replay: Replay,
+    pub observer: &'a dyn Observer,
+    runtime: OnceLock<Result<Box<dyn Runtime>>>,
+    images: Memo<Container, Result<Arc<images::Prepared>>>,
+    toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
+    /// The commit of each URL and revision, so that all points of a run see the same.
+    commits: Memo<(String, String), Result<String>>,
+    /// Nothing more is to start: after `--fail-fast`, or when the record cannot be written.
+    is_halted: AtomicBool,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(
+        store: Store,
+        quiet: Quiet,
+        facts: Arc<Facts>,
+        options: Options,
+        observer: &'a dyn Observer,
+    ) -> Engine<'a> {
+        let (replay, runtime, images, toolchains, commits, is_halted) = Default::default();
+        Engine {
+            store,
+            quiet,
+            facts,
+            options,
+            replay,
+            observer,
+            runtime,
+            images,
+            toolchains,
+            commits,
+            is_halted,
+        }
+    }
+
+    /// Runs every step of the plan that the record does not yet have. Failures are in the record.
+    pub fn run(&self, plan: &Plan, recorder: &Recorder) {
+        let work = Work {
+            engine: self,
+            plan,
+            recorder,
+            snapshot: Snapshot::of(plan),
+            settled: plan.graph.node_indices().map(|_| OnceLock::new()).collect(),
+            last_keys: OnceLock::new(),
+            keys: Mutex::default(),
+            noted: Mutex::default(),
+            programs: Memo::default(),
+        };
+        scheduler::run(&work);
+        let mut keys = work.keys.into_inner().unwrap();
+        keys.sort_unstable();
+        if !keys.is_empty() {
+            self.store.remember_keys(&plan.recipe().name, &keys);
+        }
+    }
+
+    fn must_stop(&self) -> bool {
+        self.is_halted.load(Ordering::Relaxed) || stop::requested().is_some()
+    }
+
+    fn emit(&self, recorder: &Recorder, event: Event) {
+        if recorder.emit(event).is_err() {
+            self.is_halted.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// One plan being carried out.
+struct Work<'a> {
+    engine: &'a Engine<'a>,
+    plan: &'a Plan,
+    recorder: &'a Recorder,
+    snapshot: Snapshot,
+    settled: Vec<OnceLock<Settled>>,
+    last_keys: OnceLock<HashMap<String, String>>,
+    /// The label and key of each build that has a tree.
+    keys: Mutex<Vec<(String, String)>>,
+    /// The toolchains that the record already has.
+    noted: Mutex<Vec<Arc<[record::Tool]>>>,
+    programs: Memo<programs::Lookup, ()>,
+}
+
+/// How a node has ended.
+enum Settled {
+    Made(Made),
+    Ran,
+    /// With what to tell those that depend on it.
+    Failed(String),
+}
+
+/// The tree of a source or build.
+#[derive(Clone)]
+pub struct Made {
+    pub tree: Tree,
+    pub commit: Option<String>,
+}
+
+impl Work<'_> {
+    fn id(&self, node: NodeId) -> StepId {
+        step_id(self.plan, node)
+    }
+
+    fn emit(&self, event: Event) {
+        self.engine.emit(self.recorder, event);
+    }
+
+    fn made(&self, node: NodeId) -> Option<&Made> {
+        match self.settled[node.index()].get()? {
+            Settled::Made(made) => Some(made),
+            _ => None,
+        }
+    }
+
+    /// Calls `use_them` with the real folders and commits of the nodes that have been made.
+    fn with_bindings<T>(&self, jobs: usize, use_them: impl FnOnce(&Bindings) -> T) -> T {
+        let dir = |node| Some(self.made(node)?.tree.dir.display().to_string());
+        use_them(&Bindings { dir: &dir, commit: &|node| self.made(node)?.commit.clone(), jobs })
+    }
+
+    fn action(&self, node: NodeId, jobs: usize) -> Result<Action> {
+        self.with_bindings(jobs, |bindings| self.plan.action(node, bindings))
+    }
+
+    fn log_path(&self, name: &str) -> PathBuf {
+        self.recorder.folder.join("logs").join(name)
+    }
+
+    /// Tells the user of a failure, and gives its line for the record.
+    fn report(
+        &self,
+        label: &str,
+        error: &Error,
+        command: Option<&str>,
+        logs: &[PathBuf],
+    ) -> String {
+        if stop::requested().is_none() {
+            self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
+        }
+        crate::secrets::mask(&error.headline())
+    }
+
+    fn settle(&self, node: NodeId, settled: Settled) {
+        if matches!(settled, Settled::Failed(_)) {
+            self.note_failure();
+        }
+        let _ = self.settled[node.index()].set(settled);
+    }
+
+    fn note_failure(&self) {
+        self.engine.is_halted.fetch_or(self.engine.options.fail_fast, Ordering::Relaxed);
+    }
+
+    /// What keeps a node from running: the failure of something before it.
+    fn obstacle(&self, node: NodeId) -> Option<String> {
+        self.plan.earlier(node).find_map(|earlier| match self.settled[earlier.index()].get()? {
+            Settled::Failed(cause) => Some(cause.clone()),
+            _ => None,
+        })
+    }
+
+    fn block(&self, node: NodeId, cause: String) {
+        if stop::requested().is_none() {
+            let reason = format!("not run, as {cause}");
+            self.engine
+                .observer
+                .notice(Notice::Blocked { label: &self.plan.label(node), reason: &reason });
+            self.emit(Event::Fault(record::Fault { id: self.id(node), reason, blocked: true }));
+        }
+        self.settle(node, Settled::Failed(cause));
+    }
+
+    fn failed(&self, node: NodeId) -> Settled {
+        Settled::Failed(format!("`{}` failed", self.plan.label(node)))
+    }
+}
+
+fn step_id(plan: &Plan, node: NodeId) -> StepId {
+    StepId {
+        recipe: plan.recipe().name.clone(),
+        step: plan.step(node).0.to_owned(),
+        point: plan.graph[node].point,
+        variables: plan.variables(node),
+    }
+}

@@ -1,0 +1,176 @@
+//! Reads one execution's output: the run step's checks, then each of its tables. A run, `pipe extract`
+//! on a log and `pipe extract` on a past run all come through here.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::environment::{self, Environment};
+use super::job::on_host;
+use crate::error::{Context as _, Error, Exit, Result};
+use crate::plan::action::CommandLine;
+use crate::plan::{Context, PlannedTable};
+use crate::process::{self, Log, Patience};
+use crate::recipe::Step;
+use crate::table::extract::{Checks, Extraction, LogFile, Noted, Setting};
+use crate::table::{Cell, SharedRows};
+use crate::template::Scope;
+
+const COMMAND_LIMIT: std::time::Duration = std::time::Duration::from_secs(600);
+
+pub struct Output<'a> {
+    streams: Vec<LogFile>,
+    /// Where a table's `file` is. For a saved log, that log is the file.
+    folder: Option<PathBuf>,
+    /// For a table's `command`.
+    env: Environment,
+    pub explain: Option<&'a dyn Fn(&str)>,
+}
+
+pub struct Read {
+    /// By extract step. They stand even where the outcome is a failure.
+    pub rows: IndexMap<String, SharedRows>,
+    pub recorded: IndexMap<String, String>,
+    pub warnings: Vec<String>,
+    pub outcome: Result<()>,
+}
+
+impl<'a> Output<'a> {
+    pub fn of_execution(
+        logs: &[PathBuf; 2],
+        folder: Option<&Path>,
+        env: Environment,
+    ) -> Output<'a> {
+        let stream = |(name, path): (&str, &PathBuf)| LogFile {
+            name: name.to_owned(),
+            path: path.clone(),
+            is_saved: false,
+        };
+        let streams = ["stdout", "stderr"].into_iter().zip(logs).map(stream).collect();
+        Output {
+            streams,
+            folder: Some(folder.unwrap_or(Path::new("/nonexistent")).to_owned()),
+            env,
+            explain: None,
+        }
+    }
+
+    pub fn of_past_execution(logs: &[PathBuf; 2], folder: Option<&Path>) -> Output<'a> {
+        Output::of_execution(logs, folder, environment::of_run(&[]))
+    }
+
+    pub fn of_saved_log(log: LogFile) -> Output<'a> {
+        Output { streams: vec![log], folder: None, env: environment::of_run(&[]), explain: None }
+    }
+
+    /// `asked` has the values of the execution's sweep variables.
+    pub fn read(
+        &self,
+        context: &Context,
+        run: &Step,
+        tables: Vec<&PlannedTable>,
+        scope: Scope,
+        asked: &IndexMap<String, Cell>,
+    ) -> Read {
+        let record = run.record.iter().map(|(name, pattern)| (&**name, pattern)).collect();
+        let checks = Checks { expect: &run.expect, reject: &run.reject, record };
+        let prefix = tables.iter().find_map(|table| table.extractor.prefix.as_ref());
+        // A saved result file is not the streams that the checks are about.
+        let reads_files = |table: &&PlannedTable| context.recipe.steps[table.step].file.is_some();
+        let is_checked = self.folder.is_some() || !tables.iter().all(reads_files);
+        let mut noted = Noted::default();
+        let outcome =
+            if is_checked { checks.apply(&self.streams, prefix, &mut noted) } else { Ok(()) };
+        let mut read = Read {
+            rows: IndexMap::new(),
+            recorded: noted.recorded,
+            warnings: noted.warnings,
+            outcome,
+        };
+
+        let asked = Vec::from_iter(asked.clone());
+        for table in &tables {
+            let extraction = self.table(context, table, scope, &asked);
+            let Extraction { rows, mut outcome, warnings } = extraction.unwrap_or_else(|error| {
+                Extraction { rows: Default::default(), outcome: Err(error), warnings: Vec::new() }
+            });
+            if tables.len() > 1 {
+                outcome = outcome.map_err(|error| error.during(&table.spec.heading.step));
+            }
+            read.rows.insert(table.spec.heading.step.clone(), Arc::new(rows));
+            read.outcome = read.outcome.and(outcome);
+            let new: Vec<String> =
+                warnings.into_iter().filter(|warning| !read.warnings.contains(warning)).collect();
+            read.warnings.extend(new);
+        }
+        read.outcome = read.outcome.map_err(|error| {
+            if matches!(error.exit, Exit::Signal(_)) {
+                error
+            } else {
+                error.with_exit(Exit::Failed)
+            }
+        });
+        read
+    }
+
+    fn table(
+        &self,
+        context: &Context,
+        table: &PlannedTable,
+        scope: Scope,
+        asked: &[(String, Cell)],
+    ) -> Result<Extraction> {
+        let reading = table.reading(context, scope)?;
+        let mut logs = match (&reading.file, &self.folder) {
+            (Some(file), Some(folder)) if folder.join(file).is_file() => {
+                vec![LogFile {
+                    name: file.display().to_string(),
+                    path: folder.join(file),
+                    is_saved: false,
+                }]
+            }
+            (Some(file), Some(_)) => {
+                return Err(Error::failed(format!("the step wrote no file {}", file.display())));
+            }
+            _ => self.streams.clone(),
+        };
+        let scratch =
+            reading.command.as_ref().map(|command| self.convert(command, &logs)).transpose()?;
+        if let Some(scratch) = &scratch {
+            logs = vec![LogFile {
+                name: "the command's output".to_owned(),
+                path: scratch.path().join("csv"),
+                is_saved: false,
+            }];
+        }
+        let setting =
+            Setting { scope, asked, expected_rows: reading.expected_rows, explain: self.explain };
+        Ok(table.extractor.extract(&logs, &setting))
+    }
+
+    /// Gives the output to a table's command, whose CSV is then the file `csv` in the folder returned.
+    fn convert(&self, command: &CommandLine, logs: &[LogFile]) -> Result<tempfile::TempDir> {
+        let cannot = || "cannot pass the output to the table's command".to_owned();
+        let scratch = tempfile::tempdir().context(cannot)?;
+        let input = scratch.path().join("input");
+        let mut file = std::io::BufWriter::new(std::fs::File::create(&input).context(cannot)?);
+        logs.iter().try_for_each(|log| log.copy_clean(&mut file))?;
+        file.into_inner().context(cannot)?;
+
+        let dir = self.folder.as_deref().filter(|folder| folder.is_dir()).unwrap_or(scratch.path());
+        let mut launch = on_host(command, dir, self.env.clone())?;
+        (launch.stdin, launch.timeout) = (process::Input::File(input), Some(COMMAND_LIMIT));
+        let mut outputs = ["csv", "stderr"].map(|name| Log::new(scratch.path().join(name)));
+        outputs[0].append(&mut [])?;
+        launch.run(&mut outputs, Patience::UntilSignal, &mut |_| {})?.ending.check().map_err(
+            |mut error| {
+                process::tail(&outputs[1].path, 5)
+                    .iter()
+                    .for_each(|line| error.problems[0].message += &format!("\n  {line}"));
+                error.during("the table's command failed")
+            },
+        )?;
+        Ok(scratch)
+    }
+}

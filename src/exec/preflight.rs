@@ -1,0 +1,119 @@
+//! Checks that this machine has what a plan needs, before anything runs.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::job::find_program;
+use super::{Engine, environment, step_id};
+use crate::container;
+use crate::error::{Error, Result};
+use crate::plan::{Action, NodeId, Plan};
+use crate::store::{Found, download, git};
+
+impl Engine<'_> {
+    /// Names all that is lacking at once, with exit 4.
+    pub fn preflight(&self, plan: &Plan) -> Result<()> {
+        let (mut faults, mut looked_for, mut containers) =
+            (Vec::new(), HashSet::new(), HashSet::new());
+        for node in plan.graph.node_indices() {
+            let (action, (name, step)) = (&plan.graph[node].action, plan.step(node));
+            let place =
+                plan.recipe().steps.get_index(plan.graph[node].step).map(|(name, _)| &name.place);
+            let place = step
+                .tools
+                .as_ref()
+                .map(|tools| tools.place())
+                .or(place)
+                .expect("a node's step exists");
+            let job = action.job();
+            if let Some(container) = job.and_then(|job| job.container.as_deref()) {
+                if containers.insert(container) {
+                    faults.extend(
+                        self.runtime()
+                            .and_then(|runtime| container::check(runtime, container))
+                            .err(),
+                    );
+                }
+                continue;
+            }
+            let needs_bash = job.is_some_and(|job| {
+                job.commands.iter().chain(&job.cleanup).any(|line| {
+                    !looked_for.contains(&(None, "bash")) && line.plain_words().is_none()
+                })
+            });
+            let fetcher = self.fetcher(plan, node).unwrap_or_else(|error| {
+                faults.push(error.at(place));
+                None
+            });
+            let tools = job
+                .iter()
+                .flat_map(|job| &job.tools)
+                .map(String::as_str)
+                .chain(fetcher)
+                .chain(needs_bash.then_some("bash"));
+            let own_path = job
+                .and_then(|job| job.env.iter().find(|(name, _)| name == "PATH"))
+                .map(|(_, path)| path);
+            for tool in tools
+                .filter(|tool| looked_for.insert((own_path.filter(|_| *tool != "bash"), *tool)))
+            {
+                let path = job.map_or_else(
+                    || std::env::var("PATH").ok(),
+                    |job| environment::value(job, "PATH"),
+                );
+                // What lies in a step's folder can only be looked for once that step is built.
+                let is_deferred = tool.contains(".dir@")
+                    || tool.starts_with('.')
+                    || path.as_ref().is_some_and(|path| path.contains(".dir@"));
+                let find = |path| find_program(tool, path, Path::new("/"));
+                if !is_deferred
+                    && find(path.as_deref())
+                        .or_else(|| find(None).filter(|_| tool == "bash"))
+                        .is_none()
+                {
+                    faults.push(
+                        Error::lacking(format!(
+                            "step `{name}` needs `{tool}`, which is not on the PATH"
+                        ))
+                        .at(place),
+                    );
+                }
+            }
+        }
+        if plan.graph.node_indices().any(|node| plan.step(node).1.verb.has_tree())
+            || !containers.is_empty()
+        {
+            faults.extend(self.store.prepare().err());
+        }
+        faults.dedup_by_key(|error| error.headline());
+        Error::gather(faults)
+    }
+
+    /// The program that a source needs, unless the store has it already.
+    fn fetcher(&self, plan: &Plan, node: NodeId) -> Result<Option<&'static str>> {
+        let (program, key) = match &plan.graph[node].action {
+            Action::Clone(checkout) => {
+                let checkout = self.checkout(checkout, &step_id(plan, node));
+                (
+                    "git",
+                    checkout
+                        .commit()
+                        .map(|commit| git::tree_key(&checkout.url, &commit, checkout.submodules)),
+                )
+            }
+            Action::Download(file) if download::needs_network(&file.url) => {
+                ("curl", Some(download::tree_key(&file.url, &file.sha256)))
+            }
+            Action::Files(path) => {
+                let (path, _) = self.files_path(plan, path, &step_id(plan, node));
+                let absent =
+                    || Error::usage(format!("{} does not exist", crate::files::shown(&path)));
+                return path.exists().then_some(None).ok_or_else(absent);
+            }
+            _ => return Ok(None),
+        };
+        let is_stored =
+            || key.is_some_and(|key| matches!(self.store.find(&key.id), Ok(Found::Ready(_))));
+        Ok((which::which(program).is_err() && !is_stored()).then_some(program))
+    }
+}

@@ -1,0 +1,138 @@
+//! Records which programs a measurement runs: their hashes, and the libraries that they will load.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::job::find_program;
+use super::{Work, build_key, environment};
+use crate::plan::NodeId;
+use crate::plan::action::{CommandLine, Job};
+use crate::process::Tool;
+use crate::record::{Event, Program};
+use crate::store::fingerprint;
+
+const MOST_WORDS: usize = 200;
+
+/// A step, a program as it is recorded, the tree that it came from, and the loader's search path.
+pub type Lookup = (usize, String, Option<String>, Option<String>);
+
+impl Work<'_> {
+    /// This is evidence, not a check: a program that cannot be read is left to fail by itself.
+    pub(super) fn note_programs(&self, node: NodeId, job: &Job, folder: &Path) {
+        let (path, dir) = (environment::value(job, "PATH"), folder.join(&job.workdir));
+        let origin =
+            self.plan.origin(node).and_then(|origin| Some(self.made(origin)?.tree.id.clone()));
+        let (position, on_host) = (self.plan.graph[node].step, job.container.is_none());
+        let fingerprints = &self.engine.store.fingerprints;
+        for word in candidates(&job.commands[0]).iter().chain(&job.tools) {
+            let Some(program) = find_program(word, path.as_deref(), &dir)
+                .map(|path| crate::files::normalize(&path))
+            else {
+                continue;
+            };
+            let inside = program.strip_prefix(folder).ok();
+            // The host's programs say nothing of an image's.
+            if !on_host && inside.is_none() && !program.starts_with(self.engine.store.base()) {
+                continue;
+            }
+            let shown = inside
+                .map_or(program.clone(), |name| Path::new(".").join(name))
+                .display()
+                .to_string();
+            let version = inside.map(|_| format!("{origin:?} {:?}", job.write));
+            self.programs.get(
+                (position, shown.clone(), version, environment::value(job, "LD_LIBRARY_PATH")),
+                || {
+                    let Ok(sha256) = fingerprints.of_file(&program) else { return };
+                    // A script may take `--version` for a request to do its work.
+                    if on_host && job.tools.contains(word) && !fingerprint::is_script(&program) {
+                        let said = fingerprints
+                            .of_program(&program)
+                            .map(|(_, said)| said)
+                            .unwrap_or_default();
+                        self.emit(Event::Tool(build_key::tool_record(
+                            word.clone(),
+                            &program,
+                            sha256.clone(),
+                            &said,
+                        )));
+                    }
+                    let libraries = on_host
+                        .then(|| libraries(&program, job, &dir))
+                        .flatten()
+                        .unwrap_or_default();
+                    let id = self.id(node);
+                    self.emit(Event::Program(Program {
+                        recipe: id.recipe,
+                        step: id.step,
+                        path: shown,
+                        sha256,
+                        libraries,
+                    }));
+                },
+            );
+        }
+    }
+}
+
+/// The words that may name a program: the first of each command, and any path.
+fn candidates(command: &CommandLine) -> Vec<String> {
+    let commands: Vec<Vec<String>> = match command.plain_words() {
+        Some(words) => vec![words],
+        None => command
+            .to_string()
+            .split(['\n', ';', '|', '&', '(', ')'])
+            .map(|part| shlex::Shlex::new(part).collect())
+            .collect(),
+    };
+    let of_one = |words: Vec<String>| {
+        let first = words.iter().position(|word| {
+            !word.contains('=') && !["exec", "then", "do", "time"].contains(&word.as_str())
+        });
+        words
+            .into_iter()
+            .enumerate()
+            .filter(move |(index, word)| Some(*index) == first || word.contains('/'))
+            .map(|(_, word)| word)
+    };
+    commands.into_iter().flat_map(of_one).take(MOST_WORDS).collect()
+}
+
+/// Asks the program's own loader, as `ldd` would, without the cost of that script.
+fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<String>> {
+    let call =
+        Tool::new(loader(program)?, ["--list".as_ref(), program.canonicalize().ok()?.as_os_str()]);
+    let listing = call
+        .with(|call| call.full_env(environment::of_run(&job.env)).dir(dir))
+        .within(Duration::from_secs(10))
+        .run()
+        .ok()?;
+    let path = |line: &str| {
+        let path = line.rsplit("=> ").next()?.trim().rsplit_once(" (0x")?.0;
+        path.contains('/').then(|| {
+            dir.join(path).canonicalize().map_or(path.to_owned(), |real| real.display().to_string())
+        })
+    };
+    Some(listing.stdout.lines().filter_map(path).collect())
+}
+
+/// The interpreter that a 64-bit little-endian ELF file names.
+fn loader(program: &Path) -> Option<PathBuf> {
+    const INTERPRETER: u64 = 3;
+    let file = File::open(program).ok()?;
+    let bytes = |offset: u64, length: u64| {
+        let mut buffer = vec![0; length.min(4096) as usize];
+        file.read_exact_at(&mut buffer, offset).ok().map(|()| buffer)
+    };
+    let number = |offset, length| {
+        Some(bytes(offset, length)?.iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte)))
+    };
+    bytes(0, 6).filter(|start| start == b"\x7fELF\x02\x01")?;
+    let (table, entry_size, entries) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
+    let mut offsets = (0..entries).filter_map(|index| table.checked_add(index * entry_size));
+    let entry = offsets.find(|entry| number(*entry, 4) == Some(INTERPRETER))?;
+    let name = String::from_utf8(bytes(number(entry + 8, 8)?, number(entry + 32, 8)?)?).ok()?;
+    Some(name.trim_end_matches('\0').into())
+}

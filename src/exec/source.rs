@@ -1,0 +1,246 @@
+//! Makes the tree of a `clone`, `files` or `download` step.
+
+use std::path::{Path, PathBuf};
+
+use super::task::{Notice, Task};
+use super::{Engine, Made, Settled, Work};
+use crate::error::{Error, Result};
+use crate::plan::action::{Checkout, Download};
+use crate::plan::{Action, NodeId, Plan};
+use crate::process::{Log, stop};
+use crate::record::{self, Event, StepId};
+use crate::store::git::{self, Mirror, Runner};
+use crate::store::key::Key;
+use crate::store::local::Listing;
+use crate::store::{Found, Tree, download};
+use crate::{files, secrets};
+
+pub(super) fn make(work: &Work, node: NodeId) -> Settled {
+    let (engine, id) = (work.engine, work.id(node));
+    let log = Log::new(work.log_path(&format!("{}.log", id.file_stem())));
+    let mut fetch = Fetch { engine, label: id.label(), log };
+    let mut source = record::Source { id, ..record::Source::default() };
+    let made = work.action(node, 1).and_then(|action| match action {
+        Action::Clone(checkout) => {
+            source.location = secrets::mask(&checkout.url);
+            source.revision = Some(checkout.revision.clone());
+            let made = fetch.clone(&engine.checkout(&checkout, &source.id))?;
+            source.commit.clone_from(&made.commit);
+            Ok(made)
+        }
+        Action::Download(file) => {
+            (source.location, source.content) =
+                (secrets::mask(&file.url), Some(file.sha256.clone()));
+            Ok(Made { tree: fetch.download(&file)?, commit: None })
+        }
+        Action::Files(path) => {
+            source.location = path.display().to_string();
+            let (found, is_sifted) = engine.files_path(work.plan, &path, &source.id);
+            let (tree, content) = fetch.files(&found, is_sifted)?;
+            let copy =
+                work.snapshot.add_files(&path, found.is_dir(), &tree.dir, &work.recorder.folder)?;
+            (source.content, source.copy) = (Some(content), Some(copy.display().to_string()));
+            Ok(Made { tree, commit: None })
+        }
+        _ => unreachable!("the node is a source"),
+    });
+    let logs = Vec::from_iter((!fetch.log.is_empty()).then_some(fetch.log.path));
+    source.log = logs.first().map(|path| work.recorder.relative(path));
+    source.failure = made.as_ref().err().map(|error| work.report(&fetch.label, error, None, &logs));
+    let is_known = work
+        .recorder
+        .with_run(|run| made.is_ok() && run.sources.iter().any(|old| old.id == source.id));
+    if !is_known && (made.is_ok() || stop::requested().is_none()) {
+        work.emit(Event::Source(source));
+    }
+    made.map_or_else(|_| work.failed(node), Settled::Made)
+}
+
+impl Engine<'_> {
+    /// A checkout, held to the commit of the run that is replayed.
+    pub(super) fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
+        let earlier = self
+            .replay
+            .source(id)
+            .filter(|earlier| earlier.revision.as_ref() == Some(&checkout.revision));
+        let Some(earlier) = earlier else { return checkout.clone() };
+        // A path is relative to the recipe, whose copy lies elsewhere.
+        let has_moved = checkout.url.starts_with('/') && !Path::new(&checkout.url).exists();
+        let url = if has_moved { &earlier.location } else { &checkout.url }.clone();
+        Checkout { url, pinned: earlier.commit.clone(), ..checkout.clone() }
+    }
+
+    /// Where the files of a `files` step are, and whether they are a record's copy.
+    pub(super) fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
+        match self.replay.source(id).and_then(|earlier| earlier.copy.as_ref()) {
+            Some(copy) => (self.replay.folder.join(copy), true),
+            None => (plan.recipe().dir.join(path), record::snapshot::is_copy(&plan.recipe().dir)),
+        }
+    }
+}
+
+pub(super) fn files_key(content: &str) -> Key {
+    Key::of(&[("files", content)])
+}
+
+/// Gets sources into the store, with git's and curl's output in `log`.
+pub struct Fetch<'a> {
+    pub engine: &'a Engine<'a>,
+    pub label: String,
+    pub log: Log,
+}
+
+impl Fetch<'_> {
+    /// The tree of `key`, which `fill` makes in an empty folder unless the store has it. `also` is a
+    /// further entry of the store that `fill` works on.
+    fn tree(
+        &mut self,
+        key: &Key,
+        also: Option<&str>,
+        doing: [&str; 2],
+        fill: &dyn Fn(&Path, Runner) -> Result<()>,
+    ) -> Result<Tree> {
+        let store = &self.engine.store;
+        let doing = match store.find(&key.id)? {
+            Found::Ready(tree) => {
+                self.engine.observer.notice(Notice::Cached { label: &self.label });
+                return Ok(tree);
+            }
+            Found::Spoilt(fault) => [format!("{} again, {fault}", doing[0]), doing[1].to_owned()],
+            Found::Absent => doing.map(String::from),
+        };
+        let task = Task::start(self.engine, &self.label, &doing[0]);
+        let _claim = task.claim(&Vec::from_iter([key.id.as_str()].into_iter().chain(also)))?;
+        let tree = match store.find(&key.id)? {
+            Found::Ready(tree) => tree,
+            _ => {
+                let draft = store.draft(key)?;
+                fill(&draft.tree.dir, &mut |launch| task.run(&launch, &mut self.log))?;
+                files::level_times(&draft.tree.dir)?;
+                draft.publish(&self.label, &[])?
+            }
+        };
+        task.succeed(&doing[1]);
+        Ok(tree)
+    }
+
+    fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
+        let listing = {
+            let _hold = self.engine.quiet.hold(crate::lock::Mode::Shared, &|others| {
+                self.engine
+                    .observer
+                    .notice(Notice::Message(&format!("{}: waiting for {others}", self.label)));
+            })?;
+            Listing::of(path, is_sifted, &self.engine.store)?
+        };
+        let content = listing.digest();
+        let tree = self.tree(&files_key(&content), None, ["copying", "copied"], &|folder, _| {
+            listing.copy_to(folder)
+        })?;
+        Ok((tree, content))
+    }
+
+    pub fn download(&mut self, file: &Download) -> Result<Tree> {
+        let is_barred = self.engine.options.offline && download::needs_network(&file.url);
+        self.tree(
+            &download::tree_key(&file.url, &file.sha256),
+            None,
+            ["downloading", "downloaded"],
+            &|folder, run| {
+                if is_barred {
+                    return Err(not_offline(&file.url));
+                }
+                download::fetch(&file.url, &file.sha256, folder, run)
+            },
+        )
+    }
+
+    pub fn clone(&mut self, checkout: &Checkout) -> Result<Made> {
+        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
+        let key = git::tree_key(&checkout.url, &commit, checkout.submodules);
+        let is_offline = self.engine.options.offline;
+        let short = &commit[..12];
+        let doing = [format!("checking out {short}"), format!("checked out {short}")];
+        let tree =
+            self.tree(&key, Some(&mirror.name), [&doing[0], &doing[1]], &|folder, run| {
+                obtain(&mirror, checkout, &commit, is_offline, run)?;
+                if let Err(error) = mirror.check_out(&commit, folder, run) {
+                    if is_offline
+                        || stop::requested().is_some()
+                        || error.to_string().contains("No space")
+                    {
+                        return Err(error);
+                    }
+                    // The mirror may be damaged, and it is only a cache.
+                    mirror.discard()?;
+                    files::remove_tree(folder).and_then(|()| files::create_folder(folder))?;
+                    obtain(&mirror, checkout, &commit, is_offline, run)?;
+                    mirror.check_out(&commit, folder, run)?;
+                }
+                match checkout.submodules && folder.join(".gitmodules").exists() {
+                    true if is_offline => {
+                        Err(not_offline(&format!("a submodule of {}", checkout.url)))
+                    }
+                    true => mirror.add_submodules(folder, run),
+                    false => Ok(()),
+                }
+            })?;
+        Ok(Made { tree, commit: Some(commit) })
+    }
+
+    /// The commit that a checkout means: for a branch or tag, as the repository has it now.
+    pub fn commit(&mut self, checkout: &Checkout) -> Result<String> {
+        if let Some(commit) = checkout.commit() {
+            return Ok(commit);
+        }
+        let Checkout { url, revision, .. } = checkout;
+        self.engine.commits.get((url.clone(), revision.clone()), || {
+            let (mirror, is_offline) =
+                (self.engine.store.mirror(url)?, self.engine.options.offline);
+            let task = Task::start(self.engine, &self.label, &format!("looking up {revision}"));
+            let _claim = task.claim(&[&mirror.name])?;
+            if !is_offline {
+                mirror.update(revision, &mut |launch| task.run(&launch, &mut self.log))?;
+            }
+            let commit = mirror.commit_of(revision)?.ok_or_else(|| match is_offline {
+                true => not_offline(&format!("`{revision}` of {url}")),
+                false => Error::failed(format!(
+                    "{} has no branch, tag or commit `{revision}`",
+                    secrets::mask(url)
+                )),
+            })?;
+            task.succeed(format!("{revision} is {}", &commit[..12]));
+            Ok(commit)
+        })
+    }
+}
+
+/// Makes sure that the mirror has a commit.
+fn obtain(
+    mirror: &Mirror,
+    checkout: &Checkout,
+    commit: &str,
+    is_offline: bool,
+    run: Runner,
+) -> Result<()> {
+    let is_there = || Ok::<_, Error>(mirror.commit_of(commit)?.as_deref() == Some(commit));
+    if is_there()? {
+        return Ok(());
+    } else if is_offline {
+        return Err(not_offline(&format!("the commit {commit} of {}", checkout.url)));
+    }
+    mirror.update(commit, run)?;
+    if !is_there()? {
+        mirror.fetch_commit(commit, run)?;
+    }
+    is_there()?.then_some(()).ok_or_else(|| {
+        Error::failed(format!("{} has no commit {commit}", secrets::mask(&checkout.url)))
+    })
+}
+
+fn not_offline(what: &str) -> Error {
+    Error::failed(format!(
+        "{} is not in the store, and --offline forbids fetching it",
+        secrets::mask(what)
+    ))
+}

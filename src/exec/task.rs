@@ -1,0 +1,152 @@
+//! What the engine tells whoever shows its progress, and one piece of work that it tells of.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::lock::{LockFile, Mode};
+use crate::machine::quiet::Hold;
+use crate::process::{self, Launch, Log, Patience};
+
+pub type TaskId = u64;
+
+pub trait Observer: Sync {
+    fn notice(&self, notice: Notice);
+}
+
+pub enum Notice<'a> {
+    /// `doing` is what it does and why, as in `rebuilding, nvcc changed`.
+    Started {
+        task: TaskId,
+        label: &'a str,
+        doing: &'a str,
+    },
+    /// The task's latest line of output.
+    Output {
+        task: TaskId,
+        line: String,
+    },
+    /// For whom it waits. This may be said many times over.
+    Waiting {
+        task: TaskId,
+        reason: String,
+    },
+    /// With no outcome it has failed or was stopped, which is told separately.
+    Ended {
+        task: TaskId,
+        outcome: Option<(&'a str, Duration)>,
+    },
+    /// A source or build that the store already has.
+    Cached {
+        label: &'a str,
+    },
+    Blocked {
+        label: &'a str,
+        reason: &'a str,
+    },
+    Failed(Failure<'a>),
+    Message(&'a str),
+}
+
+pub struct Failure<'a> {
+    pub label: &'a str,
+    pub error: &'a Error,
+    pub command: Option<&'a str>,
+    pub logs: &'a [PathBuf],
+}
+
+/// Work that the user sees going on, until it is dropped.
+pub struct Task<'a> {
+    engine: &'a Engine<'a>,
+    id: TaskId,
+    started: Instant,
+    outcome: Option<String>,
+}
+
+impl<'a> Task<'a> {
+    pub fn start(engine: &'a Engine, label: &str, doing: &str) -> Task<'a> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        engine.observer.notice(Notice::Started { task: id, label, doing });
+        Task { engine, id, started: Instant::now(), outcome: None }
+    }
+
+    pub fn succeed(mut self, outcome: impl Into<String>) {
+        self.outcome = Some(outcome.into());
+    }
+
+    pub fn show(&self, output: &[u8]) {
+        if let Some(line) = process::latest_line(output) {
+            self.engine.observer.notice(Notice::Output { task: self.id, line });
+        }
+    }
+
+    fn waiting(&self, reason: String) {
+        self.engine.observer.notice(Notice::Waiting { task: self.id, reason });
+    }
+
+    pub fn hold_quiet(&self, mode: Mode) -> Result<Hold> {
+        let hold =
+            self.engine.quiet.hold(mode, &|others| self.waiting(format!("waiting for {others}")));
+        self.engine.observer.notice(Notice::Output { task: self.id, line: String::new() });
+        hold
+    }
+
+    /// A share of the quiet lock, and the claim on entries of the store. Neither is held while the
+    /// other is waited for, so no chain of waits can close.
+    pub fn claim(&self, names: &[&str]) -> Result<(Hold, LockFile)> {
+        loop {
+            let hold = self.hold_quiet(Mode::Shared)?;
+            if let Some(claim) = self.engine.store.try_claim(names)? {
+                return Ok((hold, claim));
+            }
+            drop(hold);
+            self.engine.store.wait_for(names, &mut || {
+                self.waiting("waiting for another step that makes the same".to_owned())
+            })?;
+        }
+    }
+
+    /// Runs one of `pipe`'s own commands, such as `git fetch`. A failure is told in the program's words.
+    pub fn run(&self, launch: &Launch, log: &mut Log) -> Result<()> {
+        let mut said = Vec::new();
+        let ended = launch.run(std::slice::from_mut(log), Patience::UntilSignal, &mut |output| {
+            self.show(output);
+            said.extend_from_slice(output);
+            said.drain(..said.len().saturating_sub(4096));
+        });
+        ended?.ending.check().map_err(|mut error| {
+            let said = String::from_utf8_lossy(&said);
+            let lines: Vec<&str> =
+                said.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
+            let is_cause = |line: &&&str| {
+                ["fatal", "error", "curl:"]
+                    .iter()
+                    .any(|start| line.to_lowercase().starts_with(start))
+            };
+            if let Some(cause) = lines
+                .iter()
+                .find(is_cause)
+                .or(lines.last())
+                .filter(|_| process::stop::check().is_ok())
+            {
+                let others = lines.iter().filter(|line| {
+                    *line != cause
+                        && (is_cause(line) || line.contains("denied") || line.contains("failed"))
+                });
+                let all: Vec<&str> = [cause].into_iter().chain(others.take(3)).copied().collect();
+                error.problems[0].message = crate::secrets::mask(&all.join("\n"));
+            }
+            error
+        })
+    }
+}
+
+impl Drop for Task<'_> {
+    fn drop(&mut self) {
+        let outcome = self.outcome.as_deref().map(|outcome| (outcome, self.started.elapsed()));
+        self.engine.observer.notice(Notice::Ended { task: self.id, outcome });
+    }
+}

@@ -1,0 +1,204 @@
+//! File trees: listing, hashing, copying and removing them.
+
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::error::{Context, Error, Result};
+
+/// `text` as a path that stays inside the folder that it is joined to.
+pub fn inner_path(text: &str) -> Result<PathBuf> {
+    let path = normalize(Path::new(text));
+    if path.is_absolute() || path.starts_with("..") || text.contains('\0') {
+        return Err(Error::usage(format!("`{text}` leads outside the step's folder"))
+            .help("use a relative path without `..`"));
+    }
+    Ok(path)
+}
+
+/// `path` with `.` and `..` worked out by name alone.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut parts = PathBuf::new();
+    for part in path.components() {
+        match (part, parts.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts
+}
+
+/// `path` from the working folder if it lies below it, for messages.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let below = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
+    below.unwrap_or(path).display().to_string()
+}
+
+/// All that is below `root`, by path from there, folders before their content. Links are not
+/// followed, nor folders entered that `enter` refuses.
+pub fn walk(root: &Path, enter: impl Fn(&Path) -> bool) -> Result<Vec<(PathBuf, Metadata)>> {
+    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        let full = root.join(&folder);
+        for entry in fs::read_dir(&full).cannot("list", &full)? {
+            let entry = entry.cannot("list", &full)?;
+            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata());
+            let metadata = metadata.cannot("read", &entry.path())?;
+            if metadata.is_dir() && enter(&path) {
+                folders.push(path.clone());
+            }
+            found.push((path, metadata));
+        }
+    }
+    found.sort_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(found)
+}
+
+pub fn modified_ns(metadata: &Metadata) -> i64 {
+    metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec())
+}
+
+/// 128 bits of the BLAKE3 hash of a file's content, in hex.
+pub fn hash_file(path: &Path) -> Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    File::open(path).and_then(|file| hasher.update_reader(file).map(drop)).cannot("read", path)?;
+    Ok(hasher.finalize().to_hex()[..32].to_owned())
+}
+
+/// Copies a file, a link or an empty folder, and keeps its mode and time.
+pub fn copy_entry(from: &Path, to: &Path, metadata: &Metadata) -> Result<()> {
+    let copied = if metadata.is_dir() {
+        fs::create_dir_all(to)
+    } else if metadata.is_symlink() {
+        fs::read_link(from).and_then(|target| std::os::unix::fs::symlink(target, to))
+    } else if metadata.is_file() {
+        fs::copy(from, to).and_then(|_| File::open(to)?.set_modified(metadata.modified()?))
+    } else {
+        Ok(())
+    };
+    copied.context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
+/// Makes a private copy of the content of `from` in `to`. Only git's objects, which never change,
+/// are shared.
+pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    create_folder(to)?;
+    for (path, metadata) in walk(from, |_| true)? {
+        crate::process::stop::check()?;
+        let (source, target) = (from.join(&path), to.join(&path));
+        let is_object = path.starts_with(".git") && path.iter().any(|part| part == "objects");
+        if !(is_object && metadata.is_file() && fs::hard_link(&source, &target).is_ok()) {
+            copy_entry(&source, &target, &metadata)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives all files of a source tree one time, so that make remakes none of them from another.
+pub fn level_times(root: &Path) -> Result<()> {
+    let time = SystemTime::now() - std::time::Duration::from_secs(60);
+    for (path, _) in walk(root, |path| !is_git_folder(path))?.iter().filter(|(_, m)| m.is_file()) {
+        let path = root.join(path);
+        File::open(&path)
+            .and_then(|file| file.set_modified(time))
+            .cannot("set the time of", &path)?;
+    }
+    Ok(())
+}
+
+pub fn is_git_folder(path: &Path) -> bool {
+    path.ends_with(".git")
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).cannot("create", path)
+}
+
+/// Removes a tree if it exists, read-only folders included.
+pub fn remove_tree(root: &Path) -> Result<()> {
+    match fs::remove_dir_all(root) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            let open = |path: &Path| {
+                fs::set_permissions(root.join(path), fs::Permissions::from_mode(0o700)).is_ok()
+            };
+            open(Path::new(""));
+            walk(root, open)?;
+            fs::remove_dir_all(root).cannot("remove", root)
+        }
+        other => other.cannot("remove", root),
+    }
+}
+
+/// Writes a file so that a reader sees all of the old content or all of the new.
+pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let draft = path.with_file_name(format!(".{}.draft", crate::text::unique()));
+    let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written.cannot("write", path)
+}
+
+/// Makes the file `path` inside `root`, and follows no link on the way out of it.
+pub fn write_inside(root: &Path, path: &Path, content: &str) -> Result<()> {
+    let mut folder = root.to_owned();
+    for part in path.parent().into_iter().flatten() {
+        folder.push(part);
+        if folder.is_symlink() {
+            return Err(Error::failed(format!(
+                "cannot write {}: it is behind a link",
+                path.display()
+            )));
+        }
+    }
+    create_folder(&folder)?;
+    let path = root.join(path);
+    write_whole(&path, content)?;
+    if content.starts_with("#!") {
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).cannot("write", &path)?;
+    }
+    Ok(())
+}
+
+/// Renames a folder, unless the new name is taken, even by an empty one.
+pub fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {
+    use std::os::unix::ffi::OsStrExt;
+    let [old, new] = [from, to].map(|path| std::ffi::CString::new(path.as_os_str().as_bytes()));
+    let (old, new, here) = (old?, new?, libc::AT_FDCWD);
+    // SAFETY: both paths are C strings that outlive the call.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_renameat2,
+            here,
+            old.as_ptr(),
+            here,
+            new.as_ptr(),
+            libc::RENAME_NOREPLACE,
+        )
+    } {
+        0 => Ok(()),
+        // NFS has no such flag.
+        _ if !to.exists() => fs::rename(from, to),
+        _ => Err(std::io::ErrorKind::AlreadyExists.into()),
+    }
+}
+
+/// Whether the file system of `path` has under a mebibyte left.
+pub fn is_nearly_full(path: &Path) -> bool {
+    use std::os::fd::AsRawFd;
+    File::open(path).is_ok_and(|file| {
+        // SAFETY: zero is valid for this plain C struct, and the descriptor is open.
+        unsafe {
+            let mut status: libc::statvfs = std::mem::zeroed();
+            let is_known =
+                libc::fstatvfs(file.as_raw_fd(), &raw mut status) == 0 && status.f_blocks > 0;
+            let free =
+                if crate::process::caller().0 == 0 { status.f_bfree } else { status.f_bavail };
+            is_known && free.saturating_mul(status.f_frsize) < 1 << 20
+        }
+    })
+}

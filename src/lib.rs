@@ -1,0 +1,43 @@
+//! `pipe` runs benchmarks from TOML recipes, and gives tables that can be trusted and reproduced.
+//!
+//! Its interface is the command line, the recipe format and the record format, which the manual in
+//! `docs/` describes. The library is only the program's entry point.
+
+mod cli;
+mod container;
+mod error;
+mod exec;
+mod files;
+mod fleet;
+mod limits;
+mod lock;
+mod machine;
+mod plan;
+mod process;
+mod recipe;
+mod record;
+mod render;
+mod secrets;
+mod store;
+mod table;
+mod template;
+mod text;
+
+/// Runs the `pipe` program with this process's arguments.
+///
+/// It may fork, so call it from `main` before any other thread has started.
+pub fn main() -> std::process::ExitCode {
+    cli::main().code().into()
+}
+
+/// Settings for a property test that gives the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

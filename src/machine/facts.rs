@@ -1,0 +1,231 @@
+//! The facts that templates can use, each probed when it is first needed.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use minijinja::Value;
+use minijinja::value::Serde;
+
+use super::gpu::{Device, Gpus};
+use super::read_trimmed;
+use crate::error::{Error, Result};
+
+#[rustfmt::skip]
+const NAMES: [&str; 18] = [
+    "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
+    "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count", "cpu.cores",
+    "host.name", "host.memory_mib", "host.os", "host.kernel",
+];
+const NUMBERS: [&str; 6] =
+    ["gpu.count", "gpu.sm", "gpu.memory_mib", "cpu.count", "cpu.cores", "host.memory_mib"];
+
+/// How long the vendor's tool may take when a recipe needs its answer, and when only the record does.
+const NEEDED_LIMIT: Duration = Duration::from_secs(30);
+const WANTED_LIMIT: Duration = Duration::from_secs(8);
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    NAMES.into_iter()
+}
+
+pub fn is_known(name: &str) -> bool {
+    NAMES.contains(&name)
+}
+
+#[derive(Default)]
+pub struct Facts {
+    overrides: IndexMap<String, Value>,
+    /// The subject is some other machine, so only the overrides are known.
+    is_elsewhere: bool,
+    probed: [OnceLock<Value>; NAMES.len()],
+    gpus: OnceLock<Result<Gpus>>,
+}
+
+impl Facts {
+    /// This machine's facts, with each `(NAME, VALUE)` in place of the real one.
+    pub fn new(overrides: &[(String, String)]) -> Result<Facts> {
+        let mut facts = Facts::default();
+        for (name, text) in overrides {
+            if !is_known(name) {
+                return Err(Error::unknown("fact", name, NAMES));
+            }
+            let like = match name.as_str() {
+                "gpu.devices" => Value::from(Vec::<Value>::new()),
+                name if NUMBERS.contains(&name) => Value::from(0),
+                _ => Value::from(""),
+            };
+            let value = crate::recipe::read_as(text, Some(&like));
+            facts
+                .overrides
+                .insert(name.clone(), value.map_err(|e| e.during(format!("--fact {name}")))?);
+        }
+        if let Some(vendor) = facts.overrides.get("gpu.vendor") {
+            crate::recipe::check_choice(
+                "gpu.vendor",
+                vendor,
+                &["nvidia", "amd", "none"].map(Value::from),
+            )?;
+        }
+        Ok(facts)
+    }
+
+    /// The facts of a machine that is not this one: the known ones, and otherwise missing.
+    pub fn elsewhere(self, known: IndexMap<String, Value>) -> Facts {
+        let overrides = known.into_iter().chain(self.overrides).collect();
+        Facts { overrides, is_elsewhere: true, ..Facts::default() }
+    }
+
+    pub fn get(&self, name: &str) -> Result<Value> {
+        let given = |name: &str| self.overrides.get(name);
+        Ok(match (name, given(name)) {
+            (_, Some(value)) => value.clone(),
+            ("gpu.sm", _) => {
+                let arch = self.get("gpu.arch")?;
+                let digits = arch.as_str().and_then(|arch| arch.strip_prefix("sm_"));
+                digits
+                    .and_then(|sm| sm.trim_end_matches(char::is_alphabetic).parse::<u32>().ok())
+                    .into()
+            }
+            ("gpu.arch", _) if let Some(sm) = given("gpu.sm") => format!("sm_{sm}").into(),
+            ("gpu.devices", _)
+                if let Some(count) = given("gpu.count").and_then(Value::as_usize) =>
+            {
+                let real = self.gpus_if_quick().map_or(&[][..], |gpus| &gpus.devices);
+                let device = |index| {
+                    real.get(index).cloned().unwrap_or(Device { index, ..Device::default() })
+                };
+                Serde((0..count.min(4096)).map(device).collect::<Vec<_>>()).into()
+            }
+            _ if self.is_elsewhere => ().into(),
+            _ if name.starts_with("gpu.") => gpu_fact(self.gpus(NEEDED_LIMIT)?, name),
+            _ => self.real(name),
+        })
+    }
+
+    /// A fact other than the GPUs', whatever `--fact` says.
+    pub fn real(&self, name: &str) -> Value {
+        let index = NAMES.iter().position(|known| *known == name);
+        index.map_or(().into(), |index| self.probed[index].get_or_init(|| probe(name)).clone())
+    }
+
+    fn gpus(&self, limit: Duration) -> Result<&Gpus> {
+        let chosen = std::env::var("PIPE_PROBE_TIMEOUT").ok();
+        let limit =
+            chosen.and_then(|text| crate::text::parse_duration(&text).ok()).unwrap_or(limit);
+        self.gpus.get_or_init(|| Gpus::probe(limit)).as_ref().map_err(Error::clone)
+    }
+
+    /// The real GPUs, for a use that can do without them.
+    pub fn gpus_if_quick(&self) -> Result<&Gpus> {
+        self.gpus(WANTED_LIMIT)
+    }
+
+    /// Whether `error` says that the GPUs could not be asked.
+    pub fn is_probe_failure(&self, error: &Error) -> bool {
+        matches!(self.gpus.get(), Some(Err(cause)) if cause.headline() == error.headline())
+    }
+
+    /// Every fact that can be had.
+    pub fn all(&self) -> IndexMap<String, Value> {
+        let _ = self.gpus_if_quick();
+        names().filter_map(|name| Some((name.to_owned(), self.get(name).ok()?))).collect()
+    }
+}
+
+fn gpu_fact(gpus: &Gpus, name: &str) -> Value {
+    let first = gpus.devices.first();
+    match name {
+        "gpu.vendor" => Serde(gpus.vendor).into(),
+        "gpu.count" => gpus.devices.len().into(),
+        "gpu.name" => first.map(|device| device.name.as_str()).into(),
+        "gpu.arch" => first.and_then(|device| device.arch.as_deref()).into(),
+        "gpu.memory_mib" => first.and_then(|device| device.memory_mib).into(),
+        "gpu.driver" => gpus.driver.as_deref().into(),
+        _ => Serde(&gpus.devices).into(),
+    }
+}
+
+fn probe(name: &str) -> Value {
+    match name {
+        "cuda.home" => toolkit(&["CUDA_HOME", "CUDA_PATH"], "nvcc", "/usr/local/cuda").into(),
+        "rocm.home" => toolkit(&["ROCM_PATH", "ROCM_HOME"], "hipcc", "/opt/rocm").into(),
+        "cpu.model" => cpu_model().into(),
+        "cpu.arch" => std::env::consts::ARCH.into(),
+        "cpu.count" => cpu_count().into(),
+        "cpu.cores" => cpu_cores().into(),
+        "host.name" => super::host_name().into(),
+        "host.memory_mib" => {
+            let total = value_in("/proc/meminfo", "MemTotal", ':');
+            total
+                .and_then(|kib| kib.trim_end_matches(" kB").parse::<u64>().ok())
+                .map(|n| n >> 10)
+                .into()
+        }
+        "host.os" => value_in("/etc/os-release", "PRETTY_NAME", '=').into(),
+        "host.kernel" => read_trimmed("/proc/sys/kernel/osrelease").into(),
+        _ => ().into(),
+    }
+}
+
+/// The value on the first line of a file that has `key`, then `separator`.
+fn value_in(path: &str, key: &str, separator: char) -> Option<String> {
+    use std::io::BufRead;
+    // A small buffer, as the kernel takes milliseconds to describe many CPUs.
+    let lines = std::io::BufReader::with_capacity(1024, std::fs::File::open(path).ok()?).lines();
+    lines.map_while(|line| line.ok()).find_map(|line| {
+        let (found, value) = line.split_once(separator)?;
+        (found.trim() == key).then(|| value.trim().trim_matches('"').to_owned())
+    })
+}
+
+fn toolkit(variables: &[&str], compiler: &str, usual: &str) -> Option<String> {
+    let chosen = variables.iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let on_path = std::iter::once_with(|| {
+        Some(which::which(compiler).ok()?.canonicalize().ok()?.parent()?.parent()?.to_owned())
+    });
+    let mut homes = chosen.chain(on_path.flatten()).chain([usual.into()]);
+    homes
+        .find(|home| home.join("bin").join(compiler).exists())
+        .map(|home| home.display().to_string())
+}
+
+fn cpu_model() -> Option<String> {
+    let get = |key| value_in("/proc/cpuinfo", key, ':');
+    let arm = || Some(format!("implementer {} part {}", get("CPU implementer")?, get("CPU part")?));
+    get("model name").or_else(arm).or_else(|| get("cpu"))
+}
+
+/// The CPUs that this process may use.
+pub fn cpu_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The physical cores behind the CPUs that this process may use.
+fn cpu_cores() -> usize {
+    let allowed = value_in("/proc/self/status", "Cpus_allowed_list", ':').unwrap_or_default();
+    let ranges = allowed.split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    });
+    let siblings = |cpu| {
+        read_trimmed(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+    };
+    match ranges.flatten().filter_map(siblings).collect::<HashSet<_>>().len() {
+        0 => cpu_count(),
+        cores => cores.min(cpu_count()),
+    }
+}
+
+/// The machine's C library, which for a static `pipe` is not its own.
+pub fn libc_path() -> Option<PathBuf> {
+    let arch = std::env::consts::ARCH;
+    let usual = [
+        format!("/lib/{arch}-linux-gnu/libc.so.6"),
+        "/lib64/libc.so.6".to_owned(),
+        "/lib/libc.so.6".to_owned(),
+        format!("/lib/ld-musl-{arch}.so.1"),
+    ];
+    usual.iter().find_map(|path| Path::new(path).canonicalize().ok())
+}

@@ -1,0 +1,204 @@
+//! From a recipe, params and facts to a DAG of commands. Planning runs no step and writes nothing.
+
+pub mod action;
+mod context;
+mod expand;
+mod table;
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::recipe::{Recipe, Step, Verb};
+use crate::table::{Cell, label};
+use crate::template::{Ref, Value};
+pub use action::Action;
+pub use context::Context;
+pub use table::PlannedTable;
+
+pub type NodeId = NodeIndex;
+
+/// One point of one step.
+pub struct Node {
+    /// The step's position in the recipe.
+    pub step: usize,
+    /// The point's number within its step, from 0.
+    pub point: usize,
+    /// A value for each of the step's variables; none for one that is switched off.
+    pub values: Vec<Value>,
+    /// With stand-ins for what only a run can know. See [`Plan::action`].
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edge {
+    /// The later node uses the earlier one's tree or service.
+    Uses,
+    After,
+}
+
+/// A step or point that the plan leaves out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Skip {
+    pub step: String,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub variables: IndexMap<String, Cell>,
+    pub reason: String,
+}
+
+/// Which part of a recipe to plan.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// These steps, what they need and their tables. Empty for all.
+    pub only: Vec<String>,
+    /// In place of every run step's own `repeat`.
+    pub repeat: Option<u32>,
+    /// The machines of steps with `nodes`. Empty for this one alone.
+    pub hosts: Vec<String>,
+}
+
+pub struct Plan {
+    pub context: Context,
+    /// Every node comes after those that it depends on, but for the programs of `extract.command`.
+    pub graph: DiGraph<Node, Edge>,
+    pub tables: Vec<PlannedTable>,
+    pub skipped: Vec<Skip>,
+    selection: Selection,
+}
+
+/// What the steps that have run turned out to be.
+pub struct Bindings<'a> {
+    pub dir: &'a dyn Fn(NodeId) -> Option<String>,
+    pub commit: &'a dyn Fn(NodeId) -> Option<String>,
+    pub jobs: usize,
+}
+
+impl Bindings<'_> {
+    /// Nothing has run: folders read `@STEP.dir@`, and commits are zeros.
+    pub const UNKNOWN: Bindings<'static> = Bindings { dir: &|_| None, commit: &|_| None, jobs: 1 };
+}
+
+impl Plan {
+    /// Fails with exit 4 if the machine does not meet `requires`, or if nothing is left to run.
+    pub fn new(context: Context, selection: &Selection) -> Result<Plan> {
+        context.check_requirements()?;
+        let (graph, tables, skipped) = Default::default();
+        let mut plan = Plan { context, graph, tables, skipped, selection: selection.clone() };
+        let wanted = wanted_steps(plan.recipe(), &selection.only);
+        plan.expand(&wanted)?;
+
+        let mut steps = plan.recipe().steps.values().zip(&wanted);
+        let should_measure = steps.any(|(step, is_wanted)| *is_wanted && step.verb == Verb::Run);
+        let measures = plan.graph.node_weights().any(|node| matches!(node.action, Action::Run(_)));
+        if plan.graph.node_count() == 0 || should_measure && !measures {
+            let why = plan
+                .skipped
+                .first()
+                .map(|skip| format!(": `{}` is left out, as {}", skip.step, skip.reason));
+            return Err(Error::lacking(format!(
+                "nothing is left to run{}",
+                why.unwrap_or_default()
+            )));
+        }
+        Ok(plan)
+    }
+
+    pub fn recipe(&self) -> &Recipe {
+        &self.context.recipe
+    }
+
+    pub fn step(&self, node: NodeId) -> (&str, &Step) {
+        self.step_at(self.graph[node].step)
+    }
+
+    fn step_at(&self, position: usize) -> (&str, &Step) {
+        let (name, step) = self.recipe().steps.get_index(position).expect("a node's step exists");
+        (name, step)
+    }
+
+    /// The node's sweep variables that have a value.
+    pub fn variables(&self, node: NodeId) -> IndexMap<String, Cell> {
+        variables(self.step(node).1, &self.graph[node].values)
+    }
+
+    /// `gemm[m=1024 n=1024]`
+    pub fn label(&self, node: NodeId) -> String {
+        step_label(self.step(node).0, &self.variables(node))
+    }
+
+    pub fn earlier(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.graph.neighbors_directed(node, Direction::Incoming)
+    }
+
+    /// The nodes whose trees or services `node` uses itself.
+    pub fn used_by(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        use petgraph::visit::EdgeRef;
+        let edges = self.graph.edges_directed(node, Direction::Incoming);
+        edges.filter(|edge| *edge.weight() == Edge::Uses).map(|edge| edge.source())
+    }
+
+    /// Those, and the ones that they use in turn, earliest first.
+    pub fn all_used_by(&self, node: NodeId) -> Vec<NodeId> {
+        let (mut seen, mut pending) = (HashSet::new(), vec![node]);
+        while let Some(next) = pending.pop() {
+            pending.extend(self.used_by(next).filter(|used| seen.insert(*used)));
+        }
+        let mut all = Vec::from_iter(seen);
+        all.sort();
+        all
+    }
+
+    /// The node whose tree this one starts from.
+    pub fn origin(&self, node: NodeId) -> Option<NodeId> {
+        let from = self.step(node).1.from.as_deref()?;
+        self.used_by(node).find(|used| self.step(*used).0 == from)
+    }
+
+    /// What the node does, given what its dependencies turned out to be.
+    pub fn action(&self, node: NodeId, bindings: &Bindings) -> Result<Action> {
+        let scope = self.scope(node, bindings);
+        action::render(self.recipe(), self.step(node).1, &scope, &self.selection, &self.context)
+    }
+
+    /// The names that the node's templates see. Any other is undefined.
+    pub fn scope<'a>(
+        &'a self,
+        node: NodeId,
+        bindings: &'a Bindings,
+    ) -> impl Fn(&Ref) -> Result<Value> + 'a {
+        let used = move |name: &str| self.used_by(node).find(|used| self.step(*used).0 == name);
+        self.context.scope(self.step(node).1, &self.graph[node].values, bindings, used)
+    }
+}
+
+fn variables(step: &Step, values: &[Value]) -> IndexMap<String, Cell> {
+    let pairs = step.variables.iter().flatten().zip(values).filter(|(_, value)| !value.is_none());
+    pairs.map(|(name, value)| (name.clone(), value.into())).collect()
+}
+
+pub fn step_label(step: &str, variables: &IndexMap<String, Cell>) -> String {
+    if variables.is_empty() { step.to_owned() } else { format!("{step}[{}]", label(variables)) }
+}
+
+/// For each step, whether `only` names it, or a step that needs it, or the run step of this table.
+fn wanted_steps(recipe: &Recipe, only: &[String]) -> Vec<bool> {
+    let is_named = |name: &str| only.iter().any(|wanted| wanted == name);
+    let is_chosen = |(name, step): (&crate::recipe::setting::Name, &Step)| {
+        only.is_empty()
+            || is_named(name)
+            || step.verb == Verb::Extract && step.from.as_deref().is_some_and(is_named)
+    };
+    let mut wanted: Vec<bool> = recipe.steps.iter().map(is_chosen).collect();
+    for (position, step) in recipe.steps.values().enumerate().rev().filter(|_| !only.is_empty()) {
+        let services = step.after.iter().filter(|name| recipe.steps[*name].verb == Verb::Serve);
+        let needs = step.needs.iter().map(String::as_str).chain(services.map(|name| &**name));
+        for earlier in needs.filter_map(|name| recipe.steps.get_index_of(name)) {
+            wanted[earlier] |= wanted[position];
+        }
+    }
+    wanted
+}

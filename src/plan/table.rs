@@ -1,0 +1,247 @@
+//! Plans an extract step: its columns, its points and its gates.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+
+use super::action::CommandLine;
+use super::{Action, Bindings, Context, Edge, NodeId, Plan};
+use crate::error::{Error, Result};
+use crate::recipe::setting::{Optional, PatternOr};
+use crate::recipe::{Step, syntax};
+use crate::table::extract::{Extractor, Layout};
+use crate::table::gates::{Gates, Peers, Reference};
+use crate::table::{Cell, Heading, Key, Metric, Point, Spec, units};
+use crate::template::{Expression, Ref, Scope, Value};
+
+pub struct PlannedTable {
+    /// The extract step's position in the recipe.
+    pub step: usize,
+    pub spec: Spec,
+    pub extractor: Extractor,
+}
+
+/// Where a table reads one execution's output.
+pub struct Reading {
+    /// A file in the execution's folder, in place of the streams.
+    pub file: Option<std::path::PathBuf>,
+    pub command: Option<CommandLine>,
+    pub expected_rows: Option<usize>,
+}
+
+impl PlannedTable {
+    /// A table with no points yet, in which the sweep variables that `is_key` accepts are keys.
+    pub fn new(
+        context: &Context,
+        position: usize,
+        is_key: &dyn Fn(&str) -> bool,
+    ) -> Result<PlannedTable> {
+        let (name, step) = context.recipe.steps.get_index(position).expect("the step exists");
+        let heading = heading(&context.recipe.name, name, step, is_key);
+        let scope = |target: &Ref| context.look_up(target);
+        let spec = Spec {
+            gates: gates(step, &heading, &scope)?,
+            note: step
+                .note
+                .get_or(&scope, String::new())?
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" "),
+            heading: heading.clone(),
+            from: step.from.as_deref().unwrap_or_default().to_owned(),
+            points: Vec::new(),
+        };
+        Ok(PlannedTable { step: position, spec, extractor: extractor(step, heading) })
+    }
+
+    pub fn covers(&self, point: usize) -> bool {
+        self.spec.points.binary_search_by_key(&point, |each| each.point).is_ok()
+    }
+
+    pub fn reading(&self, context: &Context, scope: Scope) -> Result<Reading> {
+        let step = &context.recipe.steps[self.step];
+        let command = match &step.extract {
+            Some(PatternOr::Table(layout)) => layout.command.as_ref(),
+            _ => None,
+        };
+        Ok(Reading {
+            file: step.file.get(scope)?.map(|path| crate::files::inner_path(&path)).transpose()?,
+            command: command.map(|command| CommandLine::render(command, scope)).transpose()?,
+            expected_rows: step.rows.get(scope)?.flatten().map(|rows| rows as usize),
+        })
+    }
+
+    /// Adds a point, whose keys are as far known as `scope` has them.
+    pub fn add_point(&mut self, context: &Context, point: usize, repeat: u32, scope: Scope) {
+        let step = &context.recipe.steps[self.step];
+        let fields = step.fields().unwrap_or_default();
+        let known = |key: &Key| {
+            let is_variable = step.variables.iter().flatten().any(|name| *name == key.name);
+            let value = scope(&Ref::Name(key.name.clone())).ok();
+            value
+                .filter(|_| is_variable || !fields.contains(&key.name.as_str()))
+                .as_ref()
+                .map_or(Cell::Missing, Cell::from)
+        };
+        let keys = self.spec.heading.keys.iter().map(known).collect();
+        self.spec.points.push(Point { point, keys, repeat });
+    }
+}
+
+impl Plan {
+    pub(super) fn add_table(&mut self, position: usize, nodes_of: &[Range<usize>]) -> Result<()> {
+        if self.lacks_a_need(position, nodes_of) {
+            return Ok(());
+        }
+        let recipe = self.context.recipe.clone();
+        let step = &recipe.steps[position];
+        let from = self.position_of(&step.needs[0]);
+        let runs = nodes_of[from].clone();
+        if step.variables != recipe.steps[from].variables {
+            return Err(Error::usage(
+                "a table's command cannot use a step with a sweep that its run step lacks",
+            ));
+        }
+        // An execution's rows are read straight after it, so what reads them must be built by then.
+        for helper in &step.needs[1..] {
+            self.connect(nodes_of[self.position_of(helper)].clone(), runs.clone(), Edge::Uses)?;
+            if petgraph::algo::is_cyclic_directed(&self.graph) {
+                return Err(Error::usage(format!(
+                    "a table's command cannot use `{helper}`, which is `after` its run step"
+                )));
+            }
+        }
+
+        let active = self.variables(NodeId::new(runs.start));
+        let mut table =
+            PlannedTable::new(&self.context, position, &|name| active.contains_key(name))?;
+        let mut left_out = Vec::new();
+        for node in runs.map(NodeId::new) {
+            let scope = self.scope(node, &Bindings::UNKNOWN);
+            match (&step.when, &self.graph[node].action) {
+                (Some(when), _) if !when.holds(&scope)? => {
+                    left_out.push((node, format!("`{}` is false", when.source)))
+                }
+                (_, Action::Run(run)) => {
+                    table.reading(&self.context, &scope)?;
+                    table.add_point(&self.context, self.graph[node].point, run.repeat, &scope);
+                }
+                _ => unreachable!("a table reads a run step"),
+            }
+        }
+        for (node, reason) in left_out {
+            self.skip(position, &self.graph[node].values.clone(), reason);
+        }
+        self.tables.extend((!table.spec.points.is_empty()).then_some(table));
+        Ok(())
+    }
+
+    /// The tables that read this run node.
+    pub fn tables_of(&self, node: NodeId) -> impl Iterator<Item = &PlannedTable> {
+        let (step, point) = (self.step(node).0, self.graph[node].point);
+        self.tables.iter().filter(move |table| table.spec.from == step && table.covers(point))
+    }
+}
+
+fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool) -> Heading {
+    let mut zipped = step.variables.clone();
+    zipped.iter_mut().for_each(|group| group.retain(|name| is_key(name)));
+    let mut keys: Vec<Key> = Vec::new();
+    for name in
+        zipped.iter().flatten().map(String::as_str).chain(step.keys.iter().map(|key| &**key))
+    {
+        let is_bytes = name == "bytes" || name.ends_with("_bytes");
+        let unit = step.unit.get(name).cloned().or(is_bytes.then(|| "B".to_owned()));
+        if keys.iter().all(|key| key.name != name) {
+            keys.push(Key { name: name.to_owned(), unit });
+        }
+    }
+    zipped.retain(|group| group.len() > 1);
+    let plain = syntax::Metric::default();
+    let metric = |name: &str| {
+        let syntax::Metric { unit, better, stats, .. } = step.metric.get(name).unwrap_or(&plain);
+        let better = better.or_else(|| units::direction(unit.as_deref()?));
+        Metric { name: name.to_owned(), unit: unit.clone(), better, stats: stats.clone() }
+    };
+    let metrics = step.metric_names().into_iter().map(metric).collect();
+    Heading { recipe: recipe.to_owned(), step: name.to_owned(), keys, zipped, metrics }
+}
+
+fn extractor(step: &Step, heading: Heading) -> Extractor {
+    let layout = match step.extract.as_ref().expect("an extract step has its verb") {
+        PatternOr::Pattern(pattern) => Layout::Regex(pattern.clone()),
+        PatternOr::Table(layout) => {
+            let separator = layout.separator.clone();
+            let columns = layout
+                .columns
+                .as_ref()
+                .map(|names| names.iter().map(|name| name.text.clone()).collect());
+            match (layout.header.clone(), layout.matrix.clone(), &layout.json) {
+                (Some(pattern), ..) => Layout::Header { pattern, separator, columns },
+                (_, Some(pattern), _) => Layout::Matrix { pattern, separator },
+                (.., Some(pointer)) => {
+                    Layout::Json { pointer: pointer.trim_end_matches('/').to_owned() }
+                }
+                _ => Layout::Csv,
+            }
+        }
+    };
+    let value = |metric: &Metric| step.metric.get(metric.name.as_str())?.value.clone();
+    Extractor {
+        layout,
+        carry: step.carry.clone(),
+        carry_back: step.carry_back.clone(),
+        prefix: step.prefix.clone(),
+        decimal: step.decimal,
+        fields: step.field.iter().map(|(name, value)| (name.text.clone(), value.clone())).collect(),
+        filter: step.filter.clone(),
+        values: heading.metrics.iter().map(value).collect(),
+        pool: step.pool,
+        heading,
+    }
+}
+
+fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {
+    let applies =
+        |when: &Option<Expression>| when.as_ref().map_or(Ok(true), |when| when.holds(scope));
+    let mut gates = Gates {
+        asserts: step.assert.iter().map(|test| test.source.to_string()).collect(),
+        ..Gates::default()
+    };
+    let mut expressions: Vec<&Expression> = step.assert.iter().collect();
+    if let Some(peers) = &step.peers
+        && applies(&peers.when)?
+    {
+        gates.peers =
+            Some(Peers { over: peers.over.text.clone(), within: peers.within.get(scope)?.0 });
+    }
+    for reference in &step.reference {
+        if applies(&reference.when)? {
+            let entries = reference.entries.iter().map(|entry| {
+                let cells = entry
+                    .iter()
+                    .map(|(name, value)| Ok((name.text.clone(), Cell::from(&value.value(scope)?))));
+                cells.collect::<Result<IndexMap<_, _>>>()
+            });
+            let filter = reference.filter.as_ref().map(|filter| filter.source.to_string());
+            gates.references.push(Reference {
+                source: reference.source.clone(),
+                filter,
+                entries: entries.collect::<Result<_>>()?,
+            });
+            expressions.extend(&reference.filter);
+        }
+    }
+    for used in expressions.into_iter().flat_map(Expression::uses) {
+        let name = used.target.to_string();
+        let value: Value = if heading.keys.iter().any(|key| key.name == name) {
+            Value::UNDEFINED
+        } else {
+            scope(&used.target)?
+        };
+        if !value.is_undefined() {
+            gates.constants.insert(name, value);
+        }
+    }
+    Ok(gates)
+}

@@ -1,0 +1,46 @@
+//! What `/proc` says of processes.
+
+use std::collections::HashMap;
+
+pub struct Process {
+    pub pid: i32,
+    pub name: String,
+    pub is_zombie: bool,
+    pub is_kernel: bool,
+    pub parent: i32,
+    pub group: i32,
+    /// CPU time in clock ticks: its own, and that of the children that it has waited for.
+    pub ticks: u64,
+    pub children_ticks: u64,
+}
+
+pub fn read(pid: i32) -> Option<Process> {
+    const KERNEL_THREAD: u64 = 0x0020_0000;
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let fields: Vec<&str> = rest.split(' ').take(15).collect();
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    Some(Process {
+        pid,
+        name: name.to_owned(),
+        is_zombie: fields[0] == "Z",
+        is_kernel: number(6)? & KERNEL_THREAD != 0,
+        parent: number(1)? as i32,
+        group: number(2).unwrap_or(0) as i32,
+        ticks: number(11)? + number(12)?,
+        children_ticks: number(13)? + number(14)?,
+    })
+}
+
+pub fn all() -> HashMap<i32, Process> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(|pid| Some((pid, read(pid)?))).collect()
+}
+
+/// Whether `pid` is this process or descends from it, given a way to find parents.
+pub fn is_ours(pid: i32, parent_of: impl Fn(i32) -> Option<i32>) -> bool {
+    let me = std::process::id() as i32;
+    std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(1000).any(|pid| pid == me)
+}

@@ -1,0 +1,475 @@
+//! Finds the mistakes that span several keys, and puts the steps in order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use super::setting::{Dynamic, Name, OrTable};
+use super::{GPU_VARIABLES, Recipe, Step, Verb, zipped};
+use crate::error::{Error, Place, Result};
+use crate::machine::facts;
+use crate::template::{self, FUNCTIONS, NAMESPACES, Ref, Use};
+
+const VERBS: [(&str, Verb); 9] = [
+    ("clone", Verb::Clone),
+    ("files", Verb::Files),
+    ("download", Verb::Download),
+    ("cmake", Verb::Cmake),
+    ("make", Verb::Make),
+    ("build", Verb::Build),
+    ("run", Verb::Run),
+    ("serve", Verb::Serve),
+    ("extract", Verb::Extract),
+];
+
+const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];
+const LITERALS: [&str; 13] = [
+    "true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else",
+];
+
+pub fn verb_of(name: &Name, written: &[Name]) -> Result<Verb> {
+    let mut verbs = written.iter().filter_map(|key| {
+        VERBS.iter().find(|(word, _)| *word == &**key).map(|(_, verb)| (key, *verb))
+    });
+    match (verbs.next(), verbs.next()) {
+        (Some((_, verb)), None) => Ok(verb),
+        (Some((first, _)), Some((second, _))) => {
+            Err(Error::usage(format!("step `{name}` has two verbs, `{first}` and `{second}`"))
+                .help("make them two steps, the second with `from`")
+                .at(&second.place))
+        }
+        (None, _) => Err(Error::usage(format!("step `{name}` has no verb"))
+            .help(format!("give it one of {}", VERBS.map(|(word, _)| word).join(", ")))
+            .at(&name.place)),
+    }
+}
+
+fn takes(verb: Verb, key: &str) -> bool {
+    let has_command = verb.is_build() || matches!(verb, Verb::Run | Verb::Serve);
+    match key {
+        "when" => true,
+        "after" | "sweep" => verb != Verb::Extract,
+        "from" => !verb.is_source(),
+        "checkout" | "submodules" => verb == Verb::Clone,
+        "sha256" => verb == Verb::Download,
+        "targets" => verb == Verb::Cmake,
+        "env" | "stdin" | "timeout" | "container" | "workdir" | "write" | "tools" | "pass_env" => {
+            has_command
+        }
+        "outputs" | "inputs" => verb.is_build(),
+        "cleanup" => matches!(verb, Verb::Run | Verb::Serve),
+        "ready" => verb == Verb::Serve,
+        "repeat" | "warmup" | "pause" | "retries" | "expect" | "reject" | "record"
+        | "exclusive" | "together" | "per_gpu" | "nodes" | "tasks_per_node" => verb == Verb::Run,
+        _ => VERBS.iter().any(|(word, _)| *word == key) || verb == Verb::Extract,
+    }
+}
+
+pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
+    let cycle = link(recipe).err();
+    let mut checker = Checker { recipe, damaged, mistakes: Vec::from_iter(cycle) };
+    checker.params();
+    for name in recipe.containers.keys() {
+        checker.identifier(name, &name.place);
+    }
+    let variables = recipe.containers.values().flat_map(|container| container.env.keys());
+    checker.variable_names(recipe.env.keys().chain(variables));
+    checker.before_steps(recipe.requires.iter().flat_map(|test| test.uses()), &[], "`requires`");
+    for (name, step) in &recipe.steps {
+        checker.step(name, step);
+    }
+    checker.mistakes
+}
+
+/// Works out what each step needs and which variables it sees, and sorts the steps.
+fn link(recipe: &mut Recipe) -> Result<()> {
+    let mut graph = DiGraph::<(), ()>::new();
+    for _ in 0..recipe.steps.len() {
+        graph.add_node(());
+    }
+    for index in 0..recipe.steps.len() {
+        let step = &recipe.steps[index];
+        let used = recipe.uses_of(step).filter_map(|used| match &used.target {
+            Ref::StepDir(name) | Ref::StepCommit(name) => Some(name.as_str()),
+            _ => None,
+        });
+        let mut needs: Vec<String> = Vec::new();
+        for name in step.from.as_deref().into_iter().chain(used) {
+            if recipe.steps.contains_key(name) && !needs.iter().any(|need| need == name) {
+                needs.push(name.to_owned());
+            }
+        }
+        let earlier = needs.iter().map(String::as_str).chain(step.after.iter().map(|name| &**name));
+        for earlier in earlier.filter_map(|name| recipe.steps.get_index_of(name)) {
+            graph.update_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
+        }
+        recipe.steps[index].needs = needs;
+    }
+
+    let order = written_order(&graph);
+    let cycle = petgraph::algo::kosaraju_scc(&graph)
+        .into_iter()
+        .find(|group| group.len() > 1 || graph.contains_edge(group[0], group[0]));
+    let outcome = cycle.map_or(Ok(()), |group| {
+        let name = |node: &NodeIndex| recipe.steps.get_index(node.index()).map(|(name, _)| name);
+        let names: Vec<&Name> = group.iter().filter_map(name).collect();
+        let listed: Vec<String> = names.iter().take(10).map(|name| format!("`{name}`")).collect();
+        let message = match listed.as_slice() {
+            [one] => format!("step {one} depends on itself"),
+            many => format!("steps {} depend on one another", many.join(", ")),
+        };
+        Err(Error::usage(message).at(&names[0].place))
+    });
+    let mut unsorted: Vec<_> = std::mem::take(&mut recipe.steps).into_iter().map(Some).collect();
+    for index in order.into_iter().chain(0..unsorted.len()) {
+        let Some((name, mut step)) = unsorted[index].take() else { continue };
+        step.variables = variables_of(&step, recipe);
+        recipe.steps.insert(name, step);
+    }
+    outcome
+}
+
+/// A topological order that keeps to the order of the file wherever it can.
+fn written_order(graph: &DiGraph<(), ()>) -> Vec<usize> {
+    let needs = |node| graph.neighbors_directed(node, Direction::Incoming).count();
+    let mut waiting: Vec<usize> = graph.node_indices().map(needs).collect();
+    let mut ready: BinaryHeap<_> =
+        (0..waiting.len()).filter(|&i| waiting[i] == 0).map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(index)) = ready.pop() {
+        order.push(index);
+        for next in graph.neighbors(NodeIndex::new(index)).map(NodeIndex::index) {
+            waiting[next] -= 1;
+            ready.extend((waiting[next] == 0).then_some(Reverse(next)));
+        }
+    }
+    order
+}
+
+fn variables_of(step: &Step, recipe: &Recipe) -> Vec<Vec<String>> {
+    let mut groups: Vec<Vec<String>> = Vec::new();
+    let needed = step.needs.iter().filter_map(|name| recipe.steps.get(name.as_str()));
+    let after = step.after.iter().filter_map(|name| recipe.steps.get(name));
+    let services = after.filter(|earlier| earlier.verb == Verb::Serve);
+    for group in needed.chain(services).flat_map(|earlier| &earlier.variables) {
+        let is_new = |name: &&String| !groups.iter().flatten().any(|known| known == *name);
+        let new: Vec<String> = group.iter().filter(is_new).cloned().collect();
+        groups.extend((!new.is_empty()).then_some(new));
+    }
+    groups.extend(step.nodes.as_ref().map(|_| vec!["hosts".to_owned()]));
+    groups.extend(step.per_gpu.as_ref().map(|_| GPU_VARIABLES.map(String::from).to_vec()));
+    groups.extend(step.sweep.keys().map(|key| zipped(key).map(String::from).collect()));
+    groups
+}
+
+pub struct Checker<'a> {
+    pub recipe: &'a Recipe,
+    damaged: &'a [String],
+    mistakes: Vec<Error>,
+}
+
+impl Checker<'_> {
+    pub fn report(&mut self, error: Error, place: &Place) {
+        self.mistakes.push(error.at(place));
+    }
+
+    /// Whether this param, container or step lost an entry to a mistake that is already reported.
+    pub fn is_damaged(&self, table: &str, name: &str) -> bool {
+        self.damaged.iter().any(|path| path == table || path.split_once('.') == Some((table, name)))
+    }
+
+    fn identifier(&mut self, name: &str, place: &Place) {
+        let mut chars = name.chars();
+        let is_valid = chars.next().is_some_and(|c| c.is_ascii_alphabetic() || c == '_')
+            && chars.all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_valid {
+            let error = Error::usage(format!("`{name}` is not a valid name"));
+            self.report(error.help("use letters, digits and `_`, and start with a letter"), place);
+        }
+    }
+
+    /// Checks the name of a new param, sweep variable or metric.
+    pub fn value_name(&mut self, name: &str, place: &Place) {
+        self.identifier(name, place);
+        let taken_by = [
+            (&NAMESPACES[..], "a group of facts or other built-in names"),
+            (&FUNCTIONS, "a template function"),
+            (&COLUMNS, "a column of every table"),
+            (&LITERALS, "a word of the template language"),
+        ];
+        if let Some((_, owner)) = taken_by.iter().find(|(names, _)| names.contains(&name)) {
+            self.report(Error::usage(format!("the name `{name}` is taken by {owner}")), place);
+        }
+    }
+
+    pub fn not_a_param(&mut self, name: &str, place: &Place) {
+        if let Some((param, _)) = self.recipe.params.get_key_value(name) {
+            let at = param.place.location();
+            self.report(
+                Error::usage(format!("the name `{name}` is taken by the param at {at}")),
+                place,
+            );
+        }
+    }
+
+    fn variable_names<'n>(&mut self, names: impl Iterator<Item = &'n Name>) {
+        for name in names.filter(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            self.report(Error::usage("this cannot be the name of a variable"), &name.place);
+        }
+    }
+
+    fn params(&mut self) {
+        let params = &self.recipe.params;
+        let mut graph = DiGraph::<(), ()>::new();
+        for (name, param) in params {
+            graph.add_node(());
+            self.value_name(name, &name.place);
+            let choices = param.choices.iter().flatten();
+            self.before_steps(
+                choices.chain([&param.default]).flat_map(Dynamic::uses),
+                &[],
+                "a param",
+            );
+            let fixed = |choices: &Vec<Dynamic>| choices.iter().map(Dynamic::fixed).collect();
+            let choices: Option<Vec<_>> = param.choices.as_ref().and_then(fixed);
+            if let (Some(default), Some(choices)) = (param.default.fixed(), choices)
+                && let Err(error) = super::check_choice(name, &default, &choices)
+            {
+                self.report(error, param.default.place());
+            }
+        }
+        for (index, param) in params.values().enumerate() {
+            for used in param.default.uses() {
+                if let Ref::Name(name) = &used.target
+                    && let Some(other) = params.get_index_of(name.as_str())
+                {
+                    graph.add_edge(NodeIndex::new(other), NodeIndex::new(index), ());
+                }
+            }
+        }
+        let mut depths = vec![0; params.len()];
+        let mistake = match petgraph::algo::toposort(&graph, None) {
+            Err(cycle) => Some((cycle.node_id(), "depends on itself")),
+            Ok(order) => order.into_iter().find_map(|node| {
+                let used = graph.neighbors_directed(node, Direction::Incoming);
+                depths[node.index()] = used.map(|used| depths[used.index()] + 1).max().unwrap_or(0);
+                let is_deep = depths[node.index()] > crate::limits::PARAM_DEPTH;
+                is_deep.then_some((node, "depends on too long a chain of params"))
+            }),
+        };
+        if let Some((node, fault)) = mistake
+            && let Some((name, _)) = params.get_index(node.index())
+        {
+            self.report(Error::usage(format!("param `{name}` {fault}")), &name.place);
+        }
+    }
+
+    /// Checks what is evaluated while planning, before any step has a folder or a commit.
+    pub fn before_steps<'u>(
+        &mut self,
+        uses: impl IntoIterator<Item = &'u Use>,
+        names: &[&str],
+        what: &str,
+    ) {
+        for used in uses {
+            match &used.target {
+                Ref::StepDir(_) | Ref::StepCommit(_) => {
+                    let error = Error::usage(format!("{what} cannot use `{}`", used.target));
+                    self.report(error.help("it is evaluated before any step runs"), &used.place);
+                }
+                _ => self.used(used, names),
+            }
+        }
+    }
+
+    /// Checks that something used exists, where `names` are in scope beside the params.
+    pub fn used(&mut self, used: &Use, names: &[&str]) {
+        let params = &self.recipe.params;
+        let error = match &used.target {
+            Ref::Name(name) if names.contains(&name.as_str()) => return,
+            Ref::Name(name) if params.contains_key(name.as_str()) => return,
+            Ref::Name(name) if self.is_damaged("params", name) => return,
+            Ref::Name(name) if NAMESPACES.contains(&name.as_str()) => {
+                let error = Error::usage(format!("`{name}` alone has no value"));
+                error.help(format!("name a part of it, as `{name}.NAME`"))
+            }
+            Ref::Name(name) => Error::unknown(
+                "name",
+                name,
+                params.keys().map(|key| &**key).chain(names.iter().copied()),
+            ),
+            Ref::Fact(name) if !facts::is_known(name) => {
+                Error::unknown("fact", name, facts::names())
+            }
+            Ref::StepDir(name) | Ref::StepCommit(name) => {
+                match (self.step_named(name, &used.place), &used.target) {
+                    (Some(verb), Ref::StepDir(_)) if !verb.has_tree() => {
+                        Error::usage(format!("`{name}` has no `dir`: only sources and builds do"))
+                    }
+                    (Some(verb), Ref::StepCommit(_)) if verb != Verb::Clone => {
+                        Error::usage(format!("`{name}` has no `commit`: only `clone` steps do"))
+                    }
+                    _ => return,
+                }
+            }
+            _ => return,
+        };
+        self.report(error, &used.place);
+    }
+
+    /// The verb of the step `name`, which is reported if there is none.
+    fn step_named(&mut self, name: &str, place: &Place) -> Option<Verb> {
+        let verb = self.recipe.steps.get(name).map(|step| step.verb);
+        if verb.is_none() && !self.is_damaged("step", name) {
+            self.report(Error::unknown("step", name, self.recipe.steps.keys()), place);
+        }
+        verb
+    }
+
+    fn step(&mut self, name: &Name, step: &Step) {
+        self.identifier(name, &name.place);
+        self.keys(name, step);
+        self.order(step);
+        let variables: Vec<&str> = step.variables.iter().flatten().map(String::as_str).collect();
+        if step.verb == Verb::Extract {
+            return super::check_table::check(self, name, step, &variables);
+        }
+        self.variable_names(step.env.keys());
+        self.paths(step);
+        if let Some(setting) = &step.container
+            && let Some(Some(container)) = setting.fixed()
+            && !self.recipe.containers.contains_key(container.as_str())
+            && !self.is_damaged("container", &container)
+        {
+            let known = self.recipe.containers.keys();
+            self.report(Error::unknown("container", &container, known), setting.place());
+        }
+        if let Some(setting) = &step.together
+            && let Some(Some(variable)) = setting.fixed()
+            && !variables.contains(&variable.as_str())
+        {
+            self.report(Error::unknown("sweep variable", &variable, &variables), setting.place());
+        }
+        let lost_a_key = |name: &str| self.is_damaged("step", name);
+        if lost_a_key(name) && step.sweep.is_empty() || step.needs.iter().any(|n| lost_a_key(n)) {
+            // The lost key may have been a sweep, so an unknown name proves nothing.
+            let others = step.uses.iter().filter(|used| !matches!(used.target, Ref::Name(_)));
+            return others.for_each(|used| self.used(used, &[]));
+        }
+        self.sweep(step, &variables);
+        self.before_steps(step.when.iter().flat_map(|when| when.uses()), &variables, "`when`");
+        for used in self.recipe.uses_of(step) {
+            self.used(used, &variables);
+        }
+    }
+
+    fn keys(&mut self, name: &Name, step: &Step) {
+        for key in step.written.iter().filter(|key| !takes(step.verb, key)) {
+            let word =
+                |verb| VERBS.iter().find(|(_, each)| *each == verb).map_or("", |(word, _)| word);
+            let takers = VERBS.iter().filter(|(_, verb)| takes(*verb, key)).map(|(word, _)| *word);
+            let error = Error::usage(format!("`{key}` does not go with `{}`", word(step.verb)));
+            let help = format!("it is a key of {} steps", takers.collect::<Vec<_>>().join(", "));
+            self.report(error.help(help), &key.place);
+        }
+        let has = |key: &str| step.written.iter().any(|written| &**written == key);
+        let required = match step.verb {
+            Verb::Download => "sha256",
+            Verb::Serve => "ready",
+            Verb::Extract => "from",
+            Verb::Run if has("tasks_per_node") => "nodes",
+            _ => return,
+        };
+        if !has(required) && !self.is_damaged("step", name) {
+            self.report(Error::usage(format!("step `{name}` needs `{required}`")), &name.place);
+        }
+    }
+
+    fn order(&mut self, step: &Step) {
+        if let Some(from) = &step.from
+            && let Some(verb) = self.step_named(from, &from.place)
+        {
+            let fault = match (step.verb, verb) {
+                (Verb::Extract, Verb::Run) => None,
+                (Verb::Extract, _) => Some("an extract step reads a `run` step".to_owned()),
+                (_, Verb::Cmake) => Some(format!(
+                    "a cmake build holds its own path and cannot be copied; use `{{{{ step.{from}.dir }}}}`"
+                )),
+                (_, verb) if verb.has_tree() => None,
+                _ => Some(
+                    "only sources and builds have a tree to start from; use `after`".to_owned(),
+                ),
+            };
+            if let Some(fault) = fault {
+                let error = Error::usage(format!("this step cannot be `from` `{from}`"));
+                self.report(error.help(fault), &from.place);
+            }
+        }
+        for earlier in &step.after {
+            let fault = match self.step_named(earlier, &earlier.place) {
+                Some(Verb::Extract) => "no step can be `after` a table; name its run step",
+                Some(Verb::Serve) if step.verb.has_tree() => {
+                    "only `run` and `serve` steps can be `after` a service"
+                }
+                _ => continue,
+            };
+            self.report(Error::usage(fault), &earlier.place);
+        }
+    }
+
+    fn paths(&mut self, step: &Step) {
+        let written = step.write.keys().map(|name| (name.text.clone(), &name.place));
+        let workdir = step.workdir.iter().filter_map(|dir| Some((dir.fixed()?, dir.place())));
+        let outputs = step.outputs.iter().flat_map(|outputs| {
+            outputs.fixed().into_iter().flatten().map(|path| (path, outputs.place()))
+        });
+        for (path, place) in written.chain(workdir).chain(outputs) {
+            if let Err(error) = crate::files::inner_path(&path) {
+                self.report(error, place);
+            }
+        }
+    }
+
+    fn sweep(&mut self, step: &Step, variables: &[&str]) {
+        let own: usize = step.sweep.keys().map(|key| zipped(key).count()).sum();
+        let mut visible = variables.len() - own;
+        for (key, values) in &step.sweep {
+            let parts = match values {
+                OrTable::Plain(list) => vec![list],
+                OrTable::Table(range, place) => {
+                    if range.step.is_some() && range.factor.is_some() {
+                        self.report(
+                            Error::usage("a range has `step` or `factor`, not both"),
+                            place,
+                        );
+                    }
+                    [&range.start, &range.end]
+                        .into_iter()
+                        .chain(&range.step)
+                        .chain(&range.factor)
+                        .collect()
+                }
+            };
+            let uses: Vec<&Use> = parts.into_iter().flat_map(Dynamic::uses).collect();
+            self.before_steps(uses.iter().copied(), &variables[..visible], "a sweep");
+            let no_scope = |_: &Ref| Ok(template::Value::UNDEFINED);
+            if uses.is_empty()
+                && let Err(error) = super::sweep_rows(key, values, &no_scope)
+            {
+                self.report(error, &key.place);
+            }
+            for name in zipped(key) {
+                self.value_name(name, &key.place);
+                self.not_a_param(name, &key.place);
+                if variables[..visible].contains(&name) {
+                    let error =
+                        Error::usage(format!("this step already has a sweep variable `{name}`"));
+                    self.report(error, &key.place);
+                }
+                visible += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds the mistakes in an extract step.
+
+use super::Step;
+use super::check::Checker;
+use super::setting::{Name, PatternOr};
+use super::syntax::Layout;
+use crate::error::{Error, Place};
+use crate::table::MATRIX_FIELDS;
+use crate::template::{Expression, Ref, Use};
+
+impl Step {
+    /// The fields of an extract step's rows, unless only the log can tell.
+    pub fn fields(&self) -> Option<Vec<&str>> {
+        let mut fields: Vec<&str> = match self.extract.as_ref()? {
+            PatternOr::Pattern(pattern) => pattern.groups().collect(),
+            PatternOr::Table(layout) if layout.matrix.is_some() => MATRIX_FIELDS.to_vec(),
+            PatternOr::Table(layout) => {
+                layout.columns.as_ref()?.iter().map(|name| &**name).collect()
+            }
+        };
+        fields.extend(self.carry.iter().chain(&self.carry_back).flat_map(|each| each.groups()));
+        fields.extend(self.field.keys().map(|name| &**name));
+        Some(fields)
+    }
+
+    /// The names of an extract step's metrics: those declared, else the fields with no other job.
+    pub fn metric_names(&self) -> Vec<&str> {
+        if !self.metric.is_empty() {
+            return self.metric.keys().map(|name| &**name).collect();
+        }
+        let keys = self.keys.iter().map(|key| &**key);
+        let mut taken: Vec<&str> =
+            keys.chain(self.variables.iter().flatten().map(String::as_str)).collect();
+        let mut names = self.fields().unwrap_or_default();
+        names.retain(|name| {
+            let is_free = !taken.contains(name) && *name != "unit" && !name.ends_with("_unit");
+            taken.push(name);
+            is_free
+        });
+        names
+    }
+}
+
+pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]) {
+    let verb =
+        step.written.iter().find(|key| &***key == "extract").map_or(&name.place, |key| &key.place);
+    if let Some(PatternOr::Table(layout)) = &step.extract {
+        check_layout(checker, step, layout, verb);
+    }
+    let from = step.from.as_deref().unwrap_or_default();
+    if checker.is_damaged("step", name) || checker.is_damaged("step", from) {
+        return;
+    }
+    let (fields, metrics) = (step.fields(), step.metric_names());
+    let row: Vec<&str> = fields.iter().flatten().chain(variables).copied().collect();
+    let on_rows = |checker: &mut Checker, used: &Use| {
+        if fields.is_some() || !matches!(used.target, Ref::Name(_)) {
+            checker.before_steps([used], &row, "a table");
+        }
+    };
+    let values = step.metric.values().filter_map(|metric| metric.value.as_ref());
+    for used in
+        step.filter.iter().chain(step.field.values()).chain(values).flat_map(Expression::uses)
+    {
+        on_rows(checker, used);
+    }
+
+    let mut keys = variables.to_vec();
+    for key in &step.keys {
+        on_rows(checker, &Use { target: Ref::Name(key.text.clone()), place: key.place.clone() });
+        if ["host", "execution", "samples", "status"].contains(&&**key) {
+            let error =
+                Error::usage(format!("the name `{key}` is taken by a column of every table"));
+            checker.report(error, &key.place);
+        }
+        keys.push(key);
+    }
+    for key in step.unit.keys().filter(|key| !keys.contains(&&***key)) {
+        checker.report(Error::unknown("key", key, &keys), &key.place);
+    }
+
+    if metrics.is_empty() {
+        let error = Error::usage(format!("step `{name}` has no metric"));
+        let help = "capture one, as in '(?<gbps>\\S+) GB/s', or declare `metric.NAME = {}`";
+        checker.report(error.help(help), verb);
+    }
+    let mut columns: Vec<String> = keys.iter().map(|key| key.to_string()).collect();
+    for &metric in &metrics {
+        let declared = step.metric.get_key_value(metric);
+        let place = declared.map_or(verb, |(name, _)| &name.place);
+        checker.value_name(metric, place);
+        checker.not_a_param(metric, place);
+        if declared.is_some_and(|(_, declared)| declared.value.is_none())
+            && let Some(fields) = fields.as_ref().filter(|fields| !fields.contains(&metric))
+        {
+            checker.report(Error::unknown("field", metric, fields), place);
+        }
+        let stats = declared.into_iter().flat_map(|(_, declared)| &declared.stats);
+        for column in
+            stats.map(|stat| format!("{metric}_{}", stat.name())).chain([metric.to_owned()])
+        {
+            if columns.contains(&column) {
+                let error = Error::usage(format!("the table already has a column `{column}`"));
+                checker.report(error, place);
+            }
+            columns.push(column);
+        }
+    }
+
+    let summary: Vec<&str> = columns.iter().map(String::as_str).chain(["samples"]).collect();
+    checker.before_steps(step.assert.iter().flat_map(Expression::uses), &summary, "`assert`");
+    let per_point =
+        step.file.iter().map(|file| &file.0).chain(step.rows.iter().map(|rows| &rows.0));
+    checker.before_steps(per_point.flat_map(|setting| setting.uses()), variables, "a table");
+    checker.before_steps(step.when.iter().flat_map(Expression::uses), variables, "`when`");
+    checker.before_steps(step.note.iter().flat_map(|note| note.0.uses()), &[], "`note`");
+    if let Some(peers) = &step.peers {
+        let uses = peers.when.iter().flat_map(Expression::uses).chain(peers.within.0.uses());
+        checker.before_steps(uses, &[], "`peers`");
+        if &*peers.over != "host" && !keys.contains(&&*peers.over) {
+            checker.report(Error::unknown("key", &peers.over, &keys), &peers.over.place);
+        }
+    }
+    check_references(checker, step, &keys, &metrics);
+}
+
+fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Place) {
+    let by_line = layout.header.is_some() || layout.matrix.is_some();
+    let kinds = [
+        layout.header.is_some(),
+        layout.matrix.is_some(),
+        layout.json.is_some(),
+        layout.command.is_some(),
+    ];
+    let fault = if kinds.iter().filter(|is_it| **is_it).count() != 1 {
+        "`extract` needs exactly one of `header`, `matrix`, `json` and `command`"
+    } else if layout.columns.is_some() && layout.header.is_none() {
+        "`columns` goes with `header`"
+    } else if layout.separator.as_ref().is_some_and(|separator| !by_line || separator.is_empty()) {
+        "`separator` goes with `header` or `matrix`, and cannot be empty"
+    } else if !(by_line || step.carry.is_empty() && step.carry_back.is_empty()) {
+        "`carry` follows lines, so it does not go with `json` or `command`"
+    } else if layout.json.as_ref().is_some_and(|path| !path.is_empty() && !path.starts_with('/')) {
+        "a JSON pointer starts with `/`, as in \"/jobs\""
+    } else {
+        let variables: Vec<&str> = step.variables.iter().flatten().map(String::as_str).collect();
+        let uses = layout.command.iter().flat_map(|command| command.0.uses());
+        return uses.for_each(|used| checker.used(used, &variables));
+    };
+    checker.report(Error::usage(fault), verb);
+}
+
+fn check_references(checker: &mut Checker, step: &Step, keys: &[&str], metrics: &[&str]) {
+    for reference in &step.reference {
+        checker.before_steps(reference.when.iter().flat_map(Expression::uses), &[], "`when`");
+        checker.before_steps(reference.filter.iter().flat_map(Expression::uses), keys, "`where`");
+        let has_figure =
+            |entry: &indexmap::IndexMap<Name, _>| entry.keys().any(|name| !keys.contains(&&**name));
+        if reference.entries.is_empty() || !reference.entries.iter().all(has_figure) {
+            let error = Error::usage("this reference gives no figure");
+            checker.report(error.help("add METRIC = NUMBER"), &reference.place);
+        }
+        for (name, value) in reference.entries.iter().flatten() {
+            let number = value.fixed().filter(|value| value.is_number());
+            if metrics.contains(&&**name) {
+                if number.is_none_or(|number| number <= 0.into()) {
+                    checker.report(Error::usage("a figure is a number above 0"), value.place());
+                }
+            } else if !keys.contains(&&**name) {
+                let known = metrics.iter().chain(keys).chain(&["when", "where", "source", "rows"]);
+                checker.report(Error::unknown("metric or key", name, known), &name.place);
+            } else {
+                checker.before_steps(value.uses(), &[], "a reference");
+            }
+        }
+    }
+}

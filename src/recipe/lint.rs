@@ -1,0 +1,71 @@
+//! Warnings: things that a recipe may say, but that are likely to mislead.
+
+use super::Recipe;
+use super::setting::Dynamic;
+use crate::error::{Place, Problem};
+use crate::template::Ref;
+
+pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
+    let mut found = Vec::new();
+    let mut warn = |message: &str, help: &str, place: Place| {
+        let (message, help) = (message.to_owned(), Some(help.to_owned()));
+        found.push(Problem { message, help, place: Some(place), is_warning: true });
+    };
+    for step in recipe.steps.values() {
+        for command in [&step.build, &step.run, &step.serve, &step.cleanup].into_iter().flatten() {
+            let Dynamic::One(template) = &*command.0 else { continue };
+            let place = &template.place;
+            let script = &place.source.inner()[place.range.clone()];
+            for (start, message, help) in traps(script) {
+                warn(message, help, place.within(script, start..start + 4));
+            }
+        }
+        if step.verb.is_build()
+            && step.inputs.is_none()
+            && let Some(used) = step.uses.iter().find(|used| used.target == Ref::RecipeDir)
+        {
+            warn(
+                "this build is not redone when the files under `recipe.dir` change",
+                "build `from` a `files` step, or list the files in `inputs`",
+                used.place.clone(),
+            );
+        }
+    }
+    found
+}
+
+/// Where a script has a command that misleads under `pipefail` and `errexit`.
+fn traps(script: &str) -> Vec<(usize, &'static str, &'static str)> {
+    let mut found = Vec::new();
+    let mut start = 0;
+    for command in script.split(['|', ';', '&', '\n', '(', ')']) {
+        let is_piped = script[..start].ends_with('|') && !script[..start].ends_with("||");
+        let body = command.trim_start_matches([' ', '\t', '"', '\'']);
+        let at = start + command.len() - body.len();
+        let mut words = body.trim_end_matches(['"', '\'']).split_whitespace();
+        let is_quiet = |word: &str| {
+            word == "--quiet"
+                || word.starts_with('-') && !word.starts_with("--") && word.contains('q')
+        };
+        match words.next() {
+            Some("head") if is_piped => found.push((
+                at,
+                "`| head` closes its input early, which fails the step with exit 141",
+                "`| sed -n 1,10p` reads to the end",
+            )),
+            Some("grep") if is_piped && words.any(is_quiet) => found.push((
+                at,
+                "`| grep -q` closes its input early, which fails the step with exit 141",
+                "use `expect`, or `| grep PATTERN >/dev/null`",
+            )),
+            Some("wait") if words.next().is_none() => found.push((
+                at,
+                "a bare `wait` succeeds even if a background job failed",
+                "wait for each job by its id, or run the jobs with `together`",
+            )),
+            _ => {}
+        }
+        start += command.len() + 1;
+    }
+    found
+}

@@ -1,0 +1,284 @@
+//! The keys of a recipe file. The schema is generated from these types, and their doc comments are
+//! what editors show.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::setting::{
+    Command, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference, Setting, Using,
+};
+use crate::table::{Better, Decimal, Pattern, Pool, Stat};
+use crate::template::Expression;
+
+pub type Variables = IndexMap<Name, Setting<Option<String>>>;
+pub type Words = Setting<Vec<String>>;
+
+/// A benchmark for `pipe`: what to fetch, build and run, and the tables to make of its output.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a recipe")]
+#[schemars(title = "pipe recipe")]
+pub struct File {
+    /// The recipe's name in tables and records. Defaults to the file's stem.
+    pub name: Option<Name>,
+    /// One line on what the recipe measures.
+    pub description: Option<String>,
+    /// The version of the recipe format. Defaults to 1.
+    pub format: Option<u32>,
+    /// Expressions over facts and params that the machine must satisfy.
+    pub requires: Vec<Expression>,
+    /// Files, relative to this one, that add params, containers and steps.
+    pub include: Vec<Name>,
+    /// Values that `--set NAME=VALUE` can override.
+    pub params: IndexMap<Name, OrTable<ParamTable>>,
+    /// Environment variables for every step.
+    pub env: Using<Variables>,
+    /// Commits and image digests, as written by `pipe pin`.
+    pub pins: Pins,
+    /// Containers that steps can run in, by name.
+    pub container: IndexMap<Name, Using<Container>>,
+    /// The steps, by name. Each has exactly one verb.
+    pub step: IndexMap<Name, Box<Using<Step>>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ParamTable {
+    /// The value without `--set`. Its type decides how `--set` is read.
+    pub default: Dynamic,
+    /// What the param is for, shown by `pipe list RECIPE`.
+    pub help: Option<String>,
+    /// The only values that the param may have.
+    pub choices: Option<Vec<Dynamic>>,
+}
+
+#[derive(Default, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table of pins")]
+pub struct Pins {
+    /// The commit of each branch or tag, by `"URL REVISION"`.
+    pub git: IndexMap<String, String>,
+    /// The digest or ID of each image, by its name.
+    pub image: IndexMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `image`")]
+pub struct Container {
+    /// The image's name. For Apptainer, also a .sif file or a folder.
+    pub image: Setting<String>,
+    /// Give the container this machine's GPUs, by the vendor's documented flags.
+    pub gpus: Option<Setting<bool>>,
+    /// A command that runs once, as root. The resulting image is cached.
+    pub setup: Option<Command>,
+    /// The IPC namespace, such as "host".
+    pub ipc: Option<Setting<String>>,
+    /// The network, such as "host" or "none".
+    pub network: Option<Setting<String>>,
+    /// Run with all privileges.
+    pub privileged: Option<Setting<bool>>,
+    /// Host devices to pass in, as `PATH` or `PATH:PATH_INSIDE`.
+    pub devices: Option<Words>,
+    /// Further groups. A name is looked up on the host.
+    pub group_add: Option<Words>,
+    /// Further capabilities, such as "SYS_PTRACE".
+    pub cap_add: Option<Words>,
+    /// Security options, such as "seccomp=unconfined".
+    pub security_opt: Option<Words>,
+    /// Host paths to mount, as `PATH`, `PATH:PATH_INSIDE` or either with `:ro`.
+    pub mounts: Option<Words>,
+    /// Environment variables inside the container.
+    #[serde(default)]
+    pub env: Variables,
+    /// The user inside: "root", a name or `UID:GID`. Defaults to the caller.
+    pub user: Option<Setting<String>>,
+    /// Further arguments for the runtime, passed as they are.
+    pub args: Option<Words>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table with a verb such as `run`")]
+pub struct Step {
+    /// Verb: a git repository to fetch, by URL or by path from the recipe.
+    pub clone: Option<Setting<String>>,
+    /// Verb: a file or folder, relative to the recipe, less what git ignores.
+    pub files: Option<Setting<String>>,
+    /// Verb: a file to fetch, unpacked if it is an archive. Needs `sha256`.
+    pub download: Option<Setting<String>>,
+    /// Verb: configure into `build/` with these definitions, then build. Cached.
+    pub cmake: Option<IndexMap<Name, Dynamic>>,
+    /// Verb: parallel `make` with these targets and variables. Cached.
+    pub make: Option<Words>,
+    /// Verb: any other build command. Cached.
+    pub build: Option<Command>,
+    /// Verb: a measurement. Never cached, and alone on the machine.
+    pub run: Option<Command>,
+    /// Verb: a service that is alive while the steps `after` it run. Needs `ready`.
+    pub serve: Option<Command>,
+    /// Verb: a table from the output of the run step `from`. A regex gives a row for each line
+    /// that matches, with its named groups as fields.
+    pub extract: Option<PatternOr<Layout>>,
+
+    /// The step whose tree this one starts from, or whose output an extract step reads.
+    pub from: Option<Name>,
+    /// Steps that must succeed first, if they are planned.
+    pub after: Vec<Name>,
+    /// An expression. False leaves out the step, or this point of its sweep, and what uses it.
+    pub when: Option<Expression>,
+    /// Values to repeat the step over. Keys multiply, and a key such as "m,n,k" zips its names.
+    pub sweep: IndexMap<Name, OrTable<Range>>,
+
+    /// The commit, branch or tag to check out. Defaults to the repository's HEAD.
+    pub checkout: Option<Setting<String>>,
+    /// False leaves the submodules out.
+    pub submodules: Option<Setting<bool>>,
+    /// The SHA-256 that the download must have.
+    pub sha256: Option<Setting<String>>,
+    /// The cmake targets to build. Defaults to all.
+    pub targets: Option<Words>,
+
+    /// Environment variables. One whose value is none is unset.
+    pub env: Variables,
+    /// Text for the command's standard input, which is otherwise empty.
+    pub stdin: Option<Setting<String>>,
+    /// How long the command may take, such as "30m".
+    pub timeout: Option<Setting<Duration>>,
+    /// The name of the container to run in. A template that gives none means the host.
+    pub container: Option<Setting<Option<String>>>,
+    /// The sub-folder to work in, or cmake's source folder.
+    pub workdir: Option<Setting<String>>,
+    /// Files to make in the step's folder first: their text, by path.
+    pub write: IndexMap<Name, Setting<String>>,
+    /// Programs that must be on the step's PATH. For a build they join the key.
+    pub tools: Option<Words>,
+
+    /// Files that must exist after the build.
+    pub outputs: Option<Words>,
+    /// Files or folders outside the build's tree whose content joins the key.
+    pub inputs: Option<Words>,
+    /// Variables of the caller that the build or container sees. They join the key.
+    pub pass_env: Option<Words>,
+
+    /// How many executions give rows. Defaults to 1.
+    pub repeat: Option<Setting<u32>>,
+    /// Executions before those, which give no rows.
+    pub warmup: Option<Setting<u32>>,
+    /// The time to wait between executions, such as "10s".
+    pub pause: Option<Setting<Duration>>,
+    /// How many times a failed execution is tried again. Every retry is reported.
+    pub retries: Option<Setting<u32>>,
+    /// Patterns that must each match a line of either stream.
+    pub expect: Vec<Pattern>,
+    /// Patterns that must match no line of either stream.
+    pub reject: Vec<Pattern>,
+    /// Things to keep in the run's record, such as a version: by name, a pattern whose first group
+    /// finds it in the output.
+    pub record: IndexMap<Name, Pattern>,
+    /// A command that runs afterwards, also on failure, timeout and Ctrl-C.
+    pub cleanup: Option<Command>,
+    /// False lets the step run beside builds and other such steps.
+    pub exclusive: Option<Setting<bool>>,
+    /// A sweep variable whose points run at once.
+    pub together: Option<Setting<Option<String>>>,
+    /// Run once for each GPU, with only that one visible, and add the keys `device` and `bus_id`.
+    pub per_gpu: Option<Setting<PerGpu>>,
+    /// Run once across several machines: a number, "all" or "pairs".
+    pub nodes: Option<Setting<Nodes>>,
+    /// How many tasks start on each machine of a step with `nodes`. Defaults to 1.
+    pub tasks_per_node: Option<Setting<u32>>,
+    /// A pattern for the line with which the service says that it is ready.
+    pub ready: Option<Pattern>,
+
+    /// Read this file in the execution's folder, not the output streams.
+    pub file: Option<Setting<String>>,
+    /// Patterns whose latest match adds its fields to later rows.
+    pub carry: Vec<Pattern>,
+    /// Patterns whose next match adds its fields to the rows before it.
+    pub carry_back: Vec<Pattern>,
+    /// A pattern for what a launcher or logger puts before each line, or '' for nothing. By default
+    /// common prefixes are recognised.
+    pub prefix: Option<Pattern>,
+    /// The decimal sign of the log's numbers. The other sign then separates thousands.
+    pub decimal: Option<Decimal>,
+    /// Further fields, each an expression over the others.
+    pub field: IndexMap<Name, Expression>,
+    /// An expression that a row must satisfy to be kept.
+    #[serde(rename = "where")]
+    pub filter: Option<Expression>,
+    /// The fields or params that identify a row. Sweep variables are keys already.
+    pub keys: Vec<Name>,
+    /// The units of keys. A key in "B" is shown as 8 GiB.
+    pub unit: IndexMap<Name, String>,
+    /// The measured values, by name. Defaults to every named group that is not a key.
+    pub metric: IndexMap<Name, Metric>,
+    /// How rows of one execution with equal keys become one. Without it they fail the execution.
+    pub pool: Option<Pool>,
+    /// The number of rows that each execution must give.
+    pub rows: Option<Setting<Option<u32>>>,
+    /// Text to show under the table, unless it comes out empty.
+    pub note: Option<Setting<String>>,
+    /// Expressions that every summary row must satisfy. A miss exits 3.
+    pub assert: Vec<Expression>,
+    /// Names each value of a key that is worse than the median of all. Exits 3.
+    pub peers: Option<Box<Peers>>,
+    /// Published figures, shown as a percentage. `--within` makes them a gate.
+    pub reference: Vec<Reference>,
+}
+
+/// Numbers from `start` to `end`, which is always included.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Range {
+    /// The first value.
+    pub start: Dynamic,
+    /// The last value.
+    pub end: Dynamic,
+    /// What is added each time. Defaults to 1.
+    pub step: Option<Dynamic>,
+    /// What each value is multiplied by, in place of `step`.
+    pub factor: Option<Dynamic>,
+}
+
+/// A layout of output other than one row to a matching line.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    /// A pattern for a header line. Each later line with as many cells is a row.
+    pub header: Option<Pattern>,
+    /// A pattern for the line of a matrix's column labels. Each cell below it is a row with the
+    /// fields `row`, `column` and `value`.
+    pub matrix: Option<Pattern>,
+    /// What separates the cells of a header or matrix. Defaults to white space.
+    pub separator: Option<String>,
+    /// Field names to use in place of the header's own.
+    pub columns: Option<Vec<Name>>,
+    /// A JSON pointer to the rows, such as "/jobs", or "" for the whole document.
+    pub json: Option<Name>,
+    /// A command that is given the output and prints CSV with a header.
+    pub command: Option<Command>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { unit = \"GB/s\" }")]
+pub struct Metric {
+    /// The unit. A unit captured in the field `NAME_unit` is converted to it.
+    pub unit: Option<String>,
+    /// Which way is better. Defaults to higher for a rate and lower for a time.
+    pub better: Option<Better>,
+    /// An expression for the value. Defaults to the field of the metric's name.
+    pub value: Option<Expression>,
+    /// Summary columns `NAME_STAT`, in place of the median under the metric's own name.
+    pub stats: Vec<Stat>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `over` and `within`")]
+pub struct Peers {
+    /// The key whose values are compared, such as "device".
+    pub over: Name,
+    /// How much worse than the median a value may be, such as "5%".
+    pub within: Setting<Percent>,
+    /// An expression. False leaves the gate out.
+    pub when: Option<Expression>,
+}

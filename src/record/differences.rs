@@ -1,0 +1,1 @@
+//! What differed between two runs.

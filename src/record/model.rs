@@ -1,0 +1,310 @@
+//! What a record holds: the lines of `events.jsonl`, and `run.json`, which is their sum.
+//!
+//! This is a stored format, described in `docs/record.md`. A new field needs a default; any other
+//! change needs a new [`FORMAT`] and a migration.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use minijinja::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::container::Kind;
+use crate::machine::telemetry::Telemetry;
+use crate::plan::Skip;
+use crate::table::{Cell, SharedRows, Spec};
+
+pub const FORMAT: u32 = 1;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub format: u32,
+    /// The version of `pipe`.
+    pub pipe: String,
+    pub name: String,
+    pub command: Vec<String>,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// Absent until the run has ended.
+    pub exit: Option<u8>,
+    pub options: Options,
+    pub facts: IndexMap<String, Value>,
+    /// The caller's variables that bear on performance.
+    pub variables: IndexMap<String, String>,
+    pub recipes: Vec<Recipe>,
+    /// Recipes of a folder that do not fit this machine, with the reason.
+    pub left_out: IndexMap<String, String>,
+    pub tools: Vec<Tool>,
+    pub images: Vec<Image>,
+    pub sources: Vec<Source>,
+    pub builds: Vec<Build>,
+    pub programs: Vec<Program>,
+    pub executions: Vec<Execution>,
+    /// Steps that did not run, and services that failed.
+    pub faults: Vec<Fault>,
+}
+
+/// The flags that decide what a run measures and how it is judged.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub only: Vec<String>,
+    pub repeat: Option<u32>,
+    pub within: Option<f64>,
+    pub until: Option<Until>,
+    pub fact: Vec<(String, String)>,
+    pub runtime: Option<Kind>,
+}
+
+/// `--until`: repeat until each 95% interval is within this fraction, but no more often than `most`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Until {
+    pub within: f64,
+    pub most: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    pub name: String,
+    pub description: String,
+    /// Where it was read from. Absent for a built-in recipe or a copy in a record.
+    pub path: Option<String>,
+    /// Its copy, from the record's folder.
+    pub copy: String,
+    /// A hash of its text and its includes'.
+    pub hash: String,
+    pub params: IndexMap<String, Value>,
+    /// The `--set` values, as typed.
+    pub set: IndexMap<String, String>,
+    /// The params whose defaults come from facts or the environment.
+    pub derived: Vec<String>,
+    pub skipped: Vec<Skip>,
+    pub tables: Vec<Spec>,
+}
+
+/// One point of one step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepId {
+    pub recipe: String,
+    pub step: String,
+    pub point: usize,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub variables: IndexMap<String, Cell>,
+}
+
+impl StepId {
+    pub fn label(&self) -> String {
+        crate::plan::step_label(&self.step, &self.variables)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tool {
+    pub name: String,
+    pub path: String,
+    pub sha256: String,
+    pub version: String,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Image {
+    pub name: String,
+    pub runtime: String,
+    pub id: String,
+    /// Absent for an image that came from no registry.
+    pub digest: Option<String>,
+    /// The image that `setup` made of it.
+    pub setup_id: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    #[serde(flatten)]
+    pub id: StepId,
+    /// A URL, or the path of `files`.
+    pub location: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub commit: Option<String>,
+    /// The SHA-256 of a download, or the hash of `files`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub content: Option<String>,
+    /// The copy of `files`, from the record's folder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copy: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    #[serde(flatten)]
+    pub id: StepId,
+    pub key: String,
+    pub commands: Vec<String>,
+    pub cached: bool,
+    /// Why an earlier build did not serve.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
+}
+
+/// A program that a run step or service names.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Program {
+    pub recipe: String,
+    pub step: String,
+    pub path: String,
+    pub sha256: String,
+    /// Where the loader finds each library under the step's environment.
+    pub libraries: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Failed,
+    /// Another try took its place.
+    Retried,
+    #[default]
+    Interrupted,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Execution {
+    #[serde(flatten)]
+    pub id: StepId,
+    /// From 1 for each point; 0 for a warm-up.
+    pub execution: u32,
+    pub verdict: Verdict,
+    /// What went wrong, in a line.
+    pub failure: Option<String>,
+    /// The process succeeded, so that any failure lies in its output.
+    pub ran_well: bool,
+    pub command: String,
+    /// The recipe's variables. One without a value was unset.
+    pub env: IndexMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    pub started: Timestamp,
+    pub seconds: f64,
+    pub exit_code: Option<i32>,
+    /// These three are absent for a container, whose processes `pipe` does not see.
+    pub user_seconds: Option<f64>,
+    pub system_seconds: Option<f64>,
+    pub peak_memory_kib: Option<u64>,
+    /// Paths from the record's folder.
+    pub stdout: String,
+    pub stderr: String,
+    pub folder: Option<String>,
+    /// What the step's `record` patterns found.
+    pub recorded: IndexMap<String, String>,
+    /// By extract step.
+    pub rows: IndexMap<String, SharedRows>,
+    pub warnings: Vec<String>,
+    /// Another `pipe` may have been at work beside it.
+    pub not_quiet: bool,
+    pub telemetry: Telemetry,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fault {
+    #[serde(flatten)]
+    pub id: StepId,
+    pub reason: String,
+    /// It did not run, because of another step's failure.
+    pub blocked: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Event {
+    /// The run with all that is known before it starts.
+    Start(Box<Run>),
+    Resume {
+        at: Timestamp,
+    },
+    Tool(Tool),
+    Image(Image),
+    Source(Source),
+    Build(Build),
+    Program(Program),
+    Execution(Box<Execution>),
+    Fault(Fault),
+    End {
+        at: Timestamp,
+        exit: u8,
+    },
+    /// From a later version of the same format.
+    #[serde(other)]
+    Unknown,
+}
+
+fn add_new<T: PartialEq>(all: &mut Vec<T>, item: T) {
+    if !all.contains(&item) {
+        all.push(item);
+    }
+}
+
+impl Run {
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Start(run) => *self = *run,
+            // What kept steps from running gets another chance. What was measured stands.
+            Event::Resume { .. } => {
+                (self.ended, self.exit) = (None, None);
+                self.sources.retain(|source| source.failure.is_none());
+                self.builds.retain(|build| build.failure.is_none());
+                self.faults.clear();
+            }
+            Event::Tool(tool) => add_new(&mut self.tools, tool),
+            Event::Image(image) => add_new(&mut self.images, image),
+            Event::Source(source) => self.sources.push(source),
+            Event::Build(build) => self.builds.push(build),
+            Event::Program(program) => self.programs.push(program),
+            Event::Execution(execution) => self.executions.push(*execution),
+            Event::Fault(fault) => self.faults.push(fault),
+            Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
+            Event::Unknown => {}
+        }
+    }
+
+    /// Each step that failed, with the cause.
+    pub fn failures(&self) -> impl Iterator<Item = (&StepId, &str)> {
+        let sources =
+            self.sources.iter().filter_map(|source| Some((&source.id, source.failure.as_deref()?)));
+        let builds =
+            self.builds.iter().filter_map(|build| Some((&build.id, build.failure.as_deref()?)));
+        let failed =
+            self.executions.iter().filter(|execution| execution.verdict == Verdict::Failed);
+        let executions = failed
+            .map(|execution| (&execution.id, execution.failure.as_deref().unwrap_or("failed")));
+        let faults = self
+            .faults
+            .iter()
+            .filter(|fault| !fault.blocked)
+            .map(|fault| (&fault.id, fault.reason.as_str()));
+        sources.chain(builds).chain(executions).chain(faults)
+    }
+}

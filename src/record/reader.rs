@@ -1,0 +1,185 @@
+//! Finds and opens records.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{EVENTS, Event, FORMAT, RESULTS, Record, Run, SUMMARY};
+use crate::error::{Context, Error, Exit, Result};
+use crate::files;
+
+/// What every format starts with.
+#[derive(Deserialize)]
+struct Head {
+    format: u32,
+    #[serde(default)]
+    started: jiff::Timestamp,
+}
+
+fn is_record(folder: &Path) -> bool {
+    folder.join(EVENTS).exists() || folder.join(SUMMARY).exists()
+}
+
+/// The records under `results/`, the oldest first.
+pub fn all_folders() -> Vec<PathBuf> {
+    let started = |folder: &PathBuf| {
+        let line = BufReader::new(File::open(folder.join(EVENTS)).ok()?).lines().next()?.ok()?;
+        Some(serde_json::from_str::<Head>(&line).ok()?.started)
+    };
+    let modified = |folder: &PathBuf| folder.metadata().ok()?.modified().ok()?.try_into().ok();
+    let entries = fs::read_dir(RESULTS).into_iter().flatten().flatten();
+    let mut folders: Vec<PathBuf> =
+        entries.map(|entry| entry.path()).filter(|path| is_record(path)).collect();
+    folders.sort_by_cached_key(|folder| {
+        (started(folder).or_else(|| modified(folder)), folder.clone())
+    });
+    folders
+}
+
+/// The folder that `name` means: a record's folder or its name, else the latest run of the recipe
+/// of that name, and with no name the latest run of all.
+pub fn find(name: Option<&Path>) -> Result<PathBuf> {
+    let Some(name) = name.filter(|name| *name != Path::new("latest") || is_record(name)) else {
+        let none = || {
+            Error::usage(format!("there is no run in ./{RESULTS}"))
+                .help("name a run's folder, or make one with `pipe run`")
+        };
+        return all_folders().pop().ok_or_else(none);
+    };
+    let parent = name.parent().filter(|_| name.ends_with(SUMMARY) || name.ends_with(EVENTS));
+    let places = [
+        parent.map_or(name.to_owned(), |parent| Path::new(".").join(parent)),
+        Path::new(RESULTS).join(name),
+    ];
+    if let Some(folder) = places.iter().find(|folder| is_record(folder)) {
+        return Ok(folder.clone());
+    }
+    let (text, folders) = (name.to_string_lossy(), all_folders());
+    let names: Vec<_> = folders.iter().filter_map(|folder| folder.file_name()?.to_str()).collect();
+    let is_of_recipe = |name: &&&str| {
+        let rest = name.splitn(3, '-').nth(2).and_then(|rest| rest.strip_prefix(&*text));
+        rest.is_some_and(|rest| {
+            rest.is_empty() || rest.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok())
+        })
+    };
+    match names.iter().rfind(is_of_recipe) {
+        Some(found) => Ok(Path::new(RESULTS).join(found)),
+        None if places.iter().any(|place| place.exists()) => Err(Error::usage(format!(
+            "{text} is not a run's record: it has no {EVENTS} or {SUMMARY}"
+        ))),
+        None => {
+            Err(Error::usage(format!("there is no run `{text}`")).help("`pipe runs` lists them"))
+        }
+    }
+}
+
+impl Record {
+    pub fn find(name: Option<&Path>) -> Result<Record> {
+        Record::open(&find(name)?)
+    }
+
+    /// Reads the summary of a run that has ended, and otherwise its events.
+    pub fn open(folder: &Path) -> Result<Record> {
+        let read = || {
+            let folder = fs::canonicalize(folder).cannot("find", folder)?;
+            let (events, summary) = (folder.join(EVENTS), folder.join(SUMMARY));
+            // Before reading, so that a run that ends meanwhile is not taken for a killed one.
+            let is_live = !summary.exists()
+                && File::open(&events).is_ok_and(|file| crate::lock::is_held(&file, 0));
+            let run =
+                if summary.exists() { read_summary(&summary)? } else { read_events(&events)? };
+            check(&run)?;
+            Ok(Record { is_live: is_live && run.exit.is_none(), folder, run, hosts: Vec::new() })
+        };
+        read().map_err(|error: Error| {
+            error
+                .during(format!("cannot open the run {}", files::shown(folder)))
+                .with_exit(Exit::Usage)
+        })
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a [u8], place: &str) -> Result<T> {
+    serde_json::from_slice(text).map_err(|error| match error {
+        _ if text.trim_ascii().is_empty() => Error::failed(format!("{place} is empty")),
+        _ if error.is_eof() => Error::failed(format!("{place} is cut off")),
+        _ => Error::failed(format!("{place} is damaged: {error}")),
+    })
+}
+
+fn check_format(format: u32) -> Result<()> {
+    match format {
+        1..=FORMAT => Ok(()),
+        0 => Err(Error::failed("it states no format, so it is not a record of pipe's")),
+        _ => Err(Error::failed(format!(
+            "it has format {format}, and this pipe reads up to format {FORMAT}"
+        ))
+        .help("a newer pipe reads it")),
+    }
+}
+
+fn read_summary(path: &Path) -> Result<Run> {
+    let text = fs::read(path).cannot("read", path)?;
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let run = parse::<Run>(text, SUMMARY);
+    if let Some(format) = run
+        .as_ref()
+        .map(|run| run.format)
+        .ok()
+        .or_else(|| Some(parse::<Head>(text, "").ok()?.format))
+    {
+        check_format(format)?;
+    }
+    run.map_err(|error| match path.with_file_name(EVENTS).exists() {
+        true => error.help(format!("without that file, the run is read from its {EVENTS}")),
+        false => error,
+    })
+}
+
+fn read_events(path: &Path) -> Result<Run> {
+    let text = fs::read(path).cannot("read", path)?;
+    let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    check_format(parse::<Head>(first, EVENTS)?.format)?;
+    let mut run = Run::default();
+    // A last line without its end was being written when the run was killed.
+    for (index, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {
+        if index == 0 || line.ends_with(b"\n") {
+            run.apply(parse::<Event>(line, &format!("{EVENTS}:{}", index + 1))?);
+        }
+    }
+    check_format(run.format).map(|()| run)
+}
+
+/// Refuses a record whose rows do not fit its tables, or whose paths lead out of it.
+fn check(run: &Run) -> Result<()> {
+    for spec in run.recipes.iter().flat_map(|recipe| &recipe.tables) {
+        let heading = &spec.heading;
+        let own = run.executions.iter().filter(|execution| execution.id.recipe == heading.recipe);
+        if own
+            .filter_map(|execution| execution.rows.get(&heading.step))
+            .any(|rows| !rows.fit(heading))
+            || spec.points.iter().any(|point| point.keys.len() != heading.keys.len())
+        {
+            return Err(Error::failed(format!(
+                "the rows of {} do not fit its columns",
+                heading.name()
+            )));
+        }
+    }
+    let of_executions = run
+        .executions
+        .iter()
+        .flat_map(|each| [&each.stdout, &each.stderr].into_iter().chain(&each.folder));
+    let of_sources = run.sources.iter().flat_map(|source| source.copy.iter().chain(&source.log));
+    let paths =
+        of_executions.chain(of_sources).chain(run.builds.iter().flat_map(|build| &build.log));
+    match paths
+        .chain(run.recipes.iter().map(|recipe| &recipe.copy))
+        .find(|path| files::inner_path(path).is_err())
+    {
+        Some(path) => Err(Error::failed(format!("it names a file outside its folder, {path}"))),
+        None => Ok(()),
+    }
+}

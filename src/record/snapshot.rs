@@ -1,0 +1,90 @@
+//! Copies a recipe, with its includes and `files`, in a layout in which it runs as it is.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::files::{self, normalize};
+use crate::plan::{Action, Plan};
+use crate::recipe::Recipe;
+use crate::{secrets, text};
+
+/// Where one recipe's copy lies, from the folder that holds it.
+pub struct Snapshot {
+    root: PathBuf,
+    /// The copy of the recipe's own folder: below the root by as much as its paths lead up.
+    dir: PathBuf,
+}
+
+impl Snapshot {
+    pub fn of(plan: &Plan) -> Snapshot {
+        let recipe = plan.recipe();
+        let sources = plan.graph.node_weights().filter_map(|node| match &node.action {
+            Action::Files(path) => Some(path),
+            _ => None,
+        });
+        let ups = |path: &PathBuf| {
+            normalize(path).components().take_while(|part| *part == Component::ParentDir).count()
+        };
+        let depth =
+            recipe.files.iter().map(|file| &file.path).chain(sources).map(ups).max().unwrap_or(0);
+        let mut names: Vec<_> = recipe.dir.iter().skip(1).collect();
+        names.splice(..0, std::iter::repeat_n("up".as_ref(), depth));
+        let root = Path::new("recipes").join(super::file_part(&recipe.name));
+        Snapshot { dir: root.join(names[names.len() - depth..].iter().collect::<PathBuf>()), root }
+    }
+
+    /// Where the copy of `path`, as the recipe writes it, belongs.
+    pub fn place(&self, path: &Path) -> PathBuf {
+        match normalize(path).strip_prefix("/") {
+            Ok(rest) => self.root.join(".absolute").join(rest),
+            Err(_) => normalize(&self.dir.join(path)),
+        }
+    }
+
+    /// Writes the recipe's own files below `folder`, without their secrets.
+    pub fn write(&self, recipe: &Recipe, folder: &Path) -> Result<()> {
+        for file in &recipe.files {
+            let path = folder.join(self.place(&file.path));
+            files::create_folder(path.parent().unwrap_or(folder))?;
+            std::fs::write(&path, without_secrets(&file.text)).cannot("write", &path)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the tree of `files = path` below `folder`, and gives its place.
+    pub fn add_files(
+        &self,
+        path: &Path,
+        is_folder: bool,
+        tree: &Path,
+        folder: &Path,
+    ) -> Result<PathBuf> {
+        let place = self.place(path);
+        let target = folder.join(if is_folder { &place } else { place.parent().unwrap_or(&place) });
+        files::create_folder(&target)?;
+        for (name, metadata) in files::walk(tree, |_| true)? {
+            // The recipe itself may be among them, and its copy has no secrets.
+            if !target.join(&name).exists() {
+                files::copy_entry(&tree.join(&name), &target.join(&name), &metadata)?;
+            }
+        }
+        Ok(place)
+    }
+}
+
+/// Whether `path` lies in a record, where all that git ignores has already been left out.
+pub fn is_copy(path: &Path) -> bool {
+    path.ancestors().any(|folder| folder.join(super::EVENTS).exists())
+}
+
+fn without_secrets(text: &str) -> String {
+    let mask = |text: String, secret: &String| text.replace(secret, secrets::MASK);
+    secrets::distinctive().iter().fold(secrets::without_credentials(text).into_owned(), mask)
+}
+
+/// A hash of a recipe's text and its includes'.
+pub fn hash(recipe: &Recipe) -> String {
+    let texts =
+        recipe.files.iter().map(|file| text::digest(&*secrets::without_credentials(&file.text)));
+    text::digest(texts.collect::<String>())
+}

@@ -1,0 +1,224 @@
+//! Writes a record as the run goes.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::{EVENTS, Event, RESULTS, Record, Run, SUMMARY, file_part};
+use crate::error::{Context, Error, Exit, Result};
+use crate::files;
+use crate::lock::{LockFile, Mode};
+
+pub struct Recorder {
+    /// Absolute.
+    pub folder: PathBuf,
+    state: Mutex<State>,
+    /// Tells readers that the run is alive. Absent on a file system without locks.
+    _lock: Option<LockFile>,
+}
+
+struct State {
+    events: BufWriter<File>,
+    run: Run,
+    /// The first failure to write. Nothing is appended after it, so only the last line can be torn.
+    fault: Option<Error>,
+}
+
+impl Recorder {
+    /// Makes the folder `out`, which may also be an empty one, or else a new one under `results/`.
+    pub fn create(out: Option<&Path>, run: Run) -> Result<Recorder> {
+        let folder = match out {
+            Some(out) => {
+                if out.is_file()
+                    || fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_some())
+                {
+                    return Err(Error::usage(format!(
+                        "{} is not empty, and a record is never written over",
+                        out.display()
+                    ))
+                    .help("choose another folder for --out, or go on with that run by --resume"));
+                }
+                files::create_folder(out).map(|()| out.to_owned())
+            }
+            None => new_folder(&run),
+        };
+        let start = || {
+            let folder = folder?;
+            let folder = fs::canonicalize(&folder).cannot("find", &folder)?;
+            let path = folder.join(EVENTS);
+            let file = File::options()
+                .append(true)
+                .create_new(true)
+                .open(&path)
+                .cannot("create", &path)?;
+            let recorder = Recorder::with(folder, file, Run::default())?;
+            recorder.emit(Event::Start(Box::new(run)))?;
+            files::create_folder(&recorder.folder.join("logs")).map(|()| recorder)
+        };
+        start()
+            .map_err(|error| error.with_exit(Exit::Lacking).help("--out puts the record elsewhere"))
+    }
+
+    /// Goes on with a record that no `pipe` is writing.
+    pub fn resume(record: Record) -> Result<Recorder> {
+        let path = record.folder.join(EVENTS);
+        let file = File::options().append(true).open(&path).cannot("open", &path)?;
+        let recorder = Recorder::with(record.folder, file, record.run)?;
+        let text = fs::read(&path).cannot("read", &path)?;
+        let whole_lines = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
+        recorder
+            .state
+            .lock()
+            .unwrap()
+            .events
+            .get_ref()
+            .set_len(whole_lines as u64)
+            .cannot("write", &path)?;
+        // Without its summary, the record is read from its events.
+        let _ = fs::remove_file(recorder.folder.join(SUMMARY));
+        recorder.emit(Event::Resume { at: jiff::Timestamp::now() })?;
+        files::create_folder(&recorder.folder.join("logs"))?;
+        Ok(recorder)
+    }
+
+    fn with(folder: PathBuf, file: File, run: Run) -> Result<Recorder> {
+        let lock = LockFile::open(&folder.join(EVENTS))?;
+        let lock = match lock.try_lock(0, Mode::Alone) {
+            Ok(false) => {
+                return Err(Error::usage(format!("{} is still running", files::shown(&folder))));
+            }
+            taken => taken.ok().map(|_| lock),
+        };
+        let state = State { events: BufWriter::with_capacity(64 << 10, file), run, fault: None };
+        Ok(Recorder { folder, state: Mutex::new(state), _lock: lock })
+    }
+
+    /// Adds an event. It stands in memory even if it cannot be written.
+    pub fn emit(&self, event: Event) -> Result<()> {
+        let mut line = serde_json::to_vec(&event).expect("an event is plain data");
+        line.push(b'\n');
+        // A cached build is no loss if we are killed, and there can be thousands.
+        let can_wait = matches!(&event, Event::Build(build) if build.cached);
+        // A long measurement must also survive the machine's crash.
+        let is_dear = matches!(&event, Event::Execution(execution) if execution.seconds > 2.0);
+        let state = &mut *self.state.lock().unwrap();
+        state.run.apply(event);
+        if state.fault.is_none() {
+            let events = &mut state.events;
+            let written = events
+                .write_all(&line)
+                .and_then(|()| if can_wait { Ok(()) } else { events.flush() });
+            let synced =
+                written.and_then(|()| if is_dear { events.get_ref().sync_data() } else { Ok(()) });
+            state.fault = synced
+                .context(|| format!("cannot write {}", self.folder.join(EVENTS).display()))
+                .err();
+        }
+        self.fault_in(state)
+    }
+
+    fn fault_in(&self, state: &State) -> Result<()> {
+        state.fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// Looks at the run so far.
+    pub fn with_run<T>(&self, look: impl FnOnce(&Run) -> T) -> T {
+        look(&self.state.lock().unwrap().run)
+    }
+
+    /// A path inside the record, as the record states it.
+    pub fn relative(&self, path: &Path) -> String {
+        path.strip_prefix(&self.folder).unwrap_or(path).display().to_string()
+    }
+
+    /// Ends the record. The second value says whether all of it could be written.
+    pub fn finish(self, exit: Exit) -> (Record, Result<()>) {
+        let ended = self.emit(Event::End { at: jiff::Timestamp::now(), exit: exit.code() });
+        let run = self.state.into_inner().unwrap().run;
+        let written = ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&run)));
+        (Record { folder: self.folder, run, is_live: false, hosts: Vec::new() }, written)
+    }
+}
+
+fn new_folder(run: &Run) -> Result<PathBuf> {
+    files::create_folder(Path::new(RESULTS))?;
+    let time = run.started.to_zoned_datetime(crate::machine::time_zone()).strftime("%Y%m%d-%H%M%S");
+    for number in 1.. {
+        let suffix = if number > 1 { format!("-{number}") } else { String::new() };
+        let folder = Path::new(RESULTS).join(format!("{time}-{}{suffix}", file_part(&run.name)));
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => return made.cannot("create", &folder).map(|()| folder),
+        }
+    }
+    unreachable!("some number is free")
+}
+
+/// JSON with a line for each field, and for each item of the fields that are lists or tables.
+fn summary_text(run: &Run) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut serializer = serde_json::Serializer::with_formatter(&mut text, TwoLevels { depth: 0 });
+    serde::Serialize::serialize(run, &mut serializer).expect("a run is plain data");
+    text.push(b'\n');
+    text
+}
+
+struct TwoLevels {
+    depth: usize,
+}
+
+impl TwoLevels {
+    fn open<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> std::io::Result<()> {
+        self.depth += 1;
+        out.write_all(bracket)
+    }
+
+    fn close<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> std::io::Result<()> {
+        self.depth -= 1;
+        out.write_all(if self.depth == 0 { b"\n}" } else { bracket })
+    }
+
+    fn next<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
+        let start: &[u8] = match self.depth {
+            1 => b",\n  ",
+            2 => b",\n    ",
+            _ => b",",
+        };
+        out.write_all(&start[usize::from(first)..])
+    }
+}
+
+impl serde_json::ser::Formatter for TwoLevels {
+    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
+        self.open(out, b"[")
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
+        self.close(out, b"]")
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> std::io::Result<()> {
+        self.next(out, first)
+    }
+
+    fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
+        self.open(out, b"{")
+    }
+
+    fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
+        self.close(out, b"}")
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> std::io::Result<()> {
+        self.next(out, first)
+    }
+}

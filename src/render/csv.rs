@@ -1,0 +1,109 @@
+//! Tables as CSV, at full precision.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::error::{Context, Result};
+use crate::record::file_part;
+use crate::table::{Cell, Table};
+
+/// Writes CSV in which no text can become a spreadsheet's formula.
+pub struct Writer<'a> {
+    inner: csv::Writer<&'a mut dyn Write>,
+    scratch: Vec<u8>,
+}
+
+/// Keeps the kind of error, by which a closed pipe is known.
+fn plain(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Writer<'a> {
+        Writer {
+            inner: csv::WriterBuilder::new().buffer_capacity(64 << 10).from_writer(out),
+            scratch: Vec::new(),
+        }
+    }
+
+    pub fn text(&mut self, text: &str) -> io::Result<()> {
+        let is_formula =
+            text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
+        match is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) {
+            true => self.inner.write_field(format!("'{text}")),
+            false => self.inner.write_field(text),
+        }
+        .map_err(plain)
+    }
+
+    pub fn number(&mut self, number: Option<impl std::fmt::Display>) -> io::Result<()> {
+        self.scratch.clear();
+        number.map_or(Ok(()), |number| write!(self.scratch, "{number}"))?;
+        self.inner.write_field(&self.scratch).map_err(plain)
+    }
+
+    pub fn cell(&mut self, cell: &Cell) -> io::Result<()> {
+        match cell {
+            Cell::Text(text) => self.text(text),
+            other => self.number(Some(other)),
+        }
+    }
+
+    pub fn end_row(&mut self) -> io::Result<()> {
+        self.inner.write_record(None::<&[u8]>).map_err(plain)
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()> {
+    let mut csv = Writer::new(out);
+    table.heading.column_names(samples).iter().try_for_each(|name| csv.text(name))?;
+    csv.end_row()?;
+    if samples {
+        for samples in &table.samples {
+            for row in 0..samples.rows.len() {
+                samples
+                    .leading
+                    .iter()
+                    .chain(samples.rows.keys(row))
+                    .try_for_each(|cell| csv.cell(cell))?;
+                samples.rows.values(row).try_for_each(|value| csv.number(value))?;
+                csv.number(Some(samples.execution))?;
+                csv.text(&samples.status)?;
+                csv.end_row()?;
+            }
+        }
+    } else {
+        for row in &table.rows {
+            row.keys.iter().try_for_each(|cell| csv.cell(cell))?;
+            row.figures(&table.heading).try_for_each(|value| csv.number(value))?;
+            csv.number(Some(row.samples))?;
+            csv.text(&row.status)?;
+            csv.end_row()?;
+        }
+    }
+    csv.finish()
+}
+
+/// Writes `RECIPE.STEP.csv` and `RECIPE.STEP.samples.csv` for each table into a record's folder.
+pub fn save(folder: &Path, tables: &[Table]) -> Result<()> {
+    for table in tables {
+        for (ending, samples) in [("csv", false), ("samples.csv", true)] {
+            let path = folder.join(format!(
+                "{}.{}.{ending}",
+                file_part(&table.heading.recipe),
+                file_part(&table.heading.step)
+            ));
+            let mut text = Vec::new();
+            write(&mut text, table, samples).cannot("write", &path)?;
+            crate::files::write_whole(&path, text)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! Shows a plan: as the commands that would run, or as a graph for Graphviz.
+
+use std::io::{self, Write};
+
+use petgraph::visit::EdgeRef;
+
+use crate::container::{self, Kind};
+use crate::exec::preview::Forecast;
+use crate::plan::action::{Container, Job, Run};
+use crate::plan::{Action, Edge, NodeId, Plan, step_label};
+use crate::template::shell;
+use crate::{secrets, text};
+
+pub fn write_text(
+    out: &mut dyn Write,
+    plan: &Plan,
+    preview: &[(Forecast, Action)],
+    runtime: Kind,
+) -> io::Result<()> {
+    let mut lines = vec![format!("# recipe {}", plan.recipe().name)];
+    let params = plan.context.params().into_iter();
+    lines.extend(params.map(|(name, value)| {
+        format!(
+            "#   {name} = {}",
+            text::shorten(&text::printable(&secrets::mask_value(&name, &value.to_string())), 200)
+        )
+    }));
+    for (node, (forecast, action)) in plan.graph.node_indices().zip(preview) {
+        lines.push(format!("\n# {}: {}", plan.label(node), state(forecast, action)));
+        let after: Vec<String> = earlier_steps(plan, node);
+        lines.extend((!after.is_empty()).then(|| format!("# after {}", after.join(", "))));
+        lines.extend(
+            plan.origin(node).map(|origin| format!("# in a copy of {}", plan.label(origin))),
+        );
+        match action {
+            Action::Clone(checkout) => {
+                lines.push(shell::join(["git", "clone", &checkout.url, "."]));
+                lines.push(shell::join([
+                    "git",
+                    "checkout",
+                    checkout.pinned.as_ref().unwrap_or(&checkout.revision),
+                ]));
+                lines.extend(
+                    checkout
+                        .submodules
+                        .then(|| "git submodule update --init --recursive".to_owned()),
+                );
+            }
+            Action::Files(path) => lines.push(shell::join([
+                "cp",
+                "-r",
+                &crate::files::normalize(&plan.recipe().dir.join(path)).to_string_lossy(),
+                ".",
+            ])),
+            Action::Download(file) => lines.push(format!(
+                "{}  # SHA-256 {}",
+                shell::join(["curl", "-fLO", &file.url]),
+                file.sha256
+            )),
+            _ => lines.extend(action.job().into_iter().flat_map(|job| job_lines(job, runtime))),
+        }
+    }
+    for table in &plan.tables {
+        let heading = &table.spec.heading;
+        lines.push(format!(
+            "\n# {}: a table from {} with the columns {}",
+            heading.step,
+            table.spec.from,
+            heading.column_names(false).join(", ")
+        ));
+    }
+    lines.extend((!plan.skipped.is_empty()).then(String::new));
+    lines.extend(plan.skipped.iter().map(|skip| {
+        format!("# {}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason)
+    }));
+    lines.iter().try_for_each(|line| writeln!(out, "{}", secrets::mask(line)))
+}
+
+fn earlier_steps(plan: &Plan, node: NodeId) -> Vec<String> {
+    let mut steps: Vec<(usize, &str)> = plan
+        .earlier(node)
+        .map(|earlier| (plan.graph[earlier].step, plan.step(earlier).0))
+        .collect();
+    steps.sort_unstable();
+    steps.dedup();
+    steps.into_iter().map(|(_, name)| name.to_owned()).collect()
+}
+
+fn state(forecast: &Forecast, action: &Action) -> String {
+    match (forecast, action) {
+        (_, Action::Run(run)) => measurement(run),
+        (Forecast::Runs, _) => "a service".to_owned(),
+        (Forecast::Cached(made), _) => format!("cached in {}", made.tree.dir.display()),
+        (Forecast::Needed(None), _) => "not cached".to_owned(),
+        (Forecast::Needed(Some(reason)), _) => format!("not cached, {reason}"),
+        (Forecast::Unknown(reason), _) => format!("unknown whether cached, as {reason}"),
+    }
+}
+
+fn measurement(run: &Run) -> String {
+    let parts = [
+        Some(text::count(run.repeat as usize, "execution")),
+        (run.warmup > 0).then(|| format!("after {}", text::count(run.warmup as usize, "warm-up"))),
+        (!run.pause.is_zero()).then(|| format!("{} apart", text::duration(run.pause))),
+        (run.retries > 0).then(|| format!("retries: {}", run.retries)),
+        run.together.as_ref().map(|name| format!("with each other {name} at once")),
+        run.across.as_ref().map(|(hosts, tasks)| {
+            format!("{} on each of {}", text::count(*tasks as usize, "task"), hosts.join(", "))
+        }),
+        (!run.is_exclusive).then(|| "beside other work".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn variable_lines(env: &[(String, Option<String>)]) -> impl Iterator<Item = String> {
+    env.iter().map(|(name, value)| match value {
+        Some(value) => format!("export {name}={}", shell::quote(&secrets::mask_value(name, value))),
+        None => format!("unset {name}"),
+    })
+}
+
+fn commented(title: &str, text: &str) -> impl Iterator<Item = String> {
+    [format!("# {title}:")].into_iter().chain(text.lines().map(|line| format!("#   {line}")))
+}
+
+fn job_lines(job: &Job, runtime: Kind) -> Vec<String> {
+    let mut lines: Vec<String> =
+        job.container.iter().flat_map(|container| container_lines(container, runtime)).collect();
+    lines.extend(job.timeout.map(|limit| format!("# timeout {}", text::duration(limit))));
+    for (path, text) in &job.write {
+        lines.extend(commented(&format!("with the file {}", path.display()), text));
+    }
+    lines.extend(job.stdin.iter().flat_map(|text| commented("stdin", text)));
+    lines.extend(variable_lines(&job.env));
+    lines.extend(
+        job.workdir.iter().next().map(|_| shell::join(["cd", &job.workdir.to_string_lossy()])),
+    );
+    lines.extend(job.commands.iter().map(|command| command.to_string()));
+    lines.extend(
+        job.cleanup
+            .iter()
+            .flat_map(|command| ["# and in any case".to_owned(), command.to_string()]),
+    );
+    lines
+}
+
+fn container_lines(container: &Container, runtime: Kind) -> Vec<String> {
+    let flags = container::describe(runtime, container)
+        .map_or_else(|error| format!("({})", error.headline()), shell::join);
+    let image = container
+        .pinned
+        .as_ref()
+        .map_or(container.image.clone(), |pin| format!("{} ({pin})", container.image));
+    let mut lines = vec![format!("# in the image {image}, by {} {flags}", runtime.name())];
+    lines.extend(container.setup.iter().flat_map(|setup| {
+        commented("set up once, as root, by", &setup.to_string()).collect::<Vec<_>>()
+    }));
+    lines.extend(variable_lines(&container.env));
+    lines
+}
+
+pub fn write_dot(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    let quoted = |text: &str| {
+        format!("\"{}\"", secrets::mask(text).replace('\\', "\\\\").replace('"', "\\\""))
+    };
+    writeln!(out, "digraph {} {{\n  rankdir=LR", quoted(&plan.recipe().name))?;
+    for node in plan.graph.node_indices() {
+        let shape = match plan.graph[node].action {
+            Action::Build(_) => "box",
+            Action::Run(_) => "ellipse",
+            Action::Serve(_) => "component",
+            _ => "folder",
+        };
+        writeln!(out, "  n{} [label={} shape={shape}]", node.index(), quoted(&plan.label(node)))?;
+        plan.tables_of(node)
+            .try_for_each(|table| writeln!(out, "  n{} -> t{}", node.index(), table.step))?;
+    }
+    for table in &plan.tables {
+        writeln!(out, "  t{} [label={} shape=note]", table.step, quoted(&table.spec.heading.step))?;
+    }
+    for edge in plan.graph.edge_references() {
+        let style = if *edge.weight() == Edge::After { " [style=dashed]" } else { "" };
+        writeln!(out, "  n{} -> n{}{style}", edge.source().index(), edge.target().index())?;
+    }
+    writeln!(out, "}}")
+}

@@ -1,0 +1,184 @@
+//! Lists what the store holds, and collects its garbage while other processes use it.
+//!
+//! A user of an entry writes its name to a lease and then reads its marker. The collector hides the
+//! marker and then reads the leases. So either the user finds no marker and waits for the entry's
+//! lock, or the collector finds the lease and puts the marker back.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use indexmap::IndexMap;
+
+use super::Store;
+use super::marker::{self, Marker};
+use crate::error::{Context, Result};
+use crate::files;
+
+pub struct Entry {
+    /// A key, or a mirror's name.
+    pub name: String,
+    pub label: String,
+    /// None for what a failed or killed step has left.
+    pub dir: Option<PathBuf>,
+    /// Earlier and failed attempts.
+    leftovers: Vec<PathBuf>,
+    pub bytes: u64,
+    pub last_used: SystemTime,
+    pub is_in_use: bool,
+    pub parts: IndexMap<String, String>,
+}
+
+fn disk_use(path: &Path) -> u64 {
+    files::walk(path, |_| true)
+        .unwrap_or_default()
+        .iter()
+        .map(|(_, metadata)| metadata.blocks() * 512)
+        .sum()
+}
+
+fn modified(path: &Path) -> SystemTime {
+    fs::metadata(path).and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+impl Store {
+    fn list(&self, folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
+        fs::read_dir(self.root.join(folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    }
+
+    /// The names that running processes have reserved.
+    fn leased(&self) -> Result<HashSet<String>> {
+        let mut names = HashSet::new();
+        for path in self.list("leases") {
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                file => file.cannot("read", &path)?,
+            };
+            if crate::lock::is_held(&file, 0) {
+                names.extend(
+                    std::io::read_to_string(file).cannot("read", &path)?.lines().map(String::from),
+                );
+            } else if !self.is_read_only
+                && modified(&path).elapsed().is_ok_and(|age| age.as_secs() > 600)
+            {
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(names)
+    }
+
+    /// All entries, the least recently used first.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let leased = self.leased()?;
+        let mut by_key: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
+        for path in self.list("trees").chain(self.list("git")) {
+            let key = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            if !key.starts_with('.') {
+                by_key.entry(key).or_default().extend(path.is_dir().then_some(path));
+            }
+        }
+        let entry = |(key, mut folders): (String, Vec<PathBuf>)| {
+            let (marker, mirror) =
+                (self.marker_path(&key), self.root.join(format!("git/{key}.git")));
+            let is_mirror = folders.iter().any(|folder| folder.parent() == mirror.parent());
+            let attempt = Marker::read(&marker, false)
+                .ok()
+                .flatten()
+                .map(|marker| self.tree(&key, &marker.attempt).dir);
+            let dir = attempt.or(Some(mirror.clone())).filter(|dir| dir.exists());
+            let (bytes, about) =
+                (folders.iter().map(|folder| disk_use(folder)).sum(), marker::read_about(&marker));
+            let url = fs::read_to_string(mirror.join("description"))
+                .ok()
+                .map(|url| format!("mirror of {url}"));
+            let last_used = folders
+                .iter()
+                .chain([&marker])
+                .map(|path| modified(path))
+                .max()
+                .unwrap_or(SystemTime::UNIX_EPOCH);
+            folders.retain(|folder| Some(folder) != dir.as_ref());
+            let (label, parts) = about.map(|about| (about.label, about.parts)).unzip();
+            let name = if is_mirror { format!("{key}.git") } else { key };
+            let label = label.or(url).unwrap_or_else(|| "unfinished".to_owned());
+            Entry {
+                is_in_use: leased.contains(&name),
+                name,
+                label,
+                dir,
+                leftovers: folders,
+                bytes,
+                last_used,
+                parts: parts.unwrap_or_default(),
+            }
+        };
+        let mut entries: Vec<Entry> = by_key.into_iter().map(entry).collect();
+        entries.sort_by_key(|entry| entry.last_used);
+        Ok(entries)
+    }
+
+    /// Removes leftovers, what has not been used for `older_than`, and then the least recently used
+    /// until `most_bytes` are left. Gives the entries that went whole, and the bytes freed.
+    pub fn collect(
+        &self,
+        older_than: Option<Duration>,
+        most_bytes: Option<u64>,
+    ) -> Result<(Vec<Entry>, u64)> {
+        let entries = self.entries()?;
+        let total: u64 = entries.iter().map(|entry| entry.bytes).sum();
+        let (mut removed, mut freed) = (Vec::new(), 0);
+        for entry in entries {
+            let is_old = older_than
+                .is_some_and(|limit| entry.last_used.elapsed().unwrap_or_default() >= limit);
+            let goes_whole = entry.dir.is_none()
+                || is_old
+                || most_bytes.is_some_and(|most| total - freed > most || most == 0);
+            let bytes = if goes_whole {
+                entry.bytes
+            } else {
+                entry.leftovers.iter().map(|folder| disk_use(folder)).sum()
+            };
+            if (goes_whole || !entry.leftovers.is_empty()) && self.remove(&entry, goes_whole)? {
+                freed = total.min(freed + bytes);
+                removed.extend(goes_whole.then_some(entry));
+            }
+        }
+        Ok((removed, freed))
+    }
+
+    /// False if the entry is in use, or has been made anew since it was listed.
+    fn remove(&self, entry: &Entry, whole: bool) -> Result<bool> {
+        let Some(_claim) = self.try_claim(&[&entry.name])? else { return Ok(false) };
+        let path = self.marker_path(&entry.name);
+        let current = Marker::read(&path, false)
+            .ok()
+            .flatten()
+            .map(|marker| self.tree(&entry.name, &marker.attempt).dir);
+        if current.is_some_and(|dir| dir.exists() && Some(&dir) != entry.dir.as_ref()) {
+            return Ok(false);
+        }
+        let hidden = path.with_extension("gone");
+        let is_hidden = whole && fs::rename(&path, &hidden).is_ok();
+        let is_leased = self.leased().map(|names| names.contains(&entry.name));
+        if !matches!(is_leased, Ok(false)) {
+            if is_hidden {
+                fs::rename(&hidden, &path).cannot("restore", &path)?;
+            }
+            return is_leased.map(|_| false);
+        }
+        let _ = fs::remove_file(&hidden);
+        for folder in entry.leftovers.iter().chain(entry.dir.iter().filter(|_| whole)) {
+            // Half a mirror under its own name would pass for a whole one.
+            let doomed = folder.with_extension(crate::text::unique());
+            fs::rename(folder, &doomed).cannot("remove", folder)?;
+            files::remove_tree(&doomed)?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,169 @@
+//! The content hashes and versions of programs and other outside files, remembered by `stat`.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::error::{Context, Result};
+use crate::process::Tool;
+use crate::{files, text};
+
+/// A file that changed this recently could change again within the same tick of its clock.
+const SETTLING: Duration = Duration::from_secs(2);
+const MOST_ENTRIES: usize = 2000;
+
+/// Programs that stand in for others, so that their own content says nothing of the version.
+const WRAPPERS: [&str; 8] =
+    ["ccache", "sccache", "distcc", "icecc", "rustup", "rustc", "cargo", "go"];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Entry {
+    stat: String,
+    sha256: String,
+    version: Option<String>,
+}
+
+pub struct Fingerprints {
+    folder: PathBuf,
+    known: OnceLock<Mutex<HashMap<PathBuf, Entry>>>,
+    has_news: AtomicBool,
+}
+
+pub fn sha256(path: &Path) -> Result<String> {
+    let (mut file, mut hasher, mut buffer) =
+        (File::open(path).cannot("read", path)?, Sha256::new(), vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut buffer).cannot("read", path)? {
+            0 => return Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
+            length => hasher.update(&buffer[..length]),
+        }
+        crate::process::stop::check()?;
+    }
+}
+
+fn stat(file: &Metadata) -> String {
+    format!(
+        "{} {} {} {}.{}",
+        file.ino(),
+        file.len(),
+        files::modified_ns(file),
+        file.ctime(),
+        file.ctime_nsec()
+    )
+}
+
+pub fn is_script(path: &Path) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_err()
+        || &start != b"\x7fELF"
+}
+
+impl Fingerprints {
+    pub(super) fn new(folder: PathBuf) -> Fingerprints {
+        Fingerprints { folder, known: OnceLock::new(), has_news: AtomicBool::new(false) }
+    }
+
+    /// One file for each machine, as the same path is another file elsewhere.
+    fn path(&self) -> PathBuf {
+        self.folder.join(text::digest(format!(
+            "{} {}",
+            crate::machine::host_name(),
+            crate::process::caller().0
+        )))
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Entry>> {
+        let load = || serde_json::from_slice(&fs::read(self.path()).ok()?).ok();
+        self.known.get_or_init(|| Mutex::new(load().unwrap_or_default())).lock().unwrap()
+    }
+
+    fn entry(&self, path: &Path, version: Option<&dyn Fn() -> String>) -> Result<Entry> {
+        let metadata = fs::metadata(path).cannot("read", path)?;
+        let stat = stat(&metadata);
+        let known = self.known().get(path).filter(|entry| entry.stat == stat).cloned();
+        let mut entry = match known {
+            Some(entry) if entry.version.is_some() || version.is_none() => return Ok(entry),
+            Some(entry) => entry,
+            None => Entry { stat, sha256: sha256(path)?, version: None },
+        };
+        entry.version = version.map(|ask| ask());
+        let changed = UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
+        if changed + SETTLING < SystemTime::now()
+            && path.to_str().is_some()
+            && crate::process::stop::check().is_ok()
+        {
+            self.known().insert(path.to_owned(), entry.clone());
+            self.has_news.store(true, Ordering::Relaxed);
+        }
+        Ok(entry)
+    }
+
+    /// The SHA-256 of a file.
+    pub fn of_file(&self, path: &Path) -> Result<String> {
+        match fs::metadata(path).cannot("read", path)?.len() {
+            ..16_384 => sha256(path),
+            _ => Ok(self.entry(path, None)?.sha256),
+        }
+    }
+
+    /// A hash of the content of a file, or of the names and content of all below a folder.
+    pub fn of_path(&self, path: &Path) -> Result<String> {
+        if !path.is_dir() {
+            return self.of_file(path);
+        }
+        let mut listing = String::new();
+        for (name, metadata) in files::walk(path, |path| !files::is_git_folder(path))? {
+            let full = path.join(&name);
+            let content = match full.is_file() {
+                true => self.of_file(&full)?,
+                false if metadata.is_symlink() => {
+                    fs::read_link(&full).cannot("read", &full)?.display().to_string()
+                }
+                false => continue,
+            };
+            listing += &format!("{name:?} {content}\n");
+        }
+        Ok(text::digest(listing))
+    }
+
+    /// A program's SHA-256, and what it says to `--version`.
+    pub fn of_program(&self, path: &Path) -> Result<(String, String)> {
+        let ask = || {
+            let call = Tool::new(path, ["--version"]).with(|call| call.env("LC_ALL", "C").dir("/"));
+            let output =
+                call.within(Duration::from_secs(10)).run().ok().filter(|output| output.is_ok());
+            let said = output.map(|output| output.stdout + &output.stderr).unwrap_or_default();
+            said.lines().take(8).map(|line| text::shorten(line, 200)).collect::<Vec<_>>().join("\n")
+        };
+        let real = fs::canonicalize(path).cannot("read", path)?;
+        if WRAPPERS.iter().any(|name| real.ends_with(name)) || is_script(&real) {
+            return Ok((self.of_file(path)?, ask()));
+        }
+        let entry = self.entry(path, Some(&ask))?;
+        Ok((entry.sha256, entry.version.unwrap_or_default()))
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news.load(Ordering::Relaxed)
+    }
+
+    /// This only saves time, so a failure is passed over.
+    pub(super) fn save(&self) {
+        let mut known = self.known();
+        if known.len() > MOST_ENTRIES {
+            known
+                .retain(|path, entry| fs::metadata(path).is_ok_and(|now| stat(&now) == entry.stat));
+        }
+        if let Ok(text) = serde_json::to_vec(&*known) {
+            let _ = files::write_whole(&self.path(), text);
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Git mirrors, and checkouts from them, through the `git` program so that the user's config applies.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Store;
+use super::key::Key;
+use crate::error::{Context, Error, Exit, Result};
+use crate::process::{Launch, Tool, stop};
+use crate::{files, secrets, text};
+
+/// Runs a long command with its output in the step's log. A failure's message ends with that output.
+pub type Runner<'a> = &'a mut dyn FnMut(Launch) -> Result<()>;
+
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
+
+/// What git and curl say of faults that another try will not mend.
+#[rustfmt::skip]
+const LASTING_FAULTS: [&str; 14] = [
+    "not found", "does not appear to be a git repository", "does not exist", "Authentication failed",
+    "could not read Username", "could not read Password", "Permission denied", "not our ref",
+    "couldn't find remote ref", "Host key verification failed", "error: 40", "No space left",
+    "unadvertised object", "dubious ownership",
+];
+
+pub struct Mirror {
+    /// Its name for locks and leases.
+    pub name: String,
+    dir: PathBuf,
+    url: String,
+}
+
+pub fn tree_key(url: &str, commit: &str, submodules: bool) -> Key {
+    let url = secrets::without_credentials(url);
+    Key::of(&[("url", &url), ("commit", commit), ("submodules", &submodules.to_string())])
+}
+
+/// The caller's environment, less what would point git at another repository or make it ask.
+fn environment() -> Vec<(OsString, OsString)> {
+    let foreign = [
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_COMMON_DIR",
+        "GIT_NAMESPACE",
+    ];
+    let quiet = [
+        ("GIT_TERMINAL_PROMPT", "0"),
+        ("GIT_ASKPASS", ""),
+        ("SSH_ASKPASS", ""),
+        ("SSH_ASKPASS_REQUIRE", "never"),
+        ("GCM_INTERACTIVE", "never"),
+        ("LC_ALL", "C"),
+    ];
+    let inherited =
+        std::env::vars_os().filter(|(name, _)| !foreign.iter().any(|each| name == each));
+    inherited.chain(quiet.map(|(name, value)| (name.into(), value.into()))).collect()
+}
+
+fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
+    let settings = [
+        "gc.auto=0",
+        "maintenance.auto=false",
+        "http.lowSpeedLimit=1",
+        "http.lowSpeedTime=120",
+        "core.hooksPath=/dev/null",
+        "core.autocrlf=false",
+        "safe.bareRepository=all",
+    ];
+    let start = ["git", "-C", &dir.to_string_lossy()].map(String::from);
+    let settings = settings.into_iter().flat_map(|setting| ["-c", setting]);
+    start.into_iter().chain(settings.chain(arguments.iter().copied()).map(String::from)).collect()
+}
+
+fn launch(dir: &Path, arguments: &[&str]) -> Launch {
+    Launch { env: environment(), ..Launch::plain(words(dir, arguments)) }
+}
+
+fn ask(dir: &Path, arguments: &[&str]) -> Result<String> {
+    Tool::new("git", &words(dir, arguments)[1..]).with(|call| call.full_env(environment())).read()
+}
+
+/// Tries something that needs the network again, unless its fault will last.
+pub fn with_retries(launch: &Launch, run: Runner) -> Result<()> {
+    let mut pauses = RETRY_PAUSES.into_iter();
+    loop {
+        let Err(error) = run(launch.clone()) else { return Ok(()) };
+        let is_lasting = error.exit != Exit::Failed
+            || LASTING_FAULTS.iter().any(|fault| error.to_string().contains(fault));
+        stop::sleep(pauses.next().filter(|_| !is_lasting).ok_or(error)?)?;
+    }
+}
+
+impl Store {
+    /// Each user has mirrors of their own, as git distrusts another's repository.
+    pub fn mirror(&self, url: &str) -> Result<Mirror> {
+        let owner = format!("{} {}", secrets::without_credentials(url), crate::process::caller().0);
+        let name = format!("{}.git", text::digest(owner));
+        self.reserve(&name)?;
+        Ok(Mirror { dir: self.root.join("git").join(&name), name, url: url.to_owned() })
+    }
+}
+
+/// All but `commit_of` need the mirror's name to be claimed.
+impl Mirror {
+    fn shown_url(&self) -> String {
+        secrets::without_credentials(&self.url).into_owned()
+    }
+
+    /// The commit that a revision names in the mirror as it now is.
+    pub fn commit_of(&self, revision: &str) -> Result<Option<String>> {
+        let parse = |name: &str| {
+            let name = format!("{name}^{{commit}}");
+            let found = ask(
+                &self.dir,
+                &["--git-dir=.", "rev-parse", "--verify", "--quiet", "--end-of-options", &name],
+            );
+            stop::check().map(|()| found.ok())
+        };
+        if !self.dir.exists() {
+            return Ok(None);
+        }
+        if let Some(rest) = revision
+            .strip_prefix("HEAD")
+            .filter(|rest| rest.is_empty() || rest.starts_with(['~', '^']))
+        {
+            return parse(&format!("refs/remote-head{rest}"));
+        }
+        match (parse(&format!("refs/tags/{revision}"))?, parse(&format!("refs/heads/{revision}"))?)
+        {
+            (Some(tag), Some(branch)) if tag != branch => Err(Error::failed(format!(
+                "`{revision}` is both a tag and a branch of {}",
+                self.shown_url()
+            ))
+            .help(format!("write refs/tags/{revision} or refs/heads/{revision}"))),
+            (None, None) => parse(revision.strip_prefix("origin/").unwrap_or(revision)),
+            (tag, branch) => Ok(tag.or(branch)),
+        }
+    }
+
+    /// Brings all branches and tags up to date, and whatever else `revision` needs.
+    pub fn update(&self, revision: &str, run: Runner) -> Result<()> {
+        let base = revision.split(['~', '^']).next().unwrap_or_default();
+        let mut wanted =
+            vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
+        if base == "HEAD" {
+            wanted.push("+HEAD:refs/remote-head".to_owned());
+        } else if base.starts_with("refs/")
+            && !base.starts_with("refs/heads/")
+            && !base.starts_with("refs/tags/")
+        {
+            wanted.push(format!("+{base}:{base}"));
+        }
+        match self.fetch(&wanted, run) {
+            // A fetch that was killed leaves locks behind, and a full disk leaves broken objects.
+            Err(error)
+                if [
+                    ".lock",
+                    "corrupt",
+                    "bad object",
+                    "not a git repository:",
+                    "is empty",
+                    "did not send all",
+                    "bad config",
+                ]
+                .iter()
+                .any(|sign| error.to_string().contains(sign)) =>
+            {
+                self.discard()?;
+                self.fetch(&wanted, run)
+            }
+            outcome => outcome,
+        }
+        .map_err(|error| error.during(format!("cannot fetch {}", self.shown_url())))
+    }
+
+    /// Asks for a commit that no branch or tag leads to. Not every server gives one.
+    pub fn fetch_commit(&self, commit: &str, run: Runner) -> Result<()> {
+        let _ = self.fetch(&[format!("{commit}:refs/kept/{commit}")], run);
+        stop::check()
+    }
+
+    pub fn discard(&self) -> Result<()> {
+        files::remove_tree(&self.dir)
+    }
+
+    fn fetch(&self, wanted: &[String], run: Runner) -> Result<()> {
+        if !self.dir.exists() {
+            let draft = self.dir.with_extension("draft");
+            files::remove_tree(&draft)?;
+            ask(
+                Path::new("/"),
+                &["init", "--quiet", "--bare", "--template=", &draft.to_string_lossy()],
+            )?;
+            std::fs::rename(&draft, &self.dir).cannot("create", &self.dir)?;
+        }
+        files::write_whole(&self.dir.join("description"), self.shown_url())?;
+        let mut arguments = vec![
+            "--git-dir=.",
+            "fetch",
+            "--progress",
+            "--prune",
+            "--force",
+            "--no-tags",
+            "--",
+            &self.url,
+        ];
+        arguments.extend(wanted.iter().map(String::as_str));
+        with_retries(&launch(&self.dir, &arguments), run)
+    }
+
+    /// Fills the empty folder `tree` with a repository of its own at `commit`.
+    pub fn check_out(&self, commit: &str, tree: &Path, run: Runner) -> Result<()> {
+        run(launch(
+            tree,
+            &[
+                "clone",
+                "--quiet",
+                "--no-checkout",
+                "--template=",
+                "--origin=origin",
+                "--",
+                &self.dir.to_string_lossy(),
+                ".",
+            ],
+        ))?;
+        ask(tree, &["remote", "set-url", "origin", &self.shown_url()])?;
+        run(launch(
+            tree,
+            &[
+                "-c",
+                "advice.detachedHead=false",
+                "checkout",
+                "--quiet",
+                "--force",
+                "--detach",
+                commit,
+            ],
+        ))
+    }
+
+    /// Adds the submodules to a tree that is checked out.
+    pub fn add_submodules(&self, tree: &Path, run: Runner) -> Result<()> {
+        // The recipe's author chose this repository, and can run any command anyway.
+        let mut arguments = vec!["-c", "protocol.file.allow=always"];
+        // Credentials go with the call alone, so that no file of the tree holds them.
+        let site = |url: &str| url.split_inclusive('/').take(3).collect::<String>();
+        let rewrite = format!("url.{}.insteadOf={}", site(&self.url), site(&self.shown_url()));
+        if self.url != self.shown_url() {
+            arguments.extend(["-c", &rewrite]);
+        }
+        arguments.extend(["submodule", "update", "--init", "--recursive", "--force", "--progress"]);
+        with_retries(&launch(tree, &arguments), run)
+            .map_err(|error| error.during("cannot fetch the submodules"))
+    }
+}

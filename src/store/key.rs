@@ -1,0 +1,129 @@
+//! A tree's key. One list of parts gives both its hash and the answer to "why was this rebuilt?".
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::text::digest;
+
+/// Named things that a tree depends on, each as a hash, so that no secret is kept.
+#[derive(Clone, Default)]
+pub struct Parts(Vec<Part>);
+
+#[derive(Clone)]
+struct Part {
+    name: String,
+    /// What messages call it, if not by its name. This is no part of the key.
+    label: Option<String>,
+    value: blake3::Hash,
+}
+
+impl Parts {
+    pub fn add(&mut self, name: impl Into<String>, value: impl AsRef<[u8]>) {
+        self.0.push(Part { name: name.into(), label: None, value: blake3::hash(value.as_ref()) });
+    }
+
+    pub fn add_labelled(&mut self, name: &str, label: &str, value: &str) {
+        self.0.push(Part {
+            name: name.into(),
+            label: Some(label.into()),
+            value: blake3::hash(value.as_ref()),
+        });
+    }
+
+    /// The same in whatever order they were added.
+    fn digest(&mut self, start: &str) -> String {
+        self.0.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut all = start.as_bytes().to_vec();
+        for Part { name, value, .. } in &self.0 {
+            all.extend(
+                name.len().to_le_bytes().iter().chain(name.as_bytes()).chain(value.as_bytes()),
+            );
+        }
+        digest(all)
+    }
+}
+
+/// Parts that many keys have in common, hashed once.
+#[derive(Clone, Default)]
+pub struct Common(Arc<(Parts, String)>);
+
+impl From<Parts> for Common {
+    fn from(mut parts: Parts) -> Common {
+        let digest = parts.digest("");
+        Common(Arc::new((parts, digest)))
+    }
+}
+
+pub struct Key {
+    pub id: String,
+    own: Parts,
+    common: Common,
+}
+
+impl Key {
+    pub fn new(mut own: Parts, common: Common) -> Key {
+        Key { id: own.digest(&common.0.1), own, common }
+    }
+
+    /// The key of a source, which depends on nothing of this machine.
+    pub fn of(parts: &[(&str, &str)]) -> Key {
+        let mut own = Parts::default();
+        parts.iter().for_each(|(name, value)| own.add(*name, value));
+        Key::new(own, Common::default())
+    }
+
+    pub(super) fn parts(&self) -> IndexMap<String, String> {
+        let all = self.own.0.iter().chain(&self.common.0.0.0);
+        all.map(|part| {
+            (
+                part.label.as_ref().unwrap_or(&part.name).clone(),
+                part.value.to_hex()[..10].to_owned(),
+            )
+        })
+        .collect()
+    }
+
+    /// The names of the parts that are new, gone or different.
+    pub(super) fn changes_since(&self, old: &IndexMap<String, String>) -> Vec<String> {
+        let new = self.parts();
+        let changed =
+            new.iter().filter(|(name, value)| old.get(*name) != Some(value)).map(|(name, _)| name);
+        changed.chain(old.keys().filter(|name| !new.contains_key(*name))).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::collection::btree_map;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn key<'a>(parts: impl Iterator<Item = (&'a String, &'a String)>) -> Key {
+        Key::of(&parts.map(|(name, value)| (name.as_str(), value.as_str())).collect::<Vec<_>>())
+    }
+
+    fn parts() -> impl Strategy<Value = BTreeMap<String, String>> {
+        btree_map("[ab]{0,2}", "[ab]{0,2}", 0..4)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn keys_differ_exactly_when_a_part_does_and_name_it(old in parts(), new in parts()) {
+            let (old_key, new_key) = (key(old.iter()), key(new.iter().rev()));
+            prop_assert_eq!(old_key.id == new_key.id, old == new);
+            let mut named = new_key.changes_since(&old_key.parts());
+            named.sort();
+            let mut differing: Vec<_> = old.keys().chain(new.keys()).cloned().collect();
+            differing.retain(|name| old.get(name) != new.get(name));
+            differing.sort();
+            differing.dedup();
+            prop_assert_eq!(named, differing);
+        }
+    }
+}

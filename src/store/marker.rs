@@ -1,0 +1,117 @@
+//! The file that publishes a tree. Its first line says how to check the tree, and its second, which
+//! only explanations read, says what the tree is.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::key::Key;
+use crate::error::{Context, Result};
+use crate::files;
+
+/// A marker's time tells garbage collection when it was last used, to within this.
+const USE_GRAIN: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct Marker {
+    pub attempt: String,
+    files: Vec<Stamp>,
+}
+
+/// A file's path, size, time, mode and, for a declared output, hash.
+#[derive(Serialize, Deserialize)]
+struct Stamp(String, u64, i64, u32, Option<String>);
+
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    pub label: String,
+    pub parts: IndexMap<String, String>,
+}
+
+fn mode(metadata: &fs::Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(metadata) & (libc::S_IFMT | 0o100)
+}
+
+impl Marker {
+    pub fn of(attempt: &str, dir: &Path, outputs: &[PathBuf]) -> Result<Marker> {
+        let mut files = Vec::new();
+        for (path, metadata) in files::walk(dir, |path| !files::is_git_folder(path))? {
+            let is_output = outputs.contains(&path);
+            // Python rewrites its caches whenever it likes.
+            let is_kept = !metadata.is_dir() && !path.iter().any(|part| part == "__pycache__");
+            if let Some(name) = path.to_str().filter(|_| is_kept || is_output) {
+                let hash =
+                    (is_output && metadata.is_file()).then(|| files::hash_file(&dir.join(&path)));
+                let time = files::modified_ns(&metadata);
+                files.push(Stamp(
+                    name.to_owned(),
+                    metadata.len(),
+                    time,
+                    mode(&metadata),
+                    hash.transpose()?,
+                ));
+            }
+        }
+        Ok(Marker { attempt: attempt.to_owned(), files })
+    }
+
+    /// What has happened to the tree since it was published.
+    pub fn fault(&self, dir: &Path, outputs: &[PathBuf]) -> Option<String> {
+        let is_hashed = |path: &Path| {
+            self.files.iter().any(|file| file.4.is_some() && path == Path::new(&file.0))
+        };
+        if let Some(absent) =
+            outputs.iter().find(|path| !is_hashed(path) && !dir.join(path).exists())
+        {
+            return Some(format!("{} is missing", absent.display()));
+        }
+        if self.files.is_empty() && !dir.is_dir() {
+            return Some("its folder is missing".to_owned());
+        }
+        self.files.iter().find_map(|Stamp(name, size, time, kind, hash)| {
+            let path = dir.join(name);
+            let Ok(now) = fs::symlink_metadata(&path) else {
+                return Some(format!("{name} is missing"));
+            };
+            let same_content = || hash.is_some() && files::hash_file(&path).ok() == *hash;
+            let is_same = now.is_dir()
+                || now.len() == *size && (files::modified_ns(&now) == *time || same_content());
+            (!is_same || mode(&now) != *kind).then(|| format!("{name} was altered"))
+        })
+    }
+
+    pub fn read(path: &Path, note_use: bool) -> io::Result<Option<Marker>> {
+        let file = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        let mut line = Vec::new();
+        BufReader::with_capacity(4096, &file).read_until(b'\n', &mut line)?;
+        let marker: Marker = serde_json::from_slice(&line)?;
+        if !marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        if note_use && file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > USE_GRAIN) {
+            // Only its owner may set a file's time, but anyone who shares the store can replace it.
+            let replace = |_| files::write_whole(path, fs::read(path).cannot("read", path)?);
+            let _ = file.set_modified(SystemTime::now()).or_else(replace);
+        }
+        Ok(Some(marker))
+    }
+
+    pub fn write(&self, path: &Path, label: &str, key: &Key) -> Result<()> {
+        let about = About { label: crate::secrets::mask(label), parts: key.parts() };
+        let mut text = serde_json::to_vec(self).cannot("write", path)?;
+        text.push(b'\n');
+        serde_json::to_writer(&mut text, &about).cannot("write", path)?;
+        files::write_whole(path, text)
+    }
+}
+
+pub fn read_about(path: &Path) -> Option<About> {
+    serde_json::from_str(fs::read_to_string(path).ok()?.lines().nth(1)?).ok()
+}

@@ -1,0 +1,297 @@
+//! The store: git mirrors and finished trees, shared by all recipes and safe for many processes.
+//!
+//! A tree is made in `trees/KEY.ATTEMPT/`, where it stays, since builds embed their paths. It counts
+//! only once the marker `trees/KEY.json` names it. `docs/architecture.md` has the reasons.
+
+pub mod collect;
+pub mod download;
+pub mod fingerprint;
+pub mod git;
+pub mod key;
+pub mod local;
+mod marker;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::error::{Context, Error, Exit, Result};
+use crate::lock::{LockFile, Mode};
+use crate::{files, text};
+use fingerprint::Fingerprints;
+use key::Key;
+use marker::Marker;
+
+/// The layout's version. A store is a cache, so another layout simply gets another folder.
+const LAYOUT: &str = "v1";
+const FOLDERS: [&str; 5] = ["trees", "git", "leases", "last", "hashes"];
+
+pub struct Store {
+    root: PathBuf,
+    is_read_only: bool,
+    /// Names what this process uses, so that garbage collection leaves it alone.
+    lease: OnceLock<Result<Lease>>,
+    pub fingerprints: Fingerprints,
+}
+
+struct Lease {
+    path: PathBuf,
+    lock: LockFile,
+    file: File,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// A finished source or build.
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub dir: PathBuf,
+    /// `KEY.ATTEMPT`, which names this very tree.
+    pub id: String,
+}
+
+pub enum Found {
+    Ready(Tree),
+    Absent,
+    /// With what is wrong with it.
+    Spoilt(String),
+}
+
+/// A tree in the making, which is removed unless it is published.
+pub struct Draft<'a> {
+    store: &'a Store,
+    key: &'a Key,
+    pub tree: Tree,
+    is_published: bool,
+}
+
+impl Store {
+    /// The user's store. Nothing is created until something is to be kept.
+    pub fn open() -> Result<Store> {
+        let variable =
+            |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let base = variable("PIPE_CACHE")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("pipe")))
+            .or_else(|| Some(variable("HOME")?.join(".cache/pipe")))
+            .ok_or_else(|| {
+                Error::lacking("there is no folder for the store").help("set PIPE_CACHE or HOME")
+            })?;
+        let root =
+            files::normalize(&std::path::absolute(&base).cannot("find", &base)?).join(LAYOUT);
+        let fingerprints = Fingerprints::new(root.join("hashes"));
+        Ok(Store { root, is_read_only: false, lease: OnceLock::new(), fingerprints })
+    }
+
+    /// The store, for looking only.
+    pub fn read_only() -> Result<Store> {
+        let mut store = Store::open()?;
+        store.is_read_only = true;
+        Ok(store)
+    }
+
+    /// The folder that the user knows as the store.
+    pub fn base(&self) -> &Path {
+        self.root.parent().unwrap_or(&self.root)
+    }
+
+    /// Creates the store if need be, and makes sure that it can be written and locked.
+    pub fn prepare(&self) -> Result<()> {
+        if self.is_read_only { Ok(()) } else { self.lease().map(drop) }
+    }
+
+    fn lease(&self) -> Result<&Lease> {
+        let create = || {
+            self.create_folders()?;
+            let path = self.root.join("leases").join(text::unique());
+            let file =
+                File::options().append(true).create_new(true).open(&path).cannot("write", &path)?;
+            // Whoever collects garbage must be able to read it, whatever our umask.
+            let _ = file.set_permissions(fs::Permissions::from_mode(0o644));
+            let lease = Lease { lock: LockFile::open(&path)?, path, file };
+            lease.lock.try_lock(0, Mode::Alone)?;
+            Ok(lease)
+        };
+        self.lease.get_or_init(create).as_ref().map_err(|error| {
+            let mut error =
+                error.clone().during("the store cannot be used").with_exit(Exit::Lacking);
+            error.problems[0].help.get_or_insert("PIPE_CACHE moves the store".to_owned());
+            error
+        })
+    }
+
+    /// The folders get the mode of the store's own, so that a store shared by users stays so.
+    fn create_folders(&self) -> Result<()> {
+        if self.root.join("lock").exists()
+            && FOLDERS.iter().all(|name| self.root.join(name).is_dir())
+        {
+            return Ok(());
+        }
+        files::create_folder(self.base())?;
+        // Without the sticky bit, as each user must be able to replace another's spoilt marker.
+        let mode =
+            fs::metadata(self.base()).cannot("read", self.base())?.permissions().mode() & 0o2777;
+        for folder in
+            [self.root.clone()].into_iter().chain(FOLDERS.map(|name| self.root.join(name)))
+        {
+            if !folder.is_dir() {
+                let draft = folder.with_extension(text::unique());
+                fs::create_dir(&draft).cannot("create", &folder)?;
+                let _ = fs::set_permissions(&draft, fs::Permissions::from_mode(mode));
+                if let Err(error) = files::rename_new(&draft, &folder) {
+                    let _ = fs::remove_dir(&draft);
+                    if !folder.is_dir() {
+                        return Err(error).cannot("create", &folder);
+                    }
+                }
+            }
+        }
+        LockFile::open(&self.root.join("lock")).map(drop)
+    }
+
+    /// Protects an entry from garbage collection until this process ends.
+    fn reserve(&self, name: &str) -> Result<()> {
+        if self.is_read_only {
+            return Ok(());
+        }
+        let lease = self.lease()?;
+        (&lease.file).write_all(format!("{name}\n").as_bytes()).cannot("write", &lease.path)
+    }
+
+    fn marker_path(&self, key: &str) -> PathBuf {
+        self.root.join(format!("trees/{key}.json"))
+    }
+
+    fn tree(&self, key: &str, attempt: &str) -> Tree {
+        let id = format!("{key}.{attempt}");
+        Tree { dir: self.root.join("trees").join(&id), id }
+    }
+
+    /// Looks for a key's tree, and checks that its files are as they were made.
+    pub fn find(&self, key: &str) -> Result<Found> {
+        self.find_with(key, &[])
+    }
+
+    /// The same, for a tree that must have these files.
+    pub fn find_with(&self, key: &str, outputs: &[PathBuf]) -> Result<Found> {
+        self.reserve(key)?;
+        let marker = match Marker::read(&self.marker_path(key), !self.is_read_only) {
+            Ok(Some(marker)) => marker,
+            Ok(None) => return Ok(Found::Absent),
+            Err(_) => return Ok(Found::Spoilt("its entry in the store is damaged".to_owned())),
+        };
+        let tree = self.tree(key, &marker.attempt);
+        Ok(marker.fault(&tree.dir, outputs).map_or(Found::Ready(tree), Found::Spoilt))
+    }
+
+    /// The right to make or remove the entries of these names, if nobody else has it.
+    pub fn try_claim(&self, names: &[&str]) -> Result<Option<LockFile>> {
+        let lock = LockFile::open(&self.root.join("lock"))?;
+        for name in names {
+            if !lock.try_lock(lock_byte(name), Mode::Alone)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(lock))
+    }
+
+    /// Waits until each of these entries has been free for a moment.
+    pub fn wait_for(&self, names: &[&str], waiting: &mut dyn FnMut()) -> Result<()> {
+        let wait = |name: &&str| {
+            LockFile::open(&self.root.join("lock"))?.lock(lock_byte(name), Mode::Alone, waiting)
+        };
+        names.iter().try_for_each(wait)
+    }
+
+    /// Starts a tree for a key that the caller has claimed.
+    pub fn draft<'a>(&'a self, key: &'a Key) -> Result<Draft<'a>> {
+        let tree = self.tree(&key.id, &text::unique()[..8]);
+        fs::create_dir(&tree.dir).cannot("create", &tree.dir)?;
+        Ok(Draft { store: self, key, tree, is_published: false })
+    }
+
+    /// The key that each step of a recipe last had, by its label.
+    pub fn last_keys(&self, recipe: &str) -> HashMap<String, String> {
+        let text = fs::read_to_string(self.last_path(recipe)).unwrap_or_default();
+        let pairs = text.lines().filter_map(|line| line.split_once(' '));
+        pairs.map(|(key, label)| (label.to_owned(), key.to_owned())).collect()
+    }
+
+    /// These only serve to explain a later rebuild, so a failure to keep them is passed over.
+    pub fn remember_keys(&self, recipe: &str, keys: &[(String, String)]) {
+        let path = self.last_path(recipe);
+        let new: String = keys.iter().flat_map(|(label, key)| [key, " ", label, "\n"]).collect();
+        let old = fs::read_to_string(&path).unwrap_or_default();
+        if !old.starts_with(&new) {
+            let labels: std::collections::HashSet<&str> =
+                keys.iter().map(|(label, _)| label.as_str()).collect();
+            let kept = old.split_inclusive('\n').filter(|line| {
+                line.trim_end().split_once(' ').is_some_and(|(_, label)| !labels.contains(label))
+            });
+            let _ = files::write_whole(
+                &path,
+                new + &kept.take(crate::limits::POINTS).collect::<String>(),
+            );
+        }
+    }
+
+    fn last_path(&self, recipe: &str) -> PathBuf {
+        let owner =
+            format!("{recipe} {} {}", crate::machine::host_name(), crate::process::caller().0);
+        self.root.join("last").join(text::digest(owner))
+    }
+
+    /// Why `key` is not the key `last`, which the same step had before.
+    pub fn explain(&self, key: &Key, last: &str) -> String {
+        match marker::read_about(&self.marker_path(last))
+            .map(|about| key.changes_since(&about.parts))
+        {
+            Some(changes) if !changes.is_empty() => format!("{} changed", changes.join(", ")),
+            _ => "the last build is no longer in the store".to_owned(),
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if !self.is_read_only && self.fingerprints.has_news() && self.create_folders().is_ok() {
+            self.fingerprints.save();
+        }
+    }
+}
+
+fn lock_byte(name: &str) -> u64 {
+    // 31 bits, which every NFS server takes. Two names that share a byte only wait for each other.
+    u64::from_str_radix(&text::digest(name)[..8], 16).unwrap_or(0) >> 1
+}
+
+impl Draft<'_> {
+    /// Makes the tree the one for its key. `outputs` are later checked by content, other files by
+    /// size and time.
+    pub fn publish(mut self, label: &str, outputs: &[PathBuf]) -> Result<Tree> {
+        let attempt = &self.tree.id[self.key.id.len() + 1..];
+        let marker = Marker::of(attempt, &self.tree.dir, outputs)?;
+        marker.write(&self.store.marker_path(&self.key.id), label, self.key)?;
+        self.is_published = true;
+        Ok(self.tree.clone())
+    }
+
+    /// Leaves a failed build where it is, for the user to look into, until garbage is collected.
+    pub fn keep(mut self) {
+        self.is_published = true;
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if !self.is_published {
+            let _ = files::remove_tree(&self.tree.dir);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The value of a key.
+
+use std::fmt::{self, Display};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use minijinja::value::{Value, ValueKind};
+use serde::{Deserialize, Serialize};
+
+use super::number::{self, Decimal, Number};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Cell {
+    Missing,
+    Flag(bool),
+    Whole(i64),
+    /// Finite, and never a whole number, so that equal numbers are equal cells.
+    Real(f64),
+    Text(Arc<str>),
+}
+
+impl Eq for Cell {}
+
+impl Hash for Cell {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Cell::Missing => state.write_u8(0),
+            Cell::Flag(flag) => flag.hash(state),
+            Cell::Whole(number) => number.hash(state),
+            Cell::Real(number) => number.to_bits().hash(state),
+            Cell::Text(text) => text.hash(state),
+        }
+    }
+}
+
+impl Cell {
+    /// A field of a log as a key: a number if it looks like one.
+    pub fn read(text: &str, decimal: Option<Decimal>) -> Cell {
+        match number::read(text, decimal) {
+            Number::Whole(number) => Cell::Whole(number),
+            // Digits alone are an identifier too long for a number, and `12e45` is likelier a hash.
+            Number::Real(number) if text.contains(['.', ',', '+', '-']) => Cell::real(number),
+            _ if text.is_empty() => Cell::Missing,
+            _ => Cell::Text(text.into()),
+        }
+    }
+
+    fn real(number: f64) -> Cell {
+        let is_whole = number.fract() == 0.0 && number.abs() < 9e15;
+        if is_whole { Cell::Whole(number as i64) } else { Cell::Real(number) }
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Cell::Whole(number) => Some(*number as f64),
+            Cell::Real(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// Whether both say the same, though one may be text: `8` and `"8"`, or `true` and `"True"`.
+    pub fn agrees_with(&self, other: &Cell) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (Cell::Flag(flag), Cell::Whole(number)) | (Cell::Whole(number), Cell::Flag(flag)) => {
+                i64::from(*flag) == *number
+            }
+            (Cell::Text(text), Cell::Flag(flag)) | (Cell::Flag(flag), Cell::Text(text)) => {
+                text.eq_ignore_ascii_case(&flag.to_string())
+            }
+            (Cell::Text(text), cell) | (cell, Cell::Text(text)) => Cell::read(text, None) == *cell,
+            _ => false,
+        }
+    }
+}
+
+impl From<&Value> for Cell {
+    fn from(value: &Value) -> Cell {
+        match value.kind() {
+            ValueKind::None | ValueKind::Undefined => Cell::Missing,
+            ValueKind::Bool => Cell::Flag(value.is_true()),
+            ValueKind::Number => match (value.as_i64(), f64::try_from(value.clone())) {
+                (Some(number), _) => Cell::Whole(number),
+                (_, Ok(number)) if number.is_finite() => Cell::real(number),
+                _ => Cell::Missing,
+            },
+            _ => {
+                let words = crate::template::words(value).map(|words| words.join(" "));
+                Cell::Text(words.unwrap_or_else(|_| value.to_string()).into())
+            }
+        }
+    }
+}
+
+impl From<&Cell> for Value {
+    fn from(cell: &Cell) -> Value {
+        match cell {
+            Cell::Missing => ().into(),
+            Cell::Flag(flag) => (*flag).into(),
+            Cell::Whole(number) => (*number).into(),
+            Cell::Real(number) => (*number).into(),
+            Cell::Text(text) => text.clone().into(),
+        }
+    }
+}
+
+impl Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cell::Missing => Ok(()),
+            Cell::Flag(flag) => flag.fmt(f),
+            Cell::Whole(number) => number.fmt(f),
+            Cell::Real(number) => number.fmt(f),
+            Cell::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+/// `m=1024 n=2048`, with long values cut short.
+pub fn label(pairs: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    let pair = |(name, value): (_, _)| {
+        let value = crate::text::printable(&ToString::to_string(&value));
+        format!("{name}={}", crate::text::shorten(&value, 40))
+    };
+    pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,222 @@
+//! Reads a log as a stream of clean lines, however it was saved.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::PathBuf;
+
+use super::prefix::Prefix;
+use crate::error::{Context, Error, Result};
+use crate::limits;
+use crate::table::Pattern;
+
+const BLOCK_BYTES: usize = 128 << 10;
+
+#[derive(Clone)]
+pub struct LogFile {
+    /// What messages call it.
+    pub name: String,
+    pub path: PathBuf,
+    /// Somebody else captured it, and may have put something before each line.
+    pub is_saved: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub log: &'a LogFile,
+    pub number: usize,
+    pub text: &'a str,
+    /// What follows a launcher's or logger's prefix, if the line seems to have one.
+    pub body: Option<&'a str>,
+    pub is_ascii: bool,
+    /// The log ends within this line.
+    pub is_unfinished: bool,
+}
+
+impl Line<'_> {
+    pub fn matches(&self, pattern: &Pattern) -> bool {
+        let regex = pattern.regex(self.is_ascii);
+        self.body.into_iter().chain([self.text]).any(|text| regex.is_match(text.as_bytes()))
+    }
+
+    /// `LOG:NUMBER: text`
+    pub fn quoted(&self) -> String {
+        let text = crate::text::printable(self.text.trim());
+        format!("{}:{}: {}", self.log.name, self.number, crate::text::shorten(&text, 240))
+    }
+}
+
+impl LogFile {
+    /// The log's bytes, unzipped and in UTF-8.
+    pub fn open(&self) -> Result<Box<dyn Read>> {
+        let cannot = || format!("cannot read {}", self.name);
+        let mut reader: Box<dyn BufRead> =
+            Box::new(BufReader::new(File::open(&self.path).context(cannot)?));
+        if reader.fill_buf().context(cannot)?.starts_with(&[0x1f, 0x8b, 8]) {
+            reader = Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(reader)));
+        }
+        let start = reader.fill_buf().context(cannot)?;
+        let others: [(&[u8], &str); 5] = [
+            (b"\xfd7zXZ", "an xz file"),
+            (b"\x28\xb5\x2f\xfd", "a zstd file"),
+            (b"BZh91AY", "a bzip2 file"),
+            (b"PK\x03\x04", "a zip file"),
+            (b"\xff\xfe\0\0", "in UTF-32"),
+        ];
+        if let Some((_, kind)) = others.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(Error::failed(format!("{} is {kind}", self.name))
+                .help("pipe reads UTF-8 and UTF-16, plain or gzipped; `-` reads standard input"));
+        }
+        let mark: &[u8] = match start {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0xef, 0xbb, 0xbf, ..] => b"",
+            [1..=255, 0, 1..=255, 0, 1..=255, 0, ..] => b"\xff\xfe",
+            [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => b"\xfe\xff",
+            _ => return Ok(reader),
+        };
+        let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        Ok(Box::new(decoder.strip_bom(true).utf8_passthru(true).build(mark.chain(reader))))
+    }
+
+    /// Writes the log for another program to read. One that `pipe` captured goes as it is, but for
+    /// the end of its last line; a saved one goes clean.
+    pub fn copy_clean(&self, out: &mut impl Write) -> Result<()> {
+        let cannot = || format!("cannot copy {}", self.name);
+        if self.is_saved {
+            let write =
+                |line: Line| writeln!(out, "{}", line.body.unwrap_or(line.text)).context(cannot);
+            return self.each_line_up_to(limits::JSON_BYTES, None, write).map(drop);
+        }
+        let mut file = File::open(&self.path).context(cannot)?;
+        let (length, mut last) = (std::io::copy(&mut file, out).context(cannot)?, [b'\n']);
+        let _ = std::os::unix::fs::FileExt::read_at(&file, &mut last, length.saturating_sub(1));
+        out.write_all(if last == [b'\n'] { b"" } else { b"\n" }).context(cannot)
+    }
+
+    /// Gives each line to `visit`, and returns a warning if any was too long for that. A `prefix` of
+    /// the recipe's own is cut from the lines outright.
+    pub fn each_line(
+        &self,
+        prefix: Option<&Pattern>,
+        visit: impl FnMut(Line) -> Result<()>,
+    ) -> Result<Option<String>> {
+        self.each_line_up_to(limits::LINE_BYTES, prefix, visit)
+    }
+
+    pub fn each_line_up_to(
+        &self,
+        longest: usize,
+        prefix: Option<&Pattern>,
+        mut visit: impl FnMut(Line) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let reader = self.open()?;
+        let mut blocks =
+            Blocks { reader, longest, buffer: Vec::new(), used: 0, is_overlong: false };
+        let (mut number, mut overlong, mut detected) = (0, Vec::new(), None);
+        while let Some(block) = blocks.next().context(|| format!("cannot read {}", self.name))? {
+            let Block::Lines(bytes) = block else {
+                number += 1;
+                overlong.push(number);
+                continue;
+            };
+            let is_ascii = bytes.is_ascii();
+            let text = clean(bytes);
+            let detected = detected.get_or_insert_with(|| match prefix {
+                Some(_) => Prefix::default(),
+                None => Prefix::detect(&text, self.is_saved),
+            });
+            let is_unfinished = !text.ends_with('\n');
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', text.as_bytes())
+                .chain(is_unfinished.then_some(text.len()))
+            {
+                let is_unfinished = end == text.len();
+                let mut text = &text[std::mem::replace(&mut start, end + 1)..end];
+                let is_ascii = is_ascii || text.is_ascii();
+                if let Some(found) =
+                    prefix.and_then(|prefix| prefix.regex(is_ascii).find(text.as_bytes()))
+                {
+                    text = text.get(found.end()..).filter(|_| found.start() == 0).unwrap_or(text);
+                }
+                number += 1;
+                visit(Line {
+                    log: self,
+                    number,
+                    text,
+                    body: detected.strip(text),
+                    is_ascii,
+                    is_unfinished,
+                })?;
+            }
+        }
+        Ok(overlong.first().map(|first| {
+            let (count, most) = (crate::text::count(overlong.len(), "line"), longest >> 20);
+            format!("{}:{first}: passed over {count} longer than {most} MiB", self.name)
+        }))
+    }
+}
+
+/// Valid text with `\n` for every line's end, and without colour codes or stray byte order marks.
+fn clean(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    let mut text = match std::str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => String::from_utf8_lossy(bytes),
+    };
+    if memchr::memchr3(b'\r', 0x1b, 0xef, bytes).is_some() || memchr::memchr(0, bytes).is_some() {
+        let unix = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\0'], "");
+        // Line by line, so that an unfinished code cannot swallow the lines after it.
+        text =
+            unix.split('\n').map(console::strip_ansi_codes).collect::<Vec<_>>().join("\n").into();
+    }
+    text
+}
+
+enum Block<'a> {
+    /// Whole lines, or the unfinished last one.
+    Lines(&'a [u8]),
+    OverlongLine,
+}
+
+struct Blocks {
+    reader: Box<dyn Read>,
+    longest: usize,
+    buffer: Vec<u8>,
+    /// How much of the buffer was last handed out.
+    used: usize,
+    is_overlong: bool,
+}
+
+impl Blocks {
+    fn next(&mut self) -> std::io::Result<Option<Block<'_>>> {
+        self.buffer.drain(..std::mem::take(&mut self.used));
+        loop {
+            self.buffer.reserve(BLOCK_BYTES);
+            let count =
+                match self.reader.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut self.buffer) {
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                        return Err(std::io::Error::other("the compressed file is cut off"));
+                    }
+                    count => count?,
+                };
+            let at_end = count < BLOCK_BYTES;
+            // A last `\r` may be half of a `\r\n`, so it waits for the next block.
+            let settled = self.buffer.len() - usize::from(!at_end && self.buffer.ends_with(b"\r"));
+            let settled = &self.buffer[..settled];
+            let first_end = memchr::memchr2(b'\n', b'\r', settled);
+            self.is_overlong |= first_end.unwrap_or(settled.len()) > self.longest;
+            if self.is_overlong {
+                if first_end.is_none() && !at_end {
+                    self.buffer.drain(..settled.len());
+                    continue;
+                }
+                let end_of = |end| end + if settled[end..].starts_with(b"\r\n") { 2 } else { 1 };
+                (self.used, self.is_overlong) = (first_end.map_or(settled.len(), end_of), false);
+                return Ok(Some(Block::OverlongLine));
+            }
+            self.used = match memchr::memrchr2(b'\n', b'\r', settled) {
+                _ if at_end => settled.len(),
+                Some(last_end) => last_end + 1,
+                None => continue,
+            };
+            return Ok((self.used > 0).then(|| Block::Lines(&self.buffer[..self.used])));
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! From one execution's output to its rows.
+//!
+//! A layout finds each row's fields in the log (`by_line`, `whole`), and `rows` turns the fields
+//! into keys and values.
+
+mod by_line;
+mod checks;
+mod lines;
+mod nearest;
+mod prefix;
+mod rows;
+mod whole;
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
+use crate::error::{Error, Result};
+use crate::template::{Expression, Scope};
+pub use checks::{Checks, Noted};
+pub use lines::LogFile;
+use rows::Builder;
+
+pub const MATRIX_FIELDS: [&str; 3] = ["row", "column", "value"];
+
+#[derive(Clone)]
+pub enum Layout {
+    Regex(Pattern),
+    Header {
+        pattern: Pattern,
+        separator: Option<String>,
+        columns: Option<Vec<String>>,
+    },
+    Matrix {
+        pattern: Pattern,
+        separator: Option<String>,
+    },
+    Json {
+        pointer: String,
+    },
+    /// What a recipe's `command` has printed.
+    Csv,
+}
+
+pub struct Extractor {
+    pub heading: Heading,
+    pub layout: Layout,
+    pub carry: Vec<Pattern>,
+    pub carry_back: Vec<Pattern>,
+    pub prefix: Option<Pattern>,
+    pub decimal: Option<Decimal>,
+    pub fields: Vec<(String, Expression)>,
+    pub filter: Option<Expression>,
+    /// For each metric, unless it is the field of its name.
+    pub values: Vec<Option<Expression>>,
+    pub pool: Option<Pool>,
+}
+
+/// What is known of one execution besides its output.
+pub struct Setting<'a> {
+    /// Params, sweep variables and facts. An unknown name gives the undefined value.
+    pub scope: Scope<'a>,
+    /// What the program was asked to measure: the sweep variables that have a value.
+    pub asked: &'a [(String, Cell)],
+    pub expected_rows: Option<usize>,
+    /// Is told of each line that gives fields, and what became of it.
+    pub explain: Option<&'a dyn Fn(&str)>,
+}
+
+/// The rows that were found, which stand even where the execution has failed.
+pub struct Extraction {
+    pub rows: Rows,
+    pub outcome: Result<()>,
+    pub warnings: Vec<String>,
+}
+
+/// A field of one row.
+#[derive(Clone, Debug, Default)]
+enum Field<'a> {
+    /// The row has no field of this name, so a param or sweep variable can stand in.
+    #[default]
+    Absent,
+    Text(Cow<'a, str>),
+    Value(Value),
+}
+
+impl Field<'_> {
+    fn missing() -> Self {
+        Field::Value(().into())
+    }
+
+    fn into_owned(self) -> Field<'static> {
+        match self {
+            Field::Absent => Field::Absent,
+            Field::Text(text) => Field::Text(text.into_owned().into()),
+            Field::Value(value) => Field::Value(value),
+        }
+    }
+}
+
+/// A column's or member's name as a field: lower case, with one `_` for each run of other signs.
+pub fn field_name(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase()
+}
+
+impl Extractor {
+    /// Reads `logs` in order: an execution's stdout and stderr, or one file.
+    pub fn extract(&self, logs: &[LogFile], setting: &Setting) -> Extraction {
+        let mut builder = Builder::new(self, setting);
+        let read = match &self.layout {
+            Layout::Json { pointer } => {
+                whole::json(&mut builder, &logs[..logs.len().min(1)], pointer)
+            }
+            Layout::Csv => whole::csv(&mut builder, logs),
+            _ => by_line::read(&mut builder, logs),
+        };
+        let Builder { mut rows, origins, filtered, warnings, .. } = builder;
+        let outcome = read.and_then(|()| {
+            if rows.is_empty() {
+                return Err(self.no_rows(logs, filtered));
+            }
+            self.merge_equal_keys(&mut rows, &origins)?;
+            if rows.values.iter().all(|value| value.is_nan()) {
+                return Err(Error::failed(
+                    "no row has a value: all are missing, such as N/A or nan",
+                ));
+            }
+            match setting.expected_rows.filter(|expected| *expected != rows.len()) {
+                Some(expected) => Err(Error::failed(format!(
+                    "{} where the recipe expects {expected}",
+                    crate::text::count(rows.len(), "row")
+                ))),
+                None => Ok(()),
+            }
+        });
+        Extraction { rows, outcome, warnings }
+    }
+
+    fn no_rows(&self, logs: &[LogFile], filtered: usize) -> Error {
+        if let Some(filter) = self.filter.as_ref().filter(|_| filtered > 0) {
+            let message =
+                format!("no rows: `{}` is true of none of the {filtered} found", filter.source);
+            return Error::failed(message).at(&filter.place);
+        }
+        match &self.layout {
+            Layout::Regex(pattern)
+            | Layout::Header { pattern, .. }
+            | Layout::Matrix { pattern, .. } => {
+                let nearest = nearest::nearest_lines(pattern, logs);
+                Error::failed(format!("no rows: no line matches the pattern{nearest}"))
+                    .at(pattern.place())
+            }
+            Layout::Json { pointer } => {
+                Error::failed(format!("no rows: the list at `{pointer}` is empty"))
+            }
+            Layout::Csv => Error::failed("no rows: the command printed none under its header"),
+        }
+    }
+
+    /// Pools rows with equal keys, or refuses them. `origins` has each row's line or item number.
+    fn merge_equal_keys(&self, rows: &mut Rows, origins: &[usize]) -> Result<()> {
+        let Some(pool) = self.pool else {
+            let Some((first, second)) = first_repeat(rows) else { return Ok(()) };
+            let keys = self.heading.describe(rows.keys(first), 0..self.heading.keys.len());
+            let keys = if keys.is_empty() {
+                "no key".to_owned()
+            } else {
+                format!("the same keys, {keys}")
+            };
+            let unit = if matches!(self.layout, Layout::Json { .. }) { "items" } else { "lines" };
+            let message =
+                format!("two rows have {keys} ({unit} {} and {})", origins[first], origins[second]);
+            return Err(Error::failed(message).help(
+                "add the field that tells them apart to `keys`, or make one value of them with `pool`",
+            ));
+        };
+        let mut groups: IndexMap<&[Cell], Vec<Vec<f64>>> = IndexMap::new();
+        for row in 0..rows.len() {
+            let group =
+                groups.entry(rows.keys(row)).or_insert_with(|| vec![Vec::new(); self.values.len()]);
+            group.iter_mut().zip(rows.values(row)).for_each(|(values, value)| values.extend(value));
+        }
+        let mut pooled = Rows::default();
+        for (keys, values) in groups {
+            pooled.push(keys.iter().cloned(), values.iter().map(|values| pool.of(values)));
+        }
+        *rows = pooled;
+        Ok(())
+    }
+}
+
+/// Two rows with equal keys, if there are any. Sorting hashes is quicker than a map of millions.
+fn first_repeat(rows: &Rows) -> Option<(usize, usize)> {
+    use std::hash::BuildHasher;
+    let hasher = foldhash::quality::RandomState::default();
+    let hash = |row| hasher.hash_one(rows.keys(row));
+    let mut hashes: Vec<u64> = (0..rows.len()).map(hash).collect();
+    hashes.sort_unstable();
+    hashes.windows(2).find(|pair| pair[0] == pair[1])?;
+    let mut seen = std::collections::HashMap::new();
+    (0..rows.len()).find_map(|row| Some((seen.insert(rows.keys(row), row)?, row)))
+}

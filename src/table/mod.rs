@@ -1,0 +1,239 @@
+//! Tables: from logs to rows, from rows to summaries, and the gates that judge them. Nothing here
+//! starts a process or writes a file.
+
+mod cell;
+pub mod compare;
+pub mod extract;
+pub mod gates;
+mod number;
+mod pattern;
+pub mod stats;
+mod summary;
+pub mod units;
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use cell::{Cell, label};
+pub use extract::MATRIX_FIELDS;
+pub use number::Decimal;
+pub use pattern::Pattern;
+pub use stats::{Pool, Stat};
+pub use summary::{Outcome, Row, Samples, Table};
+
+/// What a table will hold, as planned before anything runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    #[serde(flatten)]
+    pub heading: Heading,
+    /// The run step that it reads.
+    pub from: String,
+    pub points: Vec<Point>,
+    #[serde(default)]
+    pub gates: gates::Gates,
+    #[serde(default)]
+    pub note: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    pub recipe: String,
+    pub step: String,
+    pub keys: Vec<Key>,
+    /// Groups of keys that a sweep zips, and that so move together.
+    #[serde(default)]
+    pub zipped: Vec<Vec<String>>,
+    pub metrics: Vec<Metric>,
+}
+
+impl Heading {
+    /// `RECIPE.STEP`
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.recipe, self.step)
+    }
+
+    /// The columns of the summary, or of the samples.
+    pub fn column_names(&self, samples: bool) -> Vec<String> {
+        let of_metric = |metric: &Metric| match samples {
+            true => vec![metric.name.clone()],
+            false => metric.columns().into_iter().map(|(name, _)| name).collect(),
+        };
+        let last = [if samples { "execution" } else { "samples" }, "status"].map(String::from);
+        let keys = self.keys.iter().map(|key| key.name.clone());
+        keys.chain(self.metrics.iter().flat_map(of_metric)).chain(last).collect()
+    }
+
+    /// Whether `--table NAME` means this table.
+    pub fn is_called(&self, name: &str) -> bool {
+        name == self.step || name == self.recipe || name == self.name()
+    }
+
+    /// The positions of a key and of those that are zipped with it. Empty if there is no such key.
+    pub fn moving_with(&self, key: &str) -> Vec<usize> {
+        let group = self.zipped.iter().find(|group| group.iter().any(|name| name == key));
+        let moves = |name: &String| name == key || group.is_some_and(|group| group.contains(name));
+        (0..self.keys.len()).filter(|index| moves(&self.keys[*index].name)).collect()
+    }
+
+    /// `size=8 GiB op=sum`, for the keys at `positions` of a row.
+    pub fn describe(&self, keys: &[Cell], positions: impl IntoIterator<Item = usize>) -> String {
+        let known = positions.into_iter().filter(|index| keys[*index] != Cell::Missing);
+        label(known.map(|index| (&self.keys[index].name, self.keys[index].show(&keys[index]))))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+}
+
+impl Key {
+    pub fn is_bytes(&self) -> bool {
+        matches!(self.unit.as_deref(), Some("B" | "bytes"))
+    }
+
+    /// A value of this key for people to read.
+    pub fn show(&self, cell: &Cell) -> String {
+        match cell {
+            Cell::Whole(bytes @ 0..) if self.is_bytes() => crate::text::exact_bytes(*bytes as u64),
+            _ => cell.to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub unit: Option<String>,
+    pub better: Option<Better>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stats: Vec<Stat>,
+}
+
+impl Metric {
+    /// The metric's columns in a summary.
+    pub fn columns(&self) -> Vec<(String, Stat)> {
+        match self.stats.as_slice() {
+            [] => vec![(self.name.clone(), Stat::Median)],
+            stats => {
+                stats.iter().map(|stat| (format!("{}_{}", self.name, stat.name()), *stat)).collect()
+            }
+        }
+    }
+
+    /// By what fraction of `baseline` the value is worse; negative if it is better. Where neither
+    /// way is better, any difference is worse.
+    pub fn shortfall(&self, value: f64, baseline: f64) -> f64 {
+        let change = if value == baseline { 0.0 } else { (value - baseline) / baseline.abs() };
+        match self.better {
+            Some(Better::Higher) => -change,
+            Some(Better::Lower) => change,
+            None => change.abs(),
+        }
+    }
+
+    /// `478.9 GB/s`
+    pub fn show(&self, value: f64) -> String {
+        let unit = self.unit.as_deref().unwrap_or_default();
+        format!("{} {unit}", crate::text::figure(value)).trim_end().to_owned()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Higher,
+    Lower,
+}
+
+/// One point of the run step's sweep.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    /// Its number among that step's points.
+    pub point: usize,
+    /// The keys that are known without a log; the others are missing.
+    pub keys: Vec<Cell>,
+    /// How many executions are to give rows.
+    pub repeat: u32,
+}
+
+/// The rows of one execution, stored flat, as a log can have millions.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Vec<StoredRow>", try_from = "Vec<StoredRow>")]
+pub struct Rows {
+    length: usize,
+    keys: Vec<Cell>,
+    /// NaN where a value is missing.
+    values: Vec<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRow {
+    keys: Vec<Cell>,
+    values: Vec<Option<f64>>,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    pub fn keys(&self, row: usize) -> &[Cell] {
+        let width = self.keys.len() / self.length;
+        &self.keys[row * width..][..width]
+    }
+
+    /// A value for each metric.
+    pub fn values(&self, row: usize) -> impl ExactSizeIterator<Item = Option<f64>> {
+        let width = self.values.len() / self.length;
+        self.values[row * width..][..width].iter().map(|value| Some(*value).filter(|v| !v.is_nan()))
+    }
+
+    pub fn push(
+        &mut self,
+        keys: impl IntoIterator<Item = Cell>,
+        values: impl IntoIterator<Item = Option<f64>>,
+    ) {
+        self.length += 1;
+        self.keys.extend(keys);
+        self.values.extend(values.into_iter().map(|value| value.unwrap_or(f64::NAN)));
+    }
+
+    /// Whether these can be rows of a table with this heading.
+    pub fn fit(&self, heading: &Heading) -> bool {
+        self.keys.len() == self.length * heading.keys.len()
+            && self.values.len() == self.length * heading.metrics.len()
+    }
+}
+
+impl From<Rows> for Vec<StoredRow> {
+    fn from(rows: Rows) -> Vec<StoredRow> {
+        let stored =
+            |row| StoredRow { keys: rows.keys(row).to_vec(), values: rows.values(row).collect() };
+        (0..rows.len()).map(stored).collect()
+    }
+}
+
+impl TryFrom<Vec<StoredRow>> for Rows {
+    type Error = &'static str;
+
+    fn try_from(stored: Vec<StoredRow>) -> Result<Rows, &'static str> {
+        let width = |row: &StoredRow| (row.keys.len(), row.values.len());
+        if stored.windows(2).any(|pair| width(&pair[0]) != width(&pair[1])) {
+            return Err("rows differ in width");
+        }
+        let mut rows = Rows::default();
+        stored.into_iter().for_each(|row| rows.push(row.keys, row.values));
+        Ok(rows)
+    }
+}
+
+pub type SharedRows = Arc<Rows>;

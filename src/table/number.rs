@@ -1,0 +1,104 @@
+//! Numbers as programs print them.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum Decimal {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Whole(i64),
+    Real(f64),
+    Missing,
+    /// It has a comma that may be a decimal sign.
+    Ambiguous,
+    Text,
+}
+
+pub fn read(text: &str, decimal: Option<Decimal>) -> Number {
+    if decimal != Some(Decimal::Comma) {
+        if let Ok(whole) = text.parse() {
+            return Number::Whole(whole);
+        }
+        if let Ok(real) = text.parse::<f64>() {
+            return if real.is_finite() { Number::Real(real) } else { Number::Missing };
+        }
+    }
+    let unsigned = text.trim_start_matches(['-', '+']);
+    if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == ',') {
+        let words = ["", "n/a", "na", "[n/a]", "nan", "inf", "infinity", "nan(ind)"];
+        return match text.strip_prefix('\u{2212}') {
+            Some(rest) if !rest.starts_with('\u{2212}') => read(&format!("-{rest}"), decimal),
+            _ if words.iter().any(|word| unsigned.eq_ignore_ascii_case(word)) => Number::Missing,
+            _ => Number::Text,
+        };
+    }
+    match (decimal, grouped(text, ',', '.'), grouped(text, '.', ',')) {
+        (Some(Decimal::Point), point, _) => point,
+        (Some(Decimal::Comma), _, comma) => comma,
+        (None, point, Number::Text) => point,
+        (None, _, _) => Number::Ambiguous,
+    }
+}
+
+/// Reads a number whose whole part may have `separator` between groups of three digits.
+fn grouped(text: &str, separator: char, point: char) -> Number {
+    let (whole, fraction) = text.split_at(text.find([point, 'e', 'E']).unwrap_or(text.len()));
+    let mut groups = whole.trim_start_matches(['-', '+']).split(separator);
+    let first = groups.next().unwrap_or_default();
+    let is_grouped = (1..=3).contains(&first.len()) && !first.starts_with('0');
+    if fraction.contains(separator) || !groups.all(|group| is_grouped && group.len() == 3) {
+        return Number::Text;
+    }
+    let plain = whole.replace(separator, "") + &fraction.replace(point, ".");
+    match (plain.parse(), plain.parse::<f64>()) {
+        (Ok(whole), _) => Number::Whole(whole),
+        (_, Ok(real)) if real.is_finite() => Number::Real(real),
+        _ => Number::Text,
+    }
+}
+
+/// `value` without the noise that binary arithmetic leaves in its last digits.
+pub fn tidy(value: f64) -> f64 {
+    if value.fract() == 0.0 { value } else { format!("{value:.14e}").parse().unwrap_or(value) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Number::*;
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_only_where_there_is_no_doubt() {
+        let cases = [
+            ("1,234.5", None, Real(1234.5)),
+            ("1,234,567", None, Whole(1_234_567)),
+            ("1e+06", None, Real(1e6)),
+            ("\u{2212}2.5", None, Real(-2.5)),
+            ("1,234", None, Ambiguous),
+            ("0,5", None, Ambiguous),
+            ("1.234,5", None, Ambiguous),
+            ("1,234", Some(Decimal::Point), Whole(1234)),
+            ("1,23", Some(Decimal::Point), Text),
+            ("1,234", Some(Decimal::Comma), Real(1.234)),
+            ("1.234,5", Some(Decimal::Comma), Real(1234.5)),
+            ("1.5", Some(Decimal::Comma), Text),
+            ("1.2.3", None, Text),
+            ("1.234.567", None, Ambiguous),
+            ("12abc", None, Text),
+            ("-nan", None, Missing),
+            ("inf", Some(Decimal::Comma), Missing),
+            ("N/A", None, Missing),
+            ("-", None, Missing),
+        ];
+        for (text, decimal, expected) in cases {
+            assert_eq!(read(text, decimal), expected, "{text}");
+        }
+    }
+}

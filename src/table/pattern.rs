@@ -1,0 +1,70 @@
+//! A recipe's regular expression.
+
+use std::sync::{Arc, OnceLock};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::error::{Error, Place, Result};
+
+#[derive(Clone, Debug)]
+pub struct Pattern(Arc<Compiled>);
+
+/// On a line of ASCII, both forms match alike, and the first is far quicker to build and to run.
+#[derive(Debug)]
+struct Compiled {
+    ascii: Regex,
+    unicode: OnceLock<Regex>,
+    place: Place,
+}
+
+impl Pattern {
+    pub fn new(source: &str, place: &Place) -> Result<Pattern> {
+        let ascii =
+            RegexBuilder::new(source).unicode(false).build().or_else(|_| Regex::new(source));
+        let ascii = ascii.map_err(|error| {
+            let (cause, span) =
+                match regex_syntax::ParserBuilder::new().utf8(false).build().parse(source) {
+                    Err(regex_syntax::Error::Parse(error)) => {
+                        (error.kind().to_string(), *error.span())
+                    }
+                    Err(regex_syntax::Error::Translate(error)) => {
+                        (error.kind().to_string(), *error.span())
+                    }
+                    _ => return Error::usage(format!("bad pattern: {error}")).at(place),
+                };
+            let place = place.within(source, span.start.offset..span.end.offset);
+            let error = Error::usage(format!("bad pattern: {cause}")).at(&place);
+            match source.contains("{{") {
+                true => error
+                    .help("patterns are not templates; capture the value and test it in `where`"),
+                false => error,
+            }
+        })?;
+        Ok(Pattern(Arc::new(Compiled { ascii, unicode: OnceLock::new(), place: place.clone() })))
+    }
+
+    pub fn source(&self) -> &str {
+        self.0.ascii.as_str()
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.0.ascii.capture_names().flatten()
+    }
+
+    /// The form to use on a line.
+    pub fn regex(&self, is_ascii: bool) -> &Regex {
+        let Compiled { ascii, unicode, .. } = &*self.0;
+        if is_ascii {
+            return ascii;
+        }
+        unicode.get_or_init(|| Regex::new(ascii.as_str()).unwrap_or_else(|_| ascii.clone()))
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.regex(text.is_ascii()).is_match(text.as_bytes())
+    }
+}

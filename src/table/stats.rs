@@ -1,0 +1,94 @@
+//! One number from several.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::number::tidy;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stat {
+    Min,
+    Max,
+    Mean,
+    Median,
+    Stddev,
+}
+
+impl Stat {
+    pub fn name(self) -> &'static str {
+        match self {
+            Stat::Min => "min",
+            Stat::Max => "max",
+            Stat::Mean => "mean",
+            Stat::Median => "median",
+            Stat::Stddev => "stddev",
+        }
+    }
+
+    /// None if there are too few values.
+    pub fn of(self, values: &[f64]) -> Option<f64> {
+        let count = values.len();
+        match (self, values) {
+            (_, []) | (Stat::Stddev, [_]) => None,
+            (_, [only]) => Some(*only),
+            (Stat::Min, _) => values.iter().copied().reduce(f64::min),
+            (Stat::Max, _) => values.iter().copied().reduce(f64::max),
+            (Stat::Mean, _) => Some(tidy(values.iter().sum::<f64>() / count as f64)),
+            (Stat::Median, _) => {
+                let mut sorted = values.to_vec();
+                sorted.sort_by(f64::total_cmp);
+                Stat::Mean.of(&sorted[(count - 1) / 2..=count / 2])
+            }
+            (Stat::Stddev, _) => {
+                let mean = Stat::Mean.of(values)?;
+                let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+                Some((squares / (count - 1) as f64).sqrt())
+            }
+        }
+    }
+}
+
+/// The range of the values as a fraction of their median. None for fewer than two.
+pub fn spread(values: &[f64]) -> Option<f64> {
+    let range = Stat::Max.of(values)? - Stat::Min.of(values)?;
+    let fraction = if range == 0.0 { 0.0 } else { range / Stat::Median.of(values)?.abs() };
+    Some(fraction).filter(|fraction| values.len() > 1 && fraction.is_finite())
+}
+
+/// Half the width of the 95% Student interval of the values' mean, as a fraction of that mean. None
+/// for fewer than three, of which two can agree by luck.
+pub fn uncertainty(values: &[f64]) -> Option<f64> {
+    let count = Some(values.len() as f64).filter(|count| *count >= 3.0)?;
+    let quantile = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.975);
+    let half = quantile * Stat::Stddev.of(values)? / count.sqrt();
+    Some(if half == 0.0 { 0.0 } else { half / Stat::Mean.of(values)?.abs() })
+}
+
+/// Whether `--until` is content with these values. A figure that is always missing needs no more.
+pub fn is_settled(values: &[f64], until: f64) -> bool {
+    values.is_empty() || uncertainty(values).is_some_and(|half| half <= until)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Pool {
+    Median,
+    Mean,
+    Min,
+    Max,
+    Last,
+}
+
+impl Pool {
+    pub fn of(self, values: &[f64]) -> Option<f64> {
+        match self {
+            Pool::Median => Stat::Median.of(values),
+            Pool::Mean => Stat::Mean.of(values),
+            Pool::Min => Stat::Min.of(values),
+            Pool::Max => Stat::Max.of(values),
+            Pool::Last => values.last().copied(),
+        }
+    }
+}
