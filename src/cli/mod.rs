@@ -1,5 +1,6 @@
 //! The command line: one module for each command or family of commands.
 
+mod bundle;
 mod cache;
 mod check;
 mod compare;
@@ -8,6 +9,7 @@ mod facts;
 mod list;
 mod manual;
 mod new;
+mod node;
 mod pin;
 mod plan;
 mod recipes;
@@ -54,6 +56,7 @@ enum Command {
     Report(report::Arguments),
     Pin(pin::Arguments),
     Reproduce(reproduce::Arguments),
+    Bundle(bundle::Arguments),
     New(new::Arguments),
     List(list::Arguments),
     Facts(facts::Arguments),
@@ -61,6 +64,8 @@ enum Command {
     Schema(manual::Schema),
     Completions(manual::Completions),
     Man(manual::Man),
+    #[command(hide = true)]
+    Node(node::Arguments),
 }
 
 pub fn main() -> Exit {
@@ -87,6 +92,8 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Report(arguments) => report::run(arguments),
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
         Command::Reproduce(arguments) => guard::enter().and_then(|()| reproduce::run(arguments)),
+        Command::Bundle(arguments) => guard::enter().and_then(|()| bundle::run(arguments)),
+        Command::Node(arguments) => guard::enter().and_then(|()| node::run(arguments)),
         Command::New(arguments) => new::run(arguments),
         Command::List(arguments) => list::run(arguments),
         Command::Facts(arguments) => facts::run(arguments),
