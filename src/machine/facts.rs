@@ -14,10 +14,10 @@ use super::read_trimmed;
 use crate::error::{Error, Result};
 
 #[rustfmt::skip]
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
     "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count", "cpu.cores",
-    "host.name", "host.memory_mib", "host.os", "host.kernel",
+    "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
 ];
 const NUMBERS: [&str; 6] =
     ["gpu.count", "gpu.sm", "gpu.memory_mib", "cpu.count", "cpu.cores", "host.memory_mib"];
@@ -53,6 +53,7 @@ impl Facts {
             }
             let like = match name.as_str() {
                 "gpu.devices" => Value::from(Vec::<Value>::new()),
+                "host.numa_nodes" => Value::from(vec![0]),
                 name if NUMBERS.contains(&name) => Value::from(0),
                 _ => Value::from(""),
             };
@@ -163,6 +164,7 @@ fn probe(name: &str) -> Value {
                 .map(|n| n >> 10)
                 .into()
         }
+        "host.numa_nodes" => numa_nodes().into(),
         "host.os" => value_in("/etc/os-release", "PRETTY_NAME", '=').into(),
         "host.kernel" => read_trimmed("/proc/sys/kernel/osrelease").into(),
         _ => ().into(),
@@ -205,17 +207,32 @@ pub fn cpu_count() -> usize {
 /// The physical cores behind the CPUs that this process may use.
 fn cpu_cores() -> usize {
     let allowed = value_in("/proc/self/status", "Cpus_allowed_list", ':').unwrap_or_default();
-    let ranges = allowed.split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
-    });
     let siblings = |cpu| {
         read_trimmed(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
     };
-    match ranges.flatten().filter_map(siblings).collect::<HashSet<_>>().len() {
+    match numbers_in(&allowed).filter_map(siblings).collect::<HashSet<_>>().len() {
         0 => cpu_count(),
         cores => cores.min(cpu_count()),
     }
+}
+
+/// The NUMA nodes that have both CPUs and memory. A kernel without NUMA has just node 0.
+fn numa_nodes() -> Vec<u32> {
+    let nodes_that = |state: &str| {
+        let list = read_trimmed(super::sysfs("devices/system/node").join(state));
+        numbers_in(list.as_deref().unwrap_or("0")).collect::<Vec<_>>()
+    };
+    let with_memory = nodes_that("has_memory");
+    nodes_that("has_cpu").into_iter().filter(|node| with_memory.contains(node)).collect()
+}
+
+/// The numbers of a kernel's list, such as `0-3,8`.
+fn numbers_in(list: &str) -> impl Iterator<Item = u32> {
+    let ranges = list.split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten()
 }
 
 /// The machine's C library, which for a static `pipe` is not its own.
