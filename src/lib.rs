@@ -3,6 +3,7 @@
 //! Its interface is the command line, the recipe format and the record format, which the manual in
 //! `docs/` describes. The library is only the program's entry point.
 
+mod bundle;
 mod cli;
 mod container;
 mod error;

@@ -1,10 +1,11 @@
 //! Finds the recipes that a command line names, and plans them.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
+use crate::bundle;
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection};
@@ -35,16 +36,25 @@ pub struct Part {
 #[derive(Clone)]
 pub struct Loaded {
     pub recipe: Arc<Recipe>,
-    /// Its own file, unless it is built in.
+    /// Its own file, unless it is built in or came in a bundle.
     pub path: Option<PathBuf>,
     /// It came with a folder, and so is left out if it does not fit the machine.
     pub is_optional: bool,
 }
 
-/// Loads recipes. The built-in ones lie in a temporary folder for as long as this lives.
+impl Loaded {
+    /// The `--set` values that it was bundled with, then those that are `given`, which win.
+    pub fn set(&self, given: &[(String, String)]) -> Vec<(String, String)> {
+        let bundled = self.recipe.bundle.iter().flat_map(|packed| packed.set());
+        bundled.chain(given.iter().cloned()).collect()
+    }
+}
+
+/// Loads recipes. The built-in ones and those of bundles lie in temporary folders for as long as this lives.
 #[derive(Default)]
 pub struct Library {
     unpacked: OnceLock<Result<tempfile::TempDir>>,
+    bundles: Mutex<Vec<tempfile::TempDir>>,
 }
 
 impl Library {
@@ -63,6 +73,17 @@ impl Library {
         Ok(Loaded { recipe: Arc::new(recipe), path: None, is_optional: false })
     }
 
+    fn bundle(&self, path: &Path) -> Result<Vec<Loaded>> {
+        let folder = tempfile::tempdir().cannot("unpack", path)?;
+        let recipes = bundle::open(path, folder.path())?;
+        self.bundles.lock().unwrap().push(folder);
+        let loaded = |recipe: Recipe| {
+            let is_optional = recipe.bundle.as_ref().is_some_and(|packed| packed.is_optional());
+            Loaded { recipe: Arc::new(recipe), path: None, is_optional }
+        };
+        Ok(recipes.into_iter().map(loaded).collect())
+    }
+
     /// One recipe: a file, else a built-in's name.
     pub fn one(&self, name: &Path) -> Result<Loaded> {
         let text = name.to_string_lossy();
@@ -78,6 +99,15 @@ impl Library {
                 _ => Error::unknown("recipe", &text, builtin::names()),
             });
         }
+        if bundle::is_bundle(name) {
+            return match self.bundle(name)?.as_slice() {
+                [only] => Ok(only.clone()),
+                many => Err(Error::usage(format!(
+                    "{text} is a bundle of {} recipes, and this command takes one",
+                    many.len()
+                ))),
+            };
+        }
         let recipe = Arc::new(Recipe::load(name, name)?);
         Ok(Loaded {
             path: Some(recipe.dir.join(&recipe.files[0].path)),
@@ -86,13 +116,17 @@ impl Library {
         })
     }
 
-    /// The recipes of a file, a built-in's name, `all` for every built-in, or a folder. Each can fail
-    /// by itself.
+    /// The recipes of a file, a built-in's name, `all` for every built-in, a folder or a bundle.
+    /// Each can fail by itself.
     pub fn each(&self, name: &Path) -> Vec<Result<Loaded>> {
         let optional =
             |loaded: Result<Loaded>| loaded.map(|loaded| Loaded { is_optional: true, ..loaded });
         if name == Path::new("all") && !name.exists() {
             return builtin::names().into_iter().map(|name| optional(self.builtin(name))).collect();
+        }
+        if bundle::is_bundle(name) {
+            let each = |loaded: Vec<Loaded>| loaded.into_iter().map(Ok).collect();
+            return self.bundle(name).map_or_else(|error| vec![Err(error)], each);
         }
         let is_builtin = builtin::names().iter().any(|builtin| name.as_os_str() == *builtin);
         let entries =
@@ -177,8 +211,12 @@ pub fn plan(
     let (mut planned, mut errors) =
         (Planned { plans: Vec::new(), left_out: IndexMap::new() }, Vec::new());
     for one in loaded {
-        let plan = Context::new(one.recipe.clone(), facts.clone(), &values.set)
+        let plan = Context::new(one.recipe.clone(), facts.clone(), &one.set(&values.set))
             .and_then(|context| Plan::new(context, selection));
+        let check = |plan: &Plan| {
+            one.recipe.bundle.iter().try_for_each(|packed| packed.check_covers(plan))?;
+            check(plan)
+        };
         match plan.and_then(|plan| check(&plan).map(|()| plan)) {
             Ok(plan) => planned.plans.push((one, plan)),
             // GPUs that cannot be asked are a fault of the machine, not a reason to test it less.

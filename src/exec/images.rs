@@ -1,5 +1,7 @@
 //! Gets each container's image ready: pulled, set up, and known to have the step's tools.
 
+mod bundled;
+
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -60,6 +62,14 @@ impl Prepared {
     }
 }
 
+/// The container with only what decides its image.
+fn essence(container: &Container) -> Container {
+    let Container { image, pinned, setup, env, network, .. } = container.clone();
+    let for_setup = |value| Some(value).filter(|_| setup.is_some());
+    let (env, network) = (for_setup(env).unwrap_or_default(), network.filter(|_| setup.is_some()));
+    Container { image, pinned, setup, env, network, ..Container::default() }
+}
+
 impl Engine<'_> {
     pub(super) fn runtime(&self) -> Result<&dyn Runtime> {
         let runtime = self.runtime.get_or_init(|| container::runtime(self.options.runtime));
@@ -71,6 +81,7 @@ impl Engine<'_> {
         let mut checked = std::collections::HashSet::new();
         for job in plan.graph.node_weights().filter_map(|node| node.action.job()) {
             let Some(container) = &job.container else { continue };
+            self.adopt_bundled(plan, container, recorder)?;
             let (image, runtime) = (self.image(container, recorder)?, self.runtime()?);
             job.commands
                 .iter()
@@ -133,11 +144,7 @@ impl Engine<'_> {
         container: &Container,
         recorder: &Recorder,
     ) -> Result<Arc<Prepared>> {
-        let Container { image, pinned, setup, env, network, .. } = container.clone();
-        let for_setup = |value| Some(value).filter(|_| setup.is_some());
-        let (env, network) =
-            (for_setup(env).unwrap_or_default(), network.filter(|_| setup.is_some()));
-        let essence = Container { image, pinned, setup, env, network, ..Container::default() };
+        let essence = essence(container);
         self.images.get(essence.clone(), || {
             let name = format!(
                 "image.{}-{}.log",
@@ -145,7 +152,10 @@ impl Engine<'_> {
                 &text::digest(format!("{essence:?}"))[..8]
             );
             let mut log = Log::new(recorder.folder.join("logs").join(name));
-            let prepared = self.prepare(&essence, recorder, &mut log).map(Arc::new);
+            let prepared = self.prepare(&essence, &mut log).map(|(prepared, image)| {
+                self.emit(recorder, Event::Image(image));
+                Arc::new(prepared)
+            });
             prepared.map_err(|error| {
                 if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
                     return error;
@@ -162,12 +172,7 @@ impl Engine<'_> {
         })
     }
 
-    fn prepare(
-        &self,
-        container: &Container,
-        recorder: &Recorder,
-        log: &mut Log,
-    ) -> Result<Prepared> {
+    fn prepare(&self, container: &Container, log: &mut Log) -> Result<(Prepared, record::Image)> {
         let (runtime, name) = (self.runtime()?, &container.image);
         let base = self.pull(container, log)?;
         if let Some(pin) =
@@ -220,17 +225,14 @@ impl Engine<'_> {
         }
         let setup_id = container.setup.as_ref().map(|_| image.id.clone());
         let runtime = runtime.kind().name().to_owned();
-        self.emit(
-            recorder,
-            Event::Image(record::Image {
-                name: name.clone(),
-                runtime,
-                id: base.id,
-                digest: base.digest,
-                setup_id,
-            }),
-        );
-        Ok(Prepared::new(image, name))
+        let noted = record::Image {
+            name: name.clone(),
+            runtime,
+            id: base.id,
+            digest: base.digest,
+            setup_id,
+        };
+        Ok((Prepared::new(image, name), noted))
     }
 
     /// The container's own image, which is pulled unless it is here.

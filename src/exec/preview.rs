@@ -38,6 +38,9 @@ pub fn preview(engine: &Engine, plan: &Plan) -> Result<Vec<(Forecast, Action)>> 
         };
         let forecast = || match &plan.graph[node].action {
             Action::Run(_) | Action::Serve(_) => Ok(Forecast::Runs),
+            action if let Some(packed) = engine.packed(plan, action, &step_id(plan, node)) => {
+                find(&packed.key, packed.commit, &[])
+            }
             Action::Download(file) => find(&download::tree_key(&file.url, &file.sha256), None, &[]),
             Action::Files(path) => {
                 let (path, is_sifted) = engine.files_path(plan, path, &step_id(plan, node));

@@ -13,7 +13,7 @@ use crate::store::git::{self, Mirror, Runner};
 use crate::store::key::Key;
 use crate::store::local::Listing;
 use crate::store::{Found, Tree, download};
-use crate::{files, secrets};
+use crate::{bundle, files, secrets};
 
 pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
@@ -21,6 +21,15 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     let mut fetch = Fetch { engine, label: id.label(), log };
     let mut source = record::Source { id, ..record::Source::default() };
     let made = work.action(node, 1).and_then(|action| match action {
+        _ if let Some(packed) = engine.packed(work.plan, &action, &source.id) => {
+            (source.location, source.commit) = (packed.url.to_owned(), packed.commit.clone());
+            match &action {
+                Action::Clone(checkout) => source.revision = Some(checkout.revision.clone()),
+                Action::Download(file) => source.content = Some(file.sha256.clone()),
+                _ => {}
+            }
+            fetch.unpack(packed)
+        }
         Action::Clone(checkout) => {
             source.location = secrets::mask(&checkout.url);
             source.revision = Some(checkout.revision.clone());
@@ -70,10 +79,23 @@ impl Engine<'_> {
         Checkout { url, pinned: earlier.commit.clone(), ..checkout.clone() }
     }
 
-    /// Where the files of a `files` step are, and whether they are a record's copy.
+    /// A source's tree in the recipe's bundle, unless the run that is replayed had another commit.
+    pub(super) fn packed<'a>(
+        &self,
+        plan: &'a Plan,
+        action: &Action,
+        id: &StepId,
+    ) -> Option<bundle::Source<'a>> {
+        let packed = plan.recipe().bundle.as_ref()?.source(action)?;
+        self.replay.source(id).is_none_or(|old| old.commit == packed.commit).then_some(packed)
+    }
+
+    /// Where the files of a `files` step are, and whether they are a record's or a bundle's copy.
     pub(super) fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
+        let packed = || plan.recipe().bundle.as_ref()?.files(path, plan.recipe());
         match self.replay.source(id).and_then(|earlier| earlier.copy.as_ref()) {
             Some(copy) => (self.replay.folder.join(copy), true),
+            None if let Some(copy) = packed() => (copy, true),
             None => (plan.recipe().dir.join(path), record::snapshot::is_copy(&plan.recipe().dir)),
         }
     }
@@ -122,6 +144,30 @@ impl Fetch<'_> {
         };
         task.succeed(&doing[1]);
         Ok(tree)
+    }
+
+    fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
+        let doing = ["unpacking", "unpacked from the bundle"];
+        let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
+        Ok(Made { tree, commit: packed.commit })
+    }
+
+    /// The tree of a plan's source, outside of any run.
+    pub fn source(&mut self, plan: &Plan, node: NodeId, action: &Action) -> Result<Made> {
+        let id = super::step_id(plan, node);
+        let tree = match action {
+            _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
+                return self.unpack(packed);
+            }
+            Action::Clone(checkout) => return self.clone(checkout),
+            Action::Download(file) => self.download(file)?,
+            Action::Files(path) => {
+                let (found, is_sifted) = self.engine.files_path(plan, path, &id);
+                self.files(&found, is_sifted)?.0
+            }
+            _ => unreachable!("the node is a source"),
+        };
+        Ok(Made { tree, commit: None })
     }
 
     fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {

@@ -39,6 +39,8 @@ pub struct Recipe {
     /// In an order in which each step follows those that it depends on.
     pub steps: IndexMap<Name, Step>,
     pub warnings: Vec<Problem>,
+    /// Its sources, if it came in a bundle.
+    pub bundle: Option<std::sync::Arc<crate::bundle::Packed>>,
 }
 
 pub struct RecipeFile {
@@ -64,6 +66,15 @@ pub struct Step {
     pub needs: Vec<String>,
     /// Its sweep variables, inherited ones first, in groups that are zipped together.
     pub variables: Vec<Vec<String>>,
+}
+
+impl Step {
+    /// Makes the step unconditional.
+    pub fn drop_when(&mut self) {
+        let Some(when) = self.syntax.inner.when.take() else { return };
+        let is_its = |used: &Use| when.uses().iter().any(|own| own.place.range == used.place.range);
+        self.syntax.uses.retain(|used| !is_its(used));
+    }
 }
 
 impl std::ops::Deref for Step {

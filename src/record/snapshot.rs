@@ -17,11 +17,15 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(plan: &Plan) -> Snapshot {
-        let recipe = plan.recipe();
         let sources = plan.graph.node_weights().filter_map(|node| match &node.action {
             Action::Files(path) => Some(path),
             _ => None,
         });
+        Snapshot::new(plan.recipe(), sources)
+    }
+
+    /// For a recipe whose `files` steps have these paths.
+    pub fn new<'a>(recipe: &'a Recipe, sources: impl Iterator<Item = &'a PathBuf>) -> Snapshot {
         let ups = |path: &PathBuf| {
             normalize(path).components().take_while(|part| *part == Component::ParentDir).count()
         };

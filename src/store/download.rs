@@ -1,7 +1,8 @@
 //! The source of a `download` step, and the safe unpacking of archives.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path};
 
 use super::git::{Runner, with_retries};
@@ -11,14 +12,32 @@ use crate::process::Launch;
 use crate::{files, secrets};
 
 /// The name under which a file that is no archive is kept.
-fn file_name(url: &str) -> &str {
-    let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next());
-    name.filter(|name| !matches!(*name, "" | "." | "..") && name.len() < 200 && !name.contains('@'))
-        .unwrap_or("download")
+fn file_name(url: &str) -> String {
+    let path = match url.contains("://") {
+        true => unescape(url.split(['?', '#']).next().unwrap_or_default()),
+        false => url.to_owned(),
+    };
+    let is_usable = |name: &&str| {
+        !matches!(*name, "" | "." | "..") && name.len() < 200 && !name.contains(['@', '\0'])
+    };
+    path.rsplit('/').next().filter(is_usable).unwrap_or("download").to_owned()
+}
+
+/// A part of a URL with each `%XX` as the byte that it stands for.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) => bytes.extend([byte].into_iter().chain(piece[2..].bytes())),
+            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 pub fn tree_key(url: &str, sha256: &str) -> Key {
-    Key::of(&[("sha256", sha256), ("name", file_name(url))])
+    Key::of(&[("sha256", sha256), ("name", &file_name(url))])
 }
 
 pub fn needs_network(url: &str) -> bool {
@@ -36,8 +55,11 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
         with_retries(&Launch::plain(words), run)
             .map_err(|error| error.during(format!("cannot download {shown}")))?;
     } else {
-        let path = Path::new(url.trim_start_matches("file://"));
-        fs::copy(path, &file).cannot("read", path)?;
+        let path = url.strip_prefix("file://").map_or(url.to_owned(), unescape);
+        let path = Path::new(path.strip_prefix("localhost").unwrap_or(&path));
+        // Without its mode, which the hash does not cover.
+        let mut from = File::open(path).cannot("read", path)?;
+        File::create(&file).and_then(|mut to| io::copy(&mut from, &mut to)).cannot("copy", path)?;
     }
     let found = super::fingerprint::sha256(&file)?;
     if found != sha256 {
@@ -45,7 +67,7 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
             "{shown} has the SHA-256 {found}, not the recipe's {sha256}"
         )));
     }
-    if unpack(&file, file_name(url), tree, run)
+    if unpack(&file, &file_name(url), tree, run)
         .map_err(|error| error.during(format!("cannot unpack {shown}")))?
     {
         fs::remove_file(&file).cannot("remove", &file)
@@ -100,16 +122,17 @@ fn unpack(file: &Path, name: &str, tree: &Path, run: Runner) -> Result<bool> {
     Ok(true)
 }
 
+fn leads_outside(name: &Path) -> Error {
+    Error::failed(format!("its entry `{}` leads outside its folder", name.display()))
+}
+
 /// Refuses an entry whose name leads out of `folder`, or that lies behind a link.
 fn check_entry(name: &Path, folder: &Path) -> Result<()> {
     let escapes =
         name.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir));
     let mut parents = name.ancestors().skip(1).filter(|parent| parent.file_name().is_some());
     if escapes || parents.any(|parent| folder.join(parent).is_symlink()) {
-        return Err(Error::failed(format!(
-            "its entry `{}` leads outside its folder",
-            name.display()
-        )));
+        return Err(leads_outside(name));
     }
     Ok(())
 }
@@ -125,7 +148,10 @@ pub fn unpack_tar(stream: impl Read, folder: &Path) -> Result<()> {
             (entry.path().context(broken)?.into_owned(), entry.header().entry_type());
         check_entry(&name, folder)?;
         if kind.is_hard_link() {
-            check_entry(&entry.link_name().context(broken)?.unwrap_or_default(), folder)?;
+            let target = entry.link_name().context(broken)?.unwrap_or_default();
+            if check_entry(&target, folder).is_err() || folder.join(&target).is_symlink() {
+                return Err(leads_outside(&name));
+            }
         }
         // A folder's own mode is left out: a read-only one could take no files.
         if kind.is_dir() {
@@ -141,6 +167,27 @@ pub fn unpack_tar(stream: impl Read, folder: &Path) -> Result<()> {
 fn unpack_zip(file: File, folder: &Path) -> Result<()> {
     let broken = || "the archive is damaged or cannot be written".to_owned();
     let mut archive = zip::ZipArchive::new(file).context(broken)?;
-    archive.file_names().try_for_each(|name| check_entry(Path::new(name), folder))?;
-    archive.extract(folder).context(broken)
+    for index in 0..archive.len() {
+        crate::process::stop::check()?;
+        let mut entry = archive.by_index(index).context(broken)?;
+        let name = Path::new(entry.name()).to_owned();
+        check_entry(&name, folder)?;
+        let path = folder.join(&name);
+        if entry.is_dir() {
+            files::create_folder(&path)?;
+            continue;
+        }
+        files::create_folder(path.parent().unwrap_or(folder))?;
+        // A later entry replaces an earlier one, and does not write through it.
+        let _ = fs::remove_file(&path);
+        let written = if entry.is_symlink() {
+            io::read_to_string(entry.take(4096)).and_then(|target| symlink(target, &path))
+        } else {
+            let mode = entry.unix_mode().unwrap_or_default() & 0o111 | 0o644;
+            let file = File::options().write(true).create_new(true).mode(mode).open(&path);
+            file.and_then(|mut file| io::copy(&mut entry, &mut file)).map(drop)
+        };
+        written.context(|| format!("cannot unpack `{}`", name.display()))?;
+    }
+    Ok(())
 }

@@ -1,0 +1,16 @@
+//! Bundles: one file with recipes and all their sources, for a machine with no network.
+//!
+//! A bundle is a plain tar file of a manifest, the hashes of all else, and parts. It is a stored
+//! format, described in `docs/bundles.md`.
+
+mod archive;
+mod manifest;
+mod open;
+mod pack;
+mod reach;
+
+pub use archive::{Part, is_bundle};
+pub use manifest::{Image, ImageFormat};
+pub use open::{Packed, Source, open};
+pub use pack::Cargo;
+pub use reach::reach;

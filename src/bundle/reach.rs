@@ -1,0 +1,117 @@
+//! Plans a recipe for a machine that is not this one, to learn what its bundle must hold.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::machine::facts::Facts;
+use crate::plan::{Context, Plan, Selection, Skip};
+use crate::recipe::{Recipe, Step};
+use crate::template::{Expression, Ref, Use};
+
+pub struct Reach {
+    pub context: Context,
+    /// It is to be left out on a machine that it does not fit.
+    pub is_optional: bool,
+    /// A plan of every source that the recipe may need, if there is one.
+    pub sources: Option<Plan>,
+    /// The same for the steps in containers, if their images are wanted.
+    pub contained: Option<Plan>,
+    /// What may yet be missing on the other machine.
+    pub warnings: Vec<String>,
+}
+
+/// `requires` is passed over, as is each `when` that follows a fact which is not among `given`.
+pub fn reach(
+    recipe: &Arc<Recipe>,
+    facts: &Arc<Facts>,
+    given: &[(String, String)],
+    set: &[(String, String)],
+    is_optional: bool,
+    with_images: bool,
+) -> Result<Reach> {
+    let here = Context::new(recipe.clone(), facts.clone(), set)?;
+    let unknown = |uses: &[Use]| unknown_fact(&here, given, uses);
+    let path = recipe.dir.join(&recipe.files[0].path);
+    let mut wide = Recipe {
+        name: recipe.name.clone(),
+        bundle: recipe.bundle.clone(),
+        requires: Vec::new(),
+        ..Recipe::load(&path, &recipe.files[0].path)?
+    };
+    wide.pins.git.clone_from(&recipe.pins.git);
+    wide.pins.image.clone_from(&recipe.pins.image);
+
+    let mut warnings = Vec::new();
+    for (name, step) in &mut wide.steps {
+        let is_undecided =
+            |when: &Expression| probes(&when.source) || unknown(when.uses()).is_some();
+        if step.when.as_ref().is_some_and(is_undecided) {
+            step.drop_when();
+        }
+        if let Some(fact) = unknown(&step.uses).filter(|_| step.verb.is_source()) {
+            warnings.push(format!(
+                "`{name}` follows {fact}, and is bundled as it is on this machine; \
+                 --fact or --set describes another"
+            ));
+        }
+        if !step.verb.is_source() && step.uses.iter().any(|used| used.target == Ref::RecipeDir) {
+            warnings.push(format!(
+                "`{name}` uses recipe.dir, of which a bundle holds only what `files` steps name"
+            ));
+        }
+    }
+
+    let wide = Arc::new(wide);
+    let mut plan = |is_wanted: &dyn Fn(&Step) -> bool| {
+        let wanted = wide.steps.iter().filter(|(_, step)| is_wanted(step));
+        let only: Vec<String> = wanted.map(|(name, _)| name.text.clone()).collect();
+        if only.is_empty() {
+            return Ok(None);
+        }
+        let context = Context::new(wide.clone(), facts.clone(), set)?;
+        let (plan, skips) = match Plan::new(context, &Selection { only, ..Selection::default() }) {
+            Ok(plan) => {
+                let describe =
+                    |skip: &Skip| format!("`{}` is left out, as {}", skip.step, skip.reason);
+                let skips = plan.skipped.iter().map(describe).collect();
+                (Some(plan), skips)
+            }
+            Err(error) => match error.headline().strip_prefix("nothing is left to run: ") {
+                Some(skip) => (None, vec![skip.to_owned()]),
+                None => return Err(error),
+            },
+        };
+        let of_sweeps = skips.into_iter().filter(|skip| skip.contains("has no point"));
+        warnings.extend(of_sweeps.map(|skip| format!("{skip}; --fact describes another machine")));
+        Ok(plan)
+    };
+    let sources = plan(&|step| step.verb.is_source())?;
+    let contained = plan(&|step| with_images && step.container.is_some())?;
+    Ok(Reach { context: here, is_optional, sources, contained, warnings })
+}
+
+/// Whether the text of an expression calls a function that looks at the machine.
+fn probes(text: &str) -> bool {
+    text.contains("exists(") || text.contains("python_package(")
+}
+
+/// Something of the machine that `uses` lead to, also through params, and that is not `given`.
+fn unknown_fact(context: &Context, given: &[(String, String)], uses: &[Use]) -> Option<String> {
+    uses.iter().find_map(|used| match &used.target {
+        Ref::Fact(name) if given.iter().any(|(other, _)| other == name) => None,
+        Ref::Fact(_) | Ref::Env(_) => Some(used.target.to_string()),
+        Ref::Name(name) if !context.set.contains_key(name) => {
+            let default = &context.recipe.params.get(name.as_str())?.default;
+            let place = default.place();
+            match probes(place.source.inner().get(place.range.clone()).unwrap_or_default()) {
+                true => Some(format!("the param `{name}`")),
+                false => unknown_fact(
+                    context,
+                    given,
+                    &Vec::from_iter(default.uses().into_iter().cloned()),
+                ),
+            }
+        }
+        _ => None,
+    })
+}
