@@ -31,6 +31,7 @@ impl<'a> Cargo<'a> {
         let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
         let mut cargo = Cargo { engine, recipes: Vec::new(), logs };
         for reach in reaches {
+            reach.contained.iter().try_for_each(|_| engine.store.prepare())?;
             let sources =
                 reach.sources.as_ref().map(|plan| fetch_all(engine, plan, &|| cargo.log()));
             let sources = sources.transpose()?.unwrap_or_default();
