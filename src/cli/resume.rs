@@ -16,6 +16,13 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
     if record.is_live {
         return Err(Error::usage(format!("{} is still running", record.name())));
     }
+    if !record.hosts.is_empty() {
+        return Err(Error::usage(format!(
+            "cannot resume {}: it ran on many machines",
+            record.name()
+        ))
+        .help("run again with the hosts that did not finish"));
+    }
     // The recipe itself where it is still there, so that a change to it is noticed.
     let load = |recipe: &record::Recipe| match &recipe.path {
         Some(path) if Path::new(path).is_file() => library.one(Path::new(path)),
@@ -33,15 +40,11 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
     let mut manner = arguments.manner;
     manner.building.runtime = manner.building.runtime.or(options.runtime);
     Ok(Request {
+        selection: selection(options, &loaded),
         loaded,
         values: Values {
             set: explicit_params(&record, arguments.values.set)?,
             fact: options.fact.clone(),
-        },
-        selection: Selection {
-            only: options.only.clone(),
-            repeat: options.repeat,
-            ..Selection::default()
         },
         within: arguments.within.or(options.within),
         until: options.until,
@@ -49,6 +52,14 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
         replay: Replay::of(&record),
         resumed: Some(record),
     })
+}
+
+/// The part that a run chose. Its `--only` may also have named steps of recipes that it left out.
+pub fn selection(options: &record::Options, loaded: &[Loaded]) -> Selection {
+    let is_known =
+        |name: &&String| loaded.iter().any(|one| one.recipe.steps.contains_key(name.as_str()));
+    let only = options.only.iter().filter(is_known).cloned().collect();
+    Selection { only, repeat: options.repeat, ..Selection::default() }
 }
 
 /// A run's `--set` values, then those given now. A secret is not in the record, and must be given again.

@@ -10,6 +10,9 @@ use crate::error::{Error, Result};
 use crate::table::{Cell, Heading, Table, stats};
 use crate::text;
 
+pub const SEVERAL_CSV_TABLES: &str =
+    "these are several CSV tables with blank lines between them; --table NAME prints one";
+
 /// How tables are printed.
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Tables")]
@@ -69,9 +72,7 @@ impl View {
             table.warnings.iter().for_each(|text| say(warning(&format!("{name}{text}"))));
         }
         if self.format == Format::Csv && chosen.len() > 1 {
-            say(warning(
-                "these are several CSV tables with blank lines between them; --table NAME prints one",
-            ));
+            say(warning(SEVERAL_CSV_TABLES));
         }
         Ok(())
     }

@@ -1,1 +1,219 @@
-//! Compares tables.
+//! Compares tables figure by figure: two runs' tables, or one table's rows by a key.
+
+mod estimate;
+mod pair;
+#[cfg(test)]
+mod simulation;
+
+use serde::Serialize;
+
+use super::{Better, Cell, Heading};
+use estimate::{Estimate, TAIL};
+pub use pair::{between, by_key};
+
+/// The change that still counts as `same`, unless the user chooses another.
+pub const DEFAULT_WITHIN: f64 = 0.05;
+/// An estimate of the repeats goes no higher.
+pub const MOST_REPEATS: u32 = 1000;
+
+pub struct Comparison {
+    pub within: f64,
+    pub tables: Vec<Compared>,
+}
+
+/// The figures of one table.
+pub struct Compared {
+    /// The keys and metrics of both sides, in the new side's units.
+    pub heading: Heading,
+    /// With `--by`, the values that are the old side, such as `rev=v1`.
+    pub baseline: Option<String>,
+    /// Row by row.
+    pub figures: Vec<Figure>,
+    pub notes: Vec<String>,
+}
+
+/// One metric of one row.
+pub struct Figure {
+    pub keys: Vec<Cell>,
+    /// Its position in the heading.
+    pub metric: usize,
+    pub old: Option<Side>,
+    pub new: Option<Side>,
+    /// As a fraction of the old mean. Infinite if that alone is 0.
+    pub change: Option<f64>,
+    /// The 95% interval of the change. Absent with one execution on a side.
+    pub interval: Option<[f64; 2]>,
+    pub verdict: Verdict,
+    /// If it is inconclusive, about how many executions on each side would settle it.
+    pub repeats: Option<u32>,
+    estimate: Option<Estimate>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Side {
+    /// Geometric, if the values of both sides are positive.
+    pub mean: f64,
+    pub samples: usize,
+}
+
+/// From the gravest to the most harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Worse,
+    /// Only the old side has it.
+    Gone,
+    Inconclusive,
+    Better,
+    Same,
+    /// Only the new side has it.
+    New,
+}
+
+impl Verdict {
+    pub const ALL: [Verdict; 6] = {
+        use Verdict::*;
+        [Worse, Gone, Inconclusive, Better, Same, New]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Worse => "worse",
+            Verdict::Gone => "gone",
+            Verdict::Inconclusive => "inconclusive",
+            Verdict::Better => "better",
+            Verdict::Same => "same",
+            Verdict::New => "new",
+        }
+    }
+
+    pub fn is_wanting(self) -> bool {
+        matches!(self, Verdict::Worse | Verdict::Gone)
+    }
+}
+
+/// So that a change exactly at the limit is within it, whatever the rounding.
+fn is_beyond(change: f64, within: f64) -> bool {
+    change.abs() > within + 1e-11
+}
+
+impl Figure {
+    /// A figure that is yet to be judged. None if neither side has a value.
+    fn new(keys: Vec<Cell>, metric: usize, old: &[f64], new: &[f64]) -> Option<Figure> {
+        let estimate = Estimate::new(old, new);
+        let alone = |values| Some(Estimate::new(values, values)?.means()[0]);
+        let [old_mean, new_mean] = match &estimate {
+            Some(estimate) => estimate.means().map(Some),
+            None => [old, new].map(alone),
+        };
+        let verdict = match (old_mean, new_mean) {
+            (None, None) => return None,
+            (Some(_), None) => Verdict::Gone,
+            (None, Some(_)) => Verdict::New,
+            (Some(_), Some(_)) => Verdict::Inconclusive,
+        };
+        Some(Figure {
+            keys,
+            metric,
+            old: old_mean.map(|mean| Side { mean, samples: old.len() }),
+            new: new_mean.map(|mean| Side { mean, samples: new.len() }),
+            change: estimate.as_ref().map(Estimate::change),
+            interval: estimate.as_ref().and_then(Estimate::interval),
+            verdict,
+            repeats: None,
+            estimate,
+        })
+    }
+
+    /// Whether its verdict rests on a single execution.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.change.is_some() && self.interval.is_none()
+    }
+
+    /// `Better` or `Worse`, whatever the size and the noise. Where neither way is better, any change
+    /// is worse.
+    fn leaning(&self, heading: &Heading) -> Option<Verdict> {
+        Some(match (heading.metrics[self.metric].better, self.change? > 0.0) {
+            (Some(Better::Higher), true) | (Some(Better::Lower), false) => Verdict::Better,
+            _ => Verdict::Worse,
+        })
+    }
+
+    /// The tails of the noise in which it would seem to lean as it does.
+    fn tails(&self, heading: &Heading) -> f64 {
+        if heading.metrics[self.metric].better.is_some() { 1.0 } else { 2.0 }
+    }
+
+    fn chance(&self, heading: &Heading) -> Option<f64> {
+        Some(self.estimate.as_ref()?.chance()? * self.tails(heading))
+    }
+}
+
+impl Comparison {
+    /// Judges all figures together, as each is another chance for noise to look like a change.
+    pub fn new(tables: Vec<Compared>, within: f64) -> Comparison {
+        let mut comparison = Comparison { within, tables };
+        let tests = comparison.figures().filter(|(_, figure)| figure.interval.is_some()).count();
+        // Each direction has its own limit, so that true gains make no false loss easier to find.
+        let [worse, better] = [Verdict::Worse, Verdict::Better].map(|verdict| {
+            let chances = comparison
+                .figures()
+                .filter(|(table, figure)| figure.leaning(&table.heading) == Some(verdict))
+                .filter_map(|(table, figure)| figure.chance(&table.heading));
+            estimate::discovery_limit(chances.collect(), tests)
+        });
+        for Compared { heading, figures, .. } in &mut comparison.tables {
+            for figure in figures {
+                let (Some(estimate), Some(leaning)) = (&figure.estimate, figure.leaning(heading))
+                else {
+                    continue;
+                };
+                let limit = if leaning == Verdict::Worse { worse } else { better };
+                let is_sure = || figure.chance(heading).is_none_or(|own| Some(own) <= limit);
+                let is_bounded =
+                    figure.interval.iter().flatten().all(|end| !is_beyond(*end, within));
+                (figure.verdict, figure.repeats) = match is_beyond(estimate.change(), within) {
+                    true if is_sure() => (leaning, None),
+                    false if is_bounded => (Verdict::Same, None),
+                    true => {
+                        let level = limit.unwrap_or(0.0).max(TAIL / tests as f64);
+                        let level = level / figure.tails(heading);
+                        let repeats = estimate.repeats_to_confirm(level, MOST_REPEATS);
+                        (Verdict::Inconclusive, Some(repeats))
+                    }
+                    false => {
+                        let repeats = estimate.repeats_to_bound(within, MOST_REPEATS);
+                        (Verdict::Inconclusive, Some(repeats))
+                    }
+                };
+            }
+        }
+        comparison
+    }
+
+    pub fn figures(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+        self.tables.iter().flat_map(|table| table.figures.iter().map(move |each| (table, each)))
+    }
+
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.figures().filter(|(_, figure)| figure.verdict == verdict).count()
+    }
+
+    pub fn has_nothing_in_common(&self) -> bool {
+        self.figures().all(|(_, figure)| figure.change.is_none())
+    }
+
+    /// Whether it calls for exit 3.
+    pub fn is_wanting(&self) -> bool {
+        self.has_nothing_in_common() || self.figures().any(|(_, each)| each.verdict.is_wanting())
+    }
+
+    /// The inconclusive figures that would be worse if their change were sure.
+    pub fn suspects(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+        self.figures().filter(|(table, figure)| {
+            figure.verdict == Verdict::Inconclusive
+                && figure.leaning(&table.heading) == Some(Verdict::Worse)
+                && figure.change.is_some_and(|change| is_beyond(change, self.within))
+        })
+    }
+}
