@@ -41,7 +41,11 @@ impl Show {
 /// List the runs in ./results, the latest last
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pipe runs")]
-pub struct Runs {}
+pub struct Runs {
+    /// How to print the list
+    #[arg(long, value_enum, default_value_t)]
+    format: render::Format,
+}
 
 impl Runs {
     pub fn run(self) -> Result<Exit> {
@@ -73,7 +77,7 @@ impl Runs {
             }
         };
         let rows: Vec<[String; 5]> = record::all_folders().iter().map(row).collect();
-        if rows.is_empty() {
+        if rows.is_empty() && self.format == render::Format::Table {
             render::say(format!("there is no run in ./{}", record::RESULTS));
             return Ok(Exit::Ok);
         }
@@ -87,8 +91,7 @@ impl Runs {
             Column::text("machine", Role::Optional, cells(3)),
             Column::text("set", Role::Prose, cells(4)),
         ];
-        render::to_stdout(|out| grid::write(out, &columns, render::stdout_width()))
-            .map(|()| Exit::Ok)
+        render::to_stdout(|out| grid::write_as(out, &columns, self.format)).map(|()| Exit::Ok)
     }
 }
 

@@ -144,11 +144,9 @@ impl Runtime for Apptainer {
             );
         }
         for (path, inside) in host::devices(container) {
-            if inside.contains(':') {
-                return refuse(
-                    format!("the device {inside}"),
-                    "it cannot limit access to a device",
-                );
+            if path != Path::new(&inside) {
+                let device = format!("the device {}:{inside}", path.display());
+                return refuse(device, "it can neither rename a device nor limit access to it");
             }
             flags.extend(
                 host::Mount { host: &path.to_string_lossy(), inside: &inside, is_read_only: false }

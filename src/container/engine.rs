@@ -172,11 +172,14 @@ impl Runtime for Engine {
         each("cap-add", &mut container.cap_add.iter());
         each("security-opt", &mut container.security_opt.iter());
         flags.extend(container.privileged.then(|| "--privileged".to_owned()));
-        flags.extend(
-            host::devices(container)
-                .iter()
-                .map(|(path, inside)| format!("--device={}:{inside}", path.display())),
-        );
+        for (path, inside) in host::devices(container) {
+            let device = format!("{}:{inside}", path.display());
+            if self.is_podman && container.privileged && path != Path::new(&inside) {
+                let why = "with privileged, it passes all devices as they are";
+                return Err(cannot_honour(Kind::Podman, &format!("the device {device}"), why));
+            }
+            flags.push(format!("--device={device}"));
+        }
         flags.extend(host::mounts(container)?.iter().flat_map(host::Mount::flags));
         let groups = host::groups(container)?;
         match (self.is_rootless && !groups.is_empty(), self.is_podman) {
@@ -228,12 +231,18 @@ impl Runtime for Engine {
         self.find(&setup_tag(key), store)
     }
 
-    fn set_up(&self, call: &Call, key: &Key, _: &Store, run: Runner) -> Result<()> {
+    fn set_up(&self, call: &Call, key: &Key, store: &Store, run: Runner) -> Result<()> {
+        let tagged = || Ok::<_, Error>(self.find_set_up(key, store)?.map(|image| image.id));
+        let before = tagged()?;
         let mut flags = self.user_flags(Some("root"));
         flags.extend(call.container.network.iter().map(|network| format!("--network={network}")));
         let created = self.create_with(call, flags)?;
         run(created.launch())?;
         created.confirm_success()?;
+        // A user with another store has made the same meanwhile, and has builds keyed by its ID.
+        if tagged()?.is_some_and(|id| Some(id) != before) {
+            return Ok(());
+        }
         // A commit would keep the variables, among them proxies and their credentials.
         let mut commit = strings([self.program, "commit"]);
         let passing = call

@@ -155,25 +155,19 @@ impl Mirror {
         }
         match self.fetch(&wanted, run) {
             // A fetch that was killed leaves locks behind, and a full disk leaves broken objects.
-            Err(error)
-                if [
-                    ".lock",
-                    "corrupt",
-                    "bad object",
-                    "not a git repository:",
-                    "is empty",
-                    "did not send all",
-                    "bad config",
-                ]
-                .iter()
-                .any(|sign| error.to_string().contains(sign)) =>
-            {
+            Err(error) if error.to_string().contains(".lock") || self.is_damaged()? => {
                 self.discard()?;
                 self.fetch(&wanted, run)
             }
             outcome => outcome,
         }
         .map_err(|error| error.during(format!("cannot fetch {}", self.shown_url())))
+    }
+
+    fn is_damaged(&self) -> Result<bool> {
+        let checked =
+            ask(&self.dir, &["--git-dir=.", "fsck", "--connectivity-only", "--no-dangling"]);
+        stop::check().map(|()| self.dir.exists() && checked.is_err())
     }
 
     /// Asks for a commit that no branch or tag leads to. Not every server gives one.

@@ -14,6 +14,17 @@ pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Settings for a property test that gives the same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
 pub struct Sandbox {
     folder: tempfile::TempDir,
     env: BTreeMap<String, String>,
@@ -131,6 +142,19 @@ impl Sandbox {
         self.sh(&format!("git config --global 'url.{}/{name}.insteadOf' '{url}'", self.root()));
     }
 
+    /// Writes the kernel's files for a CPU and one MI300X.
+    pub fn amd_gpu(&self) {
+        let nodes = "sys/class/kfd/kfd/topology/nodes";
+        self.write(&format!("{nodes}/0/properties"), "cpu_cores_count 96\nsimd_count 0\n");
+        self.write(
+            &format!("{nodes}/1/properties"),
+            "simd_count 1216\ngfx_target_version 90402\nlocation_id 1280\ndrm_render_minor 128\n",
+        );
+        let device = "sys/class/drm/renderD128/device";
+        self.write(&format!("{device}/product_name"), "AMD Instinct MI300X\n");
+        self.write(&format!("{device}/mem_info_vram_total"), (192u64 << 30).to_string());
+    }
+
     #[track_caller]
     pub fn await_file(&self, name: &str) {
         eventually(&format!("the file {name}"), || self.path(name).exists());
@@ -182,6 +206,16 @@ pub struct Running(pub Child);
 impl Running {
     pub fn pid(&self) -> i32 {
         self.0.id() as i32
+    }
+
+    /// The id of the child that does the work of a `pipe run`.
+    pub fn worker(&self) -> i32 {
+        let is_child = |pid: &i32| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status.contains(&format!("\nPPid:\t{}\n", self.pid()))
+        };
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.to_str()?.parse().ok()).find(is_child).unwrap()
     }
 
     /// A death by signal N has the code -N.

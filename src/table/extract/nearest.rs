@@ -31,6 +31,8 @@ pub fn nearest_lines(pattern: &Pattern, logs: &[LogFile]) -> String {
             if line.number < LINES_SEARCHED { Ok(()) } else { Err(Error::failed("enough")) }
         });
     }
+    let top = best.first().map_or(0, |(score, ..)| *score);
+    best.retain(|(score, ..)| score * 2 >= top);
     let Some((_, reach, _)) = best.first() else { return "\nthe output is empty".to_owned() };
     let mut text = "\nthe nearest lines:".to_owned();
     best.iter().for_each(|(.., line)| text += &format!("\n  {line}"));

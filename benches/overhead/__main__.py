@@ -1,0 +1,222 @@
+"""Prints pipe's own cost beside that of its peers, as the rows of a Markdown table."""
+
+import argparse
+import os
+import pty
+import random
+import subprocess
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from timing import Contender, Cost, in_turn, peak_mib, shell
+
+
+def row(work: str, figures: str, outcome: str, target: str = "") -> None:
+    print(f"| {work} | {figures} | {outcome} | {target} |", flush=True)
+
+
+def compare(work: str, costs: dict[str, Cost], peer: str, most: float | None = None) -> None:
+    figures = ", ".join(f"{name} {cost.seconds * 1000:,.1f} ms" for name, cost in costs.items())
+    ours, theirs = costs["pipe"], costs[peer]
+    ratio, cpu = ours.seconds / theirs.seconds, ours.cpu_seconds / theirs.cpu_seconds
+    target = f"{most}: {verdict(ratio <= most)}" if most else ""
+    row(work, figures, f"{ratio:.2f} × {peer} (CPU {cpu:.2f})", target)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def builders(count: int, is_cold: bool) -> list[Contender]:
+    """pipe, ninja and make, each with `count` steps that touch one file."""
+    numbers = range(count)
+    steps = (f'[step.s{n}]\nbuild = "touch out{n}"\noutputs = ["out{n}"]\n' for n in numbers)
+    Path("r.toml").write_text("".join(steps))
+    edges = "".join(f"build n/out{n}: touch\n" for n in numbers)
+    Path("build.ninja").write_text(f"rule touch\n  command = touch $out\n{edges}")
+    goals = " ".join(f"m/out{n}" for n in numbers)
+    Path("Makefile").write_text(f"all: {goals}\nm/%:\n\ttouch $@\n")
+
+    def builder(name: str, command: str, folder: str) -> Contender:
+        clean = f"rm -rf {folder} .ninja_log; mkdir {folder}" if is_cold else f"mkdir -p {folder}"
+        leaves = f"test $(find {folder} -name 'out*' | wc -l) = {count}"
+        return Contender(name, command.split(), f"rm -rf results; {clean}", leaves)
+
+    return [
+        builder("pipe", "pipe run r.toml -j2", "store"),
+        builder("ninja", "ninja -j2", "n"),
+        builder("make", "make -r -j2", "m"),
+    ]
+
+
+def cold(rounds: int) -> None:
+    compare("1,000 builds, cold", in_turn(rounds, *builders(1000, True)), "ninja", 1.2)
+
+
+def cached(rounds: int) -> None:
+    contenders = builders(10_000, False)
+    small, small_mib = in_turn(rounds, *contenders), peak_mib(contenders[0])
+    compare("10,000 builds, cached", small, "ninja", 3)
+    row(
+        "the same, memory", f"pipe {small_mib:.0f} MiB", "", f"100 MiB: {verdict(small_mib <= 100)}"
+    )
+    pipe = builders(100_000, False)[0]
+    large, large_mib = in_turn(rounds, pipe)["pipe"], peak_mib(pipe)
+    time_growth, memory_growth = large.seconds / small["pipe"].seconds, large_mib / small_mib
+    row(
+        "100,000 builds, cached",
+        f"pipe {large.seconds * 1000:,.0f} ms, {large_mib:.0f} MiB",
+        f"{time_growth:.1f} × the time, {memory_growth:.1f} × the memory",
+        f"12: {verdict(max(time_growth, memory_growth) <= 12)}",
+    )
+
+
+def one_step(rounds: int) -> None:
+    pipe, *peers = builders(1, True)
+    compare("one build, new store", in_turn(rounds * 10, pipe, *peers), "ninja")
+    # A store that has been used knows the hashes of this machine's compilers.
+    used = Contender("pipe", pipe.command, "rm -rf results store/*/trees/*", pipe.leaves)
+    compare("one build", in_turn(rounds * 10, used, *peers), "ninja", 3)
+    Path("r.toml").write_text('[step.s]\nrun = "touch out"\n')
+    run = Contender("pipe", pipe.command, "rm -rf results", "test -e results/*/work/*/out")
+    compare("one measurement", in_turn(rounds * 10, run, *peers), "ninja", 3)
+
+
+def runners(rounds: int) -> None:
+    count = 50
+    Path("Snakefile").write_text(
+        f'rule all:\n  input: expand("s/out{{n}}", n=range({count}))\n'
+        'rule touch:\n  output: "s/out{n}"\n  shell: "touch {output}"\n'
+    )
+    Path("check.py").write_text(
+        "import reframe\n@reframe.simple_test\nclass Touch(reframe.RunOnlyRegressionTest):\n"
+        f"  n = parameter(range({count}))\n  valid_systems = valid_prog_environs = ['*']\n"
+        "  executable = 'touch out'\n"
+        "  @sanity_function\n  def made(self): return reframe.utility.sanity.path_exists('out')\n"
+    )
+    made = f"test $(find {{}} -name 'out*' -type f | wc -l) = {count}"
+    reframe = "reframe -c check.py -r --prefix rf --keep-stage-files --report-file rf/report.json"
+    others = [
+        Contender("Snakemake", ["snakemake", "-c2"], "rm -rf s .snakemake", made.format("s")),
+        Contender("ReFrame", reframe.split(), "rm -rf rf", made.format("rf")),
+    ]
+    costs = in_turn(min(rounds, 3), *builders(count, True)[:2], *others)
+    compare(f"{count} builds, cold", costs, "ninja")
+
+
+def extraction(work: str, rounds: int, one_in: int, most: float) -> None:
+    """A log of 100 MB in which every `one_in`th line is a row like those of nccl-tests."""
+    chance, rows = random.Random(1), 0
+    with open("log", "w") as log:
+        while log.tell() < 100_000_000:
+            rows += 1
+            time_us, algbw, busbw = (chance.uniform(1, 500) for _ in range(3))
+            log.write(
+                f"{rows * 8:12} {rows * 2:13}  float  sum {time_us:9.2f} {algbw:7.2f} {busbw:7.2f}  0\n"
+            )
+            for _ in range(one_in - 1):
+                log.write(
+                    f"NCCL INFO Channel {chance.randrange(32):02}/0 : 3[3] -> 4[4] via P2P/CUMEM/read\n"
+                )
+    pattern = r"^\s*(?<size>\d+)\s+\d+\s+float\s+sum\s+\S+\s+\S+\s+(?<busbw>\S+)"
+    Path("r.toml").write_text(
+        f"[step.r]\nrun = 'true'\n[step.t]\nfrom = 'r'\nextract = '{pattern}'\nkeys = ['size']\n"
+    )
+    program = '/^ *[0-9]+ +[0-9]+ +float +sum +[^ ]+ +[^ ]+ +[^ ]+/ { print $1 "," $7 }'
+    ripgrep = [
+        "rg",
+        "--no-unicode",
+        "-o",
+        pattern.replace("(?<", "(?P<"),
+        "-r",
+        "$size,$busbw",
+        "log",
+    ]
+    lines = "test $(wc -l < stdout) = "
+    costs = in_turn(
+        rounds,
+        Contender(
+            "pipe",
+            ["pipe", "extract", "r.toml", "log", "--samples", "--format=csv"],
+            "",
+            f"{lines}{rows + 1}",
+        ),
+        Contender("mawk", ["mawk", program, "log"], "", f"{lines}{rows}"),
+        Contender("ripgrep", ripgrep, "", f"{lines}{rows}"),
+    )
+    compare(work, costs, "mawk", most)
+
+
+def few_rows(rounds: int) -> None:
+    extraction("100 MB log, 1% rows", rounds, 100, 1)
+
+
+def all_rows(rounds: int) -> None:
+    extraction("100 MB log, all rows", rounds, 1, 1.5)
+
+
+def flood(rounds: int) -> None:
+    command = "yes 'a line that a talkative benchmark prints' | head -c 800M || true; head -c 224M /dev/zero"
+    Path("r.toml").write_text(f'[step.r]\nrun = "{command}"\n')
+    whole = f"test $(stat -c %s {{}}) = {1 << 30}"
+    pipe = Contender(
+        "pipe", ["pipe", "run", "r.toml"], "rm -rf results", whole.format("results/*/logs/*.stdout")
+    )
+    shell_alone = Contender(
+        "redirect", ["bash", "-c", command], "rm -rf results", whole.format("stdout")
+    )
+    compare("a step that prints 1 GiB", in_turn(rounds, pipe, shell_alone), "redirect", 1.2)
+    mib = peak_mib(pipe)
+    row("the same, memory", f"pipe {mib:.0f} MiB", "", f"50 MiB: {verdict(mib < 50)}")
+
+
+def idle(_: int) -> None:
+    """In a terminal, so that progress is drawn. The figure takes in pipe's start and `sleep`."""
+    Path("r.toml").write_text('[step.r]\nrun = "sleep 10"\n')
+    shell("pipe run r.toml 2>stderr")
+    screen, terminal = pty.openpty()
+    threading.Thread(
+        target=lambda: [*iter(lambda: os.read(screen, 4096), b"")], daemon=True
+    ).start()
+    start = time.perf_counter()
+    child = subprocess.Popen(
+        ["pipe", "run", "r.toml"],
+        stdout=terminal,
+        stderr=terminal,
+        env={**os.environ, "TERM": "xterm"},
+    )
+    usage = os.wait4(child.pid, 0)[2]
+    cpu = usage.ru_utime + usage.ru_stime
+    share = cpu / (time.perf_counter() - start)
+    row(
+        "a measurement that sleeps 10 s",
+        f"pipe {cpu * 1000:.1f} ms of CPU",
+        f"{share:.2%} of a core",
+        f"0.2%: {verdict(share <= 0.002)}",
+    )
+
+
+def main() -> None:
+    cases = {
+        case.__name__: case
+        for case in (cold, cached, one_step, few_rows, all_rows, flood, idle, runners)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pipe", type=Path, help="the program to measure")
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; all by default")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.cases) - set(cases):
+        parser.error(f"there is no case {unknown.pop()}")
+    os.environ["PATH"] = f"{arguments.pipe.resolve().parent}:{os.environ['PATH']}"
+    print("| work | medians | result | target |\n|---|---|---|---|")
+    for name in arguments.cases or cases:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            os.environ.update(PIPE_CACHE=f"{folder}/store", PIPE_LOCK=f"{folder}/lock")
+            cases[name](arguments.rounds)
+
+
+main()

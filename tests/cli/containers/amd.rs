@@ -1,0 +1,134 @@
+//! The two AMD recipes, whole, in real containers. The GPU, the images and the repositories are
+//! stand-ins with the real ones' layout, flags and output.
+
+use super::{Bed, on_runtimes};
+use crate::sandbox::{PIPE, Ran, Running, Sandbox};
+
+on_runtimes! {
+    hipblaslt_builds_once_and_runs_again_from_the_cache: docker podman apptainer;
+    flash_attention_keeps_one_shape_or_all: docker podman apptainer;
+    privileged_adds_what_azures_scripts_use: podman;
+}
+
+/// Runs a built-in recipe on a machine with one MI300X, whose render group is 4242.
+fn run_on_amd(bed: &Bed, commit: &str, arguments: &str) -> Ran {
+    let (sandbox, runtime, image) = (&bed.sandbox, bed.runtime, bed.image("full"));
+    sandbox.amd_gpu();
+    sandbox.sh(
+        "test -d dev || { cp -ax /dev dev; mkdir -p dev/dri
+         for node in kfd mem dri/renderD128; do rm -f dev/$node; mknod -m 660 dev/$node c 1 3; chgrp 4242 dev/$node; done; }",
+    );
+    let run = format!(
+        "{PIPE} run {arguments} --runtime {runtime} --set image={image} --set commit={commit} --format csv"
+    );
+    // Docker's daemon cannot see a private /dev, so it is given the devices by their paths here.
+    let script = match runtime {
+        "docker" => format!("PIPE_DEVFS=$PWD/dev exec {run}"),
+        _ => format!(
+            "for d in pts shm; do mount --bind /dev/$d dev/$d; done; mount --rbind dev /dev; exec {run}"
+        ),
+    };
+    let private = ["unshare", "--mount"].into_iter().filter(|_| runtime != "docker");
+    Running(sandbox.command("env").args(private).args(["bash", "-ec", &script]).spawn().unwrap())
+        .wait()
+}
+
+fn hipblaslt_repository(sandbox: &Sandbox, checks: &str) -> String {
+    sandbox.script(
+        "hipblaslt/install.sh",
+        "test \"$*\" = '-dc -a gfx942'; grep -q llvm-dev /etc/apt-calls
+         mkdir -p build/release/clients/staging; cp bench build/release/clients/staging/hipblaslt-bench",
+    );
+    sandbox.script(
+        "hipblaslt/bench",
+        &format!(
+            r#"test "$*" = '--device 0 --flush --yaml -'; test -c /dev/kfd -a -c /dev/dri/renderD128; {checks}
+               yaml=$(cat); of() {{ sed -n "s/^ *$1: //p" <<<"$yaml"; }}
+               test "$(of a_type) $(of b_type) $(of lda)" = "f8_r f8_r $(of K)"
+               echo 'hipBLASLt version: 1000'
+               echo '[0]:transA,transB,grouped_gemm,batch_count,m,n,k,alpha,a_type,hipblaslt-Gflops,hipblaslt-GB/s,us'
+               echo "    T,N,0,1,$(of M),$(of N),$(of K),1,f8_r,$(of K)500,9.5,1.25""#
+        ),
+    );
+    sandbox.stand_in_for("https://github.com/ROCm/hipBLASLt", "hipblaslt");
+    sandbox.commit("hipblaslt")
+}
+
+fn hipblaslt_builds_once_and_runs_again_from_the_cache(bed: Bed) {
+    let ipc = bed.sandbox.sh("readlink /proc/self/ns/ipc");
+    let groups = if bed.runtime == "apptainer" { "" } else { "id -G | grep -qw 4242;" };
+    let commit = hipblaslt_repository(
+        &bed.sandbox,
+        &format!("{groups} test $(readlink /proc/self/ns/ipc) = '{ipc}' -a ! -e /dev/mem"),
+    );
+    let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt")
+        .exits(0)
+        .says("hipblaslt: built")
+        .shows("m,n,k,tflops,samples,status\n1024,1024,1024,1024.5,1,ok\n");
+    assert_eq!(ran.shows("\n802816,192,768,768.5,1,ok\n").column("m").len(), 9);
+    bed.sandbox.sh("rm -rf hipblaslt");
+    let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt --offline --set shapes=8x16x32")
+        .exits(0)
+        .says("hipblaslt: cached");
+    ran.prints("m,n,k,tflops,samples,status\n8,16,32,32.5,1,ok\n");
+}
+
+fn privileged_adds_what_azures_scripts_use(bed: Bed) {
+    let commit = hipblaslt_repository(&bed.sandbox, "mount -t tmpfs none /tmp; test -c /dev/mem");
+    let run = "gemm-hipblaslt --set shapes=8x8x8 --set 'image_setup=apt-get install llvm-dev'";
+    run_on_amd(&bed, &commit, run).exits(1).says("mount");
+    run_on_amd(&bed, &commit, &format!("{run} --set privileged=true")).exits(0);
+}
+
+fn flash_repository(sandbox: &Sandbox) -> String {
+    sandbox.write("flash/flash_attn/__init__.py", "raise ImportError('the clone has no kernels')");
+    sandbox.write(
+        "flash/benchmarks/benchmark_flash_attention.py",
+        r####"import flash_attn
+for batch, length in [(4, 4096), (2, 8192)]:
+    print(f"### causal=False, headdim=128, batch_size={batch}, seqlen={length} ###")
+    print(f"Flash2 fwd: {batch}00.50 TFLOPs/s, bwd: 150.25 TFLOPs/s, fwd + bwd: 160.00 TFLOPs/s")
+    print("Pytorch fwd: 0.00 TFLOPs/s, bwd: 0.00 TFLOPs/s, fwd + bwd: 0.00 TFLOPs/s")
+"####,
+    );
+    sandbox.stand_in_for("https://github.com/Dao-AILab/flash-attention", "flash");
+    sandbox.commit("flash")
+}
+
+const FLASH_ROWS: &str =
+    "causal,headdim,batch_size,seqlen,method,fwd_tflops,bwd_tflops,fwd_bwd_tflops,samples,status
+False,128,2,8192,Flash2,200.5,150.25,160,1,ok
+False,128,2,8192,Pytorch,,,,1,ok
+";
+
+fn flash_attention_keeps_one_shape_or_all(bed: Bed) {
+    let commit = flash_repository(&bed.sandbox);
+    run_on_amd(&bed, &commit, "flash-attention --out one").exits(0).prints(FLASH_ROWS);
+    assert_eq!(
+        bed.sandbox.json("one/run.json")["executions"][0]["recorded"]["flash_attn"],
+        "2.6.3"
+    );
+    assert_eq!(
+        run_on_amd(&bed, &commit, "flash-attention --set all=true").exits(0).column("batch_size"),
+        ["4", "4", "2", "2"]
+    );
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn flash_attention_on_nvidia_uses_the_hosts_package() {
+    let mut sandbox = Sandbox::new();
+    let run = format!(
+        "run flash-attention --fact gpu.vendor=nvidia --set commit={} --format csv",
+        flash_repository(&sandbox)
+    );
+    sandbox.script(
+        "bin/python3",
+        &format!("exec {} -S \"$@\"", sandbox.sh("python3 -c 'import sys; print(sys.executable)'")),
+    );
+    sandbox.pipe(&run).exits(4).says("flash_attn");
+    sandbox.write("site/flash_attn.py", "__version__ = '2.7.0'");
+    sandbox.set_env("PYTHONPATH", &format!("{}/site", sandbox.root()));
+    sandbox.pipe(&format!("{run} --out one")).exits(0).prints(FLASH_ROWS);
+    assert_eq!(sandbox.json("one/run.json")["executions"][0]["recorded"]["flash_attn"], "2.7.0");
+}

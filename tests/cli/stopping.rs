@@ -1,0 +1,105 @@
+//! However a run ends, finished results stay and no process does.
+
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+
+use crate::sandbox::{Sandbox, repository, signal};
+
+/// The third point starts a family of processes that are hard to end, and waits until `go` exists.
+const STUBBORN: &str = r#"
+[params]
+limit = 0
+other = 0
+[step.r]
+sweep.n = [1, 2, 3, 4]
+timeout = "{{ limit if n == 3 else 0 }}"
+run = '''
+echo {{ n }} >> $SANDBOX/ran
+if test {{ n }} = 3 -a ! -e $SANDBOX/go; then
+    (trap '' TERM INT HUP; sleep 600) &
+    setsid env -i SANDBOX=$SANDBOX bash -c 'sleep 600 & sleep 600' &
+    touch $SANDBOX/started
+    sleep 600
+fi
+echo v={{ n }}0
+'''
+cleanup = "echo {{ n }} >> $SANDBOX/cleaned"
+[step.t]
+from = "r"
+extract = 'v=(?<v>\d+)'
+"#;
+
+/// Sends a signal midway, to the process that the user started or to its worker.
+fn stopped(number: i32, to_worker: bool) -> Sandbox {
+    let sandbox = Sandbox::with_recipe(STUBBORN);
+    let run = sandbox.start("run r.toml --out one");
+    sandbox.await_file("started");
+    signal(if to_worker { run.worker() } else { run.pid() }, number);
+    run.wait().exits(if number == SIGKILL && !to_worker { -SIGKILL } else { 128 + number });
+    sandbox.assert_nothing_left();
+    sandbox
+}
+
+#[test]
+fn every_signal_leaves_no_process_keeps_the_rows_and_can_be_resumed() {
+    for (number, to_worker) in
+        [(SIGINT, false), (SIGTERM, false), (SIGHUP, false), (SIGKILL, false), (SIGKILL, true)]
+    {
+        let sandbox = stopped(number, to_worker);
+        assert_eq!(sandbox.read("cleaned"), if to_worker { "1\n2\n" } else { "1\n2\n3\n" });
+        let shown = sandbox.pipe("show one --format csv").says("incomplete");
+        assert_ne!(shown.code, 0);
+        assert_eq!(shown.column("v"), ["10", "20", "", ""]);
+
+        sandbox.write("go", "");
+        let resumed = sandbox.pipe("run --resume one --format csv").exits(0);
+        assert_eq!(resumed.column("v"), ["10", "20", "30", "40"]);
+        assert_eq!(sandbox.read("ran"), "1\n2\n3\n3\n4\n");
+        sandbox.pipe("show one").exits(0).never_says("incomplete");
+    }
+}
+
+#[test]
+fn a_timeout_ends_the_whole_family_and_the_run_goes_on() {
+    let sandbox = Sandbox::with_recipe(STUBBORN);
+    let ran =
+        sandbox.pipe("run r.toml --set limit=2 --format csv").exits(1).says("timed out after 2");
+    assert_eq!(ran.column("v"), ["10", "20", "", "40"]);
+    assert_eq!(sandbox.processes(), []);
+}
+
+#[test]
+fn resume_refuses_another_recipe_or_machine() {
+    let mut sandbox = stopped(SIGINT, false);
+    sandbox.write("go", "");
+    sandbox.pipe("run --resume one --set other=1").exits(2).says("the param `other` differs");
+    sandbox.sh("cp r.toml old; sed -i s/v={{/v=1{{/ r.toml");
+    sandbox.pipe("run --resume one").exits(2).says("r.toml was edited");
+    sandbox.sh("cp old r.toml");
+    sandbox.script(
+        "bin/nvidia-smi",
+        "[[ $1 != *compute_cap* ]] || echo '0, GPU-a, 00000000:01:00.0, 8.0, 1, 550, A100'",
+    );
+    sandbox.pipe("run --resume one").exits(4).says("the machine has changed").says("gpu.count");
+    sandbox.script("bin/nvidia-smi", "");
+    sandbox.set_env("OMP_NUM_THREADS", "3");
+    sandbox.pipe("run --resume one").exits(4).says("$OMP_NUM_THREADS differs");
+    assert_eq!(sandbox.read("ran"), "1\n2\n3\n");
+}
+
+#[test]
+fn a_background_process_that_holds_the_output_neither_hangs_the_run_nor_outlives_its_step() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.one]\nrun = 'setsid sleep 600 & echo $! > $SANDBOX/pid; yes >&2 &'
+         [step.two]\nafter = ['one']\nrun = 'test ! -e /proc/$(cat $SANDBOX/pid)'",
+    );
+    sandbox.pipe("run r.toml").exits(0);
+    assert_eq!(sandbox.processes(), []);
+}
+
+#[test]
+fn kills_at_random_moments_leave_nothing_half_made() {
+    let sandbox = Sandbox::new();
+    let said = sandbox.sh(&format!("{} $PIPE 12 1", repository("scripts/kill-at-random")));
+    assert!(said.contains("12 kills, no fault"), "{said}");
+    sandbox.assert_nothing_left();
+}

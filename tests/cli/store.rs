@@ -1,0 +1,275 @@
+//! The store: what rebuilds and why, damage, and `pipe cache`.
+
+use crate::sandbox::Sandbox;
+
+const KEYED: &str = "
+[params]
+word = 'a'
+variable = 'a'
+input = 'a'
+text = 'a'
+unrelated = 'a'
+[step.src]
+files = 'src'
+[step.b]
+from = 'src'
+build = 'echo {{ word }} > out'
+env.V = '{{ variable }}'
+stdin = '{{ input }}'
+write.note = '{{ text }}'
+inputs = ['lib.a']
+pass_env = ['PASSED']
+tools = ['mytool']
+outputs = ['out']
+[step.later]
+build = 'cp {{ step.b.dir }}/out .'
+[step.apart]
+build = 'touch out'
+[step.r]
+run = 'echo {{ unrelated }} {{ step.later.dir }}'
+";
+
+fn keyed() -> Sandbox {
+    let sandbox = Sandbox::with_recipe(KEYED);
+    sandbox.write("src/a.c", "1");
+    sandbox.write("src/.gitignore", "*.o");
+    sandbox.write("lib.a", "1");
+    sandbox.script("bin/mytool", "echo 1");
+    sandbox.pipe("run r.toml").exits(0).says("b: built").never_says("rebuilding");
+    sandbox
+}
+
+#[test]
+fn each_part_of_a_key_rebuilds_under_its_own_name_and_nothing_else_does() {
+    let mut sandbox = keyed();
+    let mut set = String::new();
+    let rebuilds = |sandbox: &Sandbox, set: &str, part: &str| {
+        let ran = sandbox.pipe(&format!("run r.toml {set}")).exits(0).says("apart: cached");
+        ran.says(&format!("b: rebuilding, {part} changed\n"))
+            .says("later: rebuilding, b changed\n");
+    };
+    for (param, part) in [
+        ("word", "the command"),
+        ("variable", "env.V"),
+        ("input", "stdin"),
+        ("text", "write.\"note\""),
+    ] {
+        set += &format!(" --set {param}=b");
+        rebuilds(&sandbox, &set, part);
+    }
+    sandbox.write("src/a.c", "2");
+    rebuilds(&sandbox, &set, "src");
+    sandbox.write("lib.a", "2");
+    rebuilds(&sandbox, &set, &format!("{}/lib.a", sandbox.root()));
+    sandbox.script("bin/mytool", "echo 2");
+    rebuilds(&sandbox, &set, "mytool");
+    sandbox.set_env("PASSED", "1");
+    rebuilds(&sandbox, &set, "$PASSED");
+
+    let run = format!("run r.toml {set}");
+    sandbox.set_env("CFLAGS", "-O3");
+    sandbox.pipe(&run).exits(0).says("apart: rebuilding, $CFLAGS changed\n");
+    sandbox.script("bin/nvcc", "echo release 12.4");
+    sandbox.pipe(&run).exits(0).says("apart: rebuilding, nvcc changed\n");
+    sandbox.script(
+        "bin/nvidia-smi",
+        "[[ $1 != *compute_cap* ]] || echo '0, GPU-a, 00000000:01:00.0, 8.0, 1, 550, A100'",
+    );
+    sandbox.pipe(&run).exits(0).says("apart: rebuilding, the GPU architecture changed\n");
+}
+
+#[test]
+fn what_is_no_part_of_a_key_rebuilds_nothing() {
+    let mut sandbox = keyed();
+    sandbox.sh("touch src/a.c lib.a bin/mytool src/ignored.o; sed -i '1i # a comment' r.toml; mv r.toml renamed.toml");
+    for (name, value) in [
+        ("HOME", "/elsewhere"),
+        ("https_proxy", "http://proxy.invalid"),
+        ("HF_TOKEN", "abcdefgh1"),
+        ("OTHER", "1"),
+    ] {
+        sandbox.set_env(name, value);
+    }
+    sandbox.pipe("run renamed.toml --set unrelated=b -j7").exits(0).never_says("building");
+    sandbox
+        .pipe("run renamed.toml --rebuild")
+        .exits(0)
+        .says("apart: rebuilding, as --rebuild asks");
+}
+
+#[test]
+fn a_build_sees_no_variable_that_its_key_lacks() {
+    let mut sandbox =
+        Sandbox::with_recipe("[step.b]\nbuild = 'test -z \"${STRAY-}\"; test $CFLAGS = -O1'");
+    sandbox.set_env("STRAY", "1");
+    sandbox.set_env("CFLAGS", "-O1");
+    sandbox.pipe("run r.toml").exits(0);
+}
+
+#[test]
+fn a_damaged_store_is_made_anew_and_says_why() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nbuild = 'echo good > out; touch other'\noutputs = ['out']\n[step.r]\nrun = 'grep good {{ step.b.dir }}/out'",
+    );
+    sandbox.pipe("run r.toml").exits(0);
+    for (damage, reason) in [
+        ("rm */out", "out is missing"),
+        ("for f in */out; do echo evil > $f; done", "out was altered"),
+        ("rm */other", "other is missing"),
+        ("truncate -s 9 *.json", "damaged"),
+        ("truncate -s 0 *.json", "damaged"),
+        ("rm -r */", "missing"),
+    ] {
+        sandbox.sh(&format!("cd store/v1/trees; {damage}"));
+        sandbox.pipe("run r.toml").exits(0).says("b: rebuilding").says(reason);
+    }
+    sandbox.sh("for f in $(find store -type f); do echo garbage > $f; done");
+    sandbox.pipe("cache").exits(0);
+    sandbox.pipe("run r.toml").exits(0).says("b: built");
+    sandbox.sh("rm -r store; touch store");
+    sandbox.pipe("run r.toml").exits(4).says("the store cannot be used").says("PIPE_CACHE");
+}
+
+#[test]
+fn a_failed_build_is_never_reused() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nbuild = 'touch out; false'\n[step.c]\nbuild = 'true'\noutputs = ['out']",
+    );
+    for _ in 0..2 {
+        sandbox
+            .pipe("run r.toml")
+            .exits(1)
+            .says("b: failed: exit 1")
+            .says("did not make its output out")
+            .never_says("cached");
+    }
+}
+
+#[test]
+fn make_builds_in_a_copy_and_remakes_nothing_that_is_fresh() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.src]\nfiles = 'src'\n[step.one]\nfrom = 'src'\nmake = ['a', 'WORD=two words']\nworkdir = 'sub'\noutputs = ['sub/a']
+         [step.two]\nfrom = 'one'\nmake = ['b']\nworkdir = 'sub'
+         [step.r]\nrun = 'cat {{ step.two.dir }}/sub/b > $SANDBOX/said'",
+    );
+    sandbox.write("src/sub/Makefile", "a: Makefile\n\techo $(WORD) >> a\nb: a\n\tcp a b\n");
+    sandbox.pipe("run r.toml").exits(0);
+    assert_eq!(sandbox.read("said"), "two words\n");
+    assert!(!sandbox.path("src/sub/a").exists());
+}
+
+#[test]
+#[ignore = "needs cmake"]
+fn cmake_builds_its_targets_in_release_with_its_definitions() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.src]\nfiles = 'src'
+         [step.b]\nfrom = 'src'\nworkdir = 'sub'\ncmake = { N = 7, FAST = true }\ntargets = ['good']\noutputs = ['build/good']
+         [step.r]\nrun = '{{ step.b.dir }}/build/good'\nexpect = ['^7 ON Release$']",
+    );
+    sandbox.write("src/sub/main.c", "#include <stdio.h>\nint main(void) { puts(SAID); }");
+    sandbox.write("src/sub/bad.c", "no C");
+    sandbox.write(
+        "src/sub/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.16)\nproject(p C)\nadd_executable(good main.c)\nadd_executable(bad bad.c)
+         target_compile_definitions(good PRIVATE SAID=\"${N} ${FAST} ${CMAKE_BUILD_TYPE}\")",
+    );
+    sandbox.pipe("run r.toml").exits(0);
+    sandbox.pipe("run r.toml").exits(0).says("b: cached");
+}
+
+#[test]
+fn cache_lists_explains_and_collects_by_age_and_size() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nsweep.n = [1, 2, 3]\nbuild = 'head -c {{ n }}000000 /dev/urandom > out'",
+    );
+    sandbox.pipe("run r.toml -j1").exits(0);
+    let listed = || {
+        let mut labels = sandbox.pipe("cache list --format csv").exits(0).column("what");
+        labels.sort();
+        labels
+    };
+    assert_eq!(listed(), ["r: b[n=1]", "r: b[n=2]", "r: b[n=3]"]);
+    sandbox.pipe("cache explain b").exits(0).shows("the command").shows("the CPU model");
+    sandbox.pipe("cache explain nothing").exits(2);
+    let age = |n, days| {
+        sandbox.sh(&format!("cd store/v1/trees; f=$(grep -lF 'b[n={n}]' *.json); touch -d '{days} days ago' ${{f%.json}}.*"))
+    };
+    age(2, 40);
+    age(3, 10);
+    sandbox.pipe("cache collect --older-than 30d").exits(0);
+    assert_eq!(listed(), ["r: b[n=1]", "r: b[n=3]"]);
+    sandbox.pipe("cache collect --max-size 2MB").exits(0);
+    assert_eq!(listed(), ["r: b[n=1]"]);
+    sandbox.pipe("run r.toml").exits(0).says("b[n=1]: cached").says("no longer in the store");
+}
+
+#[test]
+fn collecting_leaves_what_a_run_is_using() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nbuild = 'touch out'
+         [step.r]\nrun = 'touch $SANDBOX/started; until test -e $SANDBOX/go; do sleep 0.01; done; cat {{ step.b.dir }}/out'",
+    );
+    let run = sandbox.start("run r.toml");
+    sandbox.await_file("started");
+    sandbox.pipe("cache collect --max-size 0").exits(0).says("1 in use");
+    sandbox.write("go", "");
+    run.wait().exits(0);
+    sandbox.pipe("cache collect --max-size 0").exits(0).says("removed r: b");
+    assert_eq!(sandbox.sh("ls store/v1/trees"), "");
+}
+
+/// Runs `script` with a small file system of its own at `disk/`.
+fn on_a_disk(sandbox: &Sandbox, script: &str) -> String {
+    sandbox.script(
+        "inside",
+        &format!("mkdir -p disk; mount -t tmpfs -o size=4m none disk; exec 2>&1\n{script}"),
+    );
+    sandbox.sh("unshare --mount ./inside")
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_and_a_read_only_store_are_named() {
+    let sandbox = Sandbox::with_recipe(
+        "[params]\nbuilt = 1\nsaid = 1
+         [step.b]\nbuild = 'head -c {{ built }} /dev/zero > out'
+         [step.r]\nrun = 'echo v=1; head -c {{ said }} /dev/zero'\n[step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'",
+    );
+    let said = on_a_disk(
+        &sandbox,
+        "PIPE_CACHE=disk $PIPE run r.toml --set built=9000000 || echo exit=$?; PIPE_CACHE=disk $PIPE run r.toml",
+    );
+    assert!(
+        said.contains("No space left") && said.contains("exit=1") && said.contains("ok: 1 row"),
+        "{said}"
+    );
+    let said = on_a_disk(
+        &sandbox,
+        "$PIPE run r.toml --set said=9000000 --out disk/one || echo exit=$?; $PIPE show disk/one || echo shown=$?",
+    );
+    assert!(
+        said.contains("No space left") && said.contains("exit=1") && said.contains("shown=1"),
+        "{said}"
+    );
+    let said = on_a_disk(
+        &sandbox,
+        "mount -o remount,ro disk; PIPE_CACHE=disk $PIPE run r.toml || echo exit=$?",
+    );
+    assert!(said.contains("Read-only file system") && said.contains("exit=4"), "{said}");
+}
+
+#[test]
+fn a_file_system_without_locks_is_named() {
+    let mut sandbox = Sandbox::with_recipe("[step.b]\nbuild = 'true'");
+    sandbox.write(
+        "nolocks.c",
+        "#define _GNU_SOURCE\n#include <errno.h>\n#include <sys/syscall.h>\n#include <unistd.h>
+         int fcntl(int fd, int command, long argument) {
+             if (command >= 36 && command <= 38) { errno = ENOLCK; return -1; }
+             return syscall(SYS_fcntl, fd, command, argument);
+         }",
+    );
+    sandbox.sh("cc -shared -fPIC nolocks.c -o nolocks.so");
+    sandbox.set_env("LD_PRELOAD", &format!("{}/nolocks.so", sandbox.root()));
+    sandbox.pipe("run r.toml").exits(4).says("cannot lock").says("may have no locks");
+}
