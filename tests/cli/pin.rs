@@ -97,6 +97,14 @@ fn a_step_that_is_left_out_here_is_named() {
 }
 
 #[test]
+fn a_command_that_needs_a_gpu_does_not_stand_in_the_way() {
+    let (sandbox, commit) = with_repository(&RECIPE.replace("/speed", "/speed_{{ gpu.sm }}"));
+    sandbox.pipe("pin r.toml").exits(0).says(&commit);
+    sandbox.write("r.toml", RECIPE.replace("{{ rev }}", "sm_{{ gpu.sm }}"));
+    sandbox.pipe("pin r.toml").exits(4).says("--fact");
+}
+
+#[test]
 fn a_failed_look_up_changes_nothing() {
     let recipe = format!("{RECIPE}[step.more]\nclone = 'repo'\ncheckout = 'absent'\n");
     let (sandbox, _) = with_repository(&recipe);
@@ -178,6 +186,9 @@ fn an_image_is_held_by_its_pin_and_by_a_record_when_its_tag_moves() {
     images.import("200");
     assert_eq!(rate(&sandbox, "--locked"), ["100"]);
     assert_eq!(sandbox.pipe("reproduce unpinned --format csv").exits(0).column("new"), ["100"]);
+    let needs_gpu = "[step.s]\nwhen = 'not gpu.count'\nrun = 'echo {{ gpu.sm }}'";
+    sandbox.write("gpu.toml", format!("include = ['r.toml']\n{needs_gpu}"));
+    sandbox.pipe("pin gpu.toml --update").exits(0).says("1 pin written");
     sandbox.pipe("pin r.toml --update").exits(0);
     assert_eq!(rate(&sandbox, "--locked"), ["200"]);
 }

@@ -1,27 +1,24 @@
 //! `pipe pin`, and the check behind `--locked`.
 
 mod edit;
+mod movable;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 use super::recipes::{Library, Loaded, Values};
 use crate::container::Kind;
-use crate::error::{Context as _, Error, Exit, Place, Result};
-use crate::exec::{self, Engine, Fetch};
+use crate::error::{Context as _, Error, Exit, Result};
+use crate::exec::{self, Engine};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
-use crate::plan::action::{Checkout, Container};
-use crate::plan::{Action, Bindings, Context, Plan, Selection};
-use crate::process::Log;
-use crate::recipe::setting::Optional;
+use crate::plan::{Context, Plan, Skip, step_label};
 use crate::recipe::{Recipe, Verb};
 use crate::render::progress::Progress;
 use crate::render::{self, say};
 use crate::store::Store;
 use crate::{files, text};
+use movable::{Movable, Movables, PinName};
 
 /// Write the commit of each branch or tag, and the digest of each image, into a recipe
 #[derive(clap::Args)]
@@ -46,83 +43,14 @@ pub struct Arguments {
     runtime: Option<Kind>,
 }
 
-/// A name in a plan that can come to mean something else.
-struct Movable<'a> {
-    target: Target<'a>,
-    place: &'a Place,
-}
-
-enum Target<'a> {
-    Git(&'a Checkout),
-    Image(&'a Container),
-}
-
-/// A pin's table in `[pins]`, and its key there.
-type PinName = (&'static str, String);
-
-impl Movable<'_> {
-    fn pin(&self) -> Option<&String> {
-        match self.target {
-            Target::Git(checkout) => checkout.pinned.as_ref(),
-            Target::Image(container) => container.pinned.as_ref(),
-        }
-    }
-
-    /// What a run without the pin would use now.
-    fn look_up(&self, engine: &Engine, log: PathBuf) -> Result<String> {
-        match self.target {
-            Target::Git(checkout) => {
-                let label = crate::secrets::mask(&checkout.url);
-                let unpinned = Checkout { pinned: None, ..checkout.clone() };
-                Fetch { engine, label, log: Log::new(log) }.commit(&unpinned)
-            }
-            Target::Image(container) => {
-                let unpinned = Container { pinned: None, ..container.clone() };
-                let image = engine.pull(&unpinned, &mut Log::new(log))?;
-                Ok(image.digest.unwrap_or(image.id))
-            }
-        }
-    }
-}
-
-fn movables(plan: &Plan) -> Result<IndexMap<PinName, Movable<'_>>> {
-    let mut all = IndexMap::new();
-    for node in plan.graph.node_indices() {
-        let (action, step) = (&plan.graph[node].action, plan.step(node).1);
-        if let Action::Clone(checkout) = action
-            && let Some(setting) = step.checkout.as_ref().or(step.clone.as_ref())
-            && (Checkout { pinned: None, ..(**checkout).clone() }).commit().is_none()
-        {
-            let movable = Movable { target: Target::Git(checkout), place: setting.place() };
-            all.insert(("git", checkout.pin_name.clone()), movable);
-        }
-        let Some(container) = action.job().and_then(|job| job.container.as_deref()) else {
-            continue;
-        };
-        // The pin's key is the name as written, where the plan has an absolute path.
-        let scope = plan.scope(node, &Bindings::UNKNOWN);
-        let chosen = step.container.get(&scope)?.flatten().unwrap_or_default();
-        let setting = &plan.recipe().containers[chosen.as_str()].image;
-        let name = setting.get(&scope)?;
-        if !name.contains("@sha256:") && !name.starts_with("sha256:") {
-            let movable = Movable { target: Target::Image(container), place: setting.place() };
-            all.insert(("image", name), movable);
-        }
-    }
-    Ok(all)
-}
-
 /// Refuses a plan with a branch, tag or image that has no pin.
 pub fn check_locked(plan: &Plan) -> Result<()> {
-    let loose = movables(plan)?.into_iter().filter(|(_, movable)| movable.pin().is_none());
-    Error::gather(loose.map(|((_, name), movable)| {
-        let what = match movable.target {
-            Target::Git(_) => format!("`{name}`"),
-            Target::Image(_) => format!("the image `{name}`"),
-        };
-        Error::usage(format!("{what} is not pinned, which --locked forbids"))
+    let loose = Movables::of(plan)?.by_name.into_iter().filter(|(_, one)| one.pin().is_none());
+    Error::gather(loose.map(|((table, name), movable)| {
+        let kind = if table == "image" { "the image " } else { "" };
+        Error::usage(format!("{kind}`{name}` is not pinned, which --locked forbids"))
             .help("`pipe pin`, with the same --set, pins it")
-            .at(movable.place)
+            .at(&movable.place)
     }))
 }
 
@@ -138,20 +66,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 fn pin(loaded: Loaded, facts: &Arc<Facts>, arguments: &Arguments) -> Result<()> {
     let mut recipe = Arc::into_inner(loaded.recipe).expect("the recipe has just been loaded");
     let shown = loaded.path.as_deref().map_or(recipe.name.clone(), files::shown);
-    if !may_move(&recipe) {
-        say(format!("{shown}: nothing to pin"));
-        return Ok(());
-    }
     // A recipe can be pinned on a machine that cannot run it.
     recipe.requires.clear();
-    let plan = Plan::new(
-        Context::new(recipe.into(), facts.clone(), &arguments.values.set)?,
-        &Selection::default(),
-    );
-    let plan = plan.map_err(|error| {
-        error.help("to pin for another machine, give its facts, such as --fact gpu.vendor=amd")
-    })?;
-    let all = movables(&plan)?;
+    let (recipe, set) = (Arc::new(recipe), &arguments.values.set);
+    let (movables, skipped) =
+        Movables::anywhere(&|| Context::new(recipe.clone(), facts.clone(), set))?;
+    let all = &movables.by_name;
     let due: Vec<_> =
         all.iter().filter(|(_, one)| arguments.update || one.pin().is_none()).collect();
     if loaded.path.is_none() && !due.is_empty() {
@@ -168,7 +88,7 @@ fn pin(loaded: Loaded, facts: &Arc<Facts>, arguments: &Arguments) -> Result<()> 
         let look_up = |(index, (name, one)): (usize, &(_, &Movable))| {
             engine.store.prepare()?;
             let found = one.look_up(&engine, logs.path().join(index.to_string()));
-            Ok((*name, found.map_err(|error| error.at(one.place))?))
+            Ok((*name, found.map_err(|error| error.at(&one.place))?))
         };
         due.iter().enumerate().map(look_up).collect::<Result<_>>()
     })?;
@@ -185,7 +105,7 @@ fn pin(loaded: Loaded, facts: &Arc<Facts>, arguments: &Arguments) -> Result<()> 
             say(render::warning(&format!("the image {} {caution}", name.1)));
         }
     }
-    say_what_is_left_out(&plan);
+    say_what_is_left_out(&recipe, &skipped, &movables);
     say(match (all.len(), found.len()) {
         (0, _) => format!("{shown}: nothing to pin"),
         (all, 0) if arguments.update => format!("{shown}: {} up to date", text::count(all, "pin")),
@@ -195,21 +115,16 @@ fn pin(loaded: Loaded, facts: &Arc<Facts>, arguments: &Arguments) -> Result<()> 
     Ok(())
 }
 
-/// Whether any params or facts could give the recipe something to pin.
-fn may_move(recipe: &Recipe) -> bool {
-    !recipe.containers.is_empty() || recipe.steps.values().any(|step| step.verb == Verb::Clone)
-}
-
-fn say_what_is_left_out(plan: &Plan) {
+/// Names what other params or facts could lead to.
+fn say_what_is_left_out(recipe: &Recipe, skipped: &[Skip], all: &Movables) {
+    let warn = |what| say(render::warning(&format!("{what}. To pin it, give --set or --fact")));
     let mut said = indexmap::IndexSet::new();
-    for skip in &plan.skipped {
-        let step = &plan.recipe().steps[skip.step.as_str()];
-        if (step.verb == Verb::Clone || step.container.is_some()) && said.insert(&skip.step) {
-            say(render::warning(&format!(
-                "{} is left out here, as {}. To pin what it uses, give --set or --fact",
-                crate::plan::step_label(&skip.step, &skip.variables),
-                skip.reason
-            )));
+    for Skip { step, variables, reason } in skipped {
+        if recipe.steps[step.as_str()].verb == Verb::Clone && said.insert(step) {
+            warn(format!("{} is left out here, as {reason}", step_label(step, variables)));
         }
+    }
+    for name in recipe.containers.keys().filter(|name| !all.containers.contains(&name.text)) {
+        warn(format!("no step uses the container `{name}` here"));
     }
 }

@@ -146,6 +146,19 @@ impl Estimate {
         self.cautious(|noise| noise.chance_of(self.difference().abs()))
     }
 
+    /// The standard error of the logarithm of a ratio, which compares between figures.
+    pub fn relative_error(&self) -> Option<f64> {
+        self.cautious(|noise| noise.error).filter(|_| self.is_ratio)
+    }
+
+    /// The chance that noise with this relative error takes a change of `within` as far as this one.
+    pub fn chance_beyond(&self, within: f64, error: f64) -> Option<f64> {
+        self.relative_error()?;
+        let limit = self.as_difference(within.copysign(self.difference()));
+        let noise = Noise { error, ..Noise::pooled(self.old, self.new) };
+        Some(noise.chance_of(self.difference().abs() - limit.abs()))
+    }
+
     /// The fewest executions on each side, up to `most`, with which the same means and noise would
     /// have a chance under `level`.
     pub fn repeats_to_confirm(&self, level: f64, most: u32) -> u32 {

@@ -1,6 +1,7 @@
 //! Compares tables figure by figure: two runs' tables, or one table's rows by a key.
 
 mod estimate;
+mod judge;
 mod pair;
 #[cfg(test)]
 mod simulation;
@@ -8,7 +9,8 @@ mod simulation;
 use serde::Serialize;
 
 use super::{Better, Cell, Heading};
-use estimate::{Estimate, TAIL};
+use estimate::Estimate;
+use judge::Judge;
 pub use pair::{between, by_key};
 
 /// The change that still counts as `same`, unless the user chooses another.
@@ -138,55 +140,16 @@ impl Figure {
             _ => Verdict::Worse,
         })
     }
-
-    /// The tails of the noise in which it would seem to lean as it does.
-    fn tails(&self, heading: &Heading) -> f64 {
-        if heading.metrics[self.metric].better.is_some() { 1.0 } else { 2.0 }
-    }
-
-    fn chance(&self, heading: &Heading) -> Option<f64> {
-        Some(self.estimate.as_ref()?.chance()? * self.tails(heading))
-    }
 }
 
 impl Comparison {
     /// Judges all figures together, as each is another chance for noise to look like a change.
     pub fn new(tables: Vec<Compared>, within: f64) -> Comparison {
         let mut comparison = Comparison { within, tables };
-        let tests = comparison.figures().filter(|(_, figure)| figure.interval.is_some()).count();
-        // Each direction has its own limit, so that true gains make no false loss easier to find.
-        let [worse, better] = [Verdict::Worse, Verdict::Better].map(|verdict| {
-            let chances = comparison
-                .figures()
-                .filter(|(table, figure)| figure.leaning(&table.heading) == Some(verdict))
-                .filter_map(|(table, figure)| figure.chance(&table.heading));
-            estimate::discovery_limit(chances.collect(), tests)
-        });
-        for Compared { heading, figures, .. } in &mut comparison.tables {
-            for figure in figures {
-                let (Some(estimate), Some(leaning)) = (&figure.estimate, figure.leaning(heading))
-                else {
-                    continue;
-                };
-                let limit = if leaning == Verdict::Worse { worse } else { better };
-                let is_sure = || figure.chance(heading).is_none_or(|own| Some(own) <= limit);
-                let is_bounded =
-                    figure.interval.iter().flatten().all(|end| !is_beyond(*end, within));
-                (figure.verdict, figure.repeats) = match is_beyond(estimate.change(), within) {
-                    true if is_sure() => (leaning, None),
-                    false if is_bounded => (Verdict::Same, None),
-                    true => {
-                        let level = limit.unwrap_or(0.0).max(TAIL / tests as f64);
-                        let level = level / figure.tails(heading);
-                        let repeats = estimate.repeats_to_confirm(level, MOST_REPEATS);
-                        (Verdict::Inconclusive, Some(repeats))
-                    }
-                    false => {
-                        let repeats = estimate.repeats_to_bound(within, MOST_REPEATS);
-                        (Verdict::Inconclusive, Some(repeats))
-                    }
-                };
-            }
+        let verdicts = Judge::of(&comparison).verdicts();
+        let figures = comparison.tables.iter_mut().flat_map(|table| &mut table.figures);
+        for (figure, verdict) in figures.zip(verdicts) {
+            (figure.verdict, figure.repeats) = verdict;
         }
         comparison
     }

@@ -34,6 +34,8 @@ enum Noise {
     HeavyTailed,
     /// Normal, but the same for all rows of one execution, as when a clock drifts.
     Shared,
+    /// Normal, but ten times as large in the last three rows, as for the smallest messages.
+    Uneven,
 }
 
 #[derive(Clone)]
@@ -65,6 +67,7 @@ impl Case {
                     Noise::Normal => random.normal(),
                     Noise::HeavyTailed => random.heavy(),
                     Noise::Shared => *shared,
+                    Noise::Uneven => random.normal() * if row < ROWS - 3 { 1.0 } else { 10.0 },
                 });
                 Vec::from_iter(noise.map(|noise| 400.0 * factor * (1.0 + self.scale * noise)))
             });
@@ -101,6 +104,12 @@ fn few_or_unequal_executions_raise_no_more_false_alarms() {
         let false_alarms = Case { executions, ..Case::identical(Noise::Normal) }.wanting(200);
         assert!(false_alarms <= 0.05, "{executions:?}: {false_alarms}");
     }
+}
+
+#[test]
+fn two_executions_are_enough_for_one_row_that_has_halved() {
+    let case = Case { executions: [2, 2], changed: (0..1, 0.5), ..Case::identical(Noise::Normal) };
+    assert!(case.wanting(200) >= 0.95);
 }
 
 #[test]
@@ -145,13 +154,17 @@ fn the_documented_rates() {
         (Noise::Normal, [5, 5]),
         (Noise::HeavyTailed, [5, 5]),
         (Noise::Shared, [5, 5]),
+        (Noise::Uneven, [5, 5]),
         (Noise::Normal, [2, 2]),
+        (Noise::Uneven, [2, 2]),
         (Noise::Normal, [3, 3]),
         (Noise::Normal, [2, 10]),
         (Noise::Normal, [10, 10]),
     ] {
         let case = Case { executions, ..Case::identical(noise) };
-        let rates = [0, ROWS, 1].map(|rows| case.slowed(rows).wanting(1000));
+        let halved = Case { changed: (0..1, 0.5), ..case.clone() };
+        let rates = [case.clone(), case.slowed(ROWS), case.slowed(1), halved]
+            .map(|case| case.wanting(1000));
         println!("{noise:?} {executions:?}: {:?}", rates.map(crate::text::percent));
         assert!(rates[0] <= 0.05);
     }
