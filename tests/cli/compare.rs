@@ -53,12 +53,12 @@ fn each_row_gets_a_change_an_interval_and_a_verdict() {
     // The intervals and the repeats agree with SciPy's Welch test on the logarithms.
     let table = "\
 r.t: rate, higher is better
-size     old     new  change      95% interval  samples  verdict       to settle
-        GB/s    GB/s
+size     old     new  change      95% interval  samples  verdict       repeats
+        GB/s    GB/s                                                   needed
    1  100.00   80.00  -20.0%  -22.1% to -17.9%     3, 3  worse
    2  100.00  120.00  +20.0%  +17.5% to +22.6%     3, 3  better
    3  100.00  100.33   +0.3%    -1.7% to +2.4%     3, 3  same
-   4   99.67   91.64   -8.1%  -27.6% to +16.7%     3, 3  inconclusive  about 22 repeats
+   4   99.67   91.64   -8.1%  -27.6% to +16.7%     3, 3  inconclusive  about 22
 ";
     ran.shows(table)
         .says("worse r.t size=1: rate 100.00 GB/s to 80.00 GB/s, -20.0%")

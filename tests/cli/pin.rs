@@ -101,7 +101,7 @@ fn a_command_that_needs_a_gpu_does_not_stand_in_the_way() {
     let (sandbox, commit) = with_repository(&RECIPE.replace("/speed", "/speed_{{ gpu.sm }}"));
     sandbox.pipe("pin r.toml").exits(0).says(&commit);
     sandbox.write("r.toml", RECIPE.replace("{{ rev }}", "sm_{{ gpu.sm }}"));
-    sandbox.pipe("pin r.toml").exits(4).says("--fact");
+    sandbox.pipe("pin r.toml").exits(2).says("--fact");
 }
 
 #[test]

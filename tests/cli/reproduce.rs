@@ -130,9 +130,8 @@ fn of_several_recipes_one_that_no_longer_fits_is_gone() {
     sandbox.pipe("reproduce run --fact cpu.count=4").exits(3).says("gone b.t");
 }
 
-const READERS: [&str; 10] = [
+const READERS: [&str; 9] = [
     "show bad",
-    "logs bad",
     "compare good bad",
     "compare bad good",
     "compare bad --by size",
@@ -190,6 +189,11 @@ fn a_record_of_format_1_opens_whole() {
     let sandbox = Sandbox::new();
     sandbox.sh(&format!("cp -r '{}' kept", repository("tests/fixtures/format-1")));
     sandbox.sh("cp -r kept events; rm events/run.json");
+    // With these dates, it is the very commit that the record names.
+    sandbox.write("repo/base", "100");
+    sandbox.sh("cd repo; git init -q; git add -A; at='1700000000 +0000'
+        GIT_AUTHOR_DATE=$at GIT_COMMITTER_DATE=$at git commit -qm base");
+    sandbox.stand_in_for(URL, "repo");
     for name in ["kept", "events"] {
         let shown = sandbox.pipe(&format!("show {name} --format csv")).exits(0);
         shown.says("3 gates held").prints(&sandbox.read("kept/sample.speed.csv"));

@@ -86,7 +86,7 @@ impl Account {
         if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))
         {
             all.push(format!(
-                "{} may be worse, most of all {}. It would take {} on each side to tell",
+                "{} may be worse, most of all {}. It would take {} repeats on each side to tell",
                 count(suspects.len(), "inconclusive figure"),
                 describe(table, most),
                 repeats(most)
@@ -260,11 +260,11 @@ fn interval(figure: &Figure) -> Option<String> {
     figure.interval.map(|[low, high]| format!("{} to {}", signed(low), signed(high)))
 }
 
-/// `about 12 repeats`
+/// `about 12`
 fn repeats(figure: &Figure) -> String {
     match figure.repeats {
-        Some(MOST_REPEATS..) => format!("over {MOST_REPEATS} repeats"),
-        number => number.map(|number| format!("about {number} repeats")).unwrap_or_default(),
+        Some(MOST_REPEATS..) => format!("over {MOST_REPEATS}"),
+        number => number.map(|number| format!("about {number}")).unwrap_or_default(),
     }
 }
 
@@ -313,7 +313,10 @@ fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
         Column::figures("95% interval", Role::Value, cells(&|f| interval(f).unwrap_or_default())),
         Column::figures("samples", Role::Optional, counts),
         Column { style: verdict_style, ..Column::text("verdict", Role::Value, cells(&verdict)) },
-        Column::text("to settle", Role::Value, cells(&repeats)),
+        Column {
+            unit: "needed".to_owned(),
+            ..Column::text("repeats", Role::Value, cells(&repeats))
+        },
     ];
     columns.extend(rest.into_iter().filter(|column| column.cells.iter().any(|c| !c.is_empty())));
     columns
