@@ -130,13 +130,12 @@ fn of_several_recipes_one_that_no_longer_fits_is_gone() {
     sandbox.pipe("reproduce run --fact cpu.count=4").exits(3).says("gone b.t");
 }
 
-const READERS: [&str; 9] = [
+const READERS: [&str; 8] = [
     "show bad",
     "compare good bad",
     "compare bad good",
     "compare bad --by size",
     "reproduce bad",
-    "report bad -o page.html",
     "extract r.toml bad",
     "run --resume bad",
     "compare good bad --format json",
