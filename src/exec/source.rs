@@ -93,7 +93,13 @@ impl Engine<'_> {
     /// Where the files of a `files` step are, and whether they are a record's or a bundle's copy.
     pub(super) fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
         let packed = || plan.recipe().bundle.as_ref()?.files(path, plan.recipe());
-        match self.replay.source(id).and_then(|earlier| earlier.copy.as_ref()) {
+        // `{{ recipe.dir }}/NAME` is the same path, though the recipe's copy lies elsewhere.
+        let is_same = |old: &Path| {
+            old == path || path.strip_prefix(&plan.recipe().dir).is_ok_and(|it| old.ends_with(it))
+        };
+        let earlier =
+            self.replay.source(id).filter(|earlier| is_same(Path::new(&earlier.location)));
+        match earlier.and_then(|earlier| earlier.copy.as_ref()) {
             Some(copy) => (self.replay.folder.join(copy), true),
             None if let Some(copy) = packed() => (copy, true),
             None => (plan.recipe().dir.join(path), record::snapshot::is_copy(&plan.recipe().dir)),

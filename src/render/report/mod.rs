@@ -1,1 +1,158 @@
-//! The HTML report.
+//! `pipe report`: one HTML page that needs no other file, no network and no script.
+
+mod axis;
+mod bars;
+mod chart;
+mod curves;
+mod fleet;
+mod history;
+mod html;
+mod provenance;
+mod section;
+mod series;
+mod summary;
+mod telemetry;
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::record::{Record, Run};
+use crate::table::Table;
+use crate::table::compare::{self, Comparison};
+use html::{Html, html};
+
+/// One run in a report.
+pub struct Reported {
+    /// What the page calls it.
+    pub label: String,
+    pub record: Record,
+    pub tables: Vec<Table>,
+    /// The threshold for its references and hosts, if one was given.
+    pub within: Option<f64>,
+}
+
+impl Reported {
+    /// What ran on each machine, with the host's name if it is a fleet's.
+    fn machines(&self) -> Vec<(Option<&str>, &Run)> {
+        let hosts = self.record.hosts.iter();
+        let of_hosts =
+            hosts.filter_map(|it| Some((Some(it.name.as_str()), &it.record.as_ref()?.run)));
+        match self.record.hosts.is_empty() {
+            true => vec![(None, &self.record.run)],
+            false => of_hosts.collect(),
+        }
+    }
+
+    fn recipes(&self) -> IndexSet<&str> {
+        let recipes = self.machines().into_iter().flat_map(|(_, run)| &run.recipes);
+        recipes.chain(&self.record.run.recipes).map(|recipe| recipe.name.as_str()).collect()
+    }
+}
+
+/// One table, in every run that has it.
+struct Topic<'a> {
+    /// Its element's id.
+    anchor: String,
+    /// The earliest first.
+    versions: Vec<(&'a Reported, &'a Table)>,
+    /// A later run of its whole recipe lacks it.
+    is_gone: bool,
+}
+
+impl<'a> Topic<'a> {
+    /// The latest run that has it.
+    fn run(&self) -> &'a Reported {
+        self.versions[self.versions.len() - 1].0
+    }
+
+    fn table(&self) -> &'a Table {
+        self.versions[self.versions.len() - 1].1
+    }
+}
+
+struct Report<'a> {
+    /// The earliest first.
+    runs: &'a [Reported],
+    /// Those that are the last of some recipe or table, and so make the verdict.
+    current: Vec<&'a Reported>,
+    topics: Vec<Topic<'a>>,
+    /// Each table's latest version against its first.
+    comparison: Comparison,
+    /// Why a table could not be compared.
+    uncompared: Vec<String>,
+}
+
+impl<'a> Report<'a> {
+    fn new(runs: &'a [Reported], within: f64) -> Report<'a> {
+        let mut versions: IndexMap<String, Vec<_>> = IndexMap::new();
+        for run in runs.iter().rev() {
+            for table in &run.tables {
+                versions.entry(table.heading.name()).or_default().insert(0, (run, table));
+            }
+        }
+        let later =
+            |run: &'a Reported| runs.iter().rev().take_while(move |it| !std::ptr::eq(*it, run));
+        let topic = |(at, versions): (usize, Vec<(&'a Reported, &'a Table)>)| {
+            let (run, table) = versions[versions.len() - 1];
+            let is_whole_recipe = |other: &Reported| {
+                other.record.run.options.only.is_empty()
+                    && other.recipes().contains(table.heading.recipe.as_str())
+            };
+            let is_gone = later(run).any(is_whole_recipe);
+            Topic { anchor: format!("table-{}", at + 1), versions, is_gone }
+        };
+        let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
+        let is_current = |run: &&'a Reported| {
+            let is_repeated = |name| later(run).any(|other| other.recipes().contains(name));
+            later(run).next().is_none()
+                || topics.iter().any(|topic| !topic.is_gone && std::ptr::eq(topic.run(), *run))
+                || !run.recipes().into_iter().all(is_repeated)
+        };
+        let current = runs.iter().filter(is_current).collect();
+
+        let (mut compared, mut uncompared) = (Vec::new(), Vec::new());
+        for topic in topics.iter().filter(|topic| topic.versions.len() > 1 || topic.is_gone) {
+            let new = if topic.is_gone { &[] } else { std::slice::from_ref(topic.table()) };
+            match compare::between(std::slice::from_ref(topic.versions[0].1), new) {
+                Ok(tables) => compared.extend(tables),
+                Err(error) => uncompared.push(error.headline()),
+            }
+        }
+        Report { runs, current, topics, comparison: Comparison::new(compared, within), uncompared }
+    }
+}
+
+/// The page for these runs, of which there is at least one, the earliest first. A change of up to
+/// `within` counts as none.
+pub fn page(runs: &[Reported], title: Option<&str>, within: f64) -> String {
+    let report = Report::new(runs, within);
+    let names: IndexSet<&str> = report.current.iter().map(|run| &*run.record.run.name).collect();
+    let title = title.map_or_else(|| Vec::from_iter(names).join(", "), String::from);
+    let sections: Html = report.topics.iter().map(|topic| section::of(&report, topic)).collect();
+    let page = html!(
+        r#"<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{} · pipe report</title>
+<style>
+{}</style>
+</head>
+<body>
+<main>
+{}{}{}{}<footer>Made by pipe {}. A figure is the median of its executions, and times are in UTC.</footer>
+</main>
+</body>
+</html>
+"#,
+        title,
+        Html(include_str!("style.css").to_owned()),
+        summary::of(&report, &title),
+        sections,
+        provenance::runs(&report),
+        provenance::of(&report),
+        env!("CARGO_PKG_VERSION"),
+    );
+    page.0
+}

@@ -1,0 +1,204 @@
+//! Draws in SVG: a frame with two axes, marks in it, and the figure around it. Colours come from the
+//! style sheet, by class, so that they follow the reader's theme.
+
+use super::axis::Axis;
+use super::html::{Html, Piece, html};
+
+/// About the width of a character of a label.
+pub const CHARACTER: f64 = 6.7;
+/// How many series can be told apart by colour.
+pub const COLOURS: usize = 8;
+
+/// The share of the page's width that a figure takes.
+#[derive(Clone, Copy)]
+pub enum Size {
+    Third,
+    Half,
+    Whole,
+}
+
+impl Size {
+    pub fn width(self) -> f64 {
+        match self {
+            Size::Third => 315.0,
+            Size::Half => 480.0,
+            Size::Whole => 984.0,
+        }
+    }
+}
+
+/// The class of a series by its position.
+pub fn colour(index: usize) -> &'static str {
+    ["c0", "c1", "c2", "c3", "c4", "c5", "c6", "c7"][index % COLOURS]
+}
+
+/// The class of one of `count` runs, by its place in time: the latest stands out and the first is grey.
+pub fn run_colour(index: usize, count: usize) -> &'static str {
+    if index == 0 && count > 1 { "past" } else { colour(count - 1 - index) }
+}
+
+pub fn text_width(text: &str) -> f64 {
+    console::measure_text_width(text) as f64 * CHARACTER
+}
+
+pub struct Figure {
+    pub size: Size,
+    pub title: String,
+    /// What stands beside the title, such as the unit.
+    pub detail: String,
+    /// Each entry's class and name.
+    pub legend: Vec<(&'static str, String)>,
+    pub caption: Option<String>,
+}
+
+impl Figure {
+    pub fn new(size: Size, title: &str, detail: &str) -> Figure {
+        Figure {
+            size,
+            title: title.into(),
+            detail: detail.into(),
+            legend: Vec::new(),
+            caption: None,
+        }
+    }
+
+    /// The figure with this drawing in it.
+    pub fn around(&self, height: f64, drawing: Html) -> Html {
+        let class = ["third", "half", "whole"][self.size as usize];
+        let entry = |(class, name): &(&str, String)| {
+            html!(r#"<span><i class="{}"></i>{}</span>"#, class, crate::text::shorten(name, 60))
+        };
+        let legend: Html = self.legend.iter().map(entry).collect();
+        html!(
+            "<figure class=\"{0}\"><figcaption><b>{1}</b> <span>{2}</span></figcaption>\
+             <svg viewBox=\"0 0 {3} {4}\" role=\"img\" aria-label=\"{1}: {2}\">{5}</svg>{6}{7}</figure>\n",
+            class,
+            self.title,
+            self.detail,
+            self.size.width(),
+            height,
+            drawing,
+            (!legend.is_empty()).then(|| html!(r#"<div class="legend">{}</div>"#, legend)),
+            self.caption.as_ref().map(|caption| html!("<p>{}</p>", caption)),
+        )
+    }
+}
+
+pub fn label(class: &str, (x, y): (f64, f64), text: impl Piece) -> Html {
+    html!(r#"<text class="{}" x="{}" y="{}">{}</text>"#, class, x, y, text)
+}
+
+pub fn segment(class: &str, from: (f64, f64), to: (f64, f64)) -> Html {
+    html!(r#"<path class="{}" d="M{} {}L{} {}"/>"#, class, from.0, from.1, to.0, to.1)
+}
+
+pub struct Chart {
+    pub figure: Figure,
+    x: Axis,
+    y: Axis,
+    left: f64,
+    right: f64,
+    bottom: f64,
+    drawing: Html,
+}
+
+const TOP: f64 = 10.0;
+
+impl Chart {
+    pub fn new(figure: Figure, x: Axis, y: Axis, x_title: &str) -> Chart {
+        let widest = y.ticks.iter().map(|(_, label)| text_width(label)).fold(20.0, f64::max);
+        let bottom = if matches!(figure.size, Size::Third) { 115.0 } else { 190.0 };
+        let (left, right) = (widest + 12.0, figure.size.width() - 22.0);
+        let mut chart = Chart { figure, x, y, left, right, bottom, drawing: Html::default() };
+        let mut frame = Html::default();
+        for (value, name) in &chart.y.ticks {
+            let y = chart.place((0.0, *value)).1;
+            frame += segment("rule", (left, y), (right, y));
+            frame += label("end", (left - 8.0, y + 4.0), name);
+        }
+        for (value, name) in &chart.x.ticks {
+            let (x, half) = (chart.place((*value, 0.0)).0, text_width(name) / 2.0);
+            frame += segment("axis", (x, bottom), (x, bottom + 4.0));
+            frame += label("mid", (x.min(right + 22.0 - half).max(half), bottom + 17.0), name);
+        }
+        frame += segment("axis", (left, bottom), (right, bottom));
+        let scale = if chart.x.is_log { " (log scale)" } else { "" };
+        let title = format!("{}{scale}", crate::text::shorten(x_title, 50));
+        frame += label("mid", ((left + right) / 2.0, bottom + 34.0), title);
+        chart.drawing = frame;
+        chart
+    }
+
+    pub fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
+        (
+            self.left + self.x.fraction(x) * (self.right - self.left),
+            self.bottom - self.y.fraction(y) * (self.bottom - TOP),
+        )
+    }
+
+    pub fn add(&mut self, marks: Html) {
+        self.drawing += marks;
+    }
+
+    /// A line through points in order of x. Where many fall on one column, only the highest and the
+    /// lowest are kept, so that no dip is lost.
+    pub fn line(&mut self, class: &str, points: &[(f64, f64)], name: &str) {
+        let places: Vec<(f64, f64)> = points.iter().map(|point| self.place(*point)).collect();
+        let mut kept = Vec::new();
+        for column in places.chunk_by(|a, b| a.0.round() == b.0.round()) {
+            let (top, bottom) = super::axis::extent(column.iter().map(|place| place.1));
+            let first_at = |y| column.iter().position(|place| place.1 == y).unwrap_or(0);
+            let (a, b) = (first_at(top), first_at(bottom));
+            kept.extend([column[a.min(b)]].into_iter().chain((a != b).then(|| column[a.max(b)])));
+        }
+        // A point alone is a line of no length, whose round ends show.
+        kept.extend(kept.first().copied().filter(|_| kept.len() == 1));
+        let points: Html = kept.iter().map(|(x, y)| html!("{},{} ", x, y)).collect();
+        self.add(html!(
+            r#"<polyline class="{}" points="{}"><title>{}</title></polyline>"#,
+            class,
+            points,
+            name
+        ));
+    }
+
+    pub fn dot(&mut self, class: &str, point: (f64, f64), radius: f64, name: &str) {
+        let (x, y) = self.place(point);
+        self.add(html!(
+            r#"<circle class="{}" cx="{}" cy="{}" r="{}"><title>{}</title></circle>"#,
+            class,
+            x,
+            y,
+            radius,
+            name
+        ));
+    }
+
+    /// An upright line over a range of y, if that is long enough to see.
+    pub fn whisker(&mut self, class: &str, x: f64, (low, high): (f64, f64)) {
+        let (from, to) = (self.place((x, low)), self.place((x, high)));
+        if from.1 - to.1 > 2.0 {
+            self.add(segment(&format!("whisker {class}"), from, to));
+        }
+    }
+
+    pub fn reference(&mut self, point: (f64, f64), name: &str) {
+        let (x, y) = self.place(point);
+        self.add(html!(
+            r#"<path class="ref" d="M{} {}l5 5l-5 5l-5-5z"><title>{}</title></path>"#,
+            x,
+            y - 5.0,
+            name
+        ));
+    }
+
+    /// A dashed line across the whole chart.
+    pub fn level(&mut self, y: f64) {
+        let y = self.place((0.0, y)).1;
+        self.add(segment("level", (self.left, y), (self.right, y)));
+    }
+
+    pub fn finish(self) -> Html {
+        self.figure.around(self.bottom + 40.0, self.drawing)
+    }
+}

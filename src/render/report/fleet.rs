@@ -1,0 +1,244 @@
+//! A fleet's plots: each host against the median of all, and a heat map of pairs.
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::axis::{Axis, clip, extent};
+use super::bars::{self, Bar};
+use super::chart::{Chart, Figure, Size, colour, label, text_width};
+use super::html::{Html, html};
+use super::series::Value;
+use crate::table::gates::Standing;
+use crate::table::{Better, Cell, Stat, Table};
+use crate::text::percent;
+
+/// More hosts than this are dots, of which only those that stand out are named.
+const MOST_BARS: usize = 16;
+const MOST_NAMED: usize = 12;
+
+/// For each value of the key at `at`, its rows as fractions of the fleet's median for the same row.
+fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Shares {
+    let mut all: IndexMap<&Cell, Vec<f64>> =
+        table.rows.iter().map(|row| (&row.keys[at], Vec::new())).collect();
+    let mut medians = IndexSet::new();
+    for standing in standings.iter().filter(|it| it.metric == metric && it.median != 0.0) {
+        let row = &table.rows[standing.row];
+        let share =
+            row.median(metric).map(|it| 1.0 + (it - standing.median) / standing.median.abs());
+        all[&row.keys[at]].extend(share);
+        medians.insert(standing.median.to_bits());
+    }
+    let value = |shares: Vec<f64>| {
+        Some(Value { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
+    };
+    Shares {
+        of: all.into_iter().map(|(name, shares)| (name.to_string(), value(shares))).collect(),
+        medians: medians.into_iter().map(f64::from_bits).collect(),
+    }
+}
+
+struct Shares {
+    /// Without a value for what failed.
+    of: IndexMap<String, Option<Value>>,
+    /// The fleet's median of each row.
+    medians: Vec<f64>,
+}
+
+impl Shares {
+    fn detail(&self, table: &Table, metric: usize) -> String {
+        let metric = &table.heading.metrics[metric];
+        let better = match metric.better {
+            Some(Better::Higher) => ", higher is better",
+            Some(Better::Lower) => ", lower is better",
+            None => "",
+        };
+        match self.medians.as_slice() {
+            [only] => format!("against the median of {}{better}", metric.show(*only)),
+            _ => format!("against the fleet's median, over all rows{better}"),
+        }
+    }
+}
+
+/// Each metric by host, with those that are `named` marked. Nothing for a table without hosts.
+pub fn hosts(table: &Table, named: &IndexSet<String>) -> Html {
+    let Some(at) = table.heading.keys.iter().position(|key| key.name == "host") else {
+        return Html::default();
+    };
+    let standings = crate::table::gates::standings(table, "host");
+    let figure = |metric: usize| {
+        let shares =
+            Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
+        let size = if shares.of.len() > MOST_BARS { Size::Whole } else { Size::Half };
+        let title = format!("{} by host", table.heading.metrics[metric].name);
+        let figure = Figure::new(size, &title, &shares.detail(table, metric));
+        let draw = if shares.of.len() > MOST_BARS { host_dots } else { host_bars };
+        Some(draw(figure, &shares, named))
+    };
+    (0..table.heading.metrics.len()).filter_map(figure).collect()
+}
+
+fn tip(name: &str, value: &Value) -> String {
+    let (low, high) = value.range;
+    let rows = (low < high).then(|| format!(" (rows: {} to {})", percent(low), percent(high)));
+    format!("{name}: {}{}", percent(value.median), rows.unwrap_or_default())
+}
+
+fn host_bars(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html {
+    let group = |(name, value): (&String, &Option<Value>)| {
+        let bar = Bar {
+            class: if named.contains(name) { "bad" } else { colour(0) },
+            value: value.map(|value| Value { reference: Some(1.0), ..value }),
+            figure: value.map_or("no value".into(), |it| format!("{:.1}%", it.median * 100.0)),
+            tip: value.map(|value| tip(name, &value)).unwrap_or_default(),
+        };
+        (name.clone(), vec![bar])
+    };
+    let (low, high) = extent(shares.of.values().flatten().flat_map(|it| [it.range.0, it.range.1]));
+    let axis = Axis::percent((low.min(0.0), high), false);
+    bars::draw(&figure, &axis, &Vec::from_iter(shares.of.iter().map(group)))
+}
+
+fn host_dots(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html {
+    let names: Vec<String> = shares.of.keys().cloned().collect();
+    let has_range = |name: &String| names.len() <= 128 || named.contains(name);
+    let ends = shares.of.iter().filter_map(|(name, value)| {
+        value.map(|it| if has_range(name) { [it.range.0, it.range.1] } else { [it.median; 2] })
+    });
+    let (low, high) = extent(ends.flatten().chain([0.96, 1.04]));
+    let failed = shares.of.values().filter(|value| value.is_none()).count();
+    let y = Axis::percent((low - (high - low) * 0.1, high), false);
+    let title = format!("{} hosts, in the order of the list", names.len());
+    let mut chart = Chart::new(figure, Axis::names(&names, 9), y, &title);
+    let radius = if names.len() > 200 { 1.7 } else { 3.0 };
+    let mut marked = Vec::new();
+    for (at, (name, value)) in shares.of.iter().enumerate() {
+        let x = at as f64;
+        match value {
+            Some(value) if named.contains(name) => marked.push((x, name, value)),
+            Some(value) => {
+                if has_range(name) {
+                    chart.whisker("faint", x, value.range);
+                }
+                chart.dot(colour(0), (x, value.median), radius, &tip(name, value));
+            }
+            None => {
+                let (x, y) = chart.place((x, f64::NEG_INFINITY));
+                let cross = html!("×<title>{}: no value</title>", name);
+                chart.add(label("mid bad cross", (x, y - 2.0), cross));
+            }
+        }
+    }
+    chart.level(1.0);
+    marked.sort_by(|a, b| (b.2.median - 1.0).abs().total_cmp(&(a.2.median - 1.0).abs()));
+    // The worst are labelled first, and a label that would cover another is left out.
+    let mut taken: Vec<(f64, f64, f64)> = Vec::new();
+    for (x, name, value) in &marked {
+        chart.whisker("bad", *x, value.range);
+        chart.dot("bad", (*x, value.median), 3.6, &tip(name, value));
+        let text = format!("{} {:.0}%", clip(name, 24), value.median * 100.0);
+        let ((x, y), width) = (chart.place((*x, value.median)), text_width(&text));
+        let x = if x + width + 8.0 > Size::Whole.width() { x - width - 8.0 } else { x + 8.0 };
+        let is_free = |(left, right, at): &(f64, f64, f64)| {
+            x > *right || x + width < *left || (y - at).abs() > 13.0
+        };
+        if taken.len() < MOST_NAMED && taken.iter().all(is_free) {
+            taken.push((x - 12.0, x + width + 12.0, y));
+            chart.add(label("bad halo", (x, y + 4.0), text));
+        }
+    }
+    let legend = &mut chart.figure.legend;
+    legend.extend(
+        (!marked.is_empty()).then(|| ("bad", format!("named in the verdict: {}", marked.len()))),
+    );
+    legend.extend((failed > 0).then(|| ("cross", format!("no value: {failed}"))));
+    chart.finish()
+}
+
+/// By how much worse than the median a pair is: the limit, class and name of each shade.
+const SHADES: [(f64, &str, &str); 5] = [
+    (0.025, "h0", "within 2.5% or better"),
+    (0.05, "h1", "to 5% worse"),
+    (0.10, "h2", "to 10%"),
+    (0.25, "h3", "to 25%"),
+    (f64::INFINITY, "h4", "over 25%"),
+];
+const FAILED: &str = "void";
+
+/// A heat map of each metric. Nothing unless the table has a row for several pairs of hosts.
+pub fn pairs(table: &Table, named: &IndexSet<String>) -> Html {
+    let Some(at) = table.heading.keys.iter().position(|key| key.name == "hosts") else {
+        return Html::default();
+    };
+    let standings = crate::table::gates::standings(table, "hosts");
+    let figure = |metric: usize| {
+        let shares =
+            Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
+        let (mut hosts, mut cells) = (IndexSet::new(), HashMap::new());
+        for (pair, value) in &shares.of {
+            let (a, b) = pair.split_once(',').filter(|(_, rest)| !rest.contains(','))?;
+            let [a, b] = [a, b].map(|name| hosts.insert_full(name).0);
+            let worse = value.map(|it| table.heading.metrics[metric].shortfall(it.median, 1.0));
+            let shade = SHADES.iter().find(|(limit, ..)| worse.is_some_and(|by| by <= *limit));
+            let cell = (shade.map_or(FAILED, |shade| shade.1), pair.as_str(), *value);
+            cells.extend([((a, b), cell), ((b, a), cell)]);
+        }
+        let size = if hosts.len() > 20 { Size::Whole } else { Size::Half };
+        let title = format!("{} by pair", table.heading.metrics[metric].name);
+        let mut figure = Figure::new(size, &title, &shares.detail(table, metric));
+        figure.legend.extend(SHADES.map(|(_, class, name)| (class, name.to_owned())));
+        let has_failed = shares.of.values().any(Option::is_none);
+        figure.legend.extend(has_failed.then(|| (FAILED, "no value".to_owned())));
+        Some(heat_map(&figure, &Vec::from_iter(hosts), &cells, named))
+    };
+    (0..table.heading.metrics.len()).filter_map(figure).collect()
+}
+
+/// The class, name and value of the pair of each row and column.
+type Cells<'a> = HashMap<(usize, usize), (&'static str, &'a str, Option<Value>)>;
+
+fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &IndexSet<String>) -> Html {
+    let names: Vec<String> = hosts.iter().map(|name| clip(name, 18)).collect();
+    let left = names.iter().map(|name| text_width(name)).fold(0.0, f64::max) + 10.0;
+    let side = ((figure.size.width().min(860.0) - left - 4.0) / hosts.len() as f64).min(52.0);
+    let corner = |index: usize| left + index as f64 * side;
+
+    // In a large map, one shape for each stretch of a shade keeps the page small.
+    let (mut drawing, has_tips) = (Html::default(), hosts.len() <= 48);
+    for row in 0..hosts.len() {
+        let line: Vec<_> = (0..hosts.len()).map(|at| (at, cells.get(&(row, at)))).collect();
+        for stretch in line.chunk_by(|a, b| !has_tips && a.1.map(|it| it.0) == b.1.map(|it| it.0)) {
+            let (column, Some((class, pair, value))) = stretch[0] else { continue };
+            let text = value.map_or(format!("{pair}: no value"), |value| tip(pair, &value));
+            let gap = if has_tips { 1.0 } else { 0.0 };
+            drawing += html!(
+                r#"<rect class="cell {}" x="{}" y="{}" width="{}" height="{}">{}</rect>"#,
+                class,
+                corner(column),
+                corner(row),
+                side * stretch.len() as f64 - gap,
+                side - gap,
+                has_tips.then(|| html!("<title>{}</title>", text)),
+            );
+            if side >= 36.0 {
+                let share =
+                    value.map_or("×".to_owned(), |it| format!("{:.0}%", it.median * 100.0));
+                let middle = (corner(column) + side / 2.0, corner(row) + side / 2.0 + 4.0);
+                drawing += label(&format!("mid on-{class}"), middle, share);
+            }
+        }
+    }
+    let (stride, mut labelled) = ((13.0 / side).ceil() as usize, Vec::new());
+    let is_named = |at: &usize| named.contains(hosts[*at]);
+    for at in (0..hosts.len()).filter(is_named).chain((0..hosts.len()).step_by(stride)) {
+        if labelled.iter().all(|other: &usize| other.abs_diff(at) >= stride) {
+            labelled.push(at);
+            let (class, middle) =
+                (if is_named(&at) { "bad" } else { "ink" }, corner(at) + side / 2.0);
+            drawing += label(&format!("end {class}"), (left - 6.0, middle + 4.0), &names[at]);
+            let upright = label(class, (6.0 - left, middle + 4.0), &names[at]);
+            drawing += html!(r#"<g transform="rotate(-90)">{}</g>"#, upright);
+        }
+    }
+    figure.around(corner(hosts.len()) + 2.0, drawing)
+}

@@ -1,0 +1,91 @@
+//! A metric over time, across many runs.
+
+use super::axis::{Axis, extent};
+use super::chart::{COLOURS, Chart, Figure, Size, colour};
+use super::html::Html;
+use super::series::{Series, Trace, Value};
+use crate::table::{Cell, Stat};
+
+const FEWEST_RUNS: usize = 3;
+/// The axis spans at least this much to each side, so that noise looks like noise.
+const LEAST_SPAN: f64 = 0.05;
+/// Of more rows, only those that changed most are drawn.
+const MOST_LINES: usize = 60;
+
+struct Line<'a> {
+    keys: &'a [Cell],
+    points: Vec<(&'a Trace<'a>, Value)>,
+    /// The first value.
+    start: f64,
+}
+
+fn time(trace: &Trace) -> f64 {
+    trace.run.record.run.started.as_millisecond() as f64 / 1000.0
+}
+
+pub fn plot(series: &Series) -> Option<Html> {
+    let traces = Some(&series.traces).filter(|traces| traces.len() >= FEWEST_RUNS)?;
+    let line = |keys| {
+        let points = traces.iter().filter_map(|trace| Some((trace, (*trace.rows.get(keys)?)?)));
+        let points: Vec<(&Trace, Value)> = points.collect();
+        Some(Line { keys: Vec::as_slice(keys), start: points.first()?.1.median, points })
+    };
+    let mut lines: Vec<Line> = series.keys().into_iter().filter_map(line).collect();
+    // Rows of unlike size share an axis only as changes.
+    let (low, high) = extent(lines.iter().map(|line| line.start.abs()));
+    let is_relative = low > 0.0 && (lines.len() > COLOURS || high > 1.5 * low);
+    let y = |line: &Line, value: f64| match is_relative {
+        true => (value - line.start) / line.start.abs(),
+        false => value,
+    };
+    let ends = lines.iter().flat_map(|line| {
+        line.points.iter().flat_map(move |(_, it)| [y(line, it.range.0), y(line, it.range.1)])
+    });
+    let (low, high) = extent(ends);
+    let margin = LEAST_SPAN * if is_relative { 1.0 } else { (low + high).abs() / 2.0 };
+    let middle = if is_relative { 0.0 } else { (low + high) / 2.0 };
+    let range = (low.min(middle - margin), high.max(middle + margin));
+    let (axis, detail) = match is_relative {
+        true => (Axis::percent(range, true), "change since the first run".to_owned()),
+        false => (Axis::linear(range), series.detail()),
+    };
+    let figure = Figure::new(Size::Half, &format!("{} over time", series.metric.name), &detail);
+    let (first, last) = (&traces[0], series.latest());
+    let day = |trace: &Trace| trace.run.record.run.started.strftime("%Y-%m-%d").to_string();
+    let days = if day(first) == day(last) { day(first) } else { day(first) + " to " + &day(last) };
+    let x = Axis::time(extent(traces.iter().map(time)));
+    let mut chart = Chart::new(figure, x, axis, &format!("{days}, UTC"));
+
+    let median_at = |trace: &Trace| {
+        let of_line = |line: &Line| Some(y(line, (*trace.rows.get(line.keys)?)?.median));
+        Some((time(trace), Stat::Median.of(&Vec::from_iter(lines.iter().filter_map(of_line)))?))
+    };
+    let medians: Vec<(f64, f64)> = traces.iter().filter_map(median_at).collect();
+    let (is_crowd, total, varying) = (lines.len() > COLOURS, lines.len(), series.varying());
+    if total > MOST_LINES {
+        let moved = |line: &Line| extent(line.points.iter().map(|it| y(line, it.1.median).abs())).1;
+        lines.sort_by(|a, b| moved(b).total_cmp(&moved(a)));
+        lines.truncate(MOST_LINES);
+    }
+    for (index, line) in lines.iter().enumerate() {
+        let (class, name) = (colour(index), series.name(line.keys, &varying));
+        let points = line.points.iter().map(|(trace, value)| (time(trace), y(line, value.median)));
+        let points: Vec<(f64, f64)> = points.collect();
+        chart.line(if is_crowd { "thin faint" } else { class }, &points, &name);
+        for ((trace, value), point) in line.points.iter().zip(points).filter(|_| !is_crowd) {
+            chart.whisker(class, point.0, (y(line, value.range.0), y(line, value.range.1)));
+            let radius = if traces.len() > 60 { 1.2 } else { 2.6 };
+            chart.dot(class, point, radius, &series.tip(trace, line.keys, value));
+        }
+        chart.figure.legend.extend((!is_crowd && total > 1).then_some((class, name)));
+    }
+    if is_crowd {
+        chart.line(colour(0), &medians, "the median of the rows");
+        let each = match lines.len() {
+            shown if shown < total => format!("the {shown} that changed most"),
+            _ => "each row".to_owned(),
+        };
+        chart.figure.legend = vec![(colour(0), format!("median of {total} rows")), ("faint", each)];
+    }
+    Some(chart.finish())
+}

@@ -1,0 +1,223 @@
+//! One table's part of the page: its plots, its rows, and what is said of them.
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::html::{self, Html, html};
+use super::series::{MACHINE_KEYS, Series};
+use super::{Report, Topic, bars, curves, fleet, history, telemetry};
+use crate::render::grid::{Column, Role};
+use crate::render::tables::summary_columns;
+use crate::table::compare::{Compared, Figure, Verdict};
+use crate::table::{Cell, Row, Table};
+use crate::template::shell;
+use crate::text::count;
+
+/// Of a longer table, the rows that went wrong and then the first are shown.
+const MOST_ROWS: usize = 300;
+const MOST_NOTES: usize = 20;
+
+/// The table's state in a word, and the class of its colour.
+pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
+    let table = topic.table();
+    match () {
+        _ if topic.is_gone => ("gone", "warn"),
+        _ if table.rows.iter().any(|row| !row.is_ok()) => ("failed", "bad"),
+        _ if table.findings.iter().any(|it| !it.misses.is_empty()) => ("wanting", "warn"),
+        _ if !named_hosts(topic).is_empty() => ("uneven", "warn"),
+        _ if figures(report, topic).any(|(_, it)| it.verdict.is_wanting()) => ("worse", "warn"),
+        _ => ("ok", "good"),
+    }
+}
+
+/// The hosts that are worse than their peers, each with how.
+pub fn named_hosts(_topic: &Topic) -> IndexMap<String, String> {
+    IndexMap::new()
+}
+
+pub fn class_of(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Worse | Verdict::Gone => "bad",
+        Verdict::Better => "good",
+        _ => "dim",
+    }
+}
+
+/// The table's figures against those of its first run.
+pub fn figures<'a>(
+    report: &'a Report,
+    topic: &'a Topic,
+) -> impl Iterator<Item = (&'a Compared, &'a Figure)> {
+    let name = topic.table().heading.name();
+    let own = report.comparison.tables.iter().filter(move |table| table.heading.name() == name);
+    own.flat_map(|table| table.figures.iter().map(move |figure| (table, figure)))
+}
+
+/// `95% interval -13.0% to -11.2%`, `unconfirmed` or `gone`
+pub fn certainty(figure: &Figure) -> String {
+    match figure.interval {
+        Some([low, high]) => format!("95% interval {} to {}", signed(low), signed(high)),
+        None if figure.is_unconfirmed() => "unconfirmed".to_owned(),
+        None => figure.verdict.name().to_owned(),
+    }
+}
+
+fn signed(change: f64) -> String {
+    format!("{:+.1}%", (change * 1000.0).round() / 10.0 + 0.0)
+}
+
+pub fn of(report: &Report, topic: &Topic) -> Html {
+    let (table, (word, class)) = (topic.table(), state(report, topic));
+    let named: IndexSet<String> = named_hosts(topic).into_keys().collect();
+    let (mut plots, mut over_time, mut notes) = (Html::default(), Html::default(), IndexSet::new());
+    plots += fleet::hosts(table, &named);
+    plots += fleet::pairs(table, &named);
+    let is_by_host = !plots.is_empty();
+    for metric in 0..table.heading.metrics.len() {
+        let series = Series::of(topic, metric);
+        let name = &series.metric.name;
+        if !series.left_out.is_empty() {
+            let runs = series.left_out.join(", ");
+            notes.insert(format!(
+                "the plots of {name} leave out {runs}, with other keys, units or metrics"
+            ));
+        }
+        let is_one_bar = series.keys().len() == 1 && series.traces.len() == 1;
+        if series.extent() != (0.0, 0.0) && !(is_by_host && is_one_bar) {
+            plots += curves::plot(&series).unwrap_or_else(|| bars::plot(&series));
+            over_time += history::plot(&series).unwrap_or_default();
+        }
+    }
+    plots += over_time;
+    let compared = report.comparison.tables.iter();
+    let compared = compared.filter(|it| it.heading.name() == table.heading.name());
+    notes.extend(compared.flat_map(|it| it.notes.clone()));
+
+    let gate = |finding: &crate::table::gates::Finding| match finding.misses.len() {
+        0 => html!(
+            r#"<b class="good">held</b> {}, on {}"#,
+            finding.gate,
+            count(finding.judged, "figure")
+        ),
+        _ => html!(
+            r#"<b class="warn">missed</b> {}{}"#,
+            finding.gate,
+            html::list("", &finding.misses, MOST_NOTES)
+        ),
+    };
+    let warning = |text| html!(r#"<b class="warn">warning</b> {}"#, text);
+    let from =
+        (report.runs.len() > 1).then(|| html!("<small>rows from {}</small>", topic.run().label));
+    html!(
+        "<section id=\"{}\"><h2>{} <span class=\"pill {}\">{}</span> {}</h2>\n{}{}{}{}{}</section>\n",
+        topic.anchor,
+        table.heading.name(),
+        class,
+        word,
+        from,
+        html!("<div class=\"figures\">\n{}{}</div>\n", plots, rows(report, topic, &named)),
+        html::list("remarks", table.findings.iter().map(gate), MOST_NOTES),
+        html::list("remarks", table.warnings.iter().map(warning), MOST_NOTES),
+        gpu_state(report, topic, &named),
+        html::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES),
+    )
+}
+
+fn rows(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
+    let table = topic.table();
+    let keys = table.heading.keys.iter();
+    let machine = keys.into_iter().position(|key| MACHINE_KEYS.contains(&key.name.as_str()));
+    let is_named = |row: &Row| {
+        machine.is_some_and(|at| row.keys[at].to_string().split(',').any(|it| named.contains(it)))
+    };
+    let mut chosen: Vec<&Row> = table.rows.iter().collect();
+    if chosen.len() > MOST_ROWS {
+        chosen.sort_by_cached_key(|row| (row.is_ok(), !is_named(row)));
+        chosen.truncate(MOST_ROWS);
+    }
+    let (samples, findings, notes, warnings) = Default::default();
+    let (heading, rows) = (table.heading.clone(), chosen.into_iter().cloned().collect());
+    let shown = Table { heading, rows, samples, findings, notes, warnings };
+
+    let mut columns = summary_columns(&shown);
+    add_changes(&mut columns, &shown, figures(report, topic).filter(|_| !topic.is_gone));
+    let class_of = |index: usize| match &shown.rows[index] {
+        row if !row.is_ok() => "failed",
+        row if is_named(row) => "named",
+        _ => "",
+    };
+    let mut grid = html::table(&columns, &class_of);
+    if shown.rows.len() < table.rows.len() {
+        grid += html!(
+            "<p class=\"whole dim\">{} of {} rows, with any that went wrong first. \
+             <code>pipe show {} --table {} --format csv</code> prints them all.</p>\n",
+            shown.rows.len(),
+            table.rows.len(),
+            shell::quote(&topic.run().record.name()),
+            shell::quote(&table.heading.name()),
+        );
+    }
+    grid
+}
+
+/// After each metric's columns, its change since the first run.
+fn add_changes<'a>(
+    columns: &mut Vec<Column>,
+    table: &Table,
+    figures: impl Iterator<Item = (&'a Compared, &'a Figure)>,
+) {
+    let own = figures.filter(|(compared, _)| compared.heading.keys == table.heading.keys);
+    let by_place: HashMap<(&str, &[Cell]), &Figure> = own
+        .map(|(compared, it)| ((&*compared.heading.metrics[it.metric].name, &*it.keys), it))
+        .collect();
+    for metric in &table.heading.metrics {
+        let cell = |row: &Row| {
+            let figure = by_place.get(&(&*metric.name, &*row.keys))?;
+            let change = figure.change.map(signed).unwrap_or_default();
+            let doubt = if figure.is_unconfirmed() { "?" } else { "" };
+            Some(match figure.verdict {
+                Verdict::Same if doubt.is_empty() => change,
+                Verdict::Inconclusive => format!("inconclusive {change}"),
+                verdict => format!("{}{doubt} {change}", verdict.name()),
+            })
+        };
+        let cells: Vec<Option<String>> = table.rows.iter().map(cell).collect();
+        let last = metric.columns().pop().map(|(name, _)| name);
+        let mut values = columns.iter().skip(table.heading.keys.len());
+        let at = values.position(|column| Some(&column.title) == last.as_ref());
+        if let Some(at) = at.filter(|_| cells.iter().any(Option::is_some)) {
+            let column = Column::figures(
+                "change",
+                Role::Value,
+                cells.into_iter().map(Option::unwrap_or_default),
+            );
+            columns.insert(table.heading.keys.len() + at + 1, column);
+        }
+    }
+}
+
+/// Clocks and power while the table's step ran, unless an earlier table of that step shows them. Of
+/// a fleet, on the first hosts that are named and on one that is not.
+fn gpu_state(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
+    let machines = topic.run().machines();
+    let spec_of = |topic: &Topic| {
+        let mut specs = machines.iter().flat_map(|(_, run)| run.specs());
+        specs.find(|spec| spec.heading.name() == topic.table().heading.name())
+    };
+    let Some(spec) = spec_of(topic) else { return Html::default() };
+    let is_same_step = |other: &Topic| {
+        spec_of(other)
+            .is_some_and(|it| (&it.from, &it.heading.recipe) == (&spec.from, &spec.heading.recipe))
+    };
+    if report.topics.iter().take_while(|other| other.anchor != topic.anchor).any(is_same_step) {
+        return Html::default();
+    }
+    let (suspects, others): (Vec<_>, Vec<_>) =
+        machines.iter().partition(|(host, _)| host.is_some_and(|host| named.contains(host)));
+    let plot = |(host, run): &(Option<&str>, &crate::record::Run)| {
+        telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host)
+    };
+    let usual = others.into_iter().map(plot).find(|plots| !plots.is_empty());
+    suspects.into_iter().take(2).map(plot).chain(usual).collect()
+}

@@ -1,0 +1,178 @@
+//! One metric of one table over the report's runs, brought to the latest run's keys and unit.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use super::axis::extent;
+use super::{Reported, Topic};
+use crate::table::{Better, Cell, Heading, Metric, Stat, Table, units};
+
+/// The keys by which a fleet's table tells machines apart.
+pub const MACHINE_KEYS: [&str; 2] = ["host", "hosts"];
+
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub median: f64,
+    /// The least and the greatest, of the executions or of a fleet's machines.
+    pub range: (f64, f64),
+    pub reference: Option<f64>,
+}
+
+/// The values of one run. A row that failed has none.
+pub struct Trace<'a> {
+    pub run: &'a Reported,
+    pub rows: IndexMap<Vec<Cell>, Option<Value>>,
+}
+
+pub struct Series<'a> {
+    pub heading: &'a Heading,
+    pub metric: &'a Metric,
+    /// The earliest first. The last is the latest run's.
+    pub traces: Vec<Trace<'a>>,
+    /// The runs whose table does not line up with the latest.
+    pub left_out: Vec<String>,
+    /// Each value is the median of several machines.
+    pub is_pooled: bool,
+}
+
+/// Whether a key is blanked out for plotting: one that names machines, or a GPU's place in them.
+fn is_pooled_over(heading: &Heading, name: &str) -> bool {
+    MACHINE_KEYS.contains(&name) || name == "bus_id" && !heading.moving_with("device").is_empty()
+}
+
+impl<'a> Series<'a> {
+    pub fn of(topic: &Topic<'a>, metric: usize) -> Series<'a> {
+        let heading = &topic.table().heading;
+        let (metric, traces, left_out) = (&heading.metrics[metric], Vec::new(), Vec::new());
+        let mut series = Series { heading, metric, traces, left_out, is_pooled: false };
+        for (run, table) in &topic.versions {
+            match series.rows_of(table) {
+                Some(rows) => {
+                    series.is_pooled |=
+                        rows.len() < table.rows.len() && !run.record.hosts.is_empty();
+                    series.traces.push(Trace { run, rows });
+                }
+                None => series.left_out.push(run.label.clone()),
+            }
+        }
+        series
+    }
+
+    fn rows_of(&self, table: &Table) -> Option<IndexMap<Vec<Cell>, Option<Value>>> {
+        let (own, wanted) = (&table.heading, self.heading);
+        let metric = own.metrics.iter().position(|metric| metric.name == self.metric.name)?;
+        let factor = match (&own.metrics[metric].unit, &self.metric.unit) {
+            (Some(from), Some(to)) => units::factor(from, to)?,
+            (from, to) => (from == to).then_some(1.0)?,
+        };
+        let place = |key: &crate::table::Key| match is_pooled_over(wanted, &key.name) {
+            true => Some(None),
+            false => own.keys.iter().position(|other| other == key).map(Some),
+        };
+        let places: Vec<Option<usize>> = wanted.keys.iter().map(place).collect::<Option<_>>()?;
+        let plotted = own.keys.iter().filter(|key| !is_pooled_over(own, &key.name));
+        if plotted.count() != places.iter().flatten().count() {
+            return None;
+        }
+        let mut groups: IndexMap<Vec<Cell>, Vec<_>> = IndexMap::new();
+        for row in &table.rows {
+            let keys = places.iter().map(|at| at.map_or(Cell::Missing, |at| row.keys[at].clone()));
+            groups.entry(keys.collect()).or_default().push(row);
+        }
+        // A machine that gave no row at all is not a row of the fleet's.
+        if groups.len() > 1 {
+            groups.retain(|keys, _| keys.iter().any(|key| *key != Cell::Missing));
+        }
+        let value = |rows: Vec<&crate::table::Row>| {
+            let values: Vec<f64> = match rows.as_slice() {
+                [only] => only.values[metric].clone(),
+                many => many.iter().filter_map(|row| row.median(metric)).collect(),
+            };
+            Some(Value {
+                median: Stat::Median.of(&values)? * factor,
+                range: extent(values.iter().map(|value| value * factor)),
+                reference: rows.iter().find_map(|row| row.references[metric]).map(|it| it * factor),
+            })
+        };
+        Some(groups.into_iter().map(|(keys, rows)| (keys, value(rows))).collect())
+    }
+
+    pub fn latest(&self) -> &Trace<'a> {
+        self.traces.last().expect("the latest table lines up with itself")
+    }
+
+    /// The runs to draw over one another: all of a few, else the first and the last.
+    pub fn overlaid(&self) -> Vec<&Trace<'a>> {
+        match self.traces.as_slice() {
+            [first, _, _, _, .., last] => vec![first, last],
+            few => few.iter().collect(),
+        }
+    }
+
+    /// The keys of every row of the runs that are overlaid, in the latest run's order.
+    pub fn keys(&self) -> Vec<&Vec<Cell>> {
+        let all = self.overlaid().into_iter().rev().flat_map(|trace| trace.rows.keys());
+        Vec::from_iter(all.collect::<indexmap::IndexSet<_>>())
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        self.overlaid().into_iter().flat_map(|trace| trace.rows.values().flatten())
+    }
+
+    /// The range of all that is drawn of the overlaid runs.
+    pub fn extent(&self) -> (f64, f64) {
+        extent(
+            self.values().flat_map(|it| [it.range.0, it.range.1].into_iter().chain(it.reference)),
+        )
+    }
+
+    /// The positions of the keys that are not the same in every row.
+    pub fn varying(&self) -> Vec<usize> {
+        let keys = self.keys();
+        let varies = |at: &usize| HashSet::<_>::from_iter(keys.iter().map(|it| &it[*at])).len() > 1;
+        (0..self.heading.keys.len()).filter(varies).collect()
+    }
+
+    /// A row's short name from the keys at `positions`: `fp16 · 4096×4096×4096 · causal=true`.
+    pub fn name(&self, keys: &[Cell], positions: &[usize]) -> String {
+        let is_zipped = |at: usize, next: usize| {
+            keys[at].number().and(keys[next].number()).is_some()
+                && self.heading.moving_with(&self.heading.keys[at].name).contains(&next)
+        };
+        let known: Vec<usize> =
+            positions.iter().copied().filter(|at| keys[*at] != Cell::Missing).collect();
+        let show = |at: &usize| self.heading.keys[*at].show(&keys[*at]);
+        let part = |group: &[usize]| match (group, &self.heading.keys[group[0]]) {
+            ([at], key) if !key.is_bytes() && !speaks_for_itself(&keys[*at]) => {
+                format!("{}={}", key.name, show(at))
+            }
+            _ => Vec::from_iter(group.iter().map(show)).join("×"),
+        };
+        Vec::from_iter(known.chunk_by(|a, b| is_zipped(*a, *b)).map(part)).join(" · ")
+    }
+
+    /// `GB/s, higher is better`
+    pub fn detail(&self) -> String {
+        let better = self.metric.better.map(|better| match better {
+            Better::Higher => "higher is better",
+            Better::Lower => "lower is better",
+        });
+        let pooled = self.is_pooled.then_some("median and range of the hosts");
+        let parts = [self.metric.unit.as_deref(), better, pooled].into_iter().flatten();
+        Vec::from_iter(parts).join(", ")
+    }
+
+    /// What is said when the pointer rests on a mark.
+    pub fn tip(&self, trace: &Trace, keys: &[Cell], value: &Value) -> String {
+        let run = (self.traces.len() > 1).then(|| trace.run.label.clone());
+        let row = Some(self.heading.describe(keys, 0..keys.len())).filter(|row| !row.is_empty());
+        let parts = [run, row, Some(self.metric.show(value.median))].into_iter().flatten();
+        Vec::from_iter(parts).join(": ")
+    }
+}
+
+fn speaks_for_itself(cell: &Cell) -> bool {
+    let vague = ["true", "false", "yes", "no", "on", "off", "none", "auto"];
+    matches!(cell, Cell::Text(text) if !vague.contains(&text.to_lowercase().as_str()))
+}
