@@ -10,14 +10,14 @@ use crate::sandbox::Sandbox;
 /// A recipe whose table `t` has the rows of the file `rows`, each a `name` and a `rate`.
 const RECIPE: &str = r#"
 [params]
-unit = "GB/s"
+threads = 1
 [step.bench]
 run = "cat $SANDBOX/rows"
 [step.t]
 from = "bench"
 extract = '^(?<name>.+) (?<rate>\S+)$'
 keys = ["name"]
-metric.rate = { unit = "{{ unit }}", better = "higher" }
+metric.rate = { unit = "GB/s", better = "higher" }
 "#;
 
 struct Page(String);
@@ -72,10 +72,10 @@ fn measure(sandbox: &Sandbox, name: &str, rows: &str, options: &str) -> i32 {
 fn the_verdict_comes_first_and_the_page_needs_nothing_else() {
     let sandbox = Sandbox::with_recipe(RECIPE);
     sandbox.write("rows", "read 12.5\nwrite 25\n");
-    sandbox.pipe("run r.toml --set unit=MB/s").exits(0);
+    sandbox.pipe("run r.toml --set threads=2").exits(0);
     let page = Page::of(&sandbox, "");
     page.verdict().reads("OK Every step ran. 2 of 2 rows").reads("no gates judged this run");
-    page.reads("read 12.5 1 ok write 25.0 1 ok").reads("unit MB/s (given by --set)");
+    page.reads("read 12.5 1 ok write 25.0 1 ok").reads("threads 2 (given by --set)");
     page.reads("bench cat $SANDBOX/rows").reads("host.kernel");
     let order =
         ["id=\"verdict\"", "<svg", "<table", "Provenance"].map(|it| page.0.find(it).unwrap());
@@ -95,7 +95,10 @@ fn a_failure_a_missed_gate_and_a_missed_reference_each_lead_the_page() {
     page.verdict().reads("Wanting").reads("r.t missed: assert rate &gt; 10 name=a: rate is 8");
     assert_eq!(measure(&sandbox, "short", "a 30\n", ""), 0);
     let page = Page::of(&sandbox, "short");
-    page.verdict().reads("OK").reads("75% of the published").reads("1 of 1 gates held");
+    page.verdict()
+        .reads("Note: a published figure is missed")
+        .reads("75% of the published")
+        .reads("1 of 1 gates held");
     page.reads("reference: a data sheet");
     Page::of(&sandbox, "short --within 5%").verdict().reads("Wanting").reads("1 of 2 gates held");
 }
@@ -104,16 +107,18 @@ fn a_failure_a_missed_gate_and_a_missed_reference_each_lead_the_page() {
 fn the_latest_run_is_judged_against_the_first_in_whatever_order_they_are_named() {
     let sandbox = Sandbox::with_recipe(RECIPE);
     measure(&sandbox, "old", "a 100\nb 100\nc 100\n", "--repeat 2");
-    measure(&sandbox, "new", "a 80000\nb 101000\n", "--repeat 2 --set unit=MB/s");
+    sandbox.write("r.toml", RECIPE.replace("GB/s", "MB/s"));
+    measure(&sandbox, "new", "a 80000\nb 101000\n", "--repeat 2 --set threads=8");
     let page = Page::of(&sandbox, "new old old");
     page.verdict().reads("Worse").reads("1 figure got worse and 1 figure went missing");
     page.verdict().reads("name=a: rate 100000 MB/s to 80000 MB/s, -20.0%");
     page.reads("a 80000 worse -20.0%").reads("b 101000 +1.0%").reads("the last of 2 runs");
-    page.part("What differs", "</section>").reads("GB/s").reads("MB/s");
+    page.part("What differs", "</section>").reads("threads 1 8");
 
-    measure(&sandbox, "other", "a 1\n", "--set unit=TFLOPS");
+    sandbox.write("r.toml", RECIPE.replace("GB/s", "TFLOPS"));
+    measure(&sandbox, "other", "a 1\n", "");
     let page = Page::of(&sandbox, "old other");
-    page.verdict().reads("Not compared").reads("do not convert");
+    page.verdict().reads("Note: 1 table could not be compared").reads("do not convert");
     page.reads("the plots of rate leave out old");
 }
 
@@ -158,16 +163,17 @@ record.seen = '^(.*) 1$'
 from = "bench"
 extract = '^(?<name>.+) (?<rate>\S+)$'
 keys = ["name"]
-metric.rate = {{ unit = "{{{{ text }}}}", better = "higher" }}
+metric.rate = {{ unit = '''{TEXT}''', better = "higher" }}
 note = "{{{{ text }}}}"
 assert = ["name == text ~ '<x-evil>'"]
-reference = [{{ rate = 2, source = "{{{{ text }}}}" }}]
+reference = [{{ rate = 2, source = '''{TEXT}''' }}]
 "#
     );
     let mut sandbox = Sandbox::with_recipe(&recipe);
     sandbox.set_env("NCCL_DEBUG", TEXT);
     for run in ["one", "two", "three<x-evil>"] {
-        assert_eq!(measure(&sandbox, run, &format!("{TEXT} 1\n\u{202e}b 2\n"), ""), 1);
+        sandbox.write("rows", format!("{TEXT} 1\n\u{202e}b 2\n"));
+        sandbox.pipe(&format!("run r.toml --out {run}")).exits(1);
     }
     sandbox
 }

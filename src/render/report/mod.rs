@@ -56,6 +56,8 @@ struct Topic<'a> {
     versions: Vec<(&'a Reported, &'a Table)>,
     /// A later run of its whole recipe lacks it.
     is_gone: bool,
+    /// The hosts and pairs that are worse than their peers, each with how.
+    named: IndexMap<String, String>,
 }
 
 impl<'a> Topic<'a> {
@@ -98,7 +100,10 @@ impl<'a> Report<'a> {
                     && other.recipes().contains(table.heading.recipe.as_str())
             };
             let is_gone = later(run).any(is_whole_recipe);
-            Topic { anchor: format!("table-{}", at + 1), versions, is_gone }
+            let (outliers, _) = crate::fleet::outliers::find(table, run.within);
+            let named =
+                outliers.into_iter().filter(|_| !is_gone).map(|it| (it.host, it.detail)).collect();
+            Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named }
         };
         let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
         let is_current = |run: &&'a Reported| {

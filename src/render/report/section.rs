@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::html::{self, Html, html};
 use super::series::{MACHINE_KEYS, Series};
@@ -25,15 +25,10 @@ pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
         _ if topic.is_gone => ("gone", "warn"),
         _ if table.rows.iter().any(|row| !row.is_ok()) => ("failed", "bad"),
         _ if table.findings.iter().any(|it| !it.misses.is_empty()) => ("wanting", "warn"),
-        _ if !named_hosts(topic).is_empty() => ("uneven", "warn"),
+        _ if !topic.named.is_empty() => ("uneven", "warn"),
         _ if figures(report, topic).any(|(_, it)| it.verdict.is_wanting()) => ("worse", "warn"),
         _ => ("ok", "good"),
     }
-}
-
-/// The hosts that are worse than their peers, each with how.
-pub fn named_hosts(_topic: &Topic) -> IndexMap<String, String> {
-    IndexMap::new()
 }
 
 pub fn class_of(verdict: Verdict) -> &'static str {
@@ -69,7 +64,7 @@ fn signed(change: f64) -> String {
 
 pub fn of(report: &Report, topic: &Topic) -> Html {
     let (table, (word, class)) = (topic.table(), state(report, topic));
-    let named: IndexSet<String> = named_hosts(topic).into_keys().collect();
+    let named: IndexSet<String> = topic.named.keys().cloned().collect();
     let (mut plots, mut over_time, mut notes) = (Html::default(), Html::default(), IndexSet::new());
     plots += fleet::hosts(table, &named);
     plots += fleet::pairs(table, &named);

@@ -74,15 +74,6 @@ fn headline(report: &Report) -> (&'static str, &'static str, String) {
     let findings = tables(report).flat_map(|table| &table.findings);
     let missed = findings.clone().filter(|finding| !finding.misses.is_empty()).count();
     let [worse, gone] = [Verdict::Worse, Verdict::Gone].map(|it| report.comparison.count(it));
-    let warnings: usize = tables(report).map(|table| table.warnings.len()).sum();
-    let named: IndexSet<_> =
-        report.topics.iter().flat_map(section::named_hosts).map(|it| it.0).collect();
-    let but = match (named.len(), warnings) {
-        (0, 0) => String::new(),
-        (0, _) => format!(", with {}", count(warnings, "warning")),
-        (1, _) => ", but one host stands out".to_owned(),
-        (hosts, _) => format!(", but {hosts} hosts stand out"),
-    };
     match () {
         _ if is_any("running") => ("bad", "Running", "The run has not ended yet.".into()),
         _ if is_any("incomplete") => {
@@ -101,13 +92,32 @@ fn headline(report: &Report) -> (&'static str, &'static str, String) {
         }
         _ => {
             let gates = if findings.count() > 0 { " and every gate held" } else { "" };
-            (
-                if named.is_empty() { "good" } else { "warn" },
-                "OK",
-                format!("Every step ran{gates}{but}."),
-            )
+            match reservations(report).as_slice() {
+                [] => ("good", "OK", format!("Every step ran{gates}.")),
+                some => {
+                    ("warn", "OK", format!("Every step ran{gates}. Note: {}.", some.join("; ")))
+                }
+            }
         }
     }
+}
+
+/// What should give pause about a run in which all held.
+fn reservations(report: &Report) -> Vec<String> {
+    let some =
+        |number: usize, noun: &str, rest: &str| (number > 0).then(|| count(number, noun) + rest);
+    let named: IndexSet<&String> = report.topics.iter().flat_map(|it| it.named.keys()).collect();
+    let is_short = against_references(tables(report)).is_some_and(|(_, is_short)| is_short);
+    let all = [
+        some(named.len(), "outlier", " in the fleet"),
+        is_short.then(|| {
+            format!("a published figure is missed by over {}", text::percent(DEFAULT_WITHIN))
+        }),
+        some(report.comparison.suspects().count(), "figure", " may have got worse"),
+        some(report.uncompared.len(), "table", " could not be compared"),
+        some(tables(report).map(|table| table.warnings.len()).sum(), "warning", ""),
+    ];
+    all.into_iter().flatten().collect()
 }
 
 /// All that went wrong, the gravest first.
@@ -131,7 +141,7 @@ fn details(report: &Report) -> Html {
     }
     for topic in &report.topics {
         let name = topic.table().heading.name();
-        for (host, detail) in section::named_hosts(topic) {
+        for (host, detail) in &topic.named {
             add("Hosts that stand out", format!("{host}: {name}: {detail}"));
         }
     }
