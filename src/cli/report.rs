@@ -41,7 +41,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let reported = records.into_iter().zip(labels).map(|(record, label)| Reported {
         label,
         tables: record.tables(within),
-        within: within.or(record.run.options.within),
+
         record,
     });
     let reported: Vec<Reported> = reported.collect();

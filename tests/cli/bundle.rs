@@ -232,6 +232,7 @@ fn the_same_input_gives_the_same_bytes_even_inside_a_bundled_folder() {
     assert_eq!(make(), make());
     assert_eq!(maker.sh("ls -A project"), "b\nr.toml");
     maker.sh("mkdir x; cd x; tar xf ../project/b; sha256sum -c SHA256SUMS");
+    maker.sh("for name in one two; do $PIPE bundle project/r.toml -o $name; done; cmp one two");
 }
 
 #[test]

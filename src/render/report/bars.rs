@@ -90,7 +90,7 @@ pub fn draw(figure: &Figure, axis: &Axis, groups: &[(String, Vec<Bar>)]) -> Html
     let names: Vec<String> = names.collect();
     let left = names.iter().map(|name| text_width(name)).fold(0.0, f64::max) + 12.0;
     let figures = groups.iter().flat_map(|(_, bars)| bars).map(|bar| text_width(&bar.figure));
-    let right = width - figures.fold(12.0, f64::max) - 12.0;
+    let right = width - figures.fold(12.0, f64::max) - 24.0;
     let x = |value: f64| left + axis.fraction(value) * (right - left);
 
     let (mut marks, mut y) = (Html::default(), 4.0);

@@ -26,8 +26,6 @@ pub struct Reported {
     pub label: String,
     pub record: Record,
     pub tables: Vec<Table>,
-    /// The threshold for its references and hosts, if one was given.
-    pub within: Option<f64>,
 }
 
 impl Reported {
@@ -100,9 +98,7 @@ impl<'a> Report<'a> {
                     && other.recipes().contains(table.heading.recipe.as_str())
             };
             let is_gone = later(run).any(is_whole_recipe);
-            let (outliers, _) = crate::fleet::outliers::find(table, run.within);
-            let named =
-                outliers.into_iter().filter(|_| !is_gone).map(|it| (it.host, it.detail)).collect();
+            let named = IndexMap::new();
             Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named }
         };
         let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();

@@ -131,9 +131,7 @@ fn rows(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
         chosen.sort_by_cached_key(|row| (row.is_ok(), !is_named(row)));
         chosen.truncate(MOST_ROWS);
     }
-    let (samples, findings, notes, warnings) = Default::default();
-    let (heading, rows) = (table.heading.clone(), chosen.into_iter().cloned().collect());
-    let shown = Table { heading, rows, samples, findings, notes, warnings };
+    let shown = Table { rows: chosen.into_iter().cloned().collect(), ..table.clone() };
 
     let mut columns = summary_columns(&shown);
     add_changes(&mut columns, &shown, figures(report, topic).filter(|_| !topic.is_gone));
