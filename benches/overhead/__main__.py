@@ -116,10 +116,10 @@ def extraction(work: str, rounds: int, one_in: int, most: float) -> None:
             log.write(
                 f"{rows * 8:12} {rows * 2:13}  float  sum {time_us:9.2f} {algbw:7.2f} {busbw:7.2f}  0\n"
             )
-            for _ in range(one_in - 1):
-                log.write(
-                    f"NCCL INFO Channel {chance.randrange(32):02}/0 : 3[3] -> 4[4] via P2P/CUMEM/read\n"
-                )
+            log.writelines(
+                f"NCCL INFO Channel {chance.randrange(32):02}/0 : 3[3] -> 4[4] via P2P/CUMEM/read\n"
+                for _ in range(one_in - 1)
+            )
     pattern = r"^\s*(?<size>\d+)\s+\d+\s+float\s+sum\s+\S+\s+\S+\s+(?<busbw>\S+)"
     Path("r.toml").write_text(
         f"[step.r]\nrun = 'true'\n[step.t]\nfrom = 'r'\nextract = '{pattern}'\nkeys = ['size']\n"
