@@ -116,7 +116,8 @@ pub fn along(record: &Record, key: &str, baseline: Option<&str>) -> Vec<Differen
         let at = spec.heading.keys.iter().position(|each| each.name == key);
         spec.points.iter().filter_map(move |point| point.keys.get(at?))
     });
-    for value in points.filter(|value| **value != Cell::Missing && key != "host") {
+    let moves_a_source = record.run.sources.iter().any(|each| each.id.variables.contains_key(key));
+    for value in points.filter(|value| moves_a_source && **value != Cell::Missing) {
         let is_own = |id: &StepId| id.variables.get(key) == Some(value);
         values.entry(value.to_string()).or_insert_with(|| {
             let sources = record.run.sources.iter().filter(|source| is_own(&source.id));

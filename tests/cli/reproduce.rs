@@ -79,6 +79,18 @@ fn it_lists_what_it_could_not_hold_equal_and_exits_as_the_comparison_does() {
 }
 
 #[test]
+fn a_param_that_names_other_files_does_not_get_the_recorded_ones() {
+    let sandbox = Sandbox::with_recipe(
+        "params.data = 'a'\n[step.f]\nfiles = '{{ data }}'\n[step.s]\nrun = 'cat {{ step.f.dir }}/*'
+         [step.t]\nfrom = 's'\nextract = '(?<rate>.+)'",
+    );
+    sandbox.write("a", "1");
+    sandbox.write("b", "2");
+    sandbox.pipe("run r.toml --out run").exits(0);
+    assert_eq!(sandbox.pipe("reproduce run --set data=b --format csv").column("new"), ["2"]);
+}
+
+#[test]
 fn a_commit_that_is_lost_fails() {
     let sandbox = second_machine(first_machine(""));
     sandbox.sh("rm -rf repo/.git");
@@ -180,6 +192,22 @@ fn a_record_that_lacks_its_end_never_passes() {
         let ran = sandbox.pipe(command);
         assert!(ran.code > 0 && ran.stderr.contains("incomplete"), "{command}: {}", ran.stderr);
     }
+}
+
+#[test]
+fn the_manual_names_every_field_of_a_record() {
+    fn check(value: &serde_json::Value, manual: &str) {
+        let by_users_names = ["facts", "variables", "params", "set", "rows"];
+        value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
+        for (name, inner) in value.as_object().into_iter().flatten() {
+            assert!(manual.contains(&format!("`{name}`")), "docs/record.md lacks `{name}`");
+            if !by_users_names.contains(&name.as_str()) {
+                check(inner, manual);
+            }
+        }
+    }
+    let manual = std::fs::read_to_string(repository("docs/record.md")).unwrap();
+    check(&first_machine("--until 1%").json("run/run.json"), &manual);
 }
 
 /// The fixture stands for all records that users have kept. It must never be made anew.
