@@ -322,7 +322,7 @@ fn scope<'a>(
 }
 
 /// A log is read more than once, so one that is a stream goes to a temporary file first.
-fn saved_log(path: &Path) -> Result<(LogFile, Option<tempfile::NamedTempFile>)> {
+pub(super) fn saved_log(path: &Path) -> Result<(LogFile, Option<tempfile::NamedTempFile>)> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
     if path.is_dir() {

@@ -7,36 +7,38 @@ use std::sync::Arc;
 use console::{Style, style};
 
 use super::plan::Unobserved;
-use super::recipes::{Library, Loaded};
+use super::recipes::{Library, Loaded, Values};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Options};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::plan::{Context, Plan, Selection};
-use crate::recipe::Verb;
+use crate::recipe::{Recipe, Verb};
 use crate::render::grid::{self, Column, Role};
 use crate::render::{self, Format};
 use crate::store::Store;
-use crate::template::Value;
 use crate::{secrets, text};
+
+const FITS: &str = "yes";
 
 /// List recipes and whether they fit this machine, or show one recipe's params
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pipe list\n  pipe list nccl\n  pipe list my-recipes/")]
+#[command(
+    after_help = "Examples:\n  pipe list\n  pipe list nccl --fact gpu.vendor=nvidia --fact gpu.sm=90 --fact gpu.count=8\n  pipe list my-recipes/"
+)]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, or a folder [default: the built-in recipes]
     #[arg(value_name = "RECIPE", default_value = "all", hide_default_value = true)]
     recipe: PathBuf,
-    /// Use this value in place of a fact of the machine, such as gpu.count=8
-    #[arg(long, value_name = "NAME=VALUE", value_parser = super::assignment)]
-    fact: Vec<(String, String)>,
-    /// How to print a list of recipes
+    #[command(flatten)]
+    values: Values,
+    /// How to print the recipes, or one recipe's params
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.fact)?));
+    let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
     let engine = Engine::new(
         Store::read_only()?,
         Quiet::new("", true),
@@ -44,23 +46,32 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Options::default(),
         &Unobserved,
     );
-    let context = |loaded: &Loaded| Context::new(loaded.recipe.clone(), facts.clone(), &[]);
+    let context =
+        |loaded: &Loaded| Context::new(loaded.recipe.clone(), facts.clone(), &arguments.values.set);
     let fit = |loaded: &Loaded| {
         let plan = context(loaded).and_then(|context| Plan::new(context, &Selection::default()));
         plan.and_then(|plan| engine.preflight(&plan))
-            .map_or_else(|error| format!("no: {}", error.headline()), |()| "yes".to_owned())
+            .map_or_else(|error| format!("no: {}", error.headline()), |()| FITS.to_owned())
     };
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
-    match loaded.into_iter().flatten().collect::<Vec<Loaded>>().as_slice() {
+    let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
+    if errors.is_empty() {
+        arguments.values.check(&loaded)?;
+    }
+    match loaded.as_slice() {
         [] => {}
-        [one] if !one.is_optional && arguments.format == Format::Table => {
-            let context = context(one)?;
-            render::to_stdout(|out| describe(out, &context, &fit(one)))?;
+        [one] if !one.is_optional => {
+            let (context, fit) = (context(one)?, fit(one));
+            let params = params(&context, fit == FITS);
+            render::to_stdout(|out| match arguments.format {
+                Format::Table => describe(out, &one.recipe, &fit, &params),
+                format => grid::write_as(out, &param_columns(&params), format),
+            })?;
         }
         many => {
             let style =
-                |fit: &str| if fit == "yes" { Style::new().green() } else { Style::new().dim() };
+                |fit: &str| if fit == FITS { Style::new().green() } else { Style::new().dim() };
             let columns = [
                 Column::text("recipe", Role::Key, many.iter().map(|one| &one.recipe.name)),
                 Column::text(
@@ -76,53 +87,68 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Error::gather(errors.into_iter().filter_map(Result::err)).map(|()| Exit::Ok)
 }
 
-fn describe(out: &mut dyn Write, context: &Context, fit: &str) -> io::Result<()> {
-    let (recipe, values) = (&context.recipe, context.params());
-    writeln!(
-        out,
-        "{}  {}",
-        style(text::printable(&recipe.name)).bold(),
-        text::printable(&recipe.description)
-    )?;
+struct Shown {
+    name: String,
+    value: String,
+    help: String,
+    choices: String,
+}
+
+/// A default that follows the facts of a machine that does not fit would mislead, so it is shown as
+/// it is written.
+fn params(context: &Context, fits: bool) -> Vec<Shown> {
+    let values = context.params();
+    let all = context.recipe.params.iter().map(|(name, param)| {
+        let place = param.default.place();
+        let written = place.source.inner()[place.range.clone()].split_whitespace();
+        let value = match values.get(&**name).filter(|value| !value.is_none()) {
+            Some(value) if fits || !context.follows_facts(name) => {
+                serde_json::json!(value).to_string()
+            }
+            _ => written.collect::<Vec<_>>().join(" "),
+        };
+        let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed());
+        Shown {
+            name: name.text.clone(),
+            value: secrets::mask_value(name, &value),
+            help: param.help.clone(),
+            choices: choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", "),
+        }
+    });
+    all.collect()
+}
+
+fn param_columns(params: &[Shown]) -> [Column; 4] {
+    [
+        Column::text("param", Role::Key, params.iter().map(|param| &param.name)),
+        Column::text("value", Role::Value, params.iter().map(|param| &param.value)),
+        Column::text("help", Role::Prose, params.iter().map(|param| &param.help)),
+        Column::text("choices", Role::Prose, params.iter().map(|param| &param.choices)),
+    ]
+}
+
+fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -> io::Result<()> {
+    let (name, description) = (text::printable(&recipe.name), text::printable(&recipe.description));
+    writeln!(out, "{}", format!("{}  {description}", style(name).bold()).trim_end())?;
     writeln!(out, "fits this machine: {}", text::printable(fit))?;
-    let tables: Vec<&str> = recipe
-        .steps
-        .iter()
-        .filter(|(_, step)| step.verb == Verb::Extract)
-        .map(|(name, _)| &**name)
-        .collect();
-    writeln!(
-        out,
-        "tables: {}",
-        if tables.is_empty() { "none".to_owned() } else { tables.join(", ") }
-    )?;
-    if !recipe.params.is_empty() {
-        writeln!(out, "\nparams, with their values here; --set NAME=VALUE changes one:")?;
-    }
-    let toml = |value: &Value| serde_json::json!(value).to_string();
-    for (name, param) in &recipe.params {
-        let written =
-            || param.default.place().source.inner()[param.default.place().range.clone()].to_owned();
-        let value = values.get(&**name).filter(|value| !value.is_none()).map_or_else(written, toml);
-        writeln!(
-            out,
-            "  {} = {}",
-            style(name).bold(),
-            text::printable(&secrets::mask_value(name, &value))
-        )?;
-        let choices: Vec<String> = param
-            .choices
-            .iter()
-            .flatten()
-            .filter_map(|choice| Some(choice.fixed()?.to_string()))
-            .collect();
-        let choices = (!choices.is_empty()).then(|| format!("one of {}", choices.join(", ")));
-        for line in [Some(param.help.clone()), choices]
-            .into_iter()
-            .flatten()
-            .filter(|line| !line.is_empty())
+    for (name, step) in recipe.steps.iter().filter(|(_, step)| step.verb == Verb::Extract) {
+        let with_unit = |metric: &str| match step.metric.get(metric).and_then(|it| it.unit.as_ref())
         {
-            writeln!(out, "      {}", text::printable(&line))?;
+            Some(unit) => format!("{metric} ({})", text::printable(unit)),
+            None => metric.to_owned(),
+        };
+        let metrics: Vec<String> = step.metric_names().into_iter().map(with_unit).collect();
+        writeln!(out, "table {name}: {}", metrics.join(", "))?;
+    }
+    if !params.is_empty() {
+        writeln!(out, "\nparams; --set NAME=VALUE changes one:")?;
+    }
+    for Shown { name, value, help, choices } in params {
+        writeln!(out, "  {} = {}", style(name).bold(), text::printable(value))?;
+        for (start, line) in [("", help), ("one of ", choices)] {
+            if !line.is_empty() {
+                writeln!(out, "      {start}{}", text::printable(line))?;
+            }
         }
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! Starts and stops the services that measurements need.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::lock::Mode;
 use crate::machine::quiet::Hold;
 use crate::plan::action::Job;
 use crate::plan::{Action, NodeId};
-use crate::process::{Ending, Log, Patience, stop};
+use crate::process::{Ending, Launch, Log, Patience, stop};
 use crate::record::{Event, Fault};
 use crate::{limits, secrets, text};
 
@@ -33,7 +33,15 @@ pub struct Services<'scope, 'env> {
 struct Running<'scope> {
     node: NodeId,
     cancel: Arc<AtomicBool>,
+    pid: Arc<OnceLock<i32>>,
     thread: ScopedJoinHandle<'scope, ()>,
+}
+
+impl Running<'_> {
+    /// The process has ended, and its thread, which first reads the last output, is still at work.
+    fn is_ending(&self) -> bool {
+        !self.thread.is_finished() && self.pid.get().is_some_and(|pid| Launch::has_exited(*pid))
+    }
 }
 
 impl<'scope, 'env> Services<'scope, 'env> {
@@ -84,6 +92,10 @@ impl<'scope, 'env> Services<'scope, 'env> {
 
     /// What has become of the first of these services that has failed.
     pub fn failure(&self, services: &[NodeId]) -> Option<String> {
+        // A client that ends just after its service must not pass for one that it outlived.
+        while self.running.iter().any(Running::is_ending) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
         services.iter().find_map(|node| match self.work.settled[node.index()].get()? {
             Settled::Failed(cause) => Some(cause.clone()),
             _ => None,
@@ -108,13 +120,14 @@ impl<'scope, 'env> Services<'scope, 'env> {
         let limit = job.timeout.unwrap_or(DEFAULT_READY_LIMIT);
         let (cancel, has_died, (said_ready, readiness)) =
             (Arc::new(AtomicBool::new(false)), self.has_died.clone(), mpsc::channel());
-        let service = Service { work, node, job: *job, cancel: cancel.clone() };
+        let pid = Arc::new(OnceLock::new());
+        let service = Service { work, node, job: *job, cancel: cancel.clone(), pid: pid.clone() };
         let thread = self.threads.spawn(move || service.live(task, said_ready, &has_died));
         if readiness.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
             cancel.store(true, Ordering::SeqCst);
             let _ = readiness.recv();
         }
-        self.running.push(Running { node, cancel, thread });
+        self.running.push(Running { node, cancel, pid, thread });
     }
 }
 
@@ -137,6 +150,7 @@ struct Service<'a> {
     node: NodeId,
     job: Job,
     cancel: Arc<AtomicBool>,
+    pid: Arc<OnceLock<i32>>,
 }
 
 impl Service<'_> {
@@ -178,7 +192,7 @@ impl Service<'_> {
         log: &mut Log,
         starting: &mut Option<(Task, &mpsc::Sender<()>)>,
     ) -> Result<Ending> {
-        let Service { work, node, job, cancel } = self;
+        let Service { work, node, job, cancel, pid } = self;
         let pattern = work.plan.step(*node).1.ready.as_ref().expect("a service has `ready`");
         let mut ready = work.ready(*node, job, &job.commands[0], &place.folder)?;
         work.note_programs(*node, job, &place.folder);
@@ -199,9 +213,8 @@ impl Service<'_> {
                 let _ = said_ready.send(());
             }
         };
-        Ok(ready
-            .launch
-            .run(std::slice::from_mut(log), Patience::UntilCancelled(cancel), &mut on_output)?
-            .ending)
+        let (logs, patience) = (std::slice::from_mut(log), Patience::UntilCancelled(cancel));
+        let on_start = |started| _ = pid.set(started);
+        Ok(ready.launch.run_telling(logs, patience, &on_start, &mut on_output)?.ending)
     }
 }

@@ -117,11 +117,23 @@ impl Launch {
         patience: Patience,
         on_output: &mut dyn FnMut(&[u8]),
     ) -> Result<Ended> {
+        self.run_telling(logs, patience, &|_| {}, on_output)
+    }
+
+    /// As `run`, and `on_start` is told the process's id.
+    pub fn run_telling(
+        &self,
+        logs: &mut [Log],
+        patience: Patience,
+        on_start: &dyn Fn(i32),
+        on_output: &mut dyn FnMut(&[u8]),
+    ) -> Result<Ended> {
         let cannot = || format!("cannot start {}", self.words[0]);
         let mark = crate::text::unique();
         let started = Instant::now();
         let (pipes, known) = strays::start(|| self.spawn(logs.len(), &mark)).context(cannot)?;
         let pid = known.0;
+        on_start(pid);
         let mut streams = Streams { pipes: pipes.map(|pipe| pipe.map(|pipe| (pipe, false))), logs };
         let mut watch = Watch { pid, exit: exit_descriptor(pid), streams: &mut streams, on_output };
 
@@ -150,6 +162,16 @@ impl Launch {
             |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         let (user, system) = (time(usage.ru_utime), time(usage.ru_stime));
         Ok(Ended { ending, wall, user, system, peak_memory_kib: usage.ru_maxrss as u64 })
+    }
+
+    /// Whether a process that was started here has ended, reaped or not.
+    pub fn has_exited(pid: i32) -> bool {
+        // SAFETY: zero is valid for this plain C struct, which waitid fills in.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+            libc::waitid(libc::P_PID, pid as u32, &raw mut info, flags) != 0 || info.si_pid() != 0
+        }
     }
 
     /// Output goes through pipes, not straight to files: `> /dev/stderr` would empty a file, and a
@@ -296,12 +318,6 @@ impl Watch<'_, '_> {
     }
 
     fn has_exited(&self) -> bool {
-        // SAFETY: zero is valid for this plain C struct, which waitid fills in.
-        unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-            libc::waitid(libc::P_PID, self.pid as u32, &raw mut info, flags) == 0
-                && info.si_pid() != 0
-        }
+        Launch::has_exited(self.pid)
     }
 }

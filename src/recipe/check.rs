@@ -7,10 +7,11 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::setting::{Dynamic, Name, OrTable};
+use super::syntax::RESERVED;
 use super::{GPU_VARIABLES, Recipe, Step, Verb, zipped};
 use crate::error::{Error, Place, Result};
 use crate::machine::facts;
-use crate::template::{self, FUNCTIONS, NAMESPACES, Ref, Use};
+use crate::template::{self, NAMESPACES, Ref, Use};
 
 const VERBS: [(&str, Verb); 9] = [
     ("clone", Verb::Clone),
@@ -22,11 +23,6 @@ const VERBS: [(&str, Verb); 9] = [
     ("run", Verb::Run),
     ("serve", Verb::Serve),
     ("extract", Verb::Extract),
-];
-
-const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];
-const LITERALS: [&str; 13] = [
-    "true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else",
 ];
 
 pub fn verb_of(name: &Name, written: &[Name]) -> Result<Verb> {
@@ -193,13 +189,7 @@ impl Checker<'_> {
     /// Checks the name of a new param, sweep variable or metric.
     pub fn value_name(&mut self, name: &str, place: &Place) {
         self.identifier(name, place);
-        let taken_by = [
-            (&NAMESPACES[..], "a group of facts or other built-in names"),
-            (&FUNCTIONS, "a template function"),
-            (&COLUMNS, "a column of every table"),
-            (&LITERALS, "a word of the template language"),
-        ];
-        if let Some((_, owner)) = taken_by.iter().find(|(names, _)| names.contains(&name)) {
+        if let Some((_, owner)) = RESERVED.iter().find(|(names, _)| names.contains(&name)) {
             self.report(Error::usage(format!("the name `{name}` is taken by {owner}")), place);
         }
     }
@@ -338,6 +328,15 @@ impl Checker<'_> {
         }
         self.variable_names(step.env.keys());
         self.paths(step);
+        let is_client = |other: &Step| other.after.iter().any(|earlier| **earlier == **name);
+        if step.verb == Verb::Serve
+            && self.damaged.is_empty()
+            && !self.recipe.steps.values().any(is_client)
+        {
+            let error = Error::usage(format!("the service `{name}` would never start"));
+            let help = format!("give the steps that use it after = [\"{name}\"]");
+            self.report(error.help(help), &name.place);
+        }
         if let Some(setting) = &step.container
             && let Some(Some(container)) = setting.fixed()
             && !self.recipe.containers.contains_key(container.as_str())
@@ -420,6 +419,11 @@ impl Checker<'_> {
     }
 
     fn paths(&mut self, step: &Step) {
+        let is_root =
+            |name: &&Name| crate::files::normalize(name.text.as_ref()).as_os_str().is_empty();
+        for name in step.write.keys().filter(is_root) {
+            self.report(Error::usage("this is not the name of a file"), &name.place);
+        }
         let written = step.write.keys().map(|name| (name.text.clone(), &name.place));
         let workdir = step.workdir.iter().filter_map(|dir| Some((dir.fixed()?, dir.place())));
         let outputs = step.outputs.iter().flat_map(|outputs| {

@@ -11,7 +11,24 @@ use super::setting::{
     Command, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference, Setting, Using,
 };
 use crate::table::{Better, Decimal, Pattern, Pool, Stat};
-use crate::template::Expression;
+use crate::template::{Expression, FUNCTIONS, NAMESPACES};
+
+const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];
+const LITERALS: [&str; 13] = [
+    "true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else",
+];
+
+/// The names that no param, sweep variable or metric may have, and what has them.
+pub(super) const RESERVED: [(&[&str], &str); 4] = [
+    (&NAMESPACES, "a group of facts or other built-in names"),
+    (&FUNCTIONS, "a template function"),
+    (&COLUMNS, "a column of every table"),
+    (&LITERALS, "a word of the template language"),
+];
+
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.iter().any(|(names, _)| names.contains(&name))
+}
 
 pub type Variables = IndexMap<Name, Setting<Option<String>>>;
 pub type Words = Setting<Vec<String>>;
@@ -247,9 +264,10 @@ pub struct Layout {
     /// A pattern for a header line. Each later line with as many cells is a row.
     pub header: Option<Pattern>,
     /// A pattern for the line of a matrix's column labels. Each cell below it is a row with the
-    /// fields `row`, `column` and `value`.
+    /// fields `row`, `column` and `value`. A blank line ends the matrix.
     pub matrix: Option<Pattern>,
-    /// What separates the cells of a header or matrix. Defaults to white space.
+    /// What separates the cells of a header or matrix. Defaults to white space. Two spaces mean two
+    /// or more, for cells that hold single ones.
     pub separator: Option<String>,
     /// Field names to use in place of the header's own.
     pub columns: Option<Vec<Name>>,

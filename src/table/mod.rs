@@ -7,6 +7,7 @@ pub mod extract;
 pub mod gates;
 mod number;
 mod pattern;
+pub mod propose;
 pub mod stats;
 mod summary;
 pub mod units;

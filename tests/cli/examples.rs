@@ -1,1 +1,165 @@
-//! Tests.
+//! Each recipe under `examples/` does what it says, and those in the docs are valid.
+
+mod schema;
+
+use std::path::PathBuf;
+
+use crate::containers::Bed;
+use crate::sandbox::{Ran, Sandbox, repository};
+
+/// The files of a folder of the repository that have this ending.
+fn files_in(folder: &str, ending: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let found: Vec<_> = entries.filter(|path| path.extension() == Some(ending.as_ref())).collect();
+    assert!(!found.is_empty(), "no {ending} in {folder}");
+    found
+}
+
+fn run(sandbox: &Sandbox, name: &str, flags: &str) -> Ran {
+    let recipe = repository(&format!("examples/{name}.toml"));
+    sandbox.pipe(&format!("run '{recipe}' --format csv {flags}"))
+}
+
+#[track_caller]
+fn assert_measured(ran: &Ran, metric: &str, rows: usize) {
+    let figures = ran.column(metric);
+    assert_eq!(figures.len(), rows);
+    assert!(figures.iter().all(|figure| figure.parse::<f64>().unwrap() > 0.0), "{figures:?}");
+}
+
+#[test]
+fn two_steps() {
+    assert_measured(&run(&Sandbox::new(), "two-steps", "").exits(0), "seconds", 1);
+}
+
+#[test]
+fn sweep() {
+    let ran = run(&Sandbox::new(), "sweep", "").exits(0);
+    assert_eq!(ran.column("block_bytes"), ["1024", "32768", "1048576"].repeat(2));
+    assert_eq!(ran.column("samples"), ["3"; 6]);
+    assert_measured(&ran, "speed", 6);
+}
+
+#[test]
+fn input_file() {
+    let sandbox = Sandbox::new();
+    let ran = run(&sandbox, "input-file", "--out run").exits(0);
+    assert_eq!(ran.column("count"), ["100", "1000"]);
+    let last = sandbox.sh("tail -qn1 run/work/*count=1000*/{numbers,factors}.txt | cut -d: -f1");
+    assert_eq!(last, "1000000000000999\n1000000000000999");
+}
+
+#[test]
+fn gate() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, "gate", "--set least=0.00001").exits(0);
+    run(&sandbox, "gate", "--set least=1e9 --junit junit.xml").exits(3).says("speed >= least");
+    assert!(sandbox.read("junit.xml").contains("<failure"));
+}
+
+#[test]
+#[ignore = "needs python3 and curl"]
+fn service() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let sandbox = Sandbox::new();
+    let ran = run(&sandbox, "service", &format!("--set port={port} --out run")).exits(0);
+    assert_measured(&ran, "latency", 1);
+    assert_eq!(sandbox.sh("cat run/work/*client*/page"), "hello".repeat(6));
+    sandbox.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs root, Docker, Podman and Apptainer"]
+fn container() {
+    let bed = Bed::new("docker");
+    let flags = format!("--runtime docker --set image={}", bed.image("bare"));
+    assert_measured(&run(&bed.sandbox, "container", &flags).exits(0), "time", 1);
+}
+
+/// The stand-in for LZ4 prints a speed that its source and its compiler decide.
+#[test]
+fn commits_and_compilers() {
+    let sandbox = Sandbox::new();
+    let cc = which::which("cc").unwrap();
+    // `cc` may itself look for a program named gcc, so it gets the usual PATH.
+    let path = std::env::var("PATH").unwrap();
+    for (compiler, factor) in [("gcc", 1), ("clang", 2)] {
+        let call = format!("PATH='{path}' exec '{}' -DFACTOR={factor} \"$@\"", cc.display());
+        sandbox.script(&format!("bin/{compiler}"), &call);
+    }
+    sandbox.write("lz4/Makefile", "lz4:\n\t$(CC) programs/main.c -o programs/lz4\n");
+    for (tag, speed) in [("v1.9.3", 500), ("v1.9.4", 400)] {
+        let print = format!(r#"printf("-1  42 (2.725) %d MB/s 3600.0 MB/s  text\n", {speed} * FACTOR)"#);
+        sandbox.write("lz4/programs/main.c", format!("#include <stdio.h>\nint main() {{ {print}; }}"));
+        sandbox.commit("lz4");
+        sandbox.sh(&format!("git -C lz4 tag {tag}"));
+    }
+    sandbox.stand_in_for("https://github.com/lz4/lz4", "lz4");
+
+    run(&sandbox, "commits-and-compilers", "--out lz4-run").exits(0).prints(
+        "rev,cc,compress,decompress,samples,status
+v1.9.3,gcc,500,3600,5,ok
+v1.9.3,clang,1000,3600,5,ok
+v1.9.4,gcc,400,3600,5,ok
+v1.9.4,clang,800,3600,5,ok
+",
+    );
+    sandbox.pipe("compare lz4-run --by rev").exits(3).shows("worse");
+    sandbox.pipe("compare lz4-run --by cc").exits(0).shows("better");
+}
+
+#[test]
+fn every_shipped_recipe_and_example_passes_check_without_a_warning() {
+    for folder in ["recipes", "examples", "examples/debian"] {
+        Sandbox::new().pipe(&format!("check '{}'", repository(folder))).exits(0).never_says("⚠");
+    }
+}
+
+#[test]
+fn the_debian_recipes_have_at_most_25_lines() {
+    for path in files_in("examples/debian", "toml") {
+        assert!(std::fs::read_to_string(&path).unwrap().lines().count() <= 25, "{path:?}");
+    }
+}
+
+#[test]
+fn the_examples_readme_lists_each() {
+    let readme = std::fs::read_to_string(repository("examples/README.md")).unwrap();
+    for path in [files_in("examples", "toml"), files_in("examples/debian", "toml")].concat() {
+        let link = format!("{})", path.file_name().unwrap().display());
+        assert!(readme.contains(&link), "{path:?}");
+    }
+}
+
+/// A block marked `toml,fragment` is not a whole recipe.
+#[test]
+fn every_recipe_in_the_docs_passes_check() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(&format!("cp -r '{}'/* .", repository("recipes")));
+    let readme = PathBuf::from(repository("README.md"));
+    let mut names = Vec::new();
+    for page in files_in("docs", "md").into_iter().chain(readme.exists().then_some(readme)) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        for (block, number) in blocks.filter(|block| block.contains("[step.")).zip(1..) {
+            names.push(format!("doc-{}-{number}.toml", page.file_stem().unwrap().display()));
+            sandbox.write(&names[names.len() - 1], block);
+        }
+    }
+    assert!(!names.is_empty());
+    names.iter().for_each(|name| drop(sandbox.pipe(&format!("check {name}")).exits(0)));
+}
+
+#[test]
+fn the_page_on_recipes_has_each_recipe_with_each_of_its_params() {
+    let page = std::fs::read_to_string(repository("docs/recipes.md")).unwrap();
+    let (sandbox, shared) = (Sandbox::new(), page.split("\n## Shared params\n").nth(1).unwrap());
+    let section = |text: &str| text.split("\n## ").next().unwrap().to_owned();
+    for recipe in sandbox.pipe("list --format csv").exits(0).column("recipe") {
+        let own = page.split(&format!("\n## {recipe}\n")).nth(1).expect(&recipe);
+        let text = section(own) + &section(shared);
+        for param in sandbox.pipe(&format!("list {recipe} --format csv")).exits(0).column("param") {
+            assert!(text.contains(&format!("`{param}`")), "{recipe} lacks {param}");
+        }
+    }
+}

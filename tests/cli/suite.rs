@@ -1,1 +1,8 @@
-//! Tests.
+//! The shipped recipes, run whole, and the verbs that they lean on.
+
+mod amd;
+mod host;
+mod machine;
+mod nvidia;
+mod per_gpu;
+mod verbs;

@@ -3,6 +3,7 @@
 use regex::bytes::{CaptureLocations, Regex};
 
 use super::lines::{Line, LogFile};
+use super::matrix::Matrix;
 use super::rows::Builder;
 use super::{Field, Layout, MATRIX_FIELDS, field_name};
 use crate::error::{Error, Result};
@@ -29,6 +30,7 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
 
     for log in logs {
         grid.columns.clear();
+        grid.matrix = Matrix::default();
         let warning = log.each_line(extractor.prefix.as_ref(), |line| {
             for matcher in &mut carry {
                 if let Some(text) = matcher.find(&line)? {
@@ -261,19 +263,27 @@ struct Grid {
     slots: Vec<Option<usize>>,
     /// Whether the header stood behind a prefix, and so its rows do.
     has_prefix: bool,
-    has_rows: bool,
     /// The last header, the cells that its rows need, and the line after it, for a message.
     header: Option<(String, usize)>,
     after_header: Option<String>,
+    matrix: Matrix,
 }
 
 impl Grid {
     fn line(&mut self, line: &Line, sink: &mut Sink) -> Result<()> {
-        let (pattern, separator, names, is_matrix) = match &sink.builder.extractor.layout {
+        let (pattern, separator, names) = match &sink.builder.extractor.layout {
             Layout::Header { pattern, separator, columns } => {
-                (pattern, separator, columns.as_ref(), false)
+                (pattern, separator, columns.as_ref())
             }
-            Layout::Matrix { pattern, separator } => (pattern, separator, None, true),
+            Layout::Matrix { pattern, separator } => {
+                let Some(cells) = self.matrix.row(line, pattern, separator.as_deref())? else {
+                    return Ok(());
+                };
+                let slots = MATRIX_FIELDS.map(|name| sink.builder.slot(name));
+                return self.matrix.columns.iter().zip(&cells[1..]).try_for_each(
+                    |(column, value)| sink.row(line, fields(&slots, &[cells[0], column, value])),
+                );
+            }
             _ => return Ok(()),
         };
         let is_header = line.matches(pattern);
@@ -282,32 +292,18 @@ impl Grid {
         }
         let text = line.body.filter(|_| self.has_prefix).unwrap_or(line.text);
         let cells = split(text, separator.as_deref());
-        // A matrix's row of whole numbers can look like its header.
-        if is_matrix && !self.columns.is_empty() && cells.len() == self.columns.len() + 1 {
-            self.has_rows = true;
-            let slots = MATRIX_FIELDS.map(|name| sink.builder.slot(name));
-            return self.columns.iter().zip(&cells[1..]).try_for_each(|(column, value)| {
-                sink.row(line, fields(&slots, &[cells[0], column, value]))
-            });
-        }
         if is_header {
             self.start(line, separator.as_deref(), names, sink.builder);
-            self.header = Some((line.quoted(), self.columns.len() + usize::from(is_matrix)));
+            self.header = Some((line.quoted(), self.columns.len()));
         } else if cells
             .iter()
             .all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c)) && *cell != "-")
         {
             // A blank line or a rule.
-            if is_matrix && self.has_rows {
-                self.columns.clear();
-            }
-        } else if !is_matrix && cells.len() == self.columns.len() {
+        } else if cells.len() == self.columns.len() {
             sink.row(line, fields(&self.slots, &cells))?;
         } else {
             self.after_header.get_or_insert_with(|| line.quoted());
-            if is_matrix {
-                self.columns.clear();
-            }
         }
         Ok(())
     }
@@ -320,13 +316,10 @@ impl Grid {
         builder: &mut Builder,
     ) {
         let text = line.body.unwrap_or(line.text);
-        let mut cells = split(text.trim_start().trim_start_matches('#'), separator);
-        if matches!(builder.extractor.layout, Layout::Matrix { .. }) && cells.first() == Some(&"") {
-            cells.remove(0);
-        }
+        let cells = split(text.trim_start().trim_start_matches('#'), separator);
         self.columns =
             names.cloned().unwrap_or_else(|| cells.iter().map(|cell| cell.to_string()).collect());
-        (self.has_prefix, self.has_rows, self.after_header) = (line.body.is_some(), false, None);
+        (self.has_prefix, self.after_header) = (line.body.is_some(), None);
         self.slots = builder.slots_for(&self.columns);
     }
 }
@@ -361,9 +354,13 @@ pub(super) fn fields<'t>(
     slots.iter().zip(cells).filter_map(|(slot, cell)| Some(((*slot)?, Field::Text((*cell).into()))))
 }
 
-/// A line's cells. A separator between double quotes belongs to its cell.
-fn split<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
+/// A line's cells. A separator between double quotes belongs to its cell, and one of several spaces
+/// stands for at least that many.
+pub fn split<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
     let Some(separator) = separator else { return text.split_whitespace().collect() };
+    if separator.len() > 1 && separator.bytes().all(|byte| byte == b' ') {
+        return text.split(separator).map(str::trim).filter(|cell| !cell.is_empty()).collect();
+    }
     let (mut cells, mut start) = (Vec::new(), 0);
     for end in text.match_indices(separator).map(|(at, _)| at).chain([text.len()]) {
         let cell = text[start..end].trim();

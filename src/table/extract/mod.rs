@@ -6,6 +6,7 @@
 mod by_line;
 mod checks;
 mod lines;
+mod matrix;
 mod nearest;
 mod prefix;
 mod rows;
@@ -19,6 +20,7 @@ use minijinja::Value;
 use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
 use crate::error::{Error, Result};
 use crate::template::{Expression, Scope};
+pub use by_line::split as split_cells;
 pub use checks::{Checks, Noted};
 pub use lines::LogFile;
 use rows::Builder;

@@ -1,0 +1,87 @@
+//! Follows a matrix through a log: a line of column labels, then rows that each start with a label.
+
+use super::by_line::split;
+use super::lines::Line;
+use crate::error::{Error, Result};
+use crate::table::Pattern;
+use crate::table::number::{self, Number};
+use crate::text::count;
+
+#[derive(Default)]
+pub(super) struct Matrix {
+    /// The header's cells, or none outside a matrix.
+    pub columns: Vec<String>,
+    /// Whether the header stood behind a prefix, and so its rows do.
+    has_prefix: bool,
+    /// The form of the latest row's label.
+    row_form: Option<String>,
+    /// Some other line has come since the header or the latest row.
+    is_interrupted: bool,
+}
+
+impl Matrix {
+    /// If the line is a row: its label, then a cell for each of `columns`.
+    pub fn row<'t>(
+        &mut self,
+        line: &Line<'t>,
+        header: &Pattern,
+        separator: Option<&str>,
+    ) -> Result<Option<Vec<&'t str>>> {
+        let is_header = line.matches(header);
+        if !is_header && self.columns.is_empty() {
+            return Ok(None);
+        }
+        let cells = cells_of(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
+        // A row of whole numbers can look like the header.
+        if is_header && (self.columns.is_empty() || cells.len() != self.columns.len() + 1) {
+            let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
+            let columns = cells_of(text, separator).into_iter().map(String::from).collect();
+            *self = Matrix { columns, has_prefix: line.body.is_some(), ..Matrix::default() };
+            return Ok(None);
+        }
+        if cells.iter().all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c))) {
+            if self.row_form.is_some() && cells.iter().all(|cell| cell.is_empty()) {
+                self.columns.clear();
+            }
+            return Ok(None);
+        }
+
+        let has_figures = cells.len() > 1
+            && cells[1..].iter().all(|cell| number::read(cell, None) != Number::Text);
+        if self.row_form.is_none() && cells.len() == self.columns.len() && self.has_corner() {
+            self.columns.remove(0);
+        }
+        let is_like_the_others = self.row_form.as_ref().is_none_or(|like| *like == form(cells[0]));
+        let is_whole = cells.len() == self.columns.len() + 1;
+        if is_whole && (!self.is_interrupted || is_like_the_others && has_figures) {
+            (self.row_form, self.is_interrupted) = (Some(form(cells[0])), false);
+            return Ok(Some(cells));
+        } else if is_like_the_others && has_figures {
+            let (found, wanted) = (count(cells.len() - 1, "cell"), self.columns.len());
+            let message = format!("a row has {found} under {}", count(wanted, "column label"));
+            return Err(Error::failed(format!("{message}\n  {}", line.quoted())));
+        }
+        self.is_interrupted = true;
+        Ok(None)
+    }
+
+    /// Whether the header's first cell can be the title of the rows' labels, as in `SRC\DST 0 1`.
+    fn has_corner(&self) -> bool {
+        matches!(self.columns.as_slice(), [first, second, ..] if form(first) != form(second))
+    }
+}
+
+/// A label without its numbers: `GPU9` and `GPU10` have the same form.
+fn form(label: &str) -> String {
+    let mut form: Vec<char> =
+        label.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+    form.dedup();
+    form.into_iter().collect()
+}
+
+/// A line's cells, without the bars that may stand at both of its ends.
+fn cells_of<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
+    let bar = separator.filter(|bar| ["|", "│"].contains(bar));
+    let inner = bar.and_then(|bar| text.trim().strip_prefix(bar)?.strip_suffix(bar));
+    split(inner.unwrap_or(text), separator)
+}

@@ -1,0 +1,221 @@
+//! Lines of one form, seen as columns: what each is called, and the pattern that captures some.
+
+use regex::Regex;
+
+use super::names::Title;
+use super::tokens::{Kind, Token};
+use super::{Line, distinct, literal};
+use crate::table::extract::field_name;
+
+/// How far above its first row a header may stand.
+const HEADER_REACH: usize = 6;
+
+pub struct Column<'a> {
+    pub kind: Kind,
+    pub cells: Vec<&'a str>,
+    pub title: Title,
+    /// It is written as `name=value` or `name: value`.
+    pub is_labelled: bool,
+    pub varies: bool,
+    /// Its group's name, if the pattern captures it.
+    pub field: Option<String>,
+}
+
+impl Column<'_> {
+    pub fn weight(&self) -> f64 {
+        if self.kind == Kind::Number { self.title.weight(&self.cells) } else { 0.0 }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.kind == Kind::Number && self.cells.iter().all(|cell| cell.parse::<i64>().is_ok())
+    }
+}
+
+pub struct Columns<'a> {
+    pub lines: Vec<&'a Line<'a>>,
+    pub all: Vec<Column<'a>>,
+    pub has_header: bool,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(lines: Vec<&'a Line<'a>>, log: &[Line]) -> Columns<'a> {
+        let (first, mut all, mut label_start) = (lines[0], Vec::<Column>::new(), 0);
+        let header = header_of(first, log, if lines.len() > 2 { HEADER_REACH } else { 3 });
+        let mut titles = header.iter().flatten();
+        for (index, token) in first.tokens.iter().enumerate() {
+            let cells: Vec<&str> = lines.iter().map(|line| line.tokens[index].text).collect();
+            let varies = distinct(&[&cells]) > 1;
+            let before = first.text[label_start..token.start].trim_end();
+            let is_labelled = before.ends_with([':', '=']) && before.len() > 1 && token.kind != Kind::Sign;
+            let above = is_cell(token).then(|| titles.next()).flatten().filter(|_| !is_labelled);
+            let unit = first.tokens.get(index + 1).filter(|next| next.kind == Kind::Unit);
+            let mut title = match (above, rate_in(&first.text[token.end()..])) {
+                (Some(title), _) => title.clone(),
+                (_, Some(rate)) => Title::of(rate),
+                // A bare word before a name, or before a figure with a unit, is seldom its title.
+                _ if !is_labelled && (unit.is_some() || token.kind == Kind::Word) => {
+                    Title::default()
+                }
+                _ => Title::of(label_in(before)),
+            };
+            if let Some(unit) = unit {
+                // In `IOPS=41k`, what looked like the unit is the name.
+                let named = title.unit.replace(unit.text.to_owned()).filter(|_| is_labelled);
+                title.words +=
+                    &field_name(&named.filter(|_| title.words.is_empty()).unwrap_or_default());
+            }
+            if varies || matches!(token.kind, Kind::Number | Kind::Unit) {
+                label_start = token.end();
+            }
+            all.push(Column { kind: token.kind, cells, title, is_labelled, varies, field: None });
+        }
+        Columns { lines, all, has_header: header.is_some() }
+    }
+
+    /// The shortest pattern that matches these lines and no other of the log, if there is one, and
+    /// otherwise the strictest.
+    pub fn pattern(&self, log: &[Line]) -> Result<String, String> {
+        let last = self.all.iter().rposition(|column| column.field.is_some()).unwrap_or(0);
+        let next = self.all.get(last + 1);
+        let is_held = next.is_some_and(|next| next.kind == Kind::Unit) || !self.is_apart(last);
+        let short = last + 1 + usize::from(is_held);
+        let has_words =
+            self.all[..short].iter().any(|column| column.kind != Kind::Number && !column.varies);
+        let is_exact = |pattern: &String| {
+            let Ok(regex) = Regex::new(pattern) else { return false };
+            let matched = log.iter().filter(|line| regex.is_match(line.text));
+            matched.map(|line| line.number).eq(self.lines.iter().map(|line| line.number))
+        };
+        let whole = |is_strict| self.written(self.all.len(), is_strict) + r"\s*$";
+        let short = has_words.then(|| self.written(short, false));
+        // With nothing but captures, a loose pattern would match any line of as many words.
+        let loose = (has_words || self.all.len() > 3).then(|| whole(false));
+        short
+            .into_iter()
+            .chain(loose)
+            .chain([whole(true)])
+            .find(is_exact)
+            .ok_or_else(|| whole(true))
+    }
+
+    /// Whether white space or the end of the line always follows this column.
+    fn is_apart(&self, index: usize) -> bool {
+        self.lines.iter().all(|line| line.tokens.get(index + 1).is_none_or(|next| next.gap > 0))
+    }
+
+    fn written(&self, length: usize, is_strict: bool) -> String {
+        let mut pattern = "^".to_owned();
+        for (index, column) in self.all[..length].iter().enumerate() {
+            let gaps = || self.lines.iter().map(|line| line.tokens[index].gap);
+            let before = index.checked_sub(1).map(|index| self.all[index].kind);
+            let is_padded =
+                column.kind == Kind::Number && matches!(before, None | Some(Kind::Sign));
+            pattern += match gaps().max() {
+                Some(0) if index > 0 || !is_padded => "",
+                _ if index == 0 || is_padded || gaps().any(|gap| gap == 0) => r"\s*",
+                Some(1) if self.is_prose(index) => " ",
+                _ => r"\s+",
+            };
+            let is_apart = self.is_apart(index);
+            let form = match column.kind {
+                Kind::Number if column.is_whole() && column.weight() < 1.0 => {
+                    let is_signed = column.cells.iter().any(|cell| cell.starts_with('-'));
+                    if is_signed { r"-?\d+" } else { r"\d+" }.to_owned()
+                }
+                Kind::Number if is_apart && !is_strict => r"\S+".to_owned(),
+                Kind::Number => number_form(&column.cells),
+                _ if !column.varies && column.field.is_none() => literal(column.cells[0]),
+                _ if column.cells.iter().any(|cell| cell.contains(' ')) => r"\S.*?".to_owned(),
+                _ if is_apart => r"\S+".to_owned(),
+                _ => r"\S+?".to_owned(),
+            };
+            pattern += &match &column.field {
+                Some(name) => format!("(?<{name}>{form})"),
+                None if form.contains('|') && column.kind == Kind::Number => format!("(?:{form})"),
+                None => form,
+            };
+        }
+        pattern
+    }
+
+    /// Whether the column is fixed text that follows the one before it by one plain space.
+    fn is_prose(&self, index: usize) -> bool {
+        let is_after_space = |line: &&Line| line.text[..line.tokens[index].start].ends_with(' ');
+        let is_fixed = |column: &Column| column.kind != Kind::Number && !column.varies;
+        let (before, column) = (&self.all[index - 1], &self.all[index]);
+        let is_name = self.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
+        (column.kind == Kind::Unit || is_fixed(column) && (is_fixed(before) || is_name))
+            && self.lines.iter().all(is_after_space)
+    }
+}
+
+/// A pattern for numbers like these, and for the words that stand for missing ones among them.
+fn number_form(cells: &[&str]) -> String {
+    let has = |sign: &str| cells.iter().any(|cell| cell.contains(sign));
+    let digits = if has(",") { r"\d[\d,.]*" } else { r"\d[\d.eE+-]*" };
+    let digits = if has("-") { format!("-?{digits}") } else { digits.to_owned() };
+    let mut forms = vec![digits.as_str()];
+    for cell in cells.iter().filter(|cell| !cell.contains(|c: char| c.is_ascii_digit())) {
+        forms.extend((!forms.contains(cell)).then_some(cell));
+    }
+    forms.join("|")
+}
+
+/// The label at the end of `text`: up to four words before a `:` or `=`, or else one word.
+fn label_in(text: &str) -> &str {
+    let label = text.trim_end_matches([':', '=']).trim_end();
+    // A comma in brackets, as in `lat (ms,95%)`, is part of the label.
+    let bare = label.rfind('(').filter(|_| label.ends_with(')')).unwrap_or(label.len());
+    let start = label[..bare].rmatch_indices([',', ';', '|', '│', ':']).next();
+    let part = &label[start.map_or(0, |(at, sign)| at + sign.len())..];
+    let words = if label.len() < text.len() && !part.contains('=') { 4 } else { 1 };
+    part.rmatch_indices(' ').nth(words - 1).map_or(part, |(at, _)| &part[at..])
+}
+
+/// The `requests per second` with which `text` starts.
+fn rate_in(text: &str) -> Option<&str> {
+    let (what, _) = text.split_once(" per second")?;
+    (!what.trim().contains(|c: char| !c.is_alphabetic()))
+        .then(|| &text[..what.len() + " per second".len()])
+}
+
+fn is_cell(token: &Token) -> bool {
+    matches!(token.kind, Kind::Number | Kind::Word)
+}
+
+/// A title for each number and word of `row`, from a line above it that has as many.
+fn header_of(row: &Line, log: &[Line], reach: usize) -> Option<Vec<Title>> {
+    let count = row.tokens.iter().filter(|token| is_cell(token)).count();
+    let above = &log[(row.number - 1).saturating_sub(reach)..row.number - 1];
+    let (position, cells) = above.iter().enumerate().rev().find_map(|(position, line)| {
+        let ways = header_cells(line.text).into_iter();
+        let is_title = |(_, cell): &(usize, &str)| {
+            cell.contains(char::is_alphabetic)
+                && !cell.starts_with('(')
+                && !cell.contains([':', '=', '!'])
+        };
+        let mut ways = ways.filter(|cells| cells.len() == count && cells.iter().all(is_title));
+        Some((position, ways.next().filter(|_| count > 1)?))
+    })?;
+    let mut titles: Vec<Title> = cells.iter().map(|(_, cell)| Title::of(cell)).collect();
+    // A line of units can follow, each under the title that ends nearest to it.
+    let [units, ..] = header_cells(above.get(position + 1).map_or("", |line| line.text));
+    for (end, unit) in units.into_iter().filter(|(_, unit)| unit.starts_with('(')) {
+        let nearest = (0..count).min_by_key(|index| cells[*index].0.abs_diff(end))?;
+        titles[nearest].unit = titles[nearest].unit.take().or(Title::of(unit).unit);
+    }
+    Some(titles)
+}
+
+/// A header's cells, each with its end, in three ways: as words, as words with the brackets that
+/// follow them, and as phrases.
+fn header_cells(text: &str) -> [Vec<(usize, &str)>; 3] {
+    static WAYS: std::sync::LazyLock<[Regex; 3]> = std::sync::LazyLock::new(|| {
+        [r"[^\s|│]+", r"[^\s|│]+(?: ?\([^)]*\))?", r"[^\s|│]+(?: [^\s|│]+)*"]
+            .map(|way| Regex::new(way).expect("the pattern is valid"))
+    });
+    let start = text.len() - text.trim_start_matches(['#', ' ']).len();
+    WAYS.each_ref().map(|way| {
+        way.find_iter(&text[start..]).map(|cell| (start + cell.end(), cell.as_str())).collect()
+    })
+}

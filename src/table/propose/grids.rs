@@ -1,0 +1,122 @@
+//! Proposals for cells with a separator under a header, and for matrices.
+
+use super::names::{Names, Title};
+use super::{Line, MOST_METRICS, Metric, Proposal, distinct, literal, telling};
+use crate::table::extract::{field_name, split_cells};
+use crate::table::number::{self, Number};
+
+fn is_figure(cell: &str) -> bool {
+    matches!(number::read(cell, None), Number::Whole(_) | Number::Real(_))
+}
+
+/// For each separator, the first header that has rows under it.
+pub fn delimited(log: &[Line], names: &Names) -> Vec<Proposal> {
+    let first_with = |separator: &str| {
+        let cells: Vec<Vec<&str>> =
+            log.iter().map(|line| split_cells(line.text, Some(separator))).collect();
+        let is_row = |at: usize, header: usize| {
+            cells[at].len() == cells[header].len() && cells[at].iter().any(|cell| is_figure(cell))
+        };
+        let header = (0..log.len()).find(|&at| {
+            let titles = cells[at].iter().filter(|cell| cell.contains(char::is_alphabetic));
+            titles.count() > 1
+                && !cells[at].iter().any(|cell| is_figure(cell) || cell.contains('='))
+                && (at + 1..log.len()).take(2).any(|next| is_row(next, at))
+        })?;
+        let rows: Vec<usize> = (header + 1..log.len()).filter(|at| is_row(*at, header)).collect();
+        let column = |index| rows.iter().map(|row| cells[*row][index]).collect();
+        let columns: Vec<Vec<&str>> = (0..cells[header].len()).map(column).collect();
+        let lines = rows.iter().map(|row| log[*row].number).collect();
+        Some(Proposal { lines, ..under_header(&cells[header], &columns, separator, names) })
+    };
+    [",", "\t", "|", "│", ";"].into_iter().filter_map(first_with).collect()
+}
+
+fn under_header(
+    titles: &[&str],
+    columns: &[Vec<&str>],
+    separator: &str,
+    names: &Names,
+) -> Proposal {
+    let (mut proposal, rows) = (Proposal::default(), columns[0].len());
+    let fields: Vec<String> = titles.iter().map(|title| field_name(title)).collect();
+    let is_usable =
+        |at: &usize| names.allows(&fields[*at]) && !fields[..*at].contains(&fields[*at]);
+    let weight = |at: usize| Title::of(titles[at]).weight(&columns[at]);
+    let (mut results, mut others): (Vec<usize>, Vec<usize>) =
+        (0..fields.len()).filter(is_usable).partition(|at| weight(*at) >= 1.0);
+    if results.is_empty() {
+        let last = others.iter().rposition(|at| weight(*at) > 0.0);
+        results.extend(last.map(|last| others.remove(last)));
+    }
+    results.sort_by(|a, b| weight(*b).total_cmp(&weight(*a)));
+    results.truncate(MOST_METRICS);
+    results.sort_unstable();
+    for at in results {
+        proposal.score += 2.0 * weight(at) * (rows as f64).sqrt();
+        let (name, title) = (fields[at].clone(), Title::of(titles[at]));
+        proposal.metrics.push(Metric { name, title, value: None });
+    }
+
+    let cells: Vec<&[&str]> = others.iter().map(|at| &columns[*at][..]).collect();
+    let (mut keys, is_unique) = telling(&cells, rows);
+    if rows == 1 {
+        // One row cannot show what varies, and sizes are the best guess.
+        let is_size = |at: &usize| cells[*at][0].parse::<u64>().is_ok_and(|size| size > 1);
+        keys = (0..cells.len()).filter(is_size).take(3).collect();
+    }
+    proposal.keys = keys.into_iter().map(|at| fields[others[at]].clone()).collect();
+    proposal.is_pooled = !is_unique;
+    let mut marks: Vec<String> = titles.iter().map(|title| literal(title)).collect();
+    marks.retain(|mark| !mark.is_empty());
+    let last_two = marks[marks.len() - 2..].join(r"\W+");
+    let separator = toml::Value::from(separator).to_string();
+    proposal.layout = format!("{{ header = '{last_two}', separator = {separator} }}");
+    proposal
+}
+
+/// All matrices whose columns are numbered from 0, as the first one's are.
+pub fn matrix(log: &[Line]) -> Option<Proposal> {
+    let labels_in = |line: &Line| {
+        let cells: Vec<&str> = line.text.split_whitespace().collect();
+        let first = cells.iter().take(2).position(|cell| cell.ends_with('0'))?;
+        let stem = cells[first].strip_suffix('0')?;
+        let mut labels = cells[first..].iter().enumerate();
+        let is_counted = labels.all(|(index, label)| *label == format!("{stem}{index}"));
+        let count = cells.len() - first;
+        let start = cells.iter().take(first + 2).map(|cell| literal(cell)).collect::<Vec<_>>();
+        (is_counted && count > 1).then(|| (count, format!(r"^\s*{}\b", start.join(r"\s+"))))
+    };
+    let (mut proposal, mut titles, mut first) = (Proposal::default(), Vec::new(), None);
+    for (at, header) in log.iter().enumerate() {
+        let Some((count, pattern)) = labels_in(header) else { continue };
+        let is_row = |line: &&Line| {
+            let cells: Vec<&str> = line.text.split_whitespace().skip(1).collect();
+            cells.len() == count
+                && cells.iter().all(|cell| number::read(cell, None) != Number::Text)
+        };
+        let rows: Vec<usize> =
+            log[at + 1..].iter().take_while(is_row).map(|row| row.number).collect();
+        if !rows.is_empty() && *first.get_or_insert_with(|| pattern.clone()) == pattern {
+            proposal.score += 5.0 * (rows.len() * count) as f64;
+            proposal.lines.extend(rows);
+            let mut above = log[..at].iter().rev().map(|line| line.text.trim());
+            titles.push(above.find(|text| !text.is_empty()).unwrap_or_default());
+        }
+    }
+    proposal.layout = format!("{{ matrix = '{}' }}", first?);
+    let is_in_all = |word: &&str| titles.iter().all(|title| title.contains(word));
+    match titles[0].split_whitespace().filter(is_in_all).max_by_key(|word| word.len()) {
+        Some(word) if titles.len() > 1 && distinct(&[&titles]) == titles.len() => {
+            proposal.carry.push(format!("^(?<title>.*{}.*)", literal(word)));
+            proposal.keys.push("title".to_owned());
+        }
+        _ => proposal.is_pooled = titles.len() > 1,
+    }
+    proposal.keys.extend(["row", "column"].map(String::from));
+    let units: Vec<_> = titles.iter().map(|title| Title::of(title).unit).collect();
+    let unit = units[0].clone().filter(|_| distinct(&[&units]) == 1);
+    let title = Title { unit, ..Title::default() };
+    proposal.metrics.push(Metric { name: "value".to_owned(), title, value: None });
+    Some(proposal)
+}

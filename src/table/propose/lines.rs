@@ -1,0 +1,229 @@
+//! Proposals by regex: a table of the lines that share a form, and one row of those that stand alone.
+
+use indexmap::IndexMap;
+
+use super::columns::{Column, Columns};
+use super::names::Names;
+use super::tokens::{Kind, Token};
+use super::{Line, MOST_METRICS, Metric, Proposal, distinct, telling};
+use crate::table::{Better, units};
+
+/// How many of the likeliest forms get a pattern, each of which is tried on the whole log.
+const MOST_FORMS: usize = 24;
+
+pub fn proposals<'a>(log: &'a [Line<'a>], names: &Names) -> Vec<Proposal> {
+    let forms = forms_of(log);
+    let columns = |lines: &Vec<&'a Line<'a>>| Columns::of(lines.clone(), log);
+    let mut ranked: Vec<Columns> = forms.iter().map(columns).collect();
+    ranked.retain(|form| score(form) > 0.0);
+    ranked.sort_by(|a, b| score(b).total_cmp(&score(a)));
+    let (mut tables, mut alone): (Vec<_>, Vec<_>) =
+        ranked.into_iter().partition(|form| form.lines.len() > 1);
+    tables.truncate(MOST_FORMS);
+    alone.truncate(MOST_FORMS);
+
+    let each_alone = alone.iter().map(|form| vec![columns(&form.lines)]).collect::<Vec<_>>();
+    let tables = tables.into_iter().map(|form| table(form, &forms, log, names.clone()));
+    let rows =
+        [alone].into_iter().chain(each_alone).map(|forms| one_row(forms, log, names.clone()));
+    tables.chain(rows.flatten()).collect()
+}
+
+/// The log's lines, in groups that have the same kinds of token in the same order.
+fn forms_of<'a>(log: &'a [Line<'a>]) -> Vec<Vec<&'a Line<'a>>> {
+    let kind = |token: &Token<'a>| match token.kind {
+        Kind::Number => "0",
+        Kind::Word => "a",
+        _ => {
+            let mut kinds = ["s", "B", "B/s", "FLOPS"].into_iter();
+            kinds.find(|like| units::factor(token.text, like).is_some()).unwrap_or(token.text)
+        }
+    };
+    let mut forms: IndexMap<Vec<&str>, Vec<&Line>> = IndexMap::new();
+    for line in log.iter().filter(|line| !line.tokens.is_empty()) {
+        let mut form: Vec<&str> = line.tokens.iter().map(kind).collect();
+        // `min: 3` and `events: 9` are two things, but `Copy: 3 GB/s` and `Add: 9 GB/s` are one.
+        let is_rate = |token: &Token| units::direction(token.text) == Some(Better::Higher);
+        if matches!(form.as_slice(), ["a", ":", "0", rest @ ..] if rest.len() < 3 && rest.first() != Some(&"0"))
+            && !line.tokens.iter().any(is_rate)
+        {
+            form[0] = line.tokens[0].text;
+        }
+        // In `a=1 b=2`, the names are part of the form.
+        for (index, pair) in line.tokens.windows(2).enumerate() {
+            if pair[0].kind == Kind::Word && pair[1].text == "=" {
+                form[index] = pair[0].text;
+            }
+        }
+        forms.entry(form).or_default().push(line);
+    }
+    forms.into_values().collect()
+}
+
+fn score(form: &Columns) -> f64 {
+    let weights = measured(form).into_iter().map(|index| form.all[index].weight());
+    // Prose in which several words vary is different sentences that happen to have one form.
+    let varying = form.all.iter().filter(|column| column.kind == Kind::Word && column.varies);
+    let doubt = varying.filter(|column| !column.is_labelled).count().saturating_sub(3) + 1;
+    let header = if form.has_header { 1.5 } else { 1.0 };
+    weights.sum::<f64>() * (form.lines.len() as f64).sqrt() * header / doubt as f64
+}
+
+/// The columns that look like results, or else the last of the likeliest.
+fn measured(form: &Columns) -> Vec<usize> {
+    let weights: Vec<f64> = form.all.iter().map(Column::weight).collect();
+    let sure = (0..weights.len()).filter(|index| weights[*index] >= 1.0).take(MOST_METRICS);
+    let sure: Vec<usize> = sure.collect();
+    let likeliest = (0..weights.len()).max_by(|a, b| weights[*a].total_cmp(&weights[*b]));
+    if sure.is_empty() {
+        likeliest.filter(|at| weights[*at] > 0.0).into_iter().collect()
+    } else {
+        sure
+    }
+}
+
+/// Captures the form's results, and the units that a program may change from run to run.
+fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) {
+    for index in measured(form) {
+        let (column, rest) = form.all[index..].split_first_mut().expect("the column exists");
+        let name = names.give(&column.title, "value");
+        // One line cannot show that a program scales its rates.
+        let may_vary = |unit: &Column| {
+            unit.varies || unit.cells.len() == 1 && units::factor(unit.cells[0], "B/s").is_some()
+        };
+        if let Some(unit) =
+            rest.first_mut().filter(|next| next.kind == Kind::Unit && may_vary(next))
+        {
+            unit.field = Some(format!("{name}_unit"));
+        }
+        proposal.has_thousands |= column.cells.iter().any(|cell| cell.contains(','));
+        column.field = Some(name.clone());
+        proposal.metrics.push(Metric { name, title: column.title.clone(), value: None });
+    }
+}
+
+fn take_key(column: &mut Column, names: &mut Names, proposal: &mut Proposal) {
+    let name = names.give(&column.title, if column.kind == Kind::Word { "name" } else { "n" });
+    column.field = Some(name.clone());
+    proposal.byte_keys.extend((column.title.unit.as_deref() == Some("B")).then(|| name.clone()));
+    proposal.keys.push(name);
+}
+
+fn can_be_key(column: &Column) -> bool {
+    column.field.is_none()
+        && (column.kind == Kind::Word || column.is_whole() && column.weight() < 1.0)
+}
+
+/// The columns that name rows: words, and whole numbers that come before the results.
+fn key_columns(form: &Columns) -> Vec<usize> {
+    let first_result = form.all.iter().position(|column| column.field.is_some());
+    let is_key = |index: &usize| {
+        let column = &form.all[*index];
+        let is_name = form.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
+        can_be_key(column) && !is_name && (column.kind == Kind::Word || Some(*index) < first_result)
+    };
+    (0..form.all.len()).filter(is_key).collect()
+}
+
+fn table<'a>(
+    mut form: Columns<'a>,
+    forms: &[Vec<&'a Line<'a>>],
+    log: &[Line],
+    mut names: Names,
+) -> Proposal {
+    let lines: Vec<usize> = form.lines.iter().map(|line| line.number).collect();
+    let mut proposal = Proposal { score: score(&form), lines, ..Proposal::default() };
+    take_metrics(&mut form, &mut names, &mut proposal);
+
+    let candidates = key_columns(&form);
+    let cells: Vec<&[&str]> = candidates.iter().map(|index| &form.all[*index].cells[..]).collect();
+    let (needed, is_unique) = telling(&cells, form.lines.len());
+    let section = (!is_unique).then(|| section_of(&form, &cells, forms, log)).flatten();
+    proposal.is_pooled = !is_unique && section.is_none();
+    if let Some(mut section) = section {
+        let is_key = |column: &Column| (column.varies || column.is_labelled) && can_be_key(column);
+        for column in section.all.iter_mut().filter(|column| is_key(column)) {
+            take_key(column, &mut names, &mut proposal);
+        }
+        proposal.carry.push(section.pattern(log).unwrap_or_else(|strict| strict));
+    }
+    for (position, index) in candidates.into_iter().enumerate() {
+        let column = &mut form.all[index];
+        let is_telling = column.varies && (column.is_labelled || column.kind == Kind::Word);
+        if needed.contains(&position) || is_telling {
+            take_key(column, &mut names, &mut proposal);
+        }
+    }
+    proposal.layout = format!("'{}'", form.pattern(log).unwrap_or_else(|strict| strict));
+    proposal
+}
+
+/// Lines of another form that stand between the rows, and tell apart those that `keys` do not.
+fn section_of<'a>(
+    rows: &Columns,
+    keys: &[&[&'a str]],
+    forms: &[Vec<&'a Line<'a>>],
+    log: &[Line],
+) -> Option<Columns<'a>> {
+    let is_possible = |lines: &&Vec<&Line>| {
+        (2..=2 * rows.lines.len()).contains(&lines.len()) && lines[0].number < rows.lines[0].number
+    };
+    let tells_apart = |section: &Columns<'a>| {
+        let latest =
+            |row: &&Line| section.lines.partition_point(|line| line.number < row.number) - 1;
+        let carried = section.all.iter().filter(|column| column.varies && can_be_key(column));
+        let carried: Vec<Vec<&str>> = carried
+            .map(|column| rows.lines.iter().map(|row| column.cells[latest(row)]).collect())
+            .collect();
+        let all: Vec<&[&str]> =
+            carried.iter().map(Vec::as_slice).chain(keys.iter().copied()).collect();
+        distinct(&all) == rows.lines.len()
+    };
+    let sections = forms.iter().filter(is_possible).map(|lines| Columns::of(lines.clone(), log));
+    sections.filter(tells_apart).max_by_key(|section| section.lines[0].number)
+}
+
+/// One row of several lines, the likeliest first: the last in the log gives it, and the others are
+/// carried to that one.
+fn one_row(mut forms: Vec<Columns>, log: &[Line], mut names: Names) -> Option<Proposal> {
+    let best = forms.iter().flat_map(|form| &form.all).map(Column::weight).reduce(f64::max)?;
+    let is_notable = |column: &Column| column.weight() >= best.min(1.0);
+    // A bare number is not told from others by a pattern, so it serves only alone.
+    let is_named = |form: &Columns| form.all.iter().any(|column| column.kind != Kind::Number);
+    let is_alone = forms.len() == 1;
+    forms.retain(|form| form.all.iter().any(is_notable) && (is_alone || is_named(form)));
+    let mut metrics = 0;
+    forms.retain(|form| {
+        // The likeliest line is joined by those that hold one clear figure.
+        let numbers = form.all.iter().filter(|column| column.kind == Kind::Number).count();
+        let is_pair = numbers == 1 && form.all.iter().any(|column| column.is_labelled);
+        let is_clear = measured(form).len() == 1 && (is_pair || score(form) > 2.0);
+        let joins = metrics == 0 || is_clear && metrics < MOST_METRICS;
+        metrics += if joins { measured(form).len() } else { 0 };
+        joins
+    });
+    forms.sort_by_key(|form| form.lines[0].number);
+
+    let (mut proposal, count) = (Proposal::default(), forms.len());
+    for mut form in forms {
+        let known = proposal.metrics.len();
+        take_metrics(&mut form, &mut names, &mut proposal);
+        let is_listed = form.has_header || !is_named(&form);
+        for index in key_columns(&form).into_iter().filter(|_| count == 1) {
+            let column = &mut form.all[index];
+            if is_listed || column.is_labelled && form.lines[0].text.contains('=') {
+                take_key(column, &mut names, &mut proposal);
+            }
+        }
+        let Ok(pattern) = form.pattern(log) else {
+            proposal.metrics.truncate(known);
+            continue;
+        };
+        // Each further line adds little, so that many stray figures do not outweigh a table.
+        proposal.score = proposal.score.max(score(&form)) + 0.2 * score(&form).min(proposal.score);
+        proposal.lines.push(form.lines[0].number);
+        proposal.carry.push(pattern);
+    }
+    proposal.layout = format!("'{}'", proposal.carry.pop()?);
+    Some(proposal)
+}

@@ -1,0 +1,64 @@
+//! The recipes for AMD GPUs that need no container, from the clone to the table.
+
+use super::machine::Machine;
+
+#[test]
+#[ignore = "needs cmake"]
+fn hbm_builds_the_hip_model() {
+    let machine = Machine::amd(2);
+    let ran = machine.pipe(&format!("{} --format csv", super::nvidia::hbm(&machine))).exits(0);
+    assert_eq!(machine.calls("hipcc --offload-arch=gfx942 ").len(), 1);
+    assert_eq!(machine.calls("hip-stream"), ["hip-stream --arraysize 1308622848"; 5]);
+    ran.shows("\nTriad,2.98,2.984,2.982,5,ok\n");
+}
+
+#[test]
+fn rccl_measures_each_algorithm_with_rocms_library() {
+    let machine = Machine::amd(8);
+    let run = format!("run rccl --set tests_commit={}", machine.upstream("ROCm/rccl-tests"));
+    machine.pipe(&format!("{run} --format csv --within 1%")).exits(0).prints(
+        "algo,size,busbw,algbw,time_us,samples,status
+Ring,1073741824,315,180,5974.5,1,ok
+Ring,8589934592,315,180,5974.5,1,ok
+Tree,1073741824,210,180,5974.5,1,ok
+Tree,8589934592,210,180,5974.5,1,ok
+",
+    );
+    let compiled = "hipcc --offload-arch=gfx942 -I/toolkit/include -L/toolkit/lib ";
+    assert_eq!(machine.calls(compiled).len(), 1);
+    assert_eq!(machine.calls("all_reduce"), ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40"; 2]);
+
+    machine.pipe(&format!("{run} --set algos=auto")).exits(0);
+    assert_eq!(
+        machine.calls("with"),
+        ["Ring", "Tree", "unset"].map(|algo| format!("with NCCL_ALGO {algo}, 1 and /toolkit/lib"))
+    );
+}
+
+#[test]
+#[ignore = "needs cmake"]
+fn transferbench_writes_its_configuration_and_gives_a_row_for_each_transfer() {
+    let machine = Machine::amd(1);
+    machine.upstream("ROCm/TransferBench");
+    machine.sh("git -C stand-ins/TransferBench tag v1.67.00");
+    machine.pipe("run transferbench --format csv").exits(0).prints(
+        "test,transfer,source,executor,destination,bytes,gbps,ms,executor_gbps,samples,status
+1,0,C0,G0:32,G0,268435456,51.5,5.212,51.1,1,ok
+2,0,G0,G0:32,C0,268435456,52.5,5.212,52.1,1,ok
+",
+    );
+    assert_eq!(machine.calls("hipcc --offload-arch=gfx942 ").len(), 1);
+    assert_eq!(machine.calls("TransferBench"), ["TransferBench transfers.cfg 256M"]);
+
+    let other = "run transferbench --format csv --set size=1M --set 'transfers=1 4 (G0->D0->G1)'";
+    machine.pipe(other).exits(0).shows("\n1,0,G0,D0:4,G1,1048576,");
+    machine.pipe("run transferbench --set transfers=wrong").exits(1).says("Parsing error");
+}
+
+#[test]
+fn recipes_for_the_other_vendor_run_nothing() {
+    let machine = Machine::amd(1);
+    for recipe in ["nccl", "gemm-cublaslt", "nvbandwidth", "gpu-check"] {
+        machine.pipe(&format!("run {recipe}")).exits(4).says("gpu.vendor is amd");
+    }
+}

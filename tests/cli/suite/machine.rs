@@ -1,0 +1,95 @@
+//! A sandbox with stand-ins for GPUs, their compilers and the upstream repositories.
+
+use std::ops::{Deref, DerefMut};
+
+use crate::sandbox::{Sandbox, repository};
+
+pub struct Machine(Sandbox);
+
+/// A GPU's name, compute capability and memory in MiB.
+pub type Model = (&'static str, &'static str, u32);
+
+pub const A100: Model = ("NVIDIA A100-SXM4-80GB", "8.0", 81920);
+pub const H100: Model = ("NVIDIA H100 80GB HBM3", "9.0", 81559);
+pub const L4: Model = ("NVIDIA L4", "8.9", 23034);
+
+impl Machine {
+    pub fn without_gpus() -> Machine {
+        let sandbox = Sandbox::new();
+        sandbox.sh(&format!("cp -r '{}' .", repository("tests/cli/suite/stand-ins")));
+        Machine(sandbox)
+    }
+
+    pub fn nvidia(count: usize, (name, capability, mib): Model) -> Machine {
+        let mut machine = Machine::with_compiler("nvcc", "CUDA_HOME");
+        machine.install("nvidia-smi", "bin/nvidia-smi");
+        machine.set_env("STAND_IN_COUNT", &count.to_string());
+        machine.set_env("STAND_IN_NAME", name);
+        machine.set_env("STAND_IN_CAPABILITY", capability);
+        machine.set_env("STAND_IN_MIB", &mib.to_string());
+        machine
+    }
+
+    /// MI300X cards, as the kernel's files describe them, after the CPU's node.
+    pub fn amd(count: usize) -> Machine {
+        let machine = Machine::with_compiler("hipcc", "ROCM_PATH");
+        machine.write("toolkit/include/rccl/rccl.h", "");
+        let node = |number: usize| format!("sys/class/kfd/kfd/topology/nodes/{number}/properties");
+        machine.write(&node(0), "simd_count 0\n");
+        for index in 0..count {
+            let (minor, location) = (128 + index, (0x20 + index) << 8);
+            machine.write(
+                &node(index + 1),
+                format!("simd_count 1216\ngfx_target_version 90402\nlocation_id {location}\ndrm_render_minor {minor}\n"),
+            );
+            let device = format!("sys/class/drm/renderD{minor}/device");
+            machine.write(&format!("{device}/product_name"), "AMD Instinct MI300X");
+            machine.write(&format!("{device}/mem_info_vram_total"), (192u64 << 30).to_string());
+        }
+        machine
+    }
+
+    /// The compiler is not on the PATH, as is usual.
+    fn with_compiler(name: &str, home: &str) -> Machine {
+        let mut machine = Machine::without_gpus();
+        machine.install("compiler", &format!("toolkit/bin/{name}"));
+        let toolkit = format!("{}/toolkit", machine.root());
+        machine.set_env(home, &toolkit);
+        machine
+    }
+
+    pub fn install(&self, tool: &str, path: &str) {
+        self.sh(&format!("install -D -m 755 stand-ins/machine/{tool}.sh {path}"));
+    }
+
+    /// Puts a stand-in repository in place of GitHub's `OWNER/NAME`, and gives its commit.
+    pub fn upstream(&self, address: &str) -> String {
+        let folder = format!("stand-ins/{}", address.split_once('/').unwrap().1);
+        self.stand_in_for(&format!("https://github.com/{address}"), &folder);
+        self.commit(&folder)
+    }
+
+    /// The command lines of the stand-ins that start with this, since `forget_calls`.
+    pub fn calls(&self, start: &str) -> Vec<String> {
+        let all = self.read("calls").replace(&self.root(), "");
+        all.lines().filter(|line| line.starts_with(start)).map(String::from).collect()
+    }
+
+    pub fn forget_calls(&self) {
+        self.write("calls", "");
+    }
+}
+
+impl Deref for Machine {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.0
+    }
+}
+
+impl DerefMut for Machine {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.0
+    }
+}

@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.13)
+project(BabelStream NONE)
+
+if(MODEL STREQUAL "cuda" AND CMAKE_CUDA_COMPILER AND CUDA_ARCH)
+  set(compile ${CMAKE_CUDA_COMPILER} -arch=${CUDA_ARCH} ${CMAKE_SOURCE_DIR}/src/main.sh -o)
+elseif(MODEL STREQUAL "hip" AND CMAKE_CXX_COMPILER)
+  set(compile ${CMAKE_CXX_COMPILER} ${CXX_EXTRA_FLAGS} ${CMAKE_SOURCE_DIR}/src/main.sh -o)
+elseif(MODEL STREQUAL "omp")
+  set(compile install -m 755 ${CMAKE_SOURCE_DIR}/src/main.sh)
+else()
+  message(FATAL_ERROR "MODEL or one of its required settings is missing")
+endif()
+add_custom_target(stream ALL ${compile} ${MODEL}-stream)

@@ -1,0 +1,5 @@
+#!/bin/bash
+# shellcheck source=/dev/null
+. "$SANDBOX/stand-ins/machine/program.sh"
+echo "dtype=$1 m=$2 n=$3 k=$4 time_us=$((80000 / ${percent:?})) tflops=$((13 * percent))"
+echo "check: passed"

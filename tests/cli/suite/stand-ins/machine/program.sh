@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# What each stand-in program does first. `percent` is then its GPU's speed.
+set -eu
+visible=${CUDA_VISIBLE_DEVICES-${ROCR_VISIBLE_DEVICES-}}
+echo "${0##*/}${*:+ $*}${visible:+ on $visible}" >>"$SANDBOX/calls"
+
+# With STAND_IN_AT_ONCE=N, a program goes on only once N have started. Otherwise it must be alone.
+if [[ -v STAND_IN_AT_ONCE ]]; then
+  echo >>"$SANDBOX/started"
+  wanted=$((($(wc -l <"$SANDBOX/started") + STAND_IN_AT_ONCE - 1) / STAND_IN_AT_ONCE * STAND_IN_AT_ONCE))
+  until (($(wc -l <"$SANDBOX/started") >= wanted)); do ((SECONDS < 100)) && sleep 0.02 || exit 9; done
+else
+  mkdir "$SANDBOX/busy"
+  trap 'rmdir "$SANDBOX/busy"' EXIT
+  sleep 0.02
+fi
+
+percent=100
+[[ ${visible##*-} != "${STAND_IN_SLOW-none}" ]] || percent=80
+export percent

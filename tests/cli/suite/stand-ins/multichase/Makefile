@@ -1,0 +1,5 @@
+all:
+	$(error name the target multichase)
+
+multichase: multichase.sh
+	install -m 755 $< $@

@@ -1,0 +1,2 @@
+all:
+	$(MAKE) -C src

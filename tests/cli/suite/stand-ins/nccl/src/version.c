@@ -1,0 +1,3 @@
+#include "nccl.h"
+
+int stand_in_version(void) { return 22907; }
