@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection, Skip};
-use crate::recipe::{Recipe, Step};
+use crate::recipe::{Recipe, Step, Verb};
 use crate::template::{Expression, Ref, Use};
 
 pub struct Reach {
@@ -61,6 +61,11 @@ pub fn reach(
         }
     }
 
+    // Commands and tables may need facts that this machine lacks, and bear on no source or image.
+    wide.env = Default::default();
+    wide.steps.retain(|_, step| step.verb != Verb::Extract);
+    wide.steps.values_mut().filter(|step| !step.verb.is_source()).for_each(Step::drop_commands);
+
     let wide = Arc::new(wide);
     let mut plan = |is_wanted: &dyn Fn(&Step) -> bool| {
         let wanted = wide.steps.iter().filter(|(_, step)| is_wanted(step));
@@ -78,7 +83,9 @@ pub fn reach(
             }
             Err(error) => match error.headline().strip_prefix("nothing is left to run: ") {
                 Some(skip) => (None, vec![skip.to_owned()]),
-                None => return Err(error),
+                None => {
+                    return Err(error.help("--fact and --set describe the machine that will run it"));
+                }
             },
         };
         let of_sweeps = skips.into_iter().filter(|skip| skip.contains("has no point"));

@@ -20,7 +20,8 @@ use crate::{render, secrets, text};
 #[command(after_help = "Examples:
   pipe bundle nccl hbm -o gpu.bundle     where there is a network; it needs no GPU
   pipe run gpu.bundle                    where there is none
-  pipe bundle gemm-hipblaslt --images --fact gpu.vendor=amd -o amd.bundle")]
+  pipe run gpu.bundle/hbm                one of its recipes
+  pipe bundle gemm-hipblaslt --images -o amd.bundle")]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, `all`, or a folder
     #[arg(value_name = "RECIPE", required = true)]

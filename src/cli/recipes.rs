@@ -84,11 +84,23 @@ impl Library {
         Ok(recipes.into_iter().map(loaded).collect())
     }
 
-    /// One recipe: a file, else a built-in's name.
+    /// One recipe: a file, `BUNDLE/NAME`, else a built-in's name.
     pub fn one(&self, name: &Path) -> Result<Loaded> {
         let text = name.to_string_lossy();
         if builtin::names().contains(&&*text) && !name.is_file() {
             return self.builtin(&text);
+        }
+        if let Some(file) = name.parent().filter(|file| bundle::is_bundle(file)) {
+            let (all, wanted) = (self.bundle(file)?, name.file_name().unwrap_or_default());
+            let unknown = || {
+                Error::unknown(
+                    "recipe",
+                    &wanted.to_string_lossy(),
+                    all.iter().map(|it| &it.recipe.name),
+                )
+            };
+            let one = all.iter().find(|one| wanted == &*one.recipe.name).ok_or_else(unknown)?;
+            return Ok(Loaded { is_optional: false, ..one.clone() });
         }
         if !name.exists() {
             let with_ending = PathBuf::from(format!("{text}.toml"));
@@ -105,7 +117,8 @@ impl Library {
                 many => Err(Error::usage(format!(
                     "{text} is a bundle of {} recipes, and this command takes one",
                     many.len()
-                ))),
+                ))
+                .help(format!("name one, as in {text}/{}", many[0].recipe.name))),
             };
         }
         let recipe = Arc::new(Recipe::load(name, name)?);

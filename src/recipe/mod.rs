@@ -69,6 +69,15 @@ pub struct Step {
 }
 
 impl Step {
+    /// Leaves only what decides the step's points on one machine, and their containers.
+    pub fn drop_commands(&mut self) {
+        let syntax::Step { from, after, when, sweep, per_gpu, nodes, container, .. } =
+            std::mem::take(&mut self.syntax.inner);
+        self.syntax.inner =
+            syntax::Step { from, after, when, sweep, per_gpu, container, ..Default::default() };
+        self.variables.retain(|group| nodes.is_none() || *group != ["hosts"]);
+    }
+
     /// Makes the step unconditional.
     pub fn drop_when(&mut self) {
         let Some(when) = self.syntax.inner.when.take() else { return };

@@ -188,13 +188,17 @@ run = "cat number"
 }
 
 #[test]
-fn of_a_bundled_folder_those_that_fit_run() {
+fn of_a_bundled_folder_those_that_fit_run_or_the_one_that_is_named() {
     let maker = Sandbox::new();
     maker.write("suite/a.toml", "[step.show]\nrun = 'echo a=1'".to_owned() + TABLE);
     maker.write("suite/g.toml", "requires = ['gpu.count > 0']\n[step.show]\nrun = 'false'");
     maker.pipe("bundle suite -o b").exits(0);
-    let ran = elsewhere(maker).pipe("run b --format csv").exits(0).says("left out");
+    let other = elsewhere(maker);
+    let ran = other.pipe("run b --format csv").exits(0).says("left out");
     assert_eq!(ran.column("what"), ["a"]);
+    other.pipe("run b/a").exits(0).never_says("left out");
+    other.pipe("run b/g").exits(4);
+    other.pipe("run b/absent").exits(2).says("known: a, g");
 }
 
 #[test]
@@ -276,6 +280,18 @@ fn a_failure_to_bundle_loses_nothing() {
     maker.write("r.toml", "[step.lib]\nclone = 'absent'");
     maker.pipe("bundle r.toml -o b").exits(1).says("lib: cannot fetch");
     assert_eq!(std::fs::read(maker.path("b")).unwrap(), before);
+}
+
+#[test]
+fn every_built_in_recipe_gets_as_far_as_its_sources_without_a_gpu() {
+    let sandbox = Sandbox::new();
+    for name in sandbox.pipe("list --format csv").exits(0).column("recipe") {
+        let ran = sandbox.pipe(&format!("bundle {name} --images --offline -o b"));
+        let is_sound = ran.code == 0
+            || ran.stderr.contains("--offline forbids")
+            || ran.code == 4 && ran.stderr.contains("runtime");
+        assert!(is_sound, "{name}: {}", ran.stderr);
+    }
 }
 
 #[test]
