@@ -6,6 +6,7 @@ mod check;
 mod compare;
 mod extract;
 mod facts;
+mod fleet;
 mod list;
 mod manual;
 mod new;

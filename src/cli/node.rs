@@ -1,10 +1,83 @@
-//! `pipe node`
+//! `pipe node`: the part of a run across a fleet that takes place on a node.
 
-use crate::error::{Error, Exit, Result};
+use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
+use super::recipes::{Library, Values};
+use super::run::{self, Manner, Request};
+use crate::error::{Context, Exit, Result};
+use crate::exec::Replay;
+use crate::fleet::node::{self, Post};
+use crate::fleet::slurm;
+use crate::plan::Selection;
+use crate::record::Until;
+use crate::render::tables::View;
+
+/// Take part in a run across a fleet. `pipe run` starts this itself
 #[derive(clap::Args)]
-pub struct Arguments {}
+#[command(
+    after_help = "Example:\n  pipe run memory --hosts a,b       starts `pipe node` on a and b"
+)]
+pub struct Arguments {
+    /// Be the head of a Slurm job, whose record is in this folder
+    #[arg(long, value_name = "DIR")]
+    head: Option<PathBuf>,
+}
 
-pub fn run(_: Arguments) -> Result<Exit> {
-    Err(Error::usage("this command is not built yet"))
+/// The flags of `pipe run` that apply on a node.
+#[derive(Serialize, Deserialize)]
+pub struct Flags {
+    set: Vec<(String, String)>,
+    fact: Vec<(String, String)>,
+    only: Vec<String>,
+    repeat: Option<u32>,
+    until: Option<Until>,
+    manner: Manner,
+}
+
+impl Flags {
+    pub fn of(request: &Request) -> Flags {
+        Flags {
+            set: request.values.set.clone(),
+            fact: request.values.fact.clone(),
+            only: request.selection.only.clone(),
+            repeat: request.selection.repeat,
+            until: request.until,
+            manner: Manner { out: None, junit: None, ..request.manner.clone() },
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    match arguments.head {
+        Some(folder) => slurm::lead(&folder),
+        None => node::serve(work),
+    }
+}
+
+fn work(post: &Post, bundle: &Path) -> Result<Exit> {
+    let flags = serde_json::from_value(post.order.flags.clone());
+    let Flags { set, fact, only, repeat, until, manner } =
+        flags.context(|| "cannot read the order".to_owned())?;
+    let (library, hosts) = (Library::default(), post.order.hosts.clone());
+    // A bundle that is damaged is sent afresh next time.
+    let loaded = library.all(&[bundle.to_owned()]).inspect_err(|error| {
+        let _ = (error.exit == Exit::Usage).then(|| std::fs::remove_file(bundle));
+    })?;
+    let request = Request {
+        loaded,
+        values: Values { set, fact },
+        selection: Selection { only, repeat, hosts, own_host: Some(post.order.host.clone()) },
+        // Only the head can hold a host against its peers.
+        within: None,
+        until,
+        manner: Manner { out: Some(post.folder.clone()), ..manner },
+        replay: Replay::default(),
+        resumed: None,
+    };
+    let (recorder, unready) = run::execute(request, &View::default(), post, Some(&post.crew))?;
+    let so_far = unready.as_ref().map_or(Exit::Ok, |error| error.exit);
+    let exit = run::finish(recorder, None, so_far).exit;
+    unready.map_or(Ok(exit), Err)
 }

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use minijinja::Value;
+use serde::{Deserialize, Serialize};
 
+use super::fleet::Fleet;
 use super::recipes::{self, Library, Loaded, Part, Planned, Values};
 use crate::container::Kind;
-use crate::error::{Exit, Result};
-use crate::exec::{self, Engine, Replay};
+use crate::error::{Error, Exit, Result};
+use crate::exec::{self, Crew, Engine, Notice, Observer, Replay};
 use crate::machine::facts::{self, Facts};
 use crate::machine::quiet::Quiet;
 use crate::plan::{Plan, Selection, step_label};
@@ -27,16 +29,18 @@ use crate::{secrets, text};
 #[command(after_help = "Examples:
   pipe run memory
   pipe run recipes/nccl.toml --set algo=Ring --repeat 3
-  pipe run all --within 5%       all built-in recipes that fit, against published figures")]
+  pipe run all --within 5%       all built-in recipes that fit, against published figures
+  pipe run hbm --hosts 'node[01-64]'       find the slow host, through ssh
+  pipe run hbm --slurm --nodes 64 --gpus-per-node 8")]
 pub struct Arguments {
-    /// A recipe file, a built-in recipe's name, `all`, or a folder, of which those that fit run
+    /// A recipe file, a built-in recipe's name, a bundle, `all`, or a folder, of which those that fit run
     #[arg(value_name = "RECIPE", required_unless_present = "resume")]
     pub recipes: Vec<PathBuf>,
     #[command(flatten)]
     pub values: Values,
     #[command(flatten)]
     pub part: Part,
-    /// Make published figures a gate: exit 3 if one is missed by more than this, such as 5%
+    /// Exit 3 if a published figure is missed, or a host is behind its peers, by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     pub within: Option<f64>,
     /// Repeat each measurement until its 95% interval is within this of its mean, such as 1%
@@ -52,10 +56,12 @@ pub struct Arguments {
     pub manner: Manner,
     #[command(flatten)]
     pub view: View,
+    #[command(flatten)]
+    pub fleet: Fleet,
 }
 
 /// How a run is carried out.
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 pub struct Manner {
     /// The record's folder, which must be new or empty [default: results/DATE-TIME-NAME]
     #[arg(long, value_name = "DIR")]
@@ -80,7 +86,7 @@ pub struct Manner {
 }
 
 /// How sources and builds are made.
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 pub struct Building {
     /// The most build jobs at once, over all builds [default: the number of CPUs]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
@@ -131,6 +137,7 @@ pub struct Finished {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, view) = (Library::default(), arguments.view.clone());
+    let (fleet, names) = (arguments.fleet.clone(), arguments.recipes.clone());
     let request = match arguments.resume.clone() {
         Some(run) => super::resume::request(&run, arguments, &library)?,
         None => Request {
@@ -150,10 +157,22 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             resumed: None,
         },
     };
+    if fleet.is_wanted() {
+        return fleet.run(request, &names, &view);
+    }
     carry_out(request, &view)?.print(&view)
 }
 
 impl Finished {
+    pub(super) fn save_junit(&mut self, path: Option<&std::path::Path>) {
+        if let Some(Err(error)) =
+            path.map(|path| render::junit::save(path, &self.record, &self.tables))
+        {
+            render::show_error(&error);
+            self.exit = self.exit.worst(Exit::Failed);
+        }
+    }
+
     pub fn print(&self, view: &View) -> Result<Exit> {
         if !self.tables.is_empty()
             && view.format == render::Format::Table
@@ -161,7 +180,7 @@ impl Finished {
         {
             render::say("");
         }
-        let printed = view.print(&self.tables);
+        let printed = render::hosts::print(&self.record, &self.tables, view);
         render::say(format!("\n{}", verdict::of_run(&self.record, &self.tables, self.exit)));
         printed.map(|()| self.exit)
     }
@@ -169,6 +188,21 @@ impl Finished {
 
 /// Plans, checks and runs. An error means that nothing ran; what fails later is in the record.
 pub fn carry_out(request: Request, view: &View) -> Result<Finished> {
+    let (within, junit) = (request.within, request.manner.junit.clone());
+    let (recorder, unready) = Progress::during(|progress| execute(request, view, progress, None))?;
+    unready.iter().filter(|_| stop::requested().is_none()).for_each(render::show_error);
+    let mut finished = finish(recorder, within, unready.map_or(Exit::Ok, |error| error.exit));
+    finished.save_junit(junit.as_deref());
+    Ok(finished)
+}
+
+/// Gives the unfinished record, and the error that kept the images from being ready, if one did.
+pub(super) fn execute(
+    request: Request,
+    view: &View,
+    observer: &dyn Observer,
+    crew: Option<&Crew>,
+) -> Result<(Recorder, Option<Error>)> {
     let facts = Arc::new(Facts::new(&request.values.fact)?);
     let names: Vec<&str> = request.loaded.iter().map(|one| one.recipe.name.as_str()).collect();
     let quiet = Quiet::new(&names.join(", "), request.manner.no_wait);
@@ -180,68 +214,60 @@ pub fn carry_out(request: Request, view: &View) -> Result<Finished> {
         ..manner.building.options()
     };
 
-    let (recorder, unready) = Progress::during(|progress| {
-        let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, progress);
-        engine.replay = replay;
-        let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
-            if manner.locked {
-                super::pin::check_locked(plan)?;
-            }
-            engine.preflight(plan)
-        })?;
-        view.check(
-            planned
-                .plans
-                .iter()
-                .flat_map(|(_, plan)| &plan.tables)
-                .map(|table| &table.spec.heading),
-        )?;
-        engine.quiet.check()?;
-        let recorder = match resumed {
-            Some(record) => {
-                super::resume::check_unchanged(&record, &planned, &engine)?;
-                Recorder::resume(record)?
-            }
-            None => {
-                let options = record::Options {
-                    only: selection.only.clone(),
-                    repeat: selection.repeat,
-                    within,
-                    until,
-                    fact: values.fact.clone(),
-                    runtime: engine.options.runtime,
-                };
-                let recorder =
-                    Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?;
-                planned.plans.iter().try_for_each(|(_, plan)| {
-                    Snapshot::of(plan).write(plan.recipe(), &recorder.folder)
-                })?;
-                recorder
-            }
-        };
-        let unready = planned
-            .plans
-            .iter()
-            .try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder))
-            .err();
-        for (_, plan) in planned.plans.iter().filter(|_| unready.is_none()) {
-            announce(plan, planned.plans.len() > 1, progress);
-            engine.run(plan, &recorder);
+    let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
+    (engine.replay, engine.crew) = (replay, crew);
+    let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
+        if manner.locked {
+            super::pin::check_locked(plan)?;
         }
-        Ok::<_, crate::error::Error>((recorder, unready))
+        engine.preflight(plan)
     })?;
-    unready.iter().filter(|_| stop::requested().is_none()).for_each(render::show_error);
-    let mut finished = finish(recorder, within, unready.map_or(Exit::Ok, |error| error.exit));
-    if let Some(Err(error)) =
-        manner.junit.map(|path| render::junit::save(&path, &finished.record, &finished.tables))
-    {
-        render::show_error(&error);
-        finished.exit = finished.exit.worst(Exit::Failed);
+    view.check(
+        planned.plans.iter().flat_map(|(_, plan)| &plan.tables).map(|table| &table.spec.heading),
+    )?;
+    check_within(within, planned.plans.iter().any(|(_, plan)| !plan.tables.is_empty()))?;
+    engine.quiet.check()?;
+    let recorder = match resumed {
+        Some(record) => {
+            super::resume::check_unchanged(&record, &planned, &engine)?;
+            Recorder::resume(record)?
+        }
+        None => {
+            let options = record::Options {
+                only: selection.only.clone(),
+                repeat: selection.repeat,
+                within,
+                until,
+                fact: values.fact.clone(),
+                runtime: engine.options.runtime,
+            };
+            let recorder =
+                Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?;
+            planned.plans.iter().try_for_each(|(_, plan)| {
+                Snapshot::of(plan).write(plan.recipe(), &recorder.folder)
+            })?;
+            recorder
+        }
+    };
+    let unready =
+        planned.plans.iter().try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder)).err();
+    for (_, plan) in planned.plans.iter().filter(|_| unready.is_none()) {
+        announce(plan, planned.plans.len() > 1, observer);
+        engine.run(plan, &recorder);
     }
-    Ok(finished)
+    Ok((recorder, unready))
 }
 
-fn finish(recorder: Recorder, within: Option<f64>, so_far: Exit) -> Finished {
+pub(super) fn check_within(within: Option<f64>, has_table: bool) -> Result<()> {
+    match within {
+        Some(_) if !has_table => {
+            Err(Error::usage("--within has nothing to judge: there is no table"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn finish(recorder: Recorder, within: Option<f64>, so_far: Exit) -> Finished {
     let so_far = stop::requested().unwrap_or(so_far);
     let (tables, has_failures) =
         recorder.with_run(|run| (run.tables(within), run.failures().next().is_some()));
@@ -256,30 +282,38 @@ fn finish(recorder: Recorder, within: Option<f64>, so_far: Exit) -> Finished {
     Finished { record, tables, exit }
 }
 
-fn announce(plan: &Plan, is_one_of_many: bool, progress: &Progress) {
+fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     const MOST_SKIPS: usize = 10;
+    let say = |line: String| observer.notice(Notice::Message(&line));
     if is_one_of_many {
-        progress.line(
-            console::style(format!("== {}", text::printable(&plan.recipe().name)))
-                .for_stderr()
-                .bold()
-                .to_string(),
-        );
+        say(console::style(format!("== {}", text::printable(&plan.recipe().name)))
+            .for_stderr()
+            .bold()
+            .to_string());
     }
-    plan.recipe().warnings.iter().for_each(|warning| progress.line(render::diagnostic(warning)));
+    plan.recipe().warnings.iter().for_each(|warning| say(render::diagnostic(warning)));
     for skip in plan.skipped.iter().take(MOST_SKIPS) {
-        progress.line(format!(
-            "{}: left out, as {}",
-            step_label(&skip.step, &skip.variables),
-            skip.reason
-        ));
+        say(format!("{}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason));
     }
     if plan.skipped.len() > MOST_SKIPS {
-        progress.line(format!(
+        say(format!(
             "{} more are left out; the record lists them",
             plan.skipped.len() - MOST_SKIPS
         ));
     }
+}
+
+/// This process's arguments, without secrets.
+pub(super) fn command_line() -> Vec<String> {
+    let argument = |argument: std::ffi::OsString| {
+        let argument = argument.to_string_lossy();
+        let (flag, rest) =
+            argument.strip_prefix("--set=").map_or(("", &*argument), |rest| ("--set=", rest));
+        rest.split_once('=').map_or(secrets::mask(&argument), |(name, value)| {
+            format!("{flag}{name}={}", secrets::mask_value(name, value))
+        })
+    };
+    std::env::args_os().map(argument).collect()
 }
 
 /// All that is known of a run before it starts.
@@ -289,19 +323,11 @@ fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
         [(_, only)] => only.recipe().name.clone(),
         many => format!("{}-recipes", many.len()),
     };
-    let argument = |argument: std::ffi::OsString| {
-        let argument = argument.to_string_lossy();
-        let (flag, rest) =
-            argument.strip_prefix("--set=").map_or(("", &*argument), |rest| ("--set=", rest));
-        rest.split_once('=').map_or(secrets::mask(&argument), |(name, value)| {
-            format!("{flag}{name}={}", secrets::mask_value(name, value))
-        })
-    };
     Run {
         format: record::FORMAT,
         pipe: env!("CARGO_PKG_VERSION").to_owned(),
         name,
-        command: std::env::args_os().map(argument).collect(),
+        command: command_line(),
         started: jiff::Timestamp::now(),
         options,
         facts,

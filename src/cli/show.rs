@@ -19,7 +19,7 @@ use crate::{files, text};
 pub struct Show {
     /// A record's folder or name, or a recipe's name for its latest run [default: the latest]
     run: Option<PathBuf>,
-    /// Make published figures a gate: exit 3 if one is missed by more than this, such as 5%
+    /// Exit 3 if a published figure is missed, or a host is behind its peers, by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
     #[command(flatten)]
@@ -28,10 +28,11 @@ pub struct Show {
 
 impl Show {
     pub fn run(self) -> Result<Exit> {
-        let record = Record::find(self.run.as_deref())?;
+        let record = super::fleet::collected(Record::find(self.run.as_deref())?)?;
         let tables = record.tables(self.within);
         self.view.check(tables.iter().map(|table| &table.heading))?;
-        self.view.print(&tables)?;
+        super::run::check_within(self.within, !tables.is_empty() || record.is_incomplete())?;
+        render::hosts::print(&record, &tables, &self.view)?;
         let exit = record.verdict(&tables);
         render::say(format!("\n{}", verdict::of_run(&record, &tables, exit)));
         Ok(exit)
@@ -58,7 +59,8 @@ impl Runs {
                     run.facts.get(name).and_then(|value| value.as_str()).map(String::from)
                 };
                 let set = run.recipes.iter().flat_map(|recipe| &recipe.set);
-                let machine = [fact("host.name"), fact("gpu.name")]
+                let hosts = (!run.hosts.is_empty()).then(|| text::count(run.hosts.len(), "host"));
+                let machine = [hosts, fact("host.name"), fact("gpu.name")]
                     .into_iter()
                     .flatten()
                     .collect::<Vec<_>>()
@@ -145,6 +147,7 @@ impl Logs {
             }) || record::find(Some(name.as_ref())).is_err()
                 && self.step.is_none()
                 && !name.contains('/')
+                && !std::path::Path::new(name).is_dir()
         };
         let (run, step) = if self.first.as_ref().is_some_and(is_step) {
             (None, self.first)
@@ -172,7 +175,7 @@ impl Logs {
                 Column::text("log", Role::Key, logs.iter().map(|(_, path, _)| files::shown(path))),
             ];
             return render::to_stdout(|out| grid::write(out, &columns, render::stdout_width()))
-                .map(|()| Exit::Ok);
+                .map(|()| exit_of_logs(&record));
         }
         for (_, path, _) in &logs {
             let mut file = std::fs::File::open(path).cannot("read", path)?;
@@ -181,8 +184,16 @@ impl Logs {
             );
             render::to_stdout(|out| std::io::copy(&mut file, out).map(drop))?;
         }
-        Ok(Exit::Ok)
+        Ok(exit_of_logs(&record))
     }
+}
+
+fn exit_of_logs(record: &Record) -> Exit {
+    if record.state() != "incomplete" {
+        return Exit::Ok;
+    }
+    render::say(format!("{} is incomplete, so logs may be missing or cut off", record.name()));
+    Exit::Failed
 }
 
 fn is_called(label: &str, name: &str) -> bool {
@@ -212,8 +223,18 @@ fn all_logs(record: &Record) -> Vec<(String, PathBuf, bool)> {
                 name.strip_prefix(&format!("{}.", record::file_part(&recipe.name)))
             });
         let step = rest.unwrap_or(&name).split('.').next().unwrap_or_default().to_owned();
-        let has_failed = record.run.failures().any(|(id, _)| id.step == step);
+        let has_failed = record.run.failures().any(|(id, _)| id.step == step)
+            || record.run.job.iter().any(|job| step == "slurm" && job.failure.is_some())
+            || record.hosts.iter().any(|host| {
+                host.failure.is_some() && name == format!("{}.log", record::file_part(&host.name))
+            });
         logs.push((step, path, has_failed));
+    }
+    for (host, own) in record.hosts.iter().filter_map(|host| Some((host, host.record.as_ref()?))) {
+        let on_host = |(label, path, has_failed): (String, _, _)| {
+            (crate::fleet::head::on_host(&label, &host.name), path, has_failed)
+        };
+        logs.extend(all_logs(own).into_iter().map(on_host));
     }
     logs.retain(|(_, path, _)| path.metadata().is_ok_and(|file| file.len() > 0));
     logs

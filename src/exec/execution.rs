@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Work;
 use super::job::Ready;
+use super::launcher::{Party, Roll};
 use super::output::Output;
 use super::service::Services;
 use super::task::Task;
@@ -17,7 +18,7 @@ use crate::process::{Ending, Log, Patience};
 use crate::record::{Execution, Verdict};
 use crate::{files, secrets, text};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Turn {
     WarmUp(u32),
     Repeat(u32),
@@ -99,22 +100,24 @@ struct Member<'a> {
     record: Execution,
     run: Option<Box<Run>>,
     ready: Option<Ready>,
+    /// For an execution across nodes.
+    roll: Option<Roll>,
     outcome: Result<()>,
 }
 
-/// Runs one execution of each point, all at once.
+/// Runs one execution of each point, all at once. A `party` holds its hosts' quiet locks already.
 pub(super) fn run_group(
     work: &Work,
     group: &[NodeId],
     turn: Turn,
     services: Option<(&Services, &[NodeId])>,
+    party: Option<&Party>,
 ) -> Vec<Execution> {
     let mut members: Vec<Member> =
         group.iter().map(|node| Member::new(work, *node, turn)).collect();
     let is_exclusive =
         matches!(&work.plan.graph[group[0]].action, Action::Run(run) if run.is_exclusive);
-    let own_hold = services
-        .is_none()
+    let own_hold = (services.is_none() && party.is_none())
         .then(|| members[0].task.hold_quiet(if is_exclusive { Mode::Alone } else { Mode::Shared }));
     let own_hold = own_hold.transpose();
     for member in &mut members {
@@ -122,12 +125,13 @@ pub(super) fn run_group(
             .as_ref()
             .map(|own| own.as_ref().or(services.and_then(|(all, _)| all.hold.as_ref())));
         member.record.not_quiet =
-            hold.as_ref().is_ok_and(|hold| hold.is_some_and(|hold| hold.is_contested));
-        member.outcome = hold.map_err(Error::clone).and_then(|_| member.prepare(work));
+            hold.as_ref().is_ok_and(|hold| hold.is_some_and(|hold| hold.is_contested))
+                || party.is_some_and(|party| party.is_contested);
+        member.outcome = hold.map_err(Error::clone).and_then(|_| member.prepare(work, party));
     }
 
-    let patience =
-        services.map_or(Patience::UntilSignal, |(all, _)| Patience::UntilCancelled(&all.has_died));
+    let cancel = party.map(|party| &party.crew.is_off).or(services.map(|(all, _)| &*all.has_died));
+    let patience = cancel.map_or(Patience::UntilSignal, Patience::UntilCancelled);
     let company = Company {
         has_container: members
             .iter()
@@ -156,6 +160,7 @@ pub(super) fn run_group(
         false => telemetry::watch(work.engine.facts.gpus_if_quick(), company, run_all),
     };
     let service_fault = services.and_then(|(all, wanted)| all.failure(wanted));
+    let service_fault = service_fault.or_else(|| party?.crew.why_off());
     members
         .into_iter()
         .map(|member| member.finish(work, &telemetry, service_fault.as_deref()))
@@ -194,15 +199,26 @@ impl<'a> Member<'a> {
             started: jiff::Timestamp::now(),
             ..Execution::default()
         };
-        Member { node, task, place, logs, record, run: None, ready: None, outcome: Ok(()) }
+        Member {
+            node,
+            task,
+            place,
+            logs,
+            record,
+            run: None,
+            ready: None,
+            roll: None,
+            outcome: Ok(()),
+        }
     }
 
-    fn prepare(&mut self, work: &Work) -> Result<()> {
+    fn prepare(&mut self, work: &Work, party: Option<&Party>) -> Result<()> {
         self.logs.iter_mut().try_for_each(|log| log.append(&mut []))?;
         let Action::Run(run) = work.action(self.node, work.engine.options.jobs)? else {
             unreachable!("the node is a run step")
         };
-        let job = &self.run.insert(run).job;
+        let run = self.run.insert(run);
+        let job = &run.job;
         self.record.command = secrets::mask(&job.commands[0].to_string());
         let masked = |(name, value): &(String, Option<String>)| {
             (name.clone(), value.as_ref().map(|value| secrets::mask_value(name, value)))
@@ -211,7 +227,13 @@ impl<'a> Member<'a> {
         self.record.image = job.container.as_ref().map(|container| container.image.clone());
         self.place.fill(work, self.node, job)?;
         work.note_programs(self.node, job, &self.place.folder);
-        self.ready = Some(work.ready(self.node, job, &job.commands[0], &self.place.folder)?);
+        let mut ready = work.ready(self.node, job, &job.commands[0], &self.place.folder)?;
+        if let Some(party) = party {
+            let (launcher, roll) = party.spread(&mut ready.launch, run, &work.recorder.folder)?;
+            self.record.command = format!("{launcher} {}", self.record.command);
+            self.roll = Some(roll);
+        }
+        self.ready = Some(ready);
         Ok(())
     }
 
@@ -226,12 +248,12 @@ impl<'a> Member<'a> {
             record.seconds = ended.wall.as_secs_f64();
             record.exit_code =
                 if let Ending::Exited(code) = ended.ending { Some(code) } else { None };
-            if record.image.is_none() {
+            if record.image.is_none() && self.roll.is_none() {
                 (record.user_seconds, record.system_seconds) =
                     (Some(ended.user.as_secs_f64()), Some(ended.system.as_secs_f64()));
                 record.peak_memory_kib = Some(ended.peak_memory_kib);
             }
-            outcome
+            outcome.and_then(|()| self.roll.as_ref().map_or(Ok(()), Roll::call))
         });
     }
 
@@ -285,6 +307,11 @@ impl<'a> Member<'a> {
                 .telemetry
                 .gpus
                 .retain(|trace| run.device.is_none_or(|device| device == trace.device));
+            // The tasks need not descend from us, and would be taken for other people's.
+            if self.roll.is_some() {
+                let Telemetry { gpus, error, .. } = std::mem::take(&mut record.telemetry);
+                record.telemetry = Telemetry { gpus, error, ..Telemetry::default() };
+            }
         }
         record.folder =
             self.place.tidy(work, self.node).then(|| work.recorder.relative(&self.place.folder));

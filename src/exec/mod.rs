@@ -1,5 +1,6 @@
 //! Carries out a plan. It writes events to the record and tells an [`Observer`]; it prints nothing.
 
+mod across;
 mod build;
 mod build_key;
 mod environment;
@@ -7,6 +8,7 @@ mod execution;
 mod images;
 mod job;
 mod jobs;
+mod launcher;
 mod measure;
 pub mod output;
 mod preflight;
@@ -32,7 +34,9 @@ use crate::process::stop;
 use crate::record::snapshot::Snapshot;
 use crate::record::{self, Event, Recorder, StepId};
 use crate::store::{Store, Tree};
+pub use across::{Arrival, Call, Crew, Cue, Report};
 pub use environment::performance_variables;
+pub use launcher::{Launcher, is_of_slurm_step};
 pub use source::Fetch;
 pub use task::{Failure, Notice, Observer, TaskId};
 
@@ -96,6 +100,8 @@ pub struct Engine<'a> {
     pub options: Options,
     pub replay: Replay,
     pub observer: &'a dyn Observer,
+    /// Present on a host of a fleet.
+    pub crew: Option<&'a Crew>,
     runtime: OnceLock<Result<Box<dyn Runtime>>>,
     images: Memo<Container, Result<Arc<images::Prepared>>>,
     toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
@@ -121,6 +127,7 @@ impl<'a> Engine<'a> {
             options,
             replay,
             observer,
+            crew: None,
             runtime,
             images,
             toolchains,

@@ -25,6 +25,7 @@ impl Engine<'_> {
                 .map(|tools| tools.place())
                 .or(place)
                 .expect("a node's step exists");
+            faults.extend(self.check_across(plan, node).map_err(|error| error.at(place)).err());
             let job = action.job();
             if let Some(container) = job.and_then(|job| job.container.as_deref()) {
                 if containers.insert(container) {
@@ -92,6 +93,7 @@ impl Engine<'_> {
     /// The program that a source needs, unless the store has it already.
     fn fetcher(&self, plan: &Plan, node: NodeId) -> Result<Option<&'static str>> {
         let (program, key) = match &plan.graph[node].action {
+            action if self.packed(plan, action, &step_id(plan, node)).is_some() => return Ok(None),
             Action::Clone(checkout) => {
                 let checkout = self.checkout(checkout, &step_id(plan, node));
                 (

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Bindings, Edge, Node, NodeId, Plan, Skip, action};
+use super::{Bindings, Edge, Node, NodeId, Plan, Skip, action, hosts};
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::recipe::setting::{Nodes, Optional, PerGpu};
+use crate::recipe::setting::{Optional, PerGpu};
 use crate::recipe::{Step, Verb, sweep_rows};
 use crate::template::{self, Ref, Scope, Value};
 
@@ -212,7 +212,10 @@ impl Plan {
             Ok::<_, Error>(())
         };
         if let Some(nodes) = &step.nodes {
-            multiply(&|scope| self.host_groups(nodes.get(scope)?))?;
+            multiply(&|scope| {
+                let groups = hosts::groups(nodes.get(scope)?, &self.selection)?;
+                Ok(groups.into_iter().map(|group| vec![group]).collect())
+            })?;
         }
         if step.per_gpu.is_some() {
             multiply(&|scope| match step.per_gpu.get_or(scope, PerGpu::Off)? {
@@ -232,30 +235,6 @@ impl Plan {
         }
         self.check_size(points.len())?;
         Ok(points)
-    }
-
-    /// The values of `hosts` for a step with `nodes`.
-    fn host_groups(&self, nodes: Nodes) -> Result<Vec<Vec<Value>>> {
-        let alone = [crate::machine::host_name()];
-        let hosts =
-            if self.selection.hosts.is_empty() { &alone[..] } else { &self.selection.hosts };
-        let groups: Vec<Vec<String>> = match nodes {
-            Nodes::All => vec![hosts.to_vec()],
-            Nodes::First(count) if count <= hosts.len() => vec![hosts[..count].to_vec()],
-            Nodes::Pairs if hosts.len() > 1 => {
-                self.check_size(hosts.len() * (hosts.len() - 1) / 2)?;
-                let pairs =
-                    (0..hosts.len()).flat_map(|a| (a + 1..hosts.len()).map(move |b| [a, b]));
-                pairs.map(|pair| pair.map(|index| hosts[index].clone()).to_vec()).collect()
-            }
-            _ => {
-                return Err(Error::lacking(format!(
-                    "this step needs more machines than the {} given",
-                    hosts.len()
-                )));
-            }
-        };
-        Ok(groups.into_iter().map(|group| vec![group.into()]).collect())
     }
 
     fn check_size(&self, more: usize) -> Result<()> {

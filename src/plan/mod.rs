@@ -3,6 +3,7 @@
 pub mod action;
 mod context;
 mod expand;
+mod hosts;
 mod table;
 
 use std::collections::HashSet;
@@ -18,6 +19,7 @@ use crate::table::{Cell, label};
 use crate::template::{Ref, Value};
 pub use action::Action;
 pub use context::Context;
+pub use hosts::{Hosts, needs_a_fleet};
 pub use table::PlannedTable;
 
 pub type NodeId = NodeIndex;
@@ -59,6 +61,8 @@ pub struct Selection {
     pub repeat: Option<u32>,
     /// The machines of steps with `nodes`. Empty for this one alone.
     pub hosts: Vec<String>,
+    /// Which of them this is, in a fleet.
+    pub own_host: Option<String>,
 }
 
 pub struct Plan {

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod guard;
+mod link;
 mod log;
 pub mod proc;
 pub mod stop;
@@ -9,7 +10,9 @@ mod strays;
 mod tool;
 
 pub use child::{Ended, Ending, Input, Launch, Patience};
+pub use link::Link;
 pub use log::{Log, latest_line, tail};
+pub use strays::end_those_with;
 pub use tool::Tool;
 
 use std::fs::File;

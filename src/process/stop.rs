@@ -38,7 +38,7 @@ pub fn requested() -> Option<Exit> {
 }
 
 /// How often a stop was asked for. From the second time on, no process gets time to end by itself.
-pub(super) fn requests() -> u32 {
+pub fn requests() -> u32 {
     REQUESTS.load(SeqCst)
 }
 

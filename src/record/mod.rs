@@ -2,6 +2,7 @@
 
 mod advice;
 pub mod differences;
+mod fleet;
 mod model;
 mod reader;
 pub mod snapshot;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use crate::error::Exit;
 use crate::table::Table;
 use crate::text;
+pub use fleet::host_folder;
 pub use model::*;
 pub use reader::{all_folders, find};
 pub use writer::Recorder;
@@ -42,7 +44,10 @@ pub struct Host {
 impl Record {
     /// Every table, judged by its gates. `within` stands in for the run's own `--within`.
     pub fn tables(&self, within: Option<f64>) -> Vec<Table> {
-        self.run.tables(within)
+        match self.is_of_fleet() {
+            true => self.fleet_tables(within.or(self.run.options.within)),
+            false => self.run.tables(within),
+        }
     }
 
     /// The folder's name, by which users know the run.
@@ -55,10 +60,11 @@ impl Record {
         self.run.exit.is_none_or(|exit| exit > 128)
     }
 
-    /// `ok`, `failed`, `wanting`, `running` or `incomplete`
+    /// `ok`, `failed`, `wanting`, `running`, `submitted` or `incomplete`
     pub fn state(&self) -> &'static str {
         match self.run.exit {
             None if self.is_live => "running",
+            None if self.run.job.as_ref().is_some_and(|job| job.state.is_none()) => "submitted",
             _ if self.is_incomplete() => "incomplete",
             Some(0) => "ok",
             Some(3) => "wanting",
@@ -68,8 +74,10 @@ impl Record {
 
     /// How a command that shows these tables of the run should exit.
     pub fn verdict(&self, tables: &[Table]) -> Exit {
-        let has_failed =
-            !matches!(self.run.exit, Some(0 | 3)) || self.run.failures().next().is_some();
+        let has_failed = self.is_of_fleet()
+            && !matches!(self.fleet_exit(tables), Exit::Ok | Exit::Wanting)
+            || !matches!(self.run.exit, Some(0 | 3))
+            || self.run.failures().next().is_some();
         judge(tables).worst(if has_failed { Exit::Failed } else { Exit::Ok })
     }
 }

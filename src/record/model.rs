@@ -46,6 +46,32 @@ pub struct Run {
     pub executions: Vec<Execution>,
     /// Steps that did not run, and services that failed.
     pub faults: Vec<Fault>,
+    /// For a run across a fleet. Each has a record of its own in `hosts/`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostEnd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+/// How one host of a fleet has ended.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostEnd {
+    pub name: String,
+    /// Absent unless its `pipe` has told it.
+    pub exit: Option<u8>,
+    /// What went wrong other than in a step.
+    pub failure: Option<String>,
+}
+
+/// The Slurm job of a run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub id: String,
+    /// Its state when the record was completed. Absent until then.
+    pub state: Option<String>,
+    pub failure: Option<String>,
 }
 
 /// The flags that decide what a run measures and how it is judged.
@@ -252,6 +278,12 @@ pub enum Event {
     Program(Program),
     Execution(Box<Execution>),
     Fault(Fault),
+    /// A fleet's hosts, once they are known.
+    Hosts {
+        names: Vec<String>,
+    },
+    Host(HostEnd),
+    Job(Job),
     End {
         at: Timestamp,
         exit: u8,
@@ -285,6 +317,16 @@ impl Run {
             Event::Program(program) => self.programs.push(program),
             Event::Execution(execution) => self.executions.push(*execution),
             Event::Fault(fault) => self.faults.push(fault),
+            Event::Hosts { names } => {
+                let unended = |name| HostEnd { name, ..HostEnd::default() };
+                self.hosts = names.into_iter().map(unended).collect();
+            }
+            Event::Host(end) => {
+                if let Some(host) = self.hosts.iter_mut().find(|host| host.name == end.name) {
+                    *host = end;
+                }
+            }
+            Event::Job(job) => self.job = Some(job),
             Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
             Event::Unknown => {}
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{EVENTS, Event, FORMAT, RESULTS, Record, Run, SUMMARY};
+use super::{EVENTS, Event, FORMAT, Host, RESULTS, Record, Run, SUMMARY};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 
@@ -82,12 +82,25 @@ impl Record {
 
     /// Reads the summary of a run that has ended, and otherwise its events.
     pub fn open(folder: &Path) -> Result<Record> {
+        let mut record = Record::open_alone(folder)?;
+        let (run, folder) = (&record.run, &record.folder);
+        record.hosts = run.hosts.iter().map(|end| Host::open(end, run, folder)).collect();
+        Ok(record)
+    }
+
+    /// Whether a `pipe` is writing the record in `folder` now.
+    pub fn is_being_written(folder: &Path) -> bool {
+        !folder.join(SUMMARY).exists()
+            && File::open(folder.join(EVENTS)).is_ok_and(|file| crate::lock::is_held(&file, 0))
+    }
+
+    /// Without the records of its hosts.
+    pub(super) fn open_alone(folder: &Path) -> Result<Record> {
         let read = || {
             let folder = fs::canonicalize(folder).cannot("find", folder)?;
             let (events, summary) = (folder.join(EVENTS), folder.join(SUMMARY));
             // Before reading, so that a run that ends meanwhile is not taken for a killed one.
-            let is_live = !summary.exists()
-                && File::open(&events).is_ok_and(|file| crate::lock::is_held(&file, 0));
+            let is_live = Record::is_being_written(&folder);
             let run =
                 if summary.exists() { read_summary(&summary)? } else { read_events(&events)? };
             check(&run)?;
@@ -154,6 +167,9 @@ fn read_events(path: &Path) -> Result<Run> {
 
 /// Refuses a record whose rows do not fit its tables, or whose paths lead out of it.
 fn check(run: &Run) -> Result<()> {
+    if run.recipes.is_empty() {
+        return Err(Error::failed("it names no recipe"));
+    }
     for spec in run.recipes.iter().flat_map(|recipe| &recipe.tables) {
         let heading = &spec.heading;
         let own = run.executions.iter().filter(|execution| execution.id.recipe == heading.recipe);

@@ -8,10 +8,14 @@ use crate::table::{Outcome, Spec, Table};
 
 impl Run {
     /// Every table, judged by its gates. `within` makes the references a gate, in place of the run's
-    /// own `--within`.
+    /// own `--within`. Tables of steps across nodes are the fleet's, not one host's.
     pub fn tables(&self, within: Option<f64>) -> Vec<Table> {
         let within = within.or(self.options.within);
-        let mut tables: Vec<Table> = self.specs().map(|spec| self.table(spec, within)).collect();
+        let mut tables: Vec<Table> = self
+            .specs()
+            .filter(|spec| spec.hosts_key().is_none())
+            .map(|spec| self.table(spec, within))
+            .collect();
         if let (Some(last), Some(within)) = (tables.last_mut(), within)
             && self.specs().all(|spec| spec.gates.references.is_empty())
         {
@@ -54,7 +58,7 @@ impl Run {
             faults.map(|fault| (fault.id.point, &fault.reason)).collect();
         let why_not_run = |position: usize| match faults.get(&spec.points[position].point) {
             Some(reason) => reason.to_string(),
-            None => "incomplete".to_owned(),
+            None => super::fleet::INCOMPLETE.to_owned(),
         };
         let mut table =
             Table::new(spec, &counted.filter_map(outcome).collect::<Vec<_>>(), &why_not_run);

@@ -9,6 +9,7 @@ use super::{EVENTS, Event, RESULTS, Record, Run, SUMMARY, file_part};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 use crate::lock::{LockFile, Mode};
+use crate::table::Table;
 
 pub struct Recorder {
     /// Absolute.
@@ -134,7 +135,27 @@ impl Recorder {
 
     /// Ends the record. The second value says whether all of it could be written.
     pub fn finish(self, exit: Exit) -> (Record, Result<()>) {
-        let ended = self.emit(Event::End { at: jiff::Timestamp::now(), exit: exit.code() });
+        self.finish_at(jiff::Timestamp::now(), exit)
+    }
+
+    /// Ends a fleet's record, with the tables of all its hosts, and gives the exit status.
+    pub fn finish_fleet(
+        self,
+        so_far: Exit,
+        at: Option<jiff::Timestamp>,
+    ) -> Result<(Record, Vec<Table>, Exit)> {
+        let whole = Record::open(&self.folder)?;
+        let tables = whole.tables(None);
+        let saved = crate::render::csv::save(&self.folder, &tables);
+        let failure = if saved.is_ok() { Exit::Ok } else { Exit::Failed };
+        let exit = so_far.worst(failure).worst(whole.fleet_exit(&tables));
+        let (record, written) = self.finish_at(at.unwrap_or_else(jiff::Timestamp::now), exit);
+        written.and(saved).map_err(|error| error.during("the record is not whole"))?;
+        Ok((Record { hosts: whole.hosts, ..record }, tables, exit))
+    }
+
+    fn finish_at(self, at: jiff::Timestamp, exit: Exit) -> (Record, Result<()>) {
+        let ended = self.emit(Event::End { at, exit: exit.code() });
         let run = self.state.into_inner().unwrap().run;
         let written = ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&run)));
         (Record { folder: self.folder, run, is_live: false, hosts: Vec::new() }, written)

@@ -3,6 +3,7 @@
 pub mod compare;
 pub mod csv;
 pub mod grid;
+pub mod hosts;
 mod json;
 pub mod junit;
 pub mod plan;

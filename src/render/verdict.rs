@@ -53,12 +53,23 @@ pub fn of_run(record: &Record, tables: &[Table], exit: Exit) -> String {
         for (id, cause) in run.failures().filter(|(id, _)| id.recipe == recipe.name) {
             *failures.entry(format!("{}: {cause}", id.label())).or_default() += 1;
         }
+        // A fleet's failures have been told host by host.
+        let has_failed_host = record
+            .hosts
+            .iter()
+            .filter_map(|host| host.run())
+            .any(|run| run.failures().any(|(id, _)| id.recipe == recipe.name));
         let missed = misses(own.iter().copied(), most);
         if is_many {
             let word = match () {
-                _ if !failures.is_empty() => style("failed    ").red(),
+                _ if !failures.is_empty() || has_failed_host => style("failed    ").red(),
                 _ if own.iter().flat_map(|table| &table.rows).any(|row| !row.is_ok()) => {
                     style("incomplete").red()
+                }
+                _ if record.is_of_fleet()
+                    && !record.hosts.iter().any(|host| host.has_run(&recipe.name)) =>
+                {
+                    style("not run   ").dim()
                 }
                 _ if !missed.is_empty() => style("wanting   ").yellow(),
                 _ => style("ok        ").green(),
@@ -87,6 +98,11 @@ pub fn of_run(record: &Record, tables: &[Table], exit: Exit) -> String {
         ));
     }
 
+    let of_job = run.job.as_ref().and_then(|job| job.failure.as_deref());
+    lines.extend(of_job.map(|cause| {
+        format!("  {} {}", style("failed").for_stderr().red().bold(), text::printable(cause))
+    }));
+
     let word = match exit {
         _ if record.is_incomplete() => style(record.state()).red(),
         Exit::Ok => style("ok").green(),
@@ -95,13 +111,15 @@ pub fn of_run(record: &Record, tables: &[Table], exit: Exit) -> String {
     };
     let time = run.ended.and_then(|ended| ended.duration_since(run.started).try_into().ok());
     let time = time.map(|time| format!(" in {}", text::duration(time))).unwrap_or_default();
+    let hosts = (!record.hosts.is_empty()).then(|| super::hosts::summary(record, tables));
+    let hosts = hosts.map(|hosts| format!(", {hosts}")).unwrap_or_default();
     let folder = crate::files::shown(&record.folder);
     lines.push(format!(
-        "{}: {}{time}; the record is {folder}",
+        "{}: {}{hosts}{time}; the record is {folder}",
         word.for_stderr().bold(),
         summary(&Vec::from_iter(tables))
     ));
-    if record.is_incomplete() && !record.is_live {
+    if record.is_incomplete() && !record.is_live && !record.is_of_fleet() {
         lines.push(format!(
             "`pipe run --resume {}` does what is missing",
             crate::template::shell::quote(&folder)

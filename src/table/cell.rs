@@ -85,6 +85,9 @@ impl From<&Value> for Cell {
                 (_, Ok(number)) if number.is_finite() => Cell::real(number),
                 _ => Cell::Missing,
             },
+            _ if let Some(hosts) = value.downcast_object_ref::<crate::plan::Hosts>() => {
+                Cell::Text(hosts.0.join(",").into())
+            }
             _ => {
                 let words = crate::template::words(value).map(|words| words.join(" "));
                 Cell::Text(words.unwrap_or_else(|_| value.to_string()).into())

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::gates::Finding;
 use super::{Cell, Heading, Key, SharedRows, Spec, Stat};
+use crate::fleet::outliers::Outlier;
 
 pub const OK: &str = "ok";
 
@@ -27,6 +28,8 @@ pub struct Table {
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+    /// In a fleet's table, the hosts that stand out.
+    pub outliers: Vec<Outlier>,
 }
 
 #[derive(Clone)]
@@ -92,6 +95,7 @@ impl Table {
             findings: Vec::new(),
             notes: Some(spec.note.clone()).into_iter().filter(|note| !note.is_empty()).collect(),
             warnings: Vec::new(),
+            outliers: Vec::new(),
         }
     }
 
@@ -130,8 +134,8 @@ impl Table {
     pub fn stack(key: &str, parts: Vec<(Cell, Table)>) -> Option<Table> {
         let mut heading = parts.first()?.1.heading.clone();
         heading.keys.insert(0, Key { name: key.to_owned(), unit: None });
-        let (rows, samples, findings, notes, warnings) = Default::default();
-        let mut all = Table { heading, rows, samples, findings, notes, warnings };
+        let (rows, samples, findings, notes, warnings, outliers) = Default::default();
+        let mut all = Table { heading, rows, samples, findings, notes, warnings, outliers };
         for (value, mut part) in parts {
             part.rows.iter_mut().for_each(|row| row.keys.insert(0, value.clone()));
             part.samples.iter_mut().for_each(|samples| samples.leading.insert(0, value.clone()));

@@ -1,0 +1,218 @@
+//! Runs the hosts of a fleet, and writes how each has ended to the record.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::boot::{Payload, Stage};
+use super::meetings::Meetings;
+use super::session::{Heard, Session};
+use super::wire::{self, FromNode, Order, ToNode};
+use super::{Route, hostlist};
+use crate::error::Result;
+use crate::exec::{Cue, Failure, Launcher, Notice, Observer, TaskId};
+use crate::process::{Link, stop};
+use crate::record::{self, Event, Recorder};
+use crate::{secrets, text};
+
+const TICK: Duration = Duration::from_millis(200);
+/// While a link is closing, whose end wakes nobody.
+const SHORT_TICK: Duration = Duration::from_millis(5);
+
+/// All that the head needs.
+#[derive(Serialize, Deserialize)]
+pub struct Campaign {
+    /// As `route` takes them.
+    pub hosts: Vec<String>,
+    pub route: Route,
+    pub prelude: Vec<String>,
+    pub program: Payload,
+    pub bundle: Payload,
+    /// The recipes' names, in the order in which they run.
+    pub recipes: Vec<String>,
+    /// The flags of `pipe run` that apply on a node.
+    pub flags: serde_json::Value,
+    pub launcher: Launcher,
+    pub most_at_once: usize,
+    pub patience: Duration,
+}
+
+impl Campaign {
+    pub fn names(&self) -> Vec<String> {
+        self.hosts.iter().map(|host| hostlist::name_of(host).to_owned()).collect()
+    }
+}
+
+struct Head<'a> {
+    campaign: &'a Campaign,
+    names: Vec<String>,
+    recorder: &'a Recorder,
+    observer: &'a dyn Observer,
+    /// By the host's position.
+    sessions: IndexMap<usize, Session>,
+    meetings: Meetings,
+}
+
+/// Runs every host once. A host's failure is in the record.
+pub fn run(campaign: &Campaign, recorder: &Recorder, observer: &dyn Observer) {
+    Link::allow_many();
+    let names = campaign.names();
+    // A record that cannot be written says so when it is finished.
+    let _ = recorder.emit(Event::Hosts { names: names.clone() });
+    let meetings = Meetings::new(names.clone(), campaign.recipes.clone());
+    let mut head =
+        Head { campaign, names, recorder, observer, sessions: IndexMap::new(), meetings };
+    let (ears, heard) = mpsc::channel();
+    let (mut unstarted, mut last_beat) = (0..campaign.hosts.len(), Instant::now());
+    let mut stops_passed_on = 0;
+    loop {
+        while stop::requested().is_none()
+            && head.sessions.len() < campaign.most_at_once
+            && let Some(index) = unstarted.next()
+        {
+            head.start(index, ears.clone());
+        }
+        if head.sessions.is_empty() {
+            return;
+        }
+        let tick = if head.sessions.values().any(Session::is_closing) { SHORT_TICK } else { TICK };
+        for (index, heard) in
+            heard.recv_timeout(tick).into_iter().chain(heard.try_iter().take(1000))
+        {
+            head.hear(index, heard);
+        }
+        if last_beat.elapsed() >= wire::beat(campaign.patience) {
+            head.sessions.values().for_each(|session| session.tell(&ToNode::Alive));
+            last_beat = Instant::now();
+        }
+        if std::mem::replace(&mut stops_passed_on, stop::requests()) < stops_passed_on {
+            head.stop(stops_passed_on > 1);
+        }
+        let over = head.sessions.extract_if(.., |_, session| session.is_over(campaign.patience));
+        for (index, session) in over.collect::<Vec<_>>() {
+            let (log, time) = (session.log.clone(), session.started.elapsed());
+            let (exit, outcome) = session.outcome(&campaign.route);
+            head.end(index, exit, outcome, time, &Vec::from_iter(log.exists().then_some(log)));
+        }
+    }
+}
+
+impl Head<'_> {
+    fn start(&mut self, index: usize, ears: mpsc::Sender<(usize, Heard)>) {
+        let (task, label) = (index as TaskId, &self.names[index]);
+        self.observer.notice(Notice::Started { task, label, doing: "running" });
+        self.observer.notice(Notice::Output { task, line: Stage::Connecting.doing().to_owned() });
+        match Session::open(self.campaign, index, &self.recorder.folder, ears) {
+            Ok(session) => drop(self.sessions.insert(index, session)),
+            Err(error) => self.end(index, None, Err(error), Duration::ZERO, &[]),
+        }
+    }
+
+    /// Nodes get time to clean up and send what they have, unless the stop is `at_once`.
+    fn stop(&mut self, at_once: bool) {
+        for session in self.sessions.values_mut() {
+            match session.stage {
+                Stage::Running if !at_once => session.tell(&ToNode::Stop),
+                _ => session.give_up("interrupted".to_owned()),
+            }
+        }
+    }
+
+    fn hear(&mut self, index: usize, heard: Heard) {
+        let Some(session) = self.sessions.get_mut(&index) else { return };
+        let (campaign, name, task) = (self.campaign, &self.names[index], index as TaskId);
+        let show =
+            |line: &str| self.observer.notice(Notice::Output { task, line: text::printable(line) });
+        let message = match heard {
+            Heard::End(fault) => return session.note_end(fault),
+            Heard::Message(message) => message,
+            Heard::Stage(stage) => {
+                session.note_stage(stage);
+                match stage {
+                    Stage::Copying => session
+                        .outbox
+                        .send_file(campaign.program.path.clone(), campaign.program.length),
+                    Stage::Running => session.tell(&ToNode::Order(Box::new(Order {
+                        host: name.clone(),
+                        hosts: self.names.clone(),
+                        bundle: campaign.bundle.id.clone(),
+                        flags: campaign.flags.clone(),
+                        launcher: campaign.launcher,
+                        patience: campaign.patience,
+                    }))),
+                    _ => {}
+                }
+                return show(stage.doing());
+            }
+        };
+        match message {
+            FromNode::Hello(identity) => self.meetings.greet(index, identity),
+            FromNode::WantBundle => {
+                let Payload { path, length, .. } = campaign.bundle.clone();
+                session.outbox.send_with(&ToNode::Bundle(length), path, 0..length);
+            }
+            FromNode::Status(line) => show(&line),
+            FromNode::Waiting(reason) => {
+                self.observer.notice(Notice::Waiting { task, reason: text::printable(&reason) })
+            }
+            FromNode::Message(lines) => {
+                let lines: Vec<String> = lines.lines().map(text::printable).collect();
+                self.observer.notice(Notice::Message(&lines.join("\n")))
+            }
+            FromNode::Failed(mut failed) => {
+                failed.label = text::printable(&on_host(&failed.label, name));
+                failed.tell(self.observer, &record::host_folder(&self.recorder.folder, name));
+            }
+            FromNode::Report(report) => {
+                let cues = self.meetings.hear(index, report);
+                self.cue(cues);
+            }
+            FromNode::Done { exit, error } => session.note_done(exit, error),
+            FromNode::File { .. } | FromNode::Alive => {}
+        }
+    }
+
+    fn cue(&self, cues: Vec<(usize, Cue)>) {
+        for (index, cue) in cues {
+            self.sessions.get(&index).into_iter().for_each(|to| to.tell(&ToNode::Cue(cue.clone())));
+        }
+    }
+
+    fn end(
+        &mut self,
+        index: usize,
+        exit: Option<u8>,
+        outcome: Result<()>,
+        time: Duration,
+        logs: &[std::path::PathBuf],
+    ) {
+        let name = self.names[index].clone();
+        let word = (outcome.is_ok() && exit != Some(1)).then_some(("done", time));
+        self.observer.notice(Notice::Ended { task: index as TaskId, outcome: word });
+        // A host that we have stopped ourselves is not at fault.
+        let error = outcome.err().filter(|_| stop::requested().is_none());
+        if let Some(error) = &error {
+            self.observer.notice(Notice::Failed(Failure {
+                label: &name,
+                error,
+                command: None,
+                logs,
+            }));
+        }
+        let cues = self.meetings.leave(index, word.is_none());
+        self.cue(cues);
+        let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
+        let _ = self.recorder.emit(Event::Host(record::HostEnd { name, exit, failure }));
+    }
+}
+
+/// `gemm[host=a m=8]` for `gemm[m=8]`. A step across nodes names its hosts already.
+pub fn on_host(label: &str, host: &str) -> String {
+    match label.split_once('[') {
+        Some((_, variables)) if variables.contains("hosts=") => label.to_owned(),
+        Some((step, variables)) => format!("{step}[host={host} {variables}"),
+        None => format!("{label}[host={host}]"),
+    }
+}

@@ -1,0 +1,224 @@
+//! A node's end of its link: it takes an order, tells of its work, and stops when the head is gone.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::Shelf;
+use super::mirror::Mirror;
+use super::relay::Failed;
+pub use super::wire::Order;
+use super::wire::{self, Felt, FromNode, Identity, Outbox, Pulse, ToNode};
+use crate::error::{Context, Error, Exit, Result};
+use crate::exec::{Crew, Notice, Observer, TaskId};
+use crate::machine::{self, quiet::Quiet};
+use crate::process::stop;
+use crate::store::Store;
+use crate::{files, secrets, text};
+
+/// Telling of output is work beside a measurement, so it is rare.
+const TICK: Duration = Duration::from_secs(1);
+
+/// What a node has to carry out its order with.
+pub struct Post {
+    pub order: Order,
+    pub crew: Crew,
+    /// Where its record goes.
+    pub folder: PathBuf,
+    outbox: Outbox,
+    mirror: Mutex<Mirror>,
+    tasks: Mutex<IndexMap<TaskId, Active>>,
+    is_cut_off: AtomicBool,
+}
+
+struct Active {
+    doing: String,
+    latest: String,
+}
+
+/// Takes an order from the input, and calls `work` with the bundle that it names.
+pub fn serve(work: impl FnOnce(&Post, &Path) -> Result<Exit>) -> Result<Exit> {
+    let pulse = Pulse::new();
+    let outbox = Outbox::new(io::stdout(), pulse.clone());
+    let mut input = BufReader::with_capacity(64 << 10, Felt(io::stdin(), pulse.clone()));
+    outbox.send_text(&format!("{}{}", wire::GREETING, wire::VERSION));
+    outbox.send(&FromNode::Hello(identity()));
+    let Ok(Some(ToNode::Order(order))) = wire::read(&mut input) else {
+        return Err(Error::usage("no order came").help("`pipe run` starts this command itself"));
+    };
+    let store = Store::read_only()?;
+    let bundle = Shelf::Bundles.folder(&store).join(crate::record::file_part(&order.bundle));
+    let post = Arc::new(Post::new(*order, &store, outbox)?);
+    let (answer, answers) = mpsc::channel();
+    std::thread::spawn({
+        let (post, bundle) = (post.clone(), bundle.clone());
+        move || post.listen(input, &bundle, &answer)
+    });
+    std::thread::spawn({
+        let post = post.clone();
+        move || post.keep_in_touch(&pulse)
+    });
+
+    let outcome = post.obtain(&bundle, &answers).and_then(|()| work(&post, &bundle));
+    let outcome = post.mirror.lock().unwrap().finish().and(outcome);
+    let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
+    let error = outcome.err().map(|error| secrets::mask(&error.to_string()));
+    post.outbox.send(&FromNode::Done { exit: exit.code(), error });
+    // A record that the head may not have stays here.
+    if post.await_answer(&answers).is_ok() {
+        files::remove_tree(&post.folder)?;
+        Shelf::clear_old(&store);
+    }
+    Ok(Exit::Ok)
+}
+
+fn identity() -> Identity {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let (name, lock) = (machine::host_name(), Quiet::new("", true).path);
+    Identity { machine: text::digest(format!("{boot} {name} {}", lock.display())), name }
+}
+
+impl Post {
+    fn new(order: Order, store: &Store, outbox: Outbox) -> Result<Post> {
+        let runs = Shelf::Runs.folder(store);
+        files::create_folder(&runs)?;
+        let name = format!("{}-{}", crate::record::file_part(&order.host), text::unique());
+        let folder = runs.canonicalize().cannot("find", &runs)?.join(name);
+        let reports = outbox.clone();
+        let report = Box::new(move |report| reports.send(&FromNode::Report(report)));
+        Ok(Post {
+            crew: Crew::new(order.host.clone(), order.launcher, report),
+            mirror: Mutex::new(Mirror::new(folder.clone(), outbox.clone())),
+            tasks: Mutex::default(),
+            is_cut_off: AtomicBool::new(false),
+            order,
+            folder,
+            outbox,
+        })
+    }
+
+    fn obtain(&self, bundle: &Path, answers: &mpsc::Receiver<Result<()>>) -> Result<()> {
+        if Shelf::has(bundle) {
+            return Ok(());
+        }
+        self.outbox.send(&FromNode::Status("copying the recipes and their sources".to_owned()));
+        self.outbox.send(&FromNode::WantBundle);
+        self.await_answer(answers)
+    }
+
+    fn await_answer(&self, answers: &mpsc::Receiver<Result<()>>) -> Result<()> {
+        loop {
+            match answers.recv_timeout(TICK) {
+                Ok(answer) => return answer,
+                Err(mpsc::RecvTimeoutError::Timeout) if !self.is_cut_off.load(SeqCst) => {}
+                Err(_) => return Err(Error::failed("the link to the head is lost")),
+            }
+        }
+    }
+
+    fn listen(&self, mut input: impl BufRead, bundle: &Path, answer: &mpsc::Sender<Result<()>>) {
+        while let Ok(Some(message)) = wire::read(&mut input) {
+            match message {
+                ToNode::Bundle(length) => drop(answer.send(keep(&mut input, length, bundle))),
+                ToNode::Cue(cue) => self.crew.hear(cue),
+                ToNode::Stop if stop::requested().is_none() => stop::request(libc::SIGINT),
+                ToNode::Received => return drop(answer.send(Ok(()))),
+                ToNode::Order(_) | ToNode::Alive | ToNode::Stop => {}
+            }
+        }
+        self.cut_off();
+    }
+
+    /// Nobody waits for the results any more, so nothing must go on running.
+    fn cut_off(&self) {
+        if !self.is_cut_off.swap(true, SeqCst) && stop::requested().is_none() {
+            stop::request(libc::SIGHUP);
+        }
+    }
+
+    fn keep_in_touch(&self, pulse: &Pulse) {
+        let (beat, mut last_beat) = (wire::beat(self.order.patience), Instant::now());
+        let mut told = String::new();
+        while pulse.silence() < self.order.patience {
+            std::thread::sleep(TICK.min(beat));
+            let status = self.status();
+            if status != told {
+                self.outbox.send(&FromNode::Status(status.clone()));
+                told = status;
+            } else if last_beat.elapsed() >= beat {
+                self.outbox.send(&FromNode::Alive);
+                last_beat = Instant::now();
+            }
+        }
+        self.cut_off();
+    }
+
+    fn status(&self) -> String {
+        let tasks = self.tasks.lock().unwrap();
+        let oldest = tasks.values().next();
+        oldest
+            .map(|task| secrets::mask(&format!("{}  {}", task.doing, task.latest)))
+            .unwrap_or_default()
+    }
+}
+
+/// Saves the bundle. All of its bytes are read whatever happens, so that the link stays in step.
+fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
+    let (folder, mut bytes) = (path.parent().unwrap_or(path), io::Read::take(input, length));
+    let mut save = || {
+        std::fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        wire::copy(&mut bytes, length, &mut draft)?;
+        // Another node of the same store may be reading its own copy, which NFS would take away.
+        draft.persist_noclobber(path).map(drop).or_else(|lost| match path.exists() {
+            true => Ok(()),
+            false => Err(lost.error),
+        })
+    };
+    let saved = save().cannot("write", path);
+    let _ = io::copy(&mut bytes, &mut io::sink());
+    saved
+}
+
+impl Observer for Post {
+    fn notice(&self, notice: Notice) {
+        let set_latest = |task: TaskId, line: &str| {
+            let mut tasks = self.tasks.lock().unwrap();
+            tasks
+                .get_mut(&task)
+                .is_some_and(|task| std::mem::replace(&mut task.latest, line.into()) != line)
+        };
+        match notice {
+            Notice::Started { task, label, doing } => {
+                // Before the task, so that no copying goes on beside a measurement.
+                if self.mirror.lock().unwrap().catch_up() {
+                    self.outbox.flush(|| self.is_cut_off.load(SeqCst));
+                }
+                let active = Active { doing: format!("{label}: {doing}"), latest: String::new() };
+                // Why something is done again must outlast the live line.
+                if doing.contains(", ") {
+                    let line = format!("{}: {}", self.order.host, active.doing);
+                    self.outbox.send(&FromNode::Message(secrets::mask(&line)));
+                }
+                self.tasks.lock().unwrap().insert(task, active);
+                self.outbox.send(&FromNode::Status(self.status()));
+            }
+            Notice::Output { task, line } => drop(set_latest(task, &line)),
+            Notice::Waiting { task, reason } if set_latest(task, &reason) => {
+                self.outbox.send(&FromNode::Waiting(reason));
+            }
+            Notice::Ended { task, .. } => drop(self.tasks.lock().unwrap().shift_remove(&task)),
+            Notice::Failed(failure) => {
+                let failed = Failed::of(&failure, &self.folder);
+                failed.logs.iter().for_each(|log| self.mirror.lock().unwrap().send(log));
+                self.outbox.send(&FromNode::Failed(failed));
+            }
+            Notice::Message(text) => self.outbox.send(&FromNode::Message(secrets::mask(text))),
+            Notice::Waiting { .. } | Notice::Cached { .. } | Notice::Blocked { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! What the head and a node say to each other: lines of JSON, some with a file's bytes after them.
+
+use std::fs::File;
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::relay::Failed;
+use crate::exec::{Cue, Launcher, Report};
+
+/// A node's first line. Both ends must be the same version of `pipe`.
+pub const GREETING: &str = "@pipe node ";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LONGEST_LINE: u64 = 16 << 20;
+
+/// What one node is to do.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub host: String,
+    pub hosts: Vec<String>,
+    /// The id of the bundle that has the recipes and their sources.
+    pub bundle: String,
+    /// The flags of `pipe run` that apply on a node.
+    pub flags: serde_json::Value,
+    pub launcher: Launcher,
+    /// After so long without a word, each end takes the other for gone.
+    pub patience: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToNode {
+    Order(Box<Order>),
+    /// So many bytes follow.
+    Bundle(u64),
+    Cue(Cue),
+    Alive,
+    Stop,
+    /// The head has the whole record.
+    Received,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromNode {
+    Hello(Identity),
+    WantBundle,
+    /// What it is doing now.
+    Status(String),
+    Waiting(String),
+    Message(String),
+    Failed(Failed),
+    /// A part of a file of its record, whose bytes follow.
+    File {
+        path: String,
+        part: Range<u64>,
+        is_executable: bool,
+    },
+    Report(Report),
+    Alive,
+    /// With the error that kept it from running, if one did.
+    Done {
+        exit: u8,
+        error: Option<String>,
+    },
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Identity {
+    /// What the machine calls itself.
+    pub name: String,
+    /// The same for two hosts only if they are one machine with one quiet lock.
+    pub machine: String,
+}
+
+/// How often each end says that it is alive.
+pub fn beat(patience: Duration) -> Duration {
+    (patience / 5).min(Duration::from_secs(10))
+}
+
+/// When the other end last showed that it is there.
+#[derive(Clone)]
+pub struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub fn new() -> Pulse {
+        Pulse(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    fn note(&self) {
+        *self.0.lock().unwrap() = Instant::now();
+    }
+
+    pub fn silence(&self) -> Duration {
+        self.0.lock().unwrap().elapsed()
+    }
+}
+
+/// A stream whose every read is a sign of life.
+pub struct Felt<R>(pub R, pub Pulse);
+
+impl<R: Read> Read for Felt<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|_| self.1.note())
+    }
+}
+
+/// The next whole line that is not blank, or none at the stream's end.
+pub fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    loop {
+        let mut line = Vec::new();
+        input.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        if line.pop() != Some(b'\n') {
+            return Ok(None);
+        } else if !line.is_empty() {
+            return Ok(Some(line));
+        }
+    }
+}
+
+pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
+    let parse = |line: Vec<u8>| {
+        serde_json::from_slice(&line).map_err(|_| {
+            let line = crate::text::printable(&String::from_utf8_lossy(&line));
+            io::Error::other(format!(
+                "`{}` is no message of pipe's",
+                crate::text::shorten(&line, 60)
+            ))
+        })
+    };
+    read_line(input)?.map(parse).transpose()
+}
+
+/// Copies exactly `length` bytes.
+pub fn copy(from: impl Read, length: u64, to: &mut impl Write) -> io::Result<()> {
+    let copied = io::copy(&mut from.take(length), to)?;
+    (copied == length).then_some(()).ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Sends from a thread of its own, so that nobody else is stuck when the network is. The stream
+/// closes when the last clone is dropped.
+#[derive(Clone)]
+pub struct Outbox(mpsc::Sender<Parcel>);
+
+#[derive(Default)]
+struct Parcel {
+    line: Vec<u8>,
+    file: Option<(PathBuf, Range<u64>)>,
+    /// Dropped once all before it is sent, or can never be.
+    _receipt: Option<mpsc::Sender<()>>,
+}
+
+impl Outbox {
+    /// That the other end takes a file's bytes counts as its `pulse`.
+    pub fn new(mut out: impl Write + Send + 'static, pulse: Pulse) -> Outbox {
+        let (sender, parcels) = mpsc::channel::<Parcel>();
+        let deliver = move |parcel: Parcel| {
+            out.write_all(&parcel.line)?;
+            if let Some((path, part)) = &parcel.file {
+                let mut file = File::open(path)?;
+                file.seek(SeekFrom::Start(part.start))?;
+                let felt = io::BufReader::with_capacity(64 << 10, Felt(file, pulse.clone()));
+                copy(felt, part.end - part.start, &mut out)?;
+                // srun holds output back until a line ends.
+                out.write_all(b"\n")?;
+            }
+            out.flush()
+        };
+        std::thread::spawn(move || parcels.into_iter().try_for_each(deliver));
+        Outbox(sender)
+    }
+
+    /// A stream that has broken shows where it is read, so no sender needs to know.
+    fn post(&self, parcel: Parcel) {
+        let _ = self.0.send(parcel);
+    }
+
+    pub fn send(&self, message: &impl Serialize) {
+        self.post(Parcel { line: line_of(message), ..Parcel::default() });
+    }
+
+    pub fn send_with(&self, message: &impl Serialize, path: PathBuf, part: Range<u64>) {
+        self.post(Parcel { line: line_of(message), file: Some((path, part)), _receipt: None });
+    }
+
+    pub fn send_text(&self, text: &str) {
+        self.post(Parcel { line: format!("{text}\n").into_bytes(), ..Parcel::default() });
+    }
+
+    pub fn send_file(&self, path: PathBuf, length: u64) {
+        self.post(Parcel { file: Some((path, 0..length)), ..Parcel::default() });
+    }
+
+    /// Waits until all is sent, or until `is_hopeless`.
+    pub fn flush(&self, is_hopeless: impl Fn() -> bool) {
+        let (receipt, sent) = mpsc::channel();
+        self.post(Parcel { _receipt: Some(receipt), ..Parcel::default() });
+        let is_pending = || {
+            sent.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout)
+        };
+        while is_pending() && !is_hopeless() {}
+    }
+}
+
+pub fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("a message is plain data");
+    line.push(b'\n');
+    line
+}
