@@ -84,7 +84,9 @@ pub fn reach(
             Err(error) => match error.headline().strip_prefix("nothing is left to run: ") {
                 Some(skip) => (None, vec![skip.to_owned()]),
                 None => {
-                    return Err(error.help("--fact and --set describe the machine that will run it"));
+                    return Err(
+                        error.help("--fact and --set describe the machine that will run it")
+                    );
                 }
             },
         };

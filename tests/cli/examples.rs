@@ -89,8 +89,10 @@ fn commits_and_compilers() {
     }
     sandbox.write("lz4/Makefile", "lz4:\n\t$(CC) programs/main.c -o programs/lz4\n");
     for (tag, speed) in [("v1.9.3", 500), ("v1.9.4", 400)] {
-        let print = format!(r#"printf("-1  42 (2.725) %d MB/s 3600.0 MB/s  text\n", {speed} * FACTOR)"#);
-        sandbox.write("lz4/programs/main.c", format!("#include <stdio.h>\nint main() {{ {print}; }}"));
+        let print =
+            format!(r#"printf("-1  42 (2.725) %d MB/s 3600.0 MB/s  text\n", {speed} * FACTOR)"#);
+        sandbox
+            .write("lz4/programs/main.c", format!("#include <stdio.h>\nint main() {{ {print}; }}"));
         sandbox.commit("lz4");
         sandbox.sh(&format!("git -C lz4 tag {tag}"));
     }

@@ -46,7 +46,8 @@ impl<'a> Columns<'a> {
             let cells: Vec<&str> = lines.iter().map(|line| line.tokens[index].text).collect();
             let varies = distinct(&[&cells]) > 1;
             let before = first.text[label_start..token.start].trim_end();
-            let is_labelled = before.ends_with([':', '=']) && before.len() > 1 && token.kind != Kind::Sign;
+            let is_labelled =
+                before.ends_with([':', '=']) && before.len() > 1 && token.kind != Kind::Sign;
             let above = is_cell(token).then(|| titles.next()).flatten().filter(|_| !is_labelled);
             let unit = first.tokens.get(index + 1).filter(|next| next.kind == Kind::Unit);
             let mut title = match (above, rate_in(&first.text[token.end()..])) {

@@ -45,7 +45,9 @@ impl Title {
             // Alone, `min` is a minimum and `b` is a letter.
             let is_marked = word.contains('/') || text.contains(&format!("({word})"));
             match is_unit(word) && (is_marked || word.len() > 1 && word != "min") {
-                true if unit.is_none() && words.last() != Some(&"per") => unit = Some(word.to_owned()),
+                true if unit.is_none() && words.last() != Some(&"per") => {
+                    unit = Some(word.to_owned())
+                }
                 _ => words.push(word),
             }
         }
@@ -94,7 +96,13 @@ impl Title {
             None => 1.0,
         };
         // What never changes is more often a setting.
-        if !is_fixed { weight } else if is_real { weight * 0.5 } else { weight * 0.4 }
+        if !is_fixed {
+            weight
+        } else if is_real {
+            weight * 0.5
+        } else {
+            weight * 0.4
+        }
     }
 
     /// Its words, or else what its unit measures.

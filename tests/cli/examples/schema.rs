@@ -40,7 +40,8 @@ fn every_key_has_a_description() {
 fn taplo_accepts_the_shipped_recipes_and_refuses_wrong_ones() {
     let sandbox = Sandbox::new();
     let accepts = |path: &std::path::Path| {
-        let output = sandbox.command("taplo").args(["check", "--no-auto-config"]).arg(path).output();
+        let output =
+            sandbox.command("taplo").args(["check", "--no-auto-config"]).arg(path).output();
         let output = output.unwrap();
         println!("{}", String::from_utf8_lossy(&output.stderr));
         output.status.success()
@@ -48,7 +49,10 @@ fn taplo_accepts_the_shipped_recipes_and_refuses_wrong_ones() {
     // Each names the schema on its first line, as it does for an editor.
     for folder in ["recipes", "recipes/common", "examples", "examples/debian"] {
         for path in files_in(folder, "toml") {
-            assert!(std::fs::read_to_string(&path).unwrap().starts_with("#:schema ../"), "{path:?}");
+            assert!(
+                std::fs::read_to_string(&path).unwrap().starts_with("#:schema ../"),
+                "{path:?}"
+            );
             assert!(accepts(&path), "{path:?}");
         }
     }

@@ -50,7 +50,10 @@ log:4: 8 took 1.5 ms
 "
     );
     sandbox.write("log", "mode b\n8 took ages ms\n");
-    sandbox.pipe("extract r.toml log --explain").exits(1).says("row:    time is `ages`, not a number");
+    sandbox
+        .pipe("extract r.toml log --explain")
+        .exits(1)
+        .says("row:    time is `ages`, not a number");
     sandbox.write("log", "mode b\n8 takes 1 ms\n");
     sandbox.pipe("extract r.toml log --explain").exits(1).says("log:2: 8 takes 1 ms");
 }

@@ -45,7 +45,9 @@ fn titles_can_have_several_words() {
 #[test]
 fn labels_name_fields_and_headings_become_keys() {
     let block = |length: u32, fast: f64| {
-        format!("### mask=True, length={length} ###\nfused fwd: {fast} TFLOPs/s, bwd: 2.5 TFLOPs/s\nplain fwd: 1.5 TFLOPs/s, bwd: 0.5 TFLOPs/s\n")
+        format!(
+            "### mask=True, length={length} ###\nfused fwd: {fast} TFLOPs/s, bwd: 2.5 TFLOPs/s\nplain fwd: 1.5 TFLOPs/s, bwd: 0.5 TFLOPs/s\n"
+        )
     };
     assert_table(
         &(block(512, 7.5) + &block(1024, 9.5)),
@@ -122,7 +124,9 @@ write matrix (GB/s),0,1,2.5
 #[test]
 fn json_gives_its_rates_and_times() {
     let job = |name: &str, bw: u32| {
-        format!(r#"{{"name": "{name}", "error": 0, "read": {{"bw": {bw}, "lat_ns": {{"mean": 2.5}}}}, "write": {{"bw": 0}}}}"#)
+        format!(
+            r#"{{"name": "{name}", "error": 0, "read": {{"bw": {bw}, "lat_ns": {{"mean": 2.5}}}}, "write": {{"bw": 0}}}}"#
+        )
     };
     assert_table(
         &format!("a note\n{{\"version\": 3.3,\n\"jobs\": [{}, {}]}}\n", job("a", 7), job("b", 9)),
@@ -144,7 +148,8 @@ fn line_chooses_among_the_offers() {
 #[test]
 fn the_command_stays_as_it_was_typed_and_without_one_stdin_cannot_run() {
     let sandbox = Sandbox::new();
-    sandbox.sh(r#"echo '1.5 GB/s' | $PIPE new a --from-log - --run "echo '2.5 GB/s'; : '{{ x }}'""#);
+    sandbox
+        .sh(r#"echo '1.5 GB/s' | $PIPE new a --from-log - --run "echo '2.5 GB/s'; : '{{ x }}'""#);
     assert_eq!(sandbox.pipe("run a.toml --format csv").exits(0).column("bandwidth"), ["2.5"]);
     sandbox.sh("echo '1.5 GB/s' | $PIPE new b --from-log -");
     sandbox.pipe("run b.toml").exits(1).says("put the command");
