@@ -10,6 +10,7 @@ mod error;
 mod exec;
 mod files;
 mod fleet;
+mod hostlist;
 mod limits;
 mod lock;
 mod machine;

@@ -11,7 +11,7 @@ use super::run::{Finished, Request, check_within, command_line};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Launcher, Observer};
 use crate::fleet::head::{self, Campaign};
-use crate::fleet::{Payload, Route, Shelf, hostlist, slurm};
+use crate::fleet::{Payload, Route, Shelf, slurm};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::process::stop;
@@ -21,7 +21,7 @@ use crate::render::progress::Progress;
 use crate::render::tables::View;
 use crate::store::Store;
 use crate::template::shell;
-use crate::{files, render, secrets, text};
+use crate::{files, hostlist, render, secrets, text};
 
 const USUAL_AT_ONCE: usize = 64;
 const USUAL_PATIENCE: Duration = Duration::from_secs(60);
@@ -93,9 +93,8 @@ fn parse_patience(text: &str) -> Result<Duration, String> {
 
 fn parse_option(text: &str) -> Result<String, String> {
     match text.split('=').next().unwrap_or_default() {
-        "--array" | "--wrap" | "--wait" | "--requeue" | "--clusters" | "--output" | "--error" => {
-            Err("pipe cannot follow a job with this option".to_owned())
-        }
+        "--array" | "--batch" | "--wrap" | "--wait" | "--requeue" | "--clusters" | "--output"
+        | "--error" => Err("pipe cannot follow a job with this option".to_owned()),
         name if name.starts_with('-') && !name.contains(' ') => Ok(text.to_owned()),
         _ => Err("give one option as one word, such as --sbatch=--qos=high".to_owned()),
     }

@@ -19,7 +19,7 @@ use crate::record::snapshot::{self, Snapshot};
 use crate::record::{self, Record, Recorder, Run};
 use crate::render::progress::Progress;
 use crate::render::tables::View;
-use crate::render::{self, csv, verdict};
+use crate::render::{self, verdict};
 use crate::store::Store;
 use crate::table::Table;
 use crate::{secrets, text};
@@ -271,7 +271,7 @@ pub(super) fn finish(recorder: Recorder, within: Option<f64>, so_far: Exit) -> F
     let so_far = stop::requested().unwrap_or(so_far);
     let (tables, has_failures) =
         recorder.with_run(|run| (run.tables(within), run.failures().next().is_some()));
-    let saved = csv::save(&recorder.folder, &tables);
+    let saved = recorder.save_tables(&tables);
     let failure = if has_failures || saved.is_err() { Exit::Failed } else { Exit::Ok };
     let mut exit = so_far.worst(failure).worst(record::judge(&tables));
     let (record, written) = recorder.finish(exit);

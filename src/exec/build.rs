@@ -9,7 +9,7 @@ use super::{Made, Settled, Work};
 use crate::error::{Error, Result};
 use crate::plan::action::Build;
 use crate::plan::{Action, NodeId};
-use crate::process::{Log, Patience, stop};
+use crate::process::{EndOn, Log, stop};
 use crate::record::{self, Event};
 use crate::store::key::Key;
 use crate::store::{Found, Tree};
@@ -138,11 +138,7 @@ impl Attempt<'_> {
             let mut ready = work.ready(self.node, &build.job, command, &folder)?;
             ready.launch.timeout =
                 build.job.timeout.map(|limit| limit.saturating_sub(started.elapsed()));
-            ready
-                .run(std::slice::from_mut(log), Patience::UntilSignal, &mut |output| {
-                    task.show(output)
-                })?
-                .1
+            ready.run(std::slice::from_mut(log), EndOn::Signal, &mut |output| task.show(output))?.1
         };
         let outcome =
             build.job.commands.iter().zip(&self.record.commands).try_for_each(run).and_then(|()| {

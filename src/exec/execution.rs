@@ -14,7 +14,7 @@ use crate::lock::Mode;
 use crate::machine::telemetry::{self, Company, Telemetry};
 use crate::plan::action::{Job, Run};
 use crate::plan::{Action, NodeId};
-use crate::process::{Ending, Log, Patience};
+use crate::process::{EndOn, Ending, Log};
 use crate::record::{Execution, Verdict};
 use crate::{files, secrets, text};
 
@@ -131,7 +131,7 @@ pub(super) fn run_group(
     }
 
     let cancel = party.map(|party| &party.crew.is_off).or(services.map(|(all, _)| &*all.has_died));
-    let patience = cancel.map_or(Patience::UntilSignal, Patience::UntilCancelled);
+    let end_on = cancel.map_or(EndOn::Signal, EndOn::Cancelled);
     let company = Company {
         has_container: members
             .iter()
@@ -144,8 +144,8 @@ pub(super) fn run_group(
             let (first, others) = members.split_first_mut().expect("a group has a point");
             others
                 .iter_mut()
-                .for_each(|member| drop(threads.spawn(move || member.execute(patience))));
-            first.execute(patience);
+                .for_each(|member| drop(threads.spawn(move || member.execute(end_on))));
+            first.execute(end_on);
         });
         (
             (),
@@ -237,13 +237,12 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    fn execute(&mut self, patience: Patience) {
+    fn execute(&mut self, end_on: EndOn) {
         let Some(ready) = &self.ready else { return };
         let record = &mut self.record;
         record.started = jiff::Timestamp::now();
-        let ran = crate::process::stop::check().and_then(|()| {
-            ready.run(&mut self.logs, patience, &mut |output| self.task.show(output))
-        });
+        let ran = crate::process::stop::check()
+            .and_then(|()| ready.run(&mut self.logs, end_on, &mut |output| self.task.show(output)));
         self.outcome = ran.and_then(|(ended, outcome)| {
             record.seconds = ended.wall.as_secs_f64();
             record.exit_code =

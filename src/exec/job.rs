@@ -11,10 +11,11 @@ use crate::files;
 use crate::machine::quiet;
 use crate::plan::action::{CommandLine, Job};
 use crate::plan::{Action, NodeId};
-use crate::process::{Ended, Ending, Input, Launch, Log, Patience};
+use crate::process::{EndOn, Ended, Ending, Input, Launch, Log};
 use crate::template::Ref;
 
-pub const BASH: [&str; 6] = ["bash", "-euo", "pipefail", "-O", "inherit_errexit", "-c"];
+/// Without `--norc`, a bash that finds itself under sshd reads `~/.bashrc`.
+pub const BASH: [&str; 7] = ["bash", "--norc", "-euo", "pipefail", "-O", "inherit_errexit", "-c"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const CLEANUP_LIMIT: Duration = Duration::from_secs(300);
 
@@ -29,10 +30,10 @@ impl Ready {
     pub fn run(
         &self,
         logs: &mut [Log],
-        patience: Patience,
+        end_on: EndOn,
         on_output: &mut dyn FnMut(&[u8]),
     ) -> Result<(Ended, Result<()>)> {
-        let ended = self.launch.run(logs, patience, on_output)?;
+        let ended = self.launch.run(logs, end_on, on_output)?;
         let confirm =
             || self.container.as_ref().map_or(Ok(()), |container| container.confirm_success());
         let outcome = ended.ending.check().and_then(|()| confirm());
@@ -205,7 +206,7 @@ impl Work<'_> {
         let mut clean = || {
             let mut ready = self.ready(node, job, command, folder)?;
             (ready.launch.stdin, ready.launch.timeout) = (Input::Empty, Some(CLEANUP_LIMIT));
-            match ready.run(&mut log, Patience::UntilNextSignal, &mut |_| {})? {
+            match ready.run(&mut log, EndOn::NextSignal, &mut |_| {})? {
                 (ended, _) if ended.ending == Ending::Interrupted => {
                     Err(Error::failed("interrupted"))
                 }

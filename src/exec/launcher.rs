@@ -1,9 +1,7 @@
 //! Starts a step's command on several hosts through `srun` or `mpirun`, and checks that it did start.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +10,7 @@ use super::across::Crew;
 use super::environment;
 use super::job::find_program;
 use crate::error::{Error, Result};
+use crate::machine::slurm;
 use crate::plan::action::{Job, Run};
 use crate::process::{self, Launch, Tool};
 use crate::template::shell;
@@ -19,6 +18,8 @@ use crate::{files, text};
 
 /// The variable by which each host knows a meeting's tasks among its processes.
 const MARK: &str = "PIPE_TASKS";
+/// What mpirun starts on each host to start the tasks. One that has lost its mpirun waits for ever.
+const HELPERS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 
 /// Each task signs the roll before it becomes the command. A launcher can exit 0 having started
 /// none, and starts a task in /tmp if it cannot see the folder.
@@ -28,19 +29,6 @@ const SIGN_IN: &str = r#"cd "$1" && : >"$2/$(uname -n) $$" && shift 2 && exec "$
 pub enum Launcher {
     Srun,
     Mpirun,
-}
-
-/// Whether a variable describes one Slurm step, or would shape a new step after it.
-pub fn is_of_slurm_step(name: &OsStr) -> bool {
-    #[rustfmt::skip]
-    const STARTS: [&str; 14] = [
-        "CPU_BIND", "MEM_BIND", "STEP", "NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE", "DISTRIBUTION",
-        "LABELIO", "UNBUFFEREDIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "EXCLUSIVE",
-    ];
-    let name = name.to_str().unwrap_or_default();
-    name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_")).is_some_and(|rest| {
-        rest == "GPUS" || rest.ends_with("_PER_TASK") || STARTS.iter().any(|s| rest.starts_with(s))
-    })
 }
 
 impl Launcher {
@@ -69,7 +57,7 @@ impl Tasks {
 
 impl Drop for Tasks {
     fn drop(&mut self) {
-        process::end_those_with(&format!("{MARK}={}", self.0));
+        process::end_those_with(&format!("{MARK}={}", self.0), &HELPERS);
     }
 }
 
@@ -101,8 +89,9 @@ impl Party<'_> {
         let (hosts, each) = run.across.as_ref().expect("the step has `nodes`");
         let program = self.crew.launcher.find(&run.job)?;
         launch.env.retain(|(name, _)| {
-            !is_of_slurm_step(name) || run.job.env.iter().any(|(own, _)| name == &**own)
+            !slurm::is_of_step(name) || run.job.env.iter().any(|(own, _)| name == &**own)
         });
+        launch.env.extend(slurm::gpus_for_step(hosts).map(|(name, n)| (name.into(), n.into())));
         launch.env.push((MARK.into(), self.tasks.0.clone().into()));
         let mut words = vec![program.display().to_string()];
         words.extend(match self.crew.launcher {
@@ -180,28 +169,10 @@ fn srun_options(hosts: &[String], each: u32, job: &Job) -> Vec<String> {
          --kill-on-bad-exit=1 --export=ALL",
         count * each as usize
     );
-    let pmix = (environment::value(job, "SLURM_MPI_TYPE").is_none() && should_ask_for_pmix())
-        .then_some("--mpi=pmix");
+    let pmix = (environment::value(job, "SLURM_MPI_TYPE").is_none()
+        && slurm::should_ask_for_pmix())
+    .then_some("--mpi=pmix");
     options.split(' ').chain(pmix).map(String::from).collect()
-}
-
-/// Where the site sets no default, the ranks of an MPI program would not find one another.
-fn should_ask_for_pmix() -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    let ask = |program: &str, arguments: &[&str]| {
-        let output = Tool::new(program, arguments).within(Duration::from_secs(30)).run();
-        output.map(|output| output.stdout + &output.stderr).unwrap_or_default()
-    };
-    let is_no_default = |line: &str| {
-        matches!(
-            line.split_whitespace().collect::<Vec<_>>()[..],
-            ["MpiDefault", "=", "none" | "(null)"]
-        )
-    };
-    *ANSWER.get_or_init(|| {
-        ask("scontrol", &["show", "config"]).lines().any(is_no_default)
-            && ask("srun", &["--mpi=list"]).contains("pmix")
-    })
 }
 
 impl Roll {

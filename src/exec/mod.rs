@@ -36,7 +36,7 @@ use crate::record::{self, Event, Recorder, StepId};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, Call, Crew, Cue, Report};
 pub use environment::performance_variables;
-pub use launcher::{Launcher, is_of_slurm_step};
+pub use launcher::Launcher;
 pub use source::Fetch;
 pub use task::{Failure, Notice, Observer, TaskId};
 

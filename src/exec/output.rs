@@ -11,7 +11,7 @@ use super::job::on_host;
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::plan::action::CommandLine;
 use crate::plan::{Context, PlannedTable};
-use crate::process::{self, Log, Patience};
+use crate::process::{self, EndOn, Log};
 use crate::recipe::Step;
 use crate::table::extract::{Checks, Extraction, LogFile, Noted, Setting};
 use crate::table::{Cell, SharedRows};
@@ -163,7 +163,7 @@ impl<'a> Output<'a> {
         (launch.stdin, launch.timeout) = (process::Input::File(input), Some(COMMAND_LIMIT));
         let mut outputs = ["csv", "stderr"].map(|name| Log::new(scratch.path().join(name)));
         outputs[0].append(&mut [])?;
-        launch.run(&mut outputs, Patience::UntilSignal, &mut |_| {})?.ending.check().map_err(
+        launch.run(&mut outputs, EndOn::Signal, &mut |_| {})?.ending.check().map_err(
             |mut error| {
                 process::tail(&outputs[1].path, 5)
                     .iter()

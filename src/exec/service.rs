@@ -14,7 +14,7 @@ use crate::lock::Mode;
 use crate::machine::quiet::Hold;
 use crate::plan::action::Job;
 use crate::plan::{Action, NodeId};
-use crate::process::{Ending, Launch, Log, Patience, stop};
+use crate::process::{EndOn, Ending, Launch, Log, stop};
 use crate::record::{Event, Fault};
 use crate::{limits, secrets, text};
 
@@ -213,8 +213,8 @@ impl Service<'_> {
                 let _ = said_ready.send(());
             }
         };
-        let (logs, patience) = (std::slice::from_mut(log), Patience::UntilCancelled(cancel));
+        let (logs, end_on) = (std::slice::from_mut(log), EndOn::Cancelled(cancel));
         let on_start = |started| _ = pid.set(started);
-        Ok(ready.launch.run_telling(logs, patience, &on_start, &mut on_output)?.ending)
+        Ok(ready.launch.run_telling(logs, end_on, &on_start, &mut on_output)?.ending)
     }
 }

@@ -8,7 +8,7 @@ use super::Engine;
 use crate::error::{Error, Result};
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
-use crate::process::{self, Launch, Log, Patience};
+use crate::process::{self, EndOn, Launch, Log};
 
 pub type TaskId = u64;
 
@@ -112,7 +112,7 @@ impl<'a> Task<'a> {
     /// Runs one of `pipe`'s own commands, such as `git fetch`. A failure is told in the program's words.
     pub fn run(&self, launch: &Launch, log: &mut Log) -> Result<()> {
         let mut said = Vec::new();
-        let ended = launch.run(std::slice::from_mut(log), Patience::UntilSignal, &mut |output| {
+        let ended = launch.run(std::slice::from_mut(log), EndOn::Signal, &mut |output| {
             self.show(output);
             said.extend_from_slice(output);
             said.drain(..said.len().saturating_sub(4096));

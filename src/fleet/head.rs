@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::Route;
 use super::boot::{Payload, Stage};
 use super::meetings::Meetings;
 use super::session::{Heard, Session};
 use super::wire::{self, FromNode, Order, ToNode};
-use super::{Route, hostlist};
 use crate::error::Result;
 use crate::exec::{Cue, Failure, Launcher, Notice, Observer, TaskId};
 use crate::process::{Link, stop};
 use crate::record::{self, Event, Recorder};
-use crate::{secrets, text};
+use crate::{hostlist, secrets, text};
 
 const TICK: Duration = Duration::from_millis(200);
 /// While a link is closing, whose end wakes nobody.

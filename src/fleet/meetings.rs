@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::hostlist::brief;
 use super::wire::Identity;
 use crate::exec::{Arrival, Call, Cue, Report};
+use crate::hostlist::brief;
 
 pub struct Meetings {
     names: Vec<String>,

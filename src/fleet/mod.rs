@@ -6,11 +6,9 @@
 
 mod boot;
 pub mod head;
-pub mod hostlist;
 mod meetings;
 mod mirror;
 pub mod node;
-pub mod outliers;
 pub mod relay;
 mod route;
 mod session;

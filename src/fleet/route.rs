@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use crate::exec::is_of_slurm_step;
+use crate::machine::slurm;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Route {
@@ -34,9 +34,10 @@ impl Route {
                 command.args(["--", host, "exec /bin/sh"]);
             }
             Route::Srun => {
-                for (name, _) in std::env::vars_os().filter(|(name, _)| is_of_slurm_step(name)) {
+                for (name, _) in std::env::vars_os().filter(|(name, _)| slurm::is_of_step(name)) {
                     command.env_remove(name);
                 }
+                command.envs(slurm::gpus_for_step(&[host]));
                 // A step for each node, so that one node's failure ends no other's.
                 command.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--overlap"]);
                 command.args(["--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);

@@ -50,7 +50,7 @@ impl Session {
         ears: Sender<(usize, Heard)>,
     ) -> Result<Session> {
         let (route, host) = (&campaign.route, &campaign.hosts[index]);
-        let name = super::hostlist::name_of(host);
+        let name = crate::hostlist::name_of(host);
         let log = folder.join(format!("logs/{}.log", record::file_part(name)));
         let stderr = File::options().append(true).create(true).open(&log).cannot("create", &log)?;
         let (link, input, output) = Link::open(route.to(host), stderr)

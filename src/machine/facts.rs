@@ -57,13 +57,13 @@ impl Facts {
                 name if NUMBERS.contains(&name) => Value::from(0),
                 _ => Value::from(""),
             };
-            let value = crate::recipe::read_as(text, Some(&like));
+            let value = crate::template::read_as(text, Some(&like));
             facts
                 .overrides
                 .insert(name.clone(), value.map_err(|e| e.during(format!("--fact {name}")))?);
         }
         if let Some(vendor) = facts.overrides.get("gpu.vendor") {
-            crate::recipe::check_choice(
+            crate::template::check_choice(
                 "gpu.vendor",
                 vendor,
                 &["nvidia", "amd", "none"].map(Value::from),

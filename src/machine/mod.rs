@@ -7,6 +7,7 @@ pub mod gpu;
 mod nvidia;
 pub mod python;
 pub mod quiet;
+pub mod slurm;
 pub mod telemetry;
 
 use std::path::{Path, PathBuf};

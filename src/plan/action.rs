@@ -10,8 +10,9 @@ use crate::files::{inner_path, normalize};
 use crate::machine::gpu::Vendor;
 use crate::recipe::setting::{Command, Dynamic, Optional, PerGpu, Setting};
 use crate::recipe::syntax::{self, Variables};
-use crate::recipe::{GPU_VARIABLES, Recipe, Step, Verb};
+use crate::recipe::{Recipe, Step, Verb};
 use crate::secrets;
+use crate::table::GPU_VARIABLES;
 use crate::template::{self, Ref, Scope, shell};
 
 pub enum Action {

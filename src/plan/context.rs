@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use super::{Bindings, NodeId};
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
-use crate::recipe::{Recipe, Step, check_choice, read_as};
+use crate::recipe::{Recipe, Step};
 use crate::secrets;
-use crate::template::{Ref, Value};
+use crate::template::{Ref, Value, check_choice, read_as};
 
 pub struct Context {
     pub recipe: Arc<Recipe>,

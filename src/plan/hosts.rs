@@ -1,31 +1,10 @@
 //! The groups of machines on which a step with `nodes` executes.
 
-use std::sync::Arc;
-
-use minijinja::value::{Enumerator, Object, ObjectRepr};
-
 use super::Selection;
 use crate::error::{Error, Result};
 use crate::recipe::setting::Nodes;
+use crate::table::Hosts;
 use crate::template::Value;
-
-/// The value of `hosts`: a list in templates, and names joined by commas as a key.
-#[derive(Debug)]
-pub struct Hosts(pub Vec<String>);
-
-impl Object for Hosts {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Seq
-    }
-
-    fn get_value(self: &Arc<Self>, index: &Value) -> Option<Value> {
-        self.0.get(index.as_usize()?).map(Value::from)
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(self.0.len())
-    }
-}
 
 pub fn needs_a_fleet() -> Error {
     Error::lacking("it runs across nodes, so it needs --hosts or --slurm")

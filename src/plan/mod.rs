@@ -19,7 +19,7 @@ use crate::table::{Cell, label};
 use crate::template::{Ref, Value};
 pub use action::Action;
 pub use context::Context;
-pub use hosts::{Hosts, needs_a_fleet};
+pub use hosts::needs_a_fleet;
 pub use table::PlannedTable;
 
 pub type NodeId = NodeIndex;

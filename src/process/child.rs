@@ -49,12 +49,12 @@ impl From<&Option<String>> for Input {
 
 /// What, besides its timeout, ends a process early.
 #[derive(Clone, Copy)]
-pub enum Patience<'a> {
-    UntilSignal,
+pub enum EndOn<'a> {
+    Signal,
     /// A signal, or the flag being set.
-    UntilCancelled(&'a AtomicBool),
+    Cancelled(&'a AtomicBool),
     /// Only a signal that comes after its start: for cleaning up.
-    UntilNextSignal,
+    NextSignal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,17 +114,17 @@ impl Launch {
     pub fn run(
         &self,
         logs: &mut [Log],
-        patience: Patience,
+        end_on: EndOn,
         on_output: &mut dyn FnMut(&[u8]),
     ) -> Result<Ended> {
-        self.run_telling(logs, patience, &|_| {}, on_output)
+        self.run_telling(logs, end_on, &|_| {}, on_output)
     }
 
     /// As `run`, and `on_start` is told the process's id.
     pub fn run_telling(
         &self,
         logs: &mut [Log],
-        patience: Patience,
+        end_on: EndOn,
         on_start: &dyn Fn(i32),
         on_output: &mut dyn FnMut(&[u8]),
     ) -> Result<Ended> {
@@ -137,7 +137,7 @@ impl Launch {
         let mut streams = Streams { pipes: pipes.map(|pipe| pipe.map(|pipe| (pipe, false))), logs };
         let mut watch = Watch { pid, exit: exit_descriptor(pid), streams: &mut streams, on_output };
 
-        let early = watch.until_exit(self.timeout.map(|limit| (started + limit, limit)), patience);
+        let early = watch.until_exit(self.timeout.map(|limit| (started + limit, limit)), end_on);
         let wall = started.elapsed();
         let mut outcome = early.clone().map(drop);
         if matches!(early, Ok(None)) {
@@ -234,11 +234,10 @@ impl Watch<'_, '_> {
     fn until_exit(
         &mut self,
         deadline: Option<(Instant, Duration)>,
-        patience: Patience,
+        end_on: EndOn,
     ) -> Result<Option<Ending>> {
-        let allowed =
-            if matches!(patience, Patience::UntilNextSignal) { stop::requests() } else { 0 };
-        let must_poll = self.exit.is_none() || !matches!(patience, Patience::UntilSignal);
+        let allowed = if matches!(end_on, EndOn::NextSignal) { stop::requests() } else { 0 };
+        let must_poll = self.exit.is_none() || !matches!(end_on, EndOn::Signal);
         let wake = if allowed == 0 { stop::wake_descriptor() } else { -1 };
         loop {
             let left = deadline.map(|(end, _)| end.saturating_duration_since(Instant::now()));
@@ -248,8 +247,7 @@ impl Watch<'_, '_> {
                 return Ok(None);
             } else if stop::requests() > allowed {
                 return Ok(Some(Ending::Interrupted));
-            } else if matches!(patience, Patience::UntilCancelled(flag) if flag.load(Ordering::SeqCst))
-            {
+            } else if matches!(end_on, EndOn::Cancelled(flag) if flag.load(Ordering::SeqCst)) {
                 return Ok(Some(Ending::Cancelled));
             } else if let Some((_, limit)) = deadline.filter(|(end, _)| Instant::now() >= *end) {
                 return Ok(Some(Ending::TimedOut(limit)));

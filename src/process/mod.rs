@@ -9,7 +9,7 @@ pub mod stop;
 mod strays;
 mod tool;
 
-pub use child::{Ended, Ending, Input, Launch, Patience};
+pub use child::{EndOn, Ended, Ending, Input, Launch};
 pub use link::Link;
 pub use log::{Log, latest_line, tail};
 pub use strays::end_those_with;

@@ -45,13 +45,18 @@ pub fn end_those_of(group: i32, mark: &str) {
     });
 }
 
-/// Kills each process of this machine, ours or not, that has `NAME=VALUE` in its environment.
-pub fn end_those_with(entry: &str) {
+/// Kills each process of this machine, ours or not, that has `NAME=VALUE` in its environment, and
+/// its parent if that has one of the names `starters`.
+pub fn end_those_with(entry: &str, starters: &[&str]) {
     let has_entry = |pid: &i32| {
         let environment = std::fs::read(format!("/proc/{pid}/environ"));
         environment.is_ok_and(|all| all.split(|b| *b == 0).any(|v| v == entry.as_bytes()))
     };
-    proc::all().into_keys().filter(has_entry).for_each(|pid| signal(pid, libc::SIGKILL));
+    let all = proc::all();
+    for process in all.values().filter(|process| has_entry(&process.pid)) {
+        let starter = all.get(&process.parent).filter(|parent| starters.contains(&&*parent.name));
+        [process].into_iter().chain(starter).for_each(|each| signal(each.pid, libc::SIGKILL));
+    }
 }
 
 pub fn end_all() {

@@ -8,9 +8,10 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::setting::{Dynamic, Name, OrTable};
 use super::syntax::RESERVED;
-use super::{GPU_VARIABLES, Recipe, Step, Verb, zipped};
+use super::{Recipe, Step, Verb, zipped};
 use crate::error::{Error, Place, Result};
 use crate::machine::facts;
+use crate::table::GPU_VARIABLES;
 use crate::template::{self, NAMESPACES, Ref, Use};
 
 const VERBS: [(&str, Verb); 9] = [
@@ -225,7 +226,7 @@ impl Checker<'_> {
             let fixed = |choices: &Vec<Dynamic>| choices.iter().map(Dynamic::fixed).collect();
             let choices: Option<Vec<_>> = param.choices.as_ref().and_then(fixed);
             if let (Some(default), Some(choices)) = (param.default.fixed(), choices)
-                && let Err(error) = super::check_choice(name, &default, &choices)
+                && let Err(error) = crate::template::check_choice(name, &default, &choices)
             {
                 self.report(error, param.default.place());
             }

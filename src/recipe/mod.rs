@@ -7,8 +7,8 @@ mod lint;
 mod parse;
 mod schema;
 pub mod setting;
+mod sweep;
 pub mod syntax;
-mod values;
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ use crate::template::{Expression, Use};
 pub use parse::read_text;
 pub use schema::schema;
 use setting::{Dynamic, Name, OrTable, Using};
-pub use values::{check_choice, read_as, sweep_rows};
+pub use sweep::sweep_rows;
 
 /// A recipe with its includes merged in.
 #[derive(Default)]
@@ -121,9 +121,6 @@ impl Verb {
         self.is_source() || self.is_build()
     }
 }
-
-/// The sweep variables that `per_gpu` adds.
-pub const GPU_VARIABLES: [&str; 2] = ["device", "bus_id"];
 
 /// The names in a sweep's key, such as `"m,n,k"`.
 pub fn zipped(key: &str) -> impl Iterator<Item = &str> {

@@ -194,20 +194,17 @@ fn remove_entry(table: &mut DeTable, fault: &Range<usize>, path: &mut Vec<String
     for (key, value) in table.iter_mut() {
         path.push(key.get_ref().to_string());
         let mut is_here = holds(key.span()) || holds(value.span());
-        match value.get_mut() {
-            DeValue::Table(inner) => {
-                if remove_entry(inner, fault, path) {
-                    return true;
-                }
-            }
-            // The span of `[[a]]` is its header alone.
-            DeValue::Array(items) => {
-                is_here |= items.iter().any(|item| {
-                    let entries = item.get_ref().as_table().into_iter().flatten();
-                    holds(item.span()) || entries.into_iter().any(|(_, value)| holds(value.span()))
-                });
-            }
-            _ => {}
+        if let DeValue::Table(inner) = value.get_mut()
+            && remove_entry(inner, fault, path)
+        {
+            return true;
+        }
+        // The span of `[[a]]` is its header alone.
+        if let DeValue::Array(items) = value.get_ref() {
+            is_here |= items.iter().any(|item| {
+                let entries = item.get_ref().as_table().into_iter().flatten();
+                holds(item.span()) || entries.into_iter().any(|(_, value)| holds(value.span()))
+            });
         }
         if is_here {
             found = Some(key.clone());

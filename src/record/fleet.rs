@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 
 use super::{Execution, Fault, Host, HostEnd, Record, Run, StepId, file_part, judge};
 use crate::error::Exit;
-use crate::fleet::hostlist::brief;
-use crate::fleet::outliers::{self, HOST, HOSTS, Outlier};
+use crate::hostlist::brief;
 use crate::table::gates::Finding;
+use crate::table::outliers::{self, HOST, HOSTS, Outlier};
 use crate::table::{Cell, Point, Spec, Table};
 use crate::text::count;
 

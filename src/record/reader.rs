@@ -95,7 +95,7 @@ impl Record {
     }
 
     /// Without the records of its hosts.
-    pub(super) fn open_alone(folder: &Path) -> Result<Record> {
+    pub fn open_alone(folder: &Path) -> Result<Record> {
         let read = || {
             let folder = fs::canonicalize(folder).cannot("find", folder)?;
             let (events, summary) = (folder.join(EVENTS), folder.join(SUMMARY));

@@ -9,7 +9,7 @@ use super::{EVENTS, Event, RESULTS, Record, Run, SUMMARY, file_part};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 use crate::lock::{LockFile, Mode};
-use crate::table::Table;
+use crate::table::{Table, csv};
 
 pub struct Recorder {
     /// Absolute.
@@ -133,6 +133,20 @@ impl Recorder {
         path.strip_prefix(&self.folder).unwrap_or(path).display().to_string()
     }
 
+    /// Writes `RECIPE.STEP.csv` and `RECIPE.STEP.samples.csv` for each table.
+    pub fn save_tables(&self, tables: &[Table]) -> Result<()> {
+        for table in tables {
+            let [recipe, step] = [&table.heading.recipe, &table.heading.step].map(|n| file_part(n));
+            for (ending, samples) in [("csv", false), ("samples.csv", true)] {
+                let path = self.folder.join(format!("{recipe}.{step}.{ending}"));
+                let mut text = Vec::new();
+                csv::write(&mut text, table, samples).cannot("write", &path)?;
+                files::write_whole(&path, text)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends the record. The second value says whether all of it could be written.
     pub fn finish(self, exit: Exit) -> (Record, Result<()>) {
         self.finish_at(jiff::Timestamp::now(), exit)
@@ -146,7 +160,7 @@ impl Recorder {
     ) -> Result<(Record, Vec<Table>, Exit)> {
         let whole = Record::open(&self.folder)?;
         let tables = whole.tables(None);
-        let saved = crate::render::csv::save(&self.folder, &tables);
+        let saved = self.save_tables(&tables);
         let failure = if saved.is_ok() { Exit::Ok } else { Exit::Failed };
         let exit = so_far.worst(failure).worst(whole.fleet_exit(&tables));
         let (record, written) = self.finish_at(at.unwrap_or_else(jiff::Timestamp::now), exit);

@@ -200,7 +200,7 @@ pub fn write_as(out: &mut dyn Write, columns: &[Column], format: super::Format) 
             )
         }
         super::Format::Csv => {
-            let mut csv = super::csv::Writer::new(out);
+            let mut csv = crate::table::csv::Writer::new(out);
             columns
                 .iter()
                 .try_for_each(|column| csv.text(&column.title))

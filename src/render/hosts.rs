@@ -5,12 +5,12 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Format;
 use super::tables::View;
-use crate::fleet::hostlist::brief;
-use crate::fleet::outliers::{self, HOSTS};
+use crate::hostlist::brief;
 use crate::machine::gpu::Throttle;
 use crate::machine::telemetry::Sample;
 use crate::record::differences::{self, Kind};
 use crate::record::{Host, Record, Run};
+use crate::table::outliers::{self, HOSTS};
 use crate::table::{Cell, Row, Stat, Table};
 use crate::text::{self, count};
 

@@ -1,7 +1,6 @@
 //! All that people and programs read: tables in each format, progress, verdicts and errors.
 
 pub mod compare;
-pub mod csv;
 pub mod grid;
 pub mod hosts;
 mod json;
@@ -74,10 +73,8 @@ pub fn diagnostic(problem: &Problem) -> String {
         .with_wrap_lines(is_terminal)
         .with_break_words(false);
     let mut problem = problem.clone();
-    let clean = |text: &str| {
-        secrets::mask(text).lines().map(crate::text::printable).collect::<Vec<_>>().join("\n")
-    };
-    problem.message = clean(&problem.message);
+    let masked = secrets::mask(&problem.message);
+    problem.message = masked.lines().map(crate::text::printable).collect::<Vec<_>>().join("\n");
     // An excerpt of an enormous line would help nobody, and miette cannot lay it out.
     if let Some(place) = problem.place.take_if(|place| {
         let text = place.source.inner().as_bytes();

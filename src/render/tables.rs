@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use console::{Style, style};
 
 use super::grid::{self, Column, Role};
-use super::{Format, csv, json, say, to_stdout, warning};
+use super::{Format, json, say, to_stdout, warning};
 use crate::error::{Error, Result};
+use crate::table::csv;
 use crate::table::{Cell, Heading, Table, stats};
 use crate::text;
 

@@ -4,10 +4,28 @@ use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use minijinja::value::{Value, ValueKind};
+use minijinja::value::{Enumerator, Object, ObjectRepr, Value, ValueKind};
 use serde::{Deserialize, Serialize};
 
 use super::number::{self, Decimal, Number};
+
+/// The value of `hosts`: a list in templates, and names joined by commas as a key.
+#[derive(Debug)]
+pub struct Hosts(pub Vec<String>);
+
+impl Object for Hosts {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, index: &Value) -> Option<Value> {
+        self.0.get(index.as_usize()?).map(Value::from)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(self.0.len())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -85,7 +103,7 @@ impl From<&Value> for Cell {
                 (_, Ok(number)) if number.is_finite() => Cell::real(number),
                 _ => Cell::Missing,
             },
-            _ if let Some(hosts) = value.downcast_object_ref::<crate::plan::Hosts>() => {
+            _ if let Some(hosts) = value.downcast_object_ref::<Hosts>() => {
                 Cell::Text(hosts.0.join(",").into())
             }
             _ => {

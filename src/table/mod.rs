@@ -3,9 +3,11 @@
 
 mod cell;
 pub mod compare;
+pub mod csv;
 pub mod extract;
 pub mod gates;
 mod number;
+pub mod outliers;
 mod pattern;
 pub mod propose;
 pub mod stats;
@@ -17,12 +19,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use cell::{Cell, label};
+pub use cell::{Cell, Hosts, label};
 pub use extract::MATRIX_FIELDS;
 pub use number::Decimal;
 pub use pattern::Pattern;
 pub use stats::{Pool, Stat};
 pub use summary::{Outcome, Row, Samples, Table};
+
+/// The sweep variables, and so the keys, that `per_gpu` adds.
+pub const GPU_VARIABLES: [&str; 2] = ["device", "bus_id"];
 
 /// What a table will hold, as planned before anything runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::gates::Finding;
 use super::{Cell, Heading, Key, SharedRows, Spec, Stat};
-use crate::fleet::outliers::Outlier;
+use crate::table::outliers::Outlier;
 
 pub const OK: &str = "ok";
 

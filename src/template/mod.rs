@@ -5,6 +5,7 @@ mod expression;
 mod functions;
 mod rewrite;
 pub mod shell;
+mod typed;
 
 pub use minijinja::Value;
 use minijinja::machinery::{self, ast};
@@ -14,6 +15,7 @@ use crate::error::{Error, Place, Result};
 use crate::limits;
 pub use expression::Expression;
 pub use functions::{FUNCTIONS, series};
+pub use typed::{check_choice, read_as};
 
 /// The names that stand before a dot, as in `gpu.count`.
 pub const NAMESPACES: [&str; 9] =

@@ -10,6 +10,12 @@ use crate::sandbox::{PIPE, Ran, Running, Sandbox, eventually, repository, signal
 
 const IMAGES: &str = "/tmp/pipe-test-images";
 
+/// Gives Podman the store and the settings that `tests/beds/images` has made.
+pub fn use_test_podman(sandbox: &mut Sandbox) {
+    sandbox.set_env("CONTAINERS_CONF", &format!("{IMAGES}/containers.conf"));
+    sandbox.set_env("CONTAINERS_STORAGE_CONF", &format!("{IMAGES}/storage.conf"));
+}
+
 /// A sandbox whose runs use one runtime.
 pub struct Bed {
     pub sandbox: Sandbox,
@@ -20,8 +26,7 @@ impl Bed {
     pub fn new(runtime: &'static str) -> Bed {
         let mut sandbox = Sandbox::new();
         sandbox.sh(&format!("{} {IMAGES}", repository("tests/beds/images")));
-        sandbox.set_env("CONTAINERS_CONF", &format!("{IMAGES}/containers.conf"));
-        sandbox.set_env("CONTAINERS_STORAGE_CONF", &format!("{IMAGES}/storage.conf"));
+        use_test_podman(&mut sandbox);
         Bed { sandbox, runtime }
     }
 

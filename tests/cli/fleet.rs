@@ -1,7 +1,7 @@
 //! `pipe run --hosts` and `--slurm`, on clusters that `tests/beds/cluster` starts for each test.
 
 mod across;
-mod cluster;
+pub mod cluster;
 mod slurm;
 mod slurm_faults;
 mod ssh;

@@ -5,9 +5,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub const PIPE: &str = env!("CARGO_BIN_EXE_pipe");
+const LONGEST_RUN: Duration = Duration::from_secs(300);
 
 /// A path in the repository.
 pub fn repository(path: &str) -> String {
@@ -221,6 +223,13 @@ impl Running {
     /// A death by signal N has the code -N.
     pub fn wait(self) -> Ran {
         use std::os::unix::process::ExitStatusExt;
+        // A program that hangs fails its own test, and does not hold up the others.
+        let (pid, (_alive, ended)) = (self.pid(), mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if ended.recv_timeout(LONGEST_RUN) == Err(mpsc::RecvTimeoutError::Timeout) {
+                signal(pid, libc::SIGKILL);
+            }
+        });
         let output = self.0.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let code = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());

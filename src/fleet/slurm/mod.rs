@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use super::head::Campaign;
 use super::relay::{self, Diary};
-use super::{hostlist, wire};
+use super::wire;
 use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{Notice, Observer, TaskId};
 use crate::process::guard::IfKilled;
 use crate::process::{self, stop};
 use crate::record::{self, Event, Job, Record, Recorder};
 use crate::template::shell::quote;
-use crate::{files, text};
+use crate::{files, hostlist, text};
 use state::{Phase, State, tool};
 
 /// In the record, what the job needs until it has ended.
@@ -90,6 +90,11 @@ pub fn submit(mut campaign: Campaign, options: &[String], recorder: Recorder) ->
     }
 }
 
+/// Slurm runs a job's script on its first node.
+fn head_of(record: &Record) -> Option<String> {
+    record.run.hosts.first().map(|host| host.name.clone())
+}
+
 fn cancel(job: &str) {
     // The job may have ended meanwhile, and its state is what counts.
     let _ = tool("scancel", &[job]).run();
@@ -160,7 +165,7 @@ impl Watch<'_> {
     pub fn until_ended(&self) -> Result<()> {
         let _if_killed = IfKilled::run(&["scancel".to_owned(), self.job.to_owned()]);
         let label = format!("job {}", self.job);
-        self.observer.notice(Notice::Started { task: TASK, label: &label, doing: "submitted" });
+        self.observer.notice(Notice::Started { task: TASK, label: &label, doing: "under way" });
         let ending = self.follow();
         self.observer.notice(Notice::Ended { task: TASK, outcome: None });
         match ending? {
@@ -170,7 +175,7 @@ impl Watch<'_> {
     }
 
     fn follow(&self) -> Result<Option<State>> {
-        let (mut offset, mut told) = (0, String::new());
+        let (mut offset, mut told, mut head) = (0, String::new(), None);
         let (mut asked, mut pause, mut understood) =
             (Instant::now(), Duration::ZERO, Instant::now());
         let (mut stopped, mut is_cancelled, mut finished) =
@@ -201,7 +206,10 @@ impl Watch<'_> {
                 continue;
             }
             (asked, pause) = (Instant::now(), (pause.mul_f32(1.3) + TICK).min(LONGEST_PAUSE));
-            let answer = State::of(self.job);
+            if head.is_none() && offset > 0 {
+                head = Record::open_alone(self.folder).ok().and_then(|record| head_of(&record));
+            }
+            let answer = State::of_job_led_from(self.job, head.as_ref());
             let (news, is_understood) = match &answer {
                 Ok(Some(state)) if !state.can_never_start() => match state.phase() {
                     Phase::Pending => (state.why_pending(), true),
@@ -255,7 +263,8 @@ pub fn collect(record: &Record) -> Result<Option<String>> {
     let Some(job) = record.run.job.as_ref().filter(|job| job.state.is_none()) else {
         return Ok(None);
     };
-    let (state, has_result) = (State::of(&job.id)?, record.run.exit.is_some());
+    let state = State::of_job_led_from(&job.id, head_of(record).as_ref())?;
+    let has_result = record.run.exit.is_some();
     let news = state.as_ref().and_then(|state| match state.phase() {
         Phase::Pending if state.can_never_start() => state.fault(&job.id, None),
         Phase::Pending => Some(format!("job {} is {}", job.id, state.why_pending())),

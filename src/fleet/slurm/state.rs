@@ -5,11 +5,13 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::process::Tool;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     /// `PENDING`, `TIMEOUT` ...
     pub name: String,
     pub reason: String,
+    /// Those that it has now, where Slurm has told them.
+    pub nodes: Vec<String>,
 }
 
 pub enum Phase {
@@ -48,14 +50,16 @@ impl State {
     /// None once Slurm has forgotten the job. Most sites have no accounting, or only sometimes.
     pub fn of(job: &str) -> Result<Option<State>> {
         let parse = |text: &str| {
-            let (name, reason) = text.lines().find_map(|line| line.split_once('|'))?;
+            let (name, rest) = text.lines().find_map(|line| line.split_once('|'))?;
+            let (reason, nodes) = rest.split_once('|').unwrap_or((rest, ""));
+            let nodes = crate::hostlist::parse(nodes).unwrap_or_default();
             // sacct says `CANCELLED by 1000`.
             let name = crate::text::printable(name.split_whitespace().next()?);
-            Some(State { name, reason: crate::text::printable(reason.trim()) })
+            Some(State { name, reason: crate::text::printable(reason.trim()), nodes })
         };
         let queue = tool(
             "squeue",
-            &["--noheader", "--all", "--states=all", "--format=%T|%r", "--jobs", job],
+            &["--noheader", "--all", "--states=all", "--format=%T|%r|%N", "--jobs", job],
         )
         .read();
         let is_forgotten = |error: &Error| error.headline().contains("Invalid job id");
@@ -63,9 +67,10 @@ impl State {
             let text = tool("scontrol", &["show", "job", job]).read()?;
             let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
             Ok::<_, Error>(format!(
-                "{}|{}",
+                "{}|{}|{}",
                 field("JobState=").unwrap_or(""),
-                field("Reason=").unwrap_or("")
+                field("Reason=").unwrap_or(""),
+                field("NodeList=").unwrap_or("")
             ))
         };
         let accounts = || {
@@ -87,6 +92,21 @@ impl State {
             Err(error) if is_forgotten(&error) => Ok(accounts()),
             Err(error) => accounts().map(Some).ok_or(queue.err().unwrap_or(error)),
         }
+    }
+
+    /// The state, but for a job that has lost the node on which its `head` ran. Slurm lets that one
+    /// run on, with nothing in it, so it is cancelled here and counts as failed.
+    pub fn of_job_led_from(job: &str, head: Option<&String>) -> Result<Option<State>> {
+        let is_headless = |state: &State| {
+            let is_lost = |head| !state.nodes.is_empty() && !state.nodes.contains(head);
+            state.name == "RUNNING" && head.is_some_and(is_lost)
+        };
+        let state = State::of(job)?;
+        if !state.as_ref().is_some_and(is_headless) {
+            return Ok(state);
+        }
+        super::cancel(job);
+        Ok(Some(State { name: "NODE_FAIL".to_owned(), ..State::default() }))
     }
 
     pub fn phase(&self) -> Phase {
@@ -130,7 +150,7 @@ impl State {
 
     /// What is wrong with how the job has ended, given the exit status in its record, if it has one.
     pub fn fault(&self, job: &str, exit: Option<u8>) -> Option<String> {
-        let State { name, reason } = self;
+        let State { name, reason, .. } = self;
         let words = ENDED.iter().find(|(ended, _)| ended == name).map(|(_, words)| words);
         let detail = if ["None", ""].contains(&reason.as_str()) {
             name.clone()
@@ -159,7 +179,8 @@ mod tests {
     fn a_job_is_sound_only_if_its_state_and_its_record_agree() {
         for name in ENDED.map(|(name, _)| name).into_iter().chain(["NOVEL"]) {
             for exit in [None, Some(0), Some(1), Some(3), Some(143)] {
-                let state = State { name: name.to_owned(), reason: "None".to_owned() };
+                let state =
+                    State { name: name.to_owned(), reason: "None".to_owned(), nodes: vec![] };
                 let is_sound = [("COMPLETED", Some(0)), ("FAILED", Some(1)), ("FAILED", Some(3))];
                 assert_eq!(state.fault("7", exit).is_none(), is_sound.contains(&(name, exit)));
             }
@@ -169,7 +190,7 @@ mod tests {
     #[test]
     fn a_limit_on_all_of_a_users_jobs_can_pass_and_one_on_a_single_job_cannot() {
         let is_lasting = |reason: &str| {
-            State { name: "PENDING".into(), reason: reason.into() }.can_never_start()
+            State { name: "PENDING".into(), reason: reason.into(), nodes: vec![] }.can_never_start()
         };
         assert!(
             ["QOSMaxWallDurationPerJobLimit", "AssocMaxGRESPerJob", "QOSMinGRES"]

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::Account;
-use crate::render::csv;
 use crate::table::compare::{Compared, Comparison, Figure, Verdict};
+use crate::table::csv;
 
 #[rustfmt::skip]
 const FIELDS: [&str; 12] = [

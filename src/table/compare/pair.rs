@@ -5,7 +5,7 @@ use minijinja::Value;
 
 use super::{Compared, Figure};
 use crate::error::{Error, Result};
-use crate::recipe::GPU_VARIABLES;
+use crate::table::GPU_VARIABLES;
 use crate::table::number::tidy;
 use crate::table::{Cell, Heading, Metric, Row, Table, units};
 

@@ -41,10 +41,11 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
                 }
             }
             match &mut own {
-                Some(matcher) => match matcher.find(&line)? {
-                    Some(text) => sink.row(&line, matcher.fields(text))?,
-                    None => {}
-                },
+                Some(matcher) => {
+                    if let Some(text) = matcher.find(&line)? {
+                        sink.row(&line, matcher.fields(text))?;
+                    }
+                }
                 None => grid.line(&line, &mut sink)?,
             }
             for (matcher, served) in carry_back.iter_mut().zip(&mut served) {
@@ -92,11 +93,7 @@ impl Sink<'_, '_> {
         line: &Line,
         own: impl Iterator<Item = (usize, Field<'t>)>,
     ) -> Result<()> {
-        let borrow = |field| match field {
-            &Field::Text(ref text) => Field::Text((&**text).into()),
-            other => Field::clone(other),
-        };
-        let mut row: Vec<Field> = self.carried.iter().map(borrow).collect();
+        let mut row: Vec<Field> = self.carried.iter().map(Field::borrowed).collect();
         own.for_each(|(slot, field)| row[slot] = field);
         if line.is_unfinished && line.log.is_saved {
             let warning = format!(

@@ -93,6 +93,13 @@ impl Field<'_> {
         Field::Value(().into())
     }
 
+    fn borrowed(&self) -> Field<'_> {
+        match self {
+            Field::Text(text) => Field::Text((&**text).into()),
+            other => other.clone(),
+        }
+    }
+
     fn into_owned(self) -> Field<'static> {
         match self {
             Field::Absent => Field::Absent,

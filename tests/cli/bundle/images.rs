@@ -1,6 +1,7 @@
 //! `pipe bundle --images`, with real runtimes and images of this machine's own shell.
 
 use super::{TABLE, elsewhere};
+use crate::containers::{Bed, use_test_podman};
 use crate::sandbox::Sandbox;
 
 /// Makes `root/`, a file system with bash and cat that is like no other test's.
@@ -34,7 +35,7 @@ run = "cat /base /added"
 
 /// Bundles with the runtime `from`, removes the images from it, and runs the bundle with `to`.
 fn carry(from: &str, to: &str) {
-    let mut maker = Sandbox::new();
+    let mut maker = Bed::new("docker").sandbox;
     maker.set_env("NUMBER", "2");
     make_root(&maker);
     let image = format!("localhost/pipe-bundle-test:{}", &maker.root()[maker.root().len() - 6..]);
@@ -62,7 +63,8 @@ fn carry(from: &str, to: &str) {
     remove(&maker, from);
     made.exits(0).says(", set up");
 
-    let other = elsewhere(maker);
+    let mut other = elsewhere(maker);
+    use_test_podman(&mut other);
     let run = format!("run b --runtime {to} --offline --format csv");
     let (first, second) = (other.pipe(&format!("{run} --out first")), other.pipe(&run));
     remove(&other, to);
@@ -73,20 +75,20 @@ fn carry(from: &str, to: &str) {
 }
 
 #[test]
-#[ignore = "needs docker"]
+#[ignore = "needs root, Docker, Podman and Apptainer"]
 fn docker_images_travel_with_their_setup_done() {
     carry("docker", "docker");
 }
 
 #[test]
-#[ignore = "needs docker and podman"]
+#[ignore = "needs root, Docker, Podman and Apptainer"]
 fn images_travel_between_docker_and_podman() {
     carry("docker", "podman");
     carry("podman", "docker");
 }
 
 #[test]
-#[ignore = "needs docker and apptainer"]
+#[ignore = "needs root, Docker, Podman and Apptainer"]
 fn images_travel_to_apptainer() {
     carry("docker", "apptainer");
     carry("apptainer", "apptainer");

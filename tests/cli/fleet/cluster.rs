@@ -16,7 +16,7 @@ pub struct Cluster {
 impl Cluster {
     /// Each node has a store of its own, and sees nothing of the sandbox but `bed/`.
     pub fn ssh(nodes: usize, recipe: &str) -> Cluster {
-        let mut cluster = Cluster::start("ssh", nodes, recipe);
+        let mut cluster = Cluster::start("ssh", nodes, Sandbox::with_recipe(recipe));
         let bed = format!("{}/bed", cluster.root());
         cluster.flags =
             format!("--ssh-config {bed}/ssh_config --prelude 'export SHARED={bed}/shared'");
@@ -25,7 +25,11 @@ impl Cluster {
 
     /// The nodes share the sandbox and its store.
     pub fn slurm(nodes: usize, recipe: &str) -> Cluster {
-        let mut cluster = Cluster::start("slurm", nodes, recipe);
+        Cluster::slurm_around(nodes, Sandbox::with_recipe(recipe))
+    }
+
+    pub fn slurm_around(nodes: usize, sandbox: Sandbox) -> Cluster {
+        let mut cluster = Cluster::start("slurm", nodes, sandbox);
         let root = cluster.root();
         cluster.sandbox.set_env("PIPE_LOCK", &format!("{root}/%h.lock"));
         cluster.sandbox.set_env("SHARED", &format!("{root}/bed/shared"));
@@ -34,8 +38,7 @@ impl Cluster {
         cluster
     }
 
-    fn start(kind: &str, nodes: usize, recipe: &str) -> Cluster {
-        let sandbox = Sandbox::with_recipe(recipe);
+    fn start(kind: &str, nodes: usize, sandbox: Sandbox) -> Cluster {
         let mut command = sandbox.command(&repository("tests/beds/cluster"));
         command
             .args(["bed", kind, &nodes.to_string()])

@@ -51,6 +51,19 @@ fn inside_an_allocation_its_nodes_are_used_and_no_job_is_added() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn in_a_job_with_a_total_of_gpus_each_step_has_those_of_its_nodes() {
+    let recipe = r#"
+        step.own.run = "echo {{ host.name }} $CUDA_VISIBLE_DEVICES >>$SHARED/own"
+        step.pair = { nodes = "pairs", run = "echo $CUDA_VISIBLE_DEVICES >>$SHARED/pairs" }
+    "#;
+    let cluster = Cluster::slurm(3, recipe);
+    cluster.ask("salloc -N3 --gpus=5 pipe run r.toml --slurm");
+    assert_eq!(cluster.sh("sort bed/shared/own"), "node1 0,1\nnode2 0,1\nnode3 0");
+    assert_eq!(cluster.sh("sort bed/shared/pairs | xargs"), "0 0 0 0 0,1 0,1");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn a_jobs_verdict_is_its_hosts() {
     let cluster = Cluster::slurm(3, FIGURES);
     let with = |figure: &str| {

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::sandbox::{Sandbox, repository};
 
-pub struct Machine(Sandbox);
+pub struct Machine(pub Sandbox);
 
 /// A GPU's name, compute capability and memory in MiB.
 pub type Model = (&'static str, &'static str, u32);

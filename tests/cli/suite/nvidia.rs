@@ -1,6 +1,7 @@
 //! The recipes for NVIDIA GPUs, from the clone to the table.
 
 use super::machine::{A100, H100, L4, Machine};
+use crate::fleet::cluster::Cluster;
 use crate::sandbox::Ran;
 
 /// The command that runs `nccl` on this machine.
@@ -76,6 +77,21 @@ fn nccl_on_one_gpu_says_why_busbw_is_zero() {
     machine.pipe(&run).exits(0).says("busbw is 0 because one GPU");
     assert_eq!(machine.pipe("show --format csv").exits(0).column("busbw"), ["0"; 31]);
     machine.pipe(&format!("{run} --set gpus=2")).exits(4).says("gpu.count is 1");
+}
+
+#[test]
+#[ignore = "needs root, Slurm and Open MPI"]
+fn nccl_cluster_has_a_rank_for_each_gpu_of_all_nodes_and_of_each_pair() {
+    let machine = Machine::nvidia(2, H100);
+    let arguments = nccl(&machine).replace("run nccl", "nccl-cluster");
+    let cluster = Cluster::slurm_around(3, machine.0);
+    let pairs = cluster.run(&format!("{arguments} --nodes 3 --table pairs")).exits(0);
+    assert_eq!(pairs.column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
+    // The stand-in's algbw is 272, and busbw is that times 2(n-1)/n for n ranks.
+    assert_eq!(pairs.column("busbw"), ["408"; 3]);
+    let all = cluster.pipe("show --table bandwidth --format csv").exits(0);
+    assert_eq!(all.column("busbw"), ["453.33"; 31]);
+    assert_eq!(cluster.read("calls").matches("-DMPI_SUPPORT").count(), 1);
 }
 
 #[test]

@@ -10,7 +10,7 @@ while (($#)); do
     -o) output=$2 && shift ;;
     *.sh) script=$1 ;;
     *.cu) script=$sandbox/stand-ins/gpu-check/${1%.cu}.sh ;;
-    *.c | -[IL]* | -lnccl | -shared | -fPIC) plain+=("$1") ;;
+    *.c | -[DIL]* | -lnccl | -lmpi | -shared | -fPIC) plain+=("$1") ;;
   esac
   shift
 done

@@ -1,3 +1,6 @@
+#ifdef MPI_SUPPORT
+#include <mpi.h>
+#endif
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +32,15 @@ int main(int count, char **words) {
     if (flag == 'g') gpus = atoi(optarg);
   }
   if (!strcmp(variable("STAND_IN_FAULT"), "usage")) return puts("USAGE: all_reduce_perf") < 0;
+#ifdef MPI_SUPPORT
+  int rank, ranks;
+  MPI_Init(NULL, NULL);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  MPI_Finalize();
+  if (rank > 0) return 0;
+  gpus *= ranks;
+#endif
 
   printf("# nccl-tests version 2.18.2 nccl-headers=22907 nccl-library=%d\n", stand_in_version());
   puts("#  size  count  type  redop  root  time  algbw  busbw  #wrong  time  algbw  busbw  #wrong");

@@ -1,11 +1,8 @@
 //! Tables as CSV, at full precision.
 
 use std::io::{self, Write};
-use std::path::Path;
 
-use crate::error::{Context, Result};
-use crate::record::file_part;
-use crate::table::{Cell, Table};
+use super::{Cell, Table};
 
 /// Writes CSV in which no text can become a spreadsheet's formula.
 pub struct Writer<'a> {
@@ -89,21 +86,4 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
         }
     }
     csv.finish()
-}
-
-/// Writes `RECIPE.STEP.csv` and `RECIPE.STEP.samples.csv` for each table into a record's folder.
-pub fn save(folder: &Path, tables: &[Table]) -> Result<()> {
-    for table in tables {
-        for (ending, samples) in [("csv", false), ("samples.csv", true)] {
-            let path = folder.join(format!(
-                "{}.{}.{ending}",
-                file_part(&table.heading.recipe),
-                file_part(&table.heading.step)
-            ));
-            let mut text = Vec::new();
-            write(&mut text, table, samples).cannot("write", &path)?;
-            crate::files::write_whole(&path, text)?;
-        }
-    }
-    Ok(())
 }

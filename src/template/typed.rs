@@ -1,14 +1,9 @@
-//! The values of params and sweeps: reading `--set` text, choices, and a sweep's rows.
-
-use std::collections::HashSet;
+//! Values as users type them, for `--set` and `--fact`.
 
 use minijinja::value::{Serde, ValueKind};
 
-use super::setting::{Name, OrTable};
-use super::syntax::Range;
-use super::zipped;
+use super::{Value, items};
 use crate::error::{Error, Result};
-use crate::template::{self, Scope, Value, describe};
 
 /// Reads `text` as a value of the type of `like`. Without one, the text's own look decides.
 pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
@@ -36,8 +31,8 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
             toml().ok_or_else(|| wrong("a list such as [1, 2] or a,b"))
         }
         ValueKind::Seq | ValueKind::Iterable => {
-            let first = template::items(like).and_then(|items| items.into_iter().next());
-            let inner = first.as_ref().and_then(template::items);
+            let first = items(like).and_then(|items| items.into_iter().next());
+            let inner = first.as_ref().and_then(items);
             let item = |item: &str| match &inner {
                 Some(inner) => {
                     let parts = item.split('x').enumerate();
@@ -53,9 +48,9 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
 
 /// Checks a param's value against its choices. For a list, each item may be a choice.
 pub fn check_choice(name: &str, value: &Value, choices: &[Value]) -> Result<()> {
-    let items = template::items(value).filter(|_| !choices.contains(value));
-    let items = items.unwrap_or_else(|| vec![value.clone()]);
-    match items.iter().find(|item| !item.is_none() && !choices.contains(item)) {
+    let listed = items(value).filter(|_| !choices.contains(value));
+    let listed = listed.unwrap_or_else(|| vec![value.clone()]);
+    match listed.iter().find(|item| !item.is_none() && !choices.contains(item)) {
         None => Ok(()),
         Some(odd) => {
             let choices: Vec<String> = choices.iter().map(Value::to_string).collect();
@@ -63,44 +58,4 @@ pub fn check_choice(name: &str, value: &Value, choices: &[Value]) -> Result<()> 
                 .help(format!("choose from {}", choices.join(", "))))
         }
     }
-}
-
-/// The points of one sweep key: for each, a value for each of the key's names.
-pub fn sweep_rows(key: &Name, values: &OrTable<Range>, scope: Scope) -> Result<Vec<Vec<Value>>> {
-    let (items, place) = match values {
-        OrTable::Plain(list) => {
-            let value = list.value(scope)?;
-            let wrong =
-                || Error::usage(format!("a sweep needs a list, found {}", describe(&value)));
-            (template::items(&value).ok_or_else(wrong), list.place())
-        }
-        OrTable::Table(range, place) => {
-            let (symbol, by) = match (&range.step, &range.factor) {
-                (_, Some(factor)) => ("*", factor.value(scope)?),
-                (Some(step), _) => ("+", step.value(scope)?),
-                _ => ("+", Value::from(1)),
-            };
-            let (start, end) = (range.start.value(scope)?, range.end.value(scope)?);
-            (template::series(&start, &end, symbol, &by), place)
-        }
-    };
-    let width = zipped(key).count();
-    let mut seen = HashSet::new();
-    let row = |item: Value| {
-        let row = match template::items(&item) {
-            _ if width == 1 => vec![item.clone()],
-            Some(row) if row.len() == width => row,
-            _ => return Err(Error::usage(format!("`{key}` needs {width} values, found {item}"))),
-        };
-        // Points that print alike could not be told apart in a table.
-        let words = row.iter().map(template::words).collect::<Result<Vec<_>>>()?;
-        if !seen.insert(words) {
-            return Err(
-                Error::usage(format!("the sweep has {item} twice")).help("use `repeat` for that")
-            );
-        }
-        Ok(row)
-    };
-    let rows = items.and_then(|items| items.into_iter().map(row).collect::<Result<Vec<_>>>());
-    rows.map_err(|error| error.at(place))
 }
