@@ -7,6 +7,14 @@ use std::time::SystemTime;
 
 use crate::error::{Context, Error, Result};
 
+/// The paths joined, with one allocation.
+pub fn joined(parts: &[&Path]) -> PathBuf {
+    let mut path =
+        PathBuf::with_capacity(parts.iter().map(|part| part.as_os_str().len() + 1).sum());
+    path.extend(parts);
+    path
+}
+
 /// `text` as a path that stays inside the folder that it is joined to.
 pub fn inner_path(text: &str) -> Result<PathBuf> {
     let path = normalize(Path::new(text));

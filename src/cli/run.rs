@@ -255,6 +255,8 @@ pub(super) fn execute(
         announce(plan, planned.plans.len() > 1, observer);
         engine.run(plan, &recorder);
     }
+    // Freeing a large plan piece by piece takes longer than finishing its record.
+    std::mem::forget(planned);
     Ok((recorder, unready))
 }
 

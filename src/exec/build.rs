@@ -63,7 +63,11 @@ impl Attempt<'_> {
                 || work.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
         };
         let outputs = &self.planned.outputs;
-        self.record.reason = match engine.store.find_with(&key.id, outputs)? {
+        let find = || match &work.index {
+            Some(index) => index.find_with(&key.id, outputs),
+            None => engine.store.find_with(&key.id, outputs),
+        };
+        self.record.reason = match find()? {
             Found::Ready(tree) if is_trusted() => {
                 engine.observer.notice(Notice::Cached { label: &self.label });
                 self.record.cached = true;
@@ -87,7 +91,7 @@ impl Attempt<'_> {
             .map_or("building".to_owned(), |reason| format!("rebuilding, {reason}"));
         let task = Task::start(engine, &self.label, &doing);
         let _claim = task.claim(&[&key.id])?;
-        if let Found::Ready(tree) = engine.store.find_with(&key.id, outputs)?
+        if let Found::Ready(tree) = find()?
             && is_trusted()
         {
             (self.record.cached, self.record.reason) = (true, None);

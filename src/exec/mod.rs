@@ -33,6 +33,7 @@ use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::stop;
 use crate::record::snapshot::Snapshot;
 use crate::record::{self, Event, Recorder, StepId};
+use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, Call, Crew, Cue, Report};
 pub use environment::performance_variables;
@@ -138,7 +139,13 @@ impl<'a> Engine<'a> {
 
     /// Runs every step of the plan that the record does not yet have. Failures are in the record.
     pub fn run(&self, plan: &Plan, recorder: &Recorder) {
+        let builds =
+            plan.graph.node_weights().filter(|node| matches!(node.action, Action::Build(_)));
+        let index =
+            (builds.count() >= FEWEST_INDEXED).then(|| self.store.index(&plan.recipe().name));
         let work = Work {
+            // A store that cannot be used says so at each step.
+            index: index.and_then(Result::ok),
             engine: self,
             plan,
             recorder,
@@ -173,6 +180,7 @@ struct Work<'a> {
     engine: &'a Engine<'a>,
     plan: &'a Plan,
     recorder: &'a Recorder,
+    index: Option<Index<'a>>,
     snapshot: Snapshot,
     settled: Vec<OnceLock<Settled>>,
     last_keys: OnceLock<HashMap<String, String>>,

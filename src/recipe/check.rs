@@ -100,7 +100,7 @@ fn link(recipe: &mut Recipe) -> Result<()> {
         }
         let earlier = needs.iter().map(String::as_str).chain(step.after.iter().map(|name| &**name));
         for earlier in earlier.filter_map(|name| recipe.steps.get_index_of(name)) {
-            graph.update_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
+            graph.add_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
         }
         recipe.steps[index].needs = needs;
     }

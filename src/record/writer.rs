@@ -97,7 +97,8 @@ impl Recorder {
 
     /// Adds an event. It stands in memory even if it cannot be written.
     pub fn emit(&self, event: Event) -> Result<()> {
-        let mut line = serde_json::to_vec(&event).expect("an event is plain data");
+        let mut line = Vec::with_capacity(256);
+        serde_json::to_writer(&mut line, &event).expect("an event is plain data");
         line.push(b'\n');
         // A cached build is no loss if we are killed, and there can be thousands.
         let can_wait = matches!(&event, Event::Build(build) if build.cached);

@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
 
-use super::Store;
 use super::marker::{self, Marker};
+use super::{EVERY_ENTRY, Store};
 use crate::error::{Context, Result};
 use crate::files;
 
@@ -52,8 +52,8 @@ impl Store {
             .map(|entry| entry.path())
     }
 
-    /// The names that running processes have reserved.
-    fn leased(&self) -> Result<HashSet<String>> {
+    /// Tells whether a running process has reserved a name.
+    fn leased(&self) -> Result<impl Fn(&str) -> bool + use<>> {
         let mut names = HashSet::new();
         for path in self.list("leases") {
             let file = match File::open(&path) {
@@ -70,12 +70,12 @@ impl Store {
                 let _ = fs::remove_file(path);
             }
         }
-        Ok(names)
+        Ok(move |name: &str| names.contains(name) || names.contains(EVERY_ENTRY))
     }
 
     /// All entries, the least recently used first.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        let leased = self.leased()?;
+        let is_leased = self.leased()?;
         let mut by_key: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
         for path in self.list("trees").chain(self.list("git")) {
             let key = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -108,7 +108,7 @@ impl Store {
             let name = if is_mirror { format!("{key}.git") } else { key };
             let label = label.or(url).unwrap_or_else(|| "unfinished".to_owned());
             Entry {
-                is_in_use: leased.contains(&name),
+                is_in_use: is_leased(&name),
                 name,
                 label,
                 dir,
@@ -165,7 +165,8 @@ impl Store {
         }
         let hidden = path.with_extension("gone");
         let is_hidden = whole && fs::rename(&path, &hidden).is_ok();
-        let is_leased = self.leased().map(|names| names.contains(&entry.name));
+        let is_leased =
+            self.end_epoch().and_then(|()| self.leased()).map(|is_leased| is_leased(&entry.name));
         if !matches!(is_leased, Ok(false)) {
             if is_hidden {
                 fs::rename(&hidden, &path).cannot("restore", &path)?;

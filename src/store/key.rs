@@ -34,11 +34,12 @@ impl Parts {
     /// The same in whatever order they were added.
     fn digest(&mut self, start: &str) -> String {
         self.0.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut all = start.as_bytes().to_vec();
+        let mut all = Vec::with_capacity(start.len() + 64 * self.0.len());
+        all.extend_from_slice(start.as_bytes());
         for Part { name, value, .. } in &self.0 {
-            all.extend(
-                name.len().to_le_bytes().iter().chain(name.as_bytes()).chain(value.as_bytes()),
-            );
+            for bytes in [&name.len().to_le_bytes()[..], name.as_bytes(), value.as_bytes()] {
+                all.extend_from_slice(bytes);
+            }
         }
         digest(all)
     }

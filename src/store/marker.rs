@@ -14,7 +14,7 @@ use crate::error::{Context, Result};
 use crate::files;
 
 /// A marker's time tells garbage collection when it was last used, to within this.
-const USE_GRAIN: Duration = Duration::from_secs(3600);
+pub const USE_GRAIN: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 pub struct Marker {
@@ -73,7 +73,7 @@ impl Marker {
             return Some("its folder is missing".to_owned());
         }
         self.files.iter().find_map(|Stamp(name, size, time, kind, hash)| {
-            let path = dir.join(name);
+            let path = files::joined(&[dir, name.as_ref()]);
             let Ok(now) = fs::symlink_metadata(&path) else {
                 return Some(format!("{name} is missing"));
             };
@@ -84,6 +84,12 @@ impl Marker {
         })
     }
 
+    pub fn parse(line: &[u8]) -> io::Result<Marker> {
+        let marker: Marker = serde_json::from_slice(line)?;
+        let is_sound = marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_sound.then_some(marker).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
     pub fn read(path: &Path, note_use: bool) -> io::Result<Option<Marker>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -91,10 +97,7 @@ impl Marker {
         };
         let mut line = Vec::new();
         BufReader::with_capacity(4096, &file).read_until(b'\n', &mut line)?;
-        let marker: Marker = serde_json::from_slice(&line)?;
-        if !marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
+        let marker = Marker::parse(&line)?;
         if note_use && file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > USE_GRAIN) {
             // Only its owner may set a file's time, but anyone who shares the store can replace it.
             let replace = |_| files::write_whole(path, fs::read(path).cannot("read", path)?);

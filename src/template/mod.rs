@@ -86,7 +86,7 @@ impl Template {
     pub fn parse(source: &str, place: &Place) -> Result<Template> {
         let mut template = Template { parts: Vec::new(), uses: Vec::new(), place: place.clone() };
         if !source.contains("{{") && !source.contains("{%") {
-            template.parts.push(Part::Text(source.to_owned()));
+            template.parts = vec![Part::Text(source.to_owned())];
             return Ok(template);
         }
         // Comments are off, as `{#` is also the start of the shell's `${#x}`.
@@ -126,6 +126,7 @@ impl Template {
         match self.parts.as_slice() {
             [Part::Emit(expression)] => expression.eval(scope),
             [Part::Constant(value)] => Ok(value.clone()),
+            [Part::Text(text)] => Ok(text.as_str().into()),
             _ => self.text(scope).map(Value::from),
         }
     }
@@ -146,6 +147,9 @@ impl Template {
 
     /// The text as a shell script in which each value is quoted to stay text.
     pub fn script(&self, scope: Scope) -> Result<String> {
+        if let [Part::Text(text)] = self.parts.as_slice() {
+            return Ok(text.clone());
+        }
         let script = shell::assemble(&self.pieces(scope)?).map_err(|e| e.at(&self.place))?;
         self.check_size(script.len())?;
         Ok(script)
@@ -180,7 +184,8 @@ pub fn items(value: &Value) -> Option<Vec<Value>> {
 pub fn word(value: &Value) -> Result<String> {
     match value.kind() {
         ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::String | ValueKind::Number | ValueKind::Plain => Ok(value.to_string()),
+        _ if let Some(text) = value.as_str() => Ok(text.to_owned()),
+        ValueKind::Number | ValueKind::Plain => Ok(value.to_string()),
         ValueKind::None | ValueKind::Undefined => Err(Error::usage("this has no value here")
             .help("guard the step with `when` or the recipe with `requires`, or give a default")),
         _ => Err(Error::usage(format!("expected a single value, found {}", describe(value)))),
