@@ -1,4 +1,4 @@
-/// A large recipe is mostly small allocations, which take half as long with this as with glibc's.
+/// Reading a large recipe is mostly small allocations, and takes about twice as long with glibc's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -10,23 +10,9 @@ import threading
 import time
 from pathlib import Path
 
-from timing import Contender, Cost, in_turn, peak_mib, shell
-
-
-def row(work: str, figures: str, outcome: str, target: str = "") -> None:
-    print(f"| {work} | {figures} | {outcome} | {target} |", flush=True)
-
-
-def compare(work: str, costs: dict[str, Cost], peer: str, most: float | None = None) -> None:
-    figures = ", ".join(f"{name} {cost.seconds * 1000:,.1f} ms" for name, cost in costs.items())
-    ours, theirs = costs["pipe"], costs[peer]
-    ratio, cpu = ours.seconds / theirs.seconds, ours.cpu_seconds / theirs.cpu_seconds
-    target = f"{most}: {verdict(ratio <= most)}" if most else ""
-    row(work, figures, f"{ratio:.2f} × {peer} (CPU {cpu:.2f})", target)
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+from figures import compare, row, verdict
+from fleets import many_hosts, ssh_hosts
+from timing import Contender, in_turn, peak_mib, shell
 
 
 def builders(count: int, is_cold: bool) -> list[Contender]:
@@ -199,10 +185,8 @@ def idle(_: int) -> None:
 
 
 def main() -> None:
-    cases = {
-        case.__name__: case
-        for case in (cold, cached, one_step, few_rows, all_rows, flood, idle, runners)
-    }
+    alone = (cold, cached, one_step, few_rows, all_rows, flood, idle, runners)
+    cases = {case.__name__: case for case in (*alone, ssh_hosts, many_hosts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; all by default")

@@ -218,6 +218,35 @@ fn collecting_leaves_what_a_run_is_using() {
     assert_eq!(sandbox.sh("ls store/v1/trees"), "");
 }
 
+#[test]
+fn the_index_of_many_builds_never_gives_a_stale_one() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nsweep.n = { start = 1, end = 500 }\nbuild = 'touch out{{ n }}'
+         [step.stamp]\nbuild = 'date +%N > stamp'\n[step.r]\nrun = 'cp {{ step.stamp.dir }}/stamp $SANDBOX'",
+    );
+    let built = |arguments: &str| {
+        sandbox.sh("rm -rf out");
+        sandbox.pipe(&format!("run r.toml --out out {arguments}")).exits(0);
+        let builds = sandbox.json("out/run.json")["builds"].take();
+        builds.as_array().unwrap().iter().filter(|build| build["cached"] != true).count()
+    };
+    assert_eq!([built(""), built(""), built("")], [501, 0, 0]);
+    assert_eq!(sandbox.sh("cat store/v1/last/*.index | wc -l").trim(), "502");
+    sandbox.sh("rm store/v1/trees/*/out7; echo altered > $(ls store/v1/trees/*/out8)");
+    assert_eq!([built(""), built("")], [2, 0]);
+
+    let first = sandbox.read("stamp");
+    assert_eq!(built("--only r --rebuild"), 1);
+    let second = sandbox.read("stamp");
+    assert_ne!(first, second);
+    assert_eq!((built(""), sandbox.read("stamp")), (0, second));
+
+    sandbox.sh("sed -i '2,100s/./?/40' store/v1/last/*.index");
+    assert_eq!(built(""), 0);
+    sandbox.pipe("cache collect --max-size 0").exits(0);
+    assert_eq!(built(""), 501);
+}
+
 /// Runs `script` with a small file system of its own at `disk/`.
 fn on_a_disk(sandbox: &Sandbox, script: &str) -> String {
     sandbox.script(

@@ -1,0 +1,77 @@
+"""What a run across many hosts costs."""
+
+import json
+import random
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from figures import compare, row, verdict
+from timing import Contender, in_turn, peak_mib, shell
+
+CLUSTER = Path(__file__).resolve().parents[2] / "tests/beds/cluster"
+RUN = "bed/enter pipe run r.toml --ssh-config bed/ssh_config --out out --format csv --hosts"
+
+
+@contextmanager
+def cluster(nodes: int) -> Iterator[None]:
+    command = [str(CLUSTER), "bed", "ssh", str(nodes)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bed:
+        if bed.stdout is None or bed.stdout.readline() != b"ready\n":
+            sys.exit("the cluster did not start")
+        yield
+
+
+def ssh_hosts(rounds: int) -> None:
+    Path("r.toml").write_text(
+        "[step.r]\nrun = 'sleep 2; echo v=1'\n[step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'\n"
+    )
+
+    def on(name: str, hosts: int) -> Contender:
+        leaves = f"test $(grep -c ',ok$' stdout) = {hosts}"
+        return Contender(name, [*RUN.split(), f"node[1-{hosts}]"], "rm -rf out", leaves)
+
+    with cluster(16):
+        costs = in_turn(rounds, on("pipe", 16), on("one host", 1))
+    compare("a 2 s step on 16 SSH hosts", costs, "one host", 2)
+
+
+def simulate(hosts: int, slow: str) -> None:
+    """Makes the record `fleet` from one real host's, with new figures that have 1% of noise."""
+    Path("r.toml").write_text(
+        "[step.r]\nrun = 'seq -f \"%g 100\" 31'\nrepeat = 5\n"
+        "[step.t]\nfrom = 'r'\nextract = '(?<size>\\d+) (?<busbw>\\d+)'\nkeys = ['size']\n"
+        "metric.busbw = { unit = 'GB/s', better = 'higher' }\n"
+    )
+    with cluster(1):
+        shell(f"{RUN} node1 &>stderr")
+    head = json.loads(Path("out/run.json").read_text())
+    node = json.loads(Path("out/hosts/node1/run.json").read_text())
+    head["hosts"] = [{**head["hosts"][0], "name": f"n{number}"} for number in range(hosts)]
+    chance = random.Random(1)
+    for name in (host["name"] for host in head["hosts"]):
+        levels = [chance.gauss(100, 1) * (0.9 if name == slow else 1) for _ in range(31)]
+        for execution in node["executions"]:
+            for level, sample in zip(levels, execution["rows"]["t"], strict=True):
+                sample["values"] = [round(level * chance.gauss(1, 0.01), 2)]
+        Path("fleet/hosts", name).mkdir(parents=True)
+        Path("fleet/hosts", name, "run.json").write_text(json.dumps(node))
+    Path("fleet/run.json").write_text(json.dumps(head))
+
+
+def many_hosts(rounds: int) -> None:
+    slow = "n617"
+    simulate(1000, slow)
+    names_it_alone = f"test \"$(grep '^outlier' stderr)\" = {shlex.quote(f'outlier {slow}')}"
+    leaves = f"{names_it_alone}; test $(wc -l < stdout) = 31001"
+    pipe = Contender("pipe", ["pipe", "show", "fleet", "--format=csv"], "", leaves)
+    seconds, mib = in_turn(rounds, pipe)["pipe"].seconds, peak_mib(pipe)
+    row(
+        "1,000 hosts of 31 rows, merged and judged",
+        f"pipe {seconds * 1000:,.0f} ms, {mib:.0f} MiB",
+        "the slow host named, and no other",
+        f"2 s, 200 MiB: {verdict(seconds < 2 and mib < 200)}",
+    )
