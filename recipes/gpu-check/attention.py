@@ -76,8 +76,7 @@ def measure(causal: bool, headdim: int) -> tuple[float, float]:
     # Heads lie side by side in memory, as they do after a model's projection.
     shape = (BATCH, LENGTH, WIDTH // headdim, headdim)
     q, k, v, upstream = (
-        torch.randn(shape, device="cuda", dtype=torch.float16).transpose(1, 2)
-        for _ in range(4)
+        torch.randn(shape, device="cuda", dtype=torch.float16).transpose(1, 2) for _ in range(4)
     )
     inputs = [x.requires_grad_() for x in (q, k, v)]
 
