@@ -128,7 +128,8 @@ impl Error {
         known: impl IntoIterator<Item = S>,
     ) -> Error {
         let known: Vec<S> = known.into_iter().collect();
-        let known: Vec<&str> = known.iter().map(S::as_ref).collect();
+        let known =
+            Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(known.iter().map(S::as_ref)));
         let error = Error::usage(format!("unknown {kind} `{}`", crate::text::shorten(name, 80)));
         match crate::text::nearest(name, &known) {
             Some(near) => error.help(format!("did you mean `{near}`?")),

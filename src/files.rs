@@ -1,7 +1,7 @@
 //! File trees: listing, hashing, copying and removing them.
 
 use std::fs::{self, File, Metadata};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -105,14 +105,19 @@ pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives all files of a source tree one time, so that make remakes none of them from another.
+/// Gives all files of a source tree one time, so that make remakes none of them from another. Only
+/// compiled files get an earlier one: left over from an older source, they must be remade.
 pub fn level_times(root: &Path) -> Result<()> {
-    let time = SystemTime::now() - std::time::Duration::from_secs(60);
+    let (now, minute) = (SystemTime::now(), std::time::Duration::from_secs(60));
+    let level = |file: File| {
+        let mut start = [0; 7];
+        let is_compiled = file.read_exact_at(&mut start, 0).is_ok()
+            && (start.starts_with(b"\x7fELF") || &start == b"!<arch>");
+        file.set_modified(now - minute * if is_compiled { 2 } else { 1 })
+    };
     for (path, _) in walk(root, |path| !is_git_folder(path))?.iter().filter(|(_, m)| m.is_file()) {
         let path = root.join(path);
-        File::open(&path)
-            .and_then(|file| file.set_modified(time))
-            .cannot("set the time of", &path)?;
+        File::open(&path).and_then(level).cannot("set the time of", &path)?;
     }
     Ok(())
 }

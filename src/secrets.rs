@@ -14,28 +14,23 @@ static KNOWN: LazyLock<RwLock<Vec<String>>> = LazyLock::new(|| {
     RwLock::new(known)
 });
 
-/// Whether a variable or param of this name holds a secret.
-pub fn is_secret_name(name: &str) -> bool {
+/// Whether a variable or param holds a secret. `sort_key=uint64` and `ms_per_token=20` are settings.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    const ALWAYS: [&str; 7] =
+        ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
+    const OF_KEYS: [&str; 3] = ["API", "ACCESS", "PRIVATE"];
     let name = name.to_ascii_uppercase();
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
-    let is_secret = |word: &&str| {
-        [
-            "TOKEN",
-            "SECRET",
-            "PASSWORD",
-            "PASSWD",
-            "PASSPHRASE",
-            "APIKEY",
-            "CREDENTIAL",
-            "CREDENTIALS",
-        ]
-        .iter()
-        .any(|ending| word.ends_with(ending))
-    };
+    let has = |ending: &str| words.iter().any(|word| word.ends_with(ending));
+    let is_long = value.len() >= 12;
     match words.as_slice() {
         [.., "FILE" | "PATH" | "DIR" | "SOCK" | "URL" | "NAME"] => false,
-        [_, .., "KEY" | "PASS" | "PAT" | "AUTH"] => true,
-        words => words.iter().any(is_secret),
+        [_, .., "PASS" | "PAT" | "AUTH"] => true,
+        [.., kind, "KEY"] if is_long || OF_KEYS.contains(kind) => true,
+        _ => {
+            ALWAYS.into_iter().any(has)
+                || has("TOKEN") && (is_long || value.parse::<f64>().is_err())
+        }
     }
 }
 
@@ -44,7 +39,7 @@ fn add(known: &mut Vec<String>, name: &str, value: &str) {
         let credential = value[range].trim_end_matches('@');
         credential.split_once(':').map_or(credential, |(_, password)| password)
     });
-    for secret in in_urls.chain(is_secret_name(name).then_some(value)) {
+    for secret in in_urls.chain(is_secret(name, value).then_some(value)) {
         // Masking a short or numeric value everywhere would spoil measurements.
         if secret.len() >= 6 && secret.parse::<f64>().is_err() && !known.iter().any(|k| k == secret)
         {
@@ -56,7 +51,7 @@ fn add(known: &mut Vec<String>, name: &str, value: &str) {
 
 /// Takes note of any secret in the variable, param or URL `value`, to mask it from here on.
 pub fn learn(name: &str, value: &str) {
-    if value.contains('@') || is_secret_name(name) {
+    if value.contains('@') || is_secret(name, value) {
         add(&mut KNOWN.write().unwrap(), name, value);
     }
 }
@@ -96,7 +91,7 @@ pub fn mask(text: &str) -> String {
 
 /// The value of a variable or param as a record may hold it.
 pub fn mask_value(name: &str, value: &str) -> String {
-    if is_secret_name(name) && !value.is_empty() { MASK.to_owned() } else { mask(value) }
+    if is_secret(name, value) && !value.is_empty() { MASK.to_owned() } else { mask(value) }
 }
 
 /// The secrets to blank out of logs and copies of recipes. A plain short word, such as a password
@@ -120,11 +115,15 @@ mod tests {
 
     #[test]
     fn names_tell_secrets_from_settings() {
-        for name in ["HF_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "api_key", "token"] {
-            assert!(is_secret_name(name), "{name}");
+        let holds = |pair: &str| pair.split_once('=').is_some_and(|(n, value)| is_secret(n, value));
+        for pair in ["HF_TOKEN=x", "PGPASSWORD=1", "api_key=x", "token=x", "MY_KEY=0123456789ab"] {
+            assert!(holds(pair), "{pair}");
         }
         for name in ["max_tokens", "TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "TOKEN_FILE", "key"] {
-            assert!(!is_secret_name(name), "{name}");
+            assert!(!is_secret(name, "a long value like a secret"), "{name}");
+        }
+        for pair in ["sort_key=uint64", "RADIX_KEY=8", "ms_per_token=20"] {
+            assert!(!holds(pair), "{pair}");
         }
     }
 }

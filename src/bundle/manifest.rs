@@ -98,6 +98,8 @@ pub fn image_name(container: &Container) -> &str {
 /// A hash of the `setup` and the variables that it sees, but for the values of secrets.
 pub fn setup_hash(container: &Container) -> Option<String> {
     let setup = container.setup.as_ref()?.to_string();
-    let env = container.env.iter().filter(|(name, _)| !crate::secrets::is_secret_name(name));
+    let env = container.env.iter().filter(|(name, value)| {
+        !crate::secrets::is_secret(name, value.as_deref().unwrap_or_default())
+    });
     Some(text::digest(serde_json::json!([setup, Vec::from_iter(env)]).to_string()))
 }

@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "KEY[=VALUE]")]
     by: Option<String>,
     /// Also write the verdicts to this file as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::render::junit::target())]
     junit: Option<PathBuf>,
     #[command(flatten)]
     terms: Terms,
@@ -207,7 +207,8 @@ fn side_by_side(old: Vec<Table>, mut new: Vec<Table>) -> Vec<Table> {
 /// Why a run did not measure all that it planned.
 fn fault(record: &Record, name: &str) -> Option<String> {
     match record.state() {
-        "ok" | "wanting" => None,
+        "ok" | "wanting" => (record.verdict(&record.tables(None)) == Exit::Failed)
+            .then(|| format!("{name} lacks executions that it planned; `pipe show` names them")),
         "failed" => Some(match record.run.failures().next() {
             Some((id, cause)) => format!("{name} has a failure: {}: {cause}", id.label()),
             None => format!("{name} has a failure; `pipe show` names it"),

@@ -6,13 +6,14 @@ use super::compare::Terms;
 use super::recipes::{Loaded, Values};
 use super::resume;
 use super::run::{self, Manner, Request};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Exit, Place, Result};
 use crate::exec::Replay;
 use crate::recipe::Recipe;
 use crate::record::{self, Record, snapshot};
 use crate::render::junit::Junit;
 use crate::render::tables::View;
 use crate::render::{self, say, verdict};
+use crate::secrets::MASK;
 use crate::template::{Ref, shell};
 use crate::{files, text};
 
@@ -45,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let installed = options.runtime.filter(|kind| which::which(kind.name()).is_ok());
     manner.building.runtime = manner.building.runtime.or(installed);
     let loaded: Vec<Loaded> =
-        old.run.recipes.iter().map(|recipe| load(&old, recipe)).collect::<Result<_>>()?;
+        old.run.recipes.iter().map(|recipe| load(&old, recipe, &values)).collect::<Result<_>>()?;
     let mut selection = resume::selection(options, &loaded);
     selection.repeat = repeat.or(selection.repeat);
     let request = Request {
@@ -94,13 +95,14 @@ fn check(record: &Record) -> Result<()> {
 }
 
 /// The record's copy of a recipe.
-fn load(record: &Record, old: &record::Recipe) -> Result<Loaded> {
+fn load(record: &Record, old: &record::Recipe, values: &Values) -> Result<Loaded> {
     let copy = record.folder.join(&old.copy);
     let mut recipe = Recipe::load(&copy, Path::new(&files::shown(&copy)))
         .map_err(|error| error.during(format!("cannot reproduce {}", record.name())))?;
     recipe.name.clone_from(&old.name);
     let warn = |text: String| say(render::warning(&format!("{}: {text}", old.name)));
     if snapshot::hash(&recipe) != old.hash {
+        check_secrets(&recipe, old, values)?;
         warn("the record's copy is not the text that ran: it was edited, or held a secret".into());
     }
     // What a recipe reaches by a path, other than by `files`, is not in the record.
@@ -116,6 +118,40 @@ fn load(record: &Record, old: &record::Recipe) -> Result<Loaded> {
     recipe.dir = home.map_or(recipe.dir, Path::to_owned);
     // Of several, one that does not fit here is left out, and its rows count as gone.
     Ok(Loaded { recipe: recipe.into(), path: None, is_optional: record.run.recipes.len() > 1 })
+}
+
+/// Refuses to run with the mask in place of a secret that stood in the recipe's text.
+fn check_secrets(recipe: &Recipe, old: &record::Recipe, values: &Values) -> Result<()> {
+    let is_set =
+        |name: &str| old.set.contains_key(name) || values.set.iter().any(|it| it.0 == name);
+    let fault = |place: Place| {
+        let is_in = |default: &Place| {
+            default.source.inner() == place.source.inner()
+                && default.range.contains(&place.range.start)
+        };
+        let help = match recipe.params.iter().find(|(_, param)| is_in(param.default.place())) {
+            Some((name, _)) if is_set(name) => return None,
+            Some((name, _)) => format!("give it again with --set {name}=..."),
+            None => {
+                "write it into this copy again, or read it from a variable, as in {{ env.TOKEN }}"
+                    .to_owned()
+            }
+        };
+        Some(Error::usage("the record does not keep this secret").at(&place).help(help))
+    };
+    let places = recipe.files.iter().flat_map(|file| {
+        let whole = Place::whole(&file.path.to_string_lossy(), &file.text);
+        let is_in_comment = |at: usize| {
+            file.text[..at]
+                .rsplit('\n')
+                .next()
+                .is_some_and(|line| line.trim_start().starts_with('#'))
+        };
+        let masks =
+            file.text.match_indices(MASK).map(|(at, _)| at).filter(move |at| !is_in_comment(*at));
+        masks.map(move |at| Place { range: at..at + MASK.len(), ..whole.clone() })
+    });
+    Error::gather(places.filter_map(fault))
 }
 
 fn reads_its_folder(recipe: &Recipe) -> bool {

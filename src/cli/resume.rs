@@ -5,7 +5,7 @@ use std::path::Path;
 use super::recipes::{Library, Loaded, Planned, Values};
 use super::run::{Arguments, Request};
 use crate::error::{Error, Exit, Result};
-use crate::exec::{Engine, Replay};
+use crate::exec::{self, Engine, Replay};
 use crate::plan::Selection;
 use crate::record::{self, Record, snapshot};
 use crate::store::local::Listing;
@@ -97,7 +97,19 @@ pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> R
 }
 
 fn machine_changes(run: &record::Run, engine: &Engine) -> Vec<String> {
-    let (facts, variables) = (engine.facts.all(), crate::exec::performance_variables());
+    let (facts, mut variables) = (engine.facts.all(), exec::performance_variables());
+    let mut earlier = run.variables.clone();
+    // Until something is measured, a build that failed may be put right by a variable.
+    let is_built = !run.executions.is_empty() && !run.builds.is_empty();
+    if is_built && !(run.tools.is_empty() && run.build_variables.is_empty()) {
+        earlier.extend(run.build_variables.clone());
+        variables.extend(exec::build_variables());
+    }
+    let builds = || run.builds.iter().filter(|build| is_built && build.failure.is_none());
+    for (name, value) in builds().flat_map(|build| &build.variables_passed) {
+        earlier.insert(name.clone(), value.clone());
+        variables.insert(name.clone(), exec::recorded_value(name));
+    }
     let text = |value: Option<&minijinja::Value>| serde_json::json!(value);
     // The memory that the kernel leaves over differs a little from boot to boot.
     let names = run.facts.keys().filter(|name| *name != "host.memory_mib");
@@ -115,11 +127,11 @@ fn machine_changes(run: &record::Run, engine: &Engine) -> Vec<String> {
             .into_owned()
         })
         .collect();
-    let names: indexmap::IndexSet<_> = run.variables.keys().chain(variables.keys()).collect();
+    let names: indexmap::IndexSet<_> = earlier.keys().chain(variables.keys()).collect();
     changes.extend(
         names
             .into_iter()
-            .filter(|name| run.variables.get(*name) != variables.get(*name))
+            .filter(|name| earlier.get(*name) != variables.get(*name))
             .map(|name| format!("${name} differs")),
     );
     let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
@@ -135,6 +147,12 @@ fn machine_changes(run: &record::Run, engine: &Engine) -> Vec<String> {
     changes.extend(
         files.into_iter().filter(is_other).map(|(path, _)| format!("{path} is another program")),
     );
+    let inputs: indexmap::IndexSet<_> = builds().flat_map(|build| &build.inputs).collect();
+    let has_changed = |(path, hash): &(&String, &String)| {
+        engine.store.fingerprints.of_path(Path::new(path)).is_ok_and(|now| now != **hash)
+    };
+    changes
+        .extend(inputs.into_iter().filter(has_changed).map(|(path, _)| format!("{path} differs")));
     changes
 }
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Crew, Engine, Notice, Observer, Replay};
 use crate::machine::facts::{self, Facts};
 use crate::machine::quiet::Quiet;
-use crate::plan::{Plan, Selection, step_label};
+use crate::plan::{Action, Plan, Selection, step_label};
 use crate::process::stop;
 use crate::record::snapshot::{self, Snapshot};
 use crate::record::{self, Record, Recorder, Run};
@@ -67,7 +67,7 @@ pub struct Manner {
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Also write the steps and gates to this file as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = render::junit::target())]
     pub junit: Option<PathBuf>,
     /// Refuse a branch, tag or image that `pipe pin` has not pinned
     #[arg(long)]
@@ -325,6 +325,9 @@ fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
         [(_, only)] => only.recipe().name.clone(),
         many => format!("{}-recipes", many.len()),
     };
+    let mut nodes = planned.plans.iter().flat_map(|(_, plan)| plan.graph.node_weights());
+    let builds_on_host = nodes
+        .any(|node| matches!(&node.action, Action::Build(build) if build.job.container.is_none()));
     Run {
         format: record::FORMAT,
         pipe: env!("CARGO_PKG_VERSION").to_owned(),
@@ -334,6 +337,7 @@ fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
         options,
         facts,
         variables: exec::performance_variables(),
+        build_variables: builds_on_host.then(exec::build_variables).unwrap_or_default(),
         recipes: planned.plans.iter().map(|(loaded, plan)| describe_recipe(loaded, plan)).collect(),
         left_out: planned.left_out.clone(),
         ..Run::default()

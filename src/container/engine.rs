@@ -100,7 +100,7 @@ impl Engine {
         arguments.extend(flags.into_iter().chain(host::folder_flags(call)));
         // A secret goes by the client's environment, as all users can read its arguments.
         let (secret, plain): (Vec<_>, Vec<_>) =
-            call.env.iter().partition(|(name, _)| crate::secrets::is_secret_name(name));
+            call.env.iter().partition(|(name, value)| crate::secrets::is_secret(name, value));
         arguments.extend(
             plain.iter().flat_map(|(name, value)| ["--env".to_owned(), format!("{name}={value}")]),
         );

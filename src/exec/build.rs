@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::jobs::Ticket;
 use super::task::{Notice, Task};
-use super::{Made, Settled, Work};
+use super::{Made, Settled, Work, environment};
 use crate::error::{Error, Result};
 use crate::plan::action::Build;
 use crate::plan::{Action, NodeId};
@@ -57,6 +57,8 @@ impl Attempt<'_> {
         let (work, engine) = (self.work, self.work.engine);
         let key = self.key()?;
         self.record.key.clone_from(&key.id);
+        self.record.inputs = engine.inputs(self.planned)?;
+        self.record.variables_passed = environment::passed_variables(&self.planned.job);
         // Even with --rebuild, a key is built once in a run.
         let is_trusted = || {
             !engine.options.rebuild

@@ -1,5 +1,6 @@
 //! A build's key: all that its result can depend on.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -93,12 +94,18 @@ impl Engine<'_> {
                 Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
             add("the container's options".to_owned(), &options);
         }
-        // What lies in a dependency's folder is covered by that dependency.
-        for input in build.inputs.iter().filter(|input| !input.to_string_lossy().contains(".dir@"))
-        {
-            add(input.display().to_string(), &self.store.fingerprints.of_path(input)?);
-        }
+        self.inputs(build)?.into_iter().for_each(|(path, hash)| add(path, &hash));
         Ok(parts)
+    }
+
+    /// The hashes of a build's `inputs`. What lies in a dependency's folder is covered by that.
+    pub(super) fn inputs(&self, build: &Build) -> Result<BTreeMap<String, String>> {
+        let outside =
+            build.inputs.iter().filter(|input| !input.to_string_lossy().contains(".dir@"));
+        let hashed = |input: &PathBuf| {
+            Ok((input.display().to_string(), self.store.fingerprints.of_path(input)?))
+        };
+        outside.map(hashed).collect()
     }
 
     fn toolchain(&self, job: &Job, image: Option<&str>) -> Result<Toolchain> {
@@ -136,10 +143,7 @@ impl Engine<'_> {
                 self.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
             );
             let architectures = self.facts.gpus_if_quick().ok().map(|gpus| {
-                gpus.devices
-                    .iter()
-                    .map(|device| &device.arch)
-                    .collect::<std::collections::BTreeSet<_>>()
+                gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
             });
             parts.add("the GPU architecture", format!("{architectures:?}"));
             match &surroundings {

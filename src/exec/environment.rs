@@ -1,5 +1,6 @@
 //! Which of the caller's variables each kind of step sees. `docs/store.md` lists them.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
@@ -40,13 +41,15 @@ pub type Environment = Vec<(OsString, OsString)>;
 
 static CALLERS: LazyLock<Environment> = LazyLock::new(|| std::env::vars_os().collect());
 static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
-    let is_seen = |name: &str| {
+    let is_seen = |name: &str, value: &OsStr| {
         KEYED.contains(&name)
             || PASSED.contains(&name)
             || is_proxy(name)
-            || secrets::is_secret_name(name)
+            || secrets::is_secret(name, &value.to_string_lossy())
     };
-    let seen = CALLERS.iter().filter(|(name, _)| name.to_str().is_some_and(is_seen));
+    let seen = CALLERS
+        .iter()
+        .filter(|(name, value)| name.to_str().is_some_and(|name| is_seen(name, value)));
     seen.cloned().chain([("LANG".into(), "C.UTF-8".into())]).collect()
 });
 
@@ -68,7 +71,29 @@ fn callers_text(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (Strin
 
 pub fn performance_variables() -> IndexMap<String, String> {
     let others = ["LD_LIBRARY_PATH", "LD_PRELOAD", "LOADEDMODULES"];
-    let found = callers_text(|name| is_for_performance(name) || others.contains(&name));
+    for_the_record(|name| is_for_performance(name) || others.contains(&name))
+}
+
+/// Those that builds on the host see and are keyed by, less the ones that bear on performance.
+pub fn build_variables() -> IndexMap<String, String> {
+    let others = performance_variables();
+    for_the_record(|name| KEYED.contains(&name) && !others.contains_key(name))
+}
+
+/// What `pass_env` gives a job.
+pub fn passed_variables(job: &Job) -> BTreeMap<String, String> {
+    let is_passed = |name: &String| job.env.iter().all(|(own, _)| own != name);
+    let names = job.pass_env.iter().filter(|name| is_passed(name));
+    names.map(|name| (name.clone(), recorded_value(name))).collect()
+}
+
+/// A caller's variable as a record holds it, empty if it is unset.
+pub fn recorded_value(name: &str) -> String {
+    secrets::mask_value(name, &std::env::var(name).unwrap_or_default())
+}
+
+fn for_the_record(is_wanted: impl Fn(&str) -> bool) -> IndexMap<String, String> {
+    let found = callers_text(is_wanted);
     let mut all: IndexMap<_, _> = found
         .map(|(name, value)| (secrets::mask_value(&name, &value), name))
         .map(|(value, name)| (name, value))

@@ -9,12 +9,12 @@ use super::launcher::{Party, Roll};
 use super::output::Output;
 use super::service::Services;
 use super::task::Task;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Context, Error, Exit, Result};
 use crate::lock::Mode;
 use crate::machine::telemetry::{self, Company, Telemetry};
 use crate::plan::action::{Job, Run};
 use crate::plan::{Action, NodeId};
-use crate::process::{EndOn, Ending, Log};
+use crate::process::{EndOn, Ending, Log, stop};
 use crate::record::{Execution, Verdict};
 use crate::{files, secrets, text};
 
@@ -48,7 +48,22 @@ impl Place {
 
     pub(super) fn fill(&self, work: &Work, node: NodeId, job: &Job) -> Result<()> {
         files::create_folder(&self.folder)?;
-        work.fill_folder(node, job, &self.folder)
+        work.fill_folder(node, job, &self.folder)?;
+        // A result that came with the tree would pass for this execution's.
+        for name in work.result_files(node).iter().filter(|name| !self.is_behind_link(name)) {
+            let path = self.folder.join(name);
+            if !path.is_dir()
+                && path.symlink_metadata().is_ok()
+                && job.write.iter().all(|(written, _)| written != name)
+            {
+                std::fs::remove_file(&path).cannot("remove", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_behind_link(&self, path: &Path) -> bool {
+        path.ancestors().skip(1).any(|parent| self.folder.join(parent).is_symlink())
     }
 
     /// Leaves only what the step wrote, and says whether there is any.
@@ -57,10 +72,9 @@ impl Place {
         let copied = origin.and_then(|origin| {
             files::walk(&origin.tree.dir, |path| !files::is_git_folder(path)).ok()
         });
-        let behind_link = |path: &Path| {
-            path.ancestors().skip(1).any(|parent| self.folder.join(parent).is_symlink())
-        };
-        for (name, old) in copied.into_iter().flatten().rev().filter(|(name, _)| !behind_link(name))
+        let results = work.result_files(node);
+        for (name, old) in
+            copied.into_iter().flatten().rev().filter(|(name, _)| !self.is_behind_link(name))
         {
             let path = self.folder.join(&name);
             let Ok(now) = path.symlink_metadata() else { continue };
@@ -70,9 +84,7 @@ impl Place {
             let _ = match now.is_dir() {
                 true if files::is_git_folder(&name) => std::fs::remove_dir_all(&path),
                 true => std::fs::remove_dir(&path),
-                false if is_unchanged && !work.is_read_by_a_table(node, &name) => {
-                    std::fs::remove_file(&path)
-                }
+                false if is_unchanged && !results.contains(&name) => std::fs::remove_file(&path),
                 false => Ok(()),
             };
         }
@@ -81,13 +93,25 @@ impl Place {
 }
 
 impl Work<'_> {
-    fn is_read_by_a_table(&self, node: NodeId, file: &Path) -> bool {
+    /// The files that tables read from an execution's folder.
+    fn result_files(&self, node: NodeId) -> Vec<PathBuf> {
         let scope = self.plan.scope(node, &crate::plan::Bindings::UNKNOWN);
-        let mut readings = self
+        let readings = self
             .plan
             .tables_of(node)
             .filter_map(|table| table.reading(&self.plan.context, &scope).ok());
-        readings.any(|reading| reading.file.as_deref() == Some(file))
+        readings.filter_map(|reading| reading.file).collect()
+    }
+
+    /// Fails an execution that has changed a source or build, which the next would then measure.
+    fn check_trees_used(&self, node: NodeId) -> Result<()> {
+        let fault = |used: NodeId| {
+            let fault = self.engine.store.fault_of(&self.made(used)?.tree)?;
+            let message =
+                format!("the folder of `{}` has changed: {fault}", self.plan.step(used).0);
+            Some(Error::failed(message).help("a step that is `from` it gets a copy to write in"))
+        };
+        self.plan.all_used_by(node).into_iter().find_map(fault).map_or(Ok(()), Err)
     }
 }
 
@@ -241,7 +265,7 @@ impl<'a> Member<'a> {
         let Some(ready) = &self.ready else { return };
         let record = &mut self.record;
         record.started = jiff::Timestamp::now();
-        let ran = crate::process::stop::check()
+        let ran = stop::check()
             .and_then(|()| ready.run(&mut self.logs, end_on, &mut |output| self.task.show(output)));
         self.outcome = ran.and_then(|(ended, outcome)| {
             record.seconds = ended.wall.as_secs_f64();
@@ -269,8 +293,13 @@ impl<'a> Member<'a> {
             outcome =
                 Err(Error::failed("the disk is full, so what the step wrote may be cut short"));
         }
+        if outcome.is_ok() {
+            outcome = work.check_trees_used(self.node);
+        }
         record.ran_well = outcome.is_ok();
-        if has_started && crate::process::stop::requested().is_none() || record.ran_well {
+        // A signal to a whole job, as Slurm sends, can reach the step before it reaches us.
+        let mut is_cut_short = !record.ran_well && stop::requested().is_some();
+        if has_started && !is_cut_short {
             let read = work.with_bindings(work.engine.options.jobs, |bindings| {
                 let scope = work.plan.scope(self.node, bindings);
                 let tables = work.plan.tables_of(self.node).filter(|_| record.execution > 0);
@@ -295,7 +324,11 @@ impl<'a> Member<'a> {
             outcome = outcome.and(read.outcome);
         }
         if let Some(run) = self.run.as_ref().filter(|_| has_started) {
+            if run.job.cleanup.is_some() {
+                self.task.show(b"cleaning up\n");
+            }
             let cleaned = work.clean_up(self.node, &run.job, &self.place.folder, &self.place.stem);
+            is_cut_short |= outcome.is_ok() && cleaned.is_err() && stop::requested().is_some();
             record.ran_well &= cleaned.is_ok();
             record
                 .warnings
@@ -325,10 +358,7 @@ impl<'a> Member<'a> {
                     text::count(rows, "row")
                 });
             }
-            // A signal to a whole job, as Slurm sends, can reach the step before it reaches us.
-            Err(error)
-                if matches!(error.exit, Exit::Signal(_))
-                    || !record.ran_well && crate::process::stop::requested().is_some() => {}
+            Err(error) if is_cut_short || matches!(error.exit, Exit::Signal(_)) => {}
             Err(error) => {
                 drop(self.task);
                 record.verdict = Verdict::Failed;

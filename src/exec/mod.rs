@@ -36,7 +36,7 @@ use crate::record::{self, Event, Recorder, StepId};
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, Call, Crew, Cue, Report};
-pub use environment::performance_variables;
+pub use environment::{build_variables, performance_variables, recorded_value};
 pub use launcher::Launcher;
 pub use source::Fetch;
 pub use task::{Failure, Notice, Observer, TaskId};

@@ -14,6 +14,7 @@ use crate::record::{Event, Program};
 use crate::store::fingerprint;
 
 const MOST_WORDS: usize = 200;
+const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "pl", "rb", "js", "jl", "lua", "jar"];
 
 /// A step, a program as it is recorded, the tree that it came from, and the loader's search path.
 pub type Lookup = (usize, String, Option<String>, Option<String>);
@@ -27,7 +28,13 @@ impl Work<'_> {
         let (position, on_host) = (self.plan.graph[node].step, job.container.is_none());
         let fingerprints = &self.engine.store.fingerprints;
         for word in candidates(&job.commands[0]).iter().chain(&job.tools) {
+            // As the script in `python3 {{ recipe.dir }}/bench.py`, which need not be executable.
+            let is_script = |file: &PathBuf| {
+                let ending = file.extension().and_then(|ending| ending.to_str());
+                file.is_file() && ending.is_some_and(|ending| SCRIPTS.contains(&ending))
+            };
             let Some(program) = find_program(word, path.as_deref(), &dir)
+                .or_else(|| Some(dir.join(word)).filter(is_script))
                 .map(|path| crate::files::normalize(&path))
             else {
                 continue;

@@ -254,6 +254,10 @@ impl Fetch<'_> {
             if !is_offline {
                 mirror.update(revision, &mut |launch| task.run(&launch, &mut self.log))?;
             }
+            if revision == "HEAD" && git::has_edits(url) {
+                let note = format!("{}: the edits in {url} are left out, as no commit has them; `files` would take them", self.label);
+                self.engine.observer.notice(Notice::Message(&note));
+            }
             let commit = mirror.commit_of(revision)?.ok_or_else(|| match is_offline {
                 true => not_offline(&format!("`{revision}` of {url}")),
                 false => Error::failed(format!(

@@ -88,7 +88,7 @@ pub fn run(campaign: &Campaign, recorder: &Recorder, observer: &dyn Observer) {
             last_beat = Instant::now();
         }
         if std::mem::replace(&mut stops_passed_on, stop::requests()) < stops_passed_on {
-            head.stop(stops_passed_on > 1);
+            head.stop(stop::is_urgent());
         }
         let over = head.sessions.extract_if(.., |_, session| session.is_over(campaign.patience));
         for (index, session) in over.collect::<Vec<_>>() {

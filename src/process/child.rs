@@ -53,7 +53,7 @@ pub enum EndOn<'a> {
     Signal,
     /// A signal, or the flag being set.
     Cancelled(&'a AtomicBool),
-    /// Only a signal that comes after its start: for cleaning up.
+    /// Only a signal that comes after its start and is not the first: for cleaning up.
     NextSignal,
 }
 
@@ -236,7 +236,7 @@ impl Watch<'_, '_> {
         deadline: Option<(Instant, Duration)>,
         end_on: EndOn,
     ) -> Result<Option<Ending>> {
-        let allowed = if matches!(end_on, EndOn::NextSignal) { stop::requests() } else { 0 };
+        let allowed = if matches!(end_on, EndOn::NextSignal) { stop::requests().max(1) } else { 0 };
         let must_poll = self.exit.is_none() || !matches!(end_on, EndOn::Signal);
         let wake = if allowed == 0 { stop::wake_descriptor() } else { -1 };
         loop {
@@ -260,7 +260,7 @@ impl Watch<'_, '_> {
         signal(-self.pid, libc::SIGCONT);
         let started = Instant::now();
         while !self.has_exited() && started.elapsed() < grace + DYING {
-            if started.elapsed() >= grace || stop::requests() > 1 {
+            if started.elapsed() >= grace || stop::is_urgent() {
                 signal(-self.pid, libc::SIGKILL);
                 signal(self.pid, libc::SIGKILL);
             }

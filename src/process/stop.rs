@@ -1,6 +1,6 @@
 //! Whether a signal has asked this process to stop.
 
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Exit, Result};
@@ -10,6 +10,7 @@ pub(super) const PARENT_DIED: i32 = libc::SIGUSR1;
 
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
+static IS_ORPHAN: AtomicBool = AtomicBool::new(false);
 /// An eventfd that is readable from the first request on.
 static WAKE: AtomicI32 = AtomicI32::new(-1);
 
@@ -27,7 +28,8 @@ pub fn request(number: i32) {
     let is_kill = number == PARENT_DIED;
     let _ =
         SIGNAL.compare_exchange(0, if is_kill { libc::SIGKILL } else { number }, SeqCst, SeqCst);
-    REQUESTS.fetch_add(if is_kill { 2 } else { 1 }, SeqCst);
+    REQUESTS.fetch_add(1, SeqCst);
+    IS_ORPHAN.fetch_or(is_kill, SeqCst);
     // SAFETY: the buffer is 8 bytes long, and a bad descriptor only fails the call.
     unsafe { libc::write(WAKE.load(SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8) };
 }
@@ -37,9 +39,14 @@ pub fn requested() -> Option<Exit> {
     Some(SIGNAL.load(SeqCst) as u8).filter(|number| *number != 0).map(Exit::Signal)
 }
 
-/// How often a stop was asked for. From the second time on, no process gets time to end by itself.
+/// How often a stop was asked for.
 pub fn requests() -> u32 {
     REQUESTS.load(SeqCst)
+}
+
+/// After a second signal or a kill, no step gets time to end by itself.
+pub fn is_urgent() -> bool {
+    requests() > 1 || IS_ORPHAN.load(SeqCst)
 }
 
 pub(super) fn wake_descriptor() -> i32 {

@@ -121,7 +121,40 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
             checker.report(Error::unknown("key", &peers.over, &keys), &peers.over.place);
         }
     }
+    check_units(checker, step, &keys, verb);
     check_references(checker, step, &keys, &metrics);
+}
+
+/// A unit that is captured and then passed over would leave 500 MB/s above 5 GB/s.
+fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) {
+    let of_metrics = step.metric.iter().filter_map(|(name, it)| Some((name, it.unit.as_ref()?)));
+    let stated = of_metrics.clone().chain(&step.unit);
+    for (name, _) in stated.filter(|(_, unit)| unit.contains("{{")) {
+        checker.report(Error::usage("a unit is plain text, not a template"), &name.place);
+    }
+    let values = step.metric.values().filter_map(|metric| metric.value.as_ref());
+    let expressions = step.filter.iter().chain(step.field.values()).chain(values);
+    let used: Vec<String> =
+        expressions.flat_map(Expression::uses).map(|used| used.target.to_string()).collect();
+    let is_used = |field: &str| keys.contains(&field) || used.iter().any(|name| name == field);
+    let (with_unit, metrics) =
+        (Vec::from_iter(of_metrics.map(|(name, _)| &**name)), step.metric_names());
+    for field in step.fields().unwrap_or_default().into_iter().filter(|field| !is_used(field)) {
+        let help = match field.strip_suffix("_unit") {
+            Some(name)
+                if !with_unit.contains(&name)
+                    && (metrics.contains(&name) || is_used(name) && !keys.contains(&name)) =>
+            {
+                format!("say what to convert to: metric.{name} = {{ unit = ... }}")
+            }
+            None if field == "unit" && with_unit.len() != 1 => {
+                "call it NAME_unit, and give the metric NAME a `unit` to convert to".to_owned()
+            }
+            _ => continue,
+        };
+        let error = Error::usage(format!("the unit in the field `{field}` would be passed over"));
+        checker.report(error.help(help), verb);
+    }
 }
 
 fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Place) {

@@ -172,6 +172,9 @@ impl Traits {
         for (name, value) in &run.variables {
             self.add(Kind::Variable, format!("${name}"), value);
         }
+        for (name, value) in &run.build_variables {
+            self.add(Kind::Variable, format!("${name} of builds"), value);
+        }
         self.add(Kind::Tool, "pipe", &run.pipe);
         for tool in &run.tools {
             let name = std::path::Path::new(&tool.name).file_name().unwrap_or_default();
@@ -207,6 +210,15 @@ impl Traits {
                 if let Some(hash) = hash {
                     add(Kind::Source, format!("{what} of {}", source.id.step), short(hash));
                 }
+            }
+        }
+        for build in run.builds.iter().filter(|build| build.id.recipe == recipe.name) {
+            for (path, hash) in &build.inputs {
+                let name = path.rsplit('/').next().unwrap_or_default();
+                add(Kind::Source, format!("input {name} of {}", build.id.step), short(hash));
+            }
+            for (name, value) in &build.variables_passed {
+                add(Kind::Variable, format!("${name} of {}", build.id.step), value.clone());
             }
         }
         for execution in run.executions.iter().filter(|each| each.id.recipe == recipe.name) {

@@ -3,6 +3,8 @@
 //! This is a stored format, described in `docs/record.md`. A new field needs a default; any other
 //! change needs a new [`FORMAT`] and a migration.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use minijinja::Value;
@@ -35,6 +37,9 @@ pub struct Run {
     pub facts: IndexMap<String, Value>,
     /// The caller's variables that bear on performance.
     pub variables: IndexMap<String, String>,
+    /// The further ones that its builds on the host are keyed by.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub build_variables: IndexMap<String, String>,
     pub recipes: Vec<Recipe>,
     /// Recipes of a folder that do not fit this machine, with the reason.
     pub left_out: IndexMap<String, String>,
@@ -181,6 +186,12 @@ pub struct Build {
     pub key: String,
     pub commands: Vec<String>,
     pub cached: bool,
+    /// The hash of each of its `inputs` that lies outside the store, by path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
+    /// The values of its `pass_env`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables_passed: BTreeMap<String, String>,
     /// Why an earlier build did not serve.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
@@ -192,7 +203,7 @@ pub struct Build {
     pub failure: Option<String>,
 }
 
-/// A program that a run step or service names.
+/// A program or script that a run step or service names.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Program {

@@ -1,9 +1,11 @@
 //! Runs and comparisons as JUnit XML: a suite for each recipe, and a case for each step and gate.
 
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
@@ -19,6 +21,20 @@ const TAIL_BYTES: u64 = 4096;
 
 pub fn save(path: &Path, record: &Record, tables: &[Table]) -> Result<()> {
     Junit::default().run(record, tables).save(path)
+}
+
+/// Reads the flag's path, and refuses one whose content would be lost, as after a slip.
+pub fn target() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        let is_xml = || {
+            let mut start = Vec::new();
+            let read = File::open(&path).and_then(|file| file.take(5).read_to_end(&mut start));
+            read.is_ok() && matches!(start.as_slice(), b"" | b"<?xml" | b"<test")
+        };
+        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
+        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_xml();
+        if is_taken { Err("it exists and is not an XML file") } else { Ok(path) }
+    })
 }
 
 /// The cases, by suite.
@@ -61,7 +77,7 @@ fn unless(misses: &[String]) -> TestCaseStatus {
 fn tails<'a>(record: &Record, logs: impl IntoIterator<Item = &'a String>) -> String {
     let tail = |log: &String| {
         let path = record.folder.join(log);
-        let (mut file, mut bytes) = (std::fs::File::open(&path).ok()?, Vec::new());
+        let (mut file, mut bytes) = (File::open(&path).ok()?, Vec::new());
         file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
         file.take(TAIL_BYTES).read_to_end(&mut bytes).ok().filter(|length| *length > 0)?;
         Some(format!("==> {} <==\n{}\n", files::shown(&path), String::from_utf8_lossy(&bytes)))

@@ -152,12 +152,12 @@ fn summary(tables: &[&Table]) -> String {
             format!("{low} to {high} of the references")
         });
     }
-    let held = tables
-        .iter()
-        .flat_map(|table| &table.findings)
-        .filter(|finding| finding.misses.is_empty())
-        .count();
-    parts.extend((held > 0).then(|| format!("{} held", count(held, "gate"))));
+    let gates = || tables.iter().flat_map(|table| &table.findings);
+    parts.extend(match (gates().filter(|gate| gate.misses.is_empty()).count(), gates().count()) {
+        (0, _) => None,
+        (held, all) if held == all => Some(format!("{} held", count(all, "gate"))),
+        (held, all) => Some(format!("{held} of {} held", count(all, "gate"))),
+    });
     let warnings: usize = tables.iter().map(|table| table.warnings.len()).sum();
     parts.extend((warnings > 0).then(|| count(warnings, "warning")));
     parts.join(", ")

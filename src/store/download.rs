@@ -11,6 +11,8 @@ use crate::error::{Context, Error, Result};
 use crate::process::Launch;
 use crate::{files, secrets};
 
+const TAR_ENDINGS: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst"];
+
 /// The name under which a file that is no archive is kept.
 fn file_name(url: &str) -> String {
     let path = match url.contains("://") {
@@ -71,6 +73,10 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
         .map_err(|error| error.during(format!("cannot unpack {shown}")))?
     {
         fs::remove_file(&file).cannot("remove", &file)
+    } else if TAR_ENDINGS.iter().any(|ending| file_name(url).ends_with(ending)) {
+        Err(Error::failed(format!(
+            "{shown} is named like a tar archive, but is damaged or is none"
+        )))
     } else {
         fs::rename(&file, tree.join(file_name(url))).cannot("rename", &file)
     }

@@ -82,6 +82,13 @@ fn ask(dir: &Path, arguments: &[&str]) -> Result<String> {
     Tool::new("git", &words(dir, arguments)[1..]).with(|call| call.full_env(environment())).read()
 }
 
+/// Whether `url` is a working tree on this machine with edits that no commit has.
+pub fn has_edits(url: &str) -> bool {
+    let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"];
+    Path::new(url).join(".git").exists()
+        && ask(Path::new(url), &status).is_ok_and(|said| !said.trim().is_empty())
+}
+
 /// Tries something that needs the network again, unless its fault will last.
 pub fn with_retries(launch: &Launch, run: Runner) -> Result<()> {
     let mut pauses = RETRY_PAUSES.into_iter();

@@ -204,6 +204,13 @@ impl Store {
         marker.fault(&tree.dir, outputs).map_or(Found::Ready(tree), Found::Spoilt)
     }
 
+    /// What has happened to a tree that is in use, as long as it is still its key's.
+    pub fn fault_of(&self, tree: &Tree) -> Option<String> {
+        let (key, attempt) = tree.id.split_once('.')?;
+        let marker = Marker::read(&self.marker_path(key), false).ok()??;
+        (marker.attempt == attempt).then(|| marker.fault(&tree.dir, &[]))?
+    }
+
     /// The right to make or remove the entries of these names, if nobody else has it.
     pub fn try_claim(&self, names: &[&str]) -> Result<Option<LockFile>> {
         let lock = LockFile::open(&self.root.join("lock"))?;

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Row, Stat, Table};
+use super::{Better, Cell, Row, Stat, Table};
 use crate::error::{Place, Result};
 use crate::template::{Expression, Ref};
 use crate::text::percent;
@@ -250,11 +250,12 @@ pub fn standings(table: &Table, over: &str) -> Vec<Standing> {
         for (position, metric) in table.heading.metrics.iter().enumerate() {
             let values: Vec<Option<f64>> =
                 group.iter().map(|row| table.rows[*row].median(position)).collect();
-            let Some(median) =
-                Stat::Median.of(&values.iter().flatten().copied().collect::<Vec<_>>())
-            else {
-                continue;
-            };
+            let mut present: Vec<f64> = values.iter().flatten().copied().collect();
+            // However many are dead, a rate of 0 is no measure for the living.
+            if metric.better == Some(Better::Higher) && present.iter().any(|value| *value > 0.0) {
+                present.retain(|value| *value != 0.0);
+            }
+            let Some(median) = Stat::Median.of(&present) else { continue };
             all.extend(group.iter().zip(values).map(|(&row, value)| Standing {
                 row,
                 metric: position,
@@ -307,6 +308,12 @@ impl Peers {
                 "{who}: {}{at} is {fault} the median of {median}{more}",
                 metric.name
             ));
+        }
+        for (position, metric) in heading.metrics.iter().enumerate().filter(|_| finding.judged > 0)
+        {
+            if table.rows.iter().all(|row| row.values[position].is_empty()) {
+                finding.misses.push(format!("nothing to judge: no row has {}", metric.name));
+            }
         }
         finding.or_nothing_judged(&format!("no two rows differ only in `{}`", self.over))
     }

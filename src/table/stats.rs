@@ -35,7 +35,10 @@ impl Stat {
             (_, [only]) => Some(*only),
             (Stat::Min, _) => values.iter().copied().reduce(f64::min),
             (Stat::Max, _) => values.iter().copied().reduce(f64::max),
-            (Stat::Mean, _) => Some(tidy(values.iter().sum::<f64>() / count as f64)),
+            (Stat::Mean, _) => Some(tidy(match values.iter().sum::<f64>() {
+                sum if sum.is_finite() => sum / count as f64,
+                _ => values.iter().map(|value| value / count as f64).sum(),
+            })),
             (Stat::Median, _) => {
                 let mut sorted = values.to_vec();
                 sorted.sort_by(f64::total_cmp);

@@ -63,6 +63,10 @@ fn parse(text: &str) -> Option<Unit> {
     })
 }
 
+pub fn is_known(text: &str) -> bool {
+    parse(text).is_some()
+}
+
 /// What a value in `from` is multiplied by to be in `to`, if the two measure the same thing.
 pub fn factor(from: &str, to: &str) -> Option<f64> {
     if from == to {

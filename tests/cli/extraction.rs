@@ -239,3 +239,63 @@ proptest! {
         prop_assert_eq!(found, Vec::from_iter(rows.iter().map(|row| row.0)));
     }
 }
+
+const TIMES: &str = "extract = '^(?<op>\\w+) (?<v>\\S+) (?<v_unit>\\S+)'\nkeys = ['op']\n";
+
+#[test]
+fn expressions_see_a_figure_in_its_metrics_unit() {
+    gives(
+        &format!("{TIMES}where = 'v > 100'\nmetric.v.unit = 'ms'\nmetric.per_s.value = '1000 / v'"),
+        "a 2 s\nb 200 us\nc 2000 ms\n",
+        &["op,v,per_s", "a,2000,0.5", "c,2000,0.5"],
+    );
+    let doubled = format!("{TIMES}field.v = 'v * 2'\nmetric.v.unit = 'ms'");
+    gives(&doubled, "a 2 s\n", &["op,v", "a,4000"]);
+}
+
+#[test]
+fn no_unit_is_passed_over() {
+    for metric in ["", "metric.v = {}", "metric.per_s = { value = '1 / v', unit = 'Hz' }"] {
+        let ran = extract(&format!("{TIMES}{metric}"), "a 2 s\n");
+        ran.exits(2).says("`v_unit` would be passed over");
+    }
+    let bare = "extract = '^bw (?<v>[0-9.]+)'\npool = 'mean'\n";
+    let in_gb = format!("{bare}metric.v.unit = 'GB/s'");
+    for log in ["bw 500 MB/s\n", "bw 500MB/s\n"] {
+        extract(&in_gb, log).exits(1).says("without its unit MB/s, and the metric is in GB/s");
+    }
+    extract(bare, "bw 5 GB/s\nbw 500 MB/s\n").exits(1).says("an earlier line has GB/s");
+    gives(&in_gb, "bw 5 GB/s\nbw 7 GBytes/sec\n", &["v", "6"]);
+    gives("extract = '(?<v>\\S+) MB/s'\nmetric.v.unit = 'MiB/s'", "5 MB/s\n", &["v", "5"]);
+    extract(&format!("{bare}metric.v.unit = '{{{{ u }}}}'"), "").exits(2).says("plain text");
+}
+
+#[test]
+fn a_sign_separator_or_suffix_that_the_pattern_drops_is_an_error() {
+    for log in ["1'234.5 x\n", "1\u{202f}234.5 x\n", "\u{2212}5 x\n"] {
+        extract("extract = '(?<v>[0-9.]+) x'", log).exits(1).says("only part of a number");
+    }
+    for log in ["x 12.3k\n", "x 1'234\n"] {
+        extract("extract = 'x (?<v>[0-9.]+)'", log).exits(1).says("only part of a number");
+    }
+}
+
+#[test]
+fn a_line_like_a_row_but_of_another_width_is_warned_of() {
+    let table = "extract = { header = '^n bw' }\nkeys = ['n']\nmetric.bw = {}";
+    let ran = extract(table, "n bw\n1 9\n2 0.1 (throttled)\n3 9\n");
+    ran.exits(0).says("left out 1 line like a row").says("(throttled)");
+    extract(table, "n bw\n1 9\n2 errors were seen\n").exits(0).never_says("left out");
+}
+
+#[test]
+fn a_result_file_that_came_with_the_tree_is_not_measured() {
+    let sandbox = Sandbox::with_recipe(
+        "params.command = 'true'\n[step.b]\nbuild = 'echo v=1 > out'
+         [step.r]\nfrom = 'b'\nrun = '{{ command | raw }}'
+         [step.t]\nfrom = 'r'\nfile = 'out'\nextract = 'v=(?<v>.)'",
+    );
+    sandbox.pipe("run r.toml").exits(1).says("wrote no file out");
+    let ran = sandbox.pipe("run r.toml --set 'command=echo v=2 >> out' --format csv");
+    assert_eq!(ran.exits(0).column("v"), ["2"]);
+}

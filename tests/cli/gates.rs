@@ -226,3 +226,34 @@ fn a_junit_file_that_cannot_be_written_fails_and_loses_no_result() {
     let sandbox = gated("0 1 5", "");
     sandbox.pipe("run r.toml --junit r.toml/out.xml").exits(1).says("r.toml").shows("GB/s");
 }
+
+#[test]
+fn peers_miss_when_most_are_dead_or_a_figure_is_missing_on_all() {
+    let peers = "peers = { over = 'device', within = '5%' }";
+    let ran = gated("0 8 0,1 8 0,2 8 100", peers).pipe("run r.toml");
+    ran.exits(3).says("device=0: rate").says("device=1: rate");
+    let ran =
+        gated("0 8 nan,1 8 nan", &format!("{peers}\nmetric.one.value = '1'")).pipe("run r.toml");
+    ran.exits(3).says("no row has rate");
+}
+
+#[test]
+fn junit_writes_over_nothing_but_xml() {
+    let sandbox = gated("0 8 1", "");
+    for path in ["r.toml", "."] {
+        sandbox.pipe(&format!("run r.toml --junit {path}")).exits(2).says("is not an XML file");
+    }
+    for _ in 0..2 {
+        sandbox.pipe("run r.toml --junit j.xml").exits(0);
+    }
+}
+
+#[test]
+fn compare_refuses_a_flipped_direction_and_a_record_with_a_gap() {
+    let sandbox = gated("0 8 1", "");
+    sandbox.pipe("run r.toml --out old --repeat 3").exits(0);
+    sandbox.sh("cp -r old gap; rm gap/run.json; sed -i '/\"execution\":2/d' gap/events.jsonl");
+    sandbox.pipe("compare old gap").exits(1).says("gap lacks executions");
+    sandbox.sh("sed -i 's/{ unit/{ better = \"lower\", unit/' r.toml; $PIPE run r.toml --out new");
+    sandbox.pipe("compare old new").exits(2).says("whether higher is better");
+}

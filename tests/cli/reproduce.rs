@@ -232,3 +232,14 @@ fn a_record_of_format_1_opens_whole() {
     }
     sandbox.pipe("compare kept events").exits(0).shows("What differed: nothing");
 }
+
+#[test]
+fn a_secret_in_the_recipes_text_is_asked_for_and_never_run_as_its_mask() {
+    let sandbox = Sandbox::with_recipe(
+        "params.token = 'Abc123456789'\n[step.r]\nrun = 'printf {{ token }} | wc -c'
+         [step.t]\nfrom = 'r'\nextract = '(?<v>\\d+)'",
+    );
+    sandbox.pipe("run r.toml --out one").exits(0);
+    sandbox.pipe("reproduce one").exits(2).says("--set token=");
+    sandbox.pipe("reproduce one --set token=Abc123456789").exits(0).shows("same");
+}

@@ -103,3 +103,54 @@ fn kills_at_random_moments_leave_nothing_half_made() {
     assert!(said.contains("12 kills, no fault"), "{said}");
     sandbox.assert_nothing_left();
 }
+
+#[test]
+fn a_signal_during_a_cleanup_neither_ends_it_nor_erases_the_failure() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.r]\nrun = 'test -e $SANDBOX/started'
+         cleanup = 'cd $SANDBOX; touch started; until test -e go; do sleep 0.02; done; touch done'",
+    );
+    let run = sandbox.start("run r.toml --out one");
+    sandbox.await_file("started");
+    signal(run.pid(), SIGINT);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    sandbox.write("go", "");
+    run.wait().exits(130);
+    assert!(sandbox.path("done").exists());
+    sandbox.pipe("run --resume one").exits(1).says("r: exit 1");
+}
+
+#[test]
+fn resume_does_not_mix_two_builds_scripts_or_settings() {
+    let mut sandbox = Sandbox::with_recipe(
+        "params.sort_key = 'uint32'
+         [step.b]\nbuild = 'true'\ninputs = ['data']\npass_env = ['FLAVOUR']
+         [step.r]\nafter = ['b']\nsweep.n = [1, 2]\nrun = 'sh {{ recipe.dir }}/bench.sh {{ n }}'",
+    );
+    let script = "cd $SANDBOX; test $1 = 1 -o -e started || { touch started; sleep 600; }";
+    sandbox.write("bench.sh", script);
+    sandbox.write("data", "1");
+    let run = sandbox.start("run r.toml --out one --set sort_key=uint64");
+    sandbox.await_file("started");
+    signal(run.pid(), SIGINT);
+    run.wait().exits(130);
+
+    sandbox.pipe("run --resume one --set sort_key=uint16").exits(2).says("`sort_key` differs");
+    for (file, original) in [("data", "1"), ("bench.sh", script)] {
+        sandbox.write(file, "true");
+        sandbox.pipe("run --resume one").exits(4).says(file);
+        sandbox.write(file, original);
+    }
+    for name in ["CFLAGS", "FLAVOUR"] {
+        let said = sandbox.sh(&format!("! {name}=x $PIPE run --resume one 2>&1"));
+        assert!(said.contains(&format!("${name} differs")), "{said}");
+    }
+    sandbox.pipe("run --resume one").exits(0);
+
+    sandbox.write("data", "2");
+    sandbox.set_env("CFLAGS", "-O3");
+    sandbox.sh("printf '\n[step.t]\nfrom = \"r\"\nextract = \"(?<v>.)\"' >> r.toml");
+    sandbox.write("bench.sh", "echo 1");
+    sandbox.pipe("run r.toml --out two").exits(0);
+    sandbox.pipe("compare one two").shows("$CFLAGS of builds").shows("input data of b");
+}

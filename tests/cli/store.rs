@@ -302,3 +302,32 @@ fn a_file_system_without_locks_is_named() {
     sandbox.set_env("LD_PRELOAD", &format!("{}/nolocks.so", sandbox.root()));
     sandbox.pipe("run r.toml").exits(4).says("cannot lock").says("may have no locks");
 }
+
+#[test]
+fn a_binary_left_over_in_the_sources_is_remade() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.s]\nfiles = 'src'\n[step.b]\nfrom = 's'\nmake = ['a']
+         [step.r]\nrun = '{{ step.b.dir }}/a'\n[step.t]\nfrom = 'r'\nextract = '(?<v>.)'",
+    );
+    sandbox.write("src/a.c", "#include <stdio.h>\nint main(void) { return puts(\"3\") < 0; }\n");
+    sandbox.sh("make -C src a; sed -i s/3/4/ src/a.c");
+    assert_eq!(sandbox.pipe("run r.toml --format csv").exits(0).column("v"), ["4"]);
+}
+
+#[test]
+fn a_measurement_that_alters_its_build_fails() {
+    let sandbox = Sandbox::with_recipe(
+        "[step.b]\nbuild = 'echo 1 > count'\n[step.r]\nrun = 'echo 1 >> {{ step.b.dir }}/count'",
+    );
+    sandbox.pipe("run r.toml").exits(1).says("the folder of `b` has changed: count was altered");
+}
+
+#[test]
+fn a_clone_says_that_it_leaves_out_uncommitted_edits() {
+    let sandbox = Sandbox::with_recipe("[step.s]\nclone = 'repo'");
+    sandbox.write("repo/a", "1");
+    sandbox.commit("repo");
+    sandbox.pipe("run r.toml").exits(0).never_says("left out");
+    sandbox.write("repo/a", "22");
+    sandbox.pipe("run r.toml").exits(0).says("repo are left out");
+}

@@ -192,10 +192,7 @@ impl Watch<'_> {
                         .then(|| tool("scancel", &["--batch", "--signal=TERM", self.job]).run());
                     Instant::now()
                 });
-                if offset == 0
-                    || finished.is_some()
-                    || stop::requests() > 1
-                    || since.elapsed() > GRACE
+                if offset == 0 || finished.is_some() || stop::is_urgent() || since.elapsed() > GRACE
                 {
                     cancel(self.job);
                     (is_cancelled, pause) = (true, Duration::ZERO);
@@ -227,7 +224,7 @@ impl Watch<'_> {
                 understood = Instant::now();
             }
             let is_over = finished.is_some() && understood.elapsed() > Duration::from_secs(3);
-            let must_go = is_cancelled && (stop::requests() > 1 || !is_understood);
+            let must_go = is_cancelled && (stop::is_urgent() || !is_understood);
             match answer {
                 Ok(state) if is_over => break Ok(state),
                 Err(_) if is_over => {

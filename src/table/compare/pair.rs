@@ -138,6 +138,13 @@ fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
         match heading.metrics.iter_mut().find(|other| other.name == metric.name) {
             None => heading.metrics.push(metric.clone()),
             Some(Metric { name, unit, better, .. }) => {
+                if better.zip(metric.better).is_some_and(|(new, old)| new != old) {
+                    return Err(Error::usage(format!(
+                        "cannot compare `{name}` of {}: the runs differ on whether higher is better",
+                        new.heading.name()
+                    ))
+                    .help("--table and --metric choose what is compared"));
+                }
                 *better = better.or(metric.better);
                 if let Some((from, to)) = metric.unit.as_ref().zip(unit.as_ref())
                     && from != to

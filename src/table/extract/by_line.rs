@@ -2,10 +2,11 @@
 
 use regex::bytes::{CaptureLocations, Regex};
 
+use super::beside::{Capture, UnitWatch};
+use super::grid::Grid;
 use super::lines::{Line, LogFile};
-use super::matrix::Matrix;
 use super::rows::Builder;
-use super::{Field, Layout, MATRIX_FIELDS, field_name};
+use super::{Field, Layout};
 use crate::error::{Error, Result};
 use crate::table::Pattern;
 
@@ -29,8 +30,7 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
     let mut grid = Grid::default();
 
     for log in logs {
-        grid.columns.clear();
-        grid.matrix = Matrix::default();
+        grid.leave_table();
         let warning = log.each_line(extractor.prefix.as_ref(), |line| {
             for matcher in &mut carry {
                 if let Some(text) = matcher.find(&line)? {
@@ -67,28 +67,19 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
     for (mut row, number, quote) in sink.held.unwrap_or_default() {
         sink.builder.add(&mut row, number, &|| quote.clone())?;
     }
-    match grid.header.filter(|_| builder.rows.is_empty() && builder.filtered == 0) {
-        Some((header, width)) => {
-            let next = grid.after_header.map(|line| format!("\n  {line}")).unwrap_or_default();
-            Err(Error::failed(format!(
-                "no rows: no line under the header has {width} cells\n  {header}{next}"
-            ))
-            .help("check `separator`, or name the cells with `columns`"))
-        }
-        None => Ok(()),
-    }
+    grid.finish(builder)
 }
 
 /// Joins a line's own fields with the carried ones, and passes the row on.
-struct Sink<'a, 'b> {
-    builder: &'a mut Builder<'b>,
+pub(super) struct Sink<'a, 'b> {
+    pub builder: &'a mut Builder<'b>,
     carried: Vec<Field<'static>>,
     /// With `carry_back`, rows wait here for the end of the log.
     held: Option<Vec<(Vec<Field<'static>>, usize, String)>>,
 }
 
 impl Sink<'_, '_> {
-    fn row<'t>(
+    pub fn row<'t>(
         &mut self,
         line: &Line,
         own: impl Iterator<Item = (usize, Field<'t>)>,
@@ -136,13 +127,18 @@ struct Group {
     index: usize,
     slot: usize,
     is_measured: bool,
+    /// Absent if the pattern captures the unit.
+    unit: Option<UnitWatch>,
 }
 
 impl Matcher {
     fn new(pattern: &Pattern, builder: &Builder) -> Matcher {
         let groups = pattern.regex(true).capture_names().enumerate().filter_map(|(index, name)| {
-            let slot = builder.slot(name?)?;
-            Some(Group { index, slot, is_measured: builder.is_measured(slot) })
+            let (name, slot) = (name?, builder.slot(name?)?);
+            let has_unit =
+                pattern.groups().any(|other| other == "unit" || other == format!("{name}_unit"));
+            let unit = (!has_unit).then(|| UnitWatch::new(builder.unit_of(slot).cloned()));
+            Some(Group { index, slot, is_measured: builder.is_measured(slot), unit })
         });
         Matcher {
             pattern: pattern.clone(),
@@ -172,7 +168,7 @@ impl Matcher {
             Some(_) => Some(line.text),
         };
         if let Some(text) = found {
-            self.check_whole_numbers(text, line)?;
+            self.check_figures(text, line)?;
         }
         Ok(found)
     }
@@ -202,174 +198,49 @@ impl Matcher {
         self.groups.iter().map(|group| group.slot).zip(self.texts(text).map(field))
     }
 
-    /// Refuses a match such as `234.5` out of `1,234.5`, or `1` out of `1e+06`.
-    fn check_whole_numbers(&self, text: &str, line: &Line) -> Result<()> {
+    /// Refuses a match that has only part of a number, or that leaves behind a unit that matters.
+    fn check_figures(&mut self, text: &str, line: &Line) -> Result<()> {
         let (bytes, whole) = (text.as_bytes(), self.span(0).unwrap_or_default());
-        for group in self.groups.iter().filter(|group| group.is_measured) {
-            let Some((start, end)) = self.span(group.index) else { continue };
-            let (before, number, after) = (&bytes[..start], &bytes[start..end], &bytes[end..]);
-            let digits =
-                |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            let follows_group = || {
-                self.groups
-                    .iter()
-                    .any(|other| self.span(other.index).is_some_and(|at| at.1 == start))
+        for position in 0..self.groups.len() {
+            let group = &self.groups[position];
+            let Some((start, end)) = self.span(group.index).filter(|_| group.is_measured) else {
+                continue;
             };
-            let lost_start = digits(number) > 0
-                && match before {
-                    [.., b'0'..=b'9'] => !follows_group(),
-                    _ if start != whole.0 => false,
-                    [.., b'0'..=b'9', b','] => {
-                        digits(number) == 3 || digits(number) == number.len()
-                    }
-                    [.., b'0'..=b'9', b'.' | b'e']
-                    | [.., b'0'..=b'9', b'e' | b'E', b'+' | b'-'] => true,
-                    [b'-'] | [.., b' ' | b'=' | b':', b'-'] => true,
-                    _ => false,
-                };
-            let lost_end = end == whole.1
-                && number.last().is_some_and(u8::is_ascii_digit)
-                && match after {
-                    [b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] => true,
-                    [b'e' | b'E', b'0'..=b'9', ..] => true,
-                    [b'.', b'0'..=b'9', ..] => digits(number) == number.len(),
-                    [b',', b'0'..=b'9', ..] => {
-                        digits(number) == number.len() && !before.ends_with(b",")
-                    }
-                    _ => false,
-                };
-            if lost_start || lost_end {
-                let part = String::from_utf8_lossy(number);
-                return Err(Error::failed(format!(
-                    "the pattern took `{part}`, which is only part of a number\n  {}",
-                    line.quoted()
-                ))
-                .help("capture all of it, as with \\S+, or also match the separator next to it")
-                .at(self.pattern.place()));
-            }
+            let capture = Capture {
+                before: &bytes[..start],
+                number: &bytes[start..end],
+                after: &bytes[end..],
+            };
+            let spans = || self.groups.iter().filter_map(|other| self.span(other.index));
+            let is_part = match capture.is_run_on() {
+                true => spans().all(|other| other.1 != start),
+                false => start == whole.0 && capture.lacks_its_start(),
+            };
+            let is_part = is_part || end == whole.1 && capture.lacks_its_end();
+            let is_left = |(_, gap): &(&str, usize)| {
+                spans().all(|other| !(end..=end + gap).contains(&other.0))
+            };
+            let unit = capture.next_word().filter(is_left).and_then(|(word, _)| {
+                Some((word, self.groups[position].unit.as_mut()?.conflict(word, &self.pattern)?))
+            });
+            let number = || String::from_utf8_lossy(capture.number);
+            let (fault, help) = match unit {
+                _ if is_part => (
+                    format!("the pattern took `{}`, which is only part of a number", number()),
+                    "capture all of it, as with \\S+, or also match the separator next to it",
+                ),
+                Some((word, conflict)) => (
+                    format!(
+                        "the pattern took `{}` without its unit {word}, and {conflict}",
+                        number()
+                    ),
+                    "capture the unit too, as (?<NAME_unit>\\S+), and it is converted to the metric's",
+                ),
+                None => continue,
+            };
+            let error = Error::failed(format!("{fault}\n  {}", line.quoted()));
+            return Err(error.help(help).at(self.pattern.place()));
         }
         Ok(())
     }
-}
-
-/// Follows a header or a matrix through the log.
-#[derive(Default)]
-struct Grid {
-    /// The current header's cells, or none outside a table.
-    columns: Vec<String>,
-    slots: Vec<Option<usize>>,
-    /// Whether the header stood behind a prefix, and so its rows do.
-    has_prefix: bool,
-    /// The last header, the cells that its rows need, and the line after it, for a message.
-    header: Option<(String, usize)>,
-    after_header: Option<String>,
-    matrix: Matrix,
-}
-
-impl Grid {
-    fn line(&mut self, line: &Line, sink: &mut Sink) -> Result<()> {
-        let (pattern, separator, names) = match &sink.builder.extractor.layout {
-            Layout::Header { pattern, separator, columns } => {
-                (pattern, separator, columns.as_ref())
-            }
-            Layout::Matrix { pattern, separator } => {
-                let Some(cells) = self.matrix.row(line, pattern, separator.as_deref())? else {
-                    return Ok(());
-                };
-                let slots = MATRIX_FIELDS.map(|name| sink.builder.slot(name));
-                return self.matrix.columns.iter().zip(&cells[1..]).try_for_each(
-                    |(column, value)| sink.row(line, fields(&slots, &[cells[0], column, value])),
-                );
-            }
-            _ => return Ok(()),
-        };
-        let is_header = line.matches(pattern);
-        if !is_header && self.columns.is_empty() {
-            return Ok(());
-        }
-        let text = line.body.filter(|_| self.has_prefix).unwrap_or(line.text);
-        let cells = split(text, separator.as_deref());
-        if is_header {
-            self.start(line, separator.as_deref(), names, sink.builder);
-            self.header = Some((line.quoted(), self.columns.len()));
-        } else if cells
-            .iter()
-            .all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c)) && *cell != "-")
-        {
-            // A blank line or a rule.
-        } else if cells.len() == self.columns.len() {
-            sink.row(line, fields(&self.slots, &cells))?;
-        } else {
-            self.after_header.get_or_insert_with(|| line.quoted());
-        }
-        Ok(())
-    }
-
-    fn start(
-        &mut self,
-        line: &Line,
-        separator: Option<&str>,
-        names: Option<&Vec<String>>,
-        builder: &mut Builder,
-    ) {
-        let text = line.body.unwrap_or(line.text);
-        let cells = split(text.trim_start().trim_start_matches('#'), separator);
-        self.columns =
-            names.cloned().unwrap_or_else(|| cells.iter().map(|cell| cell.to_string()).collect());
-        (self.has_prefix, self.after_header) = (line.body.is_some(), None);
-        self.slots = builder.slots_for(&self.columns);
-    }
-}
-
-impl Builder<'_> {
-    /// The slot that each column fills. Of columns with one name, the second is `NAME_2`.
-    pub(super) fn slots_for(&mut self, columns: &[String]) -> Vec<Option<usize>> {
-        let names: Vec<String> = columns.iter().map(|column| field_name(column)).collect();
-        let numbered = |(index, name): (usize, &String)| match names[..index]
-            .iter()
-            .filter(|n| *n == name)
-            .count()
-        {
-            0 => name.clone(),
-            earlier => format!("{name}_{}", earlier + 1),
-        };
-        self.available = names.iter().take(2000).enumerate().map(numbered).collect();
-        let slot = |((name, plain), column): ((&String, &String), &String)| {
-            // Each sign as its own `_`, and the name just as it is written, serve too.
-            let signs = column.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            let others = [column, &signs].into_iter().filter(|_| name == plain);
-            [name].into_iter().chain(others).find_map(|name| self.slot(name))
-        };
-        self.available.iter().zip(&names).zip(columns).map(slot).collect()
-    }
-}
-
-pub(super) fn fields<'t>(
-    slots: &[Option<usize>],
-    cells: &[&'t str],
-) -> impl Iterator<Item = (usize, Field<'t>)> {
-    slots.iter().zip(cells).filter_map(|(slot, cell)| Some(((*slot)?, Field::Text((*cell).into()))))
-}
-
-/// A line's cells. A separator between double quotes belongs to its cell, and one of several spaces
-/// stands for at least that many.
-pub fn split<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
-    let Some(separator) = separator else { return text.split_whitespace().collect() };
-    if separator.len() > 1 && separator.bytes().all(|byte| byte == b' ') {
-        return text.split(separator).map(str::trim).filter(|cell| !cell.is_empty()).collect();
-    }
-    let (mut cells, mut start) = (Vec::new(), 0);
-    for end in text.match_indices(separator).map(|(at, _)| at).chain([text.len()]) {
-        let cell = text[start..end].trim();
-        if !cell.starts_with('"')
-            || cell.matches('"').count().is_multiple_of(2)
-            || end == text.len()
-        {
-            cells.push(
-                cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell),
-            );
-            start = end + separator.len();
-        }
-    }
-    cells
 }

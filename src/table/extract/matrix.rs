@@ -1,6 +1,6 @@
 //! Follows a matrix through a log: a line of column labels, then rows that each start with a label.
 
-use super::by_line::split;
+use super::grid::split;
 use super::lines::Line;
 use crate::error::{Error, Result};
 use crate::table::Pattern;

@@ -3,8 +3,10 @@
 //! A layout finds each row's fields in the log (`by_line`, `whole`), and `rows` turns the fields
 //! into keys and values.
 
+mod beside;
 mod by_line;
 mod checks;
+mod grid;
 mod lines;
 mod matrix;
 mod nearest;
@@ -20,8 +22,8 @@ use minijinja::Value;
 use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
 use crate::error::{Error, Result};
 use crate::template::{Expression, Scope};
-pub use by_line::split as split_cells;
 pub use checks::{Checks, Noted};
+pub use grid::split as split_cells;
 pub use lines::LogFile;
 use rows::Builder;
 

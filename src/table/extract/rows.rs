@@ -90,6 +90,16 @@ impl<'a> Builder<'a> {
         })
     }
 
+    /// The metric that is this field as it stands.
+    fn metric_of(&self, slot: Slot) -> Option<usize> {
+        let index = self.metrics.iter().position(|(own, _)| *own == slot);
+        index.filter(|index| self.extractor.values[*index].is_none())
+    }
+
+    pub fn unit_of(&self, slot: Slot) -> Option<&String> {
+        self.extractor.heading.metrics[self.metric_of(slot)?].unit.as_ref()
+    }
+
     /// Adds a row. `origin` is its line or item number, and `quote` shows it in a message.
     pub fn add(
         &mut self,
@@ -122,10 +132,10 @@ impl<'a> Builder<'a> {
     fn append(&mut self, row: &mut [Field]) -> Result<bool> {
         let extractor = self.extractor;
         for (slot, (_, expression)) in self.computed.iter().zip(&extractor.fields) {
-            row[*slot] = Field::Value(self.eval(expression, row)?);
+            row[*slot] = Field::Value(self.eval(expression, row, &self.computed)?);
         }
         if let Some(filter) = &extractor.filter
-            && !self.eval(filter, row)?.is_true()
+            && !self.eval(filter, row, &[])?.is_true()
         {
             return Ok(false);
         }
@@ -169,11 +179,39 @@ impl<'a> Builder<'a> {
         Error::unknown("field", &self.wanted[slot], &self.available)
     }
 
-    fn eval(&self, expression: &Expression, row: &[Field]) -> Result<Value> {
+    /// A metric's field in the metric's unit, if it is a number that came with a unit.
+    fn converted(&self, row: &[Field], slot: Slot) -> Option<Result<Value>> {
+        let index = self.unit_of(slot).and(self.metric_of(slot))?;
+        let attached = match &row[slot] {
+            Field::Text(text) => self.number(text, "").ok()?.1,
+            Field::Value(value) if value.is_number() => None,
+            Field::Value(value) => self.number(value.as_str()?.trim(), "").ok()?.1,
+            Field::Absent => return None,
+        };
+        attached.or(self.captured_unit(row, index))?;
+        Some(self.metric(row, index).map(Value::from))
+    }
+
+    fn captured_unit<'r>(&self, row: &'r [Field], metric: usize) -> Option<&'r str> {
+        self.metrics[metric].1.iter().find_map(|slot| match &row[*slot] {
+            Field::Text(text) => Some(&**text),
+            Field::Value(value) => value.as_str(),
+            Field::Absent => None,
+        })
+    }
+
+    /// The fields of `unfinished` are still being computed, and are converted only afterwards.
+    fn eval(&self, expression: &Expression, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
         let slot_of =
             |target: &Ref| if let Ref::Name(name) = target { self.slot(name) } else { None };
         let value =
             expression.eval(&|target| match slot_of(target).map(|slot| (slot, &row[slot])) {
+                Some((slot, _))
+                    if !unfinished.contains(&slot)
+                        && let Some(converted) = self.converted(row, slot) =>
+                {
+                    converted
+                }
                 Some((_, Field::Value(value))) => Ok(value.clone()),
                 Some((slot, Field::Text(text))) => {
                     Ok(match number::read(text, self.extractor.decimal) {
@@ -204,9 +242,9 @@ impl<'a> Builder<'a> {
     }
 
     fn metric(&self, row: &[Field], index: usize) -> Result<Option<f64>> {
-        let ((slot, unit_slots), metric) =
-            (&self.metrics[index], &self.extractor.heading.metrics[index]);
-        let computed = self.extractor.values[index].as_ref().map(|value| self.eval(value, row));
+        let (slot, metric) = (&self.metrics[index].0, &self.extractor.heading.metrics[index]);
+        let computed =
+            self.extractor.values[index].as_ref().map(|value| self.eval(value, row, &[]));
         let computed = computed.transpose()?.map(Field::Value);
         let (number, attached) = match computed.as_ref().unwrap_or(&row[*slot]) {
             Field::Absent => return Err(self.no_field(*slot)),
@@ -224,11 +262,7 @@ impl<'a> Builder<'a> {
                 }
             },
         };
-        let captured = unit_slots.iter().find_map(|slot| match &row[*slot] {
-            Field::Text(text) => Some(&**text),
-            Field::Value(value) => value.as_str(),
-            Field::Absent => None,
-        });
+        let captured = self.captured_unit(row, index);
         let number = number.filter(|number| number.is_finite());
         let (Some(value), Some(unit)) =
             (number, attached.or(captured).filter(|unit| !unit.is_empty()))
@@ -267,8 +301,11 @@ impl<'a> Builder<'a> {
             }
             _ => Err(self.ambiguity(digits).unwrap_or_else(|| {
                 let shown = crate::text::shorten(text, 60);
-                Error::failed(format!("{metric} is `{shown}`, not a number"))
-                    .help("a field that names a row belongs in `keys`")
+                let help = match number::read(digits, None) {
+                    Number::Text | Number::Missing => "a field that names a row belongs in `keys`",
+                    _ => "it is one with the other `decimal`",
+                };
+                Error::failed(format!("{metric} is `{shown}`, not a number")).help(help)
             })),
         }
     }

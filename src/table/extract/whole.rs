@@ -3,7 +3,7 @@
 use minijinja::Value;
 use serde_json::Value as Json;
 
-use super::by_line::fields;
+use super::grid::fields;
 use super::rows::Builder;
 use super::{Field, LogFile};
 use crate::error::{Context, Error, Result};

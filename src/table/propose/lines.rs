@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::columns::{Column, Columns};
 use super::names::Names;
-use super::tokens::{Kind, Token};
+use super::tokens::{Kind, Token, has_decimal_comma};
 use super::{Line, MOST_METRICS, Metric, Proposal, distinct, telling};
 use crate::table::{Better, units};
 
@@ -96,7 +96,8 @@ fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) 
         {
             unit.field = Some(format!("{name}_unit"));
         }
-        proposal.has_thousands |= column.cells.iter().any(|cell| cell.contains(','));
+        proposal.has_commas |= column.cells.iter().any(|cell| cell.contains(','));
+        proposal.has_decimal_comma |= column.cells.iter().any(|cell| has_decimal_comma(cell));
         column.field = Some(name.clone());
         proposal.metrics.push(Metric { name, title: column.title.clone(), value: None });
     }

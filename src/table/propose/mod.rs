@@ -38,7 +38,8 @@ pub struct Proposal {
     metrics: Vec<Metric>,
     /// The keys do not tell all rows apart.
     is_pooled: bool,
-    has_thousands: bool,
+    has_commas: bool,
+    has_decimal_comma: bool,
 }
 
 impl Proposal {
@@ -96,8 +97,8 @@ impl fmt::Display for Proposal {
             [one] => writeln!(f, "carry = ['{one}']")?,
             many => writeln!(f, "carry = [\n  '{}',\n]", many.join("',\n  '"))?,
         }
-        if self.has_thousands {
-            writeln!(f, "decimal = \".\"")?;
+        if self.has_commas {
+            writeln!(f, "decimal = \"{}\"", if self.has_decimal_comma { ',' } else { '.' })?;
         }
         if !self.keys.is_empty() {
             writeln!(f, "keys = [\"{}\"]", self.keys.join("\", \""))?;

@@ -1,5 +1,6 @@
 //! What a log's labels and headers say of a column: its name, its unit, and whether it is a result.
 
+use super::tokens::has_decimal_comma;
 use crate::table::extract::field_name;
 use crate::table::number::{self, Number};
 use crate::table::{Better, units};
@@ -75,7 +76,10 @@ impl Title {
 
     /// How much a column with these cells looks like a result. From 1 on, it is taken for one.
     pub fn weight(&self, cells: &[&str]) -> f64 {
-        let read = || cells.iter().map(|cell| number::read(cell, Some(number::Decimal::Point)));
+        // With no unit, `0,1` is likelier a list.
+        let has_comma = self.unit.is_some() && cells.iter().any(|cell| has_decimal_comma(cell));
+        let decimal = if has_comma { number::Decimal::Comma } else { number::Decimal::Point };
+        let read = || cells.iter().map(|cell| number::read(cell, Some(decimal)));
         if read().any(|cell| cell == Number::Text) || read().all(|cell| cell == Number::Missing) {
             return 0.0;
         }

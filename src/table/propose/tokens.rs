@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::names::is_unit;
+use crate::table::number::{self, Decimal, Number};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -30,19 +31,25 @@ impl Token<'_> {
 }
 
 /// In the order in which they are tried.
-static FORMS: LazyLock<[(Kind, Regex); 5]> = LazyLock::new(|| {
+static FORMS: LazyLock<[(Kind, Regex); 6]> = LazyLock::new(|| {
     // Digits that are no figure: a time of day or an address, a version or a date, a span, a shape,
     // an ordinal.
     let others = r"\w*\d:\d[\w:.]*\b|\d+(?:\.\d+){2,}\w*|\d+(?:[-/]\d+){2}\w*|\d+(?:\.\d+)?-\d[\d.]*|\d+[a-df-zA-Z_]+\d[\w.]*|[\d.]+th\b";
     [
         (Kind::Word, others),
         (Kind::Number, r"\d{1,3}(?:,\d{3})+(?:\.\d+)?"),
+        (Kind::Number, r"-?\d+,\d+"),
         (Kind::Number, r"-?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|(?:N/A|nan|inf)\b)"),
         (Kind::Word, r"[\p{L}_]\w*(?:[./#-]\w+)*"),
         (Kind::Sign, r"(?s:.)"),
     ]
     .map(|(kind, form)| (kind, Regex::new(&format!("^(?:{form})")).expect("the form is valid")))
 });
+
+/// Whether a number has a comma that cannot stand between thousands.
+pub fn has_decimal_comma(number: &str) -> bool {
+    number.contains(',') && number::read(number, Some(Decimal::Point)) == Number::Text
+}
 
 pub fn split(line: &str) -> Vec<Token<'_>> {
     let (mut tokens, mut end) = (Vec::<Token>::new(), 0);
@@ -51,8 +58,12 @@ pub fn split(line: &str) -> Vec<Token<'_>> {
         let touches = |signs: &str| gap == 0 && last.is_some_and(|last| signs.contains(last.text));
         let is_in_place = |(kind, text): &(Kind, &str)| {
             let after = &line[start + text.len()..];
-            let goes_on = after.trim_start_matches(',').starts_with(|c: char| c.is_ascii_digit());
-            let is_list = text.contains(',') && (touches(",") || goes_on);
+            let goes_on =
+                after.trim_start_matches([',', '.']).starts_with(|c: char| c.is_ascii_digit());
+            let is_cells = has_decimal_comma(text)
+                && (!line.trim().contains([' ', '\t', '='])
+                    || touches("([") && after.starts_with([')', ']']));
+            let is_list = text.contains(',') && (touches(",") || goes_on || is_cells);
             let is_dash = text.starts_with('-') && gap == 0 && last.is_some() && !touches("=:,([");
             *kind != Kind::Number || !(is_list || is_dash)
         };
@@ -98,6 +109,7 @@ mod tests {
             ("t=-1.5e-3s a-7 N/A 107MiB/s", "-1.5e-3 N/A 107"),
             ("1,234.5 ops, 1,234,567", "1,234.5 1,234,567"),
             ("128,256,1.5", "128 256 1.5"),
+            ("0,197605 s, 21,7 GB/s on (0,1) at 8,1.5", "0,197605 21,7 0 1 8 1.5"),
             ("0.00-1.00 sec information", ""),
         ] {
             let found = split(line).into_iter().filter(|token| token.kind == Kind::Number);

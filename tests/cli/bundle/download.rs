@@ -227,3 +227,10 @@ fn a_missing_file_is_asked_for_once_and_its_login_is_not_shown() {
     assert_eq!(requests.try_iter().count(), 1);
     assert_eq!(sandbox.sh("grep -rl hunter2 results || true"), "");
 }
+
+#[test]
+fn a_cut_off_archive_is_not_taken_for_a_plain_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.tar.gz", &gzip(&tar_of(&[(Regular, "a", "x")]))[..20]);
+    download(&sandbox, "a.tar.gz", "ls").exits(1).says("is named like a tar archive");
+}

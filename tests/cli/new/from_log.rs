@@ -188,3 +188,8 @@ proptest! {
         };
     }
 }
+
+#[test]
+fn a_decimal_comma_does_not_split_a_number() {
+    assert_table("rate: 21,7 GB/s\n", "rate\n21.7\n");
+}
