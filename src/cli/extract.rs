@@ -241,7 +241,10 @@ impl Job<'_> {
             }
             tables.push(self.judged(&table, &outcomes, warnings));
         }
-        if tables.is_empty() {
+        if tables.is_empty() && record.is_of_fleet() {
+            return Err(Error::usage(format!("{} ran on many machines", record.name()))
+                .help("each host has a record of its own, in its folder `hosts`"));
+        } else if tables.is_empty() {
             return Err(Error::failed(format!(
                 "{} has no finished execution of a step that these tables read",
                 record.name()

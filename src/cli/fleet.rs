@@ -1,6 +1,6 @@
 //! `pipe run --hosts` and `pipe run --slurm`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::bundle::{Packing, gather};
 use super::node::Flags;
 use super::recipes::Loaded;
 use super::run::{Finished, Request, check_within, command_line};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{Engine, Launcher, Observer};
 use crate::fleet::head::{self, Campaign};
 use crate::fleet::{Payload, Route, Shelf, slurm};
@@ -132,7 +132,9 @@ impl Fleet {
         let listed = self.hosts.as_deref().map(hostlist::parse).transpose();
         let listed = listed.map_err(|error| error.during("--hosts"))?;
         if !self.slurm {
-            if self.launcher == Some(Launcher::Srun) {
+            if self.job.nodes.is_some() || self.job.detach || !self.job.options().is_empty() {
+                return Err(Error::usage("the flags for a Slurm job need --slurm"));
+            } else if self.launcher == Some(Launcher::Srun) {
                 return Err(Error::usage("--launcher srun needs --slurm"));
             } else if let Some(file) = self.ssh_config.as_ref().filter(|file| !file.exists()) {
                 return Err(Error::usage(format!("{} does not exist", file.display())));
@@ -241,7 +243,13 @@ impl Fleet {
     }
 
     fn program(&self, store: &Store) -> Result<Payload> {
-        let named = self.program.as_deref().map(Payload::of).transpose();
+        let executable = |path: &Path| match Payload::of(path)? {
+            payload if which::which(std::path::absolute(path).cannot("find", path)?).is_ok() => {
+                Ok(payload)
+            }
+            _ => Err(Error::usage(format!("{} is not executable", path.display()))),
+        };
+        let named = self.program.as_deref().map(executable).transpose();
         let named = named.map_err(|error| error.during("--program").with_exit(Exit::Usage))?;
         let program = named.map_or_else(Payload::of_this_program, Ok)?;
         // Nodes that share this store then find it there.

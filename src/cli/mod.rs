@@ -94,7 +94,7 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
         Command::Reproduce(arguments) => guard::enter().and_then(|()| reproduce::run(arguments)),
         Command::Bundle(arguments) => guard::enter().and_then(|()| bundle::run(arguments)),
-        Command::Node(arguments) => guard::enter().and_then(|()| node::run(arguments)),
+        Command::Node(arguments) => guard::enter_on_node().and_then(|()| node::run(arguments)),
         Command::New(arguments) => new::run(arguments),
         Command::List(arguments) => list::run(arguments),
         Command::Facts(arguments) => facts::run(arguments),

@@ -196,8 +196,19 @@ fn exit_of_logs(record: &Record) -> Exit {
     Exit::Failed
 }
 
+/// `gemm[m=8]` is any point of `gemm` that has this value. `host=a` is also in `hosts=a,b`.
 fn is_called(label: &str, name: &str) -> bool {
-    label == name || label.split('[').next() == Some(name)
+    fn parts(text: &str) -> (&str, Vec<&str>) {
+        let (step, rest) = text.split_once('[').unwrap_or((text, ""));
+        (step, rest.trim_end_matches(']').split_whitespace().collect())
+    }
+    let ((step, own), (wanted_step, wanted)) = (parts(label), parts(name));
+    let hosts =
+        || own.iter().filter_map(|it| it.strip_prefix("hosts=")).flat_map(|all| all.split(','));
+    let holds = |pair: &&str| {
+        own.contains(pair) || hosts().any(|host| pair.strip_prefix("host=") == Some(host))
+    };
+    step == wanted_step && wanted.iter().all(holds)
 }
 
 /// Each log that has anything in it, with its step's label and whether that failed. Those of

@@ -21,12 +21,13 @@ pub struct Mirror {
     sent: HashMap<String, u64>,
 }
 
-/// The logs that an event names.
+/// An event's kind, and the logs that it names.
 #[derive(Default, Deserialize)]
 struct Logs {
     stdout: Option<String>,
     stderr: Option<String>,
     log: Option<String>,
+    event: String,
 }
 
 impl Mirror {
@@ -44,8 +45,13 @@ impl Mirror {
         let Ok(mut lines) = open() else { return false };
         let (mut end, mut line) = (start, Vec::new());
         while lines.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
-            let Logs { stdout, stderr, log } = serde_json::from_slice(&line).unwrap_or_default();
+            let Logs { stdout, stderr, log, event } =
+                serde_json::from_slice(&line).unwrap_or_default();
             [stdout, stderr, log].iter().flatten().for_each(|log| self.send(log));
+            // A folder that cannot be listed is tried again at the end.
+            if ["start", "source"].contains(&event.as_str()) {
+                let _ = self.send_all_in("recipes");
+            }
             end += line.len() as u64;
             line.clear();
         }
@@ -76,11 +82,17 @@ impl Mirror {
     pub fn finish(&mut self) -> Result<()> {
         self.catch_up();
         if self.folder.exists() {
-            for (path, metadata) in files::walk(&self.folder, |_| true)? {
-                let path = path.to_str().filter(|path| metadata.is_file() && *path != SUMMARY);
-                path.into_iter().for_each(|path| self.send(path));
-            }
+            self.send_all_in("")?;
             self.send(SUMMARY);
+        }
+        Ok(())
+    }
+
+    fn send_all_in(&mut self, folder: &str) -> Result<()> {
+        for (path, metadata) in files::walk(&self.folder.join(folder), |_| true)? {
+            let path = Path::new(folder).join(path);
+            let path = path.to_str().filter(|path| metadata.is_file() && *path != SUMMARY);
+            path.into_iter().for_each(|path| self.send(path));
         }
         Ok(())
     }

@@ -18,6 +18,15 @@ static WILL: OnceLock<Mutex<File>> = OnceLock::new();
 
 /// Returns in the worker alone. The process must have no other thread yet.
 pub fn enter() -> Result<()> {
+    split(false)
+}
+
+/// The same on a node, where the children that the front was born with are the prelude's, and end too.
+pub fn enter_on_node() -> Result<()> {
+    split(true)
+}
+
+fn split(ends_all: bool) -> Result<()> {
     let mut signals = vec![libc::SIGINT, libc::SIGTERM, libc::SIGQUIT];
     // SAFETY: with no other thread, fork is sound, and the other calls take plain numbers or
     // pointers to local values.
@@ -52,7 +61,11 @@ pub fn enter() -> Result<()> {
                 let _ = WILL.set(Mutex::new(will));
                 Ok(())
             }
-            worker => std::process::exit(wait_for(worker, &blocked, will)),
+            worker => {
+                let code = wait_for(worker, &blocked, will);
+                ends_all.then(strays::end_all);
+                std::process::exit(code)
+            }
         }
     }
 }

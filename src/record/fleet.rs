@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{Execution, Fault, Host, HostEnd, Record, Run, StepId, file_part, judge};
 use crate::error::Exit;
@@ -118,6 +118,7 @@ impl Record {
             let limit = within.into_iter().chain(own.map(|peers| peers.within)).reduce(f64::min);
             let (found, judged) = outliers::find(&table, limit);
             table.outliers.extend(found);
+            table.warnings.extend(outliers::far_ahead(&table));
             let gate = limit.and_then(|limit| outliers::gate(&table.outliers, judged, limit));
             is_judged |= gate.is_some() || !spec.gates.references.is_empty();
             let unjudged = own.map(|peers| Finding {
@@ -132,7 +133,9 @@ impl Record {
             tables.push(table);
         }
         if let (Some(last), Some(within), false) = (tables.last_mut(), within, is_judged) {
-            last.findings.push(Finding::without_references(within));
+            let mut finding = Finding::without_references(within);
+            finding.misses[0] += ", and no host or pair has a peer";
+            last.findings.push(finding);
         }
         tables
     }
@@ -246,7 +249,20 @@ impl Record {
                 .filter_map(|each| renumber(&each.id).map(|id| Fault { id, ..each.clone() }));
             joined.faults.extend(faults.filter(|fault| !explained.contains(&fault.id.point)));
         }
-        joined.table(&spec, within)
+        let mut table = joined.table(&spec, within);
+        table.warnings.extend(self.unlike_variable().map(|name| {
+            format!("${name} differs between the hosts, but all tasks get that of their first host")
+        }));
+        table
+    }
+
+    /// A variable that bears on performance and is not the same on all hosts.
+    fn unlike_variable(&self) -> Option<&String> {
+        let all = || self.hosts.iter().filter_map(Host::run).map(|run| &run.variables);
+        let first = all().next()?;
+        let differs = |name: &&String| all().any(|own| own.get(*name) != first.get(*name));
+        let names: IndexSet<&String> = all().flat_map(IndexMap::keys).collect();
+        names.into_iter().filter(|name| !name.ends_with("_VISIBLE_DEVICES")).find(differs)
     }
 }
 

@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::table::gates::Finding;
-use crate::table::{Cell, Metric, Row, Stat, Table};
+use crate::table::{Better, Cell, Metric, Row, Stat, Table};
 use crate::text::{count, percent};
 
 /// The key of a table that has rows from each host.
@@ -16,6 +16,8 @@ pub const HOSTS: &str = "hosts";
 const USUAL_LIMIT: f64 = 0.05;
 /// And by how many of their standard deviations, so that a noisy figure names nobody.
 const DEVIATIONS: f64 = 5.0;
+/// How much better than the median a host is, to cast doubt on the others.
+const FAR_AHEAD: f64 = 0.25;
 /// Fewer peers than this say too little of their scatter.
 const ENOUGH_FOR_SCATTER: usize = 6;
 /// From the median absolute deviation to the standard deviation, for normal noise.
@@ -86,13 +88,17 @@ pub fn find(table: &Table, within: Option<f64>) -> (Vec<Outlier>, usize) {
         for (position, metric) in table.heading.metrics.iter().enumerate() {
             let values: Vec<Option<f64>> = group.iter().map(|row| row.median(position)).collect();
             let known: Vec<f64> = values.iter().flatten().copied().collect();
-            // One bad host is in half of the pairs of four hosts, and in most of those of three.
-            let is_few = known.len() == 2 || is_of_pairs && known.len() <= 6;
-            let Some(usual) = baseline(&known, metric, is_few) else { continue };
-            let limit = within.unwrap_or_else(|| match is_few {
-                true => USUAL_LIMIT,
-                false => USUAL_LIMIT.max(DEVIATIONS * scatter(&known, usual)),
-            });
+            let healthy = match known.as_slice() {
+                _ if metric.better.is_none() => known,
+                [a, b] => vec![if metric.shortfall(*a, *b) > 0.0 { *b } else { *a }],
+                _ if is_of_pairs => {
+                    among_better_hosts(group, key, position, metric).unwrap_or(known)
+                }
+                _ => known,
+            };
+            let Some(usual) = Stat::Median.of(&healthy) else { continue };
+            let limit =
+                within.unwrap_or_else(|| USUAL_LIMIT.max(DEVIATIONS * scatter(&healthy, usual)));
             judged += group.len();
             for (row, value) in group.iter().zip(values) {
                 let size = value.map_or(f64::INFINITY, |value| metric.shortfall(value, usual));
@@ -135,15 +141,55 @@ impl From<(String, Flaw)> for Outlier {
     }
 }
 
-/// The figure of a healthy host: the median, or among few that of the better ones.
-fn baseline(values: &[f64], metric: &Metric, is_few: bool) -> Option<f64> {
-    let median = Stat::Median.of(values)?;
-    if !is_few || metric.better.is_none() {
-        return Some(median);
+/// The figures of the pairs within the better half of the hosts. The median of all pairs is no
+/// measure, as a few bad hosts are in most of them: two of four are in five of six.
+fn among_better_hosts(
+    group: &[&Row],
+    key: usize,
+    position: usize,
+    metric: &Metric,
+) -> Option<Vec<f64>> {
+    let pair = |row: &&Row| Some((row.keys[key].to_string(), row.median(position)?));
+    let pairs: Vec<(String, f64)> = group.iter().filter_map(pair).collect();
+    let mut of_host: IndexMap<&str, Vec<f64>> = IndexMap::new();
+    for (hosts, value) in &pairs {
+        hosts.split(',').for_each(|host| of_host.entry(host).or_default().push(*value));
     }
-    let mut sorted = values.to_vec();
-    sorted.sort_by(|a, b| metric.shortfall(*a, median).total_cmp(&metric.shortfall(*b, median)));
-    Stat::Median.of(&sorted[..(values.len() / 2).max(1)])
+    let sign = if metric.better == Some(Better::Higher) { -1.0 } else { 1.0 };
+    let rank = |(host, values): (_, Vec<f64>)| Some((host, sign * Stat::Mean.of(&values)?));
+    let mut ranked: IndexMap<&str, f64> = of_host.into_iter().filter_map(rank).collect();
+    ranked.sort_by(|_, a, _, b| a.total_cmp(b));
+    ranked.truncate(ranked.len().div_ceil(2).max(2));
+    let within =
+        pairs.iter().filter(|(hosts, _)| hosts.split(',').all(|it| ranked.contains_key(it)));
+    Some(within.map(|(_, value)| *value).collect()).filter(|all: &Vec<f64>| !all.is_empty())
+}
+
+/// A warning of the host that is furthest ahead of the median, if that is so far that most may be slow.
+pub fn far_ahead(table: &Table) -> Option<String> {
+    let key = table.host_key()?;
+    let mut best: Option<(f64, &Row, &Metric)> = None;
+    for group in table.peer_groups().values().filter(|group| group.len() > 2) {
+        for (position, metric) in table.heading.metrics.iter().enumerate() {
+            let known = || group.iter().filter_map(|row| Some((*row, row.median(position)?)));
+            let values: Vec<f64> = known().map(|(_, value)| value).collect();
+            let Some(usual) = Stat::Median.of(&values) else { continue };
+            let limit = FAR_AHEAD.max(DEVIATIONS * scatter(&values, usual));
+            for (row, value) in known() {
+                let lead = -metric.shortfall(value, usual);
+                if lead > best.map_or(limit, |best| best.0.max(limit)) {
+                    best = Some((lead, row, metric));
+                }
+            }
+        }
+    }
+    let (lead, row, metric) = best.filter(|_| table.heading.keys[key].name == HOST)?;
+    let lead = if lead.is_finite() { percent(lead) } else { "far".to_owned() };
+    Some(format!(
+        "{}: {} is {lead} better than the median, so most hosts may be slow; `assert` sets a floor",
+        table.name_of(row),
+        metric.name
+    ))
 }
 
 /// The values' standard deviation as a fraction of `usual`, unmoved by the outliers themselves.

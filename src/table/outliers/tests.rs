@@ -1,7 +1,7 @@
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::*;
-use crate::table::{Better, Heading, Key, Spec};
+use crate::table::{Heading, Key, Spec};
 
 /// A table of a metric for which higher is better, from each row's host, size and value.
 fn table(key: &str, rows: impl IntoIterator<Item = (String, i64, f64)>) -> Table {
@@ -99,4 +99,23 @@ fn two_bad_hosts_and_a_bad_link_are_told_apart() {
         _ => 100.0,
     };
     assert_eq!(named(&of_pairs(10, value), None), ["n1", "n5", "n2,n3"]);
+}
+
+#[test]
+fn bad_hosts_are_named_though_they_are_in_most_pairs() {
+    for (hosts, bad) in [(4, 2), (6, 2), (10, 4), (32, 12)] {
+        let value = |a, b| (if a < bad { 50.0 } else { 100.0 }) + noise((a, b));
+        for within in [None, Some(0.1)] {
+            let mut found = named(&of_pairs(hosts, value), within);
+            found.sort_by_key(|name| name[1..].parse::<usize>().ok());
+            assert_eq!(found, Vec::from_iter((0..bad).map(|host| format!("n{host}"))));
+        }
+    }
+}
+
+#[test]
+fn a_host_far_ahead_of_the_rest_is_warned_of() {
+    let warning = far_ahead(&of_hosts(&[10.0, 10.0, 10.0, 100.0])).unwrap();
+    assert!(warning.starts_with("host=n3 size=1: v is 900% better"), "{warning}");
+    assert_eq!(far_ahead(&of_hosts(&[100.0, 101.0, 110.0, 50.0])), None);
 }

@@ -41,6 +41,7 @@ fn assert_the_example_runs(cluster: &Cluster, flags: &str) {
     let ring = cluster.pipe("show --table ring --format csv");
     assert_eq!(ring.column("hosts"), ["node1,node2,node3"; 2]);
     assert!(ring.column("mbps").iter().all(|rate| rate.parse::<f64>().unwrap() > 0.0));
+    assert_eq!(cluster.pipe("logs 'each_pair[host=node3]'").stderr.matches(".stdout").count(), 2);
     cluster.pipe("logs all").shows("check: passed on 6 ranks");
 }
 

@@ -23,6 +23,15 @@ fn assert_only_the_last_row_is(cluster: &Cluster, ran: &Ran, status: &str) {
     assert_eq!(cluster.shared("node2.starts"), "1\n2\n");
     assert_eq!(cluster.read("out/hosts/node2/logs/r.measure.1-n=1.1.stdout"), "v=100\n");
     cluster.pipe("show out --format csv").exits(1).prints(&ran.stdout);
+    assert_eq!(cluster.read("out/hosts/node2/recipes/r/r.toml"), STUCK);
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_preludes_background_job_ends_with_the_run() {
+    let cluster = Cluster::ssh(1, "[step.r]\nrun = 'true'");
+    cluster.run("r.toml --hosts node1 --prelude 'sleep 600 &'").exits(0);
+    cluster.await_idle("node1");
 }
 
 #[test]
