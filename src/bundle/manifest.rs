@@ -95,11 +95,12 @@ pub fn image_name(container: &Container) -> &str {
     file.unwrap_or(&container.image)
 }
 
-/// A hash of the `setup` and the variables that it sees, but for the values of secrets.
+/// A hash of the `setup` and the variables that it sees, but for secrets, which are empty on a
+/// machine that lacks them.
 pub fn setup_hash(container: &Container) -> Option<String> {
     let setup = container.setup.as_ref()?.to_string();
     let env = container.env.iter().filter(|(name, value)| {
-        !crate::secrets::is_secret(name, value.as_deref().unwrap_or_default())
+        value.as_ref().is_some_and(|it| !it.is_empty() && !crate::secrets::is_secret(name, it))
     });
     Some(text::digest(serde_json::json!([setup, Vec::from_iter(env)]).to_string()))
 }

@@ -8,7 +8,7 @@ use super::bundle::{Packing, gather};
 use super::node::Flags;
 use super::recipes::Loaded;
 use super::run::{Finished, Request, check_within, command_line};
-use crate::error::{Context, Error, Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Launcher, Observer};
 use crate::fleet::head::{self, Campaign};
 use crate::fleet::{Payload, Route, Shelf, slurm};
@@ -243,11 +243,9 @@ impl Fleet {
     }
 
     fn program(&self, store: &Store) -> Result<Payload> {
-        let executable = |path: &Path| match Payload::of(path)? {
-            payload if which::which(std::path::absolute(path).cannot("find", path)?).is_ok() => {
-                Ok(payload)
-            }
-            _ => Err(Error::usage(format!("{} is not executable", path.display()))),
+        let executable = |path: &Path| match crate::exec::is_executable_format(path) {
+            true => Payload::of(path),
+            false => Err(Error::usage(format!("{} is not a program", path.display()))),
         };
         let named = self.program.as_deref().map(executable).transpose();
         let named = named.map_err(|error| error.during("--program").with_exit(Exit::Usage))?;

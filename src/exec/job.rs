@@ -83,7 +83,8 @@ pub fn on_host(command: &CommandLine, dir: &Path, env: Environment) -> Result<La
     Ok(Launch { program, words, dir: dir.to_owned(), env, stdin: Input::Empty, timeout: None })
 }
 
-fn is_executable_format(program: &Path) -> bool {
+/// True also of a file that cannot be read, which is left to fail by itself.
+pub fn is_executable_format(program: &Path) -> bool {
     use std::io::Read;
     let mut start = [0; 2];
     std::fs::File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_err()

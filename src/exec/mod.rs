@@ -37,6 +37,7 @@ use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, Call, Crew, Cue, Report};
 pub use environment::{build_variables, performance_variables, recorded_value};
+pub use job::is_executable_format;
 pub use launcher::Launcher;
 pub use source::Fetch;
 pub use task::{Failure, Notice, Observer, TaskId};

@@ -31,6 +31,8 @@ const TICK: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// How long the head gets to stop its nodes before the job is cancelled over it.
 const GRACE: Duration = Duration::from_secs(30);
+/// A job that has lost a node can be COMPLETING for many minutes. One whose outcome is known gets this.
+const LONGEST_COMPLETION: Duration = Duration::from_secs(10);
 
 /// The job that this process is in, and its nodes.
 pub fn allocation() -> Result<Option<(String, Vec<String>)>> {
@@ -180,6 +182,7 @@ impl Watch<'_> {
             (Instant::now(), Duration::ZERO, Instant::now());
         let (mut stopped, mut is_cancelled, mut finished) =
             (None::<Instant>, false, None::<Instant>);
+        let mut completing = None;
         loop {
             if finished.is_none() && self.folder.join(record::SUMMARY).exists() {
                 (finished, pause) = (Some(Instant::now()), Duration::ZERO);
@@ -225,8 +228,17 @@ impl Watch<'_> {
             }
             let is_over = finished.is_some() && understood.elapsed() > Duration::from_secs(3);
             let must_go = is_cancelled && (stop::is_urgent() || !is_understood);
+            let is_completing = matches!(&answer, Ok(Some(state)) if state.name == "COMPLETING");
+            let is_stuck = is_completing
+                && completing.get_or_insert_with(Instant::now).elapsed() > LONGEST_COMPLETION;
             match answer {
                 Ok(state) if is_over => break Ok(state),
+                Ok(_) if is_stuck && (is_cancelled || self.has_failed()) => {
+                    let line =
+                        format!("job {} is still completing, and is left to Slurm", self.job);
+                    self.observer.notice(Notice::Message(&line));
+                    break Ok(None);
+                }
                 Err(_) if is_over => {
                     let line = format!(
                         "job {}'s own state is unknown, so its hosts' results alone count",
@@ -246,6 +258,10 @@ impl Watch<'_> {
                 _ => {}
             }
         }
+    }
+
+    fn has_failed(&self) -> bool {
+        Record::open_alone(self.folder).is_ok_and(|record| record.state() == "failed")
     }
 
     fn last_news(&self, mut offset: u64, state: Option<State>) -> Option<State> {

@@ -21,8 +21,8 @@ network = "none"
 [container.ready]
 image = "IMAGE"
 network = "none"
-setup = "echo added=$BUNDLE_TOKEN > /added"
-env.BUNDLE_TOKEN = "{{ env.NUMBER | default('') }}"
+setup = "echo added=${#BUNDLE_TOKEN} > /added"
+env.BUNDLE_TOKEN = "{{ env.WORD | default('') }}"
 [step.plain]
 container = "plain"
 run = "test ! -e /added"
@@ -36,7 +36,7 @@ run = "cat /base /added"
 /// Bundles with the runtime `from`, removes the images from it, and runs the bundle with `to`.
 fn carry(from: &str, to: &str) {
     let mut maker = Bed::new("docker").sandbox;
-    maker.set_env("NUMBER", "2");
+    maker.set_env("WORD", "ab");
     make_root(&maker);
     let image = format!("localhost/pipe-bundle-test:{}", &maker.root()[maker.root().len() - 6..]);
     let image = if from == "apptainer" {

@@ -12,6 +12,9 @@ fn stuck(flags: &str) -> (Cluster, Running, String) {
     let running =
         cluster.start_run(&format!("r.toml --nodes 2 --prelude 'export STUCK=node*' {flags}"));
     ["node1.stuck", "node2.stuck"].iter().for_each(|name| cluster.await_shared(name));
+    eventually("the first rows", || {
+        cluster.sh("cat results/*/hosts/*/events.jsonl | grep -c '\"execution\":1' || true") == "2"
+    });
     let job = cluster.ask("squeue --noheader --format %i");
     (cluster, running, job)
 }
@@ -75,6 +78,14 @@ fn when_another_node_fails_the_rest_finish() {
     cluster.write("bed/shared/go", "");
     let ran = running.wait().exits(1).says("failed: node2");
     assert_eq!(ran.column("v"), ["100", "100", "100", ""]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_failed_job_that_slurm_cannot_clear_away_is_not_waited_for() {
+    let cluster = Cluster::slurm(1, "[step.r]\nrun = 'false'");
+    cluster.script("bin/squeue", "/usr/bin/squeue \"$@\" | sed s/FAILED/COMPLETING/");
+    cluster.run("r.toml").exits(1).says("is still completing").says("r: exit 1");
 }
 
 #[test]

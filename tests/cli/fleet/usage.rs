@@ -30,7 +30,7 @@ fn a_wrong_command_line_reaches_no_host() {
         ("--hosts a --nodes 2", "--slurm"),
         ("--hosts a --detach", "--slurm"),
         ("--hosts a --ssh-config list --partition p", "need --slurm"),
-        ("--hosts a --program list", "list is not executable"),
+        ("--hosts a --program list", "list is not a program"),
         ("--prelude true", "--hosts"),
         ("--slurm --sbatch=--array=1-3", "cannot follow a job with this option"),
         ("--slurm --sbatch other.sh", "one option as one word"),
