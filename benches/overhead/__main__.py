@@ -4,22 +4,27 @@ import argparse
 import os
 import pty
 import random
+import statistics
 import subprocess
+import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 from figures import compare, row, verdict
 from fleets import many_hosts, ssh_hosts
-from timing import Contender, in_turn, peak_mib, shell
+from timing import Contender, in_turn, peak_mib
+
+
+def recipe(name: str, count: int) -> None:
+    steps = (f'[step.s{n}]\nbuild = "touch out{n}"\noutputs = ["out{n}"]\n' for n in range(count))
+    Path(name).write_text("".join(steps))
 
 
 def builders(count: int, is_cold: bool) -> list[Contender]:
     """pipe, ninja and make, each with `count` steps that touch one file."""
     numbers = range(count)
-    steps = (f'[step.s{n}]\nbuild = "touch out{n}"\noutputs = ["out{n}"]\n' for n in numbers)
-    Path("r.toml").write_text("".join(steps))
+    recipe("r.toml", count)
     edges = "".join(f"build n/out{n}: touch\n" for n in numbers)
     Path("build.ninja").write_text(f"rule touch\n  command = touch $out\n{edges}")
     goals = " ".join(f"m/out{n}" for n in numbers)
@@ -48,9 +53,14 @@ def cached(rounds: int) -> None:
     row(
         "the same, memory", f"pipe {small_mib:.0f} MiB", "", f"100 MiB: {verdict(small_mib <= 100)}"
     )
-    pipe = builders(100_000, False)[0]
-    large, large_mib = in_turn(rounds, pipe)["pipe"], peak_mib(pipe)
-    time_growth, memory_growth = large.seconds / small["pipe"].seconds, large_mib / small_mib
+    # The sizes take turns, each with a store of its own, so that drift falls on both alike.
+    recipe("large.toml", 100_000)
+    command = ["env", "PIPE_CACHE=large", "pipe", "run", "large.toml", "-j2"]
+    leaves = "test $(find large -name 'out*' | wc -l) = 100000"
+    tenfold = Contender("large", command, "rm -rf results", leaves)
+    both, large_mib = in_turn(rounds, contenders[0], tenfold), peak_mib(tenfold)
+    large = both["large"]
+    time_growth, memory_growth = large.seconds / both["pipe"].seconds, large_mib / small_mib
     row(
         "100,000 builds, cached",
         f"pipe {large.seconds * 1000:,.0f} ms, {large_mib:.0f} MiB",
@@ -158,24 +168,25 @@ def flood(rounds: int) -> None:
     row("the same, memory", f"pipe {mib:.0f} MiB", "", f"50 MiB: {verdict(mib < 50)}")
 
 
-def idle(_: int) -> None:
+def idle(rounds: int) -> None:
     """In a terminal, so that progress is drawn. The figure takes in pipe's start and `sleep`."""
     Path("r.toml").write_text('[step.r]\nrun = "sleep 10"\n')
-    shell("pipe run r.toml 2>stderr")
     screen, terminal = pty.openpty()
     threading.Thread(
         target=lambda: [*iter(lambda: os.read(screen, 4096), b"")], daemon=True
     ).start()
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        ["pipe", "run", "r.toml"],
-        stdout=terminal,
-        stderr=terminal,
-        env={**os.environ, "TERM": "xterm"},
-    )
-    usage = os.wait4(child.pid, 0)[2]
-    cpu = usage.ru_utime + usage.ru_stime
-    share = cpu / (time.perf_counter() - start)
+
+    def cpu_seconds() -> float:
+        environment = {**os.environ, "TERM": "xterm"}
+        command = ["pipe", "run", "r.toml"]
+        child = subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status != 0:
+            sys.exit("pipe failed")
+        return usage.ru_utime + usage.ru_stime
+
+    cpu = statistics.median([cpu_seconds() for _ in range(rounds + 1)][1:])
+    share = cpu / 10
     row(
         "a measurement that sleeps 10 s",
         f"pipe {cpu * 1000:.1f} ms of CPU",

@@ -138,16 +138,7 @@ impl Engine {
             return Tool::new("chown", &words[1..]).despite_signals().read().map(drop);
         }
         let container = Container::default();
-        let call = Call {
-            container: &container,
-            image,
-            words,
-            workdir: Path::new("/"),
-            folder: Some(folder),
-            read_only: &[],
-            env: Vec::new(),
-            stdin: None,
-        };
+        let call = Call { folder: Some(folder), ..Call::plain(&container, image, words) };
         let created = self.create_with(&call, strings(["--user", "0:0", "--network=none"]))?;
         self.tool(&created.launch().words[1..]).despite_signals().read().map(drop)
     }

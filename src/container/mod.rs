@@ -58,6 +58,14 @@ pub struct Call<'a> {
     pub stdin: Option<String>,
 }
 
+impl<'a> Call<'a> {
+    /// One that belongs to no step, and so sees nothing of the host.
+    pub fn plain(container: &'a Container, image: &'a Image, words: Vec<String>) -> Call<'a> {
+        let (folder, read_only, env, stdin) = Default::default();
+        Call { container, image, words, workdir: Path::new("/"), folder, read_only, env, stdin }
+    }
+}
+
 /// A container that is ready to start, and is gone once this is dropped.
 pub trait Instance: Send {
     /// The process that runs it and passes its output on.
@@ -147,16 +155,7 @@ pub fn probe(
     words: Vec<String>,
 ) -> Result<Option<String>> {
     let container = Container::default();
-    let call = Call {
-        container: &container,
-        image,
-        words,
-        workdir: Path::new("/"),
-        folder: None,
-        read_only: &[],
-        env,
-        stdin: None,
-    };
+    let call = Call { env, ..Call::plain(&container, image, words) };
     let instance = runtime.create(&call)?;
     let launch = instance.launch();
     let tool = Tool::new(&launch.program, &launch.words[1..])

@@ -2,7 +2,6 @@
 
 mod bundled;
 
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::job::BASH;
@@ -202,16 +201,7 @@ impl Engine<'_> {
                     if find()?.is_none() {
                         let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
                         let env = environment::in_container(&container.env, None, false);
-                        let call = Call {
-                            container,
-                            image: &base,
-                            words,
-                            workdir: Path::new("/"),
-                            folder: None,
-                            read_only: &[],
-                            env,
-                            stdin: None,
-                        };
+                        let call = Call { env, ..Call::plain(container, &base, words) };
                         let made = runtime
                             .set_up(&call, &key, &self.store, &mut |launch| task.run(&launch, log));
                         made.map_err(|error| error.during("its setup failed"))?;

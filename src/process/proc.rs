@@ -1,6 +1,8 @@
 //! What `/proc` says of processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
 
 pub struct Process {
     pub pid: i32,
@@ -16,8 +18,10 @@ pub struct Process {
 
 pub fn read(pid: i32) -> Option<Process> {
     const KERNEL_THREAD: u64 = 0x0020_0000;
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    // The kernel gives the whole line at once, and the fields that are wanted come early in it.
+    let mut buffer = [0; 512];
+    let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
+    let stat = String::from_utf8_lossy(&buffer[..length]);
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
     let fields: Vec<&str> = rest.split(' ').take(15).collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
@@ -33,10 +37,16 @@ pub fn read(pid: i32) -> Option<Process> {
     })
 }
 
+/// All but most of the kernel's threads, of which a large machine has thousands.
 pub fn all() -> HashMap<i32, Process> {
+    let threads = read(2)
+        .filter(|starter| starter.is_kernel)
+        .and_then(|_| std::fs::read_to_string("/proc/2/task/2/children").ok());
+    let threads: HashSet<i32> =
+        threads.iter().flat_map(|list| list.split(' ')).flat_map(str::parse).collect();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter_map(|pid| Some((pid, read(pid)?))).collect()
+    pids.filter(|pid| !threads.contains(pid)).filter_map(|pid| Some((pid, read(pid)?))).collect()
 }
 
 /// Whether `pid` is this process or descends from it, given a way to find parents.
