@@ -1,6 +1,7 @@
-/// Reading a large recipe is mostly small allocations, and takes about twice as long with glibc's.
+mod allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Tiered = allocator::Tiered;
 
 fn main() -> std::process::ExitCode {
     pipe_bench::main()
