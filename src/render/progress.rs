@@ -120,12 +120,18 @@ impl Progress {
                 (std::mem::take(&mut state.pending), std::mem::take(&mut state.is_stale));
             let (lines, is_over) = (state.live_lines(), state.is_over);
             drop(state);
+            let ends_live = !lines.is_empty();
             bar.set_message(lines);
             if !pending.is_empty() {
                 bar.println(pending.join("\n"));
             }
             if is_over {
                 return bar.finish_and_clear();
+            }
+            if ends_live {
+                // indicatif leaves the cursor at the right edge. There the echo of a key, such as
+                // `^C`, would start a new line, and the next frame would leave an old one standing.
+                let _ = Term::stderr().write_str("\r");
             }
             state = self.state.lock().unwrap();
             if was_stale {

@@ -108,8 +108,9 @@ fn a_terminal_shows_each_steps_time_and_latest_line_until_ctrl_c() {
     window.await_texts(&["b[n=1]: building", "unit 1 of 9", "unit 2 of 9"]);
     let first = window.await_texts(&["s)"]);
     eventually("the clock to move", || window.await_texts(&[]) != first);
-    sandbox.sh("tmux -S tmux send-keys C-c");
-    assert!(!window.await_texts(&["incomplete", "finished"]).contains("unit 1"));
+    sandbox.sh("tmux -S tmux send-keys typed C-c");
+    let last = window.await_texts(&["incomplete", "finished"]);
+    assert!(!last.contains("building") && !last.contains("typed"), "{last}");
 }
 
 #[test]
