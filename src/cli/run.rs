@@ -241,14 +241,13 @@ pub(super) fn execute(
                 fact: values.fact.clone(),
                 runtime: engine.options.runtime,
             };
-            let recorder =
-                Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?;
-            planned.plans.iter().try_for_each(|(_, plan)| {
-                Snapshot::of(plan).write(plan.recipe(), &recorder.folder)
-            })?;
-            recorder
+            Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?
         }
     };
+    // Also for a resumed run, which may have been killed before its copies were whole.
+    for (_, plan) in &planned.plans {
+        Snapshot::of(plan).write(plan.recipe(), &recorder.folder)?;
+    }
     let unready =
         planned.plans.iter().try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder)).err();
     for (_, plan) in planned.plans.iter().filter(|_| unready.is_none()) {

@@ -50,7 +50,10 @@ impl Snapshot {
         for file in &recipe.files {
             let path = folder.join(self.place(&file.path));
             files::create_folder(path.parent().unwrap_or(folder))?;
-            std::fs::write(&path, without_secrets(&file.text)).cannot("write", &path)?;
+            let text = without_secrets(&file.text);
+            if !std::fs::read_to_string(&path).is_ok_and(|there| there == text) {
+                std::fs::write(&path, text).cannot("write", &path)?;
+            }
         }
         Ok(())
     }
@@ -67,9 +70,18 @@ impl Snapshot {
         let target = folder.join(if is_folder { &place } else { place.parent().unwrap_or(&place) });
         files::create_folder(&target)?;
         for (name, metadata) in files::walk(tree, |_| true)? {
+            let (from, to) = (tree.join(&name), target.join(&name));
             // The recipe itself may be among them, and its copy has no secrets.
-            if !target.join(&name).exists() {
-                files::copy_entry(&tree.join(&name), &target.join(&name), &metadata)?;
+            if to.symlink_metadata().is_ok() {
+                continue;
+            }
+            if metadata.is_file() {
+                // A resumed run keeps what is there, so a file gets its name only when it is whole.
+                let draft = folder.join(format!(".{}.draft", crate::text::unique()));
+                files::copy_entry(&from, &draft, &metadata)?;
+                std::fs::rename(&draft, &to).cannot("write", &to)?;
+            } else {
+                files::copy_entry(&from, &to, &metadata)?;
             }
         }
         Ok(place)

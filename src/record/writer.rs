@@ -47,14 +47,19 @@ impl Recorder {
         let start = || {
             let folder = folder?;
             let folder = fs::canonicalize(&folder).cannot("find", &folder)?;
-            let path = folder.join(EVENTS);
+            // The events get their name once they have their first line, so that they always open.
+            let (draft, path) = (folder.join(".events.draft"), folder.join(EVENTS));
             let file = File::options()
                 .append(true)
                 .create_new(true)
-                .open(&path)
+                .open(&draft)
                 .cannot("create", &path)?;
-            let recorder = Recorder::with(folder, file, Run::default())?;
-            recorder.emit(Event::Start(Box::new(run)))?;
+            let publish = || {
+                let recorder = Recorder::with(folder, &draft, file, Run::default())?;
+                recorder.emit(Event::Start(Box::new(run)))?;
+                files::rename_new(&draft, &path).cannot("create", &path).map(|()| recorder)
+            };
+            let recorder = publish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
             files::create_folder(&recorder.folder.join("logs")).map(|()| recorder)
         };
         start()
@@ -65,7 +70,7 @@ impl Recorder {
     pub fn resume(record: Record) -> Result<Recorder> {
         let path = record.folder.join(EVENTS);
         let file = File::options().append(true).open(&path).cannot("open", &path)?;
-        let recorder = Recorder::with(record.folder, file, record.run)?;
+        let recorder = Recorder::with(record.folder, &path, file, record.run)?;
         let text = fs::read(&path).cannot("read", &path)?;
         let whole_lines = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
         recorder
@@ -83,8 +88,8 @@ impl Recorder {
         Ok(recorder)
     }
 
-    fn with(folder: PathBuf, file: File, run: Run) -> Result<Recorder> {
-        let lock = LockFile::open(&folder.join(EVENTS))?;
+    fn with(folder: PathBuf, events: &Path, file: File, run: Run) -> Result<Recorder> {
+        let lock = LockFile::open(events)?;
         let lock = match lock.try_lock(0, Mode::Alone) {
             Ok(false) => {
                 return Err(Error::usage(format!("{} is still running", files::shown(&folder))));

@@ -104,6 +104,56 @@ fn kills_at_random_moments_leave_nothing_half_made() {
     sandbox.assert_nothing_left();
 }
 
+/// A run into `one` that is killed when it has made a file whose path has `part`, but not filled it.
+fn killed_before_filling(part: &str) -> Sandbox {
+    let mut sandbox = Sandbox::with_recipe(
+        "[step.s]\nfiles = 'data'\n[step.r]\nrun = 'cat {{ step.s.dir }}/value'
+         [step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'",
+    );
+    sandbox.write("data/value", "v=7\n");
+    sandbox.write(
+        "die.c",
+        r#"#define _GNU_SOURCE
+        #include <signal.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        static int has(int fd, const char *part) {
+            char link[32], path[4096] = {0};
+            sprintf(link, "/proc/self/fd/%d", fd);
+            return part && readlink(link, path, sizeof path - 1) > 0 && strstr(path, part);
+        }
+        ssize_t write(int fd, const void *bytes, size_t count) {
+            if (has(fd, "/one/") && has(fd, getenv("DIE_AT"))) raise(SIGKILL);
+            return syscall(SYS_write, fd, bytes, count);
+        }
+        ssize_t copy_file_range(int from, off64_t *a, int to, off64_t *b, size_t count, unsigned flags) {
+            if (has(to, "/one/") && has(from, getenv("DIE_AT"))) raise(SIGKILL);
+            return syscall(SYS_copy_file_range, from, a, to, b, count, flags);
+        }"#,
+    );
+    sandbox.sh("cc -shared -fPIC die.c -o die.so");
+    sandbox.set_env("LD_PRELOAD", &format!("{}/die.so", sandbox.root()));
+    sandbox.sh(&format!("if DIE_AT={part} $PIPE run r.toml --out one; then exit 1; fi"));
+    sandbox
+}
+
+#[test]
+fn a_kill_before_the_first_event_leaves_no_record() {
+    killed_before_filling("events").pipe("show one").exits(2).says("is not a run's record");
+}
+
+#[test]
+fn a_resumed_run_completes_the_copies_of_its_recipe_and_files() {
+    for part in ["r.toml", "value"] {
+        let sandbox = killed_before_filling(part);
+        assert_eq!(sandbox.pipe("run --resume one --format csv").exits(0).column("v"), ["7"]);
+        sandbox.sh("cmp r.toml one/recipes/r/r.toml && diff -r data one/recipes/r/data");
+    }
+}
+
 #[test]
 fn a_signal_during_a_cleanup_neither_ends_it_nor_erases_the_failure() {
     let sandbox = Sandbox::with_recipe(
