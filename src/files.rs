@@ -148,12 +148,19 @@ pub fn remove_tree(root: &Path) -> Result<()> {
 
 /// Writes a file so that a reader sees all of the old content or all of the new.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let draft = path.with_file_name(format!(".{}.draft", crate::text::unique()));
-    let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written.cannot("write", path)
+    let folder = path.parent().unwrap_or(path);
+    make_whole(path, folder, |draft| fs::write(draft, content).cannot("write", path))
+}
+
+/// Has `fill` make a draft in `folder`, which then gets the name `path`.
+pub fn make_whole(
+    path: &Path,
+    folder: &Path,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let draft = folder.join(format!(".{}.draft", crate::text::unique()));
+    let made = fill(&draft).and_then(|()| fs::rename(&draft, path).cannot("write", path));
+    made.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Makes the file `path` inside `root`, and follows no link on the way out of it.

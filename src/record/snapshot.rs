@@ -51,6 +51,7 @@ impl Snapshot {
             let path = folder.join(self.place(&file.path));
             files::create_folder(path.parent().unwrap_or(folder))?;
             let text = without_secrets(&file.text);
+            // A whole copy is left alone, so that a kill of a resumed run cannot cut it short.
             if !std::fs::read_to_string(&path).is_ok_and(|there| there == text) {
                 std::fs::write(&path, text).cannot("write", &path)?;
             }
@@ -77,9 +78,8 @@ impl Snapshot {
             }
             if metadata.is_file() {
                 // A resumed run keeps what is there, so a file gets its name only when it is whole.
-                let draft = folder.join(format!(".{}.draft", crate::text::unique()));
-                files::copy_entry(&from, &draft, &metadata)?;
-                std::fs::rename(&draft, &to).cannot("write", &to)?;
+                // The draft lies outside the copy, which a leftover one would alter.
+                files::make_whole(&to, folder, |draft| files::copy_entry(&from, draft, &metadata))?;
             } else {
                 files::copy_entry(&from, &to, &metadata)?;
             }

@@ -78,6 +78,13 @@ impl Sandbox {
         self.env.insert(name.to_owned(), value.to_owned());
     }
 
+    /// Has every later command load a library made from the C text `source`.
+    pub fn preload(&mut self, source: &str) {
+        self.write("preload.c", source);
+        self.sh("cc -shared -fPIC preload.c -o preload.so");
+        self.set_env("LD_PRELOAD", &format!("{}/preload.so", self.root()));
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();

@@ -111,8 +111,7 @@ fn killed_before_filling(part: &str) -> Sandbox {
          [step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'",
     );
     sandbox.write("data/value", "v=7\n");
-    sandbox.write(
-        "die.c",
+    sandbox.preload(
         r#"#define _GNU_SOURCE
         #include <signal.h>
         #include <stdio.h>
@@ -134,8 +133,6 @@ fn killed_before_filling(part: &str) -> Sandbox {
             return syscall(SYS_copy_file_range, from, a, to, b, count, flags);
         }"#,
     );
-    sandbox.sh("cc -shared -fPIC die.c -o die.so");
-    sandbox.set_env("LD_PRELOAD", &format!("{}/die.so", sandbox.root()));
     sandbox.sh(&format!("if DIE_AT={part} $PIPE run r.toml --out one; then exit 1; fi"));
     sandbox
 }

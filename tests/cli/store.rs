@@ -290,16 +290,13 @@ fn a_full_disk_and_a_read_only_store_are_named() {
 #[test]
 fn a_file_system_without_locks_is_named() {
     let mut sandbox = Sandbox::with_recipe("[step.b]\nbuild = 'true'");
-    sandbox.write(
-        "nolocks.c",
+    sandbox.preload(
         "#define _GNU_SOURCE\n#include <errno.h>\n#include <sys/syscall.h>\n#include <unistd.h>
          int fcntl(int fd, int command, long argument) {
              if (command >= 36 && command <= 38) { errno = ENOLCK; return -1; }
              return syscall(SYS_fcntl, fd, command, argument);
          }",
     );
-    sandbox.sh("cc -shared -fPIC nolocks.c -o nolocks.so");
-    sandbox.set_env("LD_PRELOAD", &format!("{}/nolocks.so", sandbox.root()));
     sandbox.pipe("run r.toml").exits(4).says("cannot lock").says("may have no locks");
 }
 
