@@ -18,3 +18,20 @@ fi
 percent=100
 [[ ${visible##*-} != "${STAND_IN_SLOW-none}" ]] || percent=80
 export percent
+
+# Whether the program has machine code that the NVIDIA GPU runs: that of its generation, and no newer.
+# PTX does not count, as with a driver that is older than the toolkit.
+has_code() {
+  local target sm=${STAND_IN_CAPABILITY/./}
+  for target in ${built_for-}; do
+    [[ $target =~ ^sm_([0-9]+) ]] || continue
+    ((BASH_REMATCH[1] / 10 != sm / 10 || BASH_REMATCH[1] > sm)) || return 0
+  done
+  return 1
+}
+
+# Ends as an uncaught C++ exception of this type and text does.
+throw() {
+  printf "terminate called after throwing an instance of 'std::%s'\n  what():  %s\n" "$1" "$2" >&2
+  exit 134
+}

@@ -1,2 +1,2 @@
 all:
-	$(MAKE) -C src
+	$(MAKE) -C src BUILDDIR=$(abspath $(or $(BUILDDIR),build))

@@ -1,9 +1,14 @@
 CUDA_HOME ?= /usr/local/cuda
+CUDA_LIB ?= $(CUDA_HOME)/lib64
+NVCC ?= $(CUDA_HOME)/bin/nvcc
+BUILDDIR ?= ../build
+
 ifeq ($(MPI),1)
-WITH_MPI = -DMPI_SUPPORT -I$(MPI_HOME)/include -L$(MPI_HOME)/lib -lmpi
+with_mpi = -DMPI_SUPPORT -I$(MPI_HOME)/include -L$(MPI_HOME)/lib -L$(MPI_HOME)/lib64 -lmpi
 endif
 
 # With no rpath, so that the program starts only where LD_LIBRARY_PATH has the library.
-../build/all_reduce_perf: all_reduce.c
-	mkdir -p ../build
-	$(CUDA_HOME)/bin/nvcc $(NVCC_GENCODE) -I$(NCCL_HOME)/include $< -L$(NCCL_HOME)/lib -lnccl $(WITH_MPI) -o $@
+$(BUILDDIR)/all_reduce_perf: all_reduce.cu gpu.h no_gpu.h
+	mkdir -p $(@D)
+	$(NVCC) $(NVCC_GENCODE) -ccbin $(CXX) -O2 -I$(NCCL_HOME)/include $< -o $@ \
+		-L$(CUDA_LIB) -lcudart -L$(NCCL_HOME)/lib -lnccl $(with_mpi)

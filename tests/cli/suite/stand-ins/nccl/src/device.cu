@@ -1,0 +1,1 @@
+extern "C" const char *standInTargets() { return BUILT_FOR; }

@@ -1,1 +1,0 @@
-int stand_in_version(void);

@@ -1,0 +1,6 @@
+#include <nccl.h>
+
+int ncclGetVersion(int *version) {
+  *version = NCCL_VERSION_CODE;
+  return 0;
+}
