@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection, Skip};
 use crate::recipe::{Recipe, Step, Verb};
-use crate::template::{Expression, Ref, Use};
+use crate::template::{self, Expression, Ref, Use};
 
 pub struct Reach {
     pub context: Context,
@@ -43,8 +43,9 @@ pub fn reach(
 
     let mut warnings = Vec::new();
     for (name, step) in &mut wide.steps {
-        let is_undecided =
-            |when: &Expression| probes(&when.source) || unknown(when.uses()).is_some();
+        let is_undecided = |when: &Expression| {
+            template::looks_at_machine(&when.source) || unknown(when.uses()).is_some()
+        };
         if step.when.as_ref().is_some_and(is_undecided) {
             step.drop_when();
         }
@@ -99,11 +100,6 @@ pub fn reach(
     Ok(Reach { context: here, is_optional, sources, contained, warnings })
 }
 
-/// Whether the text of an expression calls a function that looks at the machine.
-fn probes(text: &str) -> bool {
-    text.contains("exists(") || text.contains("python_package(")
-}
-
 /// Something of the machine that `uses` lead to, also through params, and that is not `given`.
 fn unknown_fact(context: &Context, given: &[(String, String)], uses: &[Use]) -> Option<String> {
     uses.iter().find_map(|used| match &used.target {
@@ -112,7 +108,9 @@ fn unknown_fact(context: &Context, given: &[(String, String)], uses: &[Use]) -> 
         Ref::Name(name) if !context.set.contains_key(name) => {
             let default = &context.recipe.params.get(name.as_str())?.default;
             let place = default.place();
-            match probes(place.source.inner().get(place.range.clone()).unwrap_or_default()) {
+            match template::looks_at_machine(
+                place.source.inner().get(place.range.clone()).unwrap_or_default(),
+            ) {
                 true => Some(format!("the param `{name}`")),
                 false => unknown_fact(
                     context,

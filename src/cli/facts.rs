@@ -33,7 +33,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     for (name, value) in &known {
         match template::items(value) {
             Some(devices) => rows.extend(devices.iter().enumerate().map(|(index, device)| {
-                let parts = ["index", "uuid", "bus_id", "numa_node"]
+                let parts = ["index", "uuid", "bus_id", "numa_node", "partition"]
                     .map(|key| (key, Cell::from(&device.get_attr(key).unwrap_or_default())));
                 (
                     format!("{name}[{index}]"),
@@ -56,5 +56,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         render::Format::Json => writeln!(out, "{:#}", serde_json::json!(known)),
         format => grid::write_as(out, &columns, format),
     })?;
+    for problem in facts.gpus_if_quick().map(|gpus| gpus.problems_now()).unwrap_or_default() {
+        render::say(render::warning(&problem.to_string()));
+    }
     fault.map_or(Ok(Exit::Ok), Err)
 }

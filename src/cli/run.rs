@@ -319,6 +319,7 @@ pub(super) fn command_line() -> Vec<String> {
 
 /// All that is known of a run before it starts.
 fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
+    let gpu_problems = facts.gpus_if_quick().map(|gpus| gpus.problems.clone()).unwrap_or_default();
     let facts = facts.all();
     let name = match planned.plans.as_slice() {
         [(_, only)] => only.recipe().name.clone(),
@@ -339,6 +340,7 @@ fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
         build_variables: builds_on_host.then(exec::build_variables).unwrap_or_default(),
         recipes: planned.plans.iter().map(|(loaded, plan)| describe_recipe(loaded, plan)).collect(),
         left_out: planned.left_out.clone(),
+        gpu_problems,
         ..Run::default()
     }
 }

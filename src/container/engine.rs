@@ -59,16 +59,23 @@ impl Engine {
 
     fn user_flags(&self, user: Option<&str>) -> Vec<String> {
         let (uid, gid) = caller();
-        match user {
+        let mut flags = match user {
             Some("root") => strings(["--user", "0:0"]),
             Some(user) => strings(["--user", user]),
             None if self.is_rootless && self.is_podman => {
                 strings(["--userns=keep-id", "--user", &format!("{uid}:{gid}")])
             }
             None if self.is_rootless || uid == 0 => strings(["--user", "0:0"]),
-            // The image has no home for this user.
             None => strings(["--user", &format!("{uid}:{gid}"), "--env", "HOME=/tmp"]),
+        };
+        // The image has neither a home nor a name for the caller, and Python's `getuser` needs one.
+        let id = user.map_or(uid.to_string(), |user| user.split(':').next().unwrap_or(user).into());
+        if id.parse::<u32>().is_ok_and(|id| id != 0) {
+            let callers = std::env::var("USER").ok().filter(|_| id == uid.to_string());
+            let name = callers.filter(|name| !name.is_empty()).unwrap_or(format!("user{id}"));
+            flags.extend(["USER", "LOGNAME"].map(|variable| format!("--env={variable}={name}")));
         }
+        flags
     }
 
     /// Creating and starting are two calls, so that a container is never being made after the

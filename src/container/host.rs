@@ -10,10 +10,7 @@ use crate::plan::action::Container;
 
 /// A device's path, below `$PIPE_DEVFS` where that stands in for `/dev`.
 fn on_host(device: &str) -> PathBuf {
-    match (std::env::var_os("PIPE_DEVFS"), device.strip_prefix("/dev/")) {
-        (Some(root), Some(rest)) => Path::new(&root).join(rest),
-        _ => device.into(),
-    }
+    device.strip_prefix("/dev/").map_or(device.into(), crate::machine::devfs)
 }
 
 /// The devices to pass in, each as its path on the host and the rest of `HOST:INSIDE[:MODE]`.

@@ -37,6 +37,8 @@ const PERFORMANCE: [&str; 28] = [
     "OMPI_MCA_", "I_MPI_", "MPICH_", "PYTORCH_", "TORCH_", "MALLOC_", "GLIBC_TUNABLES",
 ];
 
+pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+
 pub type Environment = Vec<(OsString, OsString)>;
 
 static CALLERS: LazyLock<Environment> = LazyLock::new(|| std::env::vars_os().collect());
@@ -125,6 +127,13 @@ pub fn of_build(job: &Job) -> Environment {
     all
 }
 
+/// By default CUDA numbers the GPUs in an order of its own, so that facts and telemetry would be of
+/// another GPU than the one that is measured.
+fn bus_order() -> (String, Option<String>) {
+    let order = std::env::var(DEVICE_ORDER).unwrap_or("PCI_BUS_ID".to_owned());
+    (DEVICE_ORDER.to_owned(), Some(order))
+}
+
 /// The caller's whole environment, with numbers in the C locale.
 pub fn of_run(changes: &[(String, Option<String>)]) -> Environment {
     let mut all = CALLERS.clone();
@@ -137,6 +146,7 @@ pub fn of_run(changes: &[(String, Option<String>)]) -> Environment {
         .collect();
     locale.extend([("LC_ALL".to_owned(), None), ("LC_NUMERIC".to_owned(), Some("C".to_owned()))]);
     set(&mut all, &locale);
+    set(&mut all, &[bus_order()]);
     set(&mut all, changes);
     all
 }
@@ -156,7 +166,9 @@ pub fn in_container(
     };
     let mut all: Vec<_> =
         callers_text(|name| is_proxy(name) || is_measurement && is_setting(name)).collect();
-    all.extend(is_measurement.then(|| ("LC_NUMERIC".to_owned(), "C".to_owned())));
+    if is_measurement {
+        set(&mut all, &[("LC_NUMERIC".to_owned(), Some("C".to_owned())), bus_order()]);
+    }
     set(&mut all, own);
     if let Some(job) = job {
         set(&mut all, &passed(job));

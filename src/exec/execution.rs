@@ -6,12 +6,13 @@ use std::time::Duration;
 use super::Work;
 use super::job::Ready;
 use super::launcher::{Party, Roll};
+use super::libraries;
 use super::output::Output;
 use super::service::Services;
 use super::task::Task;
 use crate::error::{Context, Error, Exit, Result};
 use crate::lock::Mode;
-use crate::machine::telemetry::{self, Company, Telemetry};
+use crate::machine::telemetry::{self, GpuTrace, OwnWork, Telemetry};
 use crate::plan::action::{Job, Run};
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ending, Log, stop};
@@ -156,7 +157,12 @@ pub(super) fn run_group(
 
     let cancel = party.map(|party| &party.crew.is_off).or(services.map(|(all, _)| &*all.has_died));
     let end_on = cancel.map_or(EndOn::Signal, EndOn::Cancelled);
-    let company = Company {
+    let mut gpus = work.engine.facts.gpus_if_quick().cloned();
+    let measured = members.iter().map(|member| member.run.as_ref()?.gpus.clone());
+    if let Some(measured) = measured.collect::<Option<Vec<_>>>() {
+        gpus = gpus.map(|all| all.only(&measured.concat()));
+    }
+    let own_work = OwnWork {
         has_container: members
             .iter()
             .filter_map(|member| member.run.as_ref())
@@ -171,17 +177,15 @@ pub(super) fn run_group(
                 .for_each(|member| drop(threads.spawn(move || member.execute(end_on))));
             first.execute(end_on);
         });
-        (
-            (),
-            Duration::from_secs_f64(
-                members.iter().filter_map(|member| member.record.user_seconds).sum(),
-            ),
+        Duration::from_secs_f64(
+            members.iter().filter_map(|member| member.record.user_seconds).sum(),
         )
     };
-    let ((), telemetry) = match work.engine.options.no_telemetry || matches!(turn, Turn::WarmUp(_))
-    {
-        true => (run_all().0, Telemetry::default()),
-        false => telemetry::watch(work.engine.facts.gpus_if_quick(), company, run_all),
+    let telemetry = if work.engine.options.no_telemetry || matches!(turn, Turn::WarmUp(_)) {
+        run_all();
+        Telemetry::default()
+    } else {
+        telemetry::watch(gpus, own_work, run_all)
     };
     let service_fault = services.and_then(|(all, wanted)| all.failure(wanted));
     let service_fault = service_fault.or_else(|| party?.crew.why_off());
@@ -251,6 +255,10 @@ impl<'a> Member<'a> {
         self.record.image = job.container.as_ref().map(|container| container.image.clone());
         self.place.fill(work, self.node, job)?;
         work.note_programs(self.node, job, &self.place.folder);
+        if !run.libraries.is_empty() {
+            run.job.env.extend(libraries::tracing_variables(&self.place.folder));
+        }
+        let job = &run.job;
         let mut ready = work.ready(self.node, job, &job.commands[0], &self.place.folder)?;
         if let Some(party) = party {
             let (launcher, roll) = party.spread(&mut ready.launch, run, &work.recorder.folder)?;
@@ -296,6 +304,25 @@ impl<'a> Member<'a> {
         if outcome.is_ok() {
             outcome = work.check_trees_used(self.node);
         }
+        if let Some(run) = self.run.as_mut().filter(|_| has_started) {
+            record.telemetry = telemetry.clone();
+            record.telemetry.gpus.retain(|trace| run.device.is_none_or(|own| own == trace.device));
+            // The tasks need not descend from us, and would be taken for other people's.
+            if self.roll.is_some() {
+                let Telemetry { mut gpus, error, .. } = std::mem::take(&mut record.telemetry);
+                gpus.iter_mut().for_each(|trace| trace.rivals.clear());
+                record.telemetry = Telemetry { gpus, error, ..Telemetry::default() };
+            }
+            // This is also the likelier cause of whatever else went wrong.
+            if let Some(failure) = record.telemetry.gpus.iter().find_map(GpuTrace::failure) {
+                outcome = Err(Error::failed(failure));
+            }
+            if !run.libraries.is_empty() {
+                run.job.env.retain(|(name, _)| !libraries::TRACING.contains(&name.as_str()));
+                let checked = libraries::check(run, &self.place.folder, &mut record.libraries);
+                outcome = outcome.and(checked);
+            }
+        }
         record.ran_well = outcome.is_ok();
         // A signal to a whole job, as Slurm sends, can reach the step before it reaches us.
         let mut is_cut_short = !record.ran_well && stop::requested().is_some();
@@ -320,6 +347,7 @@ impl<'a> Member<'a> {
                 secrets::mask(&text.replace("stdout:", &format!("{}:", record.stdout)))
             };
             record.warnings = read.warnings.iter().map(streams_only).collect();
+            record.gaps = read.gaps.iter().map(streams_only).collect();
             (record.rows, record.recorded) = (read.rows, read.recorded);
             outcome = outcome.and(read.outcome);
         }
@@ -334,16 +362,6 @@ impl<'a> Member<'a> {
                 .warnings
                 .extend(cleaned.as_ref().err().filter(|_| outcome.is_err()).map(Error::headline));
             outcome = outcome.and(cleaned);
-            record.telemetry = telemetry.clone();
-            record
-                .telemetry
-                .gpus
-                .retain(|trace| run.device.is_none_or(|device| device == trace.device));
-            // The tasks need not descend from us, and would be taken for other people's.
-            if self.roll.is_some() {
-                let Telemetry { gpus, error, .. } = std::mem::take(&mut record.telemetry);
-                record.telemetry = Telemetry { gpus, error, ..Telemetry::default() };
-            }
         }
         record.folder =
             self.place.tidy(work, self.node).then(|| work.recorder.relative(&self.place.folder));

@@ -153,7 +153,7 @@ impl Party<'_> {
         let performance = environment::performance_variables();
         let is_passed = |name: &&str| {
             job.env.iter().any(|(own, _)| own == name)
-                || ["PATH", "LC_NUMERIC", MARK].contains(name)
+                || ["PATH", "LC_NUMERIC", environment::DEVICE_ORDER, MARK].contains(name)
                 || performance.contains_key(*name) && !name.ends_with("_VISIBLE_DEVICES")
         };
         let names = launch.env.iter().filter_map(|(name, _)| name.to_str()).filter(is_passed);

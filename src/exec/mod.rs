@@ -9,6 +9,7 @@ mod images;
 mod job;
 mod jobs;
 mod launcher;
+mod libraries;
 mod measure;
 pub mod output;
 mod preflight;

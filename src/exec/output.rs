@@ -33,6 +33,8 @@ pub struct Read {
     pub rows: IndexMap<String, SharedRows>,
     pub recorded: IndexMap<String, String>,
     pub warnings: Vec<String>,
+    /// Those of the warnings that say that something was passed over.
+    pub gaps: Vec<String>,
     pub outcome: Result<()>,
 }
 
@@ -74,7 +76,7 @@ impl<'a> Output<'a> {
         asked: &IndexMap<String, Cell>,
     ) -> Read {
         let record = run.record.iter().map(|(name, pattern)| (&**name, pattern)).collect();
-        let checks = Checks { expect: &run.expect, reject: &run.reject, record };
+        let checks = Checks { expect: &run.expect, reject: &run.reject, warn: &run.warn, record };
         let prefix = tables.iter().find_map(|table| table.extractor.prefix.as_ref());
         // A saved result file is not the streams that the checks are about.
         let reads_files = |table: &&PlannedTable| context.recipe.steps[table.step].file.is_some();
@@ -86,23 +88,29 @@ impl<'a> Output<'a> {
             rows: IndexMap::new(),
             recorded: noted.recorded,
             warnings: noted.warnings,
+            gaps: Vec::new(),
             outcome,
         };
 
         let asked = Vec::from_iter(asked.clone());
         for table in &tables {
             let extraction = self.table(context, table, scope, &asked);
-            let Extraction { rows, mut outcome, warnings } = extraction.unwrap_or_else(|error| {
-                Extraction { rows: Default::default(), outcome: Err(error), warnings: Vec::new() }
-            });
+            let Extraction { rows, mut outcome, gaps, warnings } =
+                extraction.unwrap_or_else(|error| {
+                    let (rows, gaps, warnings) = Default::default();
+                    Extraction { rows, outcome: Err(error), gaps, warnings }
+                });
             if tables.len() > 1 {
                 outcome = outcome.map_err(|error| error.during(&table.spec.heading.step));
             }
             read.rows.insert(table.spec.heading.step.clone(), Arc::new(rows));
             read.outcome = read.outcome.and(outcome);
-            let new: Vec<String> =
-                warnings.into_iter().filter(|warning| !read.warnings.contains(warning)).collect();
-            read.warnings.extend(new);
+            for warning in gaps.iter().chain(&warnings) {
+                if !read.warnings.contains(warning) {
+                    read.warnings.push(warning.clone());
+                }
+            }
+            read.gaps.extend(gaps);
         }
         read.outcome = read.outcome.map_err(|error| {
             if matches!(error.exit, Exit::Signal(_)) {
@@ -144,8 +152,14 @@ impl<'a> Output<'a> {
                 is_saved: false,
             }];
         }
-        let setting =
-            Setting { scope, asked, expected_rows: reading.expected_rows, explain: self.explain };
+        let setting = Setting {
+            scope,
+            asked,
+            expected_rows: reading.expected_rows,
+            // The params do not tell what the maker of a saved log asked for.
+            planned_rows: reading.planned_rows.filter(|_| self.folder.is_some()),
+            explain: self.explain,
+        };
         Ok(table.extractor.extract(&logs, &setting))
     }
 

@@ -7,7 +7,7 @@ use super::job::find_program;
 use super::{Engine, environment, step_id};
 use crate::container;
 use crate::error::{Error, Result};
-use crate::plan::{Action, NodeId, Plan};
+use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::{Found, download, git};
 
 impl Engine<'_> {
@@ -26,6 +26,12 @@ impl Engine<'_> {
                 .or(place)
                 .expect("a node's step exists");
             faults.extend(self.check_across(plan, node).map_err(|error| error.at(place)).err());
+            let scope = plan.scope(node, &Bindings::UNKNOWN);
+            if let Err(error) = step.requires.iter().try_for_each(|it| it.require(&scope)) {
+                // It says in the recipe's words what the checks below would only repeat.
+                faults.push(error);
+                continue;
+            }
             let job = action.job();
             if let Some(container) = job.and_then(|job| job.container.as_deref()) {
                 if containers.insert(container) {
@@ -86,7 +92,8 @@ impl Engine<'_> {
         {
             faults.extend(self.store.prepare().err());
         }
-        faults.dedup_by_key(|error| error.headline());
+        let mut said = HashSet::new();
+        faults.retain(|error| said.insert(error.headline()));
         Error::gather(faults)
     }
 

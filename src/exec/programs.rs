@@ -5,6 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use elf::ElfStream;
+use elf::endian::AnyEndian;
+
 use super::job::find_program;
 use super::{Work, build_key, environment};
 use crate::plan::NodeId;
@@ -125,21 +128,12 @@ fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<String>> {
     Some(listing.stdout.lines().filter_map(path).collect())
 }
 
-/// The interpreter that a 64-bit little-endian ELF file names.
+/// The interpreter that an ELF file names.
 fn loader(program: &Path) -> Option<PathBuf> {
-    const INTERPRETER: u64 = 3;
     let file = File::open(program).ok()?;
-    let bytes = |offset: u64, length: u64| {
-        let mut buffer = vec![0; length.min(4096) as usize];
-        file.read_exact_at(&mut buffer, offset).ok().map(|()| buffer)
-    };
-    let number = |offset, length| {
-        Some(bytes(offset, length)?.iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte)))
-    };
-    bytes(0, 6).filter(|start| start == b"\x7fELF\x02\x01")?;
-    let (table, entry_size, entries) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
-    let mut offsets = (0..entries).filter_map(|index| table.checked_add(index * entry_size));
-    let entry = offsets.find(|entry| number(*entry, 4) == Some(INTERPRETER))?;
-    let name = String::from_utf8(bytes(number(entry + 8, 8)?, number(entry + 32, 8)?)?).ok()?;
-    Some(name.trim_end_matches('\0').into())
+    let elf = ElfStream::<AnyEndian, _>::open_stream(&file).ok()?;
+    let segment = elf.segments().iter().find(|segment| segment.p_type == elf::abi::PT_INTERP)?;
+    let mut name = vec![0; segment.p_filesz.min(4096) as usize];
+    file.read_exact_at(&mut name, segment.p_offset).ok()?;
+    Some(str::from_utf8(&name).ok()?.trim_end_matches('\0').into())
 }

@@ -3,68 +3,135 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::gpu::{self, Client, Device, Gpus, Reading, Vendor};
-use super::{read_trimmed, sysfs};
+use super::gpu::{self, Client, Device, Gpus, ProblemKind, Reading, Vendor};
+use super::pci::Card;
+use super::{can_open, devfs, entries, read_trimmed, sysfs};
 use crate::error::{Context, Exit, Result};
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 fn number_in_name<T: std::str::FromStr>(path: &Path) -> Option<T> {
     path.file_name()?.to_str()?.parse().ok()
 }
 
+/// A GPU in the kernel's topology: a whole card, or one partition of a card.
+struct Node {
+    folder: PathBuf,
+    properties: String,
+}
+
+/// The number on the line of a topology file that starts with `key`.
+fn property(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?.trim().parse().ok()
+}
+
+impl Node {
+    fn get(&self, key: &str) -> Option<u64> {
+        property(&self.properties, key)
+    }
+
+    fn render_node(&self) -> String {
+        format!("renderD{}", self.get("drm_render_minor").unwrap_or(0))
+    }
+
+    fn render_folder(&self) -> PathBuf {
+        sysfs("class/drm").join(self.render_node()).join("device")
+    }
+
+    /// The bus ID without its function, where the kernel writes a partition's number.
+    fn slot(&self) -> String {
+        let location = self.get("location_id").unwrap_or(0);
+        let domain = self.get("domain").unwrap_or(0);
+        format!("{domain:04x}:{:02x}:{:02x}", location >> 8, location >> 3 & 0x1f)
+    }
+
+    fn function(&self) -> u64 {
+        self.get("location_id").unwrap_or(0) & 7
+    }
+}
+
 pub fn probe() -> Result<Option<Gpus>> {
-    let mut nodes: Vec<_> = entries(&sysfs("class/kfd/kfd/topology/nodes")).collect();
-    nodes.sort_by_key(|node| number_in_name::<u32>(node));
-    let mut devices = Vec::new();
-    for node in nodes {
-        let path = node.join("properties");
+    let nodes = nodes()?;
+    // A container's `/sys` shows all of the host's GPUs, and its `/dev` only those that it was given.
+    let is_given = |node: &&Node| can_open(&devfs("dri").join(node.render_node()));
+    let mut usable: Vec<&Node> = nodes.iter().filter(is_given).collect();
+    if usable.is_empty() {
+        usable = nodes.iter().collect();
+    }
+    if usable.is_empty() {
+        return Ok(None);
+    }
+    let mut devices: Vec<Device> =
+        usable.iter().enumerate().map(|(index, node)| device(node, &nodes, index)).collect();
+    let of_hip = std::env::var("HIP_VISIBLE_DEVICES").ok().filter(|list| !list.is_empty());
+    let of_hip = of_hip.or(std::env::var("CUDA_VISIBLE_DEVICES").ok());
+    for list in std::env::var("ROCR_VISIBLE_DEVICES").into_iter().chain(of_hip) {
+        let named = list.split(',').map_while(|entry| gpu::named(entry.trim(), &devices));
+        devices = named.cloned().collect();
+    }
+    let in_tree = || Some(format!("kernel {}", read_trimmed("/proc/sys/kernel/osrelease")?));
+    let driver = read_trimmed(sysfs("module/amdgpu/version")).or_else(in_tree);
+    Ok(Some(Gpus { vendor: Vendor::Amd, driver, devices, ..Gpus::default() }))
+}
+
+fn nodes() -> Result<Vec<Node>> {
+    let mut folders = entries(&sysfs("class/kfd/kfd/topology/nodes"));
+    folders.sort_by_key(|folder| number_in_name::<u32>(folder));
+    let mut nodes = Vec::new();
+    for folder in folders {
+        let path = folder.join("properties");
         let properties = match std::fs::read_to_string(&path) {
             // The device cgroup keeps this GPU from us.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => continue,
             text => text.cannot("read", &path).map_err(|error| error.with_exit(Exit::Lacking))?,
         };
-        devices.extend(device(&node, &properties, devices.len()));
+        if property(&properties, "simd_count") > Some(0) {
+            nodes.push(Node { folder, properties });
+        }
     }
-    if devices.is_empty() {
-        return Ok(None);
-    }
-    let has_hip_list = std::env::var_os("HIP_VISIBLE_DEVICES").is_some();
-    let second = if has_hip_list { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
-    let devices = gpu::visible(gpu::visible(devices, "ROCR_VISIBLE_DEVICES"), second);
-    let in_tree = || Some(format!("kernel {}", read_trimmed("/proc/sys/kernel/osrelease")?));
-    let driver = read_trimmed(sysfs("module/amdgpu/version")).or_else(in_tree);
-    Ok(Some(Gpus { vendor: Vendor::Amd, driver, devices }))
+    Ok(nodes)
 }
 
-/// The GPU that a topology node describes, unless it is a CPU.
-fn device(node: &Path, properties: &str, index: usize) -> Option<Device> {
-    let get = |key: &str| {
-        let value = properties.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-        value?.trim().parse::<u64>().ok()
-    };
-    get("simd_count").filter(|count| *count > 0)?;
-    let arch = get("gfx_target_version").map(|version| {
+fn device(node: &Node, all: &[Node], index: usize) -> Device {
+    let arch = node.get("gfx_target_version").map(|version| {
         format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
     });
-    let (domain, at) = (get("domain").unwrap_or(0), get("location_id").unwrap_or(0));
-    let bus_id = format!("{domain:04x}:{:02x}:{:02x}.{}", at >> 8, at >> 3 & 0x1f, at & 7);
-    let folder =
-        sysfs(&format!("class/drm/renderD{}/device", get("drm_render_minor").unwrap_or(0)));
+    // Only the first partition of a card has the card's files. A virtual function has its own.
+    let is_later_partition =
+        node.function() > 0 && !node.render_folder().join("mem_info_vram_total").exists();
+    let siblings: Vec<&Node> = all.iter().filter(|other| other.slot() == node.slot()).collect();
+    let bus_id =
+        format!("{}.{}", node.slot(), if is_later_partition { 0 } else { node.function() });
+    let card = Card::at(&bus_id);
+    let folder = match siblings.iter().find(|sibling| sibling.function() == 0) {
+        _ if !is_later_partition => node.render_folder(),
+        Some(first) => first.render_folder(),
+        None => card.folder(),
+    };
+    let partition = read_trimmed(folder.join("current_compute_partition"))
+        .or_else(|| card.attribute("current_compute_partition"))
+        .filter(|mode| mode != "SPX");
+
     let by_arch = || format!("AMD {}", arch.as_deref().unwrap_or("GPU"));
-    Some(Device {
+    let mut name = read_trimmed(folder.join("product_name")).unwrap_or_else(by_arch);
+    let mut memory_mib = scaled(&folder.join("mem_info_vram_total"), MIB).map(|mib| mib as u64);
+    if let Some(mode) = &partition {
+        name = format!("{name} {mode}");
+        let bank = read_trimmed(node.folder.join("mem_banks/0/properties")).unwrap_or_default();
+        let share = memory_mib.map(|whole| whole / siblings.len() as u64);
+        memory_mib = property(&bank, "size_in_bytes").map(|bytes| bytes >> 20).or(share);
+    }
+    Device {
         index,
-        uuid: get("unique_id").filter(|id| *id != 0).map(|id| format!("GPU-{id:016x}")),
-        numa_node: gpu::numa_node(&bus_id),
+        uuid: node.get("unique_id").filter(|id| *id != 0).map(|id| format!("GPU-{id:016x}")),
+        numa_node: card.numa_node(),
         bus_id,
-        name: read_trimmed(folder.join("product_name")).unwrap_or_else(by_arch),
-        memory_mib: scaled(&folder.join("mem_info_vram_total"), MIB).map(|mib| mib as u64),
-        kernel_id: read_trimmed(node.join("gpu_id")),
+        name,
+        memory_mib,
+        partition,
+        kernel_id: read_trimmed(node.folder.join("gpu_id")),
         arch,
         folder,
-    })
+        ..Device::default()
+    }
 }
 
 const MIB: f64 = 1_048_576.0;
@@ -75,12 +142,12 @@ fn scaled(path: &Path, divisor: f64) -> Option<f64> {
 
 /// These files tell no throttle reasons.
 pub fn read(device: &Device) -> Reading {
-    let monitor = entries(&device.folder.join("hwmon")).next().unwrap_or_default();
+    let monitor = entries(&device.folder.join("hwmon")).into_iter().next().unwrap_or_default();
     let sensor = |name: &str, divisor| scaled(&monitor.join(name), divisor);
     let label = |n: &u32| read_trimmed(monitor.join(format!("temp{n}_label")));
     let hottest = (1..4).find(|n| label(n).as_deref() == Some("junction")).unwrap_or(1);
     let errors = |kind: &str| {
-        let files = entries(&device.folder.join("ras"));
+        let files = entries(&device.folder.join("ras")).into_iter();
         let files = files.filter(|path| path.to_string_lossy().ends_with("_err_count"));
         let count =
             |text: String| text.lines().find_map(|l| l.strip_prefix(kind)?.trim().parse().ok());
@@ -96,16 +163,22 @@ pub fn read(device: &Device) -> Reading {
         throttle: Vec::new(),
         ecc_corrected: errors("ce:"),
         ecc_uncorrected: errors("ue:"),
+        problem: (!device.folder.exists()).then_some(ProblemKind::Lost),
     }
 }
 
 pub fn clients(devices: &[Device]) -> Vec<Client> {
-    let client = |folder: PathBuf| {
-        let mut ids = devices.iter().filter_map(|device| device.kernel_id.as_ref());
-        ids.find(|id| scaled(&folder.join(format!("vram_{id}")), 1.0) > Some(0.0))?;
-        let pid = number_in_name(&folder)?;
-        let name = crate::process::proc::read(pid).map_or("unknown".to_owned(), |found| found.name);
-        Some(Client { pid, name })
-    };
-    entries(&sysfs("class/kfd/kfd/proc")).filter_map(client).collect()
+    let mut clients = Vec::new();
+    for folder in entries(&sysfs("class/kfd/kfd/proc")) {
+        let Some(pid) = number_in_name(&folder) else { continue };
+        for device in devices {
+            let Some(id) = &device.kernel_id else { continue };
+            if scaled(&folder.join(format!("vram_{id}")), 1.0) > Some(0.0) {
+                let process = crate::process::proc::read(pid);
+                let name = process.map_or("unknown".to_owned(), |found| found.name);
+                clients.push(Client { device: device.index, pid, name });
+            }
+        }
+    }
+    clients
 }

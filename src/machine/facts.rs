@@ -9,15 +9,15 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::Serde;
 
-use super::gpu::{Device, Gpus};
+use super::gpu::{self, Device, Gpus};
 use super::read_trimmed;
 use crate::error::{Error, Result};
 
 #[rustfmt::skip]
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 20] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
-    "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count", "cpu.cores",
-    "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
+    "gpu.partition", "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
+    "cpu.cores", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
 ];
 const NUMBERS: [&str; 6] =
     ["gpu.count", "gpu.sm", "gpu.memory_mib", "cpu.count", "cpu.cores", "host.memory_mib"];
@@ -82,13 +82,7 @@ impl Facts {
         let given = |name: &str| self.overrides.get(name);
         Ok(match (name, given(name)) {
             (_, Some(value)) => value.clone(),
-            ("gpu.sm", _) => {
-                let arch = self.get("gpu.arch")?;
-                let digits = arch.as_str().and_then(|arch| arch.strip_prefix("sm_"));
-                digits
-                    .and_then(|sm| sm.trim_end_matches(char::is_alphabetic).parse::<u32>().ok())
-                    .into()
-            }
+            ("gpu.sm", _) => self.get("gpu.arch")?.as_str().and_then(gpu::sm_of).into(),
             ("gpu.arch", _) if let Some(sm) = given("gpu.sm") => format!("sm_{sm}").into(),
             ("gpu.devices", _)
                 if let Some(count) = given("gpu.count").and_then(Value::as_usize) =>
@@ -112,10 +106,9 @@ impl Facts {
     }
 
     fn gpus(&self, limit: Duration) -> Result<&Gpus> {
-        let chosen = std::env::var("PIPE_PROBE_TIMEOUT").ok();
-        let limit =
-            chosen.and_then(|text| crate::text::parse_duration(&text).ok()).unwrap_or(limit);
-        self.gpus.get_or_init(|| Gpus::probe(limit)).as_ref().map_err(Error::clone)
+        let limit = gpu::chosen_limit().unwrap_or(limit);
+        let only_amd = self.overrides.get("gpu.vendor").and_then(Value::as_str) == Some("amd");
+        self.gpus.get_or_init(|| Gpus::probe(limit, only_amd)).as_ref().map_err(Error::clone)
     }
 
     /// The real GPUs, for a use that can do without them.
@@ -143,6 +136,7 @@ fn gpu_fact(gpus: &Gpus, name: &str) -> Value {
         "gpu.name" => first.map(|device| device.name.as_str()).into(),
         "gpu.arch" => first.and_then(|device| device.arch.as_deref()).into(),
         "gpu.memory_mib" => first.and_then(|device| device.memory_mib).into(),
+        "gpu.partition" => first.and_then(|device| device.partition.as_deref()).into(),
         "gpu.driver" => gpus.driver.as_deref().into(),
         _ => Serde(&gpus.devices).into(),
     }

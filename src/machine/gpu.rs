@@ -1,11 +1,14 @@
 //! The GPUs that this process can see, whoever made them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{amd, nvidia, read_trimmed, sysfs};
+use super::{amd, nvidia, pci};
 use crate::error::{Exit, Result};
+
+/// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
+const READING_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +24,8 @@ pub struct Gpus {
     pub vendor: Vendor,
     pub driver: Option<String>,
     pub devices: Vec<Device>,
+    pub problems: Vec<GpuProblem>,
+    pub reading_limit: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,6 +38,14 @@ pub struct Device {
     pub name: String,
     pub arch: Option<String>,
     pub memory_mib: Option<u64>,
+    /// For a part of a card: the MIG profile, or AMD's partition mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    /// For a MIG instance, the index and UUID of its GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<usize>,
+    #[serde(skip)]
+    pub parent_uuid: Option<String>,
     /// Where the kernel keeps an AMD GPU's readings.
     #[serde(skip)]
     pub folder: std::path::PathBuf,
@@ -53,6 +66,7 @@ pub struct Reading {
     pub throttle: Vec<Throttle>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
+    pub problem: Option<ProblemKind>,
 }
 
 /// Why a GPU holds its clock down. Reasons that are harmless or chosen are left out.
@@ -67,58 +81,143 @@ pub enum Throttle {
     Other(String),
 }
 
+/// Something that is wrong with a GPU, as its driver tells.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuProblem {
+    pub kind: ProblemKind,
+    pub device: Option<usize>,
+    pub bus_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    Lost,
+    NeedsReset,
+    SensorError,
+    CorruptInforom,
+}
+
+impl GpuProblem {
+    /// A problem of which the GPU is not known.
+    pub fn of_host(kind: ProblemKind) -> GpuProblem {
+        GpuProblem { kind, device: None, bus_id: None }
+    }
+
+    /// A lost GPU has no index, as those of the GPUs after it shift.
+    pub fn of(kind: ProblemKind, index: usize, bus_id: &str) -> GpuProblem {
+        let device = (kind != ProblemKind::Lost).then_some(index);
+        GpuProblem { kind, device, bus_id: Some(bus_id.to_owned()) }
+    }
+}
+
+impl std::fmt::Display for GpuProblem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.device, &self.bus_id) {
+            (Some(index), Some(bus_id)) => write!(f, "GPU {index} ({bus_id})")?,
+            (Some(index), None) => write!(f, "GPU {index}")?,
+            (None, Some(bus_id)) => write!(f, "GPU {bus_id}")?,
+            (None, None) => write!(f, "a GPU")?,
+        }
+        f.write_str(match self.kind {
+            ProblemKind::Lost => " is lost: the driver gets no answer from it",
+            ProblemKind::NeedsReset => " requires a reset",
+            ProblemKind::SensorError => " answers with an unknown error",
+            ProblemKind::CorruptInforom => " has a corrupt infoROM",
+        })
+    }
+}
+
 /// A process that has a GPU open.
 pub struct Client {
+    pub device: usize,
     pub pid: i32,
     pub name: String,
 }
 
 impl Gpus {
-    pub fn probe(limit: Duration) -> Result<Gpus> {
-        let found = match (nvidia::probe(limit), amd::probe) {
-            (Ok(None), amd) => amd()?,
-            (Err(error), amd) => Some(amd()?.ok_or_else(|| {
-                let error = error.during("cannot learn about the GPUs");
-                if error.exit == Exit::Failed { error.with_exit(Exit::Lacking) } else { error }
-            })?),
-            (Ok(nvidia), _) => nvidia,
+    /// Asks NVIDIA's driver and then AMD's, or with `only_amd` just that one.
+    pub fn probe(limit: Duration, only_amd: bool) -> Result<Gpus> {
+        let started = Instant::now();
+        let of_nvidia = if only_amd { Ok(None) } else { nvidia::probe(limit) };
+        let found = match of_nvidia {
+            Ok(Some(gpus)) => Some(gpus),
+            Ok(None) => amd::probe()?,
+            // The graphics in an AMD CPU must not hide a broken driver of an NVIDIA card.
+            Err(_)
+                if pci::nvidia_gpus().is_empty()
+                    && let Some(gpus) = amd::probe()? =>
+            {
+                Some(gpus)
+            }
+            Err(error) => {
+                let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
+                return Err(error.during("cannot learn about the GPUs").with_exit(exit));
+            }
         };
-        Ok(found.filter(|gpus| !gpus.devices.is_empty()).unwrap_or_default())
+        let mut gpus = found.unwrap_or_default();
+        if gpus.devices.is_empty() {
+            gpus = Gpus { problems: gpus.problems, ..Gpus::default() };
+        }
+        gpus.reading_limit = chosen_limit().unwrap_or(READING_LIMIT.max(3 * started.elapsed()));
+        Ok(gpus)
+    }
+
+    /// Those with these indices.
+    pub fn only(&self, indices: &[usize]) -> Gpus {
+        let mut gpus = self.clone();
+        gpus.devices.retain(|device| indices.contains(&device.index));
+        gpus
     }
 
     /// A reading for each device, in order.
     pub fn read(&self) -> Result<Vec<Reading>> {
         match self.vendor {
-            Vendor::Nvidia => nvidia::read(&self.devices),
+            Vendor::Nvidia => nvidia::readings::read(&self.devices, self.reading_limit),
             _ => Ok(self.devices.iter().map(amd::read).collect()),
         }
     }
 
     pub fn clients(&self) -> Result<Vec<Client>> {
         match self.vendor {
-            Vendor::Nvidia => nvidia::clients(&self.devices),
+            Vendor::Nvidia => nvidia::readings::clients(&self.devices, self.reading_limit),
             _ => Ok(amd::clients(&self.devices)),
         }
     }
+
+    /// The problems that the probe found, and those that a reading shows now.
+    pub fn problems_now(&self) -> Vec<GpuProblem> {
+        let mut problems = self.problems.clone();
+        for (device, reading) in self.devices.iter().zip(self.read().unwrap_or_default()) {
+            let of_device = |kind| GpuProblem::of(kind, device.index, &device.bus_id);
+            problems.extend(reading.problem.map(of_device));
+        }
+        problems
+    }
 }
 
-pub(super) fn numa_node(bus_id: &str) -> Option<u32> {
-    read_trimmed(sysfs("bus/pci/devices").join(bus_id).join("numa_node"))?.parse().ok()
+impl Device {
+    pub fn sm(&self) -> Option<u32> {
+        sm_of(self.arch.as_deref()?)
+    }
 }
 
-/// Applies a variable such as `CUDA_VISIBLE_DEVICES`: positions or UUIDs, up to the first bad one.
-pub(super) fn visible(all: Vec<Device>, variable: &str) -> Vec<Device> {
-    let Ok(list) = std::env::var(variable) else { return all };
-    let find = |entry: &str| match entry.parse::<usize>() {
-        Ok(position) => all.get(position).cloned(),
-        // A MIG instance has a UUID of its own, which the GPUs' list does not show.
-        Err(_) if entry.starts_with("MIG-") => {
-            Some(Device { uuid: Some(entry.to_owned()), ..all.first()?.clone() })
-        }
-        Err(_) => {
-            let is_it = |uuid: &String| entry.len() > "GPU-".len() && uuid.starts_with(entry);
-            all.iter().find(|device| device.uuid.as_ref().is_some_and(is_it)).cloned()
-        }
-    };
-    list.split(',').map(str::trim).map_while(find).collect()
+/// 90 for `sm_90` and `sm_90a`.
+pub(super) fn sm_of(arch: &str) -> Option<u32> {
+    arch.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
+}
+
+/// How long the user lets the vendor's tool take.
+pub(super) fn chosen_limit() -> Option<Duration> {
+    crate::text::parse_duration(&std::env::var("PIPE_PROBE_TIMEOUT").ok()?).ok()
+}
+
+/// The device that an entry of a variable such as `CUDA_VISIBLE_DEVICES` means: by its position, or
+/// by the start of its UUID.
+pub(super) fn named<'a>(entry: &str, all: &'a [Device]) -> Option<&'a Device> {
+    if let Ok(position) = entry.parse::<usize>() {
+        return all.get(position);
+    }
+    let is_it = |uuid: &String| entry.len() > "GPU-".len() && uuid.starts_with(entry);
+    all.iter().find(|device| device.uuid.as_ref().is_some_and(is_it))
 }

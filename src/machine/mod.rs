@@ -5,7 +5,7 @@ mod cpu_load;
 pub mod facts;
 pub mod gpu;
 mod nvidia;
-pub mod python;
+mod pci;
 pub mod quiet;
 pub mod slurm;
 pub mod telemetry;
@@ -15,6 +15,24 @@ use std::path::{Path, PathBuf};
 /// A path below `/sys`, or below `$PIPE_SYSFS` where that stands in for it.
 fn sysfs(path: &str) -> PathBuf {
     std::env::var_os("PIPE_SYSFS").map_or("/sys".into(), PathBuf::from).join(path)
+}
+
+/// A path below `/dev`, or below `$PIPE_DEVFS` where that stands in for it.
+pub fn devfs(path: &str) -> PathBuf {
+    std::env::var_os("PIPE_DEVFS").map_or("/dev".into(), PathBuf::from).join(path)
+}
+
+/// Whether this process may open a device. A device cgroup refuses as file permissions do.
+fn can_open(device: &Path) -> bool {
+    rustix::fs::access(device, rustix::fs::Access::READ_OK).is_ok()
+}
+
+/// What a folder holds, in the order of the names. Nothing if it cannot be listed.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let listing = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }
 
 /// The trimmed text of a small file, unless it is absent or empty.

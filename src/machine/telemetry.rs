@@ -1,25 +1,22 @@
 //! Samples the GPUs and the CPU load while a measurement runs.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::cpu_load::{self, Others};
-use super::gpu::{Client, Gpus, Reading, Throttle};
+use super::gpu::{Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Throttle, Vendor};
+use super::nvidia::readings::Feed;
 use crate::error::{Exit, Result};
 use crate::process::proc;
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(300);
 const INTERVAL: Duration = Duration::from_secs(1);
-/// The list of a GPU's processes is a second call to the tool, so it is read less often.
-const SAMPLES_PER_CLIENT_LIST: usize = 3;
+/// The list of a GPU's processes needs a second tool, so it is read less often.
+const CLIENT_INTERVAL: Duration = Duration::from_secs(3);
 /// A longer series is thinned out to stay below this.
 const MOST_SAMPLES: usize = 240;
-
-/// Set once the vendor's tool has hung, so that no further call piles up behind it.
-static HAS_HUNG: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -51,6 +48,14 @@ pub struct GpuTrace {
     /// Errors that were counted during the measurement.
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
+    /// What the driver said was wrong with it before the measurement, and during or after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem_before: Option<ProblemKind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<ProblemKind>,
+    /// Other processes that had it open.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rivals: Vec<String>,
     pub samples: Vec<Sample>,
 }
 
@@ -65,80 +70,83 @@ pub struct Sample {
 
 /// What else of this run is at work, which must not be taken for a rival.
 #[derive(Clone, Copy)]
-pub struct Company {
+pub struct OwnWork {
     pub has_container: bool,
     pub has_service: bool,
 }
 
 /// Runs `measure`, which gives the user time of the processes that it ran, and watches meanwhile.
-pub fn watch<T>(
-    gpus: Result<&Gpus>,
-    company: Company,
-    measure: impl FnOnce() -> (T, Duration),
-) -> (T, Telemetry) {
+pub fn watch(gpus: Result<Gpus>, own: OwnWork, measure: impl FnOnce() -> Duration) -> Telemetry {
     let error = gpus.as_ref().err().map(|error| error.headline());
-    let gpus = gpus.ok().filter(|gpus| !gpus.devices.is_empty());
-    let mut sampler =
-        Sampler { gpus, company, telemetry: Telemetry { error, ..Telemetry::default() } };
+    let telemetry = Telemetry { error, ..Telemetry::default() };
+    let mut sampler = Sampler { gpus: gpus.unwrap_or_default(), own, telemetry };
     let before = sampler.before();
-    let (machine_before, started) = (cpu_load::machine_user_seconds(), Instant::now());
+    let machine_before = cpu_load::machine_user_seconds();
+    let started = Instant::now();
     let (finish, finished) = mpsc::channel::<()>();
-    let (outcome, unexplained) = std::thread::scope(|scope| {
+    let unexplained_cores = std::thread::scope(|scope| {
         let sampler = &mut sampler;
         scope.spawn(move || sampler.during(started, &finished));
-        let (outcome, own) = measure();
+        let own_time = measure();
         let wall = started.elapsed();
-        let after =
-            (wall >= Duration::from_millis(500)).then(cpu_load::machine_user_seconds).flatten();
         drop(finish);
-        let used = after.zip(machine_before).map(|(after, before)| after - before);
-        (outcome, used.map(|used| (used - own.as_secs_f64()).max(0.0) / wall.as_secs_f64()))
+        if wall < Duration::from_millis(500) || own.has_container || own.has_service {
+            return None;
+        }
+        let used = cpu_load::machine_user_seconds()? - machine_before?;
+        Some((used - own_time.as_secs_f64()).max(0.0) / wall.as_secs_f64())
     });
     sampler.after(&before);
     let mut telemetry = sampler.telemetry;
-    let unexplained = unexplained.filter(|_| !company.has_container && !company.has_service);
-    let cores = telemetry.other_cpu_cores.into_iter().chain(unexplained).reduce(f64::max);
+    let cores = telemetry.other_cpu_cores.into_iter().chain(unexplained_cores).reduce(f64::max);
     telemetry.other_cpu_cores = cores.map(|cores| (cores * 100.0).round() / 100.0);
-    (outcome, telemetry)
+    telemetry
 }
 
-struct Sampler<'a> {
-    gpus: Option<&'a Gpus>,
-    company: Company,
+struct Sampler {
+    gpus: Gpus,
+    own: OwnWork,
     telemetry: Telemetry,
 }
 
-impl Sampler<'_> {
-    fn ask<T: Default>(&mut self, question: fn(&Gpus) -> Result<T>) -> T {
-        let Some(gpus) = self.gpus else { return T::default() };
-        if HAS_HUNG.load(Ordering::Relaxed) {
-            self.telemetry.error.get_or_insert("the vendor's tool hung earlier in this run".into());
-            return T::default();
-        }
-        question(gpus).unwrap_or_else(|error| {
-            HAS_HUNG.fetch_or(error.headline().contains("gave no answer"), Ordering::Relaxed);
+impl Sampler {
+    /// The answer, or nothing and a note of why.
+    fn or_noted<T: Default>(&mut self, answer: Result<T>) -> T {
+        answer.unwrap_or_else(|error| {
             if !matches!(error.exit, Exit::Signal(_)) {
-                self.telemetry.error = Some(error.headline());
+                self.telemetry.error.get_or_insert(error.headline());
             }
             T::default()
         })
     }
 
-    fn before(&mut self) -> Vec<Reading> {
-        let readings = self.ask(Gpus::read);
-        let devices = self.gpus.into_iter().flat_map(|gpus| &gpus.devices);
-        for (device, reading) in devices.zip(&readings) {
-            self.telemetry.gpus.push(GpuTrace {
-                device: device.index,
-                bus_id: device.bus_id.clone(),
-                power_limit_w: reading.power_limit_w,
-                memory_used_before_mib: reading
-                    .memory_used_mib
-                    .filter(|_| !self.company.has_service),
-                ..GpuTrace::default()
-            });
+    /// Reads the GPUs and lists their processes, while no step of the measurement runs.
+    fn look(&mut self) -> Vec<Reading> {
+        if self.gpus.devices.is_empty() {
+            return Vec::new();
         }
-        self.note_rivals(!self.company.has_service);
+        let readings = self.or_noted(self.gpus.read());
+        if self.telemetry.gpus.is_empty() && !readings.is_empty() {
+            self.telemetry.gpus = self.gpus.devices.iter().map(GpuTrace::of).collect();
+        }
+        if readings.iter().any(|reading| reading.problem.is_none()) {
+            let clients = self.or_noted(self.gpus.clients());
+            self.note_rivals(clients, !self.own.has_service);
+        }
+        readings
+    }
+
+    fn before(&mut self) -> Vec<Reading> {
+        let readings = self.look();
+        let traces = self.telemetry.gpus.iter_mut().zip(&self.gpus.devices);
+        for ((trace, device), reading) in traces.zip(&readings) {
+            trace.power_limit_w = reading.power_limit_w;
+            trace.problem_before = reading.problem;
+            // A partition's reading is that of the whole card.
+            if !self.own.has_service && device.partition.is_none() {
+                trace.memory_used_before_mib = reading.memory_used_mib;
+            }
+        }
         readings
     }
 
@@ -148,71 +156,124 @@ impl Sampler<'_> {
             return;
         }
         let others = Others::now();
-        let (mut taken, mut stride) = (0, 1);
-        while self.gpus.is_some() {
-            let seconds = (started.elapsed().as_secs_f64() * 100.0).round() / 100.0;
-            let readings = self.ask(Gpus::read);
-            for (trace, reading) in self.telemetry.gpus.iter_mut().zip(readings) {
-                trace.add(reading, (taken % stride == 0).then_some(seconds));
+        if !self.gpus.devices.is_empty() {
+            self.telemetry.gpus = match std::mem::take(&mut self.telemetry.gpus) {
+                none if none.is_empty() => self.gpus.devices.iter().map(GpuTrace::of).collect(),
+                traces => traces,
+            };
+            let mut feeds = [Feed::of_readings(INTERVAL), Feed::of_clients(CLIENT_INTERVAL)];
+            self.sample(started, &mut feeds);
+            // Half an interval out of step with the tool, each look finds just one new reading.
+            let mut wait = INTERVAL / 2;
+            while is_running(wait) {
+                self.sample(started, &mut feeds);
+                wait = INTERVAL;
             }
-            if self.telemetry.gpus.iter().any(|trace| trace.samples.len() >= MOST_SAMPLES) {
-                stride *= 2;
-                for trace in &mut self.telemetry.gpus {
-                    trace.samples = trace.samples.iter().step_by(2).cloned().collect();
-                }
-            }
-            if taken % SAMPLES_PER_CLIENT_LIST == 1 {
-                self.note_rivals(false);
-            }
-            taken += 1;
-            if !is_running(INTERVAL) {
-                break;
+            if self.gpus.vendor == Vendor::Nvidia {
+                self.sample(started, &mut feeds);
             }
         }
         let _ = finished.recv();
-        if let Some((cores, busiest)) = others.load_since(self.company.has_container) {
-            (self.telemetry.other_cpu_cores, self.telemetry.busiest_process) =
-                (Some(cores), busiest);
+        if let Some((cores, busiest)) = others.load_since(self.own.has_container) {
+            self.telemetry.other_cpu_cores = Some(cores);
+            self.telemetry.busiest_process = busiest;
         }
     }
 
+    fn sample(&mut self, started: Instant, [of_readings, of_clients]: &mut [Feed; 2]) {
+        let Gpus { devices, reading_limit, vendor, .. } = &self.gpus;
+        let (readings, clients) = match vendor {
+            Vendor::Nvidia => {
+                (of_readings.readings(devices, *reading_limit), of_clients.clients(devices))
+            }
+            _ => {
+                let numbered = self.gpus.read().map(|all| all.into_iter().enumerate().collect());
+                (numbered, self.gpus.clients())
+            }
+        };
+        let seconds = (started.elapsed().as_secs_f64() * 100.0).round() / 100.0;
+        for (position, reading) in self.or_noted(readings) {
+            self.telemetry.gpus[position].add(reading, seconds);
+        }
+        let clients = self.or_noted(clients);
+        self.note_rivals(clients, false);
+    }
+
     fn after(&mut self, before: &[Reading]) {
-        let readings = self.ask(Gpus::read);
+        let readings = self.look();
         for ((trace, before), after) in self.telemetry.gpus.iter_mut().zip(before).zip(readings) {
             let gain = |old: Option<u64>, new: Option<u64>| Some(new?.saturating_sub(old?));
             trace.ecc_corrected = gain(before.ecc_corrected, after.ecc_corrected);
             trace.ecc_uncorrected = gain(before.ecc_uncorrected, after.ecc_uncorrected);
+            trace.problem = after.problem.or(trace.problem);
         }
-        self.note_rivals(!self.company.has_service);
     }
 
     /// While nothing of ours runs, every client is a rival. Otherwise only one that is seen not to
     /// descend from us is: the driver may give ids of another PID namespace.
-    fn note_rivals(&mut self, nothing_of_ours_runs: bool) {
+    fn note_rivals(&mut self, clients: Vec<Client>, nothing_of_ours_runs: bool) {
         let parent = |pid| proc::read(pid).map(|process| process.parent);
-        for Client { pid, name } in self.ask(Gpus::clients) {
-            let is_foreign = || {
-                !self.company.has_container && parent(pid).is_some() && !proc::is_ours(pid, parent)
-            };
+        for Client { device, pid, name } in clients {
+            let is_foreign =
+                !self.own.has_container && parent(pid).is_some() && !proc::is_ours(pid, parent);
+            if !nothing_of_ours_runs && !is_foreign {
+                continue;
+            }
             let rival = format!("{name} (pid {pid})");
-            if (nothing_of_ours_runs || is_foreign()) && !self.telemetry.gpu_rivals.contains(&rival)
-            {
-                self.telemetry.gpu_rivals.push(rival);
+            let trace = self.telemetry.gpus.iter_mut().find(|trace| trace.device == device);
+            let lists = trace.map(|trace| &mut trace.rivals).into_iter();
+            for list in lists.chain([&mut self.telemetry.gpu_rivals]) {
+                if !list.contains(&rival) {
+                    list.push(rival.clone());
+                }
             }
         }
     }
 }
 
 impl GpuTrace {
-    fn add(&mut self, reading: Reading, keep_at: Option<f64>) {
-        let Reading { clock_mhz, memory_clock_mhz, power_w, temperature_c, throttle, .. } = reading;
-        let sample =
-            |seconds| Sample { seconds, clock_mhz, memory_clock_mhz, power_w, temperature_c };
-        self.samples.extend(keep_at.map(sample));
-        for reason in throttle {
+    fn of(device: &Device) -> GpuTrace {
+        GpuTrace { device: device.index, bus_id: device.bus_id.clone(), ..GpuTrace::default() }
+    }
+
+    fn add(&mut self, reading: Reading, seconds: f64) {
+        let Reading { clock_mhz, memory_clock_mhz, power_w, temperature_c, .. } = reading;
+        if self.samples.len() >= MOST_SAMPLES {
+            self.samples = self.samples.iter().step_by(2).cloned().collect();
+        }
+        // Once thinned out, the series keeps the distance that its samples have.
+        let is_due = match self.samples.as_slice() {
+            [first, .., last] if self.samples.len() >= MOST_SAMPLES / 2 => {
+                let distance = (last.seconds - first.seconds) / self.samples.len() as f64;
+                seconds - last.seconds >= 0.9 * distance
+            }
+            _ => true,
+        };
+        if is_due {
+            self.samples.push(Sample {
+                seconds,
+                clock_mhz,
+                memory_clock_mhz,
+                power_w,
+                temperature_c,
+            });
+        }
+        self.problem = reading.problem.or(self.problem);
+        for reason in reading.throttle {
             if !self.throttle.contains(&reason) {
                 self.throttle.push(reason);
             }
         }
+    }
+
+    /// What has befallen the GPU during the measurement, if that makes its results worthless.
+    pub fn failure(&self) -> Option<String> {
+        if let Some(errors @ 1..) = self.ecc_uncorrected {
+            let errors = crate::text::count(errors as usize, "uncorrected ECC error");
+            return Some(format!("GPU {} ({}) had {errors}", self.device, self.bus_id));
+        }
+        let kind = self.problem.filter(|kind| Some(*kind) != self.problem_before)?;
+        matches!(kind, ProblemKind::Lost | ProblemKind::NeedsReset)
+            .then(|| GpuProblem::of(kind, self.device, &self.bus_id).to_string())
     }
 }

@@ -13,7 +13,7 @@ use crate::recipe::syntax::{self, Variables};
 use crate::recipe::{Recipe, Step, Verb};
 use crate::secrets;
 use crate::table::GPU_VARIABLES;
-use crate::template::{self, Ref, Scope, shell};
+use crate::template::{self, Ref, Scope, Value, shell};
 
 pub enum Action {
     Clone(Box<Checkout>),
@@ -60,6 +60,10 @@ pub struct Run {
     pub together: Option<String>,
     /// The one GPU that it sees, by index.
     pub device: Option<usize>,
+    /// The GPUs that it measures, by index, if the recipe says which.
+    pub gpus: Option<Vec<usize>>,
+    /// Shared libraries by name, each with the folder that it must come from, if any.
+    pub libraries: Vec<(String, Option<PathBuf>)>,
     /// For a step with `nodes`, its machines, and how many tasks start on each.
     pub across: Option<(Vec<String>, u32)>,
 }
@@ -284,8 +288,20 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         )),
         None => None,
     };
+    let gpus = match (device, step.gpus.get(scope)?) {
+        (Some(device), _) => Some(vec![device]),
+        (None, Some(count)) => Some(gpu_indices(scope)?.into_iter().take(count as usize).collect()),
+        (None, None) => None,
+    };
+    let mut libraries = Vec::new();
+    for (name, setting) in &step.libraries {
+        let folder = Some(setting.get(scope)?).filter(|folder| !folder.is_empty());
+        libraries.push((name.text.clone(), folder.map(PathBuf::from)));
+    }
     Ok(Run {
         job,
+        gpus,
+        libraries,
         repeat: selection.repeat.map_or_else(|| at_least_one(&step.repeat), Ok)?,
         warmup: step.warmup.get_or(scope, 0)?,
         retries: step.retries.get_or(scope, 0)?,
@@ -295,6 +311,13 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         device,
         across,
     })
+}
+
+/// The visible GPUs, in the order in which a program numbers them.
+pub(super) fn gpu_indices(scope: Scope) -> Result<Vec<usize>> {
+    let devices = template::items(&scope(&Ref::Fact("gpu.devices".to_owned()))?);
+    let index = |device: Value| device.get_attr("index").ok()?.as_usize();
+    Ok(devices.unwrap_or_default().into_iter().filter_map(index).collect())
 }
 
 /// The variables that hide all GPUs but one.

@@ -130,22 +130,6 @@ impl Context {
 
     pub(super) fn check_requirements(&self) -> Result<()> {
         let scope = |target: &Ref| self.look_up(target);
-        for requirement in &self.recipe.requires {
-            if !requirement.holds(&scope)? {
-                let found = requirement.uses().iter().map(|used| match scope(&used.target) {
-                    Ok(value) if !value.is_none() && !value.is_undefined() => {
-                        format!(", but {} is {value}", used.target)
-                    }
-                    _ => format!(", but {} has no value", used.target),
-                });
-                let found = found.enumerate().map(|(index, text)| {
-                    if index > 0 { text.replacen("but", "and", 1) } else { text }
-                });
-                let message =
-                    format!("it needs {}{}", requirement.source, found.collect::<String>());
-                return Err(Error::lacking(message).at(&requirement.place));
-            }
-        }
-        Ok(())
+        self.recipe.requires.iter().try_for_each(|condition| condition.require(&scope))
     }
 }

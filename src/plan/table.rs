@@ -1,18 +1,19 @@
 //! Plans an extract step: its columns, its points and its gates.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use indexmap::IndexMap;
 
-use super::action::CommandLine;
+use super::action::{CommandLine, gpu_indices};
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
-use crate::recipe::setting::{Optional, PatternOr};
+use crate::recipe::setting::{Condition, Dynamic, Optional, PatternOr};
 use crate::recipe::{Step, syntax};
-use crate::table::extract::{Extractor, Layout};
+use crate::table::extract::{Extractor, Header, Layout, RowCheck};
 use crate::table::gates::{Gates, Peers, Reference};
-use crate::table::{Cell, Heading, Key, Metric, Point, Spec, units};
-use crate::template::{Expression, Ref, Scope, Value};
+use crate::table::{Cell, GpuUse, Heading, Key, Metric, Point, Spec, units};
+use crate::template::{Expression, Ref, Scope, Use, Value};
 
 pub struct PlannedTable {
     /// The extract step's position in the recipe.
@@ -27,6 +28,7 @@ pub struct Reading {
     pub file: Option<std::path::PathBuf>,
     pub command: Option<CommandLine>,
     pub expected_rows: Option<usize>,
+    pub planned_rows: Option<usize>,
 }
 
 impl PlannedTable {
@@ -50,6 +52,7 @@ impl PlannedTable {
             heading: heading.clone(),
             from: step.from.as_deref().unwrap_or_default().to_owned(),
             points: Vec::new(),
+            gpus: None,
         };
         Ok(PlannedTable { step: position, spec, extractor: extractor(step, heading) })
     }
@@ -68,6 +71,7 @@ impl PlannedTable {
             file: step.file.get(scope)?.map(|path| crate::files::inner_path(&path)).transpose()?,
             command: command.map(|command| CommandLine::render(command, scope)).transpose()?,
             expected_rows: step.rows.get(scope)?.flatten().map(|rows| rows as usize),
+            planned_rows: step.planned_rows.get(scope)?.flatten().map(|rows| rows as usize),
         })
     }
 
@@ -115,6 +119,7 @@ impl Plan {
         let active = self.variables(NodeId::new(runs.start));
         let mut table =
             PlannedTable::new(&self.context, position, &|name| active.contains_key(name))?;
+        table.spec.gpus = self.gpu_use(runs.clone())?;
         let mut left_out = Vec::new();
         for node in runs.map(NodeId::new) {
             let scope = self.scope(node, &Bindings::UNKNOWN);
@@ -134,6 +139,29 @@ impl Plan {
         }
         self.tables.extend((!table.spec.points.is_empty()).then_some(table));
         Ok(())
+    }
+
+    /// Which GPUs the points of a run step measure, if the recipe says so.
+    fn gpu_use(&self, runs: Range<usize>) -> Result<Option<GpuUse>> {
+        let first = NodeId::new(runs.start);
+        let mut measured = BTreeSet::new();
+        for node in runs.map(NodeId::new) {
+            match &self.graph[node].action {
+                Action::Run(run) if let Some(gpus) = &run.gpus => measured.extend(gpus),
+                _ => return Ok(None),
+            }
+        }
+        let visible = gpu_indices(&self.scope(first, &Bindings::UNKNOWN))?.len();
+        let step = self.step(first).1;
+        let param_of = |setting: &Dynamic| match setting.uses().as_slice() {
+            [Use { target: Ref::Name(name), .. }] => Some(name.clone()),
+            _ => None,
+        };
+        let by_turns = step.per_gpu.as_ref().and_then(|setting| param_of(&setting.0));
+        let by_count = step.gpus.as_ref().and_then(|setting| param_of(&setting.0));
+        let for_all = (by_turns.map(|param| format!("--set {param}=in-turn")))
+            .or(by_count.map(|param| format!("--set {param}={visible}")));
+        Ok(Some(GpuUse { measured: measured.into_iter().collect(), visible, for_all }))
     }
 
     /// The tables that read this run node.
@@ -177,7 +205,13 @@ fn extractor(step: &Step, heading: Heading) -> Extractor {
                 .as_ref()
                 .map(|names| names.iter().map(|name| name.text.clone()).collect());
             match (layout.header.clone(), layout.matrix.clone(), &layout.json) {
-                (Some(pattern), ..) => Layout::Header { pattern, separator, columns },
+                (Some(pattern), ..) => Layout::Header(Header {
+                    pattern,
+                    separator,
+                    columns,
+                    rest: layout.rest.as_ref().map(|name| name.text.clone()),
+                    without_header: layout.without_header.clone(),
+                }),
                 (_, Some(pattern), _) => Layout::Matrix { pattern, separator },
                 (.., Some(pointer)) => {
                     Layout::Json { pointer: pointer.trim_end_matches('/').to_owned() }
@@ -195,10 +229,17 @@ fn extractor(step: &Step, heading: Heading) -> Extractor {
         decimal: step.decimal,
         fields: step.field.iter().map(|(name, value)| (name.text.clone(), value.clone())).collect(),
         filter: step.filter.clone(),
+        row_start: step.row.clone(),
+        checks: step.verify.iter().cloned().map(row_check).collect(),
         values: heading.metrics.iter().map(value).collect(),
         pool: step.pool,
         heading,
     }
+}
+
+fn row_check(condition: Condition) -> RowCheck {
+    let uses = condition.uses().cloned().collect();
+    RowCheck { uses, miss: Box::new(move |scope| condition.miss(scope)) }
 }
 
 fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {

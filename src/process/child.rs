@@ -131,8 +131,10 @@ impl Launch {
         let cannot = || format!("cannot start {}", self.words[0]);
         let mark = crate::text::unique();
         let started = Instant::now();
-        let (pipes, known) = strays::start(|| self.spawn(logs.len(), &mark)).context(cannot)?;
-        let pid = known.0;
+        let spawn = || self.spawn(logs.len(), &mark);
+        let ((pipes, _), known) =
+            strays::start(strays::Role::Work, spawn, |(_, pid)| *pid).context(cannot)?;
+        let pid = known.pid;
         on_start(pid);
         let mut streams = Streams { pipes: pipes.map(|pipe| pipe.map(|pipe| (pipe, false))), logs };
         let mut watch = Watch { pid, exit: exit_descriptor(pid), streams: &mut streams, on_output };
@@ -206,13 +208,13 @@ fn no_usage() -> libc::rusage {
 }
 
 /// A descriptor that becomes readable when the process exits, on kernels that have them.
-pub(super) fn exit_descriptor(pid: i32) -> Option<OwnedFd> {
+fn exit_descriptor(pid: i32) -> Option<OwnedFd> {
     // SAFETY: the call takes plain numbers, and a descriptor that it returns is new and ours.
     let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } as i32;
     (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-pub(super) fn raw(descriptor: &Option<OwnedFd>) -> i32 {
+fn raw(descriptor: &Option<OwnedFd>) -> i32 {
     descriptor.as_ref().map_or(-1, AsRawFd::as_raw_fd)
 }
 

@@ -16,8 +16,7 @@ pub struct Link {
 impl Link {
     pub fn open(mut command: Command, stderr: File) -> io::Result<(Link, ChildStdin, ChildStdout)> {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
-        let spawn = || command.spawn().map(|child| (child.id(), child)).map(|(id, c)| (c, id));
-        let (mut child, known) = strays::start(spawn)?;
+        let (mut child, known) = strays::start(strays::Role::Work, || command.spawn(), Child::id)?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are pipes");
         Ok((Link { child, known }, input, output))
     }
@@ -30,7 +29,7 @@ impl Link {
     /// Asks the process to end.
     pub fn hang_up(&mut self) {
         if self.status().is_none() {
-            signal(-self.known.0, libc::SIGTERM);
+            signal(-self.known.pid, libc::SIGTERM);
         }
     }
 
@@ -50,7 +49,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if self.status().is_none() {
-            signal(-self.known.0, libc::SIGKILL);
+            signal(-self.known.pid, libc::SIGKILL);
         }
     }
 }

@@ -4,6 +4,7 @@ mod child;
 pub mod guard;
 mod link;
 mod log;
+mod monitor;
 pub mod proc;
 pub mod stop;
 mod strays;
@@ -12,8 +13,9 @@ mod tool;
 pub use child::{EndOn, Ended, Ending, Input, Launch};
 pub use link::Link;
 pub use log::{Log, latest_line, tail};
+pub use monitor::Monitor;
 pub use strays::end_those_with;
-pub use tool::Tool;
+pub use tool::{Answer, Output, Tool};
 
 use std::fs::File;
 use std::os::fd::FromRawFd;

@@ -37,6 +37,10 @@ pub fn read(pid: i32) -> Option<Process> {
     })
 }
 
+pub fn is_alive(pid: i32) -> bool {
+    read(pid).is_some_and(|process| !process.is_zombie)
+}
+
 /// All but most of the kernel's threads, of which a large machine has thousands.
 pub fn all() -> HashMap<i32, Process> {
     let threads = read(2)

@@ -1,6 +1,6 @@
 //! Finds and ends the orphans that this process has adopted.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
@@ -13,24 +13,39 @@ pub const MARK: &str = "PIPE_STEP";
 const SPARED: [&str; 5] = ["conmon", "catatonit", "podman pause", "fuse-overlayfs", "slirp4netns"];
 
 /// Children that somebody is waiting for.
-static KNOWN: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+static KNOWN: Mutex<BTreeMap<i32, Role>> = Mutex::new(BTreeMap::new());
 /// Shared from a child's start until it is in `KNOWN`, so that it is not taken for an orphan.
 static STARTING: RwLock<()> = RwLock::new(());
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It may have descendants of its own.
+    Work,
+    /// It only takes readings, so no orphan is its.
+    Monitor,
+}
+
 /// A child that is no orphan while this lives.
-pub struct Known(pub i32);
+pub struct Known {
+    pub pid: i32,
+}
 
 impl Drop for Known {
     fn drop(&mut self) {
-        KNOWN.lock().unwrap().remove(&self.0);
+        KNOWN.lock().unwrap().remove(&self.pid);
     }
 }
 
-pub fn start<T>(spawn: impl FnOnce() -> std::io::Result<(T, u32)>) -> std::io::Result<(T, Known)> {
+pub fn start<T>(
+    role: Role,
+    spawn: impl FnOnce() -> std::io::Result<T>,
+    id_of: impl FnOnce(&T) -> u32,
+) -> std::io::Result<(T, Known)> {
     let _starting = STARTING.read().unwrap();
-    let (child, pid) = spawn()?;
-    KNOWN.lock().unwrap().insert(pid as i32);
-    Ok((child, Known(pid as i32)))
+    let child = spawn()?;
+    let pid = id_of(&child) as i32;
+    KNOWN.lock().unwrap().insert(pid, role);
+    Ok((child, Known { pid }))
 }
 
 /// Ends what a step left behind. Once no other child lives, that is every orphan.
@@ -40,7 +55,7 @@ pub fn end_those_of(group: i32, mark: &str) {
         let environment = || std::fs::read(format!("/proc/{}/environ", process.pid));
         process.group == group
             || process.is_zombie
-            || KNOWN.lock().unwrap().is_empty()
+            || KNOWN.lock().unwrap().values().all(|role| *role == Role::Monitor)
             || environment().is_ok_and(|all| all.split(|b| *b == 0).any(|v| v == entry.as_bytes()))
     });
 }
@@ -94,6 +109,6 @@ fn orphans() -> Vec<i32> {
             Err(_) => proc::all().into_values().filter(|p| p.parent == me).map(|p| p.pid).collect(),
         };
     let known = KNOWN.lock().unwrap();
-    children.retain(|pid| !known.contains(pid));
+    children.retain(|pid| !known.contains_key(pid));
     children
 }

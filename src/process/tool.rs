@@ -1,12 +1,17 @@
 //! Short calls to other programs, such as `git` and `nvidia-smi`, whose output `pipe` reads itself.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use super::{memory_file, signal, stop, strays};
+use super::strays::{self, Role};
+use super::{memory_file, signal, stop};
 use crate::error::{Context, Error, Result};
+
+/// How often a call looks whether a signal has come.
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Tool {
     name: String,
@@ -20,6 +25,16 @@ pub struct Output {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+pub enum Answer {
+    Given(Output),
+    /// The program ran past its limit. It has been sent SIGKILL, but one that is stuck in a driver
+    /// does not die of that.
+    TimedOut {
+        pid: i32,
+        error: Error,
+    },
 }
 
 impl Output {
@@ -69,45 +84,46 @@ impl Tool {
         Tool { is_interruptible: false, ..self }
     }
 
-    /// Runs the program to its end. Its exit status is the caller's to judge.
-    pub fn run(self) -> Result<Output> {
+    /// Runs the program until it ends or its time is up.
+    pub fn ask(self) -> Result<Answer> {
         let cannot = || format!("cannot run {}", self.name);
         // Files, as a pipe could be held open by a descendant.
-        let mut files = [memory_file().context(cannot)?, memory_file().context(cannot)?];
+        let stdout = memory_file().context(cannot)?;
+        let stderr = memory_file().context(cannot)?;
         let call = (self.expression.unchecked().stdin_null())
-            .stdout_file(files[0].try_clone().context(cannot)?)
-            .stderr_file(files[1].try_clone().context(cannot)?)
+            .stdout_file(stdout.try_clone().context(cannot)?)
+            .stderr_file(stderr.try_clone().context(cannot)?)
             .before_spawn(|command| {
                 command.process_group(0);
                 Ok(())
             });
-        let start =
-            || call.start().map(|handle| (handle.pids()[0], handle)).map(|(pid, h)| (h, pid));
-        let (handle, known) = strays::start(start).context(cannot)?;
-        let (started, exit) = (Instant::now(), super::child::exit_descriptor(known.0));
-        let code = loop {
-            if let Some(output) = handle.try_wait().context(cannot)? {
-                break output.status.code();
+        let started = strays::start(Role::Work, || call.start(), |handle| handle.pids()[0]);
+        let (handle, child) = started.context(cannot)?;
+        let started = Instant::now();
+        loop {
+            if let Some(output) = handle.wait_timeout(CHECK_INTERVAL).context(cannot)? {
+                let code = output.status.code();
+                let output = Output { code, stdout: text_of(stdout), stderr: text_of(stderr) };
+                return Ok(Answer::Given(output));
             }
-            let late = self.limit.filter(|limit| started.elapsed() > *limit).map(|limit| {
+            if let Some(limit) = self.limit.filter(|limit| started.elapsed() > *limit) {
+                signal(-child.pid, libc::SIGKILL);
                 let limit = crate::text::duration(limit);
-                Error::failed(format!("{} gave no answer in {limit}", self.name))
-            });
-            if let Some(error) = late.or(stop::check().err().filter(|_| self.is_interruptible)) {
-                // No wait: a program stuck in a driver does not die. A later sweep reaps it.
-                signal(-known.0, libc::SIGKILL);
-                std::mem::forget(handle);
-                return Err(error);
+                let error = Error::failed(format!("{} gave no answer in {limit}", self.name));
+                return Ok(Answer::TimedOut { pid: child.pid, error });
             }
-            let pause = Duration::from_millis(if exit.is_some() { 50 } else { 2 });
-            stop::poll(&mut [stop::readable(super::child::raw(&exit))], Some(pause));
-        };
-        let [stdout, stderr] = files.each_mut().map(|file| {
-            let mut bytes = Vec::new();
-            let _ = file.rewind().and_then(|()| file.take(64 << 20).read_to_end(&mut bytes));
-            String::from_utf8_lossy(&bytes).into_owned()
-        });
-        Ok(Output { code, stdout, stderr })
+            if self.is_interruptible {
+                stop::check().inspect_err(|_| signal(-child.pid, libc::SIGKILL))?;
+            }
+        }
+    }
+
+    /// Runs the program to its end. Its exit status is the caller's to judge.
+    pub fn run(self) -> Result<Output> {
+        match self.ask()? {
+            Answer::Given(output) => Ok(output),
+            Answer::TimedOut { error, .. } => Err(error),
+        }
     }
 
     /// The output of a program that must succeed, without white space at its end.
@@ -119,4 +135,10 @@ impl Tool {
         }
         Ok(output.stdout.trim_end().to_owned())
     }
+}
+
+fn text_of(mut file: File) -> String {
+    let mut bytes = Vec::new();
+    let _ = file.rewind().and_then(|()| file.take(64 << 20).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
 }

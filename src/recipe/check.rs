@@ -55,6 +55,8 @@ fn takes(verb: Verb, key: &str) -> bool {
         "env" | "stdin" | "timeout" | "container" | "workdir" | "write" | "tools" | "pass_env" => {
             has_command
         }
+        "requires" => has_command,
+        "warn" | "libraries" | "gpus" => verb == Verb::Run,
         "outputs" | "inputs" => verb.is_build(),
         "cleanup" => matches!(verb, Verb::Run | Verb::Serve),
         "ready" => verb == Verb::Serve,
@@ -360,6 +362,7 @@ impl Checker<'_> {
         }
         self.sweep(step, &variables);
         self.before_steps(step.when.iter().flat_map(|when| when.uses()), &variables, "`when`");
+        self.before_steps(step.requires.iter().flat_map(|it| it.uses()), &variables, "`requires`");
         for used in self.recipe.uses_of(step) {
             self.used(used, &variables);
         }

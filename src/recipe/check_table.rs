@@ -65,6 +65,11 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
         on_rows(checker, used);
     }
 
+    step.verify
+        .iter()
+        .flat_map(|condition| condition.uses())
+        .for_each(|used| on_rows(checker, used));
+
     let mut keys = variables.to_vec();
     for key in &step.keys {
         on_rows(checker, &Use { target: Ref::Name(key.text.clone()), place: key.place.clone() });
@@ -109,8 +114,8 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
 
     let summary: Vec<&str> = columns.iter().map(String::as_str).chain(["samples"]).collect();
     checker.before_steps(step.assert.iter().flat_map(Expression::uses), &summary, "`assert`");
-    let per_point =
-        step.file.iter().map(|file| &file.0).chain(step.rows.iter().map(|rows| &rows.0));
+    let counts = step.rows.iter().chain(&step.planned_rows).map(|rows| &rows.0);
+    let per_point = step.file.iter().map(|file| &file.0).chain(counts);
     checker.before_steps(per_point.flat_map(|setting| setting.uses()), variables, "a table");
     checker.before_steps(step.when.iter().flat_map(Expression::uses), variables, "`when`");
     checker.before_steps(step.note.iter().flat_map(|note| note.0.uses()), &[], "`note`");
@@ -169,6 +174,11 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
         "`extract` needs exactly one of `header`, `matrix`, `json` and `command`"
     } else if layout.columns.is_some() && layout.header.is_none() {
         "`columns` goes with `header`"
+    } else if (layout.rest.is_some() || layout.without_header.is_some()) && layout.header.is_none()
+    {
+        "`rest` and `without_header` go with `header`"
+    } else if step.row.is_some() && layout.header.is_none() {
+        "`row` goes with a pattern or `header`"
     } else if layout.separator.as_ref().is_some_and(|separator| !by_line || separator.is_empty()) {
         "`separator` goes with `header` or `matrix`, and cannot be empty"
     } else if !(by_line || step.carry.is_empty() && step.carry_back.is_empty()) {

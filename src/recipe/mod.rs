@@ -16,10 +16,10 @@ use indexmap::IndexMap;
 
 use crate::error::{Error, Problem, Result};
 use crate::limits;
-use crate::template::{Expression, Use};
+use crate::template::Use;
 pub use parse::read_text;
 pub use schema::schema;
-use setting::{Dynamic, Name, OrTable, Using};
+use setting::{Condition, Dynamic, Name, OrTable, Using};
 pub use sweep::sweep_rows;
 
 /// A recipe with its includes merged in.
@@ -31,7 +31,7 @@ pub struct Recipe {
     pub dir: PathBuf,
     /// The recipe's own file first, then its includes.
     pub files: Vec<RecipeFile>,
-    pub requires: Vec<Expression>,
+    pub requires: Vec<Condition>,
     pub params: IndexMap<Name, Param>,
     pub env: Using<syntax::Variables>,
     pub pins: syntax::Pins,
@@ -207,7 +207,8 @@ impl Loader {
             recipe.description = file.description.unwrap_or_default();
             recipe.name = file.name.map_or(recipe.name.clone(), |name| name.text);
         }
-        recipe.requires.extend(file.requires);
+        // The includer's come first, as they decide whether the others are of any interest.
+        recipe.requires.splice(..0, file.requires);
         recipe.env.inner.extend(file.env.inner);
         recipe.env.uses.extend(file.env.uses);
         recipe.pins.git.extend(file.pins.git);

@@ -61,6 +61,12 @@ inline_schema!(OrTable<T> where T: JsonSchema, |generator| json_schema!({
 inline_schema!(PatternOr<T> where T: JsonSchema, |generator| json_schema!({
     "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()]
 }));
+inline_schema!(Condition, |generator| json_schema!({
+    "anyOf": [
+        { "type": ["string", "boolean"] },
+        generator.subschema_for::<super::syntax::ConditionTable>()
+    ]
+}));
 inline_schema!(Reference, |_| json_schema!({
     "type": "object",
     "properties": {

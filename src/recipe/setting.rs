@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::de::{self, Deserialize, Deserializer};
 
 use super::parse::{note_mistake, note_uses, place_of, uses_during};
+use super::syntax::ConditionTable;
 use crate::error::{Error, Place, Result};
 use crate::table::Pattern;
 use crate::template::{self, Expression, Scope, Template, Use, Value, describe};
@@ -75,15 +76,19 @@ impl<'de> Deserialize<'de> for Name {
 
 impl<'de> Deserialize<'de> for Expression {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Expression, D::Error> {
-        let (source, place) = placed::<Shape<de::IgnoredAny>, D>(input)?;
-        let source = match source {
-            Shape::Scalar(value) => template::word(&value).unwrap_or_default(),
-            _ => return Err(de::Error::custom("expected an expression in quotes")),
-        };
-        let expression = Expression::parse(&source, &place).map_err(note_mistake)?;
-        note_uses(expression.uses());
-        Ok(expression)
+        let (shape, place) = placed::<Shape<de::IgnoredAny>, D>(input)?;
+        expression(shape, &place)
     }
+}
+
+fn expression<T, E: de::Error>(shape: Shape<T>, place: &Place) -> Result<Expression, E> {
+    let Shape::Scalar(value) = shape else {
+        return Err(E::custom("expected an expression in quotes"));
+    };
+    let source = template::word(&value).unwrap_or_default();
+    let expression = Expression::parse(&source, place).map_err(note_mistake)?;
+    note_uses(expression.uses());
+    Ok(expression)
 }
 
 impl<'de> Deserialize<'de> for Pattern {
@@ -268,6 +273,61 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PatternOr<T> {
     }
 }
 
+/// An expression that must be true, written alone or as `{ test, message }`.
+#[derive(Clone)]
+pub struct Condition {
+    pub test: Expression,
+    pub message: Option<Setting<String>>,
+}
+
+impl Condition {
+    pub fn uses(&self) -> impl Iterator<Item = &Use> {
+        self.test.uses().iter().chain(self.message.iter().flat_map(|message| message.0.uses()))
+    }
+
+    /// What to say of it if it is false, or None if it holds.
+    pub fn miss(&self, scope: Scope) -> Result<Option<String>> {
+        if self.test.holds(scope)? {
+            return Ok(None);
+        }
+        if let Some(message) = &self.message {
+            return Ok(Some(message.get(scope)?.split_whitespace().collect::<Vec<_>>().join(" ")));
+        }
+        let mut message = format!("it needs {}", self.test.source);
+        for (index, used) in self.test.uses().iter().enumerate() {
+            let link = if index == 0 { "but" } else { "and" };
+            message += &match scope(&used.target) {
+                Ok(value) if !value.is_none() && !value.is_undefined() => {
+                    format!(", {link} {} is {value}", used.target)
+                }
+                _ => format!(", {link} {} has no value", used.target),
+            };
+        }
+        Ok(Some(message))
+    }
+
+    /// Fails with exit 4 if it is false.
+    pub fn require(&self, scope: Scope) -> Result<()> {
+        match self.miss(scope)? {
+            // The recipe's own words need no excerpt of the expression.
+            Some(message) if self.message.is_some() => Err(Error::lacking(message)),
+            Some(message) => Err(Error::lacking(message).at(&self.test.place)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Condition {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Condition, D::Error> {
+        match placed::<Shape<ConditionTable>, D>(input)? {
+            (Shape::Table(ConditionTable { test, message }), _) => {
+                Ok(Condition { test, message: Some(message) })
+            }
+            (shape, place) => Ok(Condition { test: expression(shape, &place)?, message: None }),
+        }
+    }
+}
+
 /// A list, which is executed directly, or a string, which is a bash script.
 pub struct Command(pub Box<Dynamic>);
 
@@ -325,6 +385,7 @@ impl<'de> Deserialize<'de> for Reference {
 }
 
 /// A value of type `T`, or a template that gives one.
+#[derive(Clone)]
 pub struct Setting<T>(pub Box<Dynamic>, PhantomData<T>);
 
 impl<T: FromValue> Setting<T> {

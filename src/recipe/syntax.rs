@@ -8,10 +8,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::setting::{
-    Command, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference, Setting, Using,
+    Command, Condition, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference,
+    Setting, Using,
 };
 use crate::table::{Better, Decimal, Pattern, Pool, Stat};
-use crate::template::{Expression, FUNCTIONS, NAMESPACES};
+use crate::template::{Expression, NAMESPACES, RESERVED_FUNCTIONS};
 
 const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];
 const LITERALS: [&str; 13] = [
@@ -21,7 +22,7 @@ const LITERALS: [&str; 13] = [
 /// The names that no param, sweep variable or metric may have, and what has them.
 pub(super) const RESERVED: [(&[&str], &str); 4] = [
     (&NAMESPACES, "a group of facts or other built-in names"),
-    (&FUNCTIONS, "a template function"),
+    (&RESERVED_FUNCTIONS, "a template function"),
     (&COLUMNS, "a column of every table"),
     (&LITERALS, "a word of the template language"),
 ];
@@ -45,7 +46,7 @@ pub struct File {
     /// The version of the recipe format. Defaults to 1.
     pub format: Option<u32>,
     /// Expressions over facts and params that the machine must satisfy.
-    pub requires: Vec<Expression>,
+    pub requires: Vec<Condition>,
     /// Files, relative to this one, that add params, containers and steps.
     pub include: Vec<Name>,
     /// Values that `--set NAME=VALUE` can override.
@@ -69,6 +70,16 @@ pub struct ParamTable {
     pub help: Option<String>,
     /// The only values that the param may have.
     pub choices: Option<Vec<Dynamic>>,
+}
+
+/// An expression that must be true, and what to say if it is not.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConditionTable {
+    /// The expression.
+    pub test: Expression,
+    /// What the user is told if it is false.
+    pub message: Setting<String>,
 }
 
 #[derive(Default, Clone, Deserialize, JsonSchema)]
@@ -170,6 +181,10 @@ pub struct Step {
     /// Programs that must be on the step's PATH. For a build they join the key.
     pub tools: Option<Words>,
 
+    /// Expressions that the machine must satisfy before a run with this step starts. Unlike the
+    /// recipe's own `requires`, they do not stop `pipe plan`.
+    pub requires: Vec<Condition>,
+
     /// Files that must exist after the build.
     pub outputs: Option<Words>,
     /// Files or folders outside the build's tree whose content joins the key.
@@ -189,6 +204,11 @@ pub struct Step {
     pub expect: Vec<Pattern>,
     /// Patterns that must match no line of either stream.
     pub reject: Vec<Pattern>,
+    /// Patterns for lines that are shown as warnings under the table.
+    pub warn: Vec<Pattern>,
+    /// Shared libraries, by a name such as "libfoo.so". The record says which file was loaded, and
+    /// the execution fails if that lies outside the folder given. An empty folder allows any.
+    pub libraries: IndexMap<Name, Setting<String>>,
     /// Things to keep in the run's record, such as a version: by name, a pattern whose first group
     /// finds it in the output.
     pub record: IndexMap<Name, Pattern>,
@@ -200,6 +220,8 @@ pub struct Step {
     pub together: Option<Setting<Option<String>>>,
     /// Run once for each GPU, with only that one visible, and add the keys `device` and `bus_id`.
     pub per_gpu: Option<Setting<PerGpu>>,
+    /// How many GPUs the command uses, from the first. The output says so if the machine has more.
+    pub gpus: Option<Setting<u32>>,
     /// Run once across several machines: a number, "all" or "pairs".
     pub nodes: Option<Setting<Nodes>>,
     /// How many tasks start on each machine of a step with `nodes`. Defaults to 1.
@@ -209,6 +231,9 @@ pub struct Step {
 
     /// Read this file in the execution's folder, not the output streams.
     pub file: Option<Setting<String>>,
+    /// A pattern for the start of a row. Other lines are no rows, and one that starts so but cannot
+    /// be read gets a warning.
+    pub row: Option<Pattern>,
     /// Patterns whose latest match adds its fields to later rows.
     pub carry: Vec<Pattern>,
     /// Patterns whose next match adds its fields to the rows before it.
@@ -223,6 +248,8 @@ pub struct Step {
     /// An expression that a row must satisfy to be kept.
     #[serde(rename = "where")]
     pub filter: Option<Expression>,
+    /// Expressions that each kept row must satisfy, or its execution fails.
+    pub verify: Vec<Condition>,
     /// The fields or params that identify a row. Sweep variables are keys already.
     pub keys: Vec<Name>,
     /// The units of keys. A key in "B" is shown as 8 GiB.
@@ -233,6 +260,8 @@ pub struct Step {
     pub pool: Option<Pool>,
     /// The number of rows that each execution must give.
     pub rows: Option<Setting<Option<u32>>>,
+    /// The number of rows that the program is asked for. An execution with fewer gets a warning.
+    pub planned_rows: Option<Setting<Option<u32>>>,
     /// Text to show under the table, unless it comes out empty.
     pub note: Option<Setting<String>>,
     /// Expressions that every summary row must satisfy. A miss exits 3.
@@ -271,6 +300,10 @@ pub struct Layout {
     pub separator: Option<String>,
     /// Field names to use in place of the header's own.
     pub columns: Option<Vec<Name>>,
+    /// The name of a column that takes the rest of the line if it is the header's last.
+    pub rest: Option<Name>,
+    /// A pattern for the rows that come before any header, as in a log whose start is cut off.
+    pub without_header: Option<Pattern>,
     /// A JSON pointer to the rows, such as "/jobs", or "" for the whole document.
     pub json: Option<Name>,
     /// A command that is given the output and prints CSV with a header.

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{Execution, Run, Until, Verdict};
-use crate::machine::gpu::Throttle;
+use crate::machine::gpu::{GpuProblem, Throttle};
 use crate::machine::telemetry::{GpuTrace, Sample};
 use crate::table::{Stat, Table, stats};
 use crate::text::{count, percent};
@@ -14,7 +14,7 @@ const WIDE_SPREAD: f64 = 0.10;
 const IDLE_GPU_MIB: f64 = 1024.0;
 
 pub fn add(table: &mut Table, run: &Run, executions: &[&Execution]) {
-    let mut warnings = IndexSet::new();
+    let mut warnings: IndexSet<String> = run.gpu_problems.iter().map(ToString::to_string).collect();
     for execution in executions {
         if let (Verdict::Retried, Some(cause)) = (execution.verdict, &execution.failure) {
             warnings.insert(format!(
@@ -78,6 +78,11 @@ fn gpu_warnings(traces: &[&GpuTrace], no_rival_is_named: bool) -> Vec<String> {
             Throttle::Other(bit) => Some(format!("{gpu} held its clock down for the reason {bit}. `nvidia-smi -q -d PERFORMANCE` names it")),
         })
         .collect();
+    for kind in
+        traces.iter().flat_map(|trace| trace.problem_before.into_iter().chain(trace.problem))
+    {
+        warnings.push(GpuProblem::of(kind, traces[0].device, &traces[0].bus_id).to_string());
+    }
     let total = |errors: fn(&GpuTrace) -> Option<u64>| {
         traces.iter().filter_map(|trace| errors(trace)).sum::<u64>() as usize
     };

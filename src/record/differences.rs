@@ -225,6 +225,9 @@ impl Traits {
             for (name, value) in &execution.recorded {
                 add(Kind::Recorded, name.clone(), value.clone());
             }
+            for (name, path) in &execution.libraries {
+                add(Kind::Recorded, name.clone(), without_store(path));
+            }
             // The GPUs' names are among the facts.
             let set = execution.env.iter().filter(|(name, _)| !name.ends_with("_VISIBLE_DEVICES"));
             for (name, value) in set.filter_map(|(name, value)| Some((name, value.as_ref()?))) {

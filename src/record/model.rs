@@ -11,6 +11,7 @@ use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::container::Kind;
+use crate::machine::gpu::GpuProblem;
 use crate::machine::telemetry::Telemetry;
 use crate::plan::Skip;
 use crate::table::{Cell, SharedRows, Spec};
@@ -43,6 +44,9 @@ pub struct Run {
     pub recipes: Vec<Recipe>,
     /// Recipes of a folder that do not fit this machine, with the reason.
     pub left_out: IndexMap<String, String>,
+    /// What the driver said was wrong with the GPUs when they were listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_problems: Vec<GpuProblem>,
     pub tools: Vec<Tool>,
     pub images: Vec<Image>,
     pub sources: Vec<Source>,
@@ -256,9 +260,15 @@ pub struct Execution {
     pub folder: Option<String>,
     /// What the step's `record` patterns found.
     pub recorded: IndexMap<String, String>,
+    /// The file that was loaded for each of the step's `libraries`.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub libraries: IndexMap<String, String>,
     /// By extract step.
     pub rows: IndexMap<String, SharedRows>,
     pub warnings: Vec<String>,
+    /// Those of the warnings that say that part of its output could not be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<String>,
     /// Another `pipe` may have been at work beside it.
     pub not_quiet: bool,
     pub telemetry: Telemetry,

@@ -63,6 +63,7 @@ impl Run {
         let mut table =
             Table::new(spec, &counted.filter_map(outcome).collect::<Vec<_>>(), &why_not_run);
         spec.gates.judge(&mut table, within);
+        table.warnings.extend(spec.gpus.as_ref().and_then(|gpus| gpus.shortfall()));
         advice::add(&mut table, self, &self.executions_of(spec).collect::<Vec<_>>());
         table
     }

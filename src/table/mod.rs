@@ -41,6 +41,38 @@ pub struct Spec {
     pub gates: gates::Gates,
     #[serde(default)]
     pub note: String,
+    /// Absent unless the recipe says which GPUs its run step uses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<GpuUse>,
+}
+
+/// Which of a machine's GPUs a table measures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuUse {
+    pub measured: Vec<usize>,
+    /// How many the machine has.
+    pub visible: usize,
+    /// The flag that would measure them all.
+    pub for_all: Option<String>,
+}
+
+impl GpuUse {
+    /// Says which were measured, unless all were.
+    pub fn shortfall(&self) -> Option<String> {
+        if self.measured.len() >= self.visible {
+            return None;
+        }
+        let indices: Vec<String> = self.measured.iter().map(usize::to_string).collect();
+        let advice = self.for_all.iter().map(|flag| format!(". {flag} measures all"));
+        Some(format!(
+            "only {} of {} GPUs {} measured (GPU {}){}",
+            indices.len(),
+            self.visible,
+            if indices.len() == 1 { "was" } else { "were" },
+            indices.join(", "),
+            advice.collect::<String>()
+        ))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -82,6 +82,8 @@ pub enum Pool {
     Min,
     Max,
     Last,
+    /// The rows must also have equal values, as when a program prints its result twice.
+    Same,
 }
 
 impl Pool {
@@ -91,7 +93,7 @@ impl Pool {
             Pool::Mean => Stat::Mean.of(values),
             Pool::Min => Stat::Min.of(values),
             Pool::Max => Stat::Max.of(values),
-            Pool::Last => values.last().copied(),
+            Pool::Last | Pool::Same => values.last().copied(),
         }
     }
 }

@@ -10,8 +10,13 @@ use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 use super::{describe, items};
 use crate::limits;
 
-/// No param may have one of these names, so a name added here can break released recipes.
-pub const FUNCTIONS: [&str; 6] = ["range", "dict", "series", "product", "exists", "python_package"];
+/// No param may have one of these names, so a name added here would break released recipes.
+pub const RESERVED_FUNCTIONS: [&str; 6] =
+    ["range", "dict", "series", "product", "exists", "python_package"];
+
+/// A call is known by its brackets, so a param can share its name with one of these.
+pub const OTHER_FUNCTIONS: [&str; 6] =
+    ["bytes", "geometric", "find_program", "find_header", "find_library", "program_version"];
 
 #[rustfmt::skip]
 pub const FILTERS: [&str; 45] = [
@@ -43,12 +48,9 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.add_function("series", |start: Value, end: Value, step: Value| {
         series(&start, &end, "+", &step).map_err(|error| invalid(error.headline()))
     });
-    environment.add_function("exists", |path: Value| {
-        path.as_str().is_some_and(|path| std::path::Path::new(path).exists())
-    });
-    environment.add_function("python_package", |name: &str| {
-        crate::machine::python::package_version(name).map_err(|error| invalid(error.headline()))
-    });
+    environment.add_function("geometric", geometric);
+    environment.add_function("bytes", bytes);
+    super::probes::add_to(&mut environment);
     environment.add_filter("raw", |value: Value| {
         let words = super::words(&value).map_err(|error| invalid(error.headline()))?;
         Ok::<_, Error>(Value::from_object(Raw(words.join(" "))))
@@ -70,7 +72,7 @@ impl Object for Raw {
     }
 }
 
-fn invalid(message: String) -> Error {
+pub(super) fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
 }
 
@@ -199,6 +201,26 @@ pub fn series(
         }
         values.push(value);
     }
+}
+
+/// The whole numbers from `start` that are each `factor` times the last, as far as `end`.
+fn geometric(start: u64, end: u64, factor: u64) -> Result<Vec<u64>, Error> {
+    if start == 0 || factor < 2 {
+        return Err(invalid(
+            "a geometric series needs a start above 0 and a factor above 1".into(),
+        ));
+    }
+    let all = std::iter::successors(Some(start), |last| last.checked_mul(factor));
+    Ok(all.take_while(|value| *value <= end).collect())
+}
+
+/// The bytes of a size such as `512K` or `1.5G`, in powers of 1024. Missing for any other text.
+fn bytes(size: Value) -> Option<u64> {
+    let text = size.to_string().to_ascii_uppercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let prefix = text[number.len()..].trim_end_matches(['B', 'I']);
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix)?;
+    Some((number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64)
 }
 
 /// Every way to take one item from each list.

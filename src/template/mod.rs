@@ -3,6 +3,7 @@
 
 mod expression;
 mod functions;
+mod probes;
 mod rewrite;
 pub mod shell;
 mod typed;
@@ -14,7 +15,8 @@ use minijinja::value::ValueKind;
 use crate::error::{Error, Place, Result};
 use crate::limits;
 pub use expression::Expression;
-pub use functions::{FUNCTIONS, series};
+pub use functions::{RESERVED_FUNCTIONS, series};
+pub use probes::looks_at_machine;
 pub use typed::{check_choice, read_as};
 
 /// The names that stand before a dot, as in `gpu.count`.

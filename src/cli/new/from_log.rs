@@ -82,7 +82,13 @@ fn table_of(text: &str, path: &Path, log: &LogFile) -> Result<Table> {
     let scope = |target: &Ref| context.look_up(target);
     let mut planned = PlannedTable::new(&context, 1, &|_| false)?;
     planned.add_point(&context, 0, 1, &scope);
-    let setting = Setting { scope: &scope, asked: &[], expected_rows: None, explain: None };
+    let setting = Setting {
+        scope: &scope,
+        asked: &[],
+        expected_rows: None,
+        planned_rows: None,
+        explain: None,
+    };
     let found = planned.extractor.extract(std::slice::from_ref(log), &setting);
     found.outcome?;
     let outcome = Outcome { point: 0, execution: 1, rows: found.rows.into(), failure: None };

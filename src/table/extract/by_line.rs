@@ -6,7 +6,7 @@ use super::beside::{Capture, UnitWatch};
 use super::grid::Grid;
 use super::lines::{Line, LogFile};
 use super::rows::Builder;
-use super::{Field, Layout};
+use super::{Field, Header, Layout};
 use crate::error::{Error, Result};
 use crate::table::Pattern;
 
@@ -17,14 +17,17 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
     let (mut carry, mut carry_back): (Vec<_>, Vec<_>) =
         (matchers(&extractor.carry), matchers(&extractor.carry_back));
     let mut own = match &extractor.layout {
-        Layout::Regex(pattern) => Some(Matcher::new(pattern, builder)),
+        Layout::Regex(pattern) | Layout::Header(Header { without_header: Some(pattern), .. }) => {
+            Some(Matcher::new(pattern, builder))
+        }
         _ => None,
     };
     let mut carried = vec![Field::Absent; builder.wanted.len()];
     for group in carry.iter().chain(&carry_back).flat_map(|matcher| &matcher.groups) {
         carried[group.slot] = Field::missing();
     }
-    let mut sink = Sink { builder, carried, held: (!carry_back.is_empty()).then(Vec::new) };
+    let held = (!carry_back.is_empty()).then(Vec::new);
+    let mut sink = Sink { builder, carried, held, unread: None };
     // For each `carry_back` pattern, how many of the held rows it has already served.
     let mut served = vec![0; carry_back.len()];
     let mut grid = Grid::default();
@@ -40,13 +43,15 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
                         .for_each(|(slot, field)| sink.carried[slot] = field.into_owned());
                 }
             }
-            match &mut own {
-                Some(matcher) => {
-                    if let Some(text) = matcher.find(&line)? {
-                        sink.row(&line, matcher.fields(text))?;
+            grid.line(&line, &mut sink)?;
+            if let Some(matcher) = own.as_mut().filter(|_| !grid.has_header()) {
+                match matcher.find(&line)? {
+                    Some(text) => sink.row(&line, matcher.fields(text))?,
+                    None if extractor.row_start.as_ref().is_some_and(|it| line.matches(it)) => {
+                        sink.pass_over(&line);
                     }
+                    None => {}
                 }
-                None => grid.line(&line, &mut sink)?,
             }
             for (matcher, served) in carry_back.iter_mut().zip(&mut served) {
                 if let Some(text) = matcher.find(&line)? {
@@ -62,7 +67,11 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
             }
             Ok(())
         });
-        sink.builder.warnings.extend(warning?);
+        sink.builder.gaps.extend(warning?);
+    }
+    if let Some(Unread { first, count }) = sink.unread {
+        let lines = crate::text::count(count, "line");
+        sink.builder.gaps.push(format!("left out {lines} like a row that cannot be read: {first}"));
     }
     for (mut row, number, quote) in sink.held.unwrap_or_default() {
         sink.builder.add(&mut row, number, &|| quote.clone())?;
@@ -76,9 +85,19 @@ pub(super) struct Sink<'a, 'b> {
     carried: Vec<Field<'static>>,
     /// With `carry_back`, rows wait here for the end of the log.
     held: Option<Vec<(Vec<Field<'static>>, usize, String)>>,
+    unread: Option<Unread>,
+}
+
+/// The lines that look like rows and give none.
+struct Unread {
+    first: String,
+    count: usize,
 }
 
 impl Sink<'_, '_> {
+    pub fn pass_over(&mut self, line: &Line) {
+        self.unread.get_or_insert_with(|| Unread { first: line.quoted(), count: 0 }).count += 1;
+    }
     pub fn row<'t>(
         &mut self,
         line: &Line,
@@ -91,7 +110,7 @@ impl Sink<'_, '_> {
                 "the log ends without a newline, so this row may be cut short: {}",
                 line.quoted()
             );
-            self.builder.warnings.push(warning);
+            self.builder.gaps.push(warning);
         }
         match &mut self.held {
             Some(held) => held.push((

@@ -1,4 +1,4 @@
-//! A run step's `expect`, `reject` and `record` patterns.
+//! A run step's `expect`, `reject`, `warn` and `record` patterns.
 
 use indexmap::IndexMap;
 
@@ -10,6 +10,7 @@ use crate::table::Pattern;
 pub struct Checks<'a> {
     pub expect: &'a [Pattern],
     pub reject: &'a [Pattern],
+    pub warn: &'a [Pattern],
     pub record: Vec<(&'a str, &'a Pattern)>,
 }
 
@@ -26,14 +27,22 @@ impl Checks<'_> {
         prefix: Option<&Pattern>,
         noted: &mut Noted,
     ) -> Result<()> {
-        if self.expect.is_empty() && self.reject.is_empty() && self.record.is_empty() {
+        if self.expect.is_empty()
+            && self.reject.is_empty()
+            && self.warn.is_empty()
+            && self.record.is_empty()
+        {
             return Ok(());
         }
         let mut unseen: Vec<&Pattern> = self.expect.iter().collect();
+        let mut unwarned: Vec<&Pattern> = self.warn.iter().collect();
         let mut rejected = None;
         for log in logs {
             let warning = log.each_line(prefix, |line| {
                 unseen.retain(|pattern| !line.matches(pattern));
+                if unwarned.extract_if(.., |pattern| line.matches(pattern)).count() > 0 {
+                    noted.warnings.push(format!("the program says: {}", line.quoted()));
+                }
                 if rejected.is_none() {
                     let pattern = self.reject.iter().find(|pattern| line.matches(pattern));
                     rejected = pattern.map(|pattern| (pattern, line.quoted()));

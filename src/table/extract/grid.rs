@@ -4,7 +4,7 @@ use super::by_line::Sink;
 use super::lines::Line;
 use super::matrix::Matrix;
 use super::rows::Builder;
-use super::{Field, Layout, MATRIX_FIELDS, field_name};
+use super::{Field, Header, Layout, MATRIX_FIELDS, field_name};
 use crate::error::{Error, Result};
 
 /// Follows a header or a matrix through the log.
@@ -20,8 +20,8 @@ pub(super) struct Grid {
     after_header: Option<String>,
     /// Which cells of the latest row are numbers.
     shape: Vec<bool>,
-    /// The first line that looks like a row but has another width, and how many such there are.
-    odd: Option<(String, usize)>,
+    /// The last column takes the rest of the line.
+    has_rest: bool,
     matrix: Matrix,
 }
 
@@ -35,11 +35,11 @@ impl Grid {
         self.matrix = Matrix::default();
     }
 
+    pub fn has_header(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
     pub fn finish(self, builder: &mut Builder) -> Result<()> {
-        builder.warnings.extend(self.odd.map(|(first, count)| {
-            let count = crate::text::count(count, "line");
-            format!("left out {count} like a row, but not as wide as the header: {first}")
-        }));
         let Some((header, width)) =
             self.header.filter(|_| builder.rows.is_empty() && builder.filtered == 0)
         else {
@@ -52,10 +52,9 @@ impl Grid {
     }
 
     pub fn line(&mut self, line: &Line, sink: &mut Sink) -> Result<()> {
-        let (pattern, separator, names) = match &sink.builder.extractor.layout {
-            Layout::Header { pattern, separator, columns } => {
-                (pattern, separator, columns.as_ref())
-            }
+        let extractor = sink.builder.extractor;
+        let header = match &extractor.layout {
+            Layout::Header(header) => header,
             Layout::Matrix { pattern, separator } => {
                 let Some(cells) = self.matrix.row(line, pattern, separator.as_deref())? else {
                     return Ok(());
@@ -67,18 +66,25 @@ impl Grid {
             }
             _ => return Ok(()),
         };
-        let is_header = line.matches(pattern);
-        if !is_header && self.columns.is_empty() {
+        if line.matches(&header.pattern) {
+            self.start(line, header, sink.builder);
+            return Ok(());
+        }
+        if self.columns.is_empty() || extractor.row_start.iter().any(|it| !line.matches(it)) {
             return Ok(());
         }
         let text = line.body.filter(|_| self.has_prefix).unwrap_or(line.text);
-        let cells = split(text, separator.as_deref());
-        if is_header {
-            self.start(line, separator.as_deref(), names, sink.builder);
-            self.header = Some((line.quoted(), self.columns.len()));
-        } else if cells
-            .iter()
-            .all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c)) && *cell != "-")
+        let mut cells = split(text, header.separator.as_deref());
+        if self.has_rest && cells.len() > self.columns.len() {
+            cells.truncate(self.columns.len() - 1);
+            let mut rest = text;
+            for cell in &cells {
+                rest = rest.split_once(cell).map_or(rest, |(_, after)| after);
+            }
+            let separator = header.separator.as_deref().unwrap_or(" ");
+            cells.push(rest.trim().trim_start_matches(separator).trim());
+        }
+        if cells.iter().all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c)) && *cell != "-")
         {
             // A blank line or a rule.
         } else if cells.len() == self.columns.len() {
@@ -87,26 +93,24 @@ impl Grid {
             self.shape.extend(cells.iter().map(is_numeric));
         } else {
             let mut shared = cells.iter().map(is_numeric).zip(&self.shape);
-            if shared.clone().all(|(own, last)| own == *last) && shared.any(|(own, _)| own) {
-                self.odd.get_or_insert_with(|| (line.quoted(), 0)).1 += 1;
+            let is_like_the_last =
+                shared.clone().all(|(own, last)| own == *last) && shared.any(|(own, _)| own);
+            if is_like_the_last || extractor.row_start.is_some() {
+                sink.pass_over(line);
             }
             self.after_header.get_or_insert_with(|| line.quoted());
         }
         Ok(())
     }
 
-    fn start(
-        &mut self,
-        line: &Line,
-        separator: Option<&str>,
-        names: Option<&Vec<String>>,
-        builder: &mut Builder,
-    ) {
-        let text = line.body.unwrap_or(line.text);
-        let cells = split(text.trim_start().trim_start_matches('#'), separator);
-        self.columns =
-            names.cloned().unwrap_or_else(|| cells.iter().map(|cell| cell.to_string()).collect());
-        (self.has_prefix, self.after_header) = (line.body.is_some(), None);
+    fn start(&mut self, line: &Line, header: &Header, builder: &mut Builder) {
+        let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
+        let own_names = || split(text, header.separator.as_deref()).into_iter().map(String::from);
+        self.columns = header.columns.clone().unwrap_or_else(|| own_names().collect());
+        self.has_rest = self.columns.last().map(|last| field_name(last)) == header.rest;
+        self.has_prefix = line.body.is_some();
+        self.header = Some((line.quoted(), self.columns.len()));
+        self.after_header = None;
         self.slots = builder.slots_for(&self.columns);
     }
 }

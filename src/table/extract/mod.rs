@@ -21,7 +21,7 @@ use minijinja::Value;
 
 use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
 use crate::error::{Error, Result};
-use crate::template::{Expression, Scope};
+use crate::template::{Expression, Scope, Use};
 pub use checks::{Checks, Noted};
 pub use grid::split as split_cells;
 pub use lines::LogFile;
@@ -32,11 +32,7 @@ pub const MATRIX_FIELDS: [&str; 3] = ["row", "column", "value"];
 #[derive(Clone)]
 pub enum Layout {
     Regex(Pattern),
-    Header {
-        pattern: Pattern,
-        separator: Option<String>,
-        columns: Option<Vec<String>>,
-    },
+    Header(Header),
     Matrix {
         pattern: Pattern,
         separator: Option<String>,
@@ -48,6 +44,26 @@ pub enum Layout {
     Csv,
 }
 
+#[derive(Clone)]
+pub struct Header {
+    pub pattern: Pattern,
+    pub separator: Option<String>,
+    pub columns: Option<Vec<String>>,
+    /// The column that takes the rest of the line, if it is the last.
+    pub rest: Option<String>,
+    /// For the rows that come before any header.
+    pub without_header: Option<Pattern>,
+}
+
+/// One of a table's `verify`.
+pub struct RowCheck {
+    pub uses: Vec<Use>,
+    pub miss: Box<Miss>,
+}
+
+/// Gives what is wrong with a row, if anything is.
+type Miss = dyn Fn(Scope) -> Result<Option<String>> + Send + Sync;
+
 pub struct Extractor {
     pub heading: Heading,
     pub layout: Layout,
@@ -57,6 +73,9 @@ pub struct Extractor {
     pub decimal: Option<Decimal>,
     pub fields: Vec<(String, Expression)>,
     pub filter: Option<Expression>,
+    /// What a line starts with if it is meant as a row.
+    pub row_start: Option<Pattern>,
+    pub checks: Vec<RowCheck>,
     /// For each metric, unless it is the field of its name.
     pub values: Vec<Option<Expression>>,
     pub pool: Option<Pool>,
@@ -69,6 +88,7 @@ pub struct Setting<'a> {
     /// What the program was asked to measure: the sweep variables that have a value.
     pub asked: &'a [(String, Cell)],
     pub expected_rows: Option<usize>,
+    pub planned_rows: Option<usize>,
     /// Is told of each line that gives fields, and what became of it.
     pub explain: Option<&'a dyn Fn(&str)>,
 }
@@ -77,6 +97,8 @@ pub struct Setting<'a> {
 pub struct Extraction {
     pub rows: Rows,
     pub outcome: Result<()>,
+    /// What was passed over, so that the rows may not be all that was measured.
+    pub gaps: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -128,7 +150,11 @@ impl Extractor {
             Layout::Csv => whole::csv(&mut builder, logs),
             _ => by_line::read(&mut builder, logs),
         };
-        let Builder { mut rows, origins, filtered, warnings, .. } = builder;
+        let Builder { mut rows, origins, filtered, gaps, .. } = builder;
+        let found = rows.len() + filtered;
+        let shortfall = setting.planned_rows.filter(|planned| found < *planned).map(|planned| {
+            format!("the program gave {found} of the {planned} rows that it was asked for")
+        });
         let outcome = read.and_then(|()| {
             if rows.is_empty() {
                 return Err(self.no_rows(logs, filtered));
@@ -147,7 +173,8 @@ impl Extractor {
                 None => Ok(()),
             }
         });
-        Extraction { rows, outcome, warnings }
+        let warnings = Vec::from_iter(shortfall.filter(|_| outcome.is_ok()));
+        Extraction { rows, outcome, gaps, warnings }
     }
 
     fn no_rows(&self, logs: &[LogFile], filtered: usize) -> Error {
@@ -158,7 +185,7 @@ impl Extractor {
         }
         match &self.layout {
             Layout::Regex(pattern)
-            | Layout::Header { pattern, .. }
+            | Layout::Header(Header { pattern, .. })
             | Layout::Matrix { pattern, .. } => {
                 let nearest = nearest::nearest_lines(pattern, logs);
                 Error::failed(format!("no rows: no line matches the pattern{nearest}"))
@@ -196,6 +223,13 @@ impl Extractor {
         }
         let mut pooled = Rows::default();
         for (keys, values) in groups {
+            let differ = |values: &Vec<f64>| values.iter().any(|value| *value != values[0]);
+            if pool == Pool::Same && values.iter().any(differ) {
+                let keys = self.heading.describe(keys, 0..keys.len());
+                return Err(Error::failed(format!(
+                    "two rows have the same keys and other values: {keys}"
+                )));
+            }
             pooled.push(keys.iter().cloned(), values.iter().map(|values| pool.of(values)));
         }
         *rows = pooled;

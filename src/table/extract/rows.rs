@@ -27,7 +27,7 @@ pub(super) struct Builder<'a> {
     pub origins: Vec<usize>,
     /// How many rows `where` has left out.
     pub filtered: usize,
-    pub warnings: Vec<String>,
+    pub gaps: Vec<String>,
 }
 
 impl<'a> Builder<'a> {
@@ -54,8 +54,8 @@ impl<'a> Builder<'a> {
         let asked = setting.asked.iter().map(|(name, _)| slot(name)).collect();
         let computed = extractor.fields.iter().map(|(name, _)| slot(name)).collect();
         let expressions = extractor.fields.iter().map(|(_, value)| value).chain(&extractor.filter);
-        for used in expressions.chain(extractor.values.iter().flatten()).flat_map(Expression::uses)
-        {
+        let uses = expressions.chain(extractor.values.iter().flatten()).flat_map(Expression::uses);
+        for used in uses.chain(extractor.checks.iter().flat_map(|check| &check.uses)) {
             if let Ref::Name(name) = &used.target {
                 slot(name);
             }
@@ -72,7 +72,7 @@ impl<'a> Builder<'a> {
             rows: Rows::default(),
             origins: Vec::new(),
             filtered: 0,
-            warnings: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 
@@ -153,6 +153,11 @@ impl<'a> Builder<'a> {
             }
             row[*slot] = Field::Value(asked.into());
         }
+        for check in &extractor.checks {
+            if let Some(miss) = (check.miss)(&|target| self.look_up(target, row, &[]))? {
+                return Err(Error::failed(miss));
+            }
+        }
         for index in 0..self.keys.len() {
             let cell = self.cell(row, self.keys[index])?;
             self.rows.keys.push(cell);
@@ -200,32 +205,36 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// The fields of `unfinished` are still being computed, and are converted only afterwards.
+    fn slot_of(&self, target: &Ref) -> Option<Slot> {
+        if let Ref::Name(name) = target { self.slot(name) } else { None }
+    }
+
+    /// What an expression sees. The fields of `unfinished` are still being computed, and are converted
+    /// only afterwards.
+    fn look_up(&self, target: &Ref, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
+        let Some(slot) = self.slot_of(target) else { return (self.setting.scope)(target) };
+        if !unfinished.contains(&slot)
+            && let Some(converted) = self.converted(row, slot)
+        {
+            return converted;
+        }
+        match &row[slot] {
+            Field::Absent => (self.setting.scope)(target),
+            Field::Value(value) => Ok(value.clone()),
+            Field::Text(text) => Ok(match number::read(text, self.extractor.decimal) {
+                Number::Whole(number) => number.into(),
+                Number::Real(number) if !self.keys.contains(&slot) => number.into(),
+                Number::Missing if !self.keys.contains(&slot) => ().into(),
+                _ => (&self.cell(row, slot)?).into(),
+            }),
+        }
+    }
+
     fn eval(&self, expression: &Expression, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
-        let slot_of =
-            |target: &Ref| if let Ref::Name(name) = target { self.slot(name) } else { None };
-        let value =
-            expression.eval(&|target| match slot_of(target).map(|slot| (slot, &row[slot])) {
-                Some((slot, _))
-                    if !unfinished.contains(&slot)
-                        && let Some(converted) = self.converted(row, slot) =>
-                {
-                    converted
-                }
-                Some((_, Field::Value(value))) => Ok(value.clone()),
-                Some((slot, Field::Text(text))) => {
-                    Ok(match number::read(text, self.extractor.decimal) {
-                        Number::Whole(number) => number.into(),
-                        Number::Real(number) if !self.keys.contains(&slot) => number.into(),
-                        Number::Missing if !self.keys.contains(&slot) => ().into(),
-                        _ => (&self.cell(row, slot)?).into(),
-                    })
-                }
-                _ => (self.setting.scope)(target),
-            });
+        let value = expression.eval(&|target| self.look_up(target, row, unfinished));
         // A field that is absent or ambiguous is the likelier cause, and the clearer one.
         value.map_err(|error| {
-            let mut used = expression.uses().iter().filter_map(|used| slot_of(&used.target));
+            let mut used = expression.uses().iter().filter_map(|used| self.slot_of(&used.target));
             let cause = used.find_map(|slot| match &row[slot] {
                 Field::Text(text) => self.ambiguity(text),
                 _ => self.cell(row, slot).err(),

@@ -1,0 +1,109 @@
+//! NVIDIA GPUs, through `nvidia-smi`.
+
+mod mig;
+pub mod readings;
+mod smi;
+
+use std::time::Duration;
+
+use super::gpu::{self, Device, GpuProblem, Gpus, ProblemKind, Vendor};
+use super::pci::{self, Card};
+use super::{can_open, devfs, entries};
+use crate::error::{Error, Result};
+use smi::Row;
+
+const FIELDS: &str = "index,uuid,pci.bus_id,compute_cap,memory.total,driver_version,name";
+
+pub fn probe(limit: Duration) -> Result<Option<Gpus>> {
+    if smi::program().is_none() {
+        if pci::nvidia_gpus().is_empty() {
+            return Ok(None);
+        }
+        return Err(Error::failed("this machine has an NVIDIA GPU, but no nvidia-smi on the PATH"));
+    }
+    let mut output = smi::call(&smi::query("gpu", FIELDS), limit)?;
+    // Drivers before 510 have no `compute_cap`, and one unknown field fails the whole query.
+    if !output.is_ok() && output.complaint().contains("compute_cap") {
+        output = smi::call(&smi::query("gpu", &FIELDS.replace("compute_cap", "name")), limit)?;
+    }
+    let width = FIELDS.split(',').count();
+    let mut whole_gpus = Vec::new();
+    let mut driver = None;
+    for line in smi::lines(smi::answer(&output)?) {
+        let row = Row::of(line, width);
+        let device = device(&row).filter(|_| row.0.len() == width);
+        whole_gpus.push(device.ok_or_else(|| Error::failed(format!("nvidia-smi said: {line}")))?);
+        driver = driver.or(row.text(5).map(String::from));
+    }
+    let mut problems = missing(&whole_gpus);
+    if output.code == Some(smi::CORRUPT_INFOROM) {
+        problems.push(GpuProblem::of_host(ProblemKind::CorruptInforom));
+    }
+    let instances = mig::instances(&whole_gpus, limit)?;
+    let devices = as_cuda_sees(whole_gpus, instances);
+    Ok(Some(Gpus { vendor: Vendor::Nvidia, driver, devices, problems, ..Gpus::default() }))
+}
+
+fn device(row: &Row) -> Option<Device> {
+    let bus_id = pci::bus_id(row.text(2).unwrap_or_default());
+    let capability = row.text(3).filter(|text| text.parse::<f64>().is_ok());
+    Some(Device {
+        index: row.number(0)?,
+        uuid: row.text(1).map(String::from),
+        numa_node: Card::at(&bus_id).numa_node(),
+        bus_id,
+        arch: capability.map(|text| format!("sm_{}", text.replace('.', ""))),
+        memory_mib: row.number(4),
+        name: row.text(6).unwrap_or_default().to_owned(),
+        ..Device::default()
+    })
+}
+
+/// The devices that a step can use, the one that CUDA takes for its first in front.
+fn as_cuda_sees(mut whole_gpus: Vec<Device>, instances: Vec<Device>) -> Vec<Device> {
+    // Steps get the bus order unless the caller has chosen CUDA's own, whose rule is not published.
+    if std::env::var("CUDA_DEVICE_ORDER").as_deref() == Ok("FASTEST_FIRST") {
+        whole_gpus.sort_by_key(|gpu| std::cmp::Reverse((gpu.sm(), gpu.memory_mib)));
+    }
+    let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") else {
+        whole_gpus.retain(|gpu| instances.iter().all(|one| one.parent != Some(gpu.index)));
+        return [instances, whole_gpus].concat();
+    };
+    let find = |entry: &str| {
+        if entry.starts_with("MIG-") {
+            return mig::named(entry, &whole_gpus, &instances);
+        }
+        let gpu = gpu::named(entry, &whole_gpus)?;
+        Some(instances.iter().find(|one| one.parent == Some(gpu.index)).unwrap_or(gpu))
+    };
+    list.split(',').map(str::trim).map_while(find).cloned().collect()
+}
+
+/// The GPUs that the machine has and the driver does not list.
+fn missing(listed: &[Device]) -> Vec<GpuProblem> {
+    let mut unlisted = pci::nvidia_gpus();
+    unlisted.retain(|card| listed.iter().all(|device| device.bus_id != card.bus_id));
+    if is_confined_to(listed.len()) {
+        unlisted.retain(|card| card.driver().as_deref() != Some("nvidia"));
+    }
+    let lost = GpuProblem::of_host(ProblemKind::Lost);
+    if !unlisted.is_empty() {
+        let of_card = |card: Card| GpuProblem { bus_id: Some(card.bus_id), ..lost.clone() };
+        return unlisted.into_iter().map(of_card).collect();
+    }
+    let (Some(first), Some(last)) = (listed.first(), listed.last()) else { return Vec::new() };
+    let gaps = (first.index..last.index).filter(|gap| listed.iter().all(|it| it.index != *gap));
+    gaps.map(|index| GpuProblem { device: Some(index), ..lost.clone() }).collect()
+}
+
+/// Whether a container or a job's cgroup gives this process just so many of the machine's GPUs. A GPU
+/// that has failed keeps its device file.
+fn is_confined_to(count: usize) -> bool {
+    let mut files = entries(&devfs(""));
+    files.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
+            && can_open(path)
+    });
+    count > 0 && files.len() == count
+}

@@ -1,0 +1,102 @@
+//! Calls to `nvidia-smi`. NVML would not load into a static binary, and a call to it that hangs could
+//! not be abandoned.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::error::{Context, Error, Result};
+use crate::process::{Answer, Monitor, Output, Tool, proc};
+
+/// Where WSL keeps the tool. That folder is not on the PATH under ssh or sudo.
+const IN_WSL: &str = "/usr/lib/wsl/lib/nvidia-smi";
+/// The exit status with which the tool gives its whole answer, and says that an infoROM is corrupt.
+pub const CORRUPT_INFOROM: i32 = 14;
+/// After so many calls in a row without an answer, no more are made.
+const MOST_TIMEOUTS: usize = 3;
+
+/// The calls that have given no answer since the last one that did, by process.
+static UNANSWERED: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+
+pub fn program() -> Option<&'static str> {
+    if which::which("nvidia-smi").is_ok() {
+        return Some("nvidia-smi");
+    }
+    Path::new(IN_WSL).exists().then_some(IN_WSL)
+}
+
+/// The tool, unless a further call would only pile up behind one that is stuck in the driver.
+fn available() -> Result<&'static str> {
+    let unanswered = UNANSWERED.lock().unwrap();
+    // One that was killed a moment ago needs that moment to die.
+    let is_stuck = |pid: &i32| {
+        (0..20).all(|_| {
+            std::thread::sleep(Duration::from_millis(5));
+            proc::is_alive(*pid)
+        })
+    };
+    if unanswered.len() >= MOST_TIMEOUTS || unanswered.iter().any(is_stuck) {
+        return Err(Error::failed("nvidia-smi gave no answer earlier in this run"));
+    }
+    program().ok_or_else(|| Error::failed("there is no nvidia-smi on the PATH"))
+}
+
+pub fn note_unanswered(pid: i32) {
+    UNANSWERED.lock().unwrap().push(pid);
+}
+
+pub fn call(arguments: &[String], limit: Duration) -> Result<Output> {
+    match Tool::new(available()?, arguments).within(limit).ask()? {
+        Answer::Given(output) => {
+            UNANSWERED.lock().unwrap().clear();
+            Ok(output)
+        }
+        Answer::TimedOut { pid, error } => {
+            note_unanswered(pid);
+            Err(error)
+        }
+    }
+}
+
+/// The arguments that ask for a line of these fields for each GPU, process or the like.
+pub fn query(subject: &str, fields: &str) -> Vec<String> {
+    vec![format!("--query-{subject}={fields}"), "--format=csv,noheader,nounits".to_owned()]
+}
+
+/// Has the tool answer a query again and again, which costs far less than starting it each time.
+pub fn monitor(mut arguments: Vec<String>, interval: Duration) -> Result<Monitor> {
+    arguments.extend(["-lms".to_owned(), interval.as_millis().to_string()]);
+    Monitor::start(&duct::cmd(available()?, arguments)).context(|| "cannot run nvidia-smi".into())
+}
+
+/// The text of an answer that is whole.
+pub fn answer(output: &Output) -> Result<&str> {
+    match output.code {
+        Some(0 | CORRUPT_INFOROM) => Ok(&output.stdout),
+        _ => Err(Error::failed(format!("nvidia-smi failed: {}", output.complaint()))),
+    }
+}
+
+/// The lines of an answer, less the tool's warnings.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("WARNING"))
+}
+
+/// One line of the answer to a query.
+pub struct Row<'a>(pub Vec<&'a str>);
+
+impl<'a> Row<'a> {
+    /// The last of `width` cells takes the rest of the line, as the tool quotes no comma.
+    pub fn of(line: &'a str, width: usize) -> Row<'a> {
+        Row(line.splitn(width, ',').map(str::trim).collect())
+    }
+
+    /// None where the tool has no value.
+    pub fn text(&self, position: usize) -> Option<&'a str> {
+        self.0.get(position).copied().filter(|cell| !cell.starts_with('[') && *cell != "N/A")
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, position: usize) -> Option<T> {
+        self.text(position)?.parse().ok()
+    }
+}

@@ -1,0 +1,95 @@
+//! The functions by which an expression asks what is installed on this machine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use minijinja::{Environment, Value};
+
+use super::functions::invalid;
+use crate::error::Result;
+use crate::process::Tool;
+
+const NAMES: [&str; 6] =
+    ["exists", "python_package", "find_program", "find_header", "find_library", "program_version"];
+
+/// Looks at the package's metadata, as importing a large one takes seconds.
+const PYTHON_SCRIPT: &str = "\
+import sys, importlib.metadata, importlib.util
+try:
+    print(importlib.metadata.version(sys.argv[1]))
+except importlib.metadata.PackageNotFoundError:
+    print('unknown' if importlib.util.find_spec(sys.argv[1]) else '')";
+
+/// Whether the text of an expression calls one of these functions.
+pub fn looks_at_machine(source: &str) -> bool {
+    NAMES.iter().any(|name| source.contains(&format!("{name}(")))
+}
+
+pub(super) fn add_to(environment: &mut Environment) {
+    environment.add_function("exists", |path: Value| {
+        path.as_str().is_some_and(|path| Path::new(path).exists())
+    });
+    environment.add_function("python_package", |name: &str| {
+        python_package(name).map_err(|error| invalid(error.headline()))
+    });
+    environment.add_function("find_program", |name: &str| {
+        Some(which::which(name).ok()?.canonicalize().ok()?.display().to_string())
+    });
+    environment.add_function("find_header", |name: &str| {
+        find(name, &["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"], &["include"])
+    });
+    environment.add_function("find_library", |name: &str| {
+        find(name, &["LIBRARY_PATH", "LD_LIBRARY_PATH"], &["lib64", "lib"])
+    });
+    environment.add_function("program_version", program_version);
+}
+
+/// The version of a package of `python3`, or nothing if either is absent.
+fn python_package(name: &str) -> Result<String> {
+    static KNOWN: Mutex<BTreeMap<String, Result<String>>> = Mutex::new(BTreeMap::new());
+    let ask = || match which::which("python3") {
+        Ok(python) => Tool::new(python, ["-B", "-c", PYTHON_SCRIPT, name])
+            .within(Duration::from_secs(60))
+            .read(),
+        Err(_) => Ok(String::new()),
+    };
+    KNOWN.lock().unwrap().entry(name.to_owned()).or_insert_with(ask).clone()
+}
+
+fn folders_in(variable: &str) -> Vec<PathBuf> {
+    std::env::var_os(variable)
+        .map(|list| std::env::split_paths(&list).collect())
+        .unwrap_or_default()
+}
+
+/// A file in the folders that `variables` list, or in `subfolders` of the prefixes that compilers and
+/// CMake search.
+fn find(name: &str, variables: &[&str], subfolders: &[&str]) -> Option<String> {
+    let mut prefixes = [folders_in("CMAKE_PREFIX_PATH"), folders_in("CONDA_PREFIX")].concat();
+    prefixes.extend(folders_in("PATH").iter().filter_map(|bin| bin.parent()).map(PathBuf::from));
+    prefixes.extend(["/usr/local", "/usr"].map(PathBuf::from));
+    let mut folders: Vec<PathBuf> = variables.iter().flat_map(|name| folders_in(name)).collect();
+    let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
+    for prefix in prefixes {
+        for subfolder in subfolders {
+            folders.extend([prefix.join(subfolder), prefix.join(subfolder).join(&multiarch)]);
+        }
+    }
+    let found = folders.into_iter().map(|folder| folder.join(name)).find(|path| path.exists());
+    found.map(|path| path.display().to_string())
+}
+
+/// The parts of the first number such as `12.8` that a program says to `--version`.
+fn program_version(program: &str) -> Option<Vec<u64>> {
+    static KNOWN: Mutex<BTreeMap<String, Option<Vec<u64>>>> = Mutex::new(BTreeMap::new());
+    let ask = || {
+        let said = Tool::new(program, ["--version"]).within(Duration::from_secs(10)).read().ok()?;
+        said.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
+            let parts: Vec<u64> = word.split('.').map_while(|part| part.parse().ok()).collect();
+            (parts.len() > 1).then_some(parts)
+        })
+    };
+    KNOWN.lock().unwrap().entry(program.to_owned()).or_insert_with(ask).clone()
+}
