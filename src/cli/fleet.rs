@@ -10,8 +10,8 @@ use super::recipes::Loaded;
 use super::run::{Finished, Request, check_within, command_line};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Launcher, Observer};
-use crate::fleet::head::{self, Campaign};
-use crate::fleet::{Payload, Route, Shelf, slurm};
+use crate::fleet::head::{self, FleetPlan};
+use crate::fleet::{Cache, Payload, Route, slurm};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::process::stop;
@@ -203,7 +203,7 @@ impl Fleet {
 
         let finished = Progress::during(|progress| {
             let (bundle, store) = pack(&request, names, progress)?;
-            let campaign = Campaign {
+            let plan = FleetPlan {
                 hosts,
                 route,
                 prelude: self.prelude.clone(),
@@ -229,12 +229,12 @@ impl Fleet {
                             failure: None,
                         }))?;
                     }
-                    head::run(&campaign, &recorder, progress);
+                    head::run(&plan, &recorder, progress);
                     let (record, tables, exit) =
                         recorder.finish_fleet(stop::requested().unwrap_or(Exit::Ok), None)?;
                     Ok(Some(Finished { record, tables, exit }))
                 }
-                Venue::Queue(options) => self.queue(campaign, &options, recorder, progress),
+                Venue::Queue(options) => self.queue(plan, &options, recorder, progress),
             }
         })?;
         let Some(mut finished) = finished else { return Ok(Exit::Ok) };
@@ -252,7 +252,7 @@ impl Fleet {
         let program = named.map_or_else(Payload::of_this_program, Ok)?;
         // Nodes that share this store then find it there.
         match self.slurm {
-            true => program.copy_to(Shelf::Programs.folder(store).join(&program.id)),
+            true => program.copy_to(Cache::Programs.folder(store).join(&program.id)),
             false => Ok(program),
         }
     }
@@ -260,13 +260,13 @@ impl Fleet {
     /// Gives nothing if the job is left to itself.
     fn queue(
         &self,
-        campaign: Campaign,
+        plan: FleetPlan,
         options: &[String],
         recorder: Recorder,
         progress: &Progress,
     ) -> Result<Option<Finished>> {
-        let (folder, patience) = (recorder.folder.clone(), 10 * campaign.patience);
-        let job = slurm::submit(campaign, options, recorder)?;
+        let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
+        let job = slurm::submit(plan, options, recorder)?;
         let watch = slurm::Watch { job: &job, folder: &folder, observer: progress, patience };
         if self.job.detach && stop::requested().is_none() {
             watch.until_accepted()?;
@@ -315,16 +315,16 @@ fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result
     let quiet = Quiet::new("packing for a fleet", request.manner.no_wait);
     let engine =
         Engine::new(Store::open()?, quiet, facts, request.manner.building.options(), observer);
-    let shelf = Shelf::Bundles.folder(&engine.store);
+    let cache = Cache::Bundles.folder(&engine.store);
     let bundle = match names {
         [name] if crate::bundle::is_bundle(name) => Payload::of(name)?,
         _ => {
             let packing = Packing { with_images: false, is_locked: request.manner.locked };
             let cargo = gather(&engine, &request.loaded, &request.values, packing)?;
-            let (id, path) = (cargo.id(), shelf.join(cargo.id()));
-            if !Shelf::has(&path) {
-                Shelf::clear_old(&engine.store);
-                files::create_folder(&shelf).and_then(|()| cargo.write(&path))?;
+            let (id, path) = (cargo.id(), cache.join(cargo.id()));
+            if !Cache::has(&path) {
+                Cache::clear_old(&engine.store);
+                files::create_folder(&cache).and_then(|()| cargo.write(&path))?;
             }
             Payload::named(id, &path)?
         }

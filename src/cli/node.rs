@@ -8,7 +8,7 @@ use super::recipes::{Library, Values};
 use super::run::{self, Manner, Request};
 use crate::error::{Context, Exit, Result};
 use crate::exec::Replay;
-use crate::fleet::node::{self, Post};
+use crate::fleet::node::{self, Node};
 use crate::fleet::slurm;
 use crate::plan::Selection;
 use crate::record::Until;
@@ -56,11 +56,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
 }
 
-fn work(post: &Post, bundle: &Path) -> Result<Exit> {
-    let flags = serde_json::from_value(post.order.flags.clone());
+fn work(node: &Node, bundle: &Path) -> Result<Exit> {
+    let flags = serde_json::from_value(node.order.flags.clone());
     let Flags { set, fact, only, repeat, until, manner } =
         flags.context(|| "cannot read the order".to_owned())?;
-    let (library, hosts) = (Library::default(), post.order.hosts.clone());
+    let (library, hosts) = (Library::default(), node.order.hosts.clone());
     // A bundle that is damaged is sent afresh next time.
     let loaded = library.all(&[bundle.to_owned()]).inspect_err(|error| {
         let _ = (error.exit == Exit::Usage).then(|| std::fs::remove_file(bundle));
@@ -68,15 +68,16 @@ fn work(post: &Post, bundle: &Path) -> Result<Exit> {
     let request = Request {
         loaded,
         values: Values { set, fact },
-        selection: Selection { only, repeat, hosts, own_host: Some(post.order.host.clone()) },
+        selection: Selection { only, repeat, hosts, own_host: Some(node.order.host.clone()) },
         // Only the head can hold a host against its peers.
         within: None,
         until,
-        manner: Manner { out: Some(post.folder.clone()), ..manner },
+        manner: Manner { out: Some(node.folder.clone()), ..manner },
         replay: Replay::default(),
         resumed: None,
     };
-    let (recorder, unready) = run::execute(request, &View::default(), post, Some(&post.crew))?;
+    let (recorder, unready) =
+        run::execute(request, &View::default(), node, Some(&node.fleet_host))?;
     let so_far = unready.as_ref().map_or(Exit::Ok, |error| error.exit);
     let exit = run::finish(recorder, None, so_far).exit;
     unready.map_or(Ok(exit), Err)

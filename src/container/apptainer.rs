@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Call, Image, Instance, Kind, Runtime, cannot_honour, host, pulled_key, strings};
+use super::{Image, Instance, Invocation, Kind, Runtime, cannot_honour, host, pulled_key, strings};
 use crate::error::{Context, Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
@@ -44,7 +44,7 @@ impl Apptainer {
             .map(|_| Apptainer)
     }
 
-    fn launch(&self, call: &Call, flags: Vec<String>) -> Result<Running> {
+    fn launch(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Running> {
         // A contained /tmp is otherwise a few megabytes of memory.
         let scratch =
             tempfile::tempdir().context(|| "cannot make the container's /tmp".to_owned())?;
@@ -62,18 +62,22 @@ impl Apptainer {
             "--workdir",
             &scratch.path().to_string_lossy(),
             "--pwd",
-            &call.workdir.to_string_lossy(),
+            &invocation.workdir.to_string_lossy(),
         ]));
         words.extend(
-            flags.into_iter().chain(host::folder_flags(call)).chain([call.image.reference.clone()]),
+            flags
+                .into_iter()
+                .chain(host::folder_flags(invocation))
+                .chain([invocation.image.reference.clone()]),
         );
-        words.extend_from_slice(&call.words);
-        let mut launch = Launch { stdin: (&call.stdin).into(), ..Launch::plain(words) };
+        words.extend_from_slice(&invocation.words);
+        let mut launch = Launch { stdin: (&invocation.stdin).into(), ..Launch::plain(words) };
         launch
             .env
             .retain(|(name, _)| !LEAKS.iter().any(|leak| name.to_string_lossy().starts_with(leak)));
         launch.env.extend(
-            call.env
+            invocation
+                .env
                 .iter()
                 .map(|(name, value)| (format!("APPTAINERENV_{name}").into(), value.into())),
         );
@@ -218,7 +222,7 @@ impl Runtime for Apptainer {
         }))
     }
 
-    fn set_up(&self, call: &Call, key: &Key, store: &Store, run: Runner) -> Result<()> {
+    fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()> {
         let draft = store.draft(key)?;
         let root = draft.tree.dir.join("root").display().to_string();
         run(Launch::plain(strings([
@@ -227,30 +231,30 @@ impl Runtime for Apptainer {
             "--sandbox",
             "--fix-perms",
             &root,
-            &call.image.reference,
+            &invocation.image.reference,
         ])))?;
         let container = Container {
             user: Some("root".to_owned()),
-            network: call.container.network.clone(),
+            network: invocation.container.network.clone(),
             ..Container::default()
         };
         let mut flags = self.flags(&container)?;
         flags.extend(strings(["--writable", "--no-home"]));
-        let image = Image { reference: root, ..call.image.clone() };
-        let call = Call {
+        let image = Image { reference: root, ..invocation.image.clone() };
+        let invocation = Invocation {
             image: &image,
-            words: call.words.clone(),
-            env: call.env.clone(),
+            words: invocation.words.clone(),
+            env: invocation.env.clone(),
             stdin: None,
-            ..*call
+            ..*invocation
         };
-        let running = self.launch(&call, flags)?;
+        let running = self.launch(&invocation, flags)?;
         run(running.launch())?;
-        draft.publish(&format!("setup of {}", call.container.image), &[]).map(drop)
+        draft.publish(&format!("setup of {}", invocation.container.image), &[]).map(drop)
     }
 
-    fn create(&self, call: &Call) -> Result<Box<dyn Instance>> {
-        Ok(Box::new(self.launch(call, self.flags(call.container)?)?))
+    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
+        Ok(Box::new(self.launch(invocation, self.flags(invocation.container)?)?))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Call, Image, Instance, Kind, Runtime, cannot_honour, host, strings};
+use super::{Image, Instance, Invocation, Kind, Runtime, cannot_honour, host, strings};
 use crate::error::{Error, Exit, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
@@ -80,16 +80,16 @@ impl Engine {
 
     /// Creating and starting are two calls, so that a container is never being made after the
     /// process that would remove it has given up.
-    fn create_with(&self, call: &Call, flags: Vec<String>) -> Result<Created> {
+    fn create_with(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Created> {
         let name = format!("pipe-{}", crate::text::unique());
         let mut removal = strings([self.program, "rm", "--force", "--volumes", &name]);
         removal.extend(self.is_podman.then(|| "--time=0".to_owned()));
         let mut created = Created {
             engine: self.clone(),
-            _will: IfKilled::run(&removal),
+            _if_killed: IfKilled::run(&removal),
             removal,
             name,
-            stdin: call.stdin.clone(),
+            stdin: invocation.stdin.clone(),
             hand_back: None,
         };
 
@@ -103,37 +103,37 @@ impl Engine {
             "--log-driver=none",
             "--no-healthcheck",
         ]);
-        arguments.extend(call.stdin.as_ref().map(|_| "--interactive".to_owned()));
-        arguments.extend(flags.into_iter().chain(host::folder_flags(call)));
+        arguments.extend(invocation.stdin.as_ref().map(|_| "--interactive".to_owned()));
+        arguments.extend(flags.into_iter().chain(host::folder_flags(invocation)));
         // A secret goes by the client's environment, as all users can read its arguments.
         let (secret, plain): (Vec<_>, Vec<_>) =
-            call.env.iter().partition(|(name, value)| crate::secrets::is_secret(name, value));
+            invocation.env.iter().partition(|(name, value)| crate::secrets::is_secret(name, value));
         arguments.extend(
             plain.iter().flat_map(|(name, value)| ["--env".to_owned(), format!("{name}={value}")]),
         );
         arguments.extend(secret.iter().flat_map(|(name, _)| ["--env".to_owned(), name.clone()]));
         arguments.extend(strings([
             "--workdir",
-            &call.workdir.to_string_lossy(),
+            &invocation.workdir.to_string_lossy(),
             "--entrypoint",
-            &call.words[0],
-            &call.image.reference,
+            &invocation.words[0],
+            &invocation.image.reference,
         ]));
-        arguments.extend_from_slice(&call.words[1..]);
+        arguments.extend_from_slice(&invocation.words[1..]);
         let with_secrets = |call: &duct::Expression| {
             secret.iter().fold(call.clone(), |call, (name, value)| call.env(name, value))
         };
         self.tool(&arguments).with(with_secrets).despite_signals().read()?;
 
-        let is_caller = match call.container.user.as_deref() {
+        let is_caller = match invocation.container.user.as_deref() {
             None => true,
             Some("root" | "0" | "0:0") => self.is_rootless || caller().0 == 0,
             Some(_) => false,
         };
-        created.hand_back = call
+        created.hand_back = invocation
             .folder
             .filter(|_| !is_caller)
-            .map(|folder| (call.image.clone(), folder.to_owned()));
+            .map(|folder| (invocation.image.clone(), folder.to_owned()));
         Ok(created)
     }
 
@@ -145,8 +145,10 @@ impl Engine {
             return Tool::new("chown", &words[1..]).despite_signals().read().map(drop);
         }
         let container = Container::default();
-        let call = Call { folder: Some(folder), ..Call::plain(&container, image, words) };
-        let created = self.create_with(&call, strings(["--user", "0:0", "--network=none"]))?;
+        let invocation =
+            Invocation { folder: Some(folder), ..Invocation::plain(&container, image, words) };
+        let created =
+            self.create_with(&invocation, strings(["--user", "0:0", "--network=none"]))?;
         self.tool(&created.launch().words[1..]).despite_signals().read().map(drop)
     }
 }
@@ -229,12 +231,14 @@ impl Runtime for Engine {
         self.find(&setup_tag(key), store)
     }
 
-    fn set_up(&self, call: &Call, key: &Key, store: &Store, run: Runner) -> Result<()> {
+    fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()> {
         let tagged = || Ok::<_, Error>(self.find_set_up(key, store)?.map(|image| image.id));
         let before = tagged()?;
         let mut flags = self.user_flags(Some("root"));
-        flags.extend(call.container.network.iter().map(|network| format!("--network={network}")));
-        let created = self.create_with(call, flags)?;
+        flags.extend(
+            invocation.container.network.iter().map(|network| format!("--network={network}")),
+        );
+        let created = self.create_with(invocation, flags)?;
         run(created.launch())?;
         created.confirm_success()?;
         // A user with another store has made the same meanwhile, and has builds keyed by its ID.
@@ -243,26 +247,26 @@ impl Runtime for Engine {
         }
         // A commit would keep the variables, among them proxies and their credentials.
         let mut commit = strings([self.program, "commit"]);
-        let passing = call
+        let passing = invocation
             .env
             .iter()
-            .filter(|(name, _)| call.container.env.iter().all(|(own, _)| own != name));
+            .filter(|(name, _)| invocation.container.env.iter().all(|(own, _)| own != name));
         commit
             .extend(passing.flat_map(|(name, _)| ["--change".to_owned(), format!("ENV {name}=")]));
         commit.extend([created.name.clone(), setup_tag(key)]);
         run(Launch::plain(commit))
     }
 
-    fn create(&self, call: &Call) -> Result<Box<dyn Instance>> {
+    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
         // As process 1, the command would be deaf to signals and would have to reap orphans.
         let has_init = !self.is_podman
             || ["/usr/libexec/podman/catatonit", "/usr/bin/catatonit"]
                 .iter()
                 .any(|path| Path::new(path).exists());
-        let mut flags = self.flags(call.container)?;
+        let mut flags = self.flags(invocation.container)?;
         flags.extend(has_init.then(|| "--init".to_owned()));
         let created = self
-            .create_with(call, flags)
+            .create_with(invocation, flags)
             .map_err(|error| error.during("cannot create the container"));
         Ok(Box::new(created?))
     }
@@ -275,7 +279,7 @@ struct Created {
     removal: Vec<String>,
     /// The folder in which another user has been at work, and an image to run `chown` in.
     hand_back: Option<(Image, std::path::PathBuf)>,
-    _will: IfKilled,
+    _if_killed: IfKilled,
 }
 
 impl Instance for Created {

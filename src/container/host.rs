@@ -93,12 +93,12 @@ pub fn mounts(container: &Container) -> Result<Vec<Mount<'_>>> {
 }
 
 /// The flags for the step's folder and those of its dependencies, at the same paths inside.
-pub fn folder_flags(call: &super::Call) -> Vec<String> {
-    let folders = call
+pub fn folder_flags(invocation: &super::Invocation) -> Vec<String> {
+    let folders = invocation
         .read_only
         .iter()
         .map(|path| (&**path, true))
-        .chain(call.folder.map(|path| (path, false)));
+        .chain(invocation.folder.map(|path| (path, false)));
     let mount = |(path, is_read_only): (&Path, bool)| {
         let path = path.to_string_lossy();
         Mount { host: &path, inside: &path, is_read_only }.flags()

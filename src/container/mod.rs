@@ -46,7 +46,7 @@ pub struct Image {
 }
 
 /// One command in one fresh container.
-pub struct Call<'a> {
+pub struct Invocation<'a> {
     pub container: &'a Container,
     pub image: &'a Image,
     pub words: Vec<String>,
@@ -58,11 +58,20 @@ pub struct Call<'a> {
     pub stdin: Option<String>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Invocation<'a> {
     /// One that belongs to no step, and so sees nothing of the host.
-    pub fn plain(container: &'a Container, image: &'a Image, words: Vec<String>) -> Call<'a> {
+    pub fn plain(container: &'a Container, image: &'a Image, words: Vec<String>) -> Invocation<'a> {
         let (folder, read_only, env, stdin) = Default::default();
-        Call { container, image, words, workdir: Path::new("/"), folder, read_only, env, stdin }
+        Invocation {
+            container,
+            image,
+            words,
+            workdir: Path::new("/"),
+            folder,
+            read_only,
+            env,
+            stdin,
+        }
     }
 }
 
@@ -91,10 +100,10 @@ pub trait Runtime: Send + Sync {
     /// The image that `set_up` made for this key, if it is still here.
     fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>>;
 
-    /// Runs a call as root, and keeps the resulting file system as the image for `key`.
-    fn set_up(&self, call: &Call, key: &Key, store: &Store, run: Runner) -> Result<()>;
+    /// Runs an invocation as root, and keeps the resulting file system as the image for `key`.
+    fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()>;
 
-    fn create(&self, call: &Call) -> Result<Box<dyn Instance>>;
+    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>>;
 }
 
 /// The runtime that is asked for, or else the first that works.
@@ -155,8 +164,8 @@ pub fn probe(
     words: Vec<String>,
 ) -> Result<Option<String>> {
     let container = Container::default();
-    let call = Call { env, ..Call::plain(&container, image, words) };
-    let instance = runtime.create(&call)?;
+    let invocation = Invocation { env, ..Invocation::plain(&container, image, words) };
+    let instance = runtime.create(&invocation)?;
     let launch = instance.launch();
     let tool = Tool::new(&launch.program, &launch.words[1..])
         .with(|call| call.full_env(launch.env.clone()));

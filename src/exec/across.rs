@@ -1,4 +1,4 @@
-//! Steps across nodes, as one of their hosts sees them. `fleet::meetings` is the other side.
+//! Steps across nodes, as one of their hosts sees them. `fleet::coordinator` is the other side.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::execution::Turn;
-use super::launcher::{Launcher, Party};
+use super::launcher::{Launcher, Participants};
 use super::task::Task;
 use super::{Engine, Work};
 use crate::error::{Error, Result};
@@ -20,18 +20,18 @@ use crate::plan::{Action, NodeId, Plan};
 use crate::process::stop;
 use crate::text;
 
-/// What a host tells the head. A meeting is one execution across nodes.
+/// What a host tells the head. A rendezvous is one execution across nodes.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Arrived(Arrival),
-    Holding { meeting: String, is_contested: bool },
-    Unable { meeting: String, cause: String },
-    Led { meeting: String, outcome: Outcome },
+    Locked { rendezvous: String, is_contested: bool },
+    Unable { rendezvous: String, cause: String },
+    Led { rendezvous: String, outcome: Outcome },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Arrival {
-    pub meeting: String,
+    pub rendezvous: String,
     pub recipe: String,
     /// The step's position in its recipe.
     pub step: usize,
@@ -43,15 +43,15 @@ pub struct Arrival {
 
 /// What the head tells a host.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Cue {
-    pub meeting: String,
-    pub call: Call,
+pub struct Instruction {
+    pub rendezvous: String,
+    pub kind: InstructionKind,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Call {
+pub enum InstructionKind {
     /// Take the quiet lock, and make sure of seeing the leader's record.
-    Hold {
+    Lock {
         folder: String,
     },
     /// Launch the tasks on these hosts, as they call themselves, which are so many machines.
@@ -60,9 +60,9 @@ pub enum Call {
         machines: usize,
         is_contested: bool,
     },
-    Over(Outcome),
+    Finished(Outcome),
     /// With why it cannot take place, or go on.
-    Off(String),
+    Cancelled(String),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -73,81 +73,82 @@ pub struct Outcome {
 }
 
 /// This machine as one of a fleet.
-pub struct Crew {
+pub struct FleetHost {
     pub host: String,
     pub(super) launcher: Launcher,
     report: Box<dyn Fn(Report) + Send + Sync>,
     inbox: Mutex<Inbox>,
-    has_mail: Condvar,
-    /// Ends the tasks of the meeting that this host leads.
-    pub(super) is_off: AtomicBool,
+    has_pending: Condvar,
+    /// Ends the tasks of the rendezvous that this host leads.
+    pub(super) is_cancelled: AtomicBool,
 }
 
 #[derive(Default)]
 struct Inbox {
-    /// Cues for any other come too late.
-    meeting: String,
-    calls: VecDeque<Call>,
+    /// Instructions for any other come too late.
+    rendezvous: String,
+    pending: VecDeque<InstructionKind>,
 }
 
-impl Crew {
+impl FleetHost {
     pub fn new(
         host: String,
         launcher: Launcher,
         report: Box<dyn Fn(Report) + Send + Sync>,
-    ) -> Crew {
-        let (inbox, has_mail, is_off) = Default::default();
-        Crew { host, launcher, report, inbox, has_mail, is_off }
+    ) -> FleetHost {
+        let (inbox, has_pending, is_cancelled) = Default::default();
+        FleetHost { host, launcher, report, inbox, has_pending, is_cancelled }
     }
 
-    pub fn hear(&self, cue: Cue) {
+    pub fn hear(&self, instruction: Instruction) {
         let mut inbox = self.inbox.lock().unwrap();
-        if inbox.meeting == cue.meeting {
-            self.is_off.fetch_or(matches!(cue.call, Call::Off(_)), SeqCst);
-            inbox.calls.push_back(cue.call);
-            self.has_mail.notify_one();
+        if inbox.rendezvous == instruction.rendezvous {
+            self.is_cancelled
+                .fetch_or(matches!(instruction.kind, InstructionKind::Cancelled(_)), SeqCst);
+            inbox.pending.push_back(instruction.kind);
+            self.has_pending.notify_one();
         }
     }
 
     fn arrive(&self, arrival: Arrival) {
         let mut inbox = self.inbox.lock().unwrap();
-        *inbox = Inbox { meeting: arrival.meeting.clone(), calls: VecDeque::new() };
-        self.is_off.store(false, SeqCst);
+        *inbox = Inbox { rendezvous: arrival.rendezvous.clone(), pending: VecDeque::new() };
+        self.is_cancelled.store(false, SeqCst);
         (self.report)(Report::Arrived(arrival));
     }
 
-    fn next_call(&self) -> Result<Call> {
+    fn next_instruction(&self) -> Result<InstructionKind> {
         let mut inbox = self.inbox.lock().unwrap();
         loop {
             stop::check()?;
-            if let Some(call) = inbox.calls.pop_front() {
-                return Ok(call);
+            if let Some(kind) = inbox.pending.pop_front() {
+                return Ok(kind);
             }
-            inbox = self.has_mail.wait_timeout(inbox, Duration::from_millis(250)).unwrap().0;
+            inbox = self.has_pending.wait_timeout(inbox, Duration::from_millis(250)).unwrap().0;
         }
     }
 
-    /// Why the present meeting has been called off.
-    pub(super) fn why_off(&self) -> Option<String> {
-        self.inbox.lock().unwrap().calls.iter().find_map(|call| match call {
-            Call::Off(cause) => Some(cause.clone()),
+    /// Why the present rendezvous has been called off.
+    pub(super) fn why_cancelled(&self) -> Option<String> {
+        self.inbox.lock().unwrap().pending.iter().find_map(|kind| match kind {
+            InstructionKind::Cancelled(cause) => Some(cause.clone()),
             _ => None,
         })
     }
 }
 
-/// What has become of the meetings of one step's points.
+/// How the executions across nodes of one step's points have ended.
 #[derive(Default)]
-pub(super) struct Minutes {
+pub(super) struct Outcomes {
     /// Why a point did not run.
-    called_off: RefCell<HashMap<NodeId, String>>,
+    cancelled: RefCell<HashMap<NodeId, String>>,
     /// As its leader said, who alone has the figures.
     unsettled: RefCell<HashSet<NodeId>>,
 }
 
-impl Minutes {
+impl Outcomes {
     pub(super) fn why_not_run(&self, node: NodeId) -> Option<String> {
-        self.called_off.borrow().get(&node).cloned()
+        self.cancelled.borrow().get(&node).cloned()
     }
 
     pub(super) fn is_unsettled(&self, node: NodeId) -> bool {
@@ -162,12 +163,12 @@ impl Minutes {
         group: &[NodeId],
         turn: Turn,
         is_held: bool,
-        lead: impl FnOnce(&Party) -> Outcome,
+        lead: impl FnOnce(&Participants) -> Outcome,
     ) -> bool {
         let outcome = match meet(work, group[0], turn, is_held, lead) {
             Ok(outcome) => outcome,
             Err(error) => {
-                self.called_off
+                self.cancelled
                     .borrow_mut()
                     .extend(group.iter().map(|node| (*node, error.headline())));
                 Outcome { is_ok: false, is_unsettled: false }
@@ -185,18 +186,18 @@ fn meet(
     node: NodeId,
     turn: Turn,
     is_held: bool,
-    lead: impl FnOnce(&Party) -> Outcome,
+    lead: impl FnOnce(&Participants) -> Outcome,
 ) -> Result<Outcome> {
-    let crew = work.engine.crew.expect("preflight refuses such a step without a fleet");
+    let fleet_host = work.engine.fleet_host.expect("preflight refuses such a step without a fleet");
     let Some((run, hosts)) = across(work.plan, node) else { unreachable!("the step has `nodes`") };
-    if !hosts.contains(&crew.host) {
+    if !hosts.contains(&fleet_host.host) {
         return Ok(Outcome { is_ok: true, is_unsettled: false });
     }
     let id = work.id(node);
-    let meeting = text::digest(format!("{:?}", (&id.recipe, &id.step, &id.variables, turn)));
-    let task = Task::start(work.engine, &id.label(), "meeting the other hosts");
-    crew.arrive(Arrival {
-        meeting: meeting.clone(),
+    let rendezvous = text::digest(format!("{:?}", (&id.recipe, &id.step, &id.variables, turn)));
+    let task = Task::start(work.engine, &id.label(), "waiting for the other hosts");
+    fleet_host.arrive(Arrival {
+        rendezvous: rendezvous.clone(),
         recipe: id.recipe,
         step: work.plan.graph[node].step,
         hosts: hosts.to_vec(),
@@ -205,32 +206,43 @@ fn meet(
     // In this order, so that no task is left when the lock is given up.
     let (mut _hold, mut _tasks) = (None, None);
     loop {
-        match crew.next_call()? {
-            Call::Hold { folder } if !Path::new(&folder).exists() => {
+        match fleet_host.next_instruction()? {
+            InstructionKind::Lock { folder } if !Path::new(&folder).exists() => {
                 let cause = format!(
                     "{} and {} do not share a store; point PIPE_CACHE at a shared folder on all hosts",
-                    crew.host, hosts[0]
+                    fleet_host.host, hosts[0]
                 );
-                (crew.report)(Report::Unable { meeting: meeting.clone(), cause });
+                (fleet_host.report)(Report::Unable { rendezvous: rendezvous.clone(), cause });
             }
-            Call::Hold { folder } => {
+            InstructionKind::Lock { folder } => {
                 let mode = if run.is_exclusive { Mode::Alone } else { Mode::Shared };
                 _hold = (!is_held).then(|| task.hold_quiet(mode)).transpose()?;
-                _tasks = Some(super::launcher::Tasks::of(&folder, &meeting));
+                _tasks = Some(super::launcher::TaskMark::of(&folder, &rendezvous));
                 let is_contested = _hold.as_ref().is_some_and(|hold| hold.is_contested);
                 task.show(b"holding still");
-                (crew.report)(Report::Holding { meeting: meeting.clone(), is_contested });
+                (fleet_host.report)(Report::Locked {
+                    rendezvous: rendezvous.clone(),
+                    is_contested,
+                });
             }
-            Call::Lead { own_names, machines, is_contested } => {
+            InstructionKind::Lead { own_names, machines, is_contested } => {
                 drop(task);
-                let mark =
-                    super::launcher::Tasks::of(&work.recorder.folder.to_string_lossy(), &meeting);
-                let outcome = lead(&Party { crew, own_names, machines, is_contested, tasks: mark });
-                (crew.report)(Report::Led { meeting, outcome });
+                let mark = super::launcher::TaskMark::of(
+                    &work.recorder.folder.to_string_lossy(),
+                    &rendezvous,
+                );
+                let outcome = lead(&Participants {
+                    fleet_host,
+                    own_names,
+                    machines,
+                    is_contested,
+                    tasks: mark,
+                });
+                (fleet_host.report)(Report::Led { rendezvous, outcome });
                 return Ok(outcome);
             }
-            Call::Over(outcome) => return Ok(outcome),
-            Call::Off(cause) => return Err(Error::failed(cause)),
+            InstructionKind::Finished(outcome) => return Ok(outcome),
+            InstructionKind::Cancelled(cause) => return Err(Error::failed(cause)),
         }
     }
 }
@@ -251,12 +263,14 @@ impl Engine<'_> {
             _ if run.together.as_deref() == Some("hosts") => Some("`together = \"hosts\"`"),
             _ => None,
         };
-        match (clash, self.crew) {
+        match (clash, self.fleet_host) {
             (Some(key), _) => {
                 Err(Error::usage(format!("step `{name}` cannot have both `nodes` and {key}")))
             }
             (_, None) => Err(crate::plan::needs_a_fleet().during(format!("step `{name}`"))),
-            (_, Some(crew)) if hosts[0] == crew.host => crew.launcher.find(&run.job).map(drop),
+            (_, Some(fleet_host)) if hosts[0] == fleet_host.host => {
+                fleet_host.launcher.find(&run.job).map(drop)
+            }
             _ => Ok(()),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::job::BASH;
 use super::task::{Failure, Notice, Task};
 use super::{Engine, environment};
-use crate::container::{self, Call, Image, Runtime};
+use crate::container::{self, Image, Invocation, Runtime};
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::action::{CommandLine, Container};
@@ -201,9 +201,11 @@ impl Engine<'_> {
                     if find()?.is_none() {
                         let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
                         let env = environment::in_container(&container.env, None, false);
-                        let call = Call { env, ..Call::plain(container, &base, words) };
-                        let made = runtime
-                            .set_up(&call, &key, &self.store, &mut |launch| task.run(&launch, log));
+                        let invocation =
+                            Invocation { env, ..Invocation::plain(container, &base, words) };
+                        let made = runtime.set_up(&invocation, &key, &self.store, &mut |launch| {
+                            task.run(&launch, log)
+                        });
                         made.map_err(|error| error.during("its setup failed"))?;
                     }
                     task.succeed("set up");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::across::Crew;
+use super::across::FleetHost;
 use super::environment;
 use super::job::find_program;
 use crate::error::{Error, Result};
@@ -16,12 +16,12 @@ use crate::process::{self, Launch, Tool};
 use crate::template::shell;
 use crate::{files, text};
 
-/// The variable by which each host knows a meeting's tasks among its processes.
+/// The variable by which each host knows a rendezvous's tasks among its processes.
 const MARK: &str = "PIPE_TASKS";
 /// What mpirun starts on each host to start the tasks. One that has lost its mpirun waits for ever.
 const HELPERS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 
-/// Each task signs the roll before it becomes the command. A launcher can exit 0 having started
+/// Each task leaves a file before it becomes the command. A launcher can exit 0 having started
 /// none, and starts a task in /tmp if it cannot see the folder.
 const SIGN_IN: &str = r#"cd "$1" && : >"$2/$(uname -n) $$" && shift 2 && exec "$@""#;
 
@@ -45,74 +45,74 @@ impl Launcher {
     }
 }
 
-/// The tasks of one meeting. Dropping it ends any that are left on this host, as the launcher
+/// The tasks of one rendezvous. Dropping it ends any that are left on this host, as the launcher
 /// cannot when its own host has died.
-pub(super) struct Tasks(String);
+pub(super) struct TaskMark(String);
 
-impl Tasks {
-    pub(super) fn of(leaders_record: &str, meeting: &str) -> Tasks {
-        Tasks(text::digest(format!("{leaders_record} {meeting}")))
+impl TaskMark {
+    pub(super) fn of(leaders_record: &str, rendezvous: &str) -> TaskMark {
+        TaskMark(text::digest(format!("{leaders_record} {rendezvous}")))
     }
 }
 
-impl Drop for Tasks {
+impl Drop for TaskMark {
     fn drop(&mut self) {
         process::end_those_with(&format!("{MARK}={}", self.0), &HELPERS);
     }
 }
 
-/// The hosts of a meeting, which all hold still while this one leads.
-pub(super) struct Party<'a> {
-    pub crew: &'a Crew,
+/// The hosts of a rendezvous, which all hold still while this one leads.
+pub(super) struct Participants<'a> {
+    pub fleet_host: &'a FleetHost,
     /// What each calls itself, which is how the others are likeliest to reach it.
     pub own_names: Vec<String>,
     pub machines: usize,
     pub is_contested: bool,
-    pub tasks: Tasks,
+    pub tasks: TaskMark,
 }
 
 /// The folder in which the tasks of one execution sign in.
-pub(super) struct Roll {
+pub(super) struct Tasks {
     folder: PathBuf,
     tasks: usize,
     names: HashSet<String>,
 }
 
-impl Party<'_> {
+impl Participants<'_> {
     /// Makes `launch` start its command on all hosts. Gives the launcher's words for the record.
     pub(super) fn spread(
         &self,
         launch: &mut Launch,
         run: &Run,
         record: &Path,
-    ) -> Result<(String, Roll)> {
+    ) -> Result<(String, Tasks)> {
         let (hosts, each) = run.across.as_ref().expect("the step has `nodes`");
-        let program = self.crew.launcher.find(&run.job)?;
+        let program = self.fleet_host.launcher.find(&run.job)?;
         launch.env.retain(|(name, _)| {
             !slurm::is_of_step(name) || run.job.env.iter().any(|(own, _)| name == &**own)
         });
         launch.env.extend(slurm::gpus_for_step(hosts).map(|(name, n)| (name.into(), n.into())));
         launch.env.push((MARK.into(), self.tasks.0.clone().into()));
         let mut words = vec![program.display().to_string()];
-        words.extend(match self.crew.launcher {
+        words.extend(match self.fleet_host.launcher {
             Launcher::Srun => srun_options(hosts, *each, &run.job),
             Launcher::Mpirun => self.mpirun_options(&program, hosts, *each, &run.job, launch),
         });
         let shown = shell::join(&words);
 
-        let roll = Roll {
-            folder: record.join(format!("roll-{}", text::unique())),
+        let started = Tasks {
+            folder: record.join(format!("started-{}", text::unique())),
             tasks: hosts.len() * *each as usize,
             names: self.own_names.iter().cloned().collect(),
         };
-        files::create_folder(&roll.folder)?;
+        files::create_folder(&started.folder)?;
         words.extend(["/bin/sh", "-c", SIGN_IN, "task"].map(String::from));
         words.extend(
-            [&launch.dir, &roll.folder, &launch.program].map(|path| path.display().to_string()),
+            [&launch.dir, &started.folder, &launch.program].map(|path| path.display().to_string()),
         );
         words.extend(launch.words.drain(1..));
         (launch.program, launch.words) = (program, words);
-        Ok((shown, roll))
+        Ok((shown, started))
     }
 
     fn mpirun_options(
@@ -175,9 +175,9 @@ fn srun_options(hosts: &[String], each: u32, job: &Job) -> Vec<String> {
     options.split(' ').chain(pmix).map(String::from).collect()
 }
 
-impl Roll {
+impl Tasks {
     /// Fails unless every task has run, and every host has had one.
-    pub(super) fn call(&self) -> Result<()> {
+    pub(super) fn check_started(&self) -> Result<()> {
         let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let signed: Vec<String> =
             entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
@@ -200,7 +200,7 @@ impl Roll {
     }
 }
 
-impl Drop for Roll {
+impl Drop for Tasks {
     fn drop(&mut self) {
         let _ = files::remove_tree(&self.folder);
     }

@@ -33,7 +33,7 @@ impl Payload {
 
     /// The same file at `path`, where a reader sees either none of it or all.
     pub fn copy_to(&self, path: PathBuf) -> Result<Payload> {
-        if !super::Shelf::has(&path) {
+        if !super::Cache::has(&path) {
             files::create_folder(path.parent().unwrap_or(&path))?;
             let draft = path.with_extension(crate::text::unique());
             let copied =
@@ -81,18 +81,18 @@ impl Stage {
 /// Finds the program beside the store, or reads it from the input, and executes it.
 const START: &str = r#"
 echo @pipe looking
-shelf=${PIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pipe}/fleet-$(id -u)/programs
-if [ ! -x "$shelf/$id" ]; then
-  mkdir -p "$shelf" && draft=$(mktemp "$shelf/draft.XXXXXX") || exit
+cache=${PIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pipe}/fleet-$(id -u)/programs
+if [ ! -x "$cache/$id" ]; then
+  mkdir -p "$cache" && draft=$(mktemp "$cache/draft.XXXXXX") || exit
   echo @pipe copying
   if ! { head -c "$length" >"$draft" && [ $(wc -c <"$draft") -eq "$length" ] && chmod 755 "$draft"; }; then
     rm -f "$draft"; exit 1
   fi
-  mv -n "$draft" "$shelf/$id" 2>/dev/null; rm -f "$draft"
+  mv -n "$draft" "$cache/$id" 2>/dev/null; rm -f "$draft"
 fi
-touch -c "$shelf/$id" 2>/dev/null
+touch -c "$cache/$id" 2>/dev/null
 echo @pipe starting
-exec "$shelf/$id" node
+exec "$cache/$id" node
 "#;
 
 /// Runs `$1` with the link out of its reach. Meanwhile the link's end ends the whole group.

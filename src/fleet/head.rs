@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Route;
 use super::boot::{Payload, Stage};
-use super::meetings::Meetings;
+use super::coordinator::Coordinator;
 use super::session::{Heard, Session};
 use super::wire::{self, FromNode, Order, ToNode};
 use crate::error::Result;
-use crate::exec::{Cue, Failure, Launcher, Notice, Observer, TaskId};
+use crate::exec::{Failure, Instruction, Launcher, Notice, Observer, TaskId};
 use crate::process::{Link, stop};
 use crate::record::{self, Event, Recorder};
 use crate::{hostlist, secrets, text};
@@ -23,7 +23,7 @@ const SHORT_TICK: Duration = Duration::from_millis(5);
 
 /// All that the head needs.
 #[derive(Serialize, Deserialize)]
-pub struct Campaign {
+pub struct FleetPlan {
     /// As `route` takes them.
     pub hosts: Vec<String>,
     pub route: Route,
@@ -39,40 +39,39 @@ pub struct Campaign {
     pub patience: Duration,
 }
 
-impl Campaign {
+impl FleetPlan {
     pub fn names(&self) -> Vec<String> {
         self.hosts.iter().map(|host| hostlist::name_of(host).to_owned()).collect()
     }
 }
 
 struct Head<'a> {
-    campaign: &'a Campaign,
+    plan: &'a FleetPlan,
     names: Vec<String>,
     recorder: &'a Recorder,
     observer: &'a dyn Observer,
     /// By the host's position.
     sessions: IndexMap<usize, Session>,
-    meetings: Meetings,
+    coordinator: Coordinator,
 }
 
 /// Runs every host once. A host's failure is in the record.
-pub fn run(campaign: &Campaign, recorder: &Recorder, observer: &dyn Observer) {
+pub fn run(plan: &FleetPlan, recorder: &Recorder, observer: &dyn Observer) {
     Link::allow_many();
-    let names = campaign.names();
+    let names = plan.names();
     // A record that cannot be written says so when it is finished.
     let _ = recorder.emit(Event::Hosts { names: names.clone() });
-    let meetings = Meetings::new(names.clone(), campaign.recipes.clone());
-    let mut head =
-        Head { campaign, names, recorder, observer, sessions: IndexMap::new(), meetings };
-    let (ears, heard) = mpsc::channel();
-    let (mut unstarted, mut last_beat) = (0..campaign.hosts.len(), Instant::now());
+    let coordinator = Coordinator::new(names.clone(), plan.recipes.clone());
+    let mut head = Head { plan, names, recorder, observer, sessions: IndexMap::new(), coordinator };
+    let (sender, heard) = mpsc::channel();
+    let (mut unstarted, mut last_beat) = (0..plan.hosts.len(), Instant::now());
     let mut stops_passed_on = 0;
     loop {
         while stop::requested().is_none()
-            && head.sessions.len() < campaign.most_at_once
+            && head.sessions.len() < plan.most_at_once
             && let Some(index) = unstarted.next()
         {
-            head.start(index, ears.clone());
+            head.start(index, sender.clone());
         }
         if head.sessions.is_empty() {
             return;
@@ -83,28 +82,28 @@ pub fn run(campaign: &Campaign, recorder: &Recorder, observer: &dyn Observer) {
         {
             head.hear(index, heard);
         }
-        if last_beat.elapsed() >= wire::beat(campaign.patience) {
+        if last_beat.elapsed() >= wire::beat(plan.patience) {
             head.sessions.values().for_each(|session| session.tell(&ToNode::Alive));
             last_beat = Instant::now();
         }
         if std::mem::replace(&mut stops_passed_on, stop::requests()) < stops_passed_on {
             head.stop(stop::is_urgent());
         }
-        let over = head.sessions.extract_if(.., |_, session| session.is_over(campaign.patience));
+        let over = head.sessions.extract_if(.., |_, session| session.is_over(plan.patience));
         for (index, session) in over.collect::<Vec<_>>() {
             let (log, time) = (session.log.clone(), session.started.elapsed());
-            let (exit, outcome) = session.outcome(&campaign.route);
+            let (exit, outcome) = session.outcome(&plan.route);
             head.end(index, exit, outcome, time, &Vec::from_iter(log.exists().then_some(log)));
         }
     }
 }
 
 impl Head<'_> {
-    fn start(&mut self, index: usize, ears: mpsc::Sender<(usize, Heard)>) {
+    fn start(&mut self, index: usize, sender: mpsc::Sender<(usize, Heard)>) {
         let (task, label) = (index as TaskId, &self.names[index]);
         self.observer.notice(Notice::Started { task, label, doing: "running" });
         self.observer.notice(Notice::Output { task, line: Stage::Connecting.doing().to_owned() });
-        match Session::open(self.campaign, index, &self.recorder.folder, ears) {
+        match Session::open(self.plan, index, &self.recorder.folder, sender) {
             Ok(session) => drop(self.sessions.insert(index, session)),
             Err(error) => self.end(index, None, Err(error), Duration::ZERO, &[]),
         }
@@ -122,7 +121,7 @@ impl Head<'_> {
 
     fn hear(&mut self, index: usize, heard: Heard) {
         let Some(session) = self.sessions.get_mut(&index) else { return };
-        let (campaign, name, task) = (self.campaign, &self.names[index], index as TaskId);
+        let (plan, name, task) = (self.plan, &self.names[index], index as TaskId);
         let show =
             |line: &str| self.observer.notice(Notice::Output { task, line: text::printable(line) });
         let message = match heard {
@@ -131,16 +130,16 @@ impl Head<'_> {
             Heard::Stage(stage) => {
                 session.note_stage(stage);
                 match stage {
-                    Stage::Copying => session
-                        .outbox
-                        .send_file(campaign.program.path.clone(), campaign.program.length),
+                    Stage::Copying => {
+                        session.outbox.send_file(plan.program.path.clone(), plan.program.length)
+                    }
                     Stage::Running => session.tell(&ToNode::Order(Box::new(Order {
                         host: name.clone(),
                         hosts: self.names.clone(),
-                        bundle: campaign.bundle.id.clone(),
-                        flags: campaign.flags.clone(),
-                        launcher: campaign.launcher,
-                        patience: campaign.patience,
+                        bundle: plan.bundle.id.clone(),
+                        flags: plan.flags.clone(),
+                        launcher: plan.launcher,
+                        patience: plan.patience,
                     }))),
                     _ => {}
                 }
@@ -148,9 +147,9 @@ impl Head<'_> {
             }
         };
         match message {
-            FromNode::Hello(identity) => self.meetings.greet(index, identity),
+            FromNode::Hello(identity) => self.coordinator.greet(index, identity),
             FromNode::WantBundle => {
-                let Payload { path, length, .. } = campaign.bundle.clone();
+                let Payload { path, length, .. } = plan.bundle.clone();
                 session.outbox.send_with(&ToNode::Bundle(length), path, 0..length);
             }
             FromNode::Status(line) => show(&line),
@@ -166,17 +165,20 @@ impl Head<'_> {
                 failed.tell(self.observer, &record::host_folder(&self.recorder.folder, name));
             }
             FromNode::Report(report) => {
-                let cues = self.meetings.hear(index, report);
-                self.cue(cues);
+                let instructions = self.coordinator.hear(index, report);
+                self.instruction(instructions);
             }
             FromNode::Done { exit, error } => session.note_done(exit, error),
             FromNode::File { .. } | FromNode::Alive => {}
         }
     }
 
-    fn cue(&self, cues: Vec<(usize, Cue)>) {
-        for (index, cue) in cues {
-            self.sessions.get(&index).into_iter().for_each(|to| to.tell(&ToNode::Cue(cue.clone())));
+    fn instruction(&self, instructions: Vec<(usize, Instruction)>) {
+        for (index, instruction) in instructions {
+            self.sessions
+                .get(&index)
+                .into_iter()
+                .for_each(|to| to.tell(&ToNode::Instruction(instruction.clone())));
         }
     }
 
@@ -201,8 +203,8 @@ impl Head<'_> {
                 logs,
             }));
         }
-        let cues = self.meetings.leave(index, word.is_none());
-        self.cue(cues);
+        let instructions = self.coordinator.leave(index, word.is_none());
+        self.instruction(instructions);
         let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
         let _ = self.recorder.emit(Event::Host(record::HostEnd { name, exit, failure }));
     }

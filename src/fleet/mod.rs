@@ -5,8 +5,9 @@
 //! grows. The head is the user's `pipe`, or with `sbatch` the job's first process.
 
 mod boot;
+mod coordinator;
 pub mod head;
-mod meetings;
+
 mod mirror;
 pub mod node;
 pub mod relay;
@@ -24,20 +25,20 @@ use crate::store::Store;
 
 /// The kinds of things that runs across a fleet keep beside a machine's store.
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum Cache {
     Programs,
     Bundles,
     /// A node's records, until the head has them.
     Runs,
 }
 
-impl Shelf {
+impl Cache {
     pub fn folder(self, store: &Store) -> PathBuf {
         // Each user has their own, and so executes no program that another has put there.
         store.base().join(format!("fleet-{}", crate::process::caller().0)).join(match self {
-            Shelf::Programs => "programs",
-            Shelf::Bundles => "bundles",
-            Shelf::Runs => "runs",
+            Cache::Programs => "programs",
+            Cache::Bundles => "bundles",
+            Cache::Runs => "runs",
         })
     }
 
@@ -51,7 +52,7 @@ impl Shelf {
     pub fn clear_old(store: &Store) {
         const MONTH: std::time::Duration = std::time::Duration::from_secs(30 * 86_400);
         let folders =
-            [Shelf::Programs, Shelf::Bundles, Shelf::Runs].map(|shelf| shelf.folder(store));
+            [Cache::Programs, Cache::Bundles, Cache::Runs].map(|cache| cache.folder(store));
         for entry in folders.iter().flat_map(std::fs::read_dir).flatten().flatten() {
             let modified = entry.metadata().and_then(|metadata| metadata.modified());
             if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MONTH)) {

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::Shelf;
+use super::Cache;
 use super::mirror::Mirror;
 use super::relay::Failed;
 pub use super::wire::Order;
-use super::wire::{self, Felt, FromNode, Identity, Outbox, Pulse, ToNode};
+use super::wire::{self, FromNode, Identity, LastContact, Outbox, ToNode, TrackedReader};
 use crate::error::{Context, Error, Exit, Result};
-use crate::exec::{Crew, Notice, Observer, TaskId};
+use crate::exec::{FleetHost, Notice, Observer, TaskId};
 use crate::machine::{self, quiet::Quiet};
 use crate::process::stop;
 use crate::store::Store;
@@ -24,9 +24,9 @@ use crate::{files, secrets, text};
 const TICK: Duration = Duration::from_secs(1);
 
 /// What a node has to carry out its order with.
-pub struct Post {
+pub struct Node {
     pub order: Order,
-    pub crew: Crew,
+    pub fleet_host: FleetHost,
     /// Where its record goes.
     pub folder: PathBuf,
     outbox: Outbox,
@@ -41,37 +41,38 @@ struct Active {
 }
 
 /// Takes an order from the input, and calls `work` with the bundle that it names.
-pub fn serve(work: impl FnOnce(&Post, &Path) -> Result<Exit>) -> Result<Exit> {
-    let pulse = Pulse::new();
-    let outbox = Outbox::new(io::stdout(), pulse.clone());
-    let mut input = BufReader::with_capacity(64 << 10, Felt(io::stdin(), pulse.clone()));
+pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
+    let last_contact = LastContact::new();
+    let outbox = Outbox::new(io::stdout(), last_contact.clone());
+    let mut input =
+        BufReader::with_capacity(64 << 10, TrackedReader(io::stdin(), last_contact.clone()));
     outbox.send_text(&format!("{}{}", wire::GREETING, wire::VERSION));
     outbox.send(&FromNode::Hello(identity()));
     let Ok(Some(ToNode::Order(order))) = wire::read(&mut input) else {
         return Err(Error::usage("no order came").help("`pipe run` starts this command itself"));
     };
     let store = Store::read_only()?;
-    let bundle = Shelf::Bundles.folder(&store).join(crate::record::file_part(&order.bundle));
-    let post = Arc::new(Post::new(*order, &store, outbox)?);
+    let bundle = Cache::Bundles.folder(&store).join(crate::record::file_part(&order.bundle));
+    let node = Arc::new(Node::new(*order, &store, outbox)?);
     let (answer, answers) = mpsc::channel();
     std::thread::spawn({
-        let (post, bundle) = (post.clone(), bundle.clone());
-        move || post.listen(input, &bundle, &answer)
+        let (node, bundle) = (node.clone(), bundle.clone());
+        move || node.listen(input, &bundle, &answer)
     });
     std::thread::spawn({
-        let post = post.clone();
-        move || post.keep_in_touch(&pulse)
+        let node = node.clone();
+        move || node.keep_in_touch(&last_contact)
     });
 
-    let outcome = post.obtain(&bundle, &answers).and_then(|()| work(&post, &bundle));
-    let outcome = post.mirror.lock().unwrap().finish().and(outcome);
+    let outcome = node.obtain(&bundle, &answers).and_then(|()| work(&node, &bundle));
+    let outcome = node.mirror.lock().unwrap().finish().and(outcome);
     let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
     let error = outcome.err().map(|error| secrets::mask(&error.to_string()));
-    post.outbox.send(&FromNode::Done { exit: exit.code(), error });
+    node.outbox.send(&FromNode::Done { exit: exit.code(), error });
     // A record that the head may not have stays here.
-    if post.await_answer(&answers).is_ok() {
-        files::remove_tree(&post.folder)?;
-        Shelf::clear_old(&store);
+    if node.await_answer(&answers).is_ok() {
+        files::remove_tree(&node.folder)?;
+        Cache::clear_old(&store);
     }
     Ok(Exit::Ok)
 }
@@ -82,16 +83,16 @@ fn identity() -> Identity {
     Identity { machine: text::digest(format!("{boot} {name} {}", lock.display())), name }
 }
 
-impl Post {
-    fn new(order: Order, store: &Store, outbox: Outbox) -> Result<Post> {
-        let runs = Shelf::Runs.folder(store);
+impl Node {
+    fn new(order: Order, store: &Store, outbox: Outbox) -> Result<Node> {
+        let runs = Cache::Runs.folder(store);
         files::create_folder(&runs)?;
         let name = format!("{}-{}", crate::record::file_part(&order.host), text::unique());
         let folder = runs.canonicalize().cannot("find", &runs)?.join(name);
         let reports = outbox.clone();
         let report = Box::new(move |report| reports.send(&FromNode::Report(report)));
-        Ok(Post {
-            crew: Crew::new(order.host.clone(), order.launcher, report),
+        Ok(Node {
+            fleet_host: FleetHost::new(order.host.clone(), order.launcher, report),
             mirror: Mutex::new(Mirror::new(folder.clone(), outbox.clone())),
             tasks: Mutex::default(),
             is_cut_off: AtomicBool::new(false),
@@ -102,7 +103,7 @@ impl Post {
     }
 
     fn obtain(&self, bundle: &Path, answers: &mpsc::Receiver<Result<()>>) -> Result<()> {
-        if Shelf::has(bundle) {
+        if Cache::has(bundle) {
             return Ok(());
         }
         self.outbox.send(&FromNode::Status("copying the recipes and their sources".to_owned()));
@@ -124,7 +125,7 @@ impl Post {
         while let Ok(Some(message)) = wire::read(&mut input) {
             match message {
                 ToNode::Bundle(length) => drop(answer.send(keep(&mut input, length, bundle))),
-                ToNode::Cue(cue) => self.crew.hear(cue),
+                ToNode::Instruction(instruction) => self.fleet_host.hear(instruction),
                 ToNode::Stop if stop::requested().is_none() => stop::request(libc::SIGINT),
                 ToNode::Received => return drop(answer.send(Ok(()))),
                 ToNode::Order(_) | ToNode::Alive | ToNode::Stop => {}
@@ -140,10 +141,10 @@ impl Post {
         }
     }
 
-    fn keep_in_touch(&self, pulse: &Pulse) {
+    fn keep_in_touch(&self, last_contact: &LastContact) {
         let (beat, mut last_beat) = (wire::beat(self.order.patience), Instant::now());
         let mut told = String::new();
-        while pulse.silence() < self.order.patience {
+        while last_contact.silence() < self.order.patience {
             std::thread::sleep(TICK.min(beat));
             let status = self.status();
             if status != told {
@@ -184,7 +185,7 @@ fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
     saved
 }
 
-impl Observer for Post {
+impl Observer for Node {
     fn notice(&self, notice: Notice) {
         let set_latest = |task: TaskId, line: &str| {
             let mut tasks = self.tasks.lock().unwrap();

@@ -55,19 +55,19 @@ enum Note {
 }
 
 /// Writes the progress of a batch job's head to a file, for the `pipe` that waits for the job.
-pub struct Diary {
+pub struct ProgressFile {
     file: File,
     record: PathBuf,
 }
 
-impl Diary {
-    pub fn create(path: &Path, record: &Path) -> Result<Diary> {
+impl ProgressFile {
+    pub fn create(path: &Path, record: &Path) -> Result<ProgressFile> {
         let file = File::options().append(true).create(true).open(path).cannot("create", path)?;
-        Ok(Diary { file, record: record.to_owned() })
+        Ok(ProgressFile { file, record: record.to_owned() })
     }
 }
 
-impl Observer for Diary {
+impl Observer for ProgressFile {
     fn notice(&self, notice: Notice) {
         let note = match notice {
             Notice::Started { task, label, doing } => {
@@ -87,7 +87,7 @@ impl Observer for Diary {
     }
 }
 
-/// Tells `observer` what the diary at `path` has beyond `offset`, and moves that on.
+/// Tells `observer` what the progress file at `path` has beyond `offset`, and moves that on.
 pub(super) fn read_on(path: &Path, offset: &mut u64, record: &Path, observer: &dyn Observer) {
     let mut text = Vec::new();
     // Opened afresh, as NFS shows another machine's writes only then.

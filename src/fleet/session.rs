@@ -7,8 +7,8 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::boot::{self, Stage};
-use super::head::Campaign;
-use super::wire::{self, Felt, FromNode, Outbox, Pulse, ToNode};
+use super::head::FleetPlan;
+use super::wire::{self, FromNode, LastContact, Outbox, ToNode, TrackedReader};
 use super::{Route, mirror};
 use crate::error::{Context, Error, Exit, Result};
 use crate::process::Link;
@@ -27,7 +27,7 @@ pub enum Heard {
 pub struct Session {
     link: Link,
     pub outbox: Outbox,
-    pulse: Pulse,
+    last_contact: LastContact,
     pub stage: Stage,
     pub started: Instant,
     /// What `ssh` or `srun`, the prelude and the node wrote to stderr.
@@ -42,27 +42,29 @@ pub struct Session {
 }
 
 impl Session {
-    /// Starts the host at `index`. All that it says goes to `ears`, and its record into `folder`.
+    /// Starts the host at `index`. All that it says goes to `sender`, and its record into `folder`.
     pub fn open(
-        campaign: &Campaign,
+        plan: &FleetPlan,
         index: usize,
         folder: &Path,
-        ears: Sender<(usize, Heard)>,
+        sender: Sender<(usize, Heard)>,
     ) -> Result<Session> {
-        let (route, host) = (&campaign.route, &campaign.hosts[index]);
+        let (route, host) = (&plan.route, &plan.hosts[index]);
         let name = crate::hostlist::name_of(host);
         let log = folder.join(format!("logs/{}.log", record::file_part(name)));
         let stderr = File::options().append(true).create(true).open(&log).cannot("create", &log)?;
         let (link, input, output) = Link::open(route.to(host), stderr)
             .context(|| format!("cannot run {}", route.program()))?;
-        let pulse = Pulse::new();
-        let outbox = Outbox::new(input, pulse.clone());
+        let last_contact = LastContact::new();
+        let outbox = Outbox::new(input, last_contact.clone());
         let logs_in = matches!(route, Route::Ssh(_));
-        outbox.send_text(&boot::script(&campaign.program, &campaign.prelude, logs_in));
-        let mut input = BufReader::with_capacity(64 << 10, Felt(output, pulse.clone()));
+        outbox.send_text(&boot::script(&plan.program, &plan.prelude, logs_in));
+        let mut input =
+            BufReader::with_capacity(64 << 10, TrackedReader(output, last_contact.clone()));
         let (folder, noise) = (record::host_folder(folder, name), log.clone());
         std::thread::spawn(move || {
-            let hear = |heard| ears.send((index, heard)).map_err(|_| io::Error::other("too late"));
+            let hear =
+                |heard| sender.send((index, heard)).map_err(|_| io::Error::other("too late"));
             let ended = listen(&mut input, &folder, &noise, &hear).err();
             let fault = ended.filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
             hear(Heard::End(fault.map(|error| error.to_string())))
@@ -71,7 +73,7 @@ impl Session {
         Ok(Session {
             link,
             outbox,
-            pulse,
+            last_contact,
             stage,
             started,
             log,
@@ -124,7 +126,7 @@ impl Session {
 
     /// Gives up on a host that has been silent too long, and says whether the session is over.
     pub fn is_over(&mut self, patience: Duration) -> bool {
-        if self.closing.is_none() && self.pulse.silence() > patience {
+        if self.closing.is_none() && self.last_contact.silence() > patience {
             let (time, doing) = (text::duration(patience), self.stage.doing());
             self.give_up(format!("no answer for {time} while {doing}"));
         }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::relay::Failed;
-use crate::exec::{Cue, Launcher, Report};
+use crate::exec::{Instruction, Launcher, Report};
 
 /// A node's first line. Both ends must be the same version of `pipe`.
 pub const GREETING: &str = "@pipe node ";
@@ -37,7 +37,7 @@ pub enum ToNode {
     Order(Box<Order>),
     /// So many bytes follow.
     Bundle(u64),
-    Cue(Cue),
+    Instruction(Instruction),
     Alive,
     Stop,
     /// The head has the whole record.
@@ -83,11 +83,11 @@ pub fn beat(patience: Duration) -> Duration {
 
 /// When the other end last showed that it is there.
 #[derive(Clone)]
-pub struct Pulse(Arc<Mutex<Instant>>);
+pub struct LastContact(Arc<Mutex<Instant>>);
 
-impl Pulse {
-    pub fn new() -> Pulse {
-        Pulse(Arc::new(Mutex::new(Instant::now())))
+impl LastContact {
+    pub fn new() -> LastContact {
+        LastContact(Arc::new(Mutex::new(Instant::now())))
     }
 
     fn note(&self) {
@@ -100,9 +100,9 @@ impl Pulse {
 }
 
 /// A stream whose every read is a sign of life.
-pub struct Felt<R>(pub R, pub Pulse);
+pub struct TrackedReader<R>(pub R, pub LastContact);
 
-impl<R: Read> Read for Felt<R> {
+impl<R: Read> Read for TrackedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|_| self.1.note())
     }
@@ -143,10 +143,10 @@ pub fn copy(from: impl Read, length: u64, to: &mut impl Write) -> io::Result<()>
 /// Sends from a thread of its own, so that nobody else is stuck when the network is. The stream
 /// closes when the last clone is dropped.
 #[derive(Clone)]
-pub struct Outbox(mpsc::Sender<Parcel>);
+pub struct Outbox(mpsc::Sender<Outgoing>);
 
 #[derive(Default)]
-struct Parcel {
+struct Outgoing {
     line: Vec<u8>,
     file: Option<(PathBuf, Range<u64>)>,
     /// Dropped once all before it is sent, or can never be.
@@ -154,50 +154,53 @@ struct Parcel {
 }
 
 impl Outbox {
-    /// That the other end takes a file's bytes counts as its `pulse`.
-    pub fn new(mut out: impl Write + Send + 'static, pulse: Pulse) -> Outbox {
-        let (sender, parcels) = mpsc::channel::<Parcel>();
-        let deliver = move |parcel: Parcel| {
-            out.write_all(&parcel.line)?;
-            if let Some((path, part)) = &parcel.file {
+    /// That the other end takes a file's bytes counts as its `last_contact`.
+    pub fn new(mut out: impl Write + Send + 'static, last_contact: LastContact) -> Outbox {
+        let (sender, queue) = mpsc::channel::<Outgoing>();
+        let deliver = move |outgoing: Outgoing| {
+            out.write_all(&outgoing.line)?;
+            if let Some((path, part)) = &outgoing.file {
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(part.start))?;
-                let felt = io::BufReader::with_capacity(64 << 10, Felt(file, pulse.clone()));
-                copy(felt, part.end - part.start, &mut out)?;
+                let tracked = io::BufReader::with_capacity(
+                    64 << 10,
+                    TrackedReader(file, last_contact.clone()),
+                );
+                copy(tracked, part.end - part.start, &mut out)?;
                 // srun holds output back until a line ends.
                 out.write_all(b"\n")?;
             }
             out.flush()
         };
-        std::thread::spawn(move || parcels.into_iter().try_for_each(deliver));
+        std::thread::spawn(move || queue.into_iter().try_for_each(deliver));
         Outbox(sender)
     }
 
     /// A stream that has broken shows where it is read, so no sender needs to know.
-    fn post(&self, parcel: Parcel) {
-        let _ = self.0.send(parcel);
+    fn enqueue(&self, outgoing: Outgoing) {
+        let _ = self.0.send(outgoing);
     }
 
     pub fn send(&self, message: &impl Serialize) {
-        self.post(Parcel { line: line_of(message), ..Parcel::default() });
+        self.enqueue(Outgoing { line: line_of(message), ..Outgoing::default() });
     }
 
     pub fn send_with(&self, message: &impl Serialize, path: PathBuf, part: Range<u64>) {
-        self.post(Parcel { line: line_of(message), file: Some((path, part)), _receipt: None });
+        self.enqueue(Outgoing { line: line_of(message), file: Some((path, part)), _receipt: None });
     }
 
     pub fn send_text(&self, text: &str) {
-        self.post(Parcel { line: format!("{text}\n").into_bytes(), ..Parcel::default() });
+        self.enqueue(Outgoing { line: format!("{text}\n").into_bytes(), ..Outgoing::default() });
     }
 
     pub fn send_file(&self, path: PathBuf, length: u64) {
-        self.post(Parcel { file: Some((path, 0..length)), ..Parcel::default() });
+        self.enqueue(Outgoing { file: Some((path, 0..length)), ..Outgoing::default() });
     }
 
     /// Waits until all is sent, or until `is_hopeless`.
     pub fn flush(&self, is_hopeless: impl Fn() -> bool) {
         let (receipt, sent) = mpsc::channel();
-        self.post(Parcel { _receipt: Some(receipt), ..Parcel::default() });
+        self.enqueue(Outgoing { _receipt: Some(receipt), ..Outgoing::default() });
         let is_pending = || {
             sent.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout)
         };

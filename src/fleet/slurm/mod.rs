@@ -7,8 +7,8 @@ use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::head::Campaign;
-use super::relay::{self, Diary};
+use super::head::FleetPlan;
+use super::relay::{self, ProgressFile};
 use super::wire;
 use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{Notice, Observer, TaskId};
@@ -20,8 +20,8 @@ use crate::{files, hostlist, text};
 use state::{Phase, State, tool};
 
 /// In the record, what the job needs until it has ended.
-const KIT: &str = "job";
-const DIARY: &str = "job/progress.jsonl";
+const JOB_FILES: &str = "job";
+const PROGRESS: &str = "job/progress.jsonl";
 const LOG: &str = "logs/slurm.out";
 /// Apart from the hosts' tasks, which count from 0.
 const TASK: TaskId = TaskId::MAX;
@@ -43,19 +43,18 @@ pub fn allocation() -> Result<Option<(String, Vec<String>)>> {
     Ok(Some((job, nodes.map_err(|error| error.during("$SLURM_JOB_NODELIST"))?)))
 }
 
-/// Queues the campaign, whose hosts are yet to be known, and hands the record over to the job.
-pub fn submit(mut campaign: Campaign, options: &[String], recorder: Recorder) -> Result<String> {
+/// Queues the plan, whose hosts are yet to be known, and hands the record over to the job.
+pub fn submit(mut plan: FleetPlan, options: &[String], recorder: Recorder) -> Result<String> {
     let (folder, name) = (recorder.folder.clone(), recorder.with_run(|run| run.name.clone()));
     let mut queue = || {
         // The record's folder is the one place that the first node must see.
-        campaign.program = campaign.program.copy_to(folder.join(KIT).join("pipe"))?;
-        campaign.bundle = campaign.bundle.copy_to(folder.join(KIT).join("bundle"))?;
-        let [program, record] = [&campaign.program.path, &folder]
-            .map(|path| quote(&path.to_string_lossy()).into_owned());
-        // The campaign can hold secrets, so Slurm keeps it and the record does not.
-        let campaign = String::from_utf8_lossy(&wire::line_of(&campaign)).into_owned();
-        let script =
-            format!("#!/bin/sh\nexec {program} node --head {record} <<'END'\n{campaign}END\n");
+        plan.program = plan.program.copy_to(folder.join(JOB_FILES).join("pipe"))?;
+        plan.bundle = plan.bundle.copy_to(folder.join(JOB_FILES).join("bundle"))?;
+        let [program, record] =
+            [&plan.program.path, &folder].map(|path| quote(&path.to_string_lossy()).into_owned());
+        // The plan can hold secrets, so Slurm keeps it and the record does not.
+        let plan = String::from_utf8_lossy(&wire::line_of(&plan)).into_owned();
+        let script = format!("#!/bin/sh\nexec {program} node --head {record} <<'END'\n{plan}END\n");
         let file = tempfile::NamedTempFile::new()
             .context(|| "cannot write the job's script".to_owned())?;
         std::fs::write(&file, script).cannot("write", file.path())?;
@@ -102,14 +101,14 @@ fn cancel(job: &str) {
     let _ = tool("scancel", &[job]).run();
 }
 
-/// The job's first process: runs the campaign on its input, and finishes the record in `folder`.
+/// The job's first process: runs the plan on its input, and finishes the record in `folder`.
 pub fn lead(folder: &Path) -> Result<Exit> {
     let mut text = Vec::new();
     std::io::stdin().read_to_end(&mut text).context(|| "cannot read the job".to_owned())?;
-    let mut campaign: Campaign =
+    let mut plan: FleetPlan =
         serde_json::from_slice(&text).context(|| "cannot read the job".to_owned())?;
     let (job, hosts) = allocation()?.ok_or_else(|| Error::usage("this is no Slurm job"))?;
-    campaign.hosts = hosts;
+    plan.hosts = hosts;
     // A job can start before the `pipe` that submitted it has let go of the record.
     let deadline = Instant::now() + Duration::from_secs(120);
     let record = loop {
@@ -126,9 +125,13 @@ pub fn lead(folder: &Path) -> Result<Exit> {
         }
     };
     let recorder = Recorder::resume(record)?;
-    super::head::run(&campaign, &recorder, &Diary::create(&folder.join(DIARY), &recorder.folder)?);
+    super::head::run(
+        &plan,
+        &recorder,
+        &ProgressFile::create(&folder.join(PROGRESS), &recorder.folder)?,
+    );
     // Nobody may come to collect, and this is large.
-    let _ = std::fs::remove_file(&campaign.bundle.path);
+    let _ = std::fs::remove_file(&plan.bundle.path);
     Ok(recorder.finish_fleet(stop::requested().unwrap_or(Exit::Ok), None)?.2)
 }
 
@@ -187,7 +190,7 @@ impl Watch<'_> {
             if finished.is_none() && self.folder.join(record::SUMMARY).exists() {
                 (finished, pause) = (Some(Instant::now()), Duration::ZERO);
             }
-            relay::read_on(&self.folder.join(DIARY), &mut offset, self.folder, self.observer);
+            relay::read_on(&self.folder.join(PROGRESS), &mut offset, self.folder, self.observer);
             if stop::requested().is_some() && !is_cancelled {
                 // Told first, the head lets each node clean up and send what it has measured.
                 let since = *stopped.get_or_insert_with(|| {
@@ -265,7 +268,7 @@ impl Watch<'_> {
     }
 
     fn last_news(&self, mut offset: u64, state: Option<State>) -> Option<State> {
-        relay::read_on(&self.folder.join(DIARY), &mut offset, self.folder, self.observer);
+        relay::read_on(&self.folder.join(PROGRESS), &mut offset, self.folder, self.observer);
         state
     }
 }
@@ -316,6 +319,6 @@ fn settle(folder: &Path, state: Option<&State>, so_far: Exit) -> Result<()> {
     let recorder = Recorder::resume(record)?;
     recorder.emit(Event::Job(Job { id, state, failure }))?;
     // NFS keeps a program's file for a moment after it has ended.
-    let _ = files::remove_tree(&folder.join(KIT));
+    let _ = files::remove_tree(&folder.join(JOB_FILES));
     recorder.finish_fleet(so_far, ended).map(drop)
 }

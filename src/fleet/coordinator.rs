@@ -1,0 +1,246 @@
+//! Brings the hosts of a step across nodes together. This only decides; the head does the talking.
+//!
+//! Every host comes to each execution that it is part of. When all have come they take their quiet
+//! locks, in an order that every run shares, so that two runs cannot each hold what the other needs.
+//! The first host then launches the tasks, and all go their ways when it is done.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use super::wire::Identity;
+use crate::exec::{Arrival, Instruction, InstructionKind, Report};
+use crate::hostlist::brief;
+
+pub struct Coordinator {
+    names: Vec<String>,
+    positions: HashMap<String, usize>,
+    recipes: Vec<String>,
+    identities: Vec<Identity>,
+    /// The hosts that have ended, and whether by a failure.
+    gone: HashMap<usize, bool>,
+    open: IndexMap<String, Rendezvous>,
+}
+
+struct Rendezvous {
+    /// The positions of its recipe and its step.
+    rank: (Option<usize>, usize),
+    /// The leader first.
+    members: Vec<usize>,
+    arrived: HashSet<usize>,
+    /// The leader's record, which all must see.
+    folder: String,
+    /// Those that have yet to be asked to hold still, the next one last.
+    unasked: Vec<usize>,
+    is_contested: bool,
+}
+
+impl Rendezvous {
+    fn is_gathering(&self) -> bool {
+        self.arrived.len() < self.members.len()
+    }
+}
+
+type Instructions = Vec<(usize, Instruction)>;
+
+impl Coordinator {
+    pub fn new(names: Vec<String>, recipes: Vec<String>) -> Coordinator {
+        let positions = names.iter().cloned().zip(0..).collect();
+        let identities = vec![Identity::default(); names.len()];
+        Coordinator {
+            names,
+            positions,
+            recipes,
+            identities,
+            gone: HashMap::new(),
+            open: IndexMap::new(),
+        }
+    }
+
+    pub fn greet(&mut self, host: usize, identity: Identity) {
+        self.identities[host] = identity;
+    }
+
+    pub fn hear(&mut self, host: usize, report: Report) -> Instructions {
+        let mut instructions = match report {
+            Report::Arrived(arrival) => self.arrive(host, arrival),
+            Report::Locked { rendezvous, is_contested } => {
+                self.open
+                    .get_mut(&rendezvous)
+                    .into_iter()
+                    .for_each(|m| m.is_contested |= is_contested);
+                self.go_on(&rendezvous)
+            }
+            Report::Unable { rendezvous, cause } => {
+                self.close(&rendezvous, InstructionKind::Cancelled(cause))
+            }
+            Report::Led { rendezvous, outcome } => {
+                self.close(&rendezvous, InstructionKind::Finished(outcome))
+            }
+        };
+        instructions.extend(self.break_deadlock());
+        instructions
+    }
+
+    pub fn leave(&mut self, host: usize, has_failed: bool) -> Instructions {
+        self.gone.insert(host, has_failed);
+        let own = self.open.iter().filter(|(_, rendezvous)| rendezvous.members.contains(&host));
+        let own: Vec<String> = own.map(|(name, _)| name.clone()).collect();
+        let mut instructions: Instructions =
+            own.iter().flat_map(|name| self.cancel_without(name, &[host])).collect();
+        instructions.extend(self.break_deadlock());
+        instructions
+    }
+
+    fn arrive(&mut self, host: usize, arrival: Arrival) -> Instructions {
+        let rendezvous =
+            self.open.entry(arrival.rendezvous.clone()).or_insert_with(|| Rendezvous {
+                rank: (self.recipes.iter().position(|name| *name == arrival.recipe), arrival.step),
+                members: arrival
+                    .hosts
+                    .iter()
+                    .filter_map(|name| self.positions.get(name).copied())
+                    .collect(),
+                arrived: HashSet::new(),
+                folder: String::new(),
+                unasked: Vec::new(),
+                is_contested: false,
+            });
+        rendezvous.arrived.insert(host);
+        if rendezvous.members.first() == Some(&host) {
+            rendezvous.folder = arrival.folder;
+        }
+        let gone: Vec<usize> = rendezvous
+            .members
+            .iter()
+            .copied()
+            .filter(|each| self.gone.contains_key(each))
+            .collect();
+        if !gone.is_empty() {
+            return self.cancel_without(&arrival.rendezvous, &gone);
+        } else if rendezvous.is_gathering() {
+            return Vec::new();
+        }
+        // Two names for one machine would wait for each other's lock.
+        let machine = |host: &usize| &self.identities[*host].machine;
+        rendezvous.unasked = rendezvous.members.clone();
+        rendezvous.unasked.sort_by_key(|host| std::cmp::Reverse(machine(host)));
+        rendezvous.unasked.dedup_by_key(|host| machine(host));
+        self.go_on(&arrival.rendezvous)
+    }
+
+    /// Asks the next host to hold still, or once all do, the leader to launch.
+    fn go_on(&mut self, name: &str) -> Instructions {
+        let Some(rendezvous) = self.open.get_mut(name) else { return Vec::new() };
+        let instruction = |kind| Instruction { rendezvous: name.to_owned(), kind };
+        if let Some(next) = rendezvous.unasked.pop() {
+            return vec![(
+                next,
+                instruction(InstructionKind::Lock { folder: rendezvous.folder.clone() }),
+            )];
+        }
+        let identities = rendezvous.members.iter().map(|host| &self.identities[*host]);
+        let own_names = identities.clone().map(|identity| identity.name.clone()).collect();
+        let machines = identities.map(|identity| &identity.machine).collect::<HashSet<_>>().len();
+        let is_contested = rendezvous.is_contested;
+        vec![(
+            rendezvous.members[0],
+            instruction(InstructionKind::Lead { own_names, machines, is_contested }),
+        )]
+    }
+
+    fn close(&mut self, name: &str, kind: InstructionKind) -> Instructions {
+        let arrived =
+            self.open.shift_remove(name).into_iter().flat_map(|rendezvous| rendezvous.arrived);
+        arrived
+            .map(|host| (host, Instruction { rendezvous: name.to_owned(), kind: kind.clone() }))
+            .collect()
+    }
+
+    fn cancel_without(&mut self, name: &str, absent: &[usize]) -> Instructions {
+        let has_failed = absent.iter().all(|host| self.gone.get(host) == Some(&true));
+        let who = brief(absent.iter().map(|host| self.names[*host].as_str()));
+        let what = if has_failed { "failed" } else { "did not come to this step" };
+        self.close(name, InstructionKind::Cancelled(format!("{who} {what}")))
+    }
+
+    /// Hosts can have different plans, or skip a step after a failure. If then all wait, the earliest
+    /// step is one that somebody has passed by.
+    fn break_deadlock(&mut self) -> Instructions {
+        let waiting = self.open.values().filter(|rendezvous| rendezvous.is_gathering());
+        let waiting: usize = waiting.map(|rendezvous| rendezvous.arrived.len()).sum();
+        let earliest = self.open.iter().min_by_key(|(_, rendezvous)| rendezvous.rank);
+        let Some((name, rendezvous)) =
+            earliest.filter(|_| waiting + self.gone.len() >= self.names.len())
+        else {
+            return Vec::new();
+        };
+        let absent =
+            rendezvous.members.iter().copied().filter(|host| !rendezvous.arrived.contains(host));
+        self.cancel_without(&name.clone(), &absent.collect::<Vec<_>>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Hosts `a`, `b` ... that are these machines.
+    fn coordinator(machines: &[&str]) -> Coordinator {
+        let names = ["a", "b", "c"][..machines.len()].iter().map(|name| name.to_string());
+        let mut coordinator = Coordinator::new(names.collect(), vec!["r".into()]);
+        for (host, machine) in machines.iter().enumerate() {
+            coordinator
+                .greet(host, Identity { name: machine.to_string(), machine: machine.to_string() });
+        }
+        coordinator
+    }
+
+    fn arrival(step: usize, hosts: &str) -> Report {
+        Report::Arrived(Arrival {
+            rendezvous: step.to_string(),
+            recipe: "r".into(),
+            step,
+            hosts: hosts.split(',').map(String::from).collect(),
+            folder: String::new(),
+        })
+    }
+
+    fn said(instructions: Instructions) -> String {
+        let line = |(host, instruction): &(usize, Instruction)| match &instruction.kind {
+            InstructionKind::Lock { .. } => format!("{host} holds"),
+            InstructionKind::Lead { machines, .. } => format!("{host} leads {machines}"),
+            InstructionKind::Finished(_) => format!("{host} goes"),
+            InstructionKind::Cancelled(cause) => format!("{host}: {cause}"),
+        };
+        let lines: std::collections::BTreeSet<String> = instructions.iter().map(line).collect();
+        Vec::from_iter(lines).join("; ")
+    }
+
+    #[test]
+    fn each_machine_holds_still_once_and_in_a_fixed_order_before_the_launch() {
+        let mut all = coordinator(&["y", "x", "y"]);
+        let holding = || Report::Locked { rendezvous: "0".into(), is_contested: false };
+        assert_eq!(said(all.hear(0, arrival(0, "a,b,c"))), "");
+        assert_eq!(said(all.hear(1, arrival(0, "a,b,c"))), "");
+        assert_eq!(said(all.hear(2, arrival(0, "a,b,c"))), "1 holds");
+        assert_eq!(said(all.hear(1, holding())), "0 holds");
+        assert_eq!(said(all.hear(0, holding())), "0 leads 2");
+    }
+
+    #[test]
+    fn nobody_waits_for_a_host_that_is_gone() {
+        let mut all = coordinator(&["x", "y", "z"]);
+        all.hear(0, arrival(0, "a,b,c"));
+        assert_eq!(said(all.leave(2, true)), "0: c failed");
+        assert_eq!(said(all.hear(1, arrival(0, "a,b,c"))), "1: c failed");
+    }
+
+    #[test]
+    fn a_step_that_one_host_passes_by_is_called_off_and_the_next_takes_place() {
+        let mut all = coordinator(&["x", "y"]);
+        assert_eq!(said(all.hear(1, arrival(5, "a,b"))), "");
+        assert_eq!(said(all.hear(0, arrival(2, "a,b"))), "0: b did not come to this step");
+        assert_eq!(said(all.hear(0, arrival(5, "a,b"))), "0 holds");
+    }
+}
