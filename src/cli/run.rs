@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 use super::recipes::{self, Library, Loaded, Part, Planned, Values};
 use crate::container::Kind;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{self, Crew, Engine, Notice, Observer, Replay};
+use crate::exec::{self, Engine, FleetHost, Notice, Observer, Replay};
 use crate::machine::facts::{self, Facts};
 use crate::machine::quiet::Quiet;
 use crate::plan::{Action, Plan, Selection, step_label};
@@ -201,7 +201,7 @@ pub(super) fn execute(
     request: Request,
     view: &View,
     observer: &dyn Observer,
-    crew: Option<&Crew>,
+    fleet_host: Option<&FleetHost>,
 ) -> Result<(Recorder, Option<Error>)> {
     let facts = Arc::new(Facts::new(&request.values.fact)?);
     let names: Vec<&str> = request.loaded.iter().map(|one| one.recipe.name.as_str()).collect();
@@ -215,7 +215,7 @@ pub(super) fn execute(
     };
 
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
-    (engine.replay, engine.crew) = (replay, crew);
+    (engine.replay, engine.fleet_host) = (replay, fleet_host);
     let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
         if manner.locked {
             super::pin::check_locked(plan)?;

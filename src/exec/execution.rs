@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Work;
 use super::job::Ready;
-use super::launcher::{Party, Roll};
+use super::launcher::{Participants, Tasks};
 use super::libraries;
 use super::output::Output;
 use super::service::Services;
@@ -126,23 +126,23 @@ struct Member<'a> {
     run: Option<Box<Run>>,
     ready: Option<Ready>,
     /// For an execution across nodes.
-    roll: Option<Roll>,
+    tasks: Option<Tasks>,
     outcome: Result<()>,
 }
 
-/// Runs one execution of each point, all at once. A `party` holds its hosts' quiet locks already.
+/// Runs one execution of each point, all at once. The `participants` hold their quiet locks already.
 pub(super) fn run_group(
     work: &Work,
     group: &[NodeId],
     turn: Turn,
     services: Option<(&Services, &[NodeId])>,
-    party: Option<&Party>,
+    participants: Option<&Participants>,
 ) -> Vec<Execution> {
     let mut members: Vec<Member> =
         group.iter().map(|node| Member::new(work, *node, turn)).collect();
     let is_exclusive =
         matches!(&work.plan.graph[group[0]].action, Action::Run(run) if run.is_exclusive);
-    let own_hold = (services.is_none() && party.is_none())
+    let own_hold = (services.is_none() && participants.is_none())
         .then(|| members[0].task.hold_quiet(if is_exclusive { Mode::Alone } else { Mode::Shared }));
     let own_hold = own_hold.transpose();
     for member in &mut members {
@@ -151,11 +151,14 @@ pub(super) fn run_group(
             .map(|own| own.as_ref().or(services.and_then(|(all, _)| all.hold.as_ref())));
         member.record.not_quiet =
             hold.as_ref().is_ok_and(|hold| hold.is_some_and(|hold| hold.is_contested))
-                || party.is_some_and(|party| party.is_contested);
-        member.outcome = hold.map_err(Error::clone).and_then(|_| member.prepare(work, party));
+                || participants.is_some_and(|participants| participants.is_contested);
+        member.outcome =
+            hold.map_err(Error::clone).and_then(|_| member.prepare(work, participants));
     }
 
-    let cancel = party.map(|party| &party.crew.is_off).or(services.map(|(all, _)| &*all.has_died));
+    let cancel = participants
+        .map(|participants| &participants.fleet_host.is_cancelled)
+        .or(services.map(|(all, _)| &*all.has_died));
     let end_on = cancel.map_or(EndOn::Signal, EndOn::Cancelled);
     let mut gpus = work.engine.facts.gpus_if_quick().cloned();
     let measured = members.iter().map(|member| member.run.as_ref()?.gpus.clone());
@@ -188,7 +191,7 @@ pub(super) fn run_group(
         telemetry::watch(gpus, own_work, run_all)
     };
     let service_fault = services.and_then(|(all, wanted)| all.failure(wanted));
-    let service_fault = service_fault.or_else(|| party?.crew.why_off());
+    let service_fault = service_fault.or_else(|| participants?.fleet_host.why_cancelled());
     members
         .into_iter()
         .map(|member| member.finish(work, &telemetry, service_fault.as_deref()))
@@ -235,12 +238,12 @@ impl<'a> Member<'a> {
             record,
             run: None,
             ready: None,
-            roll: None,
+            tasks: None,
             outcome: Ok(()),
         }
     }
 
-    fn prepare(&mut self, work: &Work, party: Option<&Party>) -> Result<()> {
+    fn prepare(&mut self, work: &Work, participants: Option<&Participants>) -> Result<()> {
         self.logs.iter_mut().try_for_each(|log| log.append(&mut []))?;
         let Action::Run(run) = work.action(self.node, work.engine.options.jobs)? else {
             unreachable!("the node is a run step")
@@ -260,10 +263,11 @@ impl<'a> Member<'a> {
         }
         let job = &run.job;
         let mut ready = work.ready(self.node, job, &job.commands[0], &self.place.folder)?;
-        if let Some(party) = party {
-            let (launcher, roll) = party.spread(&mut ready.launch, run, &work.recorder.folder)?;
+        if let Some(participants) = participants {
+            let (launcher, tasks) =
+                participants.spread(&mut ready.launch, run, &work.recorder.folder)?;
             self.record.command = format!("{launcher} {}", self.record.command);
-            self.roll = Some(roll);
+            self.tasks = Some(tasks);
         }
         self.ready = Some(ready);
         Ok(())
@@ -279,12 +283,12 @@ impl<'a> Member<'a> {
             record.seconds = ended.wall.as_secs_f64();
             record.exit_code =
                 if let Ending::Exited(code) = ended.ending { Some(code) } else { None };
-            if record.image.is_none() && self.roll.is_none() {
+            if record.image.is_none() && self.tasks.is_none() {
                 (record.user_seconds, record.system_seconds) =
                     (Some(ended.user.as_secs_f64()), Some(ended.system.as_secs_f64()));
                 record.peak_memory_kib = Some(ended.peak_memory_kib);
             }
-            outcome.and_then(|()| self.roll.as_ref().map_or(Ok(()), Roll::call))
+            outcome.and_then(|()| self.tasks.as_ref().map_or(Ok(()), Tasks::check_started))
         });
     }
 
@@ -308,7 +312,7 @@ impl<'a> Member<'a> {
             record.telemetry = telemetry.clone();
             record.telemetry.gpus.retain(|trace| run.device.is_none_or(|own| own == trace.device));
             // The tasks need not descend from us, and would be taken for other people's.
-            if self.roll.is_some() {
+            if self.tasks.is_some() {
                 let Telemetry { mut gpus, error, .. } = std::mem::take(&mut record.telemetry);
                 gpus.iter_mut().for_each(|trace| trace.rivals.clear());
                 record.telemetry = Telemetry { gpus, error, ..Telemetry::default() };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::environment::{self, Environment};
 use super::{Engine, Work};
-use crate::container::{Call, Instance};
+use crate::container::{Instance, Invocation};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::quiet;
@@ -159,7 +159,7 @@ impl Work<'_> {
             return Ok(Ready { launch, container: None });
         };
         let image = self.engine.image(container, self.recorder)?;
-        let instance = self.engine.runtime()?.create(&Call {
+        let instance = self.engine.runtime()?.create(&Invocation {
             container,
             image: &image.image,
             words: image.words(command, self.engine.runtime()?)?,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::across::{Minutes, Outcome};
+use super::across::{Outcome, Outcomes};
 use super::execution::{self, Turn};
-use super::launcher::Party;
+use super::launcher::Participants;
 use super::service::Services;
 use super::task::{Notice, Task};
 use super::{Settled, Work};
@@ -31,7 +31,7 @@ pub(super) fn batch(
     let earlier = Earlier::of(work, first);
     let mut groups = groups(work, nodes);
     let until = work.engine.options.until;
-    let minutes = Minutes::default();
+    let outcomes = Outcomes::default();
     let wants_more = |group: &Group| {
         until.is_some_and(|until| group.iter().any(|node| is_unsettled(work, *node, until.within)))
     };
@@ -39,7 +39,7 @@ pub(super) fn batch(
         (Turn::WarmUp(number), run) => number <= run.warmup,
         (Turn::Repeat(number), _) if earlier.has(work, group, number) => false,
         (Turn::Repeat(number), run) if number <= run.repeat => true,
-        (_, run) if run.across.is_some() => minutes.is_unsettled(group[0]),
+        (_, run) if run.across.is_some() => outcomes.is_unsettled(group[0]),
         _ => wants_more(group),
     };
     let most = |groups: &[Group], count: fn(&Run) -> u32| {
@@ -72,22 +72,23 @@ pub(super) fn batch(
                 } else {
                     planned(work, group[0]).pause
                 };
-                let run =
-                    |party: Option<&Party>| with_retries(work, group, turn, pause, services, party);
-                let lead = |party: &Party| Outcome {
-                    is_ok: run(Some(party)).is_empty(),
+                let run = |participants: Option<&Participants>| {
+                    with_retries(work, group, turn, pause, services, participants)
+                };
+                let lead = |participants: &Participants| Outcome {
+                    is_ok: run(Some(participants)).is_empty(),
                     is_unsettled: wants_more(group),
                 };
                 if planned(work, group[0]).across.is_none() {
                     failed.extend(run(None));
-                } else if !minutes.attend(work, group, turn, services.is_some(), lead) {
+                } else if !outcomes.attend(work, group, turn, services.is_some(), lead) {
                     failed.extend(group);
                 }
             }
         }
     }
     for &node in nodes {
-        match obstacle.clone().filter(|_| unfinished.contains(&node)).or(minutes.why_not_run(node))
+        match obstacle.clone().filter(|_| unfinished.contains(&node)).or(outcomes.why_not_run(node))
         {
             Some(cause) => work.block(node, cause),
             None if failed.contains(&node) || unfinished.contains(&node) => {
@@ -184,7 +185,7 @@ fn with_retries(
     turn: Turn,
     mut pause: Duration,
     services: Option<(&Services, &[NodeId])>,
-    party: Option<&Party>,
+    participants: Option<&Participants>,
 ) -> Vec<NodeId> {
     let run = planned(work, group[0]);
     for retry in 0.. {
@@ -198,10 +199,11 @@ fn with_retries(
                 return group.clone();
             }
         }
-        let mut executions = execution::run_group(work, group, turn, services, party);
+        let mut executions = execution::run_group(work, group, turn, services, participants);
         let has_failed = executions.iter().any(|execution| execution.verdict == Verdict::Failed);
         let can_go_on = !work.engine.must_stop()
-            && party.is_none_or(|party| party.crew.why_off().is_none())
+            && participants
+                .is_none_or(|participants| participants.fleet_host.why_cancelled().is_none())
             && services.is_none_or(|(all, wanted)| all.failure(wanted).is_none());
         let is_retried = has_failed && retry < run.retries && can_go_on;
         let is_cut_short =

@@ -36,7 +36,7 @@ use crate::record::snapshot::Snapshot;
 use crate::record::{self, Event, Recorder, StepId};
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
-pub use across::{Arrival, Call, Crew, Cue, Report};
+pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Report};
 pub use environment::{build_variables, performance_variables, recorded_value};
 pub use job::is_executable_format;
 pub use launcher::Launcher;
@@ -104,7 +104,7 @@ pub struct Engine<'a> {
     pub replay: Replay,
     pub observer: &'a dyn Observer,
     /// Present on a host of a fleet.
-    pub crew: Option<&'a Crew>,
+    pub fleet_host: Option<&'a FleetHost>,
     runtime: OnceLock<Result<Box<dyn Runtime>>>,
     images: Memo<Container, Result<Arc<images::Prepared>>>,
     toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
@@ -130,7 +130,7 @@ impl<'a> Engine<'a> {
             options,
             replay,
             observer,
-            crew: None,
+            fleet_host: None,
             runtime,
             images,
             toolchains,
