@@ -329,7 +329,7 @@ fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result
             Payload::named(id, &path)?
         }
     };
-    Ok((bundle, engine.store))
+    Ok((bundle, engine.resolver.store))
 }
 
 /// What the fleet's own record says. All that depends on a machine is in its host's.

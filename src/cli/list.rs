@@ -6,12 +6,10 @@ use std::sync::Arc;
 
 use console::{Style, style};
 
-use super::plan::Unobserved;
 use super::recipes::{Library, Loaded, Values};
 use crate::error::{Error, Exit, Result};
-use crate::exec::{Engine, Options};
+use crate::exec::{Options, Resolver};
 use crate::machine::facts::Facts;
-use crate::machine::quiet::Quiet;
 use crate::plan::{Context, Plan, Selection};
 use crate::recipe::{Recipe, Verb};
 use crate::render::grid::{self, Column, Role};
@@ -39,18 +37,12 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
-    let engine = Engine::new(
-        Store::read_only()?,
-        Quiet::new("", true),
-        facts.clone(),
-        Options::default(),
-        &Unobserved,
-    );
+    let resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
     let context =
         |loaded: &Loaded| Context::new(loaded.recipe.clone(), facts.clone(), &arguments.values.set);
     let fit = |loaded: &Loaded| {
         let plan = context(loaded).and_then(|context| Plan::new(context, &Selection::default()));
-        plan.and_then(|plan| engine.preflight(&plan))
+        plan.and_then(|plan| resolver.preflight(&plan, None))
             .map_or_else(|error| format!("no: {}", error.headline()), |()| FITS.to_owned())
     };
     let (loaded, errors): (Vec<_>, Vec<_>) =

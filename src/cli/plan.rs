@@ -7,9 +7,8 @@ use super::recipes::{self, Library, Part, Values};
 use super::run::Building;
 use crate::container::Kind;
 use crate::error::{Exit, Result};
-use crate::exec::{Engine, Notice, Observer, preview};
+use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
-use crate::machine::quiet::Quiet;
 use crate::plan::Selection;
 use crate::render;
 use crate::store::Store;
@@ -42,12 +41,6 @@ enum Format {
     Dot,
 }
 
-pub struct Unobserved;
-
-impl Observer for Unobserved {
-    fn notice(&self, _: Notice) {}
-}
-
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
     let selection = Selection {
@@ -62,13 +55,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         &selection,
         &|_| Ok(()),
     )?;
-    let engine = Engine::new(
-        Store::read_only()?,
-        Quiet::new("", true),
-        facts,
-        arguments.building.options(),
-        &Unobserved,
-    );
+    let resolver = Resolver::new(Store::read_only()?, facts, arguments.building.options());
     let installed = || {
         [Kind::Docker, Kind::Podman, Kind::Apptainer]
             .into_iter()
@@ -81,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         match arguments.format {
             Format::Dot => render::to_stdout(|out| render::plan::write_dot(out, plan))?,
             Format::Text => {
-                let preview = preview::preview(&engine, plan)?;
+                let preview = preview::preview(&resolver, plan)?;
                 render::to_stdout(|out| render::plan::write_text(out, plan, &preview, runtime))?;
             }
         }

@@ -215,12 +215,12 @@ pub(super) fn execute(
     };
 
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
-    (engine.replay, engine.fleet_host) = (replay, fleet_host);
+    (engine.resolver.replay, engine.fleet_host) = (replay, fleet_host);
     let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
         if manner.locked {
             super::pin::check_locked(plan)?;
         }
-        engine.preflight(plan)
+        engine.preflight(plan, fleet_host)
     })?;
     view.check(
         planned.plans.iter().flat_map(|(_, plan)| &plan.tables).map(|table| &table.spec.heading),

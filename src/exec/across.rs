@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Work;
 use super::execution::Turn;
 use super::launcher::{Launcher, Participants};
 use super::task::Task;
-use super::{Engine, Work};
 use crate::error::{Error, Result};
 use crate::lock::Mode;
 use crate::plan::action::Run;
@@ -252,26 +252,24 @@ fn across(plan: &Plan, node: NodeId) -> Option<(&Run, &[String])> {
     run.across.as_ref().map(|(hosts, _)| (&**run, hosts.as_slice()))
 }
 
-impl Engine<'_> {
-    /// What keeps a step with `nodes` from running here.
-    pub(super) fn check_across(&self, plan: &Plan, node: NodeId) -> Result<()> {
-        let Some((run, hosts)) = across(plan, node) else { return Ok(()) };
-        let name = plan.step(node).0;
-        let clash = match run {
-            _ if run.job.container.is_some() => Some("`container`"),
-            _ if run.device.is_some() => Some("`per_gpu`"),
-            _ if run.together.as_deref() == Some("hosts") => Some("`together = \"hosts\"`"),
-            _ => None,
-        };
-        match (clash, self.fleet_host) {
-            (Some(key), _) => {
-                Err(Error::usage(format!("step `{name}` cannot have both `nodes` and {key}")))
-            }
-            (_, None) => Err(crate::plan::needs_a_fleet().during(format!("step `{name}`"))),
-            (_, Some(fleet_host)) if hosts[0] == fleet_host.host => {
-                fleet_host.launcher.find(&run.job).map(drop)
-            }
-            _ => Ok(()),
+/// What keeps a step with `nodes` from running here.
+pub(super) fn check(plan: &Plan, node: NodeId, fleet_host: Option<&FleetHost>) -> Result<()> {
+    let Some((run, hosts)) = across(plan, node) else { return Ok(()) };
+    let name = plan.step(node).0;
+    let clash = match run {
+        _ if run.job.container.is_some() => Some("`container`"),
+        _ if run.device.is_some() => Some("`per_gpu`"),
+        _ if run.together.as_deref() == Some("hosts") => Some("`together = \"hosts\"`"),
+        _ => None,
+    };
+    match (clash, fleet_host) {
+        (Some(key), _) => {
+            Err(Error::usage(format!("step `{name}` cannot have both `nodes` and {key}")))
         }
+        (_, None) => Err(crate::plan::needs_a_fleet().during(format!("step `{name}`"))),
+        (_, Some(fleet_host)) if hosts[0] == fleet_host.host => {
+            fleet_host.launcher.find(&run.job).map(drop)
+        }
+        _ => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::jobs::Ticket;
-use super::task::{Notice, Task};
+use super::task::{Activity, Notice, Task};
 use super::{Made, Settled, Work, environment};
 use crate::error::{Error, Result};
 use crate::plan::action::Build;
@@ -31,7 +31,7 @@ pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
     match &made {
         Ok(_) => work.keys.lock().unwrap().push((label, record.key.clone())),
         Err(_) if stop::requested().is_some() => return work.failed(node),
-        Err(error) => record.failure = Some(work.report(&label, error, command.as_deref(), &logs)),
+        Err(error) => record.failure = Some(work.report(node, error, command.as_deref(), &logs)),
     }
     work.emit(Event::Build(record));
     made.map_or_else(|_| work.failed(node), |tree| Settled::Made(Made { tree, commit: None }))
@@ -86,12 +86,11 @@ impl Attempt<'_> {
 
         let jobs = ticket.take(self.planned.is_parallel);
         stop::check()?;
-        let doing = self
-            .record
-            .reason
-            .as_ref()
-            .map_or("building".to_owned(), |reason| format!("rebuilding, {reason}"));
-        let task = Task::start(engine, &self.label, &doing);
+        let activity = match self.record.reason.clone() {
+            Some(reason) => Activity::again("rebuilding", reason),
+            None => "building".into(),
+        };
+        let task = Task::start(engine, &self.label, activity);
         let _claim = task.claim(&[&key.id])?;
         if let Found::Ready(tree) = find()?
             && is_trusted()

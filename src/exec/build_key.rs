@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::job::find_program;
-use super::{Engine, Made, environment};
+use super::{Made, Resolver, environment};
 use crate::error::Result;
 use crate::machine::facts;
 use crate::plan::action::{Build, Container, Job};
@@ -41,7 +41,7 @@ pub struct Toolchain {
     pub tools: Arc<[record::Tool]>,
 }
 
-impl Engine<'_> {
+impl Resolver {
     /// `made` gives the trees of the build's dependencies, and `image` is the ID of its container's.
     pub(super) fn build_key<'m>(
         &self,

@@ -221,7 +221,7 @@ impl<'a> Member<'a> {
         let logs = ["stdout", "stderr"]
             .map(|stream| Log::new(work.log_path(&format!("{}.{stream}", place.stem))));
         let [stdout, stderr] = logs.each_ref().map(|log| work.recorder.relative(&log.path));
-        let task = Task::start(work.engine, &id.label(), &doing);
+        let task = Task::start(work.engine, &id.label(), doing.as_str());
         let record = Execution {
             id,
             execution,
@@ -384,8 +384,7 @@ impl<'a> Member<'a> {
             Err(error) => {
                 drop(self.task);
                 record.verdict = Verdict::Failed;
-                record.failure =
-                    Some(work.report(&record.id.label(), &error, Some(&record.command), &logs));
+                record.failure = Some(work.report(self.node, &error, Some(&record.command), &logs));
             }
         }
         self.record

@@ -5,8 +5,8 @@ mod bundled;
 use std::sync::{Arc, OnceLock};
 
 use super::job::BASH;
-use super::task::{Failure, Notice, Task};
-use super::{Engine, environment};
+use super::task::{Failure, Label, Notice, Task};
+use super::{Engine, Resolver, environment};
 use crate::container::{self, Image, Invocation, Runtime};
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
@@ -69,12 +69,38 @@ fn essence(container: &Container) -> Container {
     Container { image, pinned, setup, env, network, ..Container::default() }
 }
 
-impl Engine<'_> {
+impl Resolver {
     pub(super) fn runtime(&self) -> Result<&dyn Runtime> {
         let runtime = self.runtime.get_or_init(|| container::runtime(self.options.runtime));
         runtime.as_deref().map_err(Error::clone)
     }
 
+    /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
+    fn wanted(&self, container: &Container) -> Result<String> {
+        let earlier = self.replay.images.iter().find(|image| image.name == container.image);
+        if let Some(earlier) = earlier
+            && earlier.id.starts_with("sha256:")
+            && self.runtime()?.find(&earlier.id, &self.store)?.is_some()
+        {
+            return Ok(earlier.id.clone());
+        }
+        let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
+        Ok(pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone()))
+    }
+
+    /// The image that a container would start from, if it is here and needs no more work.
+    pub(super) fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
+        let runtime = self.runtime()?;
+        match (runtime.find(&self.wanted(container)?, &self.store)?, &container.setup) {
+            (Some(base), Some(setup)) => {
+                runtime.find_set_up(&container::setup_key(&base, container, setup), &self.store)
+            }
+            (base, _) => Ok(base),
+        }
+    }
+}
+
+impl Engine<'_> {
     /// Makes every image of a plan ready, before any of its steps runs.
     pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
         let mut checked = std::collections::HashSet::new();
@@ -114,30 +140,6 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
-    fn wanted(&self, container: &Container) -> Result<String> {
-        let earlier = self.replay.images.iter().find(|image| image.name == container.image);
-        if let Some(earlier) = earlier
-            && earlier.id.starts_with("sha256:")
-            && self.runtime()?.find(&earlier.id, &self.store)?.is_some()
-        {
-            return Ok(earlier.id.clone());
-        }
-        let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
-        Ok(pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone()))
-    }
-
-    /// The image that a container would start from, if it is here and needs no more work.
-    pub(super) fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
-        let runtime = self.runtime()?;
-        match (runtime.find(&self.wanted(container)?, &self.store)?, &container.setup) {
-            (Some(base), Some(setup)) => {
-                runtime.find_set_up(&container::setup_key(&base, container, setup), &self.store)
-            }
-            (base, _) => Ok(base),
-        }
-    }
-
     pub(super) fn image(
         &self,
         container: &Container,
@@ -159,7 +161,7 @@ impl Engine<'_> {
                 if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
                     return error;
                 }
-                let (label, logs) = (&container.image, [log.path]);
+                let (label, logs) = (&Label::named(&container.image), [log.path]);
                 self.observer.notice(Notice::Failed(Failure {
                     label,
                     error: &error,

@@ -193,7 +193,7 @@ fn with_retries(
             let _pausing = Task::start(
                 work.engine,
                 work.plan.step(group[0]).0,
-                &format!("pausing {}", text::duration(pause)),
+                format!("pausing {}", text::duration(pause)).as_str(),
             );
             if stop::sleep(pause).is_err() {
                 return group.clone();

@@ -11,10 +11,12 @@ mod jobs;
 mod launcher;
 mod libraries;
 mod measure;
+mod memo;
 pub mod output;
 mod preflight;
 pub mod preview;
 mod programs;
+mod resolver;
 mod scheduler;
 mod service;
 mod source;
@@ -25,7 +27,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::container::{Kind, Runtime};
+use crate::container::Kind;
 use crate::error::{Error, Result};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
@@ -40,8 +42,10 @@ pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Report};
 pub use environment::{build_variables, performance_variables, recorded_value};
 pub use job::is_executable_format;
 pub use launcher::Launcher;
+use memo::Memo;
+pub use resolver::{Replay, Resolver};
 pub use source::Fetch;
-pub use task::{Failure, Notice, Observer, TaskId};
+pub use task::{Activity, Failure, Label, Notice, Observer, TaskId};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -54,64 +58,27 @@ pub struct Options {
     pub until: Option<record::Until>,
 }
 
-/// What an earlier run used, to be used again in place of what the recipe would now resolve to.
-#[derive(Default)]
-pub struct Replay {
-    /// The folder from which the sources' `copy` paths start.
-    pub folder: PathBuf,
-    pub sources: Vec<record::Source>,
-    pub images: Vec<record::Image>,
-}
-
-impl Replay {
-    pub fn of(record: &record::Record) -> Replay {
-        let sources =
-            record.run.sources.iter().filter(|source| source.failure.is_none()).cloned().collect();
-        Replay { folder: record.folder.clone(), sources, images: record.run.images.clone() }
-    }
-
-    /// By the point's values, as its number may differ on another machine.
-    fn source(&self, id: &StepId) -> Option<&record::Source> {
-        let is_it = |old: &StepId| {
-            old.recipe == id.recipe && old.step == id.step && old.variables == id.variables
-        };
-        self.sources.iter().find(|source| is_it(&source.id))
-    }
-}
-
-/// Values that are worked out once, however many threads ask at the same time.
-struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Memo(Mutex::default())
-    }
-}
-
-impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
-    fn get(&self, key: K, work_out: impl FnOnce() -> V) -> V {
-        let cell = self.0.lock().unwrap().entry(key).or_default().clone();
-        cell.get_or_init(work_out).clone()
-    }
-}
-
-/// What all the plans of one run share.
+/// Does the work that all the plans of one run share: it takes the quiet lock, fetches, builds and
+/// measures. Questions that need no work go to its [`Resolver`].
 pub struct Engine<'a> {
-    pub store: Store,
+    pub resolver: Resolver,
     pub quiet: Quiet,
-    pub facts: Arc<Facts>,
-    pub options: Options,
-    pub replay: Replay,
     pub observer: &'a dyn Observer,
     /// Present on a host of a fleet.
     pub fleet_host: Option<&'a FleetHost>,
-    runtime: OnceLock<Result<Box<dyn Runtime>>>,
     images: Memo<Container, Result<Arc<images::Prepared>>>,
-    toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
     /// The commit of each URL and revision, so that all points of a run see the same.
     commits: Memo<(String, String), Result<String>>,
     /// Nothing more is to start: after `--fail-fast`, or when the record cannot be written.
     is_halted: AtomicBool,
+}
+
+impl std::ops::Deref for Engine<'_> {
+    type Target = Resolver;
+
+    fn deref(&self) -> &Resolver {
+        &self.resolver
+    }
 }
 
 impl<'a> Engine<'a> {
@@ -122,20 +89,14 @@ impl<'a> Engine<'a> {
         options: Options,
         observer: &'a dyn Observer,
     ) -> Engine<'a> {
-        let (replay, runtime, images, toolchains, commits, is_halted) = Default::default();
         Engine {
-            store,
+            resolver: Resolver::new(store, facts, options),
             quiet,
-            facts,
-            options,
-            replay,
             observer,
             fleet_host: None,
-            runtime,
-            images,
-            toolchains,
-            commits,
-            is_halted,
+            images: Memo::default(),
+            commits: Memo::default(),
+            is_halted: AtomicBool::new(false),
         }
     }
 
@@ -217,6 +178,10 @@ impl Work<'_> {
         self.engine.emit(self.recorder, event);
     }
 
+    fn is_settled(&self, node: NodeId) -> bool {
+        self.settled[node.index()].get().is_some()
+    }
+
     fn made(&self, node: NodeId) -> Option<&Made> {
         match self.settled[node.index()].get()? {
             Settled::Made(made) => Some(made),
@@ -241,12 +206,13 @@ impl Work<'_> {
     /// Tells the user of a failure, and gives its line for the record.
     fn report(
         &self,
-        label: &str,
+        node: NodeId,
         error: &Error,
         command: Option<&str>,
         logs: &[PathBuf],
     ) -> String {
         if stop::requested().is_none() {
+            let label = &Label::of_step(&self.id(node));
             self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
         }
         crate::secrets::mask(&error.headline())

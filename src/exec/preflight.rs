@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::job::find_program;
-use super::{Engine, environment, step_id};
+use super::{FleetHost, Resolver, environment, step_id};
 use crate::container;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::{Found, download, git};
 
-impl Engine<'_> {
-    /// Names all that is lacking at once, with exit 4.
-    pub fn preflight(&self, plan: &Plan) -> Result<()> {
+impl Resolver {
+    /// Names all that is lacking at once, with exit 4. `fleet_host` is present on a host of a fleet.
+    pub fn preflight(&self, plan: &Plan, fleet_host: Option<&FleetHost>) -> Result<()> {
         let (mut faults, mut looked_for, mut containers) =
             (Vec::new(), HashSet::new(), HashSet::new());
         for node in plan.graph.node_indices() {
@@ -25,7 +25,9 @@ impl Engine<'_> {
                 .map(|tools| tools.place())
                 .or(place)
                 .expect("a node's step exists");
-            faults.extend(self.check_across(plan, node).map_err(|error| error.at(place)).err());
+            faults.extend(
+                super::across::check(plan, node, fleet_host).map_err(|error| error.at(place)).err(),
+            );
             let scope = plan.scope(node, &Bindings::UNKNOWN);
             if let Err(error) = step.requires.iter().try_for_each(|it| it.require(&scope)) {
                 // It says in the recipe's words what the checks below would only repeat.

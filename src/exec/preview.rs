@@ -1,7 +1,7 @@
 //! What a run would find in the store, worked out without changing anything or using the network.
 
 use super::source::files_key;
-use super::{Engine, Made, step_id};
+use super::{Made, Resolver, step_id};
 use crate::error::Result;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::Key;
@@ -19,7 +19,7 @@ pub enum Forecast {
 }
 
 /// A forecast for each node, and its action with the folders that are known.
-pub fn preview(engine: &Engine, plan: &Plan) -> Result<Vec<(Forecast, Action)>> {
+pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>> {
     let last_keys = engine.store.last_keys(&plan.recipe().name);
     let mut all: Vec<(Forecast, Action)> = Vec::new();
     for node in plan.graph.node_indices() {

@@ -2,6 +2,7 @@
 //! is ready; then one batch of measurements has the machine; and so on in turn.
 
 use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Condvar, Mutex};
 
 use indexmap::IndexMap;
@@ -10,6 +11,7 @@ use super::jobs::{Jobs, Ticket};
 use super::service::Services;
 use super::{Work, build, measure, source};
 use crate::plan::{Action, NodeId, Plan};
+use crate::process::thread;
 
 /// Threads beyond `-j`, for sources and for steps with `exclusive = false`.
 const MOST_EXTRA_THREADS: usize = 64;
@@ -64,7 +66,6 @@ pub fn run(work: &Work) {
             let Some(batch) = next.and_then(|position| batches.remove(position)) else { break };
             run_batch(work, batch, &mut services);
         }
-        services.keep_only(&[]);
     });
 }
 
@@ -78,7 +79,7 @@ fn services_of(plan: &Plan, node: NodeId) -> Vec<NodeId> {
 fn is_ready(work: &Work, batch: &Batch) -> bool {
     let mut earlier =
         batch.nodes.iter().chain(&batch.services).flat_map(|node| work.plan.earlier(*node));
-    earlier.all(|node| batch.services.contains(&node) || work.settled[node.index()].get().is_some())
+    earlier.all(|node| batch.services.contains(&node) || work.is_settled(node))
 }
 
 fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
@@ -92,78 +93,117 @@ fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
     measure::batch(work, &runnable, Some((services, &batch.services)));
 }
 
-struct Queue<'a> {
-    ready: VecDeque<(NodeId, Option<Ticket<'a>>)>,
-    /// For each pending node, how many earlier ones are not settled. Zero for any other.
-    waiting_for: Vec<u32>,
-    running: usize,
+/// A node that can start. A build is also in line for jobs.
+struct Runnable<'a> {
+    node: NodeId,
+    ticket: Option<Ticket<'a>>,
 }
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.
 fn run_side_by_side(work: &Work, pending: &mut Vec<NodeId>) {
-    let (plan, jobs) = (work.plan, Jobs::new(work.engine.options.jobs));
-    let entry = |node: NodeId| {
-        (node, matches!(plan.graph[node].action, Action::Build(_)).then(|| jobs.ticket()))
-    };
     if pending.is_empty() {
         return;
     }
-    let mut queue =
-        Queue { ready: VecDeque::new(), waiting_for: vec![0; plan.graph.node_count()], running: 0 };
+    let plan = work.plan;
+    let jobs = Jobs::new(work.engine.options.jobs);
+    let runnable = |node: NodeId| {
+        let is_build = matches!(plan.graph[node].action, Action::Build(_));
+        Runnable { node, ticket: is_build.then(|| jobs.ticket()) }
+    };
+    let mut ready = VecDeque::new();
+    // For each pending node, how many earlier ones are not settled. Zero for any other.
+    let mut waiting_for = vec![0; plan.graph.node_count()];
     for &node in pending.iter() {
-        match plan
-            .earlier(node)
-            .filter(|earlier| work.settled[earlier.index()].get().is_none())
-            .count()
-        {
-            0 => queue.ready.push_back(entry(node)),
-            count => queue.waiting_for[node.index()] = count as u32,
+        match plan.earlier(node).filter(|earlier| !work.is_settled(*earlier)).count() {
+            0 => ready.push_back(runnable(node)),
+            count => waiting_for[node.index()] = count,
         }
     }
-    let count = |is_kind: fn(&Action) -> bool| {
-        pending.iter().filter(|node| is_kind(&plan.graph[**node].action)).count()
-    };
-    let (builds, runs) = (
-        count(|action| matches!(action, Action::Build(_))),
-        count(|action| matches!(action, Action::Run(_))),
-    );
-    let threads = builds.min(work.engine.options.jobs)
-        + runs.min(MOST_EXTRA_THREADS)
-        + (pending.len() - builds - runs).min(MOST_SOURCE_THREADS);
 
-    let (queue, changed) = (Mutex::new(queue), Condvar::new());
+    let waiting_for = Mutex::new(waiting_for);
+    run_on_threads(thread_count(work, pending), ready, |Runnable { node, ticket }| {
+        let mut freed = Vec::new();
+        if work.engine.must_stop() {
+            return freed;
+        }
+        run_node(work, node, ticket);
+        let mut waiting_for = waiting_for.lock().unwrap();
+        for later in plan.graph.neighbors(node) {
+            let waiting = &mut waiting_for[later.index()];
+            if *waiting == 1 {
+                freed.push(runnable(later));
+            }
+            *waiting = waiting.saturating_sub(1);
+        }
+        // petgraph gives the latest edge first.
+        freed.reverse();
+        freed
+    });
+    pending.retain(|node| !work.is_settled(*node));
+}
+
+fn thread_count(work: &Work, nodes: &[NodeId]) -> usize {
+    let (mut builds, mut runs, mut sources) = (0, 0, 0);
+    for node in nodes {
+        match work.plan.graph[*node].action {
+            Action::Build(_) => builds += 1,
+            Action::Run(_) => runs += 1,
+            _ => sources += 1,
+        }
+    }
+    builds.min(work.engine.options.jobs)
+        + runs.min(MOST_EXTRA_THREADS)
+        + sources.min(MOST_SOURCE_THREADS)
+}
+
+struct Queue<T> {
+    ready: VecDeque<T>,
+    running: usize,
+    has_panicked: bool,
+}
+
+/// Calls `run` on each item, and on each that `run` returns, on up to `threads` threads. After a
+/// panic nothing more starts, and the panic reaches the caller once the running items have ended.
+fn run_on_threads<T: Send>(threads: usize, ready: VecDeque<T>, run: impl Fn(T) -> Vec<T> + Sync) {
+    let queue = Mutex::new(Queue { ready, running: 0, has_panicked: false });
+    let changed = Condvar::new();
     let worker = || {
-        let mut state = queue.lock().unwrap();
+        let must_wait = |queue: &mut Queue<T>| queue.ready.is_empty() && queue.running > 0;
         loop {
-            state = changed
-                .wait_while(state, |state| state.ready.is_empty() && state.running > 0)
-                .unwrap();
-            let Some((node, ticket)) = state.ready.pop_front().filter(|_| !work.engine.must_stop())
-            else {
-                state.ready.clear();
-                return changed.notify_all();
-            };
+            let mut state = changed.wait_while(queue.lock().unwrap(), must_wait).unwrap();
+            let Some(item) = state.ready.pop_front() else { return changed.notify_all() };
             state.running += 1;
             drop(state);
-            run_node(work, node, ticket);
-            state = queue.lock().unwrap();
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(item)));
+            let mut state = queue.lock().unwrap();
             state.running -= 1;
-            // petgraph gives the latest edge first.
-            let later: Vec<NodeId> = plan.graph.neighbors(node).collect();
-            for later in later.into_iter().rev() {
-                let waiting = &mut state.waiting_for[later.index()];
-                if std::mem::replace(waiting, waiting.saturating_sub(1)) == 1 {
-                    state.ready.push_back(entry(later));
-                    changed.notify_one();
+            match outcome {
+                Ok(_) if state.has_panicked => {}
+                Ok(freed) => {
+                    for item in freed {
+                        state.ready.push_back(item);
+                        changed.notify_one();
+                    }
+                }
+                Err(cause) => {
+                    state.has_panicked = true;
+                    state.ready.clear();
+                    drop(state);
+                    changed.notify_all();
+                    panic::resume_unwind(cause);
                 }
             }
         }
     };
     std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(scope.spawn(worker)));
+        for _ in 1..threads {
+            // Fewer threads do the same work.
+            if thread::start_in(scope, worker).is_err() {
+                break;
+            }
+        }
         worker();
     });
-    pending.retain(|node| work.settled[node.index()].get().is_none());
 }
 
 fn run_node(work: &Work, node: NodeId, ticket: Option<Ticket>) {
@@ -174,5 +214,24 @@ fn run_node(work: &Work, node: NodeId, ticket: Option<Ticket>) {
             measure::batch(work, &[node], None)
         }
         _ => work.settle(node, source::make(work, node)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_one_worker_ends_the_others_and_reaches_the_caller() {
+        let started = Mutex::new(Vec::new());
+        let outcome = panic::catch_unwind(|| {
+            run_on_threads(4, VecDeque::from([1]), |number| {
+                started.lock().unwrap().push(number);
+                assert!(number < 3, "an injected fault");
+                vec![number + 1]
+            })
+        });
+        assert!(outcome.is_err());
+        assert_eq!(*started.lock().unwrap(), [1, 2, 3]);
     }
 }

@@ -44,6 +44,13 @@ impl Running<'_> {
     }
 }
 
+/// Also after a panic, which would otherwise wait for the services' threads for ever.
+impl Drop for Services<'_, '_> {
+    fn drop(&mut self) {
+        self.keep_only(&[]);
+    }
+}
+
 impl<'scope, 'env> Services<'scope, 'env> {
     pub fn new(work: &'env Work<'env>, threads: &'scope Scope<'scope, 'env>) -> Self {
         Services { work, threads, running: Vec::new(), hold: None, has_died: Arc::default() }
@@ -134,7 +141,7 @@ impl<'scope, 'env> Services<'scope, 'env> {
 fn fail(work: &Work, node: NodeId, error: &Error, command: Option<&str>, log: Option<&Log>) {
     let label = work.plan.label(node);
     let reason = work.report(
-        &label,
+        node,
         error,
         command,
         &Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path.clone())),

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::task::{Notice, Task};
-use super::{Engine, Made, Settled, Work};
+use super::task::{Activity, Notice, Task};
+use super::{Engine, Made, Resolver, Settled, Work};
 use crate::error::{Error, Result};
 use crate::plan::action::{Checkout, Download};
 use crate::plan::{Action, NodeId, Plan};
@@ -55,7 +55,7 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     });
     let logs = Vec::from_iter((!fetch.log.is_empty()).then_some(fetch.log.path));
     source.log = logs.first().map(|path| work.recorder.relative(path));
-    source.failure = made.as_ref().err().map(|error| work.report(&fetch.label, error, None, &logs));
+    source.failure = made.as_ref().err().map(|error| work.report(node, error, None, &logs));
     let is_known = work
         .recorder
         .with_run(|run| made.is_ok() && run.sources.iter().any(|old| old.id == source.id));
@@ -65,7 +65,7 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     made.map_or_else(|_| work.failed(node), Settled::Made)
 }
 
-impl Engine<'_> {
+impl Resolver {
     /// A checkout, held to the commit of the run that is replayed.
     pub(super) fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
         let earlier = self
@@ -129,15 +129,19 @@ impl Fetch<'_> {
         fill: &dyn Fn(&Path, Runner) -> Result<()>,
     ) -> Result<Tree> {
         let store = &self.engine.store;
-        let doing = match store.find(&key.id)? {
+        let reason = match store.find(&key.id)? {
             Found::Ready(tree) => {
                 self.engine.observer.notice(Notice::Cached { label: &self.label });
                 return Ok(tree);
             }
-            Found::Spoilt(fault) => [format!("{} again, {fault}", doing[0]), doing[1].to_owned()],
-            Found::Absent => doing.map(String::from),
+            Found::Spoilt(fault) => Some(fault),
+            Found::Absent => None,
         };
-        let task = Task::start(self.engine, &self.label, &doing[0]);
+        let activity = match reason {
+            Some(reason) => Activity::again(format!("{} again", doing[0]), reason),
+            None => doing[0].into(),
+        };
+        let task = Task::start(self.engine, &self.label, activity);
         let _claim = task.claim(&Vec::from_iter([key.id.as_str()].into_iter().chain(also)))?;
         let tree = match store.find(&key.id)? {
             Found::Ready(tree) => tree,
@@ -148,7 +152,7 @@ impl Fetch<'_> {
                 draft.publish(&self.label, &[])?
             }
         };
-        task.succeed(&doing[1]);
+        task.succeed(doing[1]);
         Ok(tree)
     }
 
@@ -249,7 +253,7 @@ impl Fetch<'_> {
         self.engine.commits.get((url.clone(), revision.clone()), || {
             let (mirror, is_offline) =
                 (self.engine.store.mirror(url)?, self.engine.options.offline);
-            let task = Task::start(self.engine, &self.label, &format!("looking up {revision}"));
+            let task = Task::start(self.engine, &self.label, format!("looking up {revision}").as_str());
             let _claim = task.claim(&[&mirror.name])?;
             if !is_offline {
                 mirror.update(revision, &mut |launch| task.run(&launch, &mut self.log))?;

@@ -1,14 +1,20 @@
 //! What the engine tells whoever shows its progress, and one piece of work that it tells of.
 
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
 use crate::process::{self, EndOn, Launch, Log};
+use crate::record::StepId;
+use crate::table::Cell;
 
 pub type TaskId = u64;
 
@@ -17,17 +23,18 @@ pub trait Observer: Sync {
 }
 
 pub enum Notice<'a> {
-    /// `doing` is what it does and why, as in `rebuilding, nvcc changed`.
     Started {
         task: TaskId,
         label: &'a str,
-        doing: &'a str,
+        activity: &'a Activity,
     },
     /// The task's latest line of output.
     Output {
         task: TaskId,
         line: String,
     },
+    /// Whole lines of a step's output, each with its label, under `--verbose`.
+    Printed(&'a str),
     /// For whom it waits. This may be said many times over.
     Waiting {
         task: TaskId,
@@ -50,8 +57,68 @@ pub enum Notice<'a> {
     Message(&'a str),
 }
 
+/// What a task does.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Activity {
+    /// Such as `building` or `running 2/5`.
+    pub doing: String,
+    /// Why it does again what was done before, such as `nvcc changed`.
+    pub reason: Option<String>,
+}
+
+impl Activity {
+    pub fn again(doing: impl Into<String>, reason: String) -> Activity {
+        Activity { doing: doing.into(), reason: Some(reason) }
+    }
+}
+
+impl From<&str> for Activity {
+    fn from(doing: &str) -> Activity {
+        Activity { doing: doing.to_owned(), reason: None }
+    }
+}
+
+impl Display for Activity {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match &self.reason {
+            Some(reason) => write!(out, "{}, {reason}", self.doing),
+            None => out.write_str(&self.doing),
+        }
+    }
+}
+
+/// What has failed: one point of a step, an image or a host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Label {
+    pub name: String,
+    pub variables: IndexMap<String, Cell>,
+}
+
+impl Label {
+    pub fn named(name: &str) -> Label {
+        Label { name: name.to_owned(), variables: IndexMap::new() }
+    }
+
+    pub fn of_step(id: &StepId) -> Label {
+        Label { name: id.step.clone(), variables: id.variables.clone() }
+    }
+
+    /// Puts the host before the other variables. A step across nodes names its hosts already.
+    pub fn add_host(&mut self, host: &str) {
+        if !self.variables.contains_key("hosts") {
+            self.variables.shift_insert(0, "host".to_owned(), Cell::Text(host.into()));
+        }
+    }
+}
+
+impl Display for Label {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        out.write_str(&crate::plan::step_label(&self.name, &self.variables))
+    }
+}
+
 pub struct Failure<'a> {
-    pub label: &'a str,
+    pub label: &'a Label,
     pub error: &'a Error,
     pub command: Option<&'a str>,
     pub logs: &'a [PathBuf],
@@ -66,10 +133,10 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    pub fn start(engine: &'a Engine, label: &str, doing: &str) -> Task<'a> {
+    pub fn start(engine: &'a Engine, label: &str, activity: impl Into<Activity>) -> Task<'a> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        engine.observer.notice(Notice::Started { task: id, label, doing });
+        engine.observer.notice(Notice::Started { task: id, label, activity: &activity.into() });
         Task { engine, id, started: Instant::now(), outcome: None }
     }
 

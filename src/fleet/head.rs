@@ -12,7 +12,7 @@ use super::coordinator::Coordinator;
 use super::session::{Heard, Session};
 use super::wire::{self, FromNode, Order, ToNode};
 use crate::error::Result;
-use crate::exec::{Failure, Instruction, Launcher, Notice, Observer, TaskId};
+use crate::exec::{Failure, Instruction, Label, Launcher, Notice, Observer, TaskId};
 use crate::process::{Link, stop};
 use crate::record::{self, Event, Recorder};
 use crate::{hostlist, secrets, text};
@@ -101,7 +101,7 @@ pub fn run(plan: &FleetPlan, recorder: &Recorder, observer: &dyn Observer) {
 impl Head<'_> {
     fn start(&mut self, index: usize, sender: mpsc::Sender<(usize, Heard)>) {
         let (task, label) = (index as TaskId, &self.names[index]);
-        self.observer.notice(Notice::Started { task, label, doing: "running" });
+        self.observer.notice(Notice::Started { task, label, activity: &"running".into() });
         self.observer.notice(Notice::Output { task, line: Stage::Connecting.doing().to_owned() });
         match Session::open(self.plan, index, &self.recorder.folder, sender) {
             Ok(session) => drop(self.sessions.insert(index, session)),
@@ -160,8 +160,13 @@ impl Head<'_> {
                 let lines: Vec<String> = lines.lines().map(text::printable).collect();
                 self.observer.notice(Notice::Message(&lines.join("\n")))
             }
+            FromNode::Printed(lines) => {
+                for line in lines.lines().map(text::printable) {
+                    self.observer.notice(Notice::Printed(&format!("{name}: {line}")));
+                }
+            }
             FromNode::Failed(mut failed) => {
-                failed.label = text::printable(&on_host(&failed.label, name));
+                failed.label.add_host(name);
                 failed.tell(self.observer, &record::host_folder(&self.recorder.folder, name));
             }
             FromNode::Report(report) => {
@@ -197,7 +202,7 @@ impl Head<'_> {
         let error = outcome.err().filter(|_| stop::requested().is_none());
         if let Some(error) = &error {
             self.observer.notice(Notice::Failed(Failure {
-                label: &name,
+                label: &Label::named(&name),
                 error,
                 command: None,
                 logs,

@@ -15,7 +15,7 @@ pub use super::wire::Order;
 use super::wire::{self, FromNode, Identity, LastContact, Outbox, ToNode, TrackedReader};
 use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{FleetHost, Notice, Observer, TaskId};
-use crate::machine::{self, quiet::Quiet};
+use crate::machine::{self, quiet};
 use crate::process::stop;
 use crate::store::Store;
 use crate::{files, secrets, text};
@@ -79,7 +79,7 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
 
 fn identity() -> Identity {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let (name, lock) = (machine::host_name(), Quiet::new("", true).path);
+    let (name, lock) = (machine::host_name(), quiet::lock_path());
     Identity { machine: text::digest(format!("{boot} {name} {}", lock.display())), name }
 }
 
@@ -194,14 +194,15 @@ impl Observer for Node {
                 .is_some_and(|task| std::mem::replace(&mut task.latest, line.into()) != line)
         };
         match notice {
-            Notice::Started { task, label, doing } => {
+            Notice::Started { task, label, activity } => {
                 // Before the task, so that no copying goes on beside a measurement.
                 if self.mirror.lock().unwrap().catch_up() {
                     self.outbox.flush(|| self.is_cut_off.load(SeqCst));
                 }
-                let active = Active { doing: format!("{label}: {doing}"), latest: String::new() };
+                let active =
+                    Active { doing: format!("{label}: {activity}"), latest: String::new() };
                 // Why something is done again must outlast the live line.
-                if doing.contains(", ") {
+                if activity.reason.is_some() {
                     let line = format!("{}: {}", self.order.host, active.doing);
                     self.outbox.send(&FromNode::Message(secrets::mask(&line)));
                 }
@@ -219,6 +220,7 @@ impl Observer for Node {
                 self.outbox.send(&FromNode::Failed(failed));
             }
             Notice::Message(text) => self.outbox.send(&FromNode::Message(secrets::mask(text))),
+            Notice::Printed(lines) => self.outbox.send(&FromNode::Printed(secrets::mask(lines))),
             Notice::Waiting { .. } | Notice::Cached { .. } | Notice::Blocked { .. } => {}
         }
     }

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::wire;
 use crate::error::{Context, Error, Result};
-use crate::exec::{Failure, Notice, Observer, TaskId};
+use crate::exec::{Activity, Failure, Label, Notice, Observer, TaskId};
 use crate::secrets;
 
 /// A [`Failure`] that can travel.
 #[derive(Serialize, Deserialize)]
 pub struct Failed {
-    pub label: String,
+    pub label: Label,
     cause: String,
     command: Option<String>,
     /// From the record's folder.
@@ -26,7 +26,7 @@ impl Failed {
     pub fn of(failure: &Failure, folder: &Path) -> Failed {
         let inside = failure.logs.iter().filter_map(|log| log.strip_prefix(folder).ok());
         Failed {
-            label: failure.label.to_owned(),
+            label: failure.label.clone(),
             cause: secrets::mask(&failure.error.to_string()),
             command: failure.command.map(String::from),
             logs: inside.map(|log| log.display().to_string()).collect(),
@@ -46,12 +46,13 @@ impl Failed {
 
 #[derive(Serialize, Deserialize)]
 enum Note {
-    Started(TaskId, String, String),
+    Started(TaskId, String, Activity),
     Output(TaskId, String),
     Waiting(TaskId, String),
     Ended(TaskId, Option<(String, Duration)>),
     Failed(Failed),
     Message(String),
+    Printed(String),
 }
 
 /// Writes the progress of a batch job's head to a file, for the `pipe` that waits for the job.
@@ -70,8 +71,8 @@ impl ProgressFile {
 impl Observer for ProgressFile {
     fn notice(&self, notice: Notice) {
         let note = match notice {
-            Notice::Started { task, label, doing } => {
-                Note::Started(task, label.into(), doing.into())
+            Notice::Started { task, label, activity } => {
+                Note::Started(task, label.into(), activity.clone())
             }
             Notice::Output { task, line } => Note::Output(task, line),
             Notice::Waiting { task, reason } => Note::Waiting(task, reason),
@@ -80,6 +81,7 @@ impl Observer for ProgressFile {
             }
             Notice::Failed(failure) => Note::Failed(Failed::of(&failure, &self.record)),
             Notice::Message(text) => Note::Message(text.into()),
+            Notice::Printed(lines) => Note::Printed(lines.into()),
             Notice::Cached { .. } | Notice::Blocked { .. } => return,
         };
         // The record has all that matters, so progress that cannot be written is passed over.
@@ -97,8 +99,8 @@ pub(super) fn read_on(path: &Path, offset: &mut u64, record: &Path, observer: &d
     for line in text.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
         *offset += line.len() as u64;
         match serde_json::from_slice(line) {
-            Ok(Note::Started(task, label, doing)) => {
-                observer.notice(Notice::Started { task, label: &label, doing: &doing })
+            Ok(Note::Started(task, label, activity)) => {
+                observer.notice(Notice::Started { task, label: &label, activity: &activity })
             }
             Ok(Note::Output(task, line)) => observer.notice(Notice::Output { task, line }),
             Ok(Note::Waiting(task, reason)) => observer.notice(Notice::Waiting { task, reason }),
@@ -108,6 +110,7 @@ pub(super) fn read_on(path: &Path, offset: &mut u64, record: &Path, observer: &d
             }
             Ok(Note::Failed(failed)) => failed.tell(observer, record),
             Ok(Note::Message(text)) => observer.notice(Notice::Message(&text)),
+            Ok(Note::Printed(lines)) => observer.notice(Notice::Printed(&lines)),
             Err(_) => {}
         }
     }

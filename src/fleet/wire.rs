@@ -52,6 +52,8 @@ pub enum FromNode {
     Status(String),
     Waiting(String),
     Message(String),
+    /// Lines of a step's output, under `--verbose`.
+    Printed(String),
     Failed(Failed),
     /// A part of a file of its record, whose bytes follow.
     File {

@@ -37,14 +37,17 @@ pub struct Hold {
     pub is_contested: bool,
 }
 
+/// The lock's file. The host's name keeps machines apart that share the folder.
+pub fn lock_path() -> PathBuf {
+    let chosen = std::env::var("PIPE_LOCK").ok().filter(|path| !path.is_empty());
+    let path = chosen.as_deref().unwrap_or("/tmp/pipe-%h.lock").replace("%h", &super::host_name());
+    std::path::absolute(&path).unwrap_or(path.into())
+}
+
 impl Quiet {
     /// `activity` is what those who wait for this process are told.
     pub fn new(activity: &str, no_wait: bool) -> Quiet {
-        // The host's name keeps machines apart that share the folder.
-        let path = std::env::var("PIPE_LOCK").ok().filter(|path| !path.is_empty());
-        let path =
-            path.as_deref().unwrap_or("/tmp/pipe-%h.lock").replace("%h", &super::host_name());
-        let path = std::path::absolute(&path).unwrap_or(path.into());
+        let path = lock_path();
         let user = std::env::var("USER").unwrap_or_else(|_| crate::process::caller().0.to_string());
         let pid = std::os::unix::process::parent_id();
         Quiet {

@@ -8,6 +8,7 @@ mod monitor;
 pub mod proc;
 pub mod stop;
 mod strays;
+pub mod thread;
 mod tool;
 
 pub use child::{EndOn, Ended, Ending, Input, Launch};

@@ -170,7 +170,11 @@ impl Watch<'_> {
     pub fn until_ended(&self) -> Result<()> {
         let _if_killed = IfKilled::run(&["scancel".to_owned(), self.job.to_owned()]);
         let label = format!("job {}", self.job);
-        self.observer.notice(Notice::Started { task: TASK, label: &label, doing: "under way" });
+        self.observer.notice(Notice::Started {
+            task: TASK,
+            label: &label,
+            activity: &"under way".into(),
+        });
         let ending = self.follow();
         self.observer.notice(Notice::Ended { task: TASK, outcome: None });
         match ending? {

@@ -1,0 +1,60 @@
+//! Answers questions about a plan on this machine: whether it can run, where its sources are, and
+//! what its builds' keys are. It starts no step, takes no lock and reports no progress.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use super::memo::Memo;
+use super::{Options, build_key};
+use crate::container::Runtime;
+use crate::error::Result;
+use crate::machine::facts::Facts;
+use crate::record::{self, StepId};
+use crate::store::Store;
+
+pub struct Resolver {
+    pub store: Store,
+    pub facts: Arc<Facts>,
+    pub options: Options,
+    pub replay: Replay,
+    pub(super) runtime: OnceLock<Result<Box<dyn Runtime>>>,
+    pub(super) toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
+}
+
+impl Resolver {
+    pub fn new(store: Store, facts: Arc<Facts>, options: Options) -> Resolver {
+        Resolver {
+            store,
+            facts,
+            options,
+            replay: Replay::default(),
+            runtime: OnceLock::new(),
+            toolchains: Memo::default(),
+        }
+    }
+}
+
+/// What an earlier run used, to be used again in place of what the recipe would now resolve to.
+#[derive(Default)]
+pub struct Replay {
+    /// The folder from which the sources' `copy` paths start.
+    pub folder: PathBuf,
+    pub sources: Vec<record::Source>,
+    pub images: Vec<record::Image>,
+}
+
+impl Replay {
+    pub fn of(record: &record::Record) -> Replay {
+        let sources =
+            record.run.sources.iter().filter(|source| source.failure.is_none()).cloned().collect();
+        Replay { folder: record.folder.clone(), sources, images: record.run.images.clone() }
+    }
+
+    /// By the point's values, as its number may differ on another machine.
+    pub(super) fn source(&self, id: &StepId) -> Option<&record::Source> {
+        let is_it = |old: &StepId| {
+            old.recipe == id.recipe && old.step == id.step && old.variables == id.variables
+        };
+        self.sources.iter().find(|source| is_it(&source.id))
+    }
+}

@@ -1,0 +1,30 @@
+//! Starts threads. Unlike the standard library's plain calls, these give an error and no panic when
+//! the limit on processes has been reached.
+
+use std::io;
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
+
+use crate::error::{Error, Result};
+
+pub fn start<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    Builder::new().spawn(work).map_err(refusal)
+}
+
+pub fn start_in<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>> {
+    Builder::new().spawn_scoped(scope, work).map_err(refusal)
+}
+
+/// To be asked before a library starts a thread, if that library would panic.
+pub fn can_start() -> bool {
+    start(|| {}).is_ok_and(|thread| thread.join().is_ok())
+}
+
+fn refusal(cause: io::Error) -> Error {
+    Error::lacking(format!("cannot start a thread: {cause}"))
+        .help("raise the limit on processes (ulimit -u) or on memory (ulimit -v)")
+}

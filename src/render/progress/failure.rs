@@ -1,0 +1,58 @@
+//! How a failed step is told.
+
+use console::style;
+
+use crate::exec::Failure;
+use crate::{files, process, text};
+
+const TAIL_LINES: usize = 12;
+
+/// The cause, the command, and the end and path of each log.
+pub fn in_full(failure: &Failure) -> String {
+    let mut lines = vec![headline(failure)];
+    for line in failure.error.to_string().lines().skip(1) {
+        lines.push(format!("  {}", text::printable(line)));
+    }
+    let command = text::shorten(failure.command.unwrap_or_default(), 2000);
+    for (index, line) in command.lines().enumerate() {
+        let margin = if index == 0 { "command:" } else { "        " };
+        lines.push(format!("  {margin} {}", text::printable(line)));
+    }
+    lines.extend(logs(failure, TAIL_LINES));
+    lines.join("\n")
+}
+
+/// For a step that has failed in this way before.
+pub fn in_brief(failure: &Failure) -> String {
+    let mut lines = vec![headline(failure)];
+    lines.extend(logs(failure, 0));
+    lines.join("\n")
+}
+
+fn headline(failure: &Failure) -> String {
+    let cause = failure.error.to_string();
+    format!(
+        "{}: {} {}",
+        text::printable(&failure.label.to_string()),
+        style("failed:").for_stderr().red().bold(),
+        text::printable(cause.lines().next().unwrap_or_default())
+    )
+}
+
+/// The path of each log that has any text, and its last `count` lines.
+fn logs(failure: &Failure, count: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for path in failure.logs {
+        let tail = process::tail(path, count.max(1));
+        if !tail.is_empty() {
+            lines.push(format!("  log: {}", files::shown(path)));
+        }
+        for line in tail.iter().take(count) {
+            lines.push(format!("  {} {line}", style("│").for_stderr().dim()));
+        }
+    }
+    if let Some(path) = failure.logs.first().filter(|_| lines.is_empty()) {
+        lines.push(format!("  log: {} (empty)", files::shown(path)));
+    }
+    lines
+}
