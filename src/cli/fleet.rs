@@ -320,11 +320,11 @@ fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result
         [name] if crate::bundle::is_bundle(name) => Payload::of(name)?,
         _ => {
             let packing = Packing { with_images: false, is_locked: request.manner.locked };
-            let cargo = gather(&engine, &request.loaded, &request.values, packing)?;
-            let (id, path) = (cargo.id(), cache.join(cargo.id()));
+            let contents = gather(&engine, &request.loaded, &request.values, packing)?;
+            let (id, path) = (contents.id(), cache.join(contents.id()));
             if !Cache::has(&path) {
                 Cache::clear_old(&engine.store);
-                files::create_folder(&cache).and_then(|()| cargo.write(&path))?;
+                files::create_folder(&cache).and_then(|()| contents.write(&path))?;
             }
             Payload::named(id, &path)?
         }

@@ -8,8 +8,8 @@ use crate::error::{Context, Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
 use crate::process::{Launch, Tool, caller};
-use crate::store::git::{Runner, with_retries};
 use crate::store::key::Key;
+use crate::store::runner::{Runner, with_retries};
 use crate::store::{Found, Store};
 use crate::{files, text};
 

@@ -10,8 +10,8 @@ use crate::plan::action::Container;
 use crate::process::guard::IfKilled;
 use crate::process::{Launch, Tool, caller};
 use crate::store::Store;
-use crate::store::git::{Runner, with_retries};
 use crate::store::key::Key;
+use crate::store::runner::{Runner, with_retries};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 /// Creating or removing a container can copy or delete a whole image.

@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 use crate::plan::action::{CommandLine, Container};
 use crate::process::{Launch, Tool};
 use crate::store::Store;
-use crate::store::git::Runner;
 use crate::store::key::Key;
+use crate::store::runner::Runner;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

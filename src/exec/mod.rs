@@ -13,6 +13,7 @@ mod libraries;
 mod measure;
 mod memo;
 pub mod output;
+pub mod pack;
 mod preflight;
 pub mod preview;
 mod programs;
