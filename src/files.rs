@@ -5,6 +5,8 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use crate::error::{Context, Error, Result};
 
 /// The paths joined, with one allocation.
@@ -186,21 +188,8 @@ pub fn write_inside(root: &Path, path: &Path, content: &str) -> Result<()> {
 
 /// Renames a folder, unless the new name is taken, even by an empty one.
 pub fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {
-    use std::os::unix::ffi::OsStrExt;
-    let [old, new] = [from, to].map(|path| std::ffi::CString::new(path.as_os_str().as_bytes()));
-    let (old, new, here) = (old?, new?, libc::AT_FDCWD);
-    // SAFETY: both paths are C strings that outlive the call.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_renameat2,
-            here,
-            old.as_ptr(),
-            here,
-            new.as_ptr(),
-            libc::RENAME_NOREPLACE,
-        )
-    } {
-        0 => Ok(()),
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        Ok(()) => Ok(()),
         // NFS has no such flag.
         _ if !to.exists() => fs::rename(from, to),
         _ => Err(std::io::ErrorKind::AlreadyExists.into()),
@@ -209,16 +198,7 @@ pub fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {
 
 /// Whether the file system of `path` has under a mebibyte left.
 pub fn is_nearly_full(path: &Path) -> bool {
-    use std::os::fd::AsRawFd;
-    File::open(path).is_ok_and(|file| {
-        // SAFETY: zero is valid for this plain C struct, and the descriptor is open.
-        unsafe {
-            let mut status: libc::statvfs = std::mem::zeroed();
-            let is_known =
-                libc::fstatvfs(file.as_raw_fd(), &raw mut status) == 0 && status.f_blocks > 0;
-            let free =
-                if crate::process::caller().0 == 0 { status.f_bfree } else { status.f_bavail };
-            is_known && free.saturating_mul(status.f_frsize) < 1 << 20
-        }
-    })
+    let Ok(status) = rustix::fs::statvfs(path) else { return false };
+    let free = if rustix::process::geteuid().is_root() { status.f_bfree } else { status.f_bavail };
+    status.f_blocks > 0 && free.saturating_mul(status.f_frsize) < 1 << 20
 }

@@ -5,12 +5,12 @@
 
 mod archive;
 mod manifest;
+mod needs;
 mod open;
 mod pack;
-mod reach;
 
 pub use archive::{Part, is_bundle};
 pub use manifest::{Image, ImageFormat};
+pub use needs::{Needs, needs};
 pub use open::{Packed, Source, open};
-pub use pack::Cargo;
-pub use reach::reach;
+pub use pack::{Fetched, Packer};

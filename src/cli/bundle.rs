@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::recipes::{Library, Loaded, Values};
-use crate::bundle::{self, Cargo};
+use crate::bundle;
 use crate::container::Kind;
 use crate::error::{Error, Exit, Result};
+use crate::exec::pack::Contents;
 use crate::exec::{self, Engine, Notice};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
@@ -93,24 +94,24 @@ pub fn gather<'a>(
     loaded: &[Loaded],
     values: &Values,
     packing: Packing,
-) -> Result<Cargo<'a>> {
+) -> Result<Contents<'a>> {
     values.check(loaded)?;
-    let mut reaches = Vec::new();
+    let mut all_needs = Vec::new();
     for one in loaded {
         let (recipe, set) = (&one.recipe, one.set(&values.set));
         let (facts, with_images) = (&engine.facts, packing.with_images);
-        let reach = bundle::reach(recipe, facts, &values.fact, &set, one.is_optional, with_images)
+        let needs = bundle::needs(recipe, facts, &values.fact, &set, one.is_optional, with_images)
             .map_err(|error| error.during(format!("cannot bundle {}", recipe.name)))?;
-        for warning in &reach.warnings {
+        for warning in &needs.warnings {
             let line = render::warning(&format!("{}: {warning}", recipe.name));
             engine.observer.notice(Notice::Message(&line));
         }
         if packing.is_locked {
-            reach.sources.iter().chain(&reach.contained).try_for_each(super::pin::check_locked)?;
+            needs.sources.iter().chain(&needs.contained).try_for_each(super::pin::check_locked)?;
         }
-        reaches.push(reach);
+        all_needs.push(needs);
     }
-    Cargo::gather(engine, reaches)
+    Contents::gather(engine, all_needs)
 }
 
 /// Refuses, before any work is done, to write over what is not a bundle.

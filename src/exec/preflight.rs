@@ -7,6 +7,7 @@ use super::job::find_program;
 use super::{FleetHost, Resolver, environment, step_id};
 use crate::container;
 use crate::error::{Error, Result};
+use crate::plan::action::names_unmade_folder;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::{Found, download, git};
 
@@ -71,9 +72,9 @@ impl Resolver {
                     |job| environment::value(job, "PATH"),
                 );
                 // What lies in a step's folder can only be looked for once that step is built.
-                let is_deferred = tool.contains(".dir@")
+                let is_deferred = names_unmade_folder(tool)
                     || tool.starts_with('.')
-                    || path.as_ref().is_some_and(|path| path.contains(".dir@"));
+                    || path.as_deref().is_some_and(names_unmade_folder);
                 let find = |path| find_program(tool, path, Path::new("/"));
                 if !is_deferred
                     && find(path.as_deref())

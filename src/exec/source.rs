@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use super::task::{Activity, Notice, Task};
 use super::{Engine, Made, Resolver, Settled, Work};
 use crate::error::{Error, Result};
+use crate::lock::Mode;
+use crate::machine::quiet::Hold;
 use crate::plan::action::{Checkout, Download};
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
 use crate::record::{self, Event, StepId};
-use crate::store::git::{self, Mirror, Runner};
+use crate::store::git::{self, Mirror};
 use crate::store::key::Key;
 use crate::store::local::Listing;
+use crate::store::runner::Runner;
 use crate::store::{Found, Tree, download};
 use crate::{bundle, files, secrets};
 
@@ -63,6 +66,18 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
         work.emit(Event::Source(source));
     }
     made.map_or_else(|_| work.failed(node), Settled::Made)
+}
+
+impl Engine<'_> {
+    /// Waits until nothing is being measured, before work such as hashing that has no task of its own.
+    pub(super) fn share_machine(&self, label: &str) -> Result<Hold> {
+        let has_told = std::cell::Cell::new(false);
+        self.quiet.hold(Mode::Shared, &|others| {
+            if !has_told.replace(true) {
+                self.observer.notice(Notice::Message(&format!("{label}: waiting for {others}")));
+            }
+        })
+    }
 }
 
 impl Resolver {
@@ -182,11 +197,7 @@ impl Fetch<'_> {
 
     fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
         let listing = {
-            let _hold = self.engine.quiet.hold(crate::lock::Mode::Shared, &|others| {
-                self.engine
-                    .observer
-                    .notice(Notice::Message(&format!("{}: waiting for {others}", self.label)));
-            })?;
+            let _hold = self.engine.share_machine(&self.label)?;
             Listing::of(path, is_sifted, &self.engine.store)?
         };
         let content = listing.digest();

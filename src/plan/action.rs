@@ -172,6 +172,11 @@ impl Checkout {
     }
 }
 
+/// Whether `text` has the stand-in for the folder of a step that has not been made yet.
+pub fn names_unmade_folder(text: &str) -> bool {
+    text.contains(".dir@")
+}
+
 pub(super) fn render(
     recipe: &Recipe,
     step: &Step,

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path};
 
-use super::git::{Runner, with_retries};
 use super::key::Key;
+use super::runner::{Runner, with_retries};
 use crate::error::{Context, Error, Result};
 use crate::process::Launch;
 use crate::{files, secrets};
@@ -51,7 +51,7 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
     let shown = secrets::without_credentials(url);
     let file = tree.join(format!(".{}", crate::text::unique()));
     if needs_network(url) {
-        let options = "curl --fail --location --no-progress-meter --globoff --connect-timeout 30 --speed-limit 1 --speed-time 120 --output";
+        let options = "curl --fail --location --silent --show-error --globoff --connect-timeout 30 --speed-limit 1 --speed-time 120 --output";
         let mut words: Vec<String> = options.split(' ').map(String::from).collect();
         words.extend([file.display().to_string(), "--url".to_owned(), url.to_owned()]);
         with_retries(&Launch::plain(words), run)

@@ -2,27 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::Store;
 use super::key::Key;
-use crate::error::{Context, Error, Exit, Result};
+use super::runner::{Runner, with_retries};
+use crate::error::{Context, Error, Result};
 use crate::process::{Launch, Tool, stop};
 use crate::{files, secrets, text};
-
-/// Runs a long command with its output in the step's log. A failure's message ends with that output.
-pub type Runner<'a> = &'a mut dyn FnMut(Launch) -> Result<()>;
-
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
-
-/// What git and curl say of faults that another try will not mend.
-#[rustfmt::skip]
-const LASTING_FAULTS: [&str; 14] = [
-    "not found", "does not appear to be a git repository", "does not exist", "Authentication failed",
-    "could not read Username", "could not read Password", "Permission denied", "not our ref",
-    "couldn't find remote ref", "Host key verification failed", "error: 40", "No space left",
-    "unadvertised object", "dubious ownership",
-];
 
 pub struct Mirror {
     /// Its name for locks and leases.
@@ -87,17 +73,6 @@ pub fn has_edits(url: &str) -> bool {
     let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"];
     Path::new(url).join(".git").exists()
         && ask(Path::new(url), &status).is_ok_and(|said| !said.trim().is_empty())
-}
-
-/// Tries something that needs the network again, unless its fault will last.
-pub fn with_retries(launch: &Launch, run: Runner) -> Result<()> {
-    let mut pauses = RETRY_PAUSES.into_iter();
-    loop {
-        let Err(error) = run(launch.clone()) else { return Ok(()) };
-        let is_lasting = error.exit != Exit::Failed
-            || LASTING_FAULTS.iter().any(|fault| error.to_string().contains(fault));
-        stop::sleep(pauses.next().filter(|_| !is_lasting).ok_or(error)?)?;
-    }
 }
 
 impl Store {

@@ -11,6 +11,7 @@ pub mod index;
 pub mod key;
 pub mod local;
 mod marker;
+pub mod runner;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -58,6 +59,12 @@ pub struct Tree {
     pub dir: PathBuf,
     /// `KEY.ATTEMPT`, which names this very tree.
     pub id: String,
+}
+
+impl Tree {
+    pub fn key(&self) -> &str {
+        self.id.split_once('.').map_or(&self.id, |(key, _)| key)
+    }
 }
 
 pub enum Found {

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use crate::error::Result;
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection, Skip};
 use crate::recipe::{Recipe, Step, Verb};
+use crate::secrets;
 use crate::template::{self, Expression, Ref, Use};
 
-pub struct Reach {
+pub struct Needs {
     pub context: Context,
     /// It is to be left out on a machine that it does not fit.
     pub is_optional: bool,
@@ -20,15 +23,24 @@ pub struct Reach {
     pub warnings: Vec<String>,
 }
 
+impl Needs {
+    /// The `--set` values that hold no secret.
+    pub fn kept_set(&self) -> IndexMap<String, String> {
+        let mut set = self.context.set.clone();
+        set.retain(|name, value| secrets::mask_value(name, value) == *value);
+        set
+    }
+}
+
 /// `requires` is passed over, as is each `when` that follows a fact which is not among `given`.
-pub fn reach(
+pub fn needs(
     recipe: &Arc<Recipe>,
     facts: &Arc<Facts>,
     given: &[(String, String)],
     set: &[(String, String)],
     is_optional: bool,
     with_images: bool,
-) -> Result<Reach> {
+) -> Result<Needs> {
     let here = Context::new(recipe.clone(), facts.clone(), set)?;
     let unknown = |uses: &[Use]| unknown_fact(&here, given, uses);
     let path = recipe.dir.join(&recipe.files[0].path);
@@ -97,7 +109,7 @@ pub fn reach(
     };
     let sources = plan(&|step| step.verb.is_source())?;
     let contained = plan(&|step| with_images && step.container.is_some())?;
-    Ok(Reach { context: here, is_optional, sources, contained, warnings })
+    Ok(Needs { context: here, is_optional, sources, contained, warnings })
 }
 
 /// Something of the machine that `uses` lead to, also through params, and that is not `given`.

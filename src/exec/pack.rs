@@ -1,0 +1,106 @@
+//! Gets all that goes into a bundle: fetches the sources, and saves the images.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::{Engine, Fetch, Made};
+use crate::bundle::{Fetched, Needs, Packer};
+use crate::error::{Context, Error, Result};
+use crate::plan::{Action, Bindings, NodeId, Plan};
+use crate::process::Log;
+use crate::text;
+
+/// Recipes whose sources are all in the store, ready to be packed.
+pub struct Contents<'a> {
+    engine: &'a Engine<'a>,
+    recipes: Vec<Gathered>,
+    logs: tempfile::TempDir,
+}
+
+struct Gathered {
+    needs: Needs,
+    sources: Vec<Fetched>,
+}
+
+impl<'a> Contents<'a> {
+    pub fn gather(engine: &'a Engine<'a>, all_needs: Vec<Needs>) -> Result<Contents<'a>> {
+        let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
+        let mut contents = Contents { engine, recipes: Vec::new(), logs };
+        for needs in all_needs {
+            if needs.contained.is_some() {
+                engine.store.prepare()?;
+            }
+            let sources = match &needs.sources {
+                Some(plan) => fetch_all(engine, plan, &|| contents.log())?,
+                None => Vec::new(),
+            };
+            contents.recipes.push(Gathered { needs, sources });
+        }
+        Ok(contents)
+    }
+
+    fn log(&self) -> Log {
+        Log::new(self.logs.path().join(text::unique()))
+    }
+
+    /// A hash that is the same whenever the recipes, their `--set` values and their sources are.
+    pub fn id(&self) -> String {
+        let mut all = Vec::new();
+        for Gathered { needs, sources } in &self.recipes {
+            let recipe = &needs.context.recipe;
+            let texts = Vec::from_iter(recipe.files.iter().map(|file| &file.text));
+            let keys = Vec::from_iter(sources.iter().map(|source| source.tree.key()));
+            all.push(serde_json::json!([
+                recipe.name,
+                needs.is_optional,
+                needs.kept_set(),
+                texts,
+                keys
+            ]));
+        }
+        text::digest(serde_json::Value::from(all).to_string())
+    }
+
+    /// Writes the bundle, and gives a line for each thing in it.
+    pub fn write(&self, out: &Path) -> Result<Vec<String>> {
+        let mut packer = Packer::new(out)?;
+        for Gathered { needs, sources } in &self.recipes {
+            let hold = self.engine.share_machine("the bundle")?;
+            packer.add_recipe(needs, sources)?;
+            drop(hold);
+            let nodes = needs.contained.iter().flat_map(|plan| plan.graph.node_weights());
+            for container in nodes.filter_map(|node| node.action.job()?.container.as_deref()) {
+                packer.add_image(container, &|file| {
+                    self.engine.save_image(&needs.context.recipe, container, file, &mut self.log())
+                })?;
+            }
+        }
+        let _hold = self.engine.share_machine("the bundle")?;
+        packer.finish(self.id())
+    }
+}
+
+/// What each source of the plan turned out to be, and its tree.
+fn fetch_all(engine: &Engine, plan: &Plan, log: &dyn Fn() -> Log) -> Result<Vec<Fetched>> {
+    let (mut all, mut made) = (Vec::new(), HashMap::<NodeId, Made>::new());
+    for node in plan.graph.node_indices().filter(|node| plan.step(*node).1.verb.is_source()) {
+        let label = plan.label(node);
+        if let Some(build) = plan.used_by(node).find(|used| !made.contains_key(used)) {
+            return Err(Error::usage(format!(
+                "`{label}` cannot be bundled, as it is known only once `{}` has run",
+                plan.label(build)
+            )));
+        }
+        let dir = |used| Some(made.get(&used)?.tree.dir.display().to_string());
+        let commit = |used| made.get(&used)?.commit.clone();
+        let action = plan.action(node, &Bindings { dir: &dir, commit: &commit, jobs: 1 })?;
+        let mut fetch = Fetch { engine, label: label.clone(), log: log() };
+        let tree = fetch.source(plan, node, &action).map_err(|error| error.during(&label))?;
+        made.insert(node, tree.clone());
+        // Files of another source's tree come with that one.
+        if !matches!(action, Action::Files(_)) || plan.used_by(node).next().is_none() {
+            all.push(Fetched { action, tree: tree.tree, commit: tree.commit });
+        }
+    }
+    Ok(all)
+}
