@@ -1,4 +1,4 @@
-# make [-j] [CUDA_HOME=/usr/local/cuda] [ARCH=sm_90] [NCCL_HOME=/opt/nccl] [PROGRAM...]
+# make [-j] [CUDA_HOME=/usr/local/cuda] [ARCH='sm_90 sm_100'] [NCCL_HOME=/opt/nccl] [PROGRAM...]
 #
 # Only allreduce needs NCCL; without NCCL_HOME it uses the system's. CUDA 13 starts at sm_75, so
 # sm_70 needs CUDA 12.
@@ -9,8 +9,10 @@ NCCL_HOME ?=
 
 PROGRAMS := hbm gemm copy allreduce
 
-# Link and run-time search paths for whichever of lib64 and lib exist under a prefix.
-libraries = $(foreach dir,$(abspath $(wildcard $(1)/lib64 $(1)/lib)),-L$(dir) -Xlinker -rpath=$(dir))
+# Link and run-time search paths for the library folders that exist under a prefix.
+libraries = $(foreach dir,$(abspath $(wildcard $(1)/lib64 $(1)/lib $(1)/targets/*/lib)),-L$(dir) -Xlinker -rpath=$(dir))
+
+targets = $(if $(filter native,$(ARCH)),-arch=native,$(foreach sm,$(ARCH),-gencode=arch=$(subst sm,compute,$(sm)),code=$(sm)))
 
 all: $(PROGRAMS)
 
@@ -19,7 +21,7 @@ gemm: EXTRA := -lcublasLt
 allreduce: EXTRA := $(if $(NCCL_HOME),-I$(NCCL_HOME)/include $(call libraries,$(NCCL_HOME))) -l:libnccl.so.2
 
 $(PROGRAMS): %: %.cu common.cuh Makefile
-	$(CUDA_HOME)/bin/nvcc -O2 -std=c++17 -arch=$(ARCH) -Xcompiler -Wall,-Wextra $< -o $@ \
+	$(CUDA_HOME)/bin/nvcc -O2 -std=c++17 $(targets) -Xcompiler -Wall,-Wextra $< -o $@ \
 		$(EXTRA) $(call libraries,$(CUDA_HOME))
 
 clean:

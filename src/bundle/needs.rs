@@ -48,6 +48,7 @@ pub fn needs(
         name: recipe.name.clone(),
         bundle: recipe.bundle.clone(),
         requires: Vec::new(),
+        build_requires: Vec::new(),
         ..Recipe::load(&path, &recipe.files[0].path)?
     };
     wide.pins.git.clone_from(&recipe.pins.git);

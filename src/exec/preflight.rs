@@ -30,7 +30,11 @@ impl Resolver {
                 super::across::check(plan, node, fleet_host).map_err(|error| error.at(place)).err(),
             );
             let scope = plan.scope(node, &Bindings::UNKNOWN);
-            if let Err(error) = step.requires.iter().try_for_each(|it| it.require(&scope)) {
+            let of_builds =
+                plan.context.recipe.build_requires.iter().filter(|_| step.verb.is_build());
+            if let Err(error) =
+                of_builds.chain(&step.requires).try_for_each(|it| it.require(&scope))
+            {
                 // It says in the recipe's words what the checks below would only repeat.
                 faults.push(error);
                 continue;

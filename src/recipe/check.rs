@@ -75,7 +75,8 @@ pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
     }
     let variables = recipe.containers.values().flat_map(|container| container.env.keys());
     checker.variable_names(recipe.env.keys().chain(variables));
-    checker.before_steps(recipe.requires.iter().flat_map(|test| test.uses()), &[], "`requires`");
+    let conditions = recipe.requires.iter().chain(&recipe.build_requires);
+    checker.before_steps(conditions.flat_map(|test| test.uses()), &[], "`requires`");
     for (name, step) in &recipe.steps {
         checker.step(name, step);
     }

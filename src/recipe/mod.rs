@@ -32,6 +32,7 @@ pub struct Recipe {
     /// The recipe's own file first, then its includes.
     pub files: Vec<RecipeFile>,
     pub requires: Vec<Condition>,
+    pub build_requires: Vec<Condition>,
     pub params: IndexMap<Name, Param>,
     pub env: Using<syntax::Variables>,
     pub pins: syntax::Pins,
@@ -209,6 +210,7 @@ impl Loader {
         }
         // The includer's come first, as they decide whether the others are of any interest.
         recipe.requires.splice(..0, file.requires);
+        recipe.build_requires.extend(file.build_requires);
         recipe.env.inner.extend(file.env.inner);
         recipe.env.uses.extend(file.env.uses);
         recipe.pins.git.extend(file.pins.git);

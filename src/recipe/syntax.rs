@@ -47,6 +47,8 @@ pub struct File {
     pub format: Option<u32>,
     /// Expressions over facts and params that the machine must satisfy.
     pub requires: Vec<Condition>,
+    /// The same for a run that has a build step. Unlike `requires`, they do not stop `pipe plan`.
+    pub build_requires: Vec<Condition>,
     /// Files, relative to this one, that add params, containers and steps.
     pub include: Vec<Name>,
     /// Values that `--set NAME=VALUE` can override.

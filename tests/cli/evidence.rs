@@ -60,7 +60,6 @@ fn slowdowns_errors_and_rivals_are_warned_of_with_advice() {
         ),
         ("0x8", "5, 0", "", format!("{gpu} had a hardware slowdown")),
         ("0x0", "7, 0", "", format!("{gpu} had 2 corrected ECC errors")),
-        ("0x0", "5, 1", "", format!("{gpu} had 1 uncorrected ECC error")),
         (
             "0x0",
             "5, 0",
@@ -72,6 +71,13 @@ fn slowdowns_errors_and_rivals_are_warned_of_with_advice() {
         sandbox.pipe("run r.toml").exits(0).says(&warning);
         sandbox.pipe("show --format csv").exits(0).says(&warning);
     }
+}
+
+#[test]
+fn an_uncorrected_memory_error_fails_the_execution() {
+    let ran = with_gpu("0x0", "5, 1", "").pipe("run r.toml --format csv");
+    let ran = ran.exits(1).says("GPU 0 (0000:1b:00.0) had 1 uncorrected ECC error");
+    assert_eq!(ran.column("v"), [""]);
 }
 
 #[test]

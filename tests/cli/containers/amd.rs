@@ -2,7 +2,7 @@
 //! stand-ins with the real ones' layout, flags and output.
 
 use super::{Bed, on_runtimes};
-use crate::sandbox::{PIPE, Ran, Running, Sandbox};
+use crate::sandbox::{PIPE, Ran, Running, Sandbox, repository};
 
 on_runtimes! {
     hipblaslt_builds_once_and_runs_again_from_the_cache: docker podman apptainer;
@@ -33,23 +33,11 @@ fn run_on_amd(bed: &Bed, commit: &str, arguments: &str) -> Ran {
         .wait()
 }
 
+/// The benchmark runs `checks` in its container.
 fn hipblaslt_repository(sandbox: &Sandbox, checks: &str) -> String {
-    sandbox.script(
-        "hipblaslt/install.sh",
-        "test \"$*\" = '-dc -a gfx942'; grep -q llvm-dev /etc/apt-calls
-         mkdir -p build/release/clients/staging; cp bench build/release/clients/staging/hipblaslt-bench",
-    );
-    sandbox.script(
-        "hipblaslt/bench",
-        &format!(
-            r#"test "$*" = '--device 0 --flush --yaml -'; test -c /dev/kfd -a -c /dev/dri/renderD128; {checks}
-               yaml=$(cat); of() {{ sed -n "s/^ *$1: //p" <<<"$yaml"; }}
-               test "$(of a_type) $(of b_type) $(of lda)" = "f8_r f8_r $(of K)"
-               echo 'hipBLASLt version: 1000'
-               echo '[0]:transA,transB,grouped_gemm,batch_count,m,n,k,alpha,a_type,hipblaslt-Gflops,hipblaslt-GB/s,us'
-               echo "    T,N,0,1,$(of M),$(of N),$(of K),1,f8_r,$(of K)500,9.5,1.25""#
-        ),
-    );
+    sandbox.sh(&format!("cp -r '{}' hipblaslt", repository("tests/cli/suite/stand-ins/hipBLASLt")));
+    sandbox.write("hipblaslt/checks", checks);
+    sandbox.sh("bash hipblaslt/prepare.sh");
     sandbox.stand_in_for("https://github.com/ROCm/hipBLASLt", "hipblaslt");
     sandbox.commit("hipblaslt")
 }
@@ -67,15 +55,19 @@ fn hipblaslt_builds_once_and_runs_again_from_the_cache(bed: Bed) {
         .shows("m,n,k,tflops,samples,status\n1024,1024,1024,1024.5,1,ok\n");
     assert_eq!(ran.shows("\n802816,192,768,768.5,1,ok\n").column("m").len(), 9);
     bed.sandbox.sh("rm -rf hipblaslt");
-    let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt --offline --set shapes=8x16x32")
+    let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt --offline --set shapes=8x16x32 --out two")
         .exits(0)
         .says("hipblaslt: cached");
     ran.prints("m,n,k,tflops,samples,status\n8,16,32,32.5,1,ok\n");
+    // The image has a slower hipBLASLt of its own on LD_LIBRARY_PATH.
+    let execution = &bed.sandbox.json("two/run.json")["executions"][0];
+    assert_eq!(execution["recorded"]["hipblaslt"], "1000");
+    assert!(execution["libraries"]["libhipblaslt.so"].as_str().unwrap().contains("build/release"));
 }
 
 fn privileged_adds_what_azures_scripts_use(bed: Bed) {
     let commit = hipblaslt_repository(&bed.sandbox, "mount -t tmpfs none /tmp; test -c /dev/mem");
-    let run = "gemm-hipblaslt --set shapes=8x8x8 --set 'image_setup=apt-get install llvm-dev'";
+    let run = "gemm-hipblaslt --set shapes=8x8x8";
     run_on_amd(&bed, &commit, run).exits(1).says("mount");
     run_on_amd(&bed, &commit, &format!("{run} --set privileged=true")).exits(0);
 }
@@ -85,6 +77,10 @@ fn flash_repository(sandbox: &Sandbox) -> String {
     sandbox.write(
         "flash/benchmarks/benchmark_flash_attention.py",
         r####"import flash_attn
+try:
+    import xformers.ops
+except ImportError:
+    pass
 for batch, length in [(4, 4096), (2, 8192)]:
     print(f"### causal=False, headdim=128, batch_size={batch}, seqlen={length} ###")
     print(f"Flash2 fwd: {batch}00.50 TFLOPs/s, bwd: 150.25 TFLOPs/s, fwd + bwd: 160.00 TFLOPs/s")
@@ -128,7 +124,9 @@ fn flash_attention_on_nvidia_uses_the_hosts_package() {
     );
     sandbox.pipe(&run).exits(4).says("flash_attn");
     sandbox.write("site/flash_attn.py", "__version__ = '2.7.0'");
+    sandbox.write("site/xformers/ops.py", "raise NotImplementedError('no operator')");
     sandbox.set_env("PYTHONPATH", &format!("{}/site", sandbox.root()));
     sandbox.pipe(&format!("{run} --out one")).exits(0).prints(FLASH_ROWS);
     assert_eq!(sandbox.json("one/run.json")["executions"][0]["recorded"]["flash_attn"], "2.7.0");
+    sandbox.pipe(&format!("{run} --set xformers=true")).exits(1).says("no operator");
 }

@@ -12,20 +12,37 @@ fn hbm_builds_the_hip_model() {
     ran.shows("\nTriad,2.98,2.984,2.982,5,ok\n");
 }
 
+/// The stand-in's commit of 2024, and its one for ROCm 7.
+fn rccl_tests(machine: &Machine) -> (String, String) {
+    machine.stand_in_for("https://github.com/ROCm/rccl-tests", "stand-ins/rccl-tests");
+    let commits = machine.sh("bash stand-ins/rccl-tests/history.sh");
+    let (old, new) = commits.split_once(' ').unwrap();
+    (old.to_owned(), new.to_owned())
+}
+
+#[test]
+fn rccl_takes_the_pin_that_builds_on_this_rocm() {
+    let machine = Machine::amd(2);
+    machine.pipe("plan rccl").exits(0).shows("ae3e635");
+    machine.write("toolkit/.info/version", "7.0.2-56");
+    machine.pipe("plan rccl").exits(0).shows("40b1b17");
+    let (old, new) = rccl_tests(&machine);
+    machine.pipe(&format!("run rccl --set tests_commit={old}")).exits(1).says("ncclFp8E4M3");
+    machine.pipe(&format!("run rccl --set tests_commit={new}")).exits(0);
+    assert_eq!(machine.calls("amdclang++ --offload-arch=gfx942 ").len(), 1);
+}
+
 #[test]
 fn rccl_measures_each_algorithm_with_rocms_library() {
     let machine = Machine::amd(8);
-    let run = format!("run rccl --set tests_commit={}", machine.upstream("ROCm/rccl-tests"));
-    machine.pipe(&format!("{run} --format csv --within 1%")).exits(0).prints(
-        "algo,size,busbw,algbw,time_us,samples,status
-Ring,1073741824,315,180,5974.5,1,ok
-Ring,8589934592,315,180,5974.5,1,ok
-Tree,1073741824,210,180,5974.5,1,ok
-Tree,8589934592,210,180,5974.5,1,ok
-",
-    );
-    let compiled = "hipcc --offload-arch=gfx942 -I/toolkit/include -L/toolkit/lib ";
-    assert_eq!(machine.calls(compiled).len(), 1);
+    let (old, _) = rccl_tests(&machine);
+    let run = format!("run rccl --set tests_commit={old}");
+    let ran = machine.pipe(&format!("{run} --format csv --within 1% --out one")).exits(0);
+    assert_eq!(ran.column("busbw"), [["315"; 31], ["210"; 31]].concat());
+    ran.shows("algo,size,busbw,algbw,time_us,samples,status\nRing,8,315,180,5974.5,1,ok\n");
+    let loaded = &machine.json("one/run.json")["executions"][0]["libraries"]["librccl.so"];
+    assert!(loaded.as_str().unwrap().ends_with("toolkit/lib/librccl.so.1.0"), "{loaded}");
+    assert_eq!(machine.calls("hipcc --offload-arch=gfx942 ").len(), 1);
     assert_eq!(machine.calls("all_reduce"), ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40"; 2]);
 
     machine.pipe(&format!("{run} --set algos=auto")).exits(0);

@@ -11,6 +11,7 @@ pub type Model = (&'static str, &'static str, u32);
 
 pub const A100: Model = ("NVIDIA A100-SXM4-80GB", "8.0", 81920);
 pub const H100: Model = ("NVIDIA H100 80GB HBM3", "9.0", 81559);
+pub const B200: Model = ("NVIDIA B200", "10.0", 183_359);
 pub const L4: Model = ("NVIDIA L4", "8.9", 23034);
 
 impl Machine {
@@ -21,7 +22,7 @@ impl Machine {
     }
 
     pub fn nvidia(count: usize, (name, capability, mib): Model) -> Machine {
-        let mut machine = Machine::with_compiler("nvcc", "CUDA_HOME");
+        let mut machine = Machine::with_toolkit("cuda", "CUDA_HOME");
         machine.install("nvidia-smi", "bin/nvidia-smi");
         machine.set_env("STAND_IN_COUNT", &count.to_string());
         machine.set_env("STAND_IN_NAME", name);
@@ -32,8 +33,7 @@ impl Machine {
 
     /// MI300X cards, as the kernel's files describe them, after the CPU's node.
     pub fn amd(count: usize) -> Machine {
-        let machine = Machine::with_compiler("hipcc", "ROCM_PATH");
-        machine.write("toolkit/include/rccl/rccl.h", "");
+        let machine = Machine::with_toolkit("rocm", "ROCM_PATH");
         let node = |number: usize| format!("sys/class/kfd/kfd/topology/nodes/{number}/properties");
         machine.write(&node(0), "simd_count 0\n");
         for index in 0..count {
@@ -50,12 +50,23 @@ impl Machine {
     }
 
     /// The compiler is not on the PATH, as is usual.
-    fn with_compiler(name: &str, home: &str) -> Machine {
+    fn with_toolkit(kind: &str, home: &str) -> Machine {
         let mut machine = Machine::without_gpus();
-        machine.install("compiler", &format!("toolkit/bin/{name}"));
+        machine.sh(&format!("bash stand-ins/machine/toolkit.sh {kind}"));
         let toolkit = format!("{}/toolkit", machine.root());
         machine.set_env(home, &toolkit);
         machine
+    }
+
+    /// Lists an NVIDIA GPU in the kernel's files, at the place where the stand-in's tool has it.
+    pub fn put_on_bus(&self, gpu: usize) {
+        let folder = format!("sys/bus/pci/devices/0000:1{gpu}:00.0");
+        self.write(&format!("{folder}/vendor"), "0x10de\n");
+        self.write(&format!("{folder}/class"), "0x030200\n");
+    }
+
+    pub fn facts(&self) -> serde_json::Value {
+        serde_json::from_str(&self.pipe("facts --format json").exits(0).stdout).unwrap()
     }
 
     pub fn install(&self, tool: &str, path: &str) {

@@ -1,24 +1,29 @@
 //! The recipes for NVIDIA GPUs, from the clone to the table.
 
-use super::machine::{A100, H100, L4, Machine};
+use super::machine::{A100, B200, H100, L4, Machine};
 use crate::fleet::cluster::Cluster;
 use crate::sandbox::Ran;
 
 /// The command that runs `nccl` on this machine.
-fn nccl(machine: &Machine) -> String {
+pub fn nccl(machine: &Machine) -> String {
     let (library, tests) = (machine.upstream("NVIDIA/nccl"), machine.upstream("NVIDIA/nccl-tests"));
     format!("run nccl --set nccl_commit={library} --set tests_commit={tests}")
 }
 
 pub fn hbm(machine: &Machine) -> String {
-    format!("run hbm --set commit={} --set pause=0s", machine.upstream("gitaumark/BabelStream"))
+    let commit = machine.upstream("gitaumark/BabelStream");
+    format!("run hbm --set commit={commit} --set pause=0s --fact host.memory_mib=1000000")
 }
 
 pub fn gemm(machine: &Machine) -> String {
     format!("run gemm-cublaslt --set commit={}", machine.upstream("gitaumark/superbenchmark"))
 }
 
-fn nvbandwidth(machine: &Machine) -> String {
+fn nvbandwidth(machine: &mut Machine) -> String {
+    machine.write("boost/include/boost/program_options.hpp", "");
+    machine.write("boost/lib/libboost_program_options.a", "!<arch>\n");
+    let boost = format!("{}/boost", machine.root());
+    machine.set_env("CMAKE_PREFIX_PATH", &boost);
     format!("run nvbandwidth --set commit={}", machine.upstream("NVIDIA/nvbandwidth"))
 }
 
@@ -29,7 +34,8 @@ fn shapes(ran: &Ran) -> Vec<String> {
 
 #[test]
 fn nccl_builds_the_library_and_gives_in_place_figures() {
-    let machine = Machine::nvidia(8, H100);
+    let mut machine = Machine::nvidia(8, H100);
+    machine.set_env("STAND_IN_NVSWITCH", "1");
     let run = nccl(&machine);
     let ran = machine.pipe(&format!("{run} --format csv --out first --within 1%")).exits(0);
     assert_eq!(
@@ -41,22 +47,35 @@ fn nccl_builds_the_library_and_gives_in_place_figures() {
     assert_eq!(ran.column("size"), sizes);
     assert_eq!(ran.column("busbw"), ["476"; 31]);
     assert_eq!(ran.column("algbw"), ["272"; 31]);
-    assert_eq!(ran.column("time_us")[30], "31580.64");
+    assert_eq!(ran.column("time_us")[30], "31580.6");
+    let loaded = &machine.json("first/run.json")["executions"][0]["libraries"]["libnccl.so"];
+    assert!(loaded.as_str().unwrap().ends_with("/build/lib/libnccl.so.2.29.7"), "{loaded}");
     assert!(machine.read("first/run.json").contains("22907"));
 
     machine.forget_calls();
-    machine.pipe(&run).exits(0).shows("8 GiB").says("ND H100 v5").never_says("one GPU");
+    machine
+        .pipe(&run)
+        .exits(0)
+        .shows("8 GiB")
+        .says("ND H100 v5")
+        .never_says("one GPU")
+        .never_says("were measured")
+        .never_says("asked for");
     assert_eq!(machine.calls("nvcc"), [""; 0]);
 }
 
 #[test]
-fn nccl_uses_nvls_only_on_over_four_hopper_gpus() {
+fn nccl_forces_an_algorithm_only_where_it_works() {
     for (count, model, choices) in [
         (8, H100, &[("", "8", "NVLS"), ("gpus=4", "4", "Ring"), ("algo=auto", "8", "unset")][..]),
         (8, A100, &[("", "8", "Ring"), ("algo=Tree", "8", "Tree")]),
+        (8, ("NVIDIA H100 PCIe", "9.0", 81559), &[("", "8", "unset")]),
+        (8, ("NVIDIA RTX PRO 6000", "12.0", 97887), &[("", "8", "unset")]),
+        (4, ("NVIDIA GB200", "10.0", 189_471), &[("", "4", "Ring")]),
     ] {
         let mut machine = Machine::nvidia(count, model);
         machine.set_env("NCCL_ALGO", "CollNet");
+        machine.set_env("STAND_IN_NVSWITCH", if model == H100 { "1" } else { "0" });
         let run = nccl(&machine);
         for (set, gpus, algo) in choices {
             machine.forget_calls();
@@ -102,6 +121,41 @@ fn nccl_that_prints_its_usage_and_exits_0_has_failed() {
 }
 
 #[test]
+fn nccl_tells_of_sizes_that_were_not_measured() {
+    let mut machine = Machine::nvidia(2, H100);
+    let run = nccl(&machine);
+    machine.set_env("STAND_IN_FAULT", "reduced");
+    machine.pipe(&run).exits(0).says("Reducing maxBytes").says("30 of the 31 rows");
+    machine.set_env("STAND_IN_FAULT", "short");
+    machine.pipe(&run).exits(0).says("29 of the 31 rows");
+    machine.set_env("STAND_IN_FAULT", "wrong");
+    machine.pipe(&run).exits(1).says("FAILED");
+}
+
+#[test]
+fn nccl_fails_if_another_library_is_loaded() {
+    let mut machine = Machine::nvidia(2, H100);
+    let run = nccl(&machine);
+    machine.pipe(&run).exits(0);
+    machine.sh("make -C stand-ins/nccl src.build NCCL_PATCH=3 BUILDDIR=$PWD/other");
+    let other = format!("{}/other/lib", machine.root());
+    machine.set_env("LD_LIBRARY_PATH", &other);
+    machine.pipe(&run).exits(0);
+    machine.set_env("LD_PRELOAD", &format!("{other}/libnccl.so.2"));
+    machine.pipe(&run).exits(1).says("other/lib/libnccl.so.2.29.3, not the libnccl.so in");
+}
+
+#[test]
+fn nccl_builds_with_condas_layout_and_for_each_model_of_gpu() {
+    let machine = Machine::nvidia(2, H100);
+    machine.write("gpus/1/compute_cap", "8.0");
+    machine.sh("bash stand-ins/machine/toolkit.sh conda conda");
+    machine.pipe(&format!("{} --set toolkit={}/conda", nccl(&machine), machine.root())).exits(0);
+    let both = "nvcc -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_80,code=sm_80 ";
+    assert_eq!(machine.calls(both).len(), 2);
+}
+
+#[test]
 fn another_nvcc_off_the_path_rebuilds_and_none_runs_nothing() {
     let machine = Machine::nvidia(2, H100);
     let run = nccl(&machine);
@@ -116,7 +170,7 @@ fn another_nvcc_off_the_path_rebuilds_and_none_runs_nothing() {
 fn hbm_runs_five_times_and_gives_min_max_and_mean() {
     let machine = Machine::nvidia(2, H100);
     let run = hbm(&machine);
-    machine.pipe("plan hbm").exits(0).shows("5 executions, 10s apart");
+    machine.pipe("plan hbm --fact host.memory_mib=64000").exits(0).shows("5 executions, 10s apart");
     machine.pipe(&format!("{run} --format csv --within 1%")).exits(0).prints(
         "operation,tbps_min,tbps_max,tbps_mean,samples,status
 Copy,2.9,2.904,2.902,5,ok
@@ -223,18 +277,31 @@ fn gemm_keeps_the_other_shapes_when_one_aborts() {
 
 #[test]
 #[ignore = "needs cmake"]
-fn gemm_notices_that_an_old_toolkit_built_nothing() {
-    let machine = Machine::nvidia(1, H100);
-    machine.write("toolkit/too-old", "");
-    machine.pipe(&gemm(&machine)).exits(1).says("build/cublaslt_gemm");
-    assert_eq!(machine.calls("cublaslt_gemm"), [""; 0]);
+fn gemm_is_built_for_a_gpu_that_upstream_does_not_list() {
+    let machine = Machine::nvidia(1, B200);
+    let run = format!("{} --format csv", gemm(&machine));
+    assert_eq!(machine.pipe(&run).exits(0).column("tflops"), ["1300"; 10]);
+
+    let ran = machine.pipe(&format!("{run} --set dtype=fp4e2m1")).exits(0);
+    assert_eq!(shapes(&ran), [&SHAPES[..7], &SHAPES[8..]].concat());
+    let ranges =
+        "--set dtype=fp4e2m1 --set m_range=8,16,8 --set n_range=8,8,1 --set k_range=8,16,8";
+    let ran = machine.pipe(&format!("{run} {ranges}")).exits(0).says("k above m are left out");
+    assert_eq!(shapes(&ran), ["8x8x8", "16x8x8", "16x8x16"]);
+}
+
+#[test]
+fn gemm_leaves_out_shapes_that_would_not_finish() {
+    let plan = "plan gemm-cublaslt --set dtype=fp64";
+    Machine::nvidia(1, H100).pipe(plan).exits(0).shows("-m 16384").never_says("-m 32768");
+    Machine::nvidia(1, L4).pipe(plan).exits(0).shows("-m 4096").never_says("-m 8192");
 }
 
 #[test]
 #[ignore = "needs cmake"]
 fn nvbandwidth_gives_a_row_for_each_cell_of_each_matrix() {
-    let machine = Machine::nvidia(2, H100);
-    let run = nvbandwidth(&machine);
+    let mut machine = Machine::nvidia(2, H100);
+    let run = nvbandwidth(&mut machine);
     let ran = machine.pipe(&format!("{run} --format csv")).exits(0);
     let both_ways = "device_to_device_bidirectional_memcpy_read_ce";
     assert_eq!(machine.calls("nvcc -arch=sm_90 ").len(), 1);
@@ -259,10 +326,12 @@ fn nvbandwidth_gives_a_row_for_each_cell_of_each_matrix() {
 fn nvbandwidth_fails_a_test_that_is_waived_or_unknown() {
     let mut machine = Machine::nvidia(2, L4);
     machine.set_env("STAND_IN_FAULT", "no-peers");
-    let run = format!("{} --format csv", nvbandwidth(&machine));
+    let run = format!("{} --format csv", nvbandwidth(&mut machine));
     assert_eq!(machine.pipe(&run).exits(1).column("gbps"), ["52", "52.01", "51", "51.01", ""]);
     machine.pipe(&format!("{run} --set tests=typo")).exits(1).says("Testcase typo not found");
 
     machine.set_env("STAND_IN_COUNT", "1");
     assert_eq!(machine.pipe(&run).exits(0).column("gbps"), ["52", "51"]);
+    machine.set_env("STAND_IN_FAULT", "error");
+    machine.pipe(&run).exits(1).says("threw an exception");
 }

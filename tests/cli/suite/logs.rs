@@ -1,0 +1,77 @@
+//! What the shipped recipes make of logs with further columns, lost rows and failures that exit 0.
+
+use crate::sandbox::{Ran, Sandbox};
+
+fn extract(recipe: &str, log: &str) -> Ran {
+    let sandbox = Sandbox::new();
+    sandbox.write("saved.log", format!("{log}\n"));
+    sandbox.pipe(&format!("extract {recipe} saved.log --format csv"))
+}
+
+const HEADER: &str = "# size count type redop root time algbw busbw #wrong";
+const ROW: &str = "1024 256 float sum -1 9.5 1.5 2.5 0";
+const FOOTER: &str = "# Out of bounds values : 0 OK";
+
+#[test]
+fn nccl_columns_are_found_by_their_header() {
+    for (header, row) in [
+        ("time algbw busbw #wrong", "8.5 3.5 4.5 0"),
+        ("time algbw busbw #wrong timestamp", "8.5 3.5 4.5 0 2031-05-06 07:08:09"),
+        ("i_min i_max time algbw busbw #wrong i_min i_max", "1 2 8.5 3.5 4.5 0 1 2"),
+        ("time algbw busbw #wrong algo proto nchannels", "8.5 3.5 4.5 0 RING LL 4"),
+    ] {
+        for recipe in ["nccl", "rccl"] {
+            let ran = extract(recipe, &format!("{HEADER} {header}\n{ROW} {row}\n{FOOTER}"));
+            ran.exits(0).shows("1024,4.5,3.5,8.5,1,ok").never_says("warning");
+        }
+    }
+}
+
+#[test]
+fn a_row_that_a_debug_line_has_split_is_reported() {
+    let split = "2048 512 float sum -1one:7:7 [0] NCCL INFO text\n 9.5 1.5 2.5 0 8.5 3.5 4.5 0";
+    let log = format!("{HEADER} time algbw busbw #wrong\n{ROW} 8.5 3.5 4.5 0\n{split}\n{FOOTER}");
+    extract("nccl", &log).exits(0).says("like a row that cannot be read").says("2048 512");
+}
+
+#[test]
+fn failures_that_exit_0_fail_the_step() {
+    let hipblaslt = "m,n,k,hipblaslt-Gflops,norm_error\n8,8,8,5000,";
+    let fio = r#"{"jobs": [{"jobname": "a", "job options": {"rw": "read", "bs": "4k"},
+        "read": {"bw_bytes": 4096, "iops": 1}, "write": {"bw_bytes": 0, "iops": 0}}]}"#;
+    let iperf3 = |rate: u32| {
+        format!(
+            r#"{{"start": {{"test_start": {{"num_streams": 1}}}},
+               "end": {{"sum_received": {{"bits_per_second": {rate}}}}}}}"#
+        )
+    };
+    let stream = |first: &str| {
+        let rest = ["Mul", "Add", "Triad", "Dot"].map(|name| format!("{name} 5.000 0.1\n"));
+        format!("Function MB/s Min\nCopy {first} 0.1\n{}", rest.concat())
+    };
+    let flash = "Flash2 fwd: 1.00 TFLOPs/s, bwd: 1.00 TFLOPs/s, fwd + bwd: 1.00 TFLOPs/s";
+    let shape = "### causal=True, headdim=64, batch_size=2, seqlen=8192 ###";
+    for (recipe, good, bad, words) in [
+        ("gemm-hipblaslt", format!("{hipblaslt}2e-5"), format!("{hipblaslt}0.9"), "norm error"),
+        (
+            "gemm-hipblaslt",
+            format!("{hipblaslt}0"),
+            format!("rocblaslt warning: No paths matched /a/*co\n{hipblaslt}0"),
+            "No paths matched",
+        ),
+        ("fio", fio.to_owned(), format!("fio: pid=7, got signal=9\n{fio}"), "got signal"),
+        ("iperf3", format!("{0}\n{0}", iperf3(8)), iperf3(0), "not a byte"),
+        ("iperf3", iperf3(8), format!("{}\n{}", iperf3(8), iperf3(9)), "other values"),
+        ("stream", stream("5.000"), stream("inf"), "no rate for Copy"),
+        (
+            "hbm",
+            stream("5.000"),
+            format!("FAILED validation of sum\n{}", stream("5.000")),
+            "FAILED",
+        ),
+        ("flash-attention --set all=true", format!("{shape}\n{flash}"), flash.to_owned(), "shape"),
+    ] {
+        extract(recipe, &good).exits(0).never_says("warning");
+        extract(recipe, &bad).exits(1).says(words);
+    }
+}
