@@ -3,7 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Image, Instance, Invocation, Kind, Runtime, cannot_honour, host, pulled_key, strings};
+use super::{
+    Archive, Image, ImageFormat, Instance, Invocation, Kind, Runtime, cannot_honour, host,
+    pulled_key, strings,
+};
 use crate::error::{Context, Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
@@ -255,6 +258,37 @@ impl Runtime for Apptainer {
 
     fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
         Ok(Box::new(self.launch(invocation, self.flags(invocation.container)?)?))
+    }
+
+    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
+        if Path::new(&image.reference).is_dir() {
+            let file = file.to_string_lossy();
+            run(Launch::plain(strings(["apptainer", "build", &file, &image.reference])))?;
+        } else {
+            std::fs::copy(&image.reference, file).cannot("write", file)?;
+        }
+        Ok(ImageFormat::Sif)
+    }
+
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+        self.find(&archive.name_in_store(), store)
+    }
+
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+        let key = archive.key();
+        let draft = store.draft(&key)?;
+        let sif = draft.tree.dir.join("image.sif");
+        if archive.format == ImageFormat::Sif {
+            (archive.copy_to)(&sif)?;
+        } else {
+            let tar = draft.tree.dir.join("image.tar");
+            (archive.copy_to)(&tar)?;
+            let source = format!("docker-archive:{}", tar.display());
+            Tool::new("apptainer", ["build", &sif.to_string_lossy(), &source]).read()?;
+            std::fs::remove_file(&tar).cannot("remove", &tar)?;
+        }
+        draft.publish(&format!("image {}", archive.name), &[])?;
+        self.find_loaded(archive, store)
     }
 }
 

@@ -3,7 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Image, Instance, Invocation, Kind, Runtime, cannot_honour, host, strings};
+use super::{
+    Archive, Image, ImageFormat, Instance, Invocation, Kind, Runtime, cannot_honour, cannot_read,
+    host, strings,
+};
 use crate::error::{Error, Exit, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
@@ -269,6 +272,30 @@ impl Runtime for Engine {
             .create_with(invocation, flags)
             .map_err(|error| error.during("cannot create the container"));
         Ok(Box::new(created?))
+    }
+
+    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
+        let file = file.to_string_lossy();
+        run(Launch::plain(strings([self.program, "save", "--output", &file, &image.reference])))?;
+        Ok(ImageFormat::DockerArchive)
+    }
+
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+        match archive.format {
+            ImageFormat::DockerArchive => self.find(archive.id, store),
+            format => Err(cannot_read(self.kind(), format)),
+        }
+    }
+
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+        // In the store, as an image can be larger than /tmp.
+        let key = archive.key();
+        let draft = store.draft(&key)?;
+        let file = draft.tree.dir.join("image.tar");
+        (archive.copy_to)(&file)?;
+        let said = Tool::new(self.program, ["load", "--input", &file.to_string_lossy()]).read()?;
+        // Runtimes differ in what they take for an image's ID, so this one's word counts.
+        self.find(said.split_whitespace().last().unwrap_or_default(), store)
     }
 }
 

@@ -45,6 +45,36 @@ pub struct Image {
     pub digest: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ImageFormat {
+    DockerArchive,
+    Sif,
+}
+
+/// An image that has been saved to a file.
+pub struct Archive<'a> {
+    /// The name that the image had.
+    pub name: &'a str,
+    /// The ID that the runtime which saved it gave it.
+    pub id: &'a str,
+    pub sha256: &'a str,
+    pub format: ImageFormat,
+    /// Writes the file to a path.
+    pub copy_to: &'a dyn Fn(&Path) -> Result<()>,
+}
+
+impl Archive<'_> {
+    /// What a runtime that keeps its images in the store finds it by.
+    fn name_in_store(&self) -> String {
+        format!("bundled:{}", self.sha256)
+    }
+
+    pub fn key(&self) -> Key {
+        pulled_key(&self.name_in_store())
+    }
+}
+
 /// One command in one fresh container.
 pub struct Invocation<'a> {
     pub container: &'a Container,
@@ -104,6 +134,15 @@ pub trait Runtime: Send + Sync {
     fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()>;
 
     fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>>;
+
+    /// Writes an image to one file.
+    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat>;
+
+    /// The image of an archive, if it has been loaded. It is an error if it cannot be.
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>>;
+
+    /// No name is given to the image, or taken from another.
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>>;
 }
 
 /// The runtime that is asked for, or else the first that works.
@@ -186,6 +225,15 @@ pub fn probe(
 fn cannot_honour(kind: Kind, option: &str, why: &str) -> Error {
     Error::lacking(format!("{} cannot honour {option}: {why}", kind.name()))
         .help("--runtime chooses another")
+}
+
+fn cannot_read(kind: Kind, format: ImageFormat) -> Error {
+    let (saver, runtime) = match format {
+        ImageFormat::DockerArchive => ("Docker or Podman", Kind::Docker),
+        ImageFormat::Sif => ("Apptainer", Kind::Apptainer),
+    };
+    Error::lacking(format!("{saver} saved it, and {} cannot read that", kind.name()))
+        .help(format!("run with --runtime {}", runtime.name()))
 }
 
 fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {

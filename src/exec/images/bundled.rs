@@ -1,17 +1,17 @@
-//! Saves images for a bundle, and loads them from one. No name is given to an image or taken from one.
+//! Saves images for a bundle, and loads them from one.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Prepared, essence};
 use crate::bundle::{self, ImageFormat, Part};
-use crate::container::{self, Image, Kind};
-use crate::error::{Context, Error, Exit, Result};
+use crate::container::{Archive, Image};
+use crate::error::{Error, Exit, Result};
 use crate::exec::Engine;
 use crate::exec::task::Task;
 use crate::plan::Plan;
 use crate::plan::action::Container;
-use crate::process::{Launch, Log, Tool, stop};
+use crate::process::{Log, stop};
 use crate::recipe::Recipe;
 use crate::record::{self, Event, Recorder};
 
@@ -44,44 +44,23 @@ impl Engine<'_> {
     }
 
     fn load_image(&self, entry: &bundle::Image, part: &Part) -> Result<Image> {
-        let (runtime, name) = (self.runtime()?, format!("bundled:{}", part.sha256));
-        let (kind, key) = (runtime.kind(), container::pulled_key(&name));
-        let find = || match (kind, entry.format) {
-            (Kind::Apptainer, _) => runtime.find(&name, &self.store),
-            (_, ImageFormat::DockerArchive) => runtime.find(&entry.saved_id, &self.store),
-            (_, ImageFormat::Sif) => Err(Error::lacking(format!(
-                "Apptainer saved it, and {} cannot read that",
-                kind.name()
-            ))
-            .help("run with --runtime apptainer")),
+        let runtime = self.runtime()?;
+        let archive = Archive {
+            name: &entry.name,
+            id: &entry.saved_id,
+            sha256: &part.sha256,
+            format: entry.format,
+            copy_to: &|path| part.copy_to(path),
         };
-        if let Some(image) = find()? {
+        if let Some(image) = runtime.find_loaded(&archive, &self.store)? {
             return Ok(image);
         }
         let task = Task::start(self, &entry.name, "loading");
-        let _claim = task.claim(&[&key.id])?;
-        if let Some(image) = find()? {
+        let _claim = task.claim(&[&archive.key().id])?;
+        if let Some(image) = runtime.find_loaded(&archive, &self.store)? {
             return Ok(image);
         }
-        // In the store, as an image can be larger than /tmp.
-        let draft = self.store.draft(&key)?;
-        let [archive, sif] = ["image.tar", "image.sif"].map(|name| draft.tree.dir.join(name));
-        part.copy_to(if entry.format == ImageFormat::Sif { &sif } else { &archive })?;
-        let loaded = if kind == Kind::Apptainer {
-            if entry.format == ImageFormat::DockerArchive {
-                let source = format!("docker-archive:{}", archive.display());
-                Tool::new("apptainer", ["build", &sif.to_string_lossy(), &source]).read()?;
-                std::fs::remove_file(&archive).cannot("remove", &archive)?;
-            }
-            draft.publish(&format!("image {}", entry.name), &[])?;
-            name
-        } else {
-            // Runtimes differ in what they take for an image's ID, so ask this one.
-            let said =
-                Tool::new(kind.name(), ["load", "--input", &archive.to_string_lossy()]).read()?;
-            said.split_whitespace().last().unwrap_or_default().to_owned()
-        };
-        let image = runtime.find(&loaded, &self.store)?;
+        let image = runtime.load(&archive, &self.store)?;
         let image = image.ok_or_else(|| Error::lacking("it is absent after it was loaded"))?;
         task.succeed("loaded from the bundle");
         Ok(image)
@@ -104,20 +83,7 @@ impl Engine<'_> {
         let (Prepared { image, .. }, noted) = self.prepare(&essence(container), log)?;
         let task = Task::start(self, &container.image, "saving");
         let _hold = task.hold_quiet(crate::lock::Mode::Shared)?;
-        let (kind, out) = (self.runtime()?.kind(), file.to_string_lossy());
-        let mut run = |words: &[&str]| {
-            task.run(&Launch::plain(words.iter().map(|word| word.to_string()).collect()), log)
-        };
-        let format = if kind != Kind::Apptainer {
-            run(&[kind.name(), "save", "--output", &out, &image.reference])?;
-            ImageFormat::DockerArchive
-        } else if Path::new(&image.reference).is_dir() {
-            run(&["apptainer", "build", &out, &image.reference])?;
-            ImageFormat::Sif
-        } else {
-            std::fs::copy(&image.reference, file).cannot("write", file)?;
-            ImageFormat::Sif
-        };
+        let format = self.runtime()?.save(&image, file, &mut |launch| task.run(&launch, log))?;
         task.succeed("saved");
         Ok((noted, image.id, format))
     }
