@@ -6,6 +6,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub use crate::container::ImageFormat;
 use crate::plan::action::Container;
 use crate::text;
 
@@ -69,13 +70,6 @@ pub struct Image {
     pub saved_id: String,
     pub format: ImageFormat,
     pub part: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ImageFormat {
-    DockerArchive,
-    Sif,
 }
 
 impl Image {
