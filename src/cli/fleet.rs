@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 use super::bundle::{Packing, gather};
 use super::node::Flags;
 use super::recipes::Loaded;
@@ -11,12 +13,12 @@ use super::run::{Finished, Request, check_within, command_line};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Launcher, Observer};
 use crate::fleet::head::{self, FleetPlan};
-use crate::fleet::{Cache, Payload, Route, slurm};
+use crate::fleet::{Cache, Payload, Ssh, Transport, slurm};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::process::stop;
 use crate::recipe::Verb;
-use crate::record::{self, Event, Record, Recorder, Run};
+use crate::record::{self, Record, Recorder, Run};
 use crate::render::progress::Progress;
 use crate::render::tables::View;
 use crate::store::Store;
@@ -50,7 +52,7 @@ pub struct Fleet {
     #[arg(long, value_name = "DURATION", requires = "fleet", value_parser = parse_patience)]
     host_timeout: Option<Duration>,
     /// What starts steps across nodes [default: srun with --slurm, else mpirun]
-    #[arg(long, value_enum, requires = "fleet")]
+    #[arg(long, requires = "fleet", value_parser = launcher_parser())]
     launcher: Option<Launcher>,
     /// The config file for ssh [default: your own]
     #[arg(long, value_name = "FILE", requires = "hosts", conflicts_with = "slurm")]
@@ -92,12 +94,15 @@ fn parse_patience(text: &str) -> Result<Duration, String> {
 }
 
 fn parse_option(text: &str) -> Result<String, String> {
-    match text.split('=').next().unwrap_or_default() {
-        "--array" | "--batch" | "--wrap" | "--wait" | "--requeue" | "--clusters" | "--output"
-        | "--error" => Err("pipe cannot follow a job with this option".to_owned()),
-        name if name.starts_with('-') && !name.contains(' ') => Ok(text.to_owned()),
-        _ => Err("give one option as one word, such as --sbatch=--qos=high".to_owned()),
-    }
+    slurm::check_sbatch_option(text)?;
+    Ok(text.to_owned())
+}
+
+fn launcher_parser() -> impl TypedValueParser<Value = Launcher> {
+    PossibleValuesParser::new(["srun", "mpirun"]).map(|name| match name.as_str() {
+        "srun" => Launcher::Srun,
+        _ => Launcher::Mpirun,
+    })
 }
 
 impl Job {
@@ -116,11 +121,9 @@ impl Job {
 }
 
 /// How the hosts are had.
-enum Venue {
-    /// They can be reached now, perhaps within a Slurm job.
-    Ready { hosts: Vec<String>, route: Route, job: Option<String> },
-    /// By a new job with these options.
-    Queue(Vec<String>),
+enum Target {
+    Ready(Box<dyn Transport>),
+    Queue(slurm::BatchJob),
 }
 
 impl Fleet {
@@ -128,7 +131,7 @@ impl Fleet {
         self.slurm || self.hosts.is_some()
     }
 
-    fn venue(&self) -> Result<Venue> {
+    fn target(&self) -> Result<Target> {
         let listed = self.hosts.as_deref().map(hostlist::parse).transpose();
         let listed = listed.map_err(|error| error.during("--hosts"))?;
         if !self.slurm {
@@ -136,21 +139,20 @@ impl Fleet {
                 return Err(Error::usage("the flags for a Slurm job need --slurm"));
             } else if self.launcher == Some(Launcher::Srun) {
                 return Err(Error::usage("--launcher srun needs --slurm"));
-            } else if let Some(file) = self.ssh_config.as_ref().filter(|file| !file.exists()) {
-                return Err(Error::usage(format!("{} does not exist", file.display())));
             }
-            let route = Route::Ssh(self.ssh_config.clone());
-            return Ok(Venue::Ready { hosts: listed.unwrap_or_default(), route, job: None });
+            let ssh = Ssh::new(listed.unwrap_or_default(), self.ssh_config.clone())?;
+            return Ok(Target::Ready(Box::new(ssh)));
         }
         let (count, mut options) = (self.job.nodes.map(usize::from), self.job.options());
-        let Some((job, nodes)) = slurm::allocation()? else {
+        let Some(mut current) = slurm::Slurm::current()? else {
             let count = count.or(listed.as_ref().map(Vec::len));
             options.extend(count.map(|count| format!("--nodes={count}")));
             options.extend(listed.map(|hosts| {
                 format!("--nodelist={}", hostlist::brief(hosts.iter().map(|host| &**host)))
             }));
-            return Ok(Venue::Queue(options));
+            return Ok(Target::Queue(slurm::BatchJob { options }));
         };
+        let job = &current.job;
         if let Some(option) =
             options.first().map(String::as_str).or(self.job.detach.then_some("--detach"))
         {
@@ -158,18 +160,8 @@ impl Fleet {
                 Error::usage(format!("{option} is for a new job, and this is inside job {job}"));
             return Err(error.help("run it outside the job to submit another"));
         }
-        if let Some(stranger) = listed.iter().flatten().find(|host| !nodes.contains(host)) {
-            return Err(Error::usage(format!("{stranger} is not a node of job {job}")));
-        }
-        let mut hosts = listed.unwrap_or(nodes);
-        if count.is_some_and(|count| count > hosts.len()) {
-            return Err(Error::lacking(format!(
-                "job {job} has only {}",
-                text::count(hosts.len(), "node")
-            )));
-        }
-        hosts.truncate(count.unwrap_or(usize::MAX));
-        Ok(Venue::Ready { hosts, route: Route::Srun, job: Some(job) })
+        current.select(listed, count)?;
+        Ok(Target::Ready(Box::new(current)))
     }
 
     fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
@@ -188,12 +180,12 @@ impl Fleet {
 
     /// `names` are the recipes as the command line has them.
     pub fn run(&self, mut request: Request, names: &[PathBuf], view: &View) -> Result<Exit> {
-        let venue = self.venue()?;
-        let (hosts, route) = match &venue {
-            Venue::Ready { hosts, route, .. } => (hosts.clone(), route.clone()),
-            Venue::Queue(_) => (Vec::new(), Route::Srun),
+        let target = self.target()?;
+        let carrier = match &target {
+            Target::Ready(transport) => transport.program(),
+            Target::Queue(_) => "sbatch",
         };
-        let carrier = if hosts.is_empty() { "sbatch" } else { route.program() };
+        let hosts = self.hosts.as_deref().map(hostlist::parse).transpose()?.unwrap_or_default();
         which::which(carrier)
             .map_err(|_| Error::lacking(format!("`{carrier}` is not on the PATH")))?;
         check_names(&mut request, view)?;
@@ -204,13 +196,11 @@ impl Fleet {
         let finished = Progress::during(|progress| {
             let (bundle, store) = pack(&request, names, progress)?;
             let plan = FleetPlan {
-                hosts,
-                route,
                 prelude: self.prelude.clone(),
                 program: self.program(&store)?,
                 bundle,
                 recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
-                flags: serde_json::json!(Flags::of(&request)),
+                options: serde_json::json!(Flags::of(&request)),
                 launcher: self.launcher.unwrap_or(if self.slurm {
                     Launcher::Srun
                 } else {
@@ -220,21 +210,14 @@ impl Fleet {
                 patience,
             };
             let recorder = Recorder::create(request.manner.out.as_deref(), describe(&request))?;
-            match venue {
-                Venue::Ready { job, .. } => {
-                    if let Some(id) = job {
-                        recorder.emit(Event::Job(record::Job {
-                            id,
-                            state: Some("RUNNING".into()),
-                            failure: None,
-                        }))?;
-                    }
-                    head::run(&plan, &recorder, progress);
+            match target {
+                Target::Ready(mut transport) => {
+                    head::run(&plan, &mut *transport, &recorder, progress)?;
                     let (record, tables, exit) =
                         recorder.finish_fleet(stop::requested().unwrap_or(Exit::Ok), None)?;
                     Ok(Some(Finished { record, tables, exit }))
                 }
-                Venue::Queue(options) => self.queue(plan, &options, recorder, progress),
+                Target::Queue(job) => self.queue(plan, &job, recorder, progress),
             }
         })?;
         let Some(mut finished) = finished else { return Ok(Exit::Ok) };
@@ -261,13 +244,13 @@ impl Fleet {
     fn queue(
         &self,
         plan: FleetPlan,
-        options: &[String],
+        job: &slurm::BatchJob,
         recorder: Recorder,
         progress: &Progress,
     ) -> Result<Option<Finished>> {
         let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
-        let job = slurm::submit(plan, options, recorder)?;
-        let watch = slurm::Watch { job: &job, folder: &folder, observer: progress, patience };
+        let job = job.submit(plan, recorder)?;
+        let watch = slurm::Watch::new(&job, &folder, progress, patience);
         if self.job.detach && stop::requested().is_none() {
             watch.until_accepted()?;
             let shown = files::shown(&folder);

@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 fn work(node: &Node, bundle: &Path) -> Result<Exit> {
-    let flags = serde_json::from_value(node.order.flags.clone());
+    let flags = serde_json::from_value(node.order.options.clone());
     let Flags { set, fact, only, repeat, until, manner } =
         flags.context(|| "cannot read the order".to_owned())?;
     let (library, hosts) = (Library::default(), node.order.hosts.clone());

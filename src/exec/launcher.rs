@@ -25,7 +25,7 @@ const HELPERS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 /// none, and starts a task in /tmp if it cannot see the folder.
 const SIGN_IN: &str = r#"cd "$1" && : >"$2/$(uname -n) $$" && shift 2 && exec "$@""#;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Launcher {
     Srun,
     Mpirun,

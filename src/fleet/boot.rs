@@ -1,53 +1,14 @@
 //! How `pipe` gets started on a host that has only a shell.
 
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
-
-use crate::error::{Context, Result};
-use crate::files;
+use super::Payload;
+use super::transport::Shell;
 use crate::template::shell::quote;
-
-/// A file for the nodes, which each keeps under its id and is sent only if it lacks it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Payload {
-    pub id: String,
-    pub path: PathBuf,
-    pub length: u64,
-}
-
-impl Payload {
-    pub fn of(path: &Path) -> Result<Payload> {
-        Payload::named(files::hash_file(path)?, path)
-    }
-
-    pub fn named(id: String, path: &Path) -> Result<Payload> {
-        let length = path.metadata().cannot("read", path)?.len();
-        Ok(Payload { id, path: path.to_owned(), length })
-    }
-
-    /// The program that is running, even if its file has since been replaced.
-    pub fn of_this_program() -> Result<Payload> {
-        Payload::of(Path::new("/proc/self/exe"))
-    }
-
-    /// The same file at `path`, where a reader sees either none of it or all.
-    pub fn copy_to(&self, path: PathBuf) -> Result<Payload> {
-        if !super::Cache::has(&path) {
-            files::create_folder(path.parent().unwrap_or(&path))?;
-            let draft = path.with_extension(crate::text::unique());
-            let copied =
-                std::fs::copy(&self.path, &draft).and_then(|_| std::fs::rename(&draft, &path));
-            copied.cannot("write", &path)?;
-        }
-        Ok(Payload { path, ..self.clone() })
-    }
-}
 
 /// How far a host has come. The script announces each stage by a line of its own.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Stage {
     Connecting,
+    Login,
     Prelude,
     Looking,
     Copying,
@@ -59,6 +20,7 @@ impl Stage {
     /// A login script may have printed something before it, without ending its line.
     pub fn announced_by(line: &str) -> Option<Stage> {
         match line.rsplit_once("@pipe ")?.1 {
+            "login" => Some(Stage::Login),
             "prelude" => Some(Stage::Prelude),
             "looking" => Some(Stage::Looking),
             "copying" => Some(Stage::Copying),
@@ -70,6 +32,7 @@ impl Stage {
     pub fn doing(self) -> &'static str {
         match self {
             Stage::Connecting => "connecting",
+            Stage::Login => "running the login scripts",
             Stage::Prelude => "running the prelude",
             Stage::Looking | Stage::Copying => "copying pipe",
             Stage::Starting => "starting pipe",
@@ -112,13 +75,24 @@ while kill -0 $pipe_watcher 2>/dev/null; do :; done
 exec /bin/sh -c "$pipe_start" <&8 >&9 8<&- 9>&-
 "#;
 
-/// What `sh` is given on its input. It is one command, so that the shell has read all of it before
-/// anything else reads there. With `logs_in`, the prelude has the functions of a login shell.
-pub fn script(program: &Payload, prelude: &[String], logs_in: bool) -> String {
-    let start = format!("id={} length={}{START}", program.id, program.length);
+/// Gives a shell that has not logged in the site's functions, such as `module`. Its variables stay.
+const SITE_FUNCTIONS: &str = r#"
+if ! declare -F module >/dev/null && [ -r /etc/profile ]; then
+  pipe_variables=$(export -p)
+  . /etc/profile </dev/null >&2
+  eval "$pipe_variables" 2>/dev/null
+fi
+"#;
+
+/// What the shell is given on its input. It is one command, so that the shell has read all of it
+/// before anything else reads there.
+pub fn script(program: &Payload, prelude: &[String], shell: &Shell) -> String {
+    let start = format!("{}\nid={} length={}{START}", shell.setup, program.id, program.length);
     if prelude.is_empty() {
         return format!("{{ {start} }}");
     }
-    let (flags, prelude) = (if logs_in { "-lc" } else { "-c" }, prelude.join("\n"));
-    format!("exec bash {flags} {} prelude {} {}", quote(PRELUDE), quote(&prelude), quote(&start))
+    let (flags, functions) = if shell.logs_in { ("-lc", "") } else { ("-c", SITE_FUNCTIONS) };
+    let words = [format!("{functions}{PRELUDE}"), "prelude".to_owned(), prelude.join("\n"), start];
+    let words = words.map(|word| quote(&word).into_owned()).join(" ");
+    format!("{{ echo @pipe login; exec bash {flags} {words}; }}")
 }

@@ -1,160 +1,234 @@
 //! Runs the hosts of a fleet, and writes how each has ended to the record.
 
+use std::collections::VecDeque;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Route;
-use super::boot::{Payload, Stage};
+use super::boot::Stage;
 use super::coordinator::Coordinator;
-use super::session::{Heard, Session};
+use super::session::{Ending, Heard, Session};
+use super::transport::Readiness;
 use super::wire::{self, FromNode, Order, ToNode};
-use crate::error::Result;
+use super::{Payload, Transport};
+use crate::error::{Error, Exit, Result};
 use crate::exec::{Failure, Instruction, Label, Launcher, Notice, Observer, TaskId};
 use crate::process::{Link, stop};
 use crate::record::{self, Event, Recorder};
-use crate::{hostlist, secrets, text};
+use crate::{secrets, text};
 
 const TICK: Duration = Duration::from_millis(200);
 /// While a link is closing, whose end wakes nobody.
 const SHORT_TICK: Duration = Duration::from_millis(5);
+/// How often a link that was turned away is opened, with a longer pause each time.
+const MOST_ATTEMPTS: u32 = 5;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// All that the head needs.
+/// What the head does with the hosts that a transport gives it.
 #[derive(Serialize, Deserialize)]
 pub struct FleetPlan {
-    /// As `route` takes them.
-    pub hosts: Vec<String>,
-    pub route: Route,
     pub prelude: Vec<String>,
     pub program: Payload,
     pub bundle: Payload,
     /// The recipes' names, in the order in which they run.
     pub recipes: Vec<String>,
-    /// The flags of `pipe run` that apply on a node.
-    pub flags: serde_json::Value,
+    /// The options of the run that apply on a node.
+    pub options: serde_json::Value,
     pub launcher: Launcher,
     pub most_at_once: usize,
     pub patience: Duration,
 }
 
-impl FleetPlan {
-    pub fn names(&self) -> Vec<String> {
-        self.hosts.iter().map(|host| hostlist::name_of(host).to_owned()).collect()
-    }
+/// A host whose turn has come, and that has no link yet.
+struct Waiting {
+    attempts: u32,
+    not_before: Instant,
 }
 
+/// Hosts are known by their position in `names`.
 struct Head<'a> {
     plan: &'a FleetPlan,
-    names: Vec<String>,
+    transport: &'a mut dyn Transport,
     recorder: &'a Recorder,
     observer: &'a dyn Observer,
-    /// By the host's position.
+    names: Vec<String>,
+    unstarted: VecDeque<usize>,
+    waiting: IndexMap<usize, Waiting>,
     sessions: IndexMap<usize, Session>,
     coordinator: Coordinator,
+    sender: mpsc::Sender<(usize, Heard)>,
 }
 
 /// Runs every host once. A host's failure is in the record.
-pub fn run(plan: &FleetPlan, recorder: &Recorder, observer: &dyn Observer) {
+pub fn run(
+    plan: &FleetPlan,
+    transport: &mut dyn Transport,
+    recorder: &Recorder,
+    observer: &dyn Observer,
+) -> Result<()> {
     Link::allow_many();
-    let names = plan.names();
+    let names = transport.acquire(recorder)?;
     // A record that cannot be written says so when it is finished.
     let _ = recorder.emit(Event::Hosts { names: names.clone() });
-    let coordinator = Coordinator::new(names.clone(), plan.recipes.clone());
-    let mut head = Head { plan, names, recorder, observer, sessions: IndexMap::new(), coordinator };
-    let (sender, heard) = mpsc::channel();
-    let (mut unstarted, mut last_beat) = (0..plan.hosts.len(), Instant::now());
-    let mut stops_passed_on = 0;
-    loop {
-        while stop::requested().is_none()
-            && head.sessions.len() < plan.most_at_once
-            && let Some(index) = unstarted.next()
-        {
-            head.start(index, sender.clone());
-        }
-        if head.sessions.is_empty() {
-            return;
-        }
-        let tick = if head.sessions.values().any(Session::is_closing) { SHORT_TICK } else { TICK };
-        for (index, heard) in
-            heard.recv_timeout(tick).into_iter().chain(heard.try_iter().take(1000))
-        {
-            head.hear(index, heard);
-        }
-        if last_beat.elapsed() >= wire::beat(plan.patience) {
-            head.sessions.values().for_each(|session| session.tell(&ToNode::Alive));
-            last_beat = Instant::now();
-        }
-        if std::mem::replace(&mut stops_passed_on, stop::requests()) < stops_passed_on {
-            head.stop(stop::is_urgent());
-        }
-        let over = head.sessions.extract_if(.., |_, session| session.is_over(plan.patience));
-        for (index, session) in over.collect::<Vec<_>>() {
-            let (log, time) = (session.log.clone(), session.started.elapsed());
-            let (exit, outcome) = session.outcome(&plan.route);
-            head.end(index, exit, outcome, time, &Vec::from_iter(log.exists().then_some(log)));
-        }
-    }
+    let (sender, receiver) = mpsc::channel();
+    let mut head = Head {
+        plan,
+        transport,
+        recorder,
+        observer,
+        unstarted: (0..names.len()).collect(),
+        waiting: IndexMap::new(),
+        sessions: IndexMap::new(),
+        coordinator: Coordinator::new(names.clone(), plan.recipes.clone()),
+        names,
+        sender,
+    };
+    head.run(&receiver);
+    Ok(())
 }
 
 impl Head<'_> {
-    fn start(&mut self, index: usize, sender: mpsc::Sender<(usize, Heard)>) {
-        let (task, label) = (index as TaskId, &self.names[index]);
-        self.observer.notice(Notice::Started { task, label, activity: &"running".into() });
-        self.observer.notice(Notice::Output { task, line: Stage::Connecting.doing().to_owned() });
-        match Session::open(self.plan, index, &self.recorder.folder, sender) {
-            Ok(session) => drop(self.sessions.insert(index, session)),
-            Err(error) => self.end(index, None, Err(error), Duration::ZERO, &[]),
+    fn run(&mut self, receiver: &mpsc::Receiver<(usize, Heard)>) {
+        let mut last_heartbeat = Instant::now();
+        let mut stops_passed_on = 0;
+        while !(self.unstarted.is_empty() && self.waiting.is_empty() && self.sessions.is_empty()) {
+            if stop::requests() > stops_passed_on {
+                stops_passed_on = stop::requests();
+                self.stop(stop::is_urgent());
+            }
+            self.take_next_hosts();
+            self.connect_ready_hosts();
+
+            let is_closing = self.sessions.values().any(Session::is_closing);
+            let first = receiver.recv_timeout(if is_closing { SHORT_TICK } else { TICK });
+            for (host, heard) in first.into_iter().chain(receiver.try_iter().take(1000)) {
+                self.hear(host, heard);
+            }
+            if last_heartbeat.elapsed() >= wire::heartbeat_interval(self.plan.patience) {
+                self.sessions.values().for_each(|session| session.tell(&ToNode::Alive));
+                last_heartbeat = Instant::now();
+            }
+            self.close_ended_sessions();
+        }
+    }
+
+    fn take_next_hosts(&mut self) {
+        while self.waiting.len() + self.sessions.len() < self.plan.most_at_once
+            && let Some(host) = self.unstarted.pop_front()
+        {
+            let (task, label) = (host as TaskId, &self.names[host]);
+            self.observer.notice(Notice::Started { task, label, activity: &"running".into() });
+            self.waiting.insert(host, Waiting { attempts: 0, not_before: Instant::now() });
+        }
+    }
+
+    fn connect_ready_hosts(&mut self) {
+        let mut connecting = self.sessions.values().filter(|it| it.is_connecting()).count();
+        for (host, waiting) in std::mem::take(&mut self.waiting) {
+            if connecting >= self.transport.most_connecting() || waiting.not_before > Instant::now()
+            {
+                self.waiting.insert(host, waiting);
+                continue;
+            }
+            match self.transport.readiness(&self.names[host]) {
+                Readiness::Ready => {
+                    connecting += 1;
+                    self.connect(host, waiting.attempts + 1);
+                }
+                Readiness::Waiting(reason) => {
+                    self.observer.notice(Notice::Waiting { task: host as TaskId, reason });
+                    self.waiting.insert(host, waiting);
+                }
+                Readiness::Failed(reason) => self.end(host, Ending::failed(Error::failed(reason))),
+            }
+        }
+    }
+
+    fn connect(&mut self, host: usize, attempt: u32) {
+        self.show(host, Stage::Connecting.doing());
+        let sender = self.sender.clone();
+        let hear = move |heard| sender.send((host, heard)).is_ok();
+        let (name, folder) = (&self.names[host], &self.recorder.folder);
+        match Session::open(self.plan, self.transport, name, attempt, folder, hear) {
+            Ok(session) => drop(self.sessions.insert(host, session)),
+            Err(error) => self.end(host, Ending::failed(error)),
+        }
+    }
+
+    fn close_ended_sessions(&mut self) {
+        let patience = self.plan.patience;
+        let ended = self.sessions.extract_if(.., |_, session| session.is_over(patience));
+        for (host, session) in ended.collect::<Vec<_>>() {
+            let can_retry = session.attempt < MOST_ATTEMPTS && stop::requested().is_none();
+            if can_retry && session.was_turned_away(self.transport) {
+                let not_before = Instant::now() + RETRY_PAUSE * session.attempt;
+                self.waiting.insert(host, Waiting { attempts: session.attempt, not_before });
+            } else {
+                let ending = session.ending(self.transport, &self.names[host]);
+                self.end(host, ending);
+            }
         }
     }
 
     /// Nodes get time to clean up and send what they have, unless the stop is `at_once`.
     fn stop(&mut self, at_once: bool) {
+        self.unstarted.clear();
+        for (host, _) in std::mem::take(&mut self.waiting) {
+            self.end(host, Ending::failed(Error::failed("interrupted")));
+        }
         for session in self.sessions.values_mut() {
             match session.stage {
                 Stage::Running if !at_once => session.tell(&ToNode::Stop),
-                _ => session.give_up("interrupted".to_owned()),
+                _ => session.interrupt(),
             }
         }
     }
 
-    fn hear(&mut self, index: usize, heard: Heard) {
-        let Some(session) = self.sessions.get_mut(&index) else { return };
-        let (plan, name, task) = (self.plan, &self.names[index], index as TaskId);
-        let show =
-            |line: &str| self.observer.notice(Notice::Output { task, line: text::printable(line) });
-        let message = match heard {
-            Heard::End(fault) => return session.note_end(fault),
-            Heard::Message(message) => message,
-            Heard::Stage(stage) => {
-                session.note_stage(stage);
-                match stage {
-                    Stage::Copying => {
-                        session.outbox.send_file(plan.program.path.clone(), plan.program.length)
-                    }
-                    Stage::Running => session.tell(&ToNode::Order(Box::new(Order {
-                        host: name.clone(),
-                        hosts: self.names.clone(),
-                        bundle: plan.bundle.id.clone(),
-                        flags: plan.flags.clone(),
-                        launcher: plan.launcher,
-                        patience: plan.patience,
-                    }))),
-                    _ => {}
-                }
-                return show(stage.doing());
-            }
-        };
+    fn show(&self, host: usize, line: &str) {
+        self.observer.notice(Notice::Output { task: host as TaskId, line: text::printable(line) });
+    }
+
+    fn hear(&mut self, host: usize, heard: Heard) {
+        let Some(session) = self.sessions.get_mut(&host) else { return };
+        match heard {
+            Heard::End(fault) => session.note_end(fault),
+            Heard::Stage(stage) => self.enter_stage(host, stage),
+            Heard::Message(message) => self.handle(host, message),
+        }
+    }
+
+    fn enter_stage(&mut self, host: usize, stage: Stage) {
+        let (plan, session) = (self.plan, &mut self.sessions[&host]);
+        session.note_stage(stage);
+        if stage == Stage::Copying {
+            session.outbox.send_file(plan.program.path.clone(), plan.program.length);
+        } else if stage == Stage::Running {
+            session.tell(&ToNode::Order(Box::new(Order {
+                host: self.names[host].clone(),
+                hosts: self.names.clone(),
+                bundle: plan.bundle.id.clone(),
+                options: plan.options.clone(),
+                launcher: plan.launcher,
+                patience: plan.patience,
+            })));
+        }
+        self.show(host, stage.doing());
+    }
+
+    fn handle(&mut self, host: usize, message: FromNode) {
+        let (name, session) = (&self.names[host], &mut self.sessions[&host]);
         match message {
-            FromNode::Hello(identity) => self.coordinator.greet(index, identity),
+            FromNode::Hello(identity) => self.coordinator.greet(host, identity),
             FromNode::WantBundle => {
-                let Payload { path, length, .. } = plan.bundle.clone();
+                let Payload { path, length, .. } = self.plan.bundle.clone();
                 session.outbox.send_with(&ToNode::Bundle(length), path, 0..length);
             }
-            FromNode::Status(line) => show(&line),
+            FromNode::Status(line) => self.show(host, &line),
             FromNode::Waiting(reason) => {
-                self.observer.notice(Notice::Waiting { task, reason: text::printable(&reason) })
+                let reason = text::printable(&reason);
+                self.observer.notice(Notice::Waiting { task: host as TaskId, reason })
             }
             FromNode::Message(lines) => {
                 let lines: Vec<String> = lines.lines().map(text::printable).collect();
@@ -170,37 +244,32 @@ impl Head<'_> {
                 failed.tell(self.observer, &record::host_folder(&self.recorder.folder, name));
             }
             FromNode::Report(report) => {
-                let instructions = self.coordinator.hear(index, report);
-                self.instruction(instructions);
+                let instructions = self.coordinator.hear(host, report);
+                self.instruct(instructions);
             }
-            FromNode::Done { exit, error } => session.note_done(exit, error),
+            FromNode::Done(done) => session.note_done(done),
             FromNode::File { .. } | FromNode::Alive => {}
         }
     }
 
-    fn instruction(&self, instructions: Vec<(usize, Instruction)>) {
-        for (index, instruction) in instructions {
-            self.sessions
-                .get(&index)
-                .into_iter()
-                .for_each(|to| to.tell(&ToNode::Instruction(instruction.clone())));
+    fn instruct(&self, instructions: Vec<(usize, Instruction)>) {
+        for (host, instruction) in instructions {
+            if let Some(session) = self.sessions.get(&host) {
+                session.tell(&ToNode::Instruction(instruction));
+            }
         }
     }
 
-    fn end(
-        &mut self,
-        index: usize,
-        exit: Option<u8>,
-        outcome: Result<()>,
-        time: Duration,
-        logs: &[std::path::PathBuf],
-    ) {
-        let name = self.names[index].clone();
-        let word = (outcome.is_ok() && exit != Some(1)).then_some(("done", time));
-        self.observer.notice(Notice::Ended { task: index as TaskId, outcome: word });
+    fn end(&mut self, host: usize, ending: Ending) {
+        let name = self.names[host].clone();
+        self.transport.release(&name);
+        let has_failed = ending.error.is_some() || ending.exit == Some(Exit::Failed);
+        let outcome = if has_failed { None } else { Some(("done", ending.time)) };
+        self.observer.notice(Notice::Ended { task: host as TaskId, outcome });
         // A host that we have stopped ourselves is not at fault.
-        let error = outcome.err().filter(|_| stop::requested().is_none());
+        let error = ending.error.filter(|_| stop::requested().is_none());
         if let Some(error) = &error {
+            let logs = ending.log.as_slice();
             self.observer.notice(Notice::Failed(Failure {
                 label: &Label::named(&name),
                 error,
@@ -208,9 +277,10 @@ impl Head<'_> {
                 logs,
             }));
         }
-        let instructions = self.coordinator.leave(index, word.is_none());
-        self.instruction(instructions);
+        let instructions = self.coordinator.leave(host, has_failed);
+        self.instruct(instructions);
         let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
+        let exit = ending.exit.map(Exit::code);
         let _ = self.recorder.emit(Event::Host(record::HostEnd { name, exit, failure }));
     }
 }

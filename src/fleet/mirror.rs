@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::wire::{self, FromNode, Outbox};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::files;
 use crate::record::{EVENTS, SUMMARY};
 
@@ -114,10 +114,14 @@ pub fn receive(
     if part.start > 0 {
         return wire::copy(input, length, &mut File::options().append(true).open(target)?);
     }
-    let (draft, mode) = (folder.join(".draft"), if is_executable { 0o777 } else { 0o666 });
-    let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
-    let copied = wire::copy(input, length, &mut file).and_then(|()| fs::rename(&draft, target));
-    copied.inspect_err(|_| drop(fs::remove_file(&draft)))
+    let mode = if is_executable { 0o777 } else { 0o666 };
+    let mut error_kind = io::ErrorKind::Other;
+    let made = files::make_whole(&target, folder, |draft| {
+        let file = File::options().write(true).create_new(true).mode(mode).open(draft);
+        let copied = file.and_then(|mut file| wire::copy(input, length, &mut file));
+        copied.inspect_err(|error| error_kind = error.kind()).cannot("write", &target)
+    });
+    made.map_err(|error| io::Error::new(error_kind, error.headline()))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A node's end of its link: it takes an order, tells of its work, and stops when the head is gone.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -68,7 +69,7 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     let outcome = node.mirror.lock().unwrap().finish().and(outcome);
     let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
     let error = outcome.err().map(|error| secrets::mask(&error.to_string()));
-    node.outbox.send(&FromNode::Done { exit: exit.code(), error });
+    node.outbox.send(&FromNode::Done(wire::Done { exit, error }));
     // A record that the head may not have stays here.
     if node.await_answer(&answers).is_ok() {
         files::remove_tree(&node.folder)?;
@@ -142,7 +143,7 @@ impl Node {
     }
 
     fn keep_in_touch(&self, last_contact: &LastContact) {
-        let (beat, mut last_beat) = (wire::beat(self.order.patience), Instant::now());
+        let (beat, mut last_beat) = (wire::heartbeat_interval(self.order.patience), Instant::now());
         let mut told = String::new();
         while last_contact.silence() < self.order.patience {
             std::thread::sleep(TICK.min(beat));
@@ -170,19 +171,16 @@ impl Node {
 /// Saves the bundle. All of its bytes are read whatever happens, so that the link stays in step.
 fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
     let (folder, mut bytes) = (path.parent().unwrap_or(path), io::Read::take(input, length));
-    let mut save = || {
-        std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        wire::copy(&mut bytes, length, &mut draft)?;
-        // Another node of the same store may be reading its own copy, which NFS would take away.
-        draft.persist_noclobber(path).map(drop).or_else(|lost| match path.exists() {
-            true => Ok(()),
-            false => Err(lost.error),
+    let saved = files::create_folder(folder).and_then(|()| {
+        files::make_whole(path, folder, |draft| {
+            let mut file = File::create(draft).cannot("write", path)?;
+            wire::copy(&mut bytes, length, &mut file).cannot("write", path)?;
+            // Another node of the same store may be reading its own copy, which NFS would take away.
+            if path.exists() { Err(Error::failed("it is there already")) } else { Ok(()) }
         })
-    };
-    let saved = save().cannot("write", path);
+    });
     let _ = io::copy(&mut bytes, &mut io::sink());
-    saved
+    if path.exists() { Ok(()) } else { saved }
 }
 
 impl Observer for Node {

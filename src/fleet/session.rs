@@ -3,19 +3,20 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::boot::{self, Stage};
 use super::head::FleetPlan;
-use super::wire::{self, FromNode, LastContact, Outbox, ToNode, TrackedReader};
-use super::{Route, mirror};
+use super::wire::{self, Done, FromNode, LastContact, Outbox, ToNode, TrackedReader};
+use super::{Transport, mirror};
 use crate::error::{Context, Error, Exit, Result};
 use crate::process::Link;
 use crate::{record, text};
 
-/// How long `ssh` or `srun` may take to end once the node has.
+/// How long the link's program may take to end once the node has.
 const LINGER: Duration = Duration::from_secs(3);
+/// A link that takes longer to open is likely to a dead host, and keeps no other from opening.
+const USUAL_CONNECT: Duration = Duration::from_secs(3);
 
 pub enum Heard {
     Stage(Stage),
@@ -24,60 +25,89 @@ pub enum Heard {
     End(Option<String>),
 }
 
+/// Why the head has ended a link itself.
+enum Fault {
+    Silent(Duration),
+    Interrupted,
+    BadStream(String),
+}
+
+/// How a host has ended.
+pub struct Ending {
+    /// Absent unless the node has told it.
+    pub exit: Option<Exit>,
+    /// Why it has failed other than in a step.
+    pub error: Option<Error>,
+    pub time: Duration,
+    pub log: Option<PathBuf>,
+}
+
+impl Ending {
+    /// Of a host that never had a link.
+    pub fn failed(error: Error) -> Ending {
+        Ending { exit: None, error: Some(error), time: Duration::ZERO, log: None }
+    }
+}
+
 pub struct Session {
     link: Link,
     pub outbox: Outbox,
     last_contact: LastContact,
     pub stage: Stage,
-    pub started: Instant,
-    /// What `ssh` or `srun`, the prelude and the node wrote to stderr.
-    pub log: PathBuf,
-    /// Its length when the node began to run. Nothing before that explains a later failure.
+    /// From 1.
+    pub attempt: u32,
+    started: Instant,
+    /// What the link's program, the prelude and the node wrote to stderr.
+    log: PathBuf,
+    /// Nothing before this place in the log explains a failure now.
     settled_length: u64,
-    /// The node's last word: its exit status, and any error.
-    done: Option<(u8, Option<String>)>,
+    done: Option<Done>,
     /// Since when only the link's end is awaited.
     closing: Option<Instant>,
-    fault: Option<String>,
+    fault: Option<Fault>,
 }
 
 impl Session {
-    /// Starts the host at `index`. All that it says goes to `sender`, and its record into `folder`.
+    /// Starts a host, whose record goes into the fleet's `folder`. All that it says goes to `hear`,
+    /// until that returns false.
     pub fn open(
         plan: &FleetPlan,
-        index: usize,
+        transport: &dyn Transport,
+        host: &str,
+        attempt: u32,
         folder: &Path,
-        sender: Sender<(usize, Heard)>,
+        hear: impl Fn(Heard) -> bool + Send + 'static,
     ) -> Result<Session> {
-        let (route, host) = (&plan.route, &plan.hosts[index]);
-        let name = crate::hostlist::name_of(host);
-        let log = folder.join(format!("logs/{}.log", record::file_part(name)));
+        let log = folder.join(format!("logs/{}.log", record::file_part(host)));
         let stderr = File::options().append(true).create(true).open(&log).cannot("create", &log)?;
-        let (link, input, output) = Link::open(route.to(host), stderr)
-            .context(|| format!("cannot run {}", route.program()))?;
+        let settled_length = stderr.metadata().cannot("read", &log)?.len();
+        let shell = transport.shell(host, !plan.prelude.is_empty());
+        let script = boot::script(&plan.program, &plan.prelude, &shell);
+        let (link, input, output) = Link::open(shell.command, stderr)
+            .context(|| format!("cannot run {}", transport.program()))?;
         let last_contact = LastContact::new();
         let outbox = Outbox::new(input, last_contact.clone());
-        let logs_in = matches!(route, Route::Ssh(_));
-        outbox.send_text(&boot::script(&plan.program, &plan.prelude, logs_in));
-        let mut input =
-            BufReader::with_capacity(64 << 10, TrackedReader(output, last_contact.clone()));
-        let (folder, noise) = (record::host_folder(folder, name), log.clone());
+        outbox.send_text(&script);
+
+        let output = TrackedReader(output, last_contact.clone());
+        let mut output = BufReader::with_capacity(64 << 10, output);
+        let (host_folder, own_log) = (record::host_folder(folder, host), log.clone());
         std::thread::spawn(move || {
-            let hear =
-                |heard| sender.send((index, heard)).map_err(|_| io::Error::other("too late"));
-            let ended = listen(&mut input, &folder, &noise, &hear).err();
+            let pass_on =
+                |heard| if hear(heard) { Ok(()) } else { Err(io::Error::other("too late")) };
+            let ended = listen(&mut output, &host_folder, &own_log, &pass_on).err();
             let fault = ended.filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
             hear(Heard::End(fault.map(|error| error.to_string())))
         });
-        let (stage, started) = (Stage::Connecting, Instant::now());
         Ok(Session {
             link,
             outbox,
             last_contact,
-            stage,
-            started,
+            stage: Stage::Connecting,
+            attempt,
+            started: Instant::now(),
             log,
-            settled_length: 0,
+            settled_length,
             done: None,
             closing: None,
             fault: None,
@@ -102,22 +132,32 @@ impl Session {
         self.log.metadata().map_or(0, |file| file.len())
     }
 
-    pub fn note_done(&mut self, exit: u8, error: Option<String>) {
+    pub fn note_done(&mut self, done: Done) {
         self.tell(&ToNode::Received);
-        self.done = Some((exit, error));
+        self.done = Some(done);
         self.closing.get_or_insert_with(Instant::now);
     }
 
     pub fn note_end(&mut self, fault: Option<String>) {
         self.closing.get_or_insert_with(Instant::now);
-        fault.into_iter().for_each(|fault| self.give_up(fault));
+        if let Some(fault) = fault {
+            self.give_up(Fault::BadStream(fault));
+        }
+    }
+
+    pub fn interrupt(&mut self) {
+        self.give_up(Fault::Interrupted);
     }
 
     /// Ends the link, upon which the node ends all that it runs.
-    pub fn give_up(&mut self, why: String) {
+    fn give_up(&mut self, fault: Fault) {
         self.link.hang_up();
-        self.fault.get_or_insert(why);
+        self.fault.get_or_insert(fault);
         self.closing.get_or_insert_with(Instant::now);
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        self.stage == Stage::Connecting && self.started.elapsed() < USUAL_CONNECT
     }
 
     pub fn is_closing(&self) -> bool {
@@ -127,49 +167,74 @@ impl Session {
     /// Gives up on a host that has been silent too long, and says whether the session is over.
     pub fn is_over(&mut self, patience: Duration) -> bool {
         if self.closing.is_none() && self.last_contact.silence() > patience {
-            let (time, doing) = (text::duration(patience), self.stage.doing());
-            self.give_up(format!("no answer for {time} while {doing}"));
+            self.give_up(Fault::Silent(patience));
         }
         self.closing.is_some_and(|since| self.link.status().is_some() || since.elapsed() > LINGER)
     }
 
-    /// The node's exit status if it told it, and why the host has failed other than in a step.
-    pub fn outcome(mut self, route: &Route) -> (Option<u8>, Result<()>) {
-        let said = self.last_words();
+    /// Whether the link ended before anything ran, for a reason that may pass.
+    pub fn was_turned_away(&self, transport: &dyn Transport) -> bool {
+        self.stage == Stage::Connecting
+            && self.fault.is_none()
+            && self.last_words().is_some_and(|words| transport.should_retry(&words))
+    }
+
+    pub fn ending(mut self, transport: &mut dyn Transport, host: &str) -> Ending {
+        let said = self.last_words().unwrap_or_else(|| self.link_status(transport.program()));
+        let error = match &self.done {
+            Some(done) => error_of(done, said),
+            None => Some(self.why_unfinished(transport, host, &said)),
+        };
+        let time = self.started.elapsed();
         if self.log_length() == 0 {
             let _ = std::fs::remove_file(&self.log);
         }
-        let status = self.link.status().map(|status| match status.code() {
-            Some(code) => format!("{} exited with {code}", route.program()),
-            None => format!("{} was killed", route.program()),
-        });
-        let said = said.or(status).unwrap_or("its output ended".to_owned());
-        let error = match (&self.done, self.fault, self.stage) {
-            (Some((exit, _)), ..) if *exit > 128 => {
-                let name = signal_hook::low_level::signal_name(i32::from(exit - 128));
-                Error::failed(format!("stopped by {}", name.unwrap_or("a signal")))
+        let log = Some(self.log).filter(|log| log.exists());
+        Ending { exit: self.done.map(|done| done.exit), error, time, log }
+    }
+
+    fn link_status(&mut self, program: &str) -> String {
+        match self.link.status().map(|status| status.code()) {
+            Some(Some(code)) => format!("{program} exited with {code}"),
+            Some(None) => format!("{program} was killed"),
+            None => "its output ended".to_owned(),
+        }
+    }
+
+    fn why_unfinished(&self, transport: &mut dyn Transport, host: &str, said: &str) -> Error {
+        const OTHER_FOLDER: &str = "--prelude 'export PIPE_CACHE=DIR' gives it another folder";
+        const LOGIN_SCRIPTS: &str =
+            "with --prelude, /etc/profile and ~/.bash_profile must return, and not `exec` a shell";
+        let failed = |what: &str| Error::failed(format!("{what}: {said}"));
+        match (&self.fault, self.stage) {
+            (Some(Fault::Interrupted), _) => Error::failed("interrupted"),
+            (Some(Fault::BadStream(fault)), _) => Error::failed(fault),
+            (Some(Fault::Silent(time)), stage) => {
+                let (time, doing) = (text::duration(*time), stage.doing());
+                let error = Error::failed(format!("no answer for {time} while {doing}"));
+                let advice = match stage {
+                    Stage::Connecting => transport.advice_on_silence(host),
+                    Stage::Login => Some(LOGIN_SCRIPTS.to_owned()),
+                    _ => None,
+                };
+                advice.into_iter().fold(error, Error::help)
             }
-            (Some((_, Some(error))), ..) => Error::failed(error),
-            (Some((exit, None)), ..)
-                if *exit <= Exit::Failed.code() || *exit == Exit::Wanting.code() =>
-            {
-                return (Some(*exit), Ok(()));
+            (None, _) if let Some(reason) = transport.why_lost(host) => Error::failed(reason),
+            (None, Stage::Connecting) => failed("unreachable"),
+            (None, Stage::Login) => failed("bash did not reach the prelude").help(LOGIN_SCRIPTS),
+            (None, Stage::Prelude) => failed("the prelude failed"),
+            (None, Stage::Looking | Stage::Copying) => {
+                failed("cannot copy pipe").help(OTHER_FOLDER)
             }
-            (Some(_), ..) => Error::failed(said),
-            (None, Some(fault), _) => Error::failed(fault),
-            (.., Stage::Connecting) => Error::failed(format!("unreachable: {said}")),
-            (.., Stage::Prelude) => Error::failed(format!("the prelude failed: {said}")),
-            (.., Stage::Looking | Stage::Copying) => {
-                Error::failed(format!("cannot copy pipe: {said}"))
-                    .help("--prelude 'export PIPE_CACHE=DIR' gives it another folder")
+            // Its folder is on a file system that is mounted `noexec`.
+            (None, Stage::Starting) if said.contains("Permission denied") => {
+                failed("cannot execute pipe there").help(OTHER_FOLDER)
             }
-            (.., Stage::Starting) => Error::failed(format!("cannot execute pipe there: {said}"))
-                .help(
-                    "--program FILE sends a static pipe, built for that CPU, in place of this one",
-                ),
-            (.., Stage::Running) => Error::failed(format!("lost midway: {said}")),
-        };
-        (self.done.map(|(exit, _)| exit), Err(error))
+            (None, Stage::Starting) => failed("cannot execute pipe there").help(
+                "--program FILE sends a static pipe, built for that CPU, in place of this one",
+            ),
+            (None, Stage::Running) => failed("lost midway"),
+        }
     }
 
     fn last_words(&self) -> Option<String> {
@@ -183,6 +248,19 @@ impl Session {
         // The prelude's failure is the last line, and may have been explained in the one before.
         let last = lines[lines.len().saturating_sub(2)..].join("; ");
         (!last.is_empty()).then(|| text::shorten(&text::printable(&last), 300).into_owned())
+    }
+}
+
+/// What is wrong with a node that has told its end, other than in a step.
+fn error_of(done: &Done, last_words: String) -> Option<Error> {
+    match (done.exit, &done.error) {
+        (Exit::Signal(number), _) => {
+            let name = signal_hook::low_level::signal_name(i32::from(number));
+            Some(Error::failed(format!("stopped by {}", name.unwrap_or("a signal"))))
+        }
+        (_, Some(error)) => Some(Error::failed(error)),
+        (Exit::Usage | Exit::Lacking, None) => Some(Error::failed(last_words)),
+        (_, None) => None,
     }
 }
 

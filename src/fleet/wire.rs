@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::relay::Failed;
+use crate::error::Exit;
 use crate::exec::{Instruction, Launcher, Report};
 
 /// A node's first line. Both ends must be the same version of `pipe`.
@@ -25,8 +26,8 @@ pub struct Order {
     pub hosts: Vec<String>,
     /// The id of the bundle that has the recipes and their sources.
     pub bundle: String,
-    /// The flags of `pipe run` that apply on a node.
-    pub flags: serde_json::Value,
+    /// The options of the run that apply on a node.
+    pub options: serde_json::Value,
     pub launcher: Launcher,
     /// After so long without a word, each end takes the other for gone.
     pub patience: Duration,
@@ -63,11 +64,27 @@ pub enum FromNode {
     },
     Report(Report),
     Alive,
-    /// With the error that kept it from running, if one did.
-    Done {
-        exit: u8,
-        error: Option<String>,
-    },
+    Done(Done),
+}
+
+/// A node's last message.
+#[derive(Serialize, Deserialize)]
+pub struct Done {
+    #[serde(with = "ExitOnWire")]
+    pub exit: Exit,
+    /// What kept it from running, if anything did.
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Exit")]
+enum ExitOnWire {
+    Ok,
+    Failed,
+    Usage,
+    Wanting,
+    Lacking,
+    Signal(u8),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,7 +96,7 @@ pub struct Identity {
 }
 
 /// How often each end says that it is alive.
-pub fn beat(patience: Duration) -> Duration {
+pub fn heartbeat_interval(patience: Duration) -> Duration {
     (patience / 5).min(Duration::from_secs(10))
 }
 

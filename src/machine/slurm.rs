@@ -10,9 +10,9 @@ use crate::process::Tool;
 /// Whether a variable describes one Slurm step, or would shape a new step after it.
 pub fn is_of_step(name: &OsStr) -> bool {
     #[rustfmt::skip]
-    const STARTS: [&str; 14] = [
+    const STARTS: [&str; 15] = [
         "CPU_BIND", "MEM_BIND", "STEP", "NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE", "DISTRIBUTION",
-        "LABELIO", "UNBUFFEREDIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "EXCLUSIVE",
+        "LABELIO", "UNBUFFEREDIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "EXCLUSIVE", "EXACT",
     ];
     let name = name.to_str().unwrap_or_default();
     name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_")).is_some_and(|rest| {

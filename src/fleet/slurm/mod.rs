@@ -1,328 +1,108 @@
-//! A run as a batch job. Its head runs inside the job, and writes the record that the submitting
-//! `pipe` has begun. Whoever next finds the job ended adds how it ended.
+//! The nodes of a Slurm job, each reached by a step of its own.
+//!
+//! Inside a job, [`Slurm`] is the transport. Outside one, [`BatchJob`] queues a job whose first
+//! process is the head, with that same transport.
 
+mod batch;
+mod job;
 mod state;
+mod watch;
 
-use std::io::Read;
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use super::head::FleetPlan;
-use super::relay::{self, ProgressFile};
-use super::wire;
-use crate::error::{Context, Error, Exit, Result};
-use crate::exec::{Notice, Observer, TaskId};
-use crate::process::guard::IfKilled;
-use crate::process::{self, stop};
-use crate::record::{self, Event, Job, Record, Recorder};
+use super::transport::{Shell, Transport};
+use crate::error::{Error, Result};
+use crate::machine::slurm;
+use crate::record::{self, Event, Recorder};
 use crate::template::shell::quote;
-use crate::{files, hostlist, text};
-use state::{Phase, State, tool};
+use crate::{hostlist, text};
+pub use batch::{BatchJob, check_sbatch_option, lead};
+pub use watch::{Watch, collect};
 
-/// In the record, what the job needs until it has ended.
-const JOB_FILES: &str = "job";
-const PROGRESS: &str = "job/progress.jsonl";
-const LOG: &str = "logs/slurm.out";
-/// Apart from the hosts' tasks, which count from 0.
-const TASK: TaskId = TaskId::MAX;
-
-const TICK: Duration = Duration::from_millis(200);
-/// The controller serves a whole site, so questions to it grow rare.
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// How long the head gets to stop its nodes before the job is cancelled over it.
-const GRACE: Duration = Duration::from_secs(30);
-/// A job that has lost a node can be COMPLETING for many minutes. One whose outcome is known gets this.
-const LONGEST_COMPLETION: Duration = Duration::from_secs(10);
-
-/// The job that this process is in, and its nodes.
-pub fn allocation() -> Result<Option<(String, Vec<String>)>> {
-    let Some(job) = std::env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty()) else {
-        return Ok(None);
-    };
-    let nodes = hostlist::parse(&std::env::var("SLURM_JOB_NODELIST").unwrap_or_default());
-    Ok(Some((job, nodes.map_err(|error| error.during("$SLURM_JOB_NODELIST"))?)))
+pub struct Slurm {
+    pub job: String,
+    pub nodes: Vec<String>,
 }
 
-/// Queues the plan, whose hosts are yet to be known, and hands the record over to the job.
-pub fn submit(mut plan: FleetPlan, options: &[String], recorder: Recorder) -> Result<String> {
-    let (folder, name) = (recorder.folder.clone(), recorder.with_run(|run| run.name.clone()));
-    let mut queue = || {
-        // The record's folder is the one place that the first node must see.
-        plan.program = plan.program.copy_to(folder.join(JOB_FILES).join("pipe"))?;
-        plan.bundle = plan.bundle.copy_to(folder.join(JOB_FILES).join("bundle"))?;
-        let [program, record] =
-            [&plan.program.path, &folder].map(|path| quote(&path.to_string_lossy()).into_owned());
-        // The plan can hold secrets, so Slurm keeps it and the record does not.
-        let plan = String::from_utf8_lossy(&wire::line_of(&plan)).into_owned();
-        let script = format!("#!/bin/sh\nexec {program} node --head {record} <<'END'\n{plan}END\n");
-        let file = tempfile::NamedTempFile::new()
-            .context(|| "cannot write the job's script".to_owned())?;
-        std::fs::write(&file, script).cannot("write", file.path())?;
-
-        let log = folder.join(LOG).display().to_string().replace('%', "%%");
-        let is_shared =
-            options.iter().any(|option| option == "-s" || option.starts_with("--oversubscribe"));
-        let defaults = [format!("--job-name=pipe-{}", text::slug(&name)), "--no-kill".to_owned()];
-        let fixed = [
-            format!("--output={log}"),
-            format!("--error={log}"),
-            "--no-requeue".into(),
-            "--parsable".into(),
-        ];
-        let words =
-            defaults.iter().map(String::as_str).chain((!is_shared).then_some("--exclusive"));
-        let path = file.path().to_string_lossy();
-        let words: Vec<&str> =
-            words.chain(options.iter().chain(&fixed).map(String::as_str)).chain([&*path]).collect();
-        let said = tool("sbatch", &words).read()?;
-        let id = said.lines().last().and_then(|line| line.split(';').next());
-        let id = id.filter(|id| id.parse::<u64>().is_ok()).map(String::from);
-        id.ok_or_else(|| {
-            Error::failed(format!("sbatch gave no job id, but `{}`", text::shorten(&said, 200)))
-        })
-    };
-    match queue() {
-        Ok(id) => {
-            let noted = recorder.emit(Event::Job(Job { id: id.clone(), ..Job::default() }));
-            noted.inspect_err(|_| cancel(&id)).map(|()| id)
-        }
-        // Nothing has run, so there is nothing to keep.
-        Err(error) => files::remove_tree(&folder).and(Err(error.with_exit(Exit::Lacking))),
+impl Slurm {
+    /// The job that this process is in, with all its nodes.
+    pub fn current() -> Result<Option<Slurm>> {
+        let Some(job) = std::env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty()) else {
+            return Ok(None);
+        };
+        let nodes = hostlist::parse(&std::env::var("SLURM_JOB_NODELIST").unwrap_or_default());
+        Ok(Some(Slurm { job, nodes: nodes.map_err(|error| error.during("$SLURM_JOB_NODELIST"))? }))
     }
-}
 
-/// Slurm runs a job's script on its first node.
-fn head_of(record: &Record) -> Option<String> {
-    record.run.hosts.first().map(|host| host.name.clone())
-}
-
-fn cancel(job: &str) {
-    // The job may have ended meanwhile, and its state is what counts.
-    let _ = tool("scancel", &[job]).run();
-}
-
-/// The job's first process: runs the plan on its input, and finishes the record in `folder`.
-pub fn lead(folder: &Path) -> Result<Exit> {
-    let mut text = Vec::new();
-    std::io::stdin().read_to_end(&mut text).context(|| "cannot read the job".to_owned())?;
-    let mut plan: FleetPlan =
-        serde_json::from_slice(&text).context(|| "cannot read the job".to_owned())?;
-    let (job, hosts) = allocation()?.ok_or_else(|| Error::usage("this is no Slurm job"))?;
-    plan.hosts = hosts;
-    // A job can start before the `pipe` that submitted it has let go of the record.
-    let deadline = Instant::now() + Duration::from_secs(120);
-    let record = loop {
-        let record = Record::open(folder)?;
-        match &record.run.job {
-            Some(own) if own.id != job || !record.hosts.is_empty() => {
-                return Err(Error::failed(format!("{} has had its job already", folder.display())));
+    /// Keeps only the `named` nodes, and of those the first `count`.
+    pub fn select(&mut self, named: Option<Vec<String>>, count: Option<usize>) -> Result<()> {
+        let job = &self.job;
+        if let Some(named) = named {
+            if let Some(stranger) = named.iter().find(|host| !self.nodes.contains(host)) {
+                return Err(Error::usage(format!("{stranger} is not a node of job {job}")));
             }
-            Some(_) if !record.is_live => break record,
-            _ if Instant::now() > deadline => {
-                return Err(Error::failed("the record was never handed over"));
-            }
-            _ => stop::sleep(TICK)?,
+            self.nodes = named;
         }
-    };
-    let recorder = Recorder::resume(record)?;
-    super::head::run(
-        &plan,
-        &recorder,
-        &ProgressFile::create(&folder.join(PROGRESS), &recorder.folder)?,
-    );
-    // Nobody may come to collect, and this is large.
-    let _ = std::fs::remove_file(&plan.bundle.path);
-    Ok(recorder.finish_fleet(stop::requested().unwrap_or(Exit::Ok), None)?.2)
-}
-
-/// Follows a job, and shows its progress.
-pub struct Watch<'a> {
-    pub job: &'a str,
-    pub folder: &'a Path,
-    pub observer: &'a dyn Observer,
-    /// How long to go on while Slurm says nothing that can be understood.
-    pub patience: Duration,
-}
-
-impl Watch<'_> {
-    /// Waits only until Slurm has looked at the job, and fails if it can never start.
-    pub fn until_accepted(&self) -> Result<()> {
-        for _ in 0..8 {
-            match State::of(self.job) {
-                Ok(Some(state)) if state.can_never_start() => return self.withdraw(&state),
-                Ok(Some(state)) if state.name == "PENDING" && state.reason == "None" => {
-                    std::thread::sleep(TICK)
-                }
-                _ => break,
-            }
+        if count.is_some_and(|count| count > self.nodes.len()) {
+            let nodes = text::count(self.nodes.len(), "node");
+            return Err(Error::lacking(format!("job {job} has only {nodes}")));
         }
+        self.nodes.truncate(count.unwrap_or(usize::MAX));
         Ok(())
     }
+}
 
-    fn withdraw(&self, state: &State) -> Result<()> {
-        cancel(self.job);
-        settle(self.folder, Some(state), Exit::Lacking)?;
-        Err(Error::lacking(state.fault(self.job, None).unwrap_or_default())
-            .help("it has been cancelled"))
+impl Transport for Slurm {
+    fn program(&self) -> &'static str {
+        "srun"
     }
 
-    /// Waits for the job's end and completes its record. A signal cancels the job.
-    pub fn until_ended(&self) -> Result<()> {
-        let _if_killed = IfKilled::run(&["scancel".to_owned(), self.job.to_owned()]);
-        let label = format!("job {}", self.job);
-        self.observer.notice(Notice::Started {
-            task: TASK,
-            label: &label,
-            activity: &"under way".into(),
-        });
-        let ending = self.follow();
-        self.observer.notice(Notice::Ended { task: TASK, outcome: None });
-        match ending? {
-            Some(state) if state.can_never_start() => self.withdraw(&state),
-            state => settle(self.folder, state.as_ref(), stop::requested().unwrap_or(Exit::Ok)),
+    fn acquire(&mut self, recorder: &Recorder) -> Result<Vec<String>> {
+        // A job that we did not submit goes on after the run, so its state now is its last.
+        if recorder.with_run(|run| run.job.is_none()) {
+            let state = Some("RUNNING".to_owned());
+            recorder.emit(Event::Job(record::Job {
+                id: self.job.clone(),
+                state,
+                failure: None,
+            }))?;
         }
+        Ok(self.nodes.clone())
     }
 
-    fn follow(&self) -> Result<Option<State>> {
-        let (mut offset, mut told, mut head) = (0, String::new(), None);
-        let (mut asked, mut pause, mut understood) =
-            (Instant::now(), Duration::ZERO, Instant::now());
-        let (mut stopped, mut is_cancelled, mut finished) =
-            (None::<Instant>, false, None::<Instant>);
-        let mut completing = None;
-        loop {
-            if finished.is_none() && self.folder.join(record::SUMMARY).exists() {
-                (finished, pause) = (Some(Instant::now()), Duration::ZERO);
-            }
-            relay::read_on(&self.folder.join(PROGRESS), &mut offset, self.folder, self.observer);
-            if stop::requested().is_some() && !is_cancelled {
-                // Told first, the head lets each node clean up and send what it has measured.
-                let since = *stopped.get_or_insert_with(|| {
-                    let _ = (offset > 0)
-                        .then(|| tool("scancel", &["--batch", "--signal=TERM", self.job]).run());
-                    Instant::now()
-                });
-                if offset == 0 || finished.is_some() || stop::is_urgent() || since.elapsed() > GRACE
-                {
-                    cancel(self.job);
-                    (is_cancelled, pause) = (true, Duration::ZERO);
-                }
-            }
-            if asked.elapsed() < pause {
-                std::thread::sleep(TICK);
-                continue;
-            }
-            (asked, pause) = (Instant::now(), (pause.mul_f32(1.3) + TICK).min(LONGEST_PAUSE));
-            if head.is_none() && offset > 0 {
-                head = Record::open_alone(self.folder).ok().and_then(|record| head_of(&record));
-            }
-            let answer = State::of_job_led_from(self.job, head.as_ref());
-            let (news, is_understood) = match &answer {
-                Ok(Some(state)) if !state.can_never_start() => match state.phase() {
-                    Phase::Pending => (state.why_pending(), true),
-                    Phase::Active => (state.name.to_lowercase(), true),
-                    Phase::Unknown => (format!("in the unknown state {}", state.name), false),
-                    Phase::Ended => break Ok(self.last_news(offset, answer?)),
-                },
-                Ok(_) => break Ok(self.last_news(offset, answer?)),
-                Err(error) => (error.headline(), false),
-            };
-            if std::mem::replace(&mut told, news.clone()) != news {
-                self.observer.notice(Notice::Waiting { task: TASK, reason: news.clone() });
-            }
-            if is_understood || Record::is_being_written(self.folder) {
-                understood = Instant::now();
-            }
-            let is_over = finished.is_some() && understood.elapsed() > Duration::from_secs(3);
-            let must_go = is_cancelled && (stop::is_urgent() || !is_understood);
-            let is_completing = matches!(&answer, Ok(Some(state)) if state.name == "COMPLETING");
-            let is_stuck = is_completing
-                && completing.get_or_insert_with(Instant::now).elapsed() > LONGEST_COMPLETION;
-            match answer {
-                Ok(state) if is_over => break Ok(state),
-                Ok(_) if is_stuck && (is_cancelled || self.has_failed()) => {
-                    let line =
-                        format!("job {} is still completing, and is left to Slurm", self.job);
-                    self.observer.notice(Notice::Message(&line));
-                    break Ok(None);
-                }
-                Err(_) if is_over => {
-                    let line = format!(
-                        "job {}'s own state is unknown, so its hosts' results alone count",
-                        self.job
-                    );
-                    self.observer.notice(Notice::Message(&crate::render::warning(&line)));
-                    break Ok(None);
-                }
-                _ if must_go || understood.elapsed() > self.patience => {
-                    let folder = files::shown(self.folder);
-                    let error =
-                        Error::failed(format!("gave up waiting for job {}: {news}", self.job));
-                    break Err(
-                        error.help(format!("`pipe show {}` collects it later", quote(&folder)))
-                    );
-                }
-                _ => {}
-            }
+    fn shell(&self, host: &str, has_prelude: bool) -> Shell {
+        let mut command = Command::new(self.program());
+        for (name, _) in std::env::vars_os().filter(|(name, _)| slurm::is_of_step(name)) {
+            command.env_remove(name);
         }
+        command.envs(slurm::gpus_for_step(&[host]));
+        // A step for each node, so that one node's failure ends no other's.
+        command.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--overlap"]);
+        command.args(["--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
+        command.args(["--quiet", "--job-name=pipe", &format!("--nodelist={host}")]);
+        command.arg(shell_program(has_prelude));
+        Shell { command, logs_in: false, setup: describe_only(host) }
     }
 
-    fn has_failed(&self) -> bool {
-        Record::open_alone(self.folder).is_ok_and(|record| record.state() == "failed")
-    }
-
-    fn last_news(&self, mut offset: u64, state: Option<State>) -> Option<State> {
-        relay::read_on(&self.folder.join(PROGRESS), &mut offset, self.folder, self.observer);
-        state
+    fn advice_on_silence(&self, _host: &str) -> Option<String> {
+        let advice = "Slurm has not started its step; if the job has --gpus, try --gpus-per-node";
+        Some(advice.to_owned())
     }
 }
 
-/// Completes the record of a job that has ended since anybody last looked. While the job has not,
-/// gives a line on how it stands.
-pub fn collect(record: &Record) -> Result<Option<String>> {
-    let Some(job) = record.run.job.as_ref().filter(|job| job.state.is_none()) else {
-        return Ok(None);
-    };
-    let state = State::of_job_led_from(&job.id, head_of(record).as_ref())?;
-    let has_result = record.run.exit.is_some();
-    let news = state.as_ref().and_then(|state| match state.phase() {
-        Phase::Pending if state.can_never_start() => state.fault(&job.id, None),
-        Phase::Pending => Some(format!("job {} is {}", job.id, state.why_pending())),
-        Phase::Active => Some(format!("job {} is {}", job.id, state.name.to_lowercase())),
-        Phase::Unknown if !has_result => state.fault(&job.id, None),
-        Phase::Ended | Phase::Unknown => None,
-    });
-    if news.is_none() && !record.is_live {
-        settle(&record.folder, state.as_ref(), Exit::Ok)?;
-    }
-    Ok(news)
+/// Sites export `module` as a function of bash, which other shells drop.
+fn shell_program(has_prelude: bool) -> &'static str {
+    if has_prelude { "/bin/bash" } else { "/bin/sh" }
 }
 
-/// Adds the job's last state to its record, and finishes that. There is no `state` if Slurm has
-/// forgotten the job, and then the record alone counts.
-fn settle(folder: &Path, state: Option<&State>, so_far: Exit) -> Result<()> {
-    let record = Record::open(folder)?;
-    let Some(Job { id, state: None, .. }) = record.run.job.clone() else { return Ok(()) };
-    let (exit, ended) = (record.run.exit, record.run.ended);
-    let mut failure = match state {
-        _ if matches!(so_far, Exit::Signal(_)) => None,
-        Some(state) => state.fault(&id, exit),
-        None if exit.is_some_and(|exit| exit < 128) => None,
-        None => Some(format!("job {id} ended before its run had, and Slurm no longer knows why")),
-    };
-    let has_crashed = exit.is_none() && state.is_some_and(|state| state.name == "FAILED");
-    if let Some(failure) = failure.as_mut().filter(|_| has_crashed) {
-        *failure += &match process::tail(&folder.join(LOG), 1).pop() {
-            Some(line) => format!(": {}", line.trim_start_matches([' ', '×'])),
-            None => {
-                "; the record's folder must be on a file system that the nodes share".to_owned()
-            }
-        };
-    }
-    let state = Some(state.map_or("UNKNOWN", |state| &state.name).to_owned());
-    let recorder = Recorder::resume(record)?;
-    recorder.emit(Event::Job(Job { id, state, failure }))?;
-    // NFS keeps a program's file for a moment after it has ended.
-    let _ = files::remove_tree(&folder.join(JOB_FILES));
-    recorder.finish_fleet(so_far, ended).map(drop)
+/// Shell commands after which Slurm's variables describe a job of this one node, and no step.
+/// `mpirun` takes its hosts from them, and an MPI program that sees a step takes itself for its task.
+fn describe_only(node: &str) -> String {
+    let node = quote(node);
+    format!(
+        r#"
+export SLURM_NODELIST={node} SLURM_JOB_NODELIST={node} SLURM_NNODES=1 SLURM_JOB_NUM_NODES=1
+export SLURM_TASKS_PER_NODE="${{SLURM_CPUS_ON_NODE:-1}}" SLURM_JOB_CPUS_PER_NODE="${{SLURM_CPUS_ON_NODE:-1}}"
+unset SLURM_STEP_ID SLURM_STEPID SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK"#
+    )
 }

@@ -1,9 +1,8 @@
 //! Asks Slurm how a job stands, and says what that means.
 
-use std::time::Duration;
-
+use super::job::JobId;
 use crate::error::{Error, Result};
-use crate::process::Tool;
+use crate::{hostlist, text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -12,6 +11,8 @@ pub struct State {
     pub reason: String,
     /// Those that it has now, where Slurm has told them.
     pub nodes: Vec<String>,
+    /// Slurm then tells the reason of only one of them.
+    pub has_several_partitions: bool,
 }
 
 pub enum Phase {
@@ -42,61 +43,55 @@ const ENDED: [(&str, &str); 10] = [
     ("REVOKED", "was revoked"),
 ];
 
-pub(super) fn tool(program: &str, arguments: &[&str]) -> Tool {
-    Tool::new(program, arguments).within(Duration::from_secs(60)).despite_signals()
-}
-
 impl State {
     /// None once Slurm has forgotten the job. Most sites have no accounting, or only sometimes.
-    pub fn of(job: &str) -> Result<Option<State>> {
-        let parse = |text: &str| {
-            let (name, rest) = text.lines().find_map(|line| line.split_once('|'))?;
-            let (reason, nodes) = rest.split_once('|').unwrap_or((rest, ""));
-            let nodes = crate::hostlist::parse(nodes).unwrap_or_default();
-            // sacct says `CANCELLED by 1000`.
-            let name = crate::text::printable(name.split_whitespace().next()?);
-            Some(State { name, reason: crate::text::printable(reason.trim()), nodes })
-        };
-        let queue = tool(
-            "squeue",
-            &["--noheader", "--all", "--states=all", "--format=%T|%r|%N", "--jobs", job],
-        )
-        .read();
-        let is_forgotten = |error: &Error| error.headline().contains("Invalid job id");
-        let control = || {
-            let text = tool("scontrol", &["show", "job", job]).read()?;
-            let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
-            Ok::<_, Error>(format!(
-                "{}|{}|{}",
-                field("JobState=").unwrap_or(""),
-                field("Reason=").unwrap_or(""),
-                field("NodeList=").unwrap_or("")
-            ))
-        };
-        let accounts = || {
-            let flags = [
-                "--noheader",
-                "--parsable2",
-                "--allocations",
-                "--format=State,Reason",
-                "--jobs",
-                job,
-            ];
-            parse(&tool("sacct", &flags).read().ok()?)
-        };
-        if let Some(state) = queue.as_deref().ok().and_then(parse) {
+    pub fn of(job: &JobId) -> Result<Option<State>> {
+        let flags = ["--noheader", "--all", "--states=all", "--format=%T|%r|%N|%P", "--jobs"];
+        let queue = job.ask("squeue", &flags).read();
+        if let Some(state) = queue.as_deref().ok().and_then(State::of_columns) {
             return Ok(Some(state));
         }
-        match control() {
-            Ok(text) => Ok(parse(&text).or_else(accounts)),
-            Err(error) if is_forgotten(&error) => Ok(accounts()),
-            Err(error) => accounts().map(Some).ok_or(queue.err().unwrap_or(error)),
-        }
+        let from_accounts = || {
+            let flags =
+                ["--noheader", "--parsable2", "--allocations", "--format=State,Reason", "--jobs"];
+            State::of_columns(&job.ask("sacct", &flags).read().ok()?)
+        };
+        let error = match job.ask("scontrol", &["show", "job"]).run() {
+            Ok(output) if output.is_ok() || output.complaint().contains("Invalid job id") => {
+                return Ok(State::of_fields(&output.stdout).or_else(from_accounts));
+            }
+            Ok(output) => Error::failed(format!("scontrol failed: {}", output.complaint())),
+            Err(error) => error,
+        };
+        from_accounts().map(Some).ok_or(queue.err().unwrap_or(error))
+    }
+
+    /// Reads `STATE|REASON|NODES|PARTITIONS`, of which the last two may be absent.
+    fn of_columns(output: &str) -> Option<State> {
+        let mut columns = output.lines().find(|line| line.contains('|'))?.split('|');
+        State::new(std::array::from_fn(|_| columns.next().unwrap_or_default()))
+    }
+
+    /// Reads what `scontrol show job` prints.
+    fn of_fields(output: &str) -> Option<State> {
+        let field = |name| output.split_whitespace().find_map(|word| word.strip_prefix(name));
+        let names = ["JobState=", "Reason=", "NodeList=", "Partition="];
+        State::new(names.map(|name| field(name).unwrap_or_default()))
+    }
+
+    fn new([name, reason, nodes, partitions]: [&str; 4]) -> Option<State> {
+        Some(State {
+            // sacct says `CANCELLED by 1000`.
+            name: text::printable(name.split_whitespace().next()?),
+            reason: text::printable(reason.trim()),
+            nodes: hostlist::parse(nodes).unwrap_or_default(),
+            has_several_partitions: partitions.contains(','),
+        })
     }
 
     /// The state, but for a job that has lost the node on which its `head` ran. Slurm lets that one
     /// run on, with nothing in it, so it is cancelled here and counts as failed.
-    pub fn of_job_led_from(job: &str, head: Option<&String>) -> Result<Option<State>> {
+    pub fn of_job_led_from(job: &JobId, head: Option<&String>) -> Result<Option<State>> {
         let is_headless = |state: &State| {
             let is_lost = |head| !state.nodes.is_empty() && !state.nodes.contains(head);
             state.name == "RUNNING" && head.is_some_and(is_lost)
@@ -105,7 +100,7 @@ impl State {
         if !state.as_ref().is_some_and(is_headless) {
             return Ok(state);
         }
-        super::cancel(job);
+        job.cancel();
         Ok(Some(State { name: "NODE_FAIL".to_owned(), ..State::default() }))
     }
 
@@ -130,6 +125,7 @@ impl State {
             .iter()
             .any(|end| reason.ends_with(end));
         matches!(self.phase(), Phase::Pending)
+            && (!self.has_several_partitions || reason == "DependencyNeverSatisfied")
             && (LASTING.contains(&reason) || reason.starts_with("QOSMin") || is_limit_on_one_job)
     }
 
@@ -180,7 +176,7 @@ mod tests {
         for name in ENDED.map(|(name, _)| name).into_iter().chain(["NOVEL"]) {
             for exit in [None, Some(0), Some(1), Some(3), Some(143)] {
                 let state =
-                    State { name: name.to_owned(), reason: "None".to_owned(), nodes: vec![] };
+                    State { name: name.to_owned(), reason: "None".to_owned(), ..State::default() };
                 let is_sound = [("COMPLETED", Some(0)), ("FAILED", Some(1)), ("FAILED", Some(3))];
                 assert_eq!(state.fault("7", exit).is_none(), is_sound.contains(&(name, exit)));
             }
@@ -190,7 +186,8 @@ mod tests {
     #[test]
     fn a_limit_on_all_of_a_users_jobs_can_pass_and_one_on_a_single_job_cannot() {
         let is_lasting = |reason: &str| {
-            State { name: "PENDING".into(), reason: reason.into(), nodes: vec![] }.can_never_start()
+            State { name: "PENDING".into(), reason: reason.into(), ..State::default() }
+                .can_never_start()
         };
         assert!(
             ["QOSMaxWallDurationPerJobLimit", "AssocMaxGRESPerJob", "QOSMinGRES"]

@@ -1,0 +1,65 @@
+//! What differs between SSH, Slurm and Kubernetes: how hosts are had, reached and given back.
+
+use std::process::Command;
+
+use crate::error::Result;
+use crate::record::Recorder;
+
+/// Whether a shell can be started on a host now.
+pub enum Readiness {
+    Ready,
+    /// With what it waits for.
+    Waiting(String),
+    /// With why it never will be.
+    Failed(String),
+}
+
+/// How to start `pipe` on one host.
+pub struct Shell {
+    /// Its input and output are those of a shell on the host.
+    pub command: Command,
+    /// Whether the prelude runs in a login shell. Otherwise it keeps the variables that it is given.
+    pub logs_in: bool,
+    /// Shell commands that run after the prelude.
+    pub setup: String,
+}
+
+/// The head names each host as tables do.
+pub trait Transport {
+    /// The program that carries the links.
+    fn program(&self) -> &'static str;
+
+    /// Gets the hosts of a run, and gives their names.
+    fn acquire(&mut self, recorder: &Recorder) -> Result<Vec<String>>;
+
+    /// Asked again and again, from the host's turn until it no longer waits.
+    fn readiness(&mut self, _host: &str) -> Readiness {
+        Readiness::Ready
+    }
+
+    /// A prelude needs bash, which a host may otherwise lack.
+    fn shell(&self, host: &str, has_prelude: bool) -> Shell;
+
+    /// The most links that may be opening at once.
+    fn most_connecting(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether a link that ended with these words, before its shell started, should be tried again.
+    fn should_retry(&self, _last_words: &str) -> bool {
+        false
+    }
+
+    /// What to try for a host whose shell never started, and that gave no reason.
+    fn advice_on_silence(&self, _host: &str) -> Option<String> {
+        None
+    }
+
+    /// What the scheduler knows of a host whose link has broken.
+    fn why_lost(&mut self, _host: &str) -> Option<String> {
+        None
+    }
+
+    /// Gives back a host that has ended. Dropping the transport gives back all the rest.
+    fn release(&mut self, _host: &str) {}
+}
