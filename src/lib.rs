@@ -14,6 +14,7 @@ mod hostlist;
 mod limits;
 mod lock;
 mod machine;
+mod model;
 mod plan;
 mod process;
 mod recipe;

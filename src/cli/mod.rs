@@ -23,6 +23,7 @@ mod show;
 use clap::{Parser, Subcommand};
 
 use crate::error::{Exit, Result};
+use crate::model::RuntimeKind;
 use crate::process::guard;
 use crate::render;
 
@@ -102,6 +103,16 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Schema(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(),
         Command::Man(arguments) => arguments.run(),
+    }
+}
+
+impl clap::ValueEnum for RuntimeKind {
+    fn value_variants<'a>() -> &'a [RuntimeKind] {
+        RuntimeKind::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(self.name().into())
     }
 }
 

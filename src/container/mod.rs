@@ -10,29 +10,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+pub use crate::model::RuntimeKind as Kind;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::{Launch, Tool};
 use crate::store::Store;
 use crate::store::key::Key;
 use crate::store::runner::Runner;
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Docker,
-    Podman,
-    Apptainer,
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Kind::Docker => "docker",
-            Kind::Podman => "podman",
-            Kind::Apptainer => "apptainer",
-        }
-    }
-}
 
 /// An image that is on this machine.
 #[derive(Clone, Debug)]

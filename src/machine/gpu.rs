@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{amd, nvidia, pci};
 use crate::error::{Exit, Result};
+pub use crate::model::{GpuProblem, ProblemKind, Throttle};
 
 /// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
 const READING_LIMIT: Duration = Duration::from_secs(5);
@@ -67,65 +68,6 @@ pub struct Reading {
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
     pub problem: Option<ProblemKind>,
-}
-
-/// Why a GPU holds its clock down. Reasons that are harmless or chosen are left out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Throttle {
-    PowerCap,
-    Thermal,
-    HardwareSlowdown,
-    PowerBrake,
-    #[serde(untagged)]
-    Other(String),
-}
-
-/// Something that is wrong with a GPU, as its driver tells.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GpuProblem {
-    pub kind: ProblemKind,
-    pub device: Option<usize>,
-    pub bus_id: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProblemKind {
-    Lost,
-    NeedsReset,
-    SensorError,
-    CorruptInforom,
-}
-
-impl GpuProblem {
-    /// A problem of which the GPU is not known.
-    pub fn of_host(kind: ProblemKind) -> GpuProblem {
-        GpuProblem { kind, device: None, bus_id: None }
-    }
-
-    /// A lost GPU has no index, as those of the GPUs after it shift.
-    pub fn of(kind: ProblemKind, index: usize, bus_id: &str) -> GpuProblem {
-        let device = (kind != ProblemKind::Lost).then_some(index);
-        GpuProblem { kind, device, bus_id: Some(bus_id.to_owned()) }
-    }
-}
-
-impl std::fmt::Display for GpuProblem {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (self.device, &self.bus_id) {
-            (Some(index), Some(bus_id)) => write!(f, "GPU {index} ({bus_id})")?,
-            (Some(index), None) => write!(f, "GPU {index}")?,
-            (None, Some(bus_id)) => write!(f, "GPU {bus_id}")?,
-            (None, None) => write!(f, "a GPU")?,
-        }
-        f.write_str(match self.kind {
-            ProblemKind::Lost => " is lost: the driver gets no answer from it",
-            ProblemKind::NeedsReset => " requires a reset",
-            ProblemKind::SensorError => " answers with an unknown error",
-            ProblemKind::CorruptInforom => " has a corrupt infoROM",
-        })
-    }
 }
 
 /// A process that has a GPU open.

@@ -3,12 +3,11 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::cpu_load::{self, Others};
-use super::gpu::{Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Throttle, Vendor};
+use super::gpu::{Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Vendor};
 use super::nvidia::readings::Feed;
 use crate::error::{Exit, Result};
+pub use crate::model::{GpuTrace, Sample, Telemetry};
 use crate::process::proc;
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(300);
@@ -17,56 +16,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const CLIENT_INTERVAL: Duration = Duration::from_secs(3);
 /// A longer series is thinned out to stay below this.
 const MOST_SAMPLES: usize = 240;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Telemetry {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gpus: Vec<GpuTrace>,
-    /// Other processes that had one of the GPUs open.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gpu_rivals: Vec<String>,
-    /// The mean number of cores that other processes kept busy. Absent for a short execution.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub other_cpu_cores: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub busiest_process: Option<String>,
-    /// Why the GPUs' readings are missing or end early.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct GpuTrace {
-    pub device: usize,
-    pub bus_id: String,
-    pub power_limit_w: Option<f64>,
-    /// Memory that was in use before the measurement began, where no service of the run explains it.
-    pub memory_used_before_mib: Option<f64>,
-    pub throttle: Vec<Throttle>,
-    /// Errors that were counted during the measurement.
-    pub ecc_corrected: Option<u64>,
-    pub ecc_uncorrected: Option<u64>,
-    /// What the driver said was wrong with it before the measurement, and during or after it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub problem_before: Option<ProblemKind>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub problem: Option<ProblemKind>,
-    /// Other processes that had it open.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rivals: Vec<String>,
-    pub samples: Vec<Sample>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sample {
-    pub seconds: f64,
-    pub clock_mhz: Option<f64>,
-    pub memory_clock_mhz: Option<f64>,
-    pub power_w: Option<f64>,
-    pub temperature_c: Option<f64>,
-}
 
 /// What else of this run is at work, which must not be taken for a rival.
 #[derive(Clone, Copy)]

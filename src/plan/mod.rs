@@ -11,11 +11,11 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+pub use crate::model::{Skip, step_label};
 use crate::recipe::{Recipe, Step, Verb};
-use crate::table::{Cell, label};
+use crate::table::Cell;
 use crate::template::{Ref, Value};
 pub use action::Action;
 pub use context::Context;
@@ -41,15 +41,6 @@ pub enum Edge {
     /// The later node uses the earlier one's tree or service.
     Uses,
     After,
-}
-
-/// A step or point that the plan leaves out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Skip {
-    pub step: String,
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub variables: IndexMap<String, Cell>,
-    pub reason: String,
 }
 
 /// Which part of a recipe to plan.
@@ -182,10 +173,6 @@ impl Plan {
 fn variables(step: &Step, values: &[Value]) -> IndexMap<String, Cell> {
     let pairs = step.variables.iter().flatten().zip(values).filter(|(_, value)| !value.is_none());
     pairs.map(|(name, value)| (name.clone(), value.into())).collect()
-}
-
-pub fn step_label(step: &str, variables: &IndexMap<String, Cell>) -> String {
-    if variables.is_empty() { step.to_owned() } else { format!("{step}[{}]", label(variables)) }
 }
 
 /// For each step, whether `only` names it, or a step that needs it, or the run step of this table.

@@ -3,7 +3,6 @@
 mod advice;
 pub mod differences;
 mod fleet;
-mod model;
 mod reader;
 pub mod snapshot;
 mod tables;
@@ -12,15 +11,13 @@ mod writer;
 use std::path::PathBuf;
 
 use crate::error::Exit;
+pub use crate::model::*;
 use crate::table::Table;
 use crate::text;
 pub use fleet::host_folder;
-pub use model::*;
 pub use reader::{all_folders, find};
 pub use writer::Recorder;
 
-pub const EVENTS: &str = "events.jsonl";
-pub const SUMMARY: &str = "run.json";
 /// Where records go without `--out`.
 pub const RESULTS: &str = "results";
 

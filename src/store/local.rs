@@ -24,7 +24,7 @@ impl Listing {
         let is_foreign = move |path: &Path| {
             files::is_git_folder(path)
                 || path == store_folder
-                || path.join(crate::record::EVENTS).exists()
+                || path.join(crate::model::EVENTS).exists()
         };
         let mut walk = ignore::WalkBuilder::new(path);
         walk.standard_filters(!is_sifted)

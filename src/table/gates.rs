@@ -2,43 +2,13 @@
 
 use indexmap::IndexMap;
 use minijinja::Value;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Better, Cell, Row, Stat, Table};
 use crate::error::{Place, Result};
+pub use crate::model::{Gates, Peers, Reference};
 use crate::template::{Expression, Ref};
 use crate::text::percent;
-
-/// A table's gates, with all that is needed to judge it again from a record.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Gates {
-    #[serde(rename = "assert", skip_serializing_if = "Vec::is_empty")]
-    pub asserts: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peers: Option<Peers>,
-    /// Those that apply to this machine and these params.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub references: Vec<Reference>,
-    /// The params and facts that the expressions use.
-    #[serde(skip_serializing_if = "IndexMap::is_empty")]
-    pub constants: IndexMap<String, Value>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Peers {
-    pub over: String,
-    pub within: f64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reference {
-    pub source: Option<String>,
-    #[serde(rename = "where")]
-    pub filter: Option<String>,
-    /// Each has figures by metric, and may have keys that their row must have.
-    pub entries: Vec<IndexMap<String, Cell>>,
-}
 
 /// The verdict of one gate.
 #[derive(Clone, Debug, Serialize)]

@@ -3,6 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::model::Cell;
+pub use crate::model::tidy;
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum Decimal {
     #[serde(rename = ".")]
@@ -64,9 +67,32 @@ fn grouped(text: &str, separator: char, point: char) -> Number {
     }
 }
 
-/// `value` without the noise that binary arithmetic leaves in its last digits.
-pub fn tidy(value: f64) -> f64 {
-    if value.fract() == 0.0 { value } else { format!("{value:.14e}").parse().unwrap_or(value) }
+impl Cell {
+    /// A field of a log as a key: a number if it looks like one.
+    pub fn read(text: &str, decimal: Option<Decimal>) -> Cell {
+        match read(text, decimal) {
+            Number::Whole(number) => Cell::Whole(number),
+            // Digits alone are an identifier too long for a number, and `12e45` is likelier a hash.
+            Number::Real(number) if text.contains(['.', ',', '+', '-']) => Cell::real(number),
+            _ if text.is_empty() => Cell::Missing,
+            _ => Cell::Text(text.into()),
+        }
+    }
+
+    /// Whether both say the same, though one may be text: `8` and `"8"`, or `true` and `"True"`.
+    pub fn agrees_with(&self, other: &Cell) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (Cell::Flag(flag), Cell::Whole(number)) | (Cell::Whole(number), Cell::Flag(flag)) => {
+                i64::from(*flag) == *number
+            }
+            (Cell::Text(text), Cell::Flag(flag)) | (Cell::Flag(flag), Cell::Text(text)) => {
+                text.eq_ignore_ascii_case(&flag.to_string())
+            }
+            (Cell::Text(text), cell) | (cell, Cell::Text(text)) => Cell::read(text, None) == *cell,
+            _ => false,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Value, ValueKind};
 use serde::{Deserialize, Serialize};
 
-use super::number::{self, Decimal, Number};
-
 /// The value of `hosts`: a list in templates, and names joined by commas as a key.
 #[derive(Debug)]
 pub struct Hosts(pub Vec<String>);
@@ -53,18 +51,7 @@ impl Hash for Cell {
 }
 
 impl Cell {
-    /// A field of a log as a key: a number if it looks like one.
-    pub fn read(text: &str, decimal: Option<Decimal>) -> Cell {
-        match number::read(text, decimal) {
-            Number::Whole(number) => Cell::Whole(number),
-            // Digits alone are an identifier too long for a number, and `12e45` is likelier a hash.
-            Number::Real(number) if text.contains(['.', ',', '+', '-']) => Cell::real(number),
-            _ if text.is_empty() => Cell::Missing,
-            _ => Cell::Text(text.into()),
-        }
-    }
-
-    fn real(number: f64) -> Cell {
+    pub fn real(number: f64) -> Cell {
         let is_whole = number.fract() == 0.0 && number.abs() < 9e15;
         if is_whole { Cell::Whole(number as i64) } else { Cell::Real(number) }
     }
@@ -74,21 +61,6 @@ impl Cell {
             Cell::Whole(number) => Some(*number as f64),
             Cell::Real(number) => Some(*number),
             _ => None,
-        }
-    }
-
-    /// Whether both say the same, though one may be text: `8` and `"8"`, or `true` and `"True"`.
-    pub fn agrees_with(&self, other: &Cell) -> bool {
-        match (self, other) {
-            _ if self == other => true,
-            (Cell::Flag(flag), Cell::Whole(number)) | (Cell::Whole(number), Cell::Flag(flag)) => {
-                i64::from(*flag) == *number
-            }
-            (Cell::Text(text), Cell::Flag(flag)) | (Cell::Flag(flag), Cell::Text(text)) => {
-                text.eq_ignore_ascii_case(&flag.to_string())
-            }
-            (Cell::Text(text), cell) | (cell, Cell::Text(text)) => Cell::read(text, None) == *cell,
-            _ => false,
         }
     }
 }

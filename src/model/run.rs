@@ -1,4 +1,4 @@
-//! What a record holds: the lines of `events.jsonl`, and `run.json`, which is their sum.
+//! What a record holds: `run.json`, which is the sum of its events.
 //!
 //! This is a stored format, described in `docs/record.md`. A new field needs a default; any other
 //! change needs a new [`FORMAT`] and a migration.
@@ -10,13 +10,12 @@ use jiff::Timestamp;
 use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::container::Kind;
-use crate::machine::gpu::GpuProblem;
-use crate::machine::telemetry::Telemetry;
-use crate::plan::Skip;
-use crate::table::{Cell, SharedRows, Spec};
+use super::{Cell, GpuProblem, RuntimeKind, SharedRows, Spec, Telemetry, label};
 
 pub const FORMAT: u32 = 1;
+/// The files of a record's folder.
+pub const EVENTS: &str = "events.jsonl";
+pub const SUMMARY: &str = "run.json";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -92,7 +91,7 @@ pub struct Options {
     pub within: Option<f64>,
     pub until: Option<Until>,
     pub fact: Vec<(String, String)>,
-    pub runtime: Option<Kind>,
+    pub runtime: Option<RuntimeKind>,
 }
 
 /// `--until`: repeat until each 95% interval is within this fraction, but no more often than `most`.
@@ -122,6 +121,19 @@ pub struct Recipe {
     pub tables: Vec<Spec>,
 }
 
+/// A step or point that the plan leaves out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Skip {
+    pub step: String,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub variables: IndexMap<String, Cell>,
+    pub reason: String,
+}
+
+pub fn step_label(step: &str, variables: &IndexMap<String, Cell>) -> String {
+    if variables.is_empty() { step.to_owned() } else { format!("{step}[{}]", label(variables)) }
+}
+
 /// One point of one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepId {
@@ -134,7 +146,7 @@ pub struct StepId {
 
 impl StepId {
     pub fn label(&self) -> String {
-        crate::plan::step_label(&self.step, &self.variables)
+        step_label(&self.step, &self.variables)
     }
 }
 
@@ -284,75 +296,7 @@ pub struct Fault {
     pub blocked: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "lowercase")]
-pub enum Event {
-    /// The run with all that is known before it starts.
-    Start(Box<Run>),
-    Resume {
-        at: Timestamp,
-    },
-    Tool(Tool),
-    Image(Image),
-    Source(Source),
-    Build(Build),
-    Program(Program),
-    Execution(Box<Execution>),
-    Fault(Fault),
-    /// A fleet's hosts, once they are known.
-    Hosts {
-        names: Vec<String>,
-    },
-    Host(HostEnd),
-    Job(Job),
-    End {
-        at: Timestamp,
-        exit: u8,
-    },
-    /// From a later version of the same format.
-    #[serde(other)]
-    Unknown,
-}
-
-fn add_new<T: PartialEq>(all: &mut Vec<T>, item: T) {
-    if !all.contains(&item) {
-        all.push(item);
-    }
-}
-
 impl Run {
-    pub fn apply(&mut self, event: Event) {
-        match event {
-            Event::Start(run) => *self = *run,
-            // What kept steps from running gets another chance. What was measured stands.
-            Event::Resume { .. } => {
-                (self.ended, self.exit) = (None, None);
-                self.sources.retain(|source| source.failure.is_none());
-                self.builds.retain(|build| build.failure.is_none());
-                self.faults.clear();
-            }
-            Event::Tool(tool) => add_new(&mut self.tools, tool),
-            Event::Image(image) => add_new(&mut self.images, image),
-            Event::Source(source) => self.sources.push(source),
-            Event::Build(build) => self.builds.push(build),
-            Event::Program(program) => self.programs.push(program),
-            Event::Execution(execution) => self.executions.push(*execution),
-            Event::Fault(fault) => self.faults.push(fault),
-            Event::Hosts { names } => {
-                let unended = |name| HostEnd { name, ..HostEnd::default() };
-                self.hosts = names.into_iter().map(unended).collect();
-            }
-            Event::Host(end) => {
-                if let Some(host) = self.hosts.iter_mut().find(|host| host.name == end.name) {
-                    *host = end;
-                }
-            }
-            Event::Job(job) => self.job = Some(job),
-            Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
-            Event::Unknown => {}
-        }
-    }
-
     /// Each step that failed, with the cause.
     pub fn failures(&self) -> impl Iterator<Item = (&StepId, &str)> {
         let sources =

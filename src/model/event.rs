@@ -1,0 +1,76 @@
+//! The lines of `events.jsonl`, and how they add up to a run.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Build, Execution, Fault, HostEnd, Image, Job, Program, Run, Source, Tool};
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Event {
+    /// The run with all that is known before it starts.
+    Start(Box<Run>),
+    Resume {
+        at: Timestamp,
+    },
+    Tool(Tool),
+    Image(Image),
+    Source(Source),
+    Build(Build),
+    Program(Program),
+    Execution(Box<Execution>),
+    Fault(Fault),
+    /// A fleet's hosts, once they are known.
+    Hosts {
+        names: Vec<String>,
+    },
+    Host(HostEnd),
+    Job(Job),
+    End {
+        at: Timestamp,
+        exit: u8,
+    },
+    /// From a later version of the same format.
+    #[serde(other)]
+    Unknown,
+}
+
+fn add_new<T: PartialEq>(all: &mut Vec<T>, item: T) {
+    if !all.contains(&item) {
+        all.push(item);
+    }
+}
+
+impl Run {
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Start(run) => *self = *run,
+            // What kept steps from running gets another chance. What was measured stands.
+            Event::Resume { .. } => {
+                (self.ended, self.exit) = (None, None);
+                self.sources.retain(|source| source.failure.is_none());
+                self.builds.retain(|build| build.failure.is_none());
+                self.faults.clear();
+            }
+            Event::Tool(tool) => add_new(&mut self.tools, tool),
+            Event::Image(image) => add_new(&mut self.images, image),
+            Event::Source(source) => self.sources.push(source),
+            Event::Build(build) => self.builds.push(build),
+            Event::Program(program) => self.programs.push(program),
+            Event::Execution(execution) => self.executions.push(*execution),
+            Event::Fault(fault) => self.faults.push(fault),
+            Event::Hosts { names } => {
+                let unended = |name| HostEnd { name, ..HostEnd::default() };
+                self.hosts = names.into_iter().map(unended).collect();
+            }
+            Event::Host(end) => {
+                if let Some(host) = self.hosts.iter_mut().find(|host| host.name == end.name) {
+                    *host = end;
+                }
+            }
+            Event::Job(job) => self.job = Some(job),
+            Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
+            Event::Unknown => {}
+        }
+    }
+}

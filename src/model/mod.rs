@@ -1,0 +1,23 @@
+//! Every type that a record or a bundle stores, and the types that stand for the words in them.
+//!
+//! A change here can change a stored format. A new field needs a default.
+
+mod cell;
+mod event;
+mod gates;
+mod rows;
+mod run;
+mod runtime;
+mod spec;
+mod stat;
+mod telemetry;
+
+pub use cell::*;
+pub use event::*;
+pub use gates::*;
+pub use rows::*;
+pub use run::*;
+pub use runtime::*;
+pub use spec::*;
+pub use stat::*;
+pub use telemetry::*;

@@ -1,0 +1,110 @@
+//! The rows that one execution gave to a table.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Cell, Heading};
+
+/// The rows of one execution, stored flat, as a log can have millions.
+#[derive(Clone, Debug, Default)]
+
+pub struct Rows {
+    pub length: usize,
+    pub keys: Vec<Cell>,
+    /// NaN where a value is missing.
+    pub values: Vec<f64>,
+    /// The row and the metric of each value that was pooled from lines of which some lacked it.
+    pub partial: BTreeSet<(usize, usize)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRow {
+    keys: Vec<Cell>,
+    values: Vec<Option<f64>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    partial: Vec<usize>,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    pub fn keys(&self, row: usize) -> &[Cell] {
+        let width = self.keys.len() / self.length;
+        &self.keys[row * width..][..width]
+    }
+
+    /// A value for each metric.
+    pub fn values(&self, row: usize) -> impl ExactSizeIterator<Item = Option<f64>> {
+        let width = self.values.len() / self.length;
+        self.values[row * width..][..width].iter().map(|value| Some(*value).filter(|v| !v.is_nan()))
+    }
+
+    /// The metrics whose values in this row stand for only a part of the lines that were pooled.
+    pub fn partial_metrics(&self, row: usize) -> impl Iterator<Item = usize> {
+        self.partial.range((row, 0)..(row + 1, 0)).map(|(_, metric)| *metric)
+    }
+
+    pub fn push(
+        &mut self,
+        keys: impl IntoIterator<Item = Cell>,
+        values: impl IntoIterator<Item = Option<f64>>,
+    ) {
+        self.length += 1;
+        self.keys.extend(keys);
+        self.values.extend(values.into_iter().map(|value| value.unwrap_or(f64::NAN)));
+    }
+
+    /// Whether these can be rows of a table with this heading.
+    pub fn fit(&self, heading: &Heading) -> bool {
+        self.keys.len() == self.length * heading.keys.len()
+            && self.values.len() == self.length * heading.metrics.len()
+    }
+}
+
+impl Serialize for Rows {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq((0..self.len()).map(|row| StoredRow {
+            keys: self.keys(row).to_vec(),
+            values: self.values(row).collect(),
+            partial: self.partial_metrics(row).collect(),
+        }))
+    }
+}
+
+/// Reads one row at a time, so that no list of all of them is held beside the flat one.
+impl<'de> Deserialize<'de> for Rows {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Rows, D::Error> {
+        deserializer.deserialize_seq(Rows::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Rows {
+    type Value = Rows;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("a list of rows")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut stored: A) -> Result<Rows, A::Error> {
+        while let Some(StoredRow { keys, values, partial }) = stored.next_element()? {
+            let is_as_wide = keys.len() * self.length == self.keys.len()
+                && values.len() * self.length == self.values.len();
+            if !is_as_wide || partial.iter().any(|metric| *metric >= values.len()) {
+                return Err(de::Error::custom("rows differ in width"));
+            }
+            self.partial.extend(partial.into_iter().map(|metric| (self.length, metric)));
+            self.push(keys, values);
+        }
+        Ok(self)
+    }
+}
+
+pub type SharedRows = Arc<Rows>;
