@@ -154,15 +154,33 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     make_whole(path, folder, |draft| fs::write(draft, content).cannot("write", path))
 }
 
-/// Has `fill` make a draft in `folder`, which then gets the name `path`.
+/// Has `fill` make a file or folder as a draft in `folder`, which then gets the name `path`.
 pub fn make_whole(
     path: &Path,
     folder: &Path,
     fill: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<()> {
+    through_draft(path, folder, fill, |from, to| fs::rename(from, to))
+}
+
+/// As [`make_whole`], but it fails if `path` exists, even as an empty folder.
+pub fn make_new<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    through_draft(path, path.parent().unwrap_or(path), fill, rename_new)
+}
+
+fn through_draft<T>(
+    path: &Path,
+    folder: &Path,
+    fill: impl FnOnce(&Path) -> Result<T>,
+    rename: fn(&Path, &Path) -> std::io::Result<()>,
+) -> Result<T> {
     let draft = folder.join(format!(".{}.draft", crate::text::unique()));
-    let made = fill(&draft).and_then(|()| fs::rename(&draft, path).cannot("write", path));
-    made.inspect_err(|_| drop(fs::remove_file(&draft)))
+    let made =
+        fill(&draft).and_then(|made| rename(&draft, path).cannot("write", path).map(|()| made));
+    if made.is_err() && fs::remove_file(&draft).is_err() {
+        let _ = remove_tree(&draft);
+    }
+    made
 }
 
 /// Makes the file `path` inside `root`, and follows no link on the way out of it.
@@ -186,8 +204,7 @@ pub fn write_inside(root: &Path, path: &Path, content: &str) -> Result<()> {
     Ok(())
 }
 
-/// Renames a folder, unless the new name is taken, even by an empty one.
-pub fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {
+fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         Ok(()) => Ok(()),
         // NFS has no such flag.

@@ -208,13 +208,14 @@ pub fn write(manifest: &Manifest, stage: &Path, parts: &[String], out: &Path) ->
     }
     fs::write(stage.join(SUMS), sums).cannot("write", out)?;
 
-    let draft = stage.join("draft");
-    let mut builder = builder(File::create(&draft).cannot("write", out)?);
-    for name in [MANIFEST, SUMS].into_iter().chain(parts.iter().map(String::as_str)) {
-        stop::check()?;
-        let path = stage.join(name);
-        let added = builder.append_path_with_name(&path, name);
-        added.and_then(|()| fs::remove_file(&path)).cannot("write", out)?;
-    }
-    builder.into_inner().and_then(|_| fs::rename(&draft, out)).cannot("write", out)
+    files::make_whole(out, stage, |draft| {
+        let mut builder = builder(File::create(draft).cannot("write", out)?);
+        for name in [MANIFEST, SUMS].into_iter().chain(parts.iter().map(String::as_str)) {
+            stop::check()?;
+            let path = stage.join(name);
+            let added = builder.append_path_with_name(&path, name);
+            added.and_then(|()| fs::remove_file(&path)).cannot("write", out)?;
+        }
+        builder.finish().cannot("write", out)
+    })
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::error::Result;
 use crate::machine::facts::Facts;
-use crate::plan::{Context, Plan, Selection, Skip};
+use crate::plan::{Context, Plan, Selection};
 use crate::recipe::{Recipe, Step, Verb};
 use crate::secrets;
 use crate::template::{self, Expression, Ref, Use};
@@ -46,7 +46,7 @@ pub fn needs(
     let path = recipe.dir.join(&recipe.files[0].path);
     let mut wide = Recipe {
         name: recipe.name.clone(),
-        bundle: recipe.bundle.clone(),
+
         requires: Vec::new(),
         build_requires: Vec::new(),
         ..Recipe::load(&path, &recipe.files[0].path)?
@@ -88,25 +88,16 @@ pub fn needs(
             return Ok(None);
         }
         let context = Context::new(wide.clone(), facts.clone(), set)?;
-        let (plan, skips) = match Plan::new(context, &Selection { only, ..Selection::default() }) {
-            Ok(plan) => {
-                let describe =
-                    |skip: &Skip| format!("`{}` is left out, as {}", skip.step, skip.reason);
-                let skips = plan.skipped.iter().map(describe).collect();
-                (Some(plan), skips)
-            }
-            Err(error) => match error.headline().strip_prefix("nothing is left to run: ") {
-                Some(skip) => (None, vec![skip.to_owned()]),
-                None => {
-                    return Err(
-                        error.help("--fact and --set describe the machine that will run it")
-                    );
-                }
-            },
-        };
-        let of_sweeps = skips.into_iter().filter(|skip| skip.contains("has no point"));
-        warnings.extend(of_sweeps.map(|skip| format!("{skip}; --fact describes another machine")));
-        Ok(plan)
+        let plan = Plan::possibly_empty(context, &Selection { only, ..Selection::default() })
+            .map_err(|error| {
+                error.help("--fact and --set describe the machine that will run it")
+            })?;
+        for step in &plan.empty_sweeps {
+            warnings.push(format!(
+        "`{step}` is left out, as its sweep has no point here; --fact describes another machine"
+    ));
+        }
+        Result::<_>::Ok((plan.graph.node_count() > 0).then_some(plan))
     };
     let sources = plan(&|step| step.verb.is_source())?;
     let contained = plan(&|step| with_images && step.container.is_some())?;

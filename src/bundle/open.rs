@@ -35,7 +35,7 @@ pub struct Source<'a> {
 }
 
 /// Checks the bundle at `path`, and loads its recipes from the empty `folder`, which must outlive them.
-pub fn open(path: &Path, folder: &Path) -> Result<Vec<Recipe>> {
+pub fn open(path: &Path, folder: &Path) -> Result<Vec<(Recipe, Packed)>> {
     let unpack = || {
         let (manifest, parts) = archive::read(path)?;
         manifest.recipes.iter().try_for_each(|entry| check(entry, &parts))?;
@@ -59,7 +59,7 @@ pub fn open(path: &Path, folder: &Path) -> Result<Vec<Recipe>> {
             recipe.pins.image.entry(image.name.clone()).or_insert_with(|| pin.clone());
         }
         let packed = Packed { entry, parts: parts.clone(), folder: folder.to_owned() };
-        Ok(Recipe { bundle: Some(Arc::new(packed)), ..recipe })
+        Ok((recipe, packed))
     };
     entries.into_iter().map(load).collect()
 }

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::archive::{self, RECIPES};
 use super::manifest::{self, FORMAT, ImageFormat, Manifest, files_name, image_name, setup_hash};
 use super::needs::Needs;
+use super::open::Packed;
 use crate::error::{Context, Error, Result};
 use crate::plan::Action;
 use crate::plan::action::Container;
@@ -97,8 +98,13 @@ impl Packer {
         Ok(self.of_tree[&source.tree.id].clone())
     }
 
-    /// Adds a recipe with its sources.
-    pub fn add_recipe(&mut self, needs: &Needs, sources: &[Fetched]) -> Result<()> {
+    /// Adds a recipe with its sources. `origin` is the bundle that it came in, if any.
+    pub fn add_recipe(
+        &mut self,
+        needs: &Needs,
+        sources: &[Fetched],
+        origin: Option<&Packed>,
+    ) -> Result<()> {
         let recipe = &*needs.context.recipe;
         let paths = sources.iter().filter_map(|source| match &source.action {
             Action::Files(path) => Some(path),
@@ -120,7 +126,7 @@ impl Packer {
         }
         for source in sources {
             let action = &source.action;
-            let packed = recipe.bundle.as_ref().and_then(|bundle| bundle.source(action));
+            let packed = origin.and_then(|bundle| bundle.source(action));
             let url = |own| secrets::without_credentials(packed.map_or(own, |it| it.url)).into();
             match action {
                 Action::Clone(checkout) => {
@@ -143,7 +149,7 @@ impl Packer {
                     entry.downloads.push(manifest::Download { url, sha256, part });
                 }
                 Action::Files(path) => {
-                    let place = self.files(recipe, &snapshot, path, source)?;
+                    let place = self.files(recipe, &snapshot, path, source, origin)?;
                     entry.files.insert(files_name(path, &recipe.dir), place.display().to_string());
                 }
                 _ => {}
@@ -159,8 +165,9 @@ impl Packer {
         snapshot: &Snapshot,
         path: &Path,
         source: &Fetched,
+        origin: Option<&Packed>,
     ) -> Result<PathBuf> {
-        let packed = recipe.bundle.as_ref().and_then(|bundle| bundle.files(path, recipe));
+        let packed = origin.and_then(|bundle| bundle.files(path, recipe));
         let found = packed.unwrap_or(recipe.dir.join(path));
         let is_below = |rest: &&Path| rest.components().all(|part| part != Component::ParentDir);
         let path = path.strip_prefix(&recipe.dir).ok().filter(is_below).unwrap_or(path);

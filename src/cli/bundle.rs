@@ -61,8 +61,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let facts = Arc::new(Facts::new(&values.fact)?);
     let options = exec::Options { jobs: 1, offline, runtime, ..exec::Options::default() };
     let contents = Progress::during(|progress| {
-        let engine =
+        let mut engine =
             Engine::new(Store::open()?, Quiet::new("bundle", false), facts, options, progress);
+        engine.resolver.bundles = super::recipes::bundles(&loaded);
         let packing = Packing { with_images: images, is_locked: locked };
         gather(&engine, &loaded, &values, packing)?.write(&out)
     })?;

@@ -296,8 +296,9 @@ fn check_names(request: &mut Request, view: &View) -> Result<()> {
 fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result<(Payload, Store)> {
     let facts = Arc::new(Facts::new(&request.values.fact)?);
     let quiet = Quiet::new("packing for a fleet", request.manner.no_wait);
-    let engine =
+    let mut engine =
         Engine::new(Store::open()?, quiet, facts, request.manner.building.options(), observer);
+    engine.resolver.bundles = super::recipes::bundles(&request.loaded);
     let cache = Cache::Bundles.folder(&engine.store);
     let bundle = match names {
         [name] if crate::bundle::is_bundle(name) => Payload::of(name)?,

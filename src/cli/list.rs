@@ -37,7 +37,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
-    let resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
+    let (loaded, errors): (Vec<_>, Vec<_>) =
+        library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
+    let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
+    let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
+    resolver.bundles = super::recipes::bundles(&loaded);
     let context =
         |loaded: &Loaded| Context::new(loaded.recipe.clone(), facts.clone(), &arguments.values.set);
     let fit = |loaded: &Loaded| {
@@ -45,9 +49,6 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         plan.and_then(|plan| resolver.preflight(&plan, None))
             .map_or_else(|error| format!("no: {}", error.headline()), |()| FITS.to_owned())
     };
-    let (loaded, errors): (Vec<_>, Vec<_>) =
-        library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
-    let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
     if errors.is_empty() {
         arguments.values.check(&loaded)?;
     }

@@ -48,14 +48,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         repeat: arguments.part.repeat,
         ..Selection::default()
     };
-    let planned = recipes::plan(
-        library.all(&arguments.recipes)?,
-        &facts,
-        &arguments.values,
-        &selection,
-        &|_| Ok(()),
-    )?;
-    let resolver = Resolver::new(Store::read_only()?, facts, arguments.building.options());
+    let loaded = library.all(&arguments.recipes)?;
+    let bundles = recipes::bundles(&loaded);
+    let planned = recipes::plan(loaded, &facts, &arguments.values, &selection, &|_| Ok(()))?;
+    let mut resolver = Resolver::new(Store::read_only()?, facts, arguments.building.options());
+    resolver.bundles = bundles;
     let installed = || {
         [Kind::Docker, Kind::Podman, Kind::Apptainer]
             .into_iter()

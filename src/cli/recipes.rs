@@ -40,12 +40,19 @@ pub struct Loaded {
     pub path: Option<PathBuf>,
     /// It came with a folder, and so is left out if it does not fit the machine.
     pub is_optional: bool,
+    /// What came with it, if it is from a bundle.
+    pub bundle: Option<Arc<bundle::Packed>>,
+}
+
+/// What came with those of the recipes that are from bundles.
+pub fn bundles(loaded: &[Loaded]) -> crate::exec::Bundles {
+    loaded.iter().filter_map(|one| Some((one.recipe.name.clone(), one.bundle.clone()?))).collect()
 }
 
 impl Loaded {
     /// The `--set` values that it was bundled with, then those that are `given`, which win.
     pub fn set(&self, given: &[(String, String)]) -> Vec<(String, String)> {
-        let bundled = self.recipe.bundle.iter().flat_map(|packed| packed.set());
+        let bundled = self.bundle.iter().flat_map(|packed| packed.set());
         bundled.chain(given.iter().cloned()).collect()
     }
 }
@@ -70,16 +77,18 @@ impl Library {
     pub fn builtin(&self, name: &str) -> Result<Loaded> {
         let file = PathBuf::from(format!("{name}.toml"));
         let recipe = Recipe::load(&self.builtin_folder()?.join(&file), &file)?;
-        Ok(Loaded { recipe: Arc::new(recipe), path: None, is_optional: false })
+        Ok(Loaded { recipe: Arc::new(recipe), path: None, is_optional: false, bundle: None })
     }
 
     fn bundle(&self, path: &Path) -> Result<Vec<Loaded>> {
         let folder = tempfile::tempdir().cannot("unpack", path)?;
         let recipes = bundle::open(path, folder.path())?;
         self.bundles.lock().unwrap().push(folder);
-        let loaded = |recipe: Recipe| {
-            let is_optional = recipe.bundle.as_ref().is_some_and(|packed| packed.is_optional());
-            Loaded { recipe: Arc::new(recipe), path: None, is_optional }
+        let loaded = |(recipe, packed): (Recipe, bundle::Packed)| Loaded {
+            recipe: Arc::new(recipe),
+            path: None,
+            is_optional: packed.is_optional(),
+            bundle: Some(Arc::new(packed)),
         };
         Ok(recipes.into_iter().map(loaded).collect())
     }
@@ -126,6 +135,7 @@ impl Library {
             path: Some(recipe.dir.join(&recipe.files[0].path)),
             recipe,
             is_optional: false,
+            bundle: None,
         })
     }
 
@@ -227,7 +237,7 @@ pub fn plan(
         let plan = Context::new(one.recipe.clone(), facts.clone(), &one.set(&values.set))
             .and_then(|context| Plan::new(context, selection));
         let check = |plan: &Plan| {
-            one.recipe.bundle.iter().try_for_each(|packed| packed.check_covers(plan))?;
+            one.bundle.iter().try_for_each(|packed| packed.check_covers(plan))?;
             check(plan)
         };
         match plan.and_then(|plan| check(&plan).map(|()| plan)) {

@@ -117,7 +117,12 @@ fn load(record: &Record, old: &record::Recipe, values: &Values) -> Result<Loaded
     }
     recipe.dir = home.map_or(recipe.dir, Path::to_owned);
     // Of several, one that does not fit here is left out, and its rows count as gone.
-    Ok(Loaded { recipe: recipe.into(), path: None, is_optional: record.run.recipes.len() > 1 })
+    Ok(Loaded {
+        recipe: recipe.into(),
+        path: None,
+        is_optional: record.run.recipes.len() > 1,
+        bundle: None,
+    })
 }
 
 /// Refuses to run with the mask in place of a secret that stood in the recipe's text.

@@ -216,6 +216,7 @@ pub(super) fn execute(
 
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
     (engine.resolver.replay, engine.fleet_host) = (replay, fleet_host);
+    engine.resolver.bundles = recipes::bundles(&loaded);
     let planned = recipes::plan(loaded, &facts, &values, &selection, &|plan| {
         if manner.locked {
             super::pin::check_locked(plan)?;

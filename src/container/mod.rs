@@ -173,7 +173,7 @@ pub fn setup_key(base: &Image, container: &Container, setup: &CommandLine) -> Ke
     Key::of(&[
         ("image", &base.id),
         ("setup", &setup.to_string()),
-        ("env", &format!("{:?}", container.env)),
+        ("env", &serde_json::json!(container.env).to_string()),
     ])
 }
 

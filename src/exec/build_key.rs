@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::job::find_program;
 use super::{Made, Resolver, environment};
 use crate::error::Result;
@@ -77,35 +79,43 @@ impl Resolver {
     }
 
     fn own_parts(&self, build: &Build) -> Result<Parts> {
-        let (mut parts, job) = (Parts::default(), &build.job);
-        let mut add =
-            |name: String, value: &dyn std::fmt::Debug| parts.add(name, format!("{value:?}"));
-        add("the command".to_owned(), &job.commands);
-        job.env.iter().for_each(|(name, value)| add(format!("env.{name}"), value));
-        let passed = job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name));
-        passed.for_each(|name| add(format!("${name}"), &std::env::var_os(name)));
-        job.stdin.iter().for_each(|text| add("stdin".to_owned(), text));
-        job.write.iter().for_each(|(path, text)| add(format!("write.{path:?}"), text));
+        let job = &build.job;
+        let mut parts = Parts::default();
+        parts.add("the command", json!(job.commands).to_string());
+        for (name, value) in &job.env {
+            parts.add(format!("env.{name}"), json!(value).to_string());
+        }
+        for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
+            if let Some(value) = std::env::var_os(name) {
+                parts.add(format!("${name}"), value.as_encoded_bytes());
+            }
+        }
+        if let Some(text) = &job.stdin {
+            parts.add("stdin", text);
+        }
+        for (path, text) in &job.write {
+            parts.add(format!("write.{}", path.display()), text);
+        }
         if job.workdir != Path::new("") {
-            add("workdir".to_owned(), &job.workdir);
+            parts.add("workdir", job.workdir.as_os_str().as_encoded_bytes());
         }
         if let Some(container) = job.container.as_deref() {
             let options =
                 Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
-            add("the container's options".to_owned(), &options);
+            parts.add("the container's options", json!(options).to_string());
         }
-        self.inputs(build)?.into_iter().for_each(|(path, hash)| add(path, &hash));
+        for (path, hash) in self.inputs(build)? {
+            parts.add(path, hash);
+        }
         Ok(parts)
     }
 
-    /// The hashes of a build's `inputs`. What lies in a dependency's folder is covered by that.
+    /// The hashes of a build's `inputs`.
     pub(super) fn inputs(&self, build: &Build) -> Result<BTreeMap<String, String>> {
-        let outside =
-            build.inputs.iter().filter(|input| !input.to_string_lossy().contains(".dir@"));
         let hashed = |input: &PathBuf| {
             Ok((input.display().to_string(), self.store.fingerprints.of_path(input)?))
         };
-        outside.map(hashed).collect()
+        build.inputs.iter().map(hashed).collect()
     }
 
     fn toolchain(&self, job: &Job, image: Option<&str>) -> Result<Toolchain> {
@@ -145,7 +155,7 @@ impl Resolver {
             let architectures = self.facts.gpus_if_quick().ok().map(|gpus| {
                 gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
             });
-            parts.add("the GPU architecture", format!("{architectures:?}"));
+            parts.add("the GPU architecture", json!(architectures).to_string());
             match &surroundings {
                 Surroundings::Image(id) => parts.add("the image", id),
                 Surroundings::Host { tools, overrides } => {

@@ -114,13 +114,9 @@ impl Engine<'_> {
                 .try_for_each(|command| image.words(command, runtime).map(drop))?;
             let mut env = environment::in_container(&container.env, Some(job), false);
             env.retain(|(name, _)| name == "PATH");
-            // A PATH that leads into a step's folder cannot be searched before that step is built.
-            let is_complete = env.iter().all(|(_, path)| !path.contains(".dir@"));
-            let tools = job
-                .tools
+            let tools: Vec<String> = job
+                .installed_tools
                 .iter()
-                .filter(|tool| !tool.starts_with('.') && !tool.contains(".dir@") && is_complete);
-            let tools: Vec<String> = tools
                 .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
                 .cloned()
                 .collect();
@@ -150,7 +146,7 @@ impl Engine<'_> {
             let name = format!(
                 "image.{}-{}.log",
                 text::slug(&container.image),
-                &text::digest(format!("{essence:?}"))[..8]
+                &text::digest(serde_json::json!(essence).to_string())[..8]
             );
             let mut log = Log::new(recorder.folder.join("logs").join(name));
             let prepared = self.prepare(&essence, &mut log).map(|(prepared, image)| {

@@ -44,7 +44,7 @@ pub use environment::{build_variables, performance_variables, recorded_value};
 pub use job::is_executable_format;
 pub use launcher::Launcher;
 use memo::Memo;
-pub use resolver::{Replay, Resolver};
+pub use resolver::{Bundles, Replay, Resolver};
 pub use source::Fetch;
 pub use task::{Activity, Failure, Label, Notice, Observer, TaskId};
 

@@ -66,7 +66,7 @@ impl<'a> Contents<'a> {
         let mut packer = Packer::new(out)?;
         for Gathered { needs, sources } in &self.recipes {
             let hold = self.engine.share_machine("the bundle")?;
-            packer.add_recipe(needs, sources)?;
+            packer.add_recipe(needs, sources, self.engine.bundle(&needs.context.recipe))?;
             drop(hold);
             let nodes = needs.contained.iter().flat_map(|plan| plan.graph.node_weights());
             for container in nodes.filter_map(|node| node.action.job()?.container.as_deref()) {

@@ -7,7 +7,7 @@ use super::job::find_program;
 use super::{FleetHost, Resolver, environment, step_id};
 use crate::container;
 use crate::error::{Error, Result};
-use crate::plan::action::names_unmade_folder;
+
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::{Found, download, git};
 
@@ -61,7 +61,7 @@ impl Resolver {
             });
             let tools = job
                 .iter()
-                .flat_map(|job| &job.tools)
+                .flat_map(|job| &job.installed_tools)
                 .map(String::as_str)
                 .chain(fetcher)
                 .chain(needs_bash.then_some("bash"));
@@ -75,15 +75,9 @@ impl Resolver {
                     || std::env::var("PATH").ok(),
                     |job| environment::value(job, "PATH"),
                 );
-                // What lies in a step's folder can only be looked for once that step is built.
-                let is_deferred = names_unmade_folder(tool)
-                    || tool.starts_with('.')
-                    || path.as_deref().is_some_and(names_unmade_folder);
+
                 let find = |path| find_program(tool, path, Path::new("/"));
-                if !is_deferred
-                    && find(path.as_deref())
-                        .or_else(|| find(None).filter(|_| tool == "bash"))
-                        .is_none()
+                if find(path.as_deref()).or_else(|| find(None).filter(|_| tool == "bash")).is_none()
                 {
                     faults.push(
                         Error::lacking(format!(

@@ -1,22 +1,29 @@
 //! Answers questions about a plan on this machine: whether it can run, where its sources are, and
 //! what its builds' keys are. It starts no step, takes no lock and reports no progress.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use super::memo::Memo;
 use super::{Options, build_key};
+use crate::bundle::Packed;
 use crate::container::Runtime;
 use crate::error::Result;
 use crate::machine::facts::Facts;
+use crate::recipe::Recipe;
 use crate::record::{self, StepId};
 use crate::store::Store;
+
+/// What came with each recipe that is from a bundle, by the recipe's name.
+pub type Bundles = HashMap<String, Arc<Packed>>;
 
 pub struct Resolver {
     pub store: Store,
     pub facts: Arc<Facts>,
     pub options: Options,
     pub replay: Replay,
+    pub bundles: Bundles,
     pub(super) runtime: OnceLock<Result<Box<dyn Runtime>>>,
     pub(super) toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
 }
@@ -28,9 +35,14 @@ impl Resolver {
             facts,
             options,
             replay: Replay::default(),
+            bundles: Bundles::new(),
             runtime: OnceLock::new(),
             toolchains: Memo::default(),
         }
+    }
+
+    pub(super) fn bundle(&self, recipe: &Recipe) -> Option<&Packed> {
+        self.bundles.get(&recipe.name).map(Arc::as_ref)
     }
 }
 

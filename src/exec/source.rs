@@ -95,19 +95,19 @@ impl Resolver {
     }
 
     /// A source's tree in the recipe's bundle, unless the run that is replayed had another commit.
-    pub(super) fn packed<'a>(
+    pub(super) fn packed(
         &self,
-        plan: &'a Plan,
+        plan: &Plan,
         action: &Action,
         id: &StepId,
-    ) -> Option<bundle::Source<'a>> {
-        let packed = plan.recipe().bundle.as_ref()?.source(action)?;
+    ) -> Option<bundle::Source<'_>> {
+        let packed = self.bundle(plan.recipe())?.source(action)?;
         self.replay.source(id).is_none_or(|old| old.commit == packed.commit).then_some(packed)
     }
 
     /// Where the files of a `files` step are, and whether they are a record's or a bundle's copy.
     pub(super) fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
-        let packed = || plan.recipe().bundle.as_ref()?.files(path, plan.recipe());
+        let packed = || self.bundle(plan.recipe())?.files(path, plan.recipe());
         // `{{ recipe.dir }}/NAME` is the same path, though the recipe's copy lies elsewhere.
         let is_same = |old: &Path| {
             old == path || path.strip_prefix(&plan.recipe().dir).is_ok_and(|it| old.ends_with(it))

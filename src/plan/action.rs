@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::{Context, Selection};
 use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
@@ -44,6 +46,7 @@ pub struct Download {
 pub struct Build {
     pub job: Job,
     pub outputs: Vec<PathBuf>,
+    /// Those that lie outside the folders of other steps, which the key covers anyway.
     pub inputs: Vec<PathBuf>,
     /// It can use several of the jobs that `-j` allows.
     pub is_parallel: bool,
@@ -80,16 +83,18 @@ pub struct Job {
     pub workdir: PathBuf,
     pub write: Vec<(PathBuf, String)>,
     pub tools: Vec<String>,
+    /// Those of `tools` that can be looked for before any step has a folder.
+    pub installed_tools: Vec<String>,
     pub cleanup: Option<CommandLine>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum CommandLine {
     Words(Vec<String>),
     Script(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Container {
     pub image: String,
     /// The digest or ID from `[pins]`.
@@ -172,9 +177,29 @@ impl Checkout {
     }
 }
 
-/// Whether `text` has the stand-in for the folder of a step that has not been made yet.
-pub fn names_unmade_folder(text: &str) -> bool {
-    text.contains(".dir@")
+/// The same scope with every step's folder in another place. A value that comes out the same in both
+/// is known before any step has run.
+fn with_other_folders<'a>(scope: Scope<'a>) -> impl Fn(&Ref) -> Result<Value> + 'a {
+    move |target| match target {
+        Ref::StepDir(_) => Ok("/elsewhere".into()),
+        _ => scope(target),
+    }
+}
+
+/// The words of a setting that do not depend on the folder of any step.
+fn outside_steps(setting: &Option<syntax::Words>, scope: Scope) -> Result<Vec<String>> {
+    let mut words = setting.get_or(scope, Vec::new())?;
+    let moved = setting.get_or(&with_other_folders(scope), Vec::new())?;
+    words.retain(|word| moved.contains(word));
+    Ok(words)
+}
+
+/// Whether the PATH that these tables give leads into the folder of a step.
+fn path_leads_into_steps(tables: &[Option<&Variables>], scope: Scope) -> Result<bool> {
+    let Some(path) = tables.iter().flatten().rev().find_map(|table| table.get("PATH")) else {
+        return Ok(false);
+    };
+    Ok(path.get(scope)? != path.get(&with_other_folders(scope))?)
 }
 
 pub(super) fn render(
@@ -232,9 +257,7 @@ pub(super) fn render(
         Verb::Cmake | Verb::Make | Verb::Build => {
             let outputs =
                 step.outputs.get_or(scope, Vec::new())?.into_iter().map(|path| inner_path(&path));
-            let inputs = step
-                .inputs
-                .get_or(scope, Vec::new())?
+            let inputs = outside_steps(&step.inputs, scope)?
                 .into_iter()
                 .map(|path| normalize(&folder.join(path)));
             Action::Build(Box::new(Build {
@@ -365,15 +388,15 @@ fn variables<'a>(
 
 fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<Job> {
     let mut workdir = inner_path(&step.workdir.get_or(scope, String::new())?)?;
-    let mut tools = step.tools.get_or(scope, Vec::new())?;
+    let mut verb_tools = Vec::new();
     let jobs = scope(&Ref::Jobs)?;
     let commands = match step.verb {
         Verb::Cmake => {
-            tools.push("cmake".to_owned());
+            verb_tools.push("cmake".to_owned());
             cmake(step, &std::mem::take(&mut workdir), &jobs.to_string(), scope)?
         }
         Verb::Make => {
-            tools.push("make".to_owned());
+            verb_tools.push("make".to_owned());
             let start = vec!["make".to_owned(), format!("-j{jobs}")];
             vec![CommandLine::Words([start, step.make.get_or(scope, Vec::new())?].concat())]
         }
@@ -382,11 +405,17 @@ fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<
             command.map(|command| CommandLine::render(command, scope)).collect::<Result<_>>()?
         }
     };
-    let container = step.container.get(scope)?.flatten().map(|name| {
-        match recipe.containers.get(name.as_str()) {
-            Some(syntax) => container(recipe, syntax, scope, context).map(Box::new),
-            None => Err(Error::unknown("container", &name, recipe.containers.keys())),
-        }
+    let container_name = step.container.get(scope)?.flatten();
+    let of_container = container_name.as_deref().and_then(|name| recipe.containers.get(name));
+    let env_tables = [of_container.map(|it| &it.env), Some(&recipe.env.inner), Some(&step.env)];
+    let mut installed_tools = Vec::new();
+    if !path_leads_into_steps(&env_tables, scope)? {
+        installed_tools = [outside_steps(&step.tools, scope)?, verb_tools.clone()].concat();
+        installed_tools.retain(|tool| !tool.starts_with('.'));
+    }
+    let container = container_name.map(|name| match recipe.containers.get(name.as_str()) {
+        Some(syntax) => container(recipe, syntax, scope, context).map(Box::new),
+        None => Err(Error::unknown("container", &name, recipe.containers.keys())),
     });
     let write = step.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
     Ok(Job {
@@ -398,7 +427,8 @@ fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<
         container: container.transpose()?,
         workdir,
         write: write.collect::<Result<_>>()?,
-        tools,
+        tools: [step.tools.get_or(scope, Vec::new())?, verb_tools].concat(),
+        installed_tools,
         cleanup: step
             .cleanup
             .as_ref()

@@ -75,6 +75,7 @@ impl Plan {
         let points = self.sweep(step, points)?;
         if points.is_empty() {
             self.skip(position, &[], "its sweep has no point here".to_owned());
+            self.empty_sweeps.push(self.step_at(position).0.to_owned());
         }
 
         let first = self.graph.node_count();

@@ -62,6 +62,8 @@ pub struct Plan {
     pub graph: DiGraph<Node, Edge>,
     pub tables: Vec<PlannedTable>,
     pub skipped: Vec<Skip>,
+    /// The steps that are left out because their sweep has no point.
+    pub empty_sweeps: Vec<String>,
     selection: Selection,
 }
 
@@ -80,11 +82,8 @@ impl Bindings<'_> {
 impl Plan {
     /// Fails with exit 4 if the machine does not meet `requires`, or if nothing is left to run.
     pub fn new(context: Context, selection: &Selection) -> Result<Plan> {
-        context.check_requirements()?;
-        let (graph, tables, skipped) = Default::default();
-        let mut plan = Plan { context, graph, tables, skipped, selection: selection.clone() };
+        let plan = Plan::possibly_empty(context, selection)?;
         let wanted = wanted_steps(plan.recipe(), &selection.only);
-        plan.expand(&wanted)?;
 
         let mut steps = plan.recipe().steps.values().zip(&wanted);
         let should_measure = steps.any(|(step, is_wanted)| *is_wanted && step.verb == Verb::Run);
@@ -99,6 +98,22 @@ impl Plan {
                 why.unwrap_or_default()
             )));
         }
+        Ok(plan)
+    }
+
+    /// As [`Plan::new`], but a plan with nothing to run is no error.
+    pub fn possibly_empty(context: Context, selection: &Selection) -> Result<Plan> {
+        context.check_requirements()?;
+        let wanted = wanted_steps(&context.recipe, &selection.only);
+        let mut plan = Plan {
+            context,
+            graph: DiGraph::default(),
+            tables: Vec::new(),
+            skipped: Vec::new(),
+            empty_sweeps: Vec::new(),
+            selection: selection.clone(),
+        };
+        plan.expand(&wanted)?;
         Ok(plan)
     }
 

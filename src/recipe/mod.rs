@@ -40,8 +40,6 @@ pub struct Recipe {
     /// In an order in which each step follows those that it depends on.
     pub steps: IndexMap<Name, Step>,
     pub warnings: Vec<Problem>,
-    /// Its sources, if it came in a bundle.
-    pub bundle: Option<std::sync::Arc<crate::bundle::Packed>>,
 }
 
 pub struct RecipeFile {

@@ -48,18 +48,17 @@ impl Recorder {
             let folder = folder?;
             let folder = fs::canonicalize(&folder).cannot("find", &folder)?;
             // The events get their name once they have their first line, so that they always open.
-            let (draft, path) = (folder.join(".events.draft"), folder.join(EVENTS));
-            let file = File::options()
-                .append(true)
-                .create_new(true)
-                .open(&draft)
-                .cannot("create", &path)?;
-            let publish = || {
-                let recorder = Recorder::with(folder, &draft, file, Run::default())?;
+            let path = folder.join(EVENTS);
+            let recorder = files::make_new(&path, |draft| {
+                let file = File::options()
+                    .append(true)
+                    .create_new(true)
+                    .open(draft)
+                    .cannot("create", &path)?;
+                let recorder = Recorder::with(folder, draft, file, Run::default())?;
                 recorder.emit(Event::Start(Box::new(run)))?;
-                files::rename_new(&draft, &path).cannot("create", &path).map(|()| recorder)
-            };
-            let recorder = publish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+                Ok(recorder)
+            })?;
             files::create_folder(&recorder.folder.join("logs")).map(|()| recorder)
         };
         start()

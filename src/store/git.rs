@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Store;
 use super::key::Key;
 use super::runner::{Runner, with_retries};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::process::{Launch, Tool, stop};
 use crate::{files, secrets, text};
 
@@ -164,13 +164,12 @@ impl Mirror {
 
     fn fetch(&self, wanted: &[String], run: Runner) -> Result<()> {
         if !self.dir.exists() {
-            let draft = self.dir.with_extension("draft");
-            files::remove_tree(&draft)?;
-            ask(
-                Path::new("/"),
-                &["init", "--quiet", "--bare", "--template=", &draft.to_string_lossy()],
-            )?;
-            std::fs::rename(&draft, &self.dir).cannot("create", &self.dir)?;
+            files::make_new(&self.dir, |draft| {
+                ask(
+                    Path::new("/"),
+                    &["init", "--quiet", "--bare", "--template=", &draft.to_string_lossy()],
+                )
+            })?;
         }
         files::write_whole(&self.dir.join("description"), self.shown_url())?;
         let mut arguments = vec![

@@ -150,16 +150,17 @@ impl Store {
         for folder in
             [self.root.clone()].into_iter().chain(FOLDERS.map(|name| self.root.join(name)))
         {
+            if folder.is_dir() {
+                continue;
+            }
+            let made = files::make_new(&folder, |draft| {
+                fs::create_dir(draft).cannot("create", &folder)?;
+                let _ = fs::set_permissions(draft, fs::Permissions::from_mode(mode));
+                Ok(())
+            });
+            // Another process may have been quicker.
             if !folder.is_dir() {
-                let draft = folder.with_extension(text::unique());
-                fs::create_dir(&draft).cannot("create", &folder)?;
-                let _ = fs::set_permissions(&draft, fs::Permissions::from_mode(mode));
-                if let Err(error) = files::rename_new(&draft, &folder) {
-                    let _ = fs::remove_dir(&draft);
-                    if !folder.is_dir() {
-                        return Err(error).cannot("create", &folder);
-                    }
-                }
+                made?;
             }
         }
         LockFile::open(&self.root.join("lock")).map(drop)

@@ -48,12 +48,9 @@ fn each_part_of_a_key_rebuilds_under_its_own_name_and_nothing_else_does() {
         ran.says(&format!("b: rebuilding, {part} changed\n"))
             .says("later: rebuilding, b changed\n");
     };
-    for (param, part) in [
-        ("word", "the command"),
-        ("variable", "env.V"),
-        ("input", "stdin"),
-        ("text", "write.\"note\""),
-    ] {
+    for (param, part) in
+        [("word", "the command"), ("variable", "env.V"), ("input", "stdin"), ("text", "write.note")]
+    {
         set += &format!(" --set {param}=b");
         rebuilds(&sandbox, &set, part);
     }

@@ -23,7 +23,7 @@ impl Engine<'_> {
         container: &Container,
         recorder: &Recorder,
     ) -> Result<()> {
-        let bundle = plan.recipe().bundle.as_ref();
+        let bundle = self.bundle(plan.recipe());
         let Some((entry, part)) = bundle.and_then(|it| it.image(container)) else { return Ok(()) };
         let load = || {
             let image = self.load_image(entry, part).map_err(|error| {
@@ -75,7 +75,7 @@ impl Engine<'_> {
         file: &Path,
         log: &mut Log,
     ) -> Result<(record::Image, String, ImageFormat)> {
-        if let Some((entry, part)) = recipe.bundle.as_ref().and_then(|it| it.image(container)) {
+        if let Some((entry, part)) = self.bundle(recipe).and_then(|it| it.image(container)) {
             let (id, digest) = (entry.id.clone(), entry.digest.clone());
             let noted = record::Image { id, digest, ..record::Image::default() };
             return part.copy_to(file).map(|()| (noted, entry.saved_id.clone(), entry.format));
