@@ -1,11 +1,13 @@
 //! Lists of hosts as people and Slurm write them: `a,b`, `node[01-64]` and `@file`.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexMap;
 
 use crate::error::{Context, Error, Exit, Result};
-use crate::text::shorten;
+use crate::text::{printable, shorten};
 
 const MOST_HOSTS: usize = 20_000;
 
@@ -13,26 +15,38 @@ const MOST_HOSTS: usize = 20_000;
 pub fn parse(text: &str) -> Result<Vec<String>> {
     let mut all = Vec::new();
     match text.strip_prefix('@') {
-        Some(file) => {
-            let lines = std::fs::read_to_string(file).cannot("read", Path::new(file));
-            for (index, line) in lines.map_err(|e| e.with_exit(Exit::Usage))?.lines().enumerate() {
-                // Open MPI's host files have `slots=8` after a name.
-                let words = line.split('#').next().unwrap_or_default().split_whitespace();
-                for list in words.filter(|word| !word.contains("slots=")) {
-                    add(list, &mut all).map_err(|e| e.during(format!("{file}:{}", index + 1)))?;
-                }
-            }
-        }
+        Some(file) => add_file(Path::new(file), &mut all)?,
         None => text.split_whitespace().try_for_each(|list| add(list, &mut all))?,
     }
     let mut by_name = IndexMap::new();
     for host in &all {
         by_name.entry(name_of(host)).or_insert(host);
     }
-    match by_name.is_empty() {
-        true => Err(Error::usage(format!("`{}` names no host", shorten(text, 80)))),
-        false => Ok(by_name.into_values().cloned().collect()),
+    if by_name.is_empty() {
+        return Err(Error::usage(format!("`{}` names no host", shorten(text, 80))));
     }
+    Ok(by_name.into_values().cloned().collect())
+}
+
+fn add_file(path: &Path, all: &mut Vec<String>) -> Result<()> {
+    let mut text = String::new();
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let read = File::open(path)
+        .and_then(|file| decoder.strip_bom(true).build(file).read_to_string(&mut text));
+    read.cannot("read", path).map_err(|error| error.with_exit(Exit::Usage))?;
+    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        // After a name, Open MPI's host files have `slots=8`, and MPICH's have `:8`.
+        let words = line.split('#').next().unwrap_or_default().split_whitespace();
+        for word in words.filter(|word| !word.contains("slots=")) {
+            let list = match word.split_once(':') {
+                Some((name, slots)) if slots.parse::<u32>().is_ok() => name,
+                _ => word,
+            };
+            add(list, all)
+                .map_err(|error| error.during(format!("{}:{}", path.display(), index + 1)))?;
+        }
+    }
+    Ok(())
 }
 
 /// A host as tables name it: without its `user@`.
@@ -48,7 +62,7 @@ fn add(list: &str, all: &mut Vec<String>) -> Result<()> {
     };
     for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
         let hosts = expand(pattern, MOST_HOSTS - all.len());
-        let refuse = |why| Error::usage(format!("`{}` {why}", shorten(pattern, 80)));
+        let refuse = |why| Error::usage(format!("`{}` {why}", shorten(&printable(pattern), 80)));
         all.extend(hosts.map_err(|why| refuse(why).help("write a,b or node[01-64] or @FILE"))?);
     }
     Ok(())
@@ -82,10 +96,12 @@ fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || "_:".contains(c))
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%+".contains(c))
     };
-    match hosts.iter().all(|host| host.len() < 300 && host.split('@').all(is_name)) {
-        true if hosts.len() > most => Err(too_many()),
-        true => Ok(hosts),
-        false => Err("is not a host's name".to_owned()),
+    if !hosts.iter().all(|host| host.len() < 300 && host.split('@').all(is_name)) {
+        Err("is not a host's name".to_owned())
+    } else if hosts.len() > most {
+        Err(too_many())
+    } else {
+        Ok(hosts)
     }
 }
 
@@ -109,9 +125,8 @@ pub fn brief<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
             None => ranges.push((digits, digits)),
         }
     }
-    let range = |(first, last): &(&str, &str)| match first == last {
-        true => first.to_string(),
-        false => format!("{first}-{last}"),
+    let range = |(first, last): &(&str, &str)| {
+        if first == last { first.to_string() } else { format!("{first}-{last}") }
     };
     let one = |((stem, _), ranges): (&(&str, bool), &Vec<(&str, &str)>)| match ranges.as_slice() {
         [] => stem.to_string(),
@@ -137,6 +152,18 @@ mod tests {
             ("a,b,a,me@b", "a b"),
         ] {
             assert_eq!(parse(list).unwrap().join(" "), hosts);
+        }
+    }
+
+    #[test]
+    fn a_host_file_is_read_however_it_was_saved() {
+        let text = "\u{feff}# rack 1\r\nnode01:8\r\nnode02 slots=8\rfe80::1\r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let hosts = parse(&format!("@{}", file.path().display())).unwrap();
+            assert_eq!(hosts, ["node01", "node02", "fe80::1"]);
         }
     }
 

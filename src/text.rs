@@ -25,7 +25,8 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 /// `text` with nothing in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let plain = console::strip_ansi_codes(text);
-    plain.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    plain.chars().map(|c| if c.is_control() || turns_text(c) { ' ' } else { c }).collect()
 }
 
 /// `1 row`, `2 rows`

@@ -233,6 +233,7 @@ fn extractor(step: &Step, heading: Heading) -> Extractor {
         checks: step.verify.iter().cloned().map(row_check).collect(),
         values: heading.metrics.iter().map(value).collect(),
         pool: step.pool,
+        units: Default::default(),
         heading,
     }
 }

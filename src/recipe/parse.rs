@@ -93,7 +93,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn parse(name: &str, text: String) -> Result<Parsed> {
-    let source = Arc::new(NamedSource::new(name, text));
+    // TOML keeps the line ends inside a string, where a script could not run with them.
+    let source = Arc::new(NamedSource::new(name, text.replace("\r\n", "\n")));
     READING.set(Some(Reading { source: source.clone(), uses: Vec::new(), mistake: None }));
     let (mut mistakes, mut faults, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
     // Each mistake costs a reading of the whole file.

@@ -29,11 +29,10 @@ impl<'a> Writer<'a> {
     pub fn text(&mut self, text: &str) -> io::Result<()> {
         let is_formula =
             text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
-        match is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) {
-            true => self.inner.write_field(format!("'{text}")),
-            false => self.inner.write_field(text),
+        if is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) {
+            return self.inner.write_field(format!("'{text}")).map_err(plain);
         }
-        .map_err(plain)
+        self.inner.write_field(text).map_err(plain)
     }
 
     pub fn number(&mut self, number: Option<impl std::fmt::Display>) -> io::Result<()> {

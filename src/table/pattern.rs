@@ -14,6 +14,7 @@ pub struct Pattern(Arc<Compiled>);
 struct Compiled {
     ascii: Regex,
     unicode: OnceLock<Regex>,
+    is_anchored: bool,
     place: Place,
 }
 
@@ -40,7 +41,16 @@ impl Pattern {
                 false => error,
             }
         })?;
-        Ok(Pattern(Arc::new(Compiled { ascii, unicode: OnceLock::new(), place: place.clone() })))
+        let tree =
+            regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
+        let is_anchored =
+            tree.is_ok_and(|tree| tree.properties().look_set_prefix().contains_anchor());
+        Ok(Pattern(Arc::new(Compiled {
+            ascii,
+            unicode: OnceLock::new(),
+            is_anchored,
+            place: place.clone(),
+        })))
     }
 
     pub fn source(&self) -> &str {
@@ -62,6 +72,11 @@ impl Pattern {
             return ascii;
         }
         unicode.get_or_init(|| Regex::new(ascii.as_str()).unwrap_or_else(|_| ascii.clone()))
+    }
+
+    /// Whether it matches only at the start of a line.
+    pub fn is_anchored(&self) -> bool {
+        self.0.is_anchored
     }
 
     pub fn is_match(&self, text: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Units of time, size and rate, and conversion between them.
 
 use super::Better;
+use super::number::tidy;
 
 /// A unit as a multiple of `what`, or of `what` per second.
 #[derive(PartialEq)]
@@ -17,8 +18,8 @@ fn seconds(text: &str) -> Option<f64> {
         "us" | "µs" | "μs" | "usec" | "usecs" | "microseconds" => 1e-6,
         "ms" | "msec" | "msecs" | "milliseconds" => 1e-3,
         "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-        "min" | "minutes" => 60.0,
-        "h" | "hours" => 3600.0,
+        "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hour" | "hours" => 3600.0,
         _ => return None,
     })
 }
@@ -67,13 +68,111 @@ pub fn is_known(text: &str) -> bool {
     parse(text).is_some()
 }
 
-/// What a value in `from` is multiplied by to be in `to`, if the two measure the same thing.
+/// Whether a word after a number is surely its unit, and not a name or a remark.
+pub fn is_unit(word: &str) -> bool {
+    let counted = ["%", "fps", "pps", "qps", "rps", "tps", "cycle", "tick", "clock"];
+    is_known(word)
+        || word.split_once('/').is_some_and(|(what, per)| is_known(what) || is_known(per))
+        || readings(word).any(|(_, stem)| counted.contains(&stem))
+}
+
+/// Whether the word is only a factor, such as `k` or `million`.
+pub fn is_multiplier(word: &str) -> bool {
+    MULTIPLIERS.iter().any(|(name, _)| *name == word)
+}
+
+const MULTIPLIERS: [(&str, f64); 16] = [
+    ("k", 1e3),
+    ("K", 1e3),
+    ("M", 1e6),
+    ("G", 1e9),
+    ("T", 1e12),
+    ("P", 1e15),
+    ("Ki", 1024.0),
+    ("Mi", 1024.0 * 1024.0),
+    ("Gi", 1024.0 * 1024.0 * 1024.0),
+    ("Ti", 1024.0 * 1024.0 * 1024.0 * 1024.0),
+    ("kilo", 1e3),
+    ("mega", 1e6),
+    ("giga", 1e9),
+    ("thousand", 1e3),
+    ("million", 1e6),
+    ("billion", 1e9),
+];
+
+/// Each way to read a word as a multiple of something: `Melems` is a million `elem`, or one `Melem`.
+fn readings(word: &str) -> impl Iterator<Item = (f64, &str)> {
+    let fractions = [("m", 1e-3), ("u", 1e-6), ("µ", 1e-6), ("n", 1e-9)];
+    let is_symbol = |stem: &str| stem.len() == 1 && stem.starts_with(char::is_uppercase);
+    let prefixes = [("", 1.0)].into_iter().chain(MULTIPLIERS).chain(fractions);
+    prefixes.filter_map(move |(prefix, scale)| {
+        let stem = word.strip_prefix(prefix)?.trim_start();
+        let is_possible = prefix.is_empty() || is_symbol(stem) || scale > 1.0 && stem.len() != 1;
+        let singular = stem.strip_suffix('s').filter(|rest| rest.len() > 2).unwrap_or(stem);
+        is_possible.then_some((scale, singular))
+    })
+}
+
+/// What a value in `from` is multiplied by to be in `to`, if the two measure the same thing. Units
+/// that are not known do so if they differ only by a prefix, as `Melem/s` and `Gelem/s`.
 pub fn factor(from: &str, to: &str) -> Option<f64> {
     if from == to {
         return Some(1.0);
+    } else if let (Some(from), Some(to)) = (parse(from), parse(to)) {
+        return ((from.what, from.is_rate) == (to.what, to.is_rate)).then(|| from.scale / to.scale);
     }
-    let (from, to) = (parse(from)?, parse(to)?);
-    ((from.what, from.is_rate) == (to.what, to.is_rate)).then(|| from.scale / to.scale)
+    match (from.split_once('/'), to.split_once('/')) {
+        (Some(from), Some(to)) => Some(factor(from.0, to.0)? / factor(from.1, to.1)?),
+        // A time for each operation is a time.
+        (Some((time, _)), None) => Some(seconds(time)? / seconds(to)?),
+        (None, Some((time, _))) => Some(seconds(from)? / seconds(time)?),
+        (None, None) => readings(from).find_map(|(scale, stem)| {
+            let is_same =
+                |other: &str| other == stem || stem.len() > 3 && other.eq_ignore_ascii_case(stem);
+            readings(to).find(|(_, other)| is_same(other)).map(|(other, _)| scale / other)
+        }),
+    }
+}
+
+/// `value` in the unit `to`, which can also be the inverse of `from`, as `it/s` is of `s/it`.
+pub fn convert(value: f64, from: &str, to: &str) -> Option<f64> {
+    match factor(from, to) {
+        Some(1.0) => Some(value),
+        Some(factor) => Some(tidy(value * factor)),
+        None => {
+            let (what, per) = from.split_once('/').filter(|_| to.contains('/') && value != 0.0)?;
+            Some(tidy(factor(&format!("{per}/{what}"), to)? / value))
+        }
+    }
+}
+
+/// The value of such as `12.3k` in the unit `to`. Beside a unit with a prefix of its own, or a size
+/// that may count in 1024s, the letter could mean several things.
+pub fn multiply(value: f64, multiplier: &str, to: &str) -> Option<f64> {
+    let (_, scale) = MULTIPLIERS.iter().find(|(name, _)| *name == multiplier)?;
+    let is_plain = match parse(to) {
+        Some(Unit { what: "bytes", is_rate, scale }) => {
+            is_rate && scale <= 1.0 && multiplier == "k"
+        }
+        Some(unit) => unit.what != "time" && unit.scale == 1.0,
+        None => !to.starts_with(['k', 'K', 'M', 'G', 'T']),
+    };
+    is_plain.then(|| tidy(value * scale))
+}
+
+/// Whether two words are units of one thing, in which the same amount has different numbers.
+pub fn is_rescaled(one: &str, other: &str) -> bool {
+    let differ =
+        |one: &str, other: &str| convert(3.0, one, other).is_some_and(|value| value != 3.0);
+    // Some programs write `m` for minutes, and `mb/s` or `gbps` in lower case.
+    let loosely = |word: &str| match word {
+        "m" => "min".to_owned(),
+        _ if word.starts_with(['k', 'm', 'g', 't']) && word[1..].starts_with('b') => {
+            word[..1].to_uppercase() + &word[1..]
+        }
+        _ => word.to_owned(),
+    };
+    differ(one, other) || differ(&loosely(one), &loosely(other))
 }
 
 /// A rate is better higher, and a time lower.
@@ -102,16 +201,19 @@ mod tests {
             ("Gbits/sec", "GB/s", Some(0.125)),
             ("Gflops", "TFLOPs/s", Some(0.001)),
             ("tokens/s", "tokens/s", Some(1.0)),
+            ("Melem/s", "Gelems/sec", Some(0.001)),
+            ("Kpps", "Mpps", Some(0.001)),
+            ("us/op", "ns/op", Some(1000.0)),
+            ("us/op", "ns", Some(1000.0)),
+            ("tokens/min", "tokens/h", Some(60.0)),
+            ("tokens/s", "samples/s", None),
+            ("it/s", "s/it", None),
             ("GB", "GB/s", None),
             ("mb/s", "MB/s", None),
             ("furlongs", "us", None),
         ];
         for (from, to, expected) in cases {
-            assert_eq!(
-                factor(from, to).map(crate::table::number::tidy),
-                expected,
-                "{from} to {to}"
-            );
+            assert_eq!(factor(from, to).map(tidy), expected, "{from} to {to}");
         }
     }
 }

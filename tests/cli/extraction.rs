@@ -1,5 +1,8 @@
 //! From logs to rows: each layout, and logs as people save them.
 
+mod figures;
+mod rows;
+
 use proptest::prelude::*;
 
 use crate::sandbox::{Ran, Sandbox};
@@ -25,6 +28,13 @@ fn gives(table: &str, log: &str, rows: &[&str]) {
     let sandbox = reading(table, log);
     sandbox.pipe("run r.toml --format csv").exits(0).prints(&csv);
     sandbox.pipe("extract r.toml log --format csv").exits(0).prints(&csv);
+}
+
+/// The log gives these values of `v`, and no warning.
+#[track_caller]
+fn is_silent(table: &str, log: &str, values: &[&str]) {
+    println!("{table}\n{log}");
+    assert_eq!(extract(table, log).exits(0).never_says("warning").column("v"), values);
 }
 
 const PAIRS: &str = "extract = '^(?<op>\\w+) +(?<v>\\S+)$'\nkeys = ['op']";

@@ -1,18 +1,24 @@
 //! Rows under a header, and the cells of a matrix.
 
+use std::borrow::Cow;
+
 use super::by_line::Sink;
+use super::cells::{is_rule, split};
 use super::lines::Line;
 use super::matrix::Matrix;
-use super::rows::Builder;
+use super::rows::{Builder, Slot};
 use super::{Field, Header, Layout, MATRIX_FIELDS, field_name};
 use crate::error::{Error, Result};
+
+/// How many lines a quoted cell can have.
+const LINES_OF_A_CELL: usize = 100;
 
 /// Follows a header or a matrix through the log.
 #[derive(Default)]
 pub(super) struct Grid {
     /// The current header's cells, or none outside a table.
     columns: Vec<String>,
-    slots: Vec<Option<usize>>,
+    slots: Vec<Option<Slot>>,
     /// Whether the header stood behind a prefix, and so its rows do.
     has_prefix: bool,
     /// The last header, the cells that its rows need, and the line after it, for a message.
@@ -20,17 +26,35 @@ pub(super) struct Grid {
     after_header: Option<String>,
     /// Which cells of the latest row are numbers.
     shape: Vec<bool>,
+    /// A line before the first row that is wide enough to be two rows, with its shape.
+    wide_line: Option<(String, Vec<bool>)>,
     /// The last column takes the rest of the line.
     has_rest: bool,
+    unfinished: Option<Unfinished>,
     matrix: Matrix,
 }
 
-fn is_numeric(cell: &&str) -> bool {
-    cell.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit())
+/// A row so far, if it ends inside a quoted cell.
+struct Unfinished {
+    text: String,
+    quote: String,
+    /// It or a line inside it is like a row, so that to drop it would be a loss.
+    is_like_a_row: bool,
+}
+
+fn shape_of<'a>(cells: &'a [Cow<str>]) -> impl Iterator<Item = bool> + 'a {
+    cells.iter().map(|cell| cell.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// Whether two lines have numbers in the same places, as far as both go.
+fn are_alike(one: &[bool], other: &[bool]) -> bool {
+    let shared = one.len().min(other.len());
+    one[..shared] == other[..shared] && one[..shared].contains(&true)
 }
 
 impl Grid {
-    pub fn leave_table(&mut self) {
+    pub fn leave_table(&mut self, sink: &mut Sink) {
+        self.drop_unfinished(sink);
         self.columns.clear();
         self.matrix = Matrix::default();
     }
@@ -52,60 +76,119 @@ impl Grid {
     }
 
     pub fn line(&mut self, line: &Line, sink: &mut Sink) -> Result<()> {
-        let extractor = sink.builder.extractor;
-        let header = match &extractor.layout {
-            Layout::Header(header) => header,
+        match &sink.builder.extractor.layout {
+            Layout::Header(header) => self.under_header(line, header, sink),
             Layout::Matrix { pattern, separator } => {
                 let Some(cells) = self.matrix.row(line, pattern, separator.as_deref())? else {
                     return Ok(());
                 };
                 let slots = MATRIX_FIELDS.map(|name| sink.builder.slot(name));
-                return self.matrix.columns.iter().zip(&cells[1..]).try_for_each(
-                    |(column, value)| sink.row(line, fields(&slots, &[cells[0], column, value])),
-                );
+                for (column, value) in self.matrix.columns.iter().zip(&cells[1..]) {
+                    let fields = [&*cells[0], column, value];
+                    sink.row(line, |row| fill(row, &slots, &fields))?;
+                }
+                Ok(())
             }
-            _ => return Ok(()),
-        };
+            _ => Ok(()),
+        }
+    }
+
+    fn under_header(&mut self, line: &Line, header: &Header, sink: &mut Sink) -> Result<()> {
         if line.matches(&header.pattern) {
+            self.drop_unfinished(sink);
             self.start(line, header, sink.builder);
             return Ok(());
         }
-        if self.columns.is_empty() || extractor.row_start.iter().any(|it| !line.matches(it)) {
+        let text = line.body.filter(|_| self.has_prefix).unwrap_or(line.text);
+        if !self.has_header() || self.finishes_row(line, text, header, sink)? {
             return Ok(());
         }
-        let text = line.body.filter(|_| self.has_prefix).unwrap_or(line.text);
+        let row_start = &sink.builder.extractor.row_start;
+        if row_start.as_ref().is_some_and(|start| !line.matches(start)) {
+            return Ok(());
+        }
         let mut cells = split(text, header.separator.as_deref());
-        if self.has_rest && cells.len() > self.columns.len() {
-            cells.truncate(self.columns.len() - 1);
+        if cells.is_unfinished {
+            let is_like_a_row = cells.all.len() > 1;
+            self.unfinished =
+                Some(Unfinished { text: text.to_owned(), quote: line.quoted(), is_like_a_row });
+            return Ok(());
+        }
+        if self.has_rest && cells.all.len() > self.columns.len() {
+            cells.all.truncate(self.columns.len() - 1);
             let mut rest = text;
-            for cell in &cells {
-                rest = rest.split_once(cell).map_or(rest, |(_, after)| after);
+            for cell in &cells.all {
+                rest = rest.split_once(&**cell).map_or(rest, |(_, after)| after);
             }
             let separator = header.separator.as_deref().unwrap_or(" ");
-            cells.push(rest.trim().trim_start_matches(separator).trim());
+            cells.all.push(rest.trim().trim_start_matches(separator).trim().into());
         }
-        if cells.iter().all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c)) && *cell != "-")
-        {
-            // A blank line or a rule.
+        let cells = cells.all;
+        if is_rule(&cells) && cells.iter().all(|cell| cell != "-") {
+            return Ok(());
         } else if cells.len() == self.columns.len() {
-            sink.row(line, fields(&self.slots, &cells))?;
-            self.shape.clear();
-            self.shape.extend(cells.iter().map(is_numeric));
-        } else {
-            let mut shared = cells.iter().map(is_numeric).zip(&self.shape);
-            let is_like_the_last =
-                shared.clone().all(|(own, last)| own == *last) && shared.any(|(own, _)| own);
-            if is_like_the_last || extractor.row_start.is_some() {
-                sink.pass_over(line);
-            }
-            self.after_header.get_or_insert_with(|| line.quoted());
+            return self.row(line, &cells, sink);
+        }
+        let shape: Vec<bool> = shape_of(&cells).collect();
+        if are_alike(&shape, &self.shape) || row_start.is_some() {
+            sink.pass_over(line.quoted());
+        } else if self.shape.is_empty() && cells.len() + 1 >= 2 * self.columns.len() {
+            self.wide_line.get_or_insert((line.quoted(), shape));
+        }
+        self.after_header.get_or_insert_with(|| line.quoted());
+        Ok(())
+    }
+
+    fn row(&mut self, line: &Line, cells: &[Cow<str>], sink: &mut Sink) -> Result<()> {
+        sink.row(line, |row| fill(row, &self.slots, cells))?;
+        self.shape.clear();
+        self.shape.extend(shape_of(cells));
+        if let Some((quote, shape)) = self.wide_line.take()
+            && are_alike(&shape, &self.shape)
+        {
+            sink.pass_over(quote);
         }
         Ok(())
     }
 
+    /// Whether the line belongs to a quoted cell that an earlier line has opened. A line that is a
+    /// whole row shows that the quotation mark was a stray one.
+    fn finishes_row(
+        &mut self,
+        line: &Line,
+        text: &str,
+        header: &Header,
+        sink: &mut Sink,
+    ) -> Result<bool> {
+        let Some(unfinished) = &mut self.unfinished else { return Ok(false) };
+        let separator = header.separator.as_deref();
+        let record = format!("{}\n{text}", unfinished.text);
+        let (joined, alone) = (split(&record, separator), split(text, separator));
+        if !joined.is_unfinished && joined.all.len() == self.columns.len() {
+            self.unfinished = None;
+            return self.row(line, &joined.all, sink).map(|()| true);
+        }
+        let is_row = !alone.is_unfinished && alone.all.len() == self.columns.len();
+        if is_row || !joined.is_unfinished || record.lines().count() > LINES_OF_A_CELL {
+            self.drop_unfinished(sink);
+            return Ok(false);
+        }
+        unfinished.is_like_a_row |=
+            are_alike(&shape_of(&alone.all).collect::<Vec<_>>(), &self.shape);
+        unfinished.text = record;
+        Ok(true)
+    }
+
+    fn drop_unfinished(&mut self, sink: &mut Sink) {
+        if let Some(unfinished) = self.unfinished.take().filter(|it| it.is_like_a_row) {
+            sink.pass_over(unfinished.quote);
+        }
+    }
+
     fn start(&mut self, line: &Line, header: &Header, builder: &mut Builder) {
         let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
-        let own_names = || split(text, header.separator.as_deref()).into_iter().map(String::from);
+        let own_names =
+            || split(text, header.separator.as_deref()).all.into_iter().map(String::from);
         self.columns = header.columns.clone().unwrap_or_else(|| own_names().collect());
         self.has_rest = self.columns.last().map(|last| field_name(last)) == header.rest;
         self.has_prefix = line.body.is_some();
@@ -117,53 +200,38 @@ impl Grid {
 
 impl Builder<'_> {
     /// The slot that each column fills. Of columns with one name, the second is `NAME_2`.
-    pub(super) fn slots_for(&mut self, columns: &[String]) -> Vec<Option<usize>> {
-        let names: Vec<String> = columns.iter().map(|column| field_name(column)).collect();
-        let numbered = |(index, name): (usize, &String)| match names[..index]
-            .iter()
-            .filter(|n| *n == name)
-            .count()
-        {
-            0 => name.clone(),
-            earlier => format!("{name}_{}", earlier + 1),
-        };
-        self.available = names.iter().take(2000).enumerate().map(numbered).collect();
-        let slot = |((name, plain), column): ((&String, &String), &String)| {
-            // Each sign as its own `_`, and the name just as it is written, serve too.
-            let signs = column.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            let others = [column, &signs].into_iter().filter(|_| name == plain);
-            [name].into_iter().chain(others).find_map(|name| self.slot(name))
-        };
-        self.available.iter().zip(&names).zip(columns).map(slot).collect()
+    pub(super) fn slots_for(&mut self, columns: &[String]) -> Vec<Option<Slot>> {
+        let mut counts = foldhash::HashMap::<String, usize>::default();
+        let mut slots = Vec::new();
+        self.available.clear();
+        for column in columns {
+            let name = field_name(column);
+            let count = counts.entry(name.clone()).or_default();
+            *count += 1;
+            let name = if *count == 1 { name } else { format!("{name}_{count}") };
+            let mut slot = self.slot(&name);
+            if slot.is_none() && *count == 1 {
+                // Each sign as its own `_`, and the name just as it is written, serve too.
+                let signs =
+                    column.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                slot = self.slot(column).or(self.slot(&signs));
+            }
+            slots.push(slot);
+            self.available.push(name);
+        }
+        slots
     }
 }
 
-pub(super) fn fields<'t>(
-    slots: &[Option<usize>],
-    cells: &[&'t str],
-) -> impl Iterator<Item = (usize, Field<'t>)> {
-    slots.iter().zip(cells).filter_map(|(slot, cell)| Some(((*slot)?, Field::Text((*cell).into()))))
-}
-
-/// A line's cells. A separator between double quotes belongs to its cell, and one of several spaces
-/// stands for at least that many.
-pub fn split<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
-    let Some(separator) = separator else { return text.split_whitespace().collect() };
-    if separator.len() > 1 && separator.bytes().all(|byte| byte == b' ') {
-        return text.split(separator).map(str::trim).filter(|cell| !cell.is_empty()).collect();
-    }
-    let (mut cells, mut start) = (Vec::new(), 0);
-    for end in text.match_indices(separator).map(|(at, _)| at).chain([text.len()]) {
-        let cell = text[start..end].trim();
-        if !cell.starts_with('"')
-            || cell.matches('"').count().is_multiple_of(2)
-            || end == text.len()
-        {
-            cells.push(
-                cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell),
-            );
-            start = end + separator.len();
+/// Puts each cell that has a slot into the row.
+pub(super) fn fill<'t>(
+    row: &mut [Field<'t>],
+    slots: &[Option<Slot>],
+    cells: &'t [impl AsRef<str>],
+) {
+    for (slot, cell) in slots.iter().zip(cells) {
+        if let Some(slot) = slot {
+            row[*slot] = Field::Text(cell.as_ref().into());
         }
     }
-    cells
 }

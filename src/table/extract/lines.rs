@@ -30,9 +30,17 @@ pub struct Line<'a> {
     pub is_ascii: bool,
     /// The log ends within this line.
     pub is_unfinished: bool,
+    prefix: &'a Prefix,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// A stretch of the line as a line of its own.
+    pub fn part(&self, span: std::ops::Range<usize>) -> Line<'a> {
+        let is_unfinished = self.is_unfinished && span.end == self.text.len();
+        let text = &self.text[span];
+        Line { text, body: self.prefix.strip(text), is_unfinished, ..*self }
+    }
+
     pub fn matches(&self, pattern: &Pattern) -> bool {
         let regex = pattern.regex(self.is_ascii);
         self.body.into_iter().chain([self.text]).any(|text| regex.is_match(text.as_bytes()))
@@ -111,7 +119,13 @@ impl LogFile {
         let mut blocks =
             Blocks { reader, longest, buffer: Vec::new(), used: 0, is_overlong: false };
         let (mut number, mut overlong, mut detected) = (0, Vec::new(), None);
+        let mut blocks_read = 0;
         while let Some(block) = blocks.next().context(|| format!("cannot read {}", self.name))? {
+            // A short log is read to its end, so that what a step has measured is kept.
+            if blocks_read > 8 {
+                crate::process::stop::check()?;
+            }
+            blocks_read += 1;
             let Block::Lines(bytes) = block else {
                 number += 1;
                 overlong.push(number);
@@ -144,6 +158,7 @@ impl LogFile {
                     body: detected.strip(text),
                     is_ascii,
                     is_unfinished,
+                    prefix: detected,
                 })?;
             }
         }
@@ -187,6 +202,8 @@ struct Blocks {
 impl Blocks {
     fn next(&mut self) -> std::io::Result<Option<Block<'_>>> {
         self.buffer.drain(..std::mem::take(&mut self.used));
+        // How much of the buffer is known to have no line's end.
+        let mut searched = 0;
         loop {
             self.buffer.reserve(BLOCK_BYTES);
             let count =
@@ -200,21 +217,26 @@ impl Blocks {
             // A last `\r` may be half of a `\r\n`, so it waits for the next block.
             let settled = self.buffer.len() - usize::from(!at_end && self.buffer.ends_with(b"\r"));
             let settled = &self.buffer[..settled];
-            let first_end = memchr::memchr2(b'\n', b'\r', settled);
+            let first_end =
+                memchr::memchr2(b'\n', b'\r', &settled[searched..]).map(|end| searched + end);
             self.is_overlong |= first_end.unwrap_or(settled.len()) > self.longest;
             if self.is_overlong {
                 if first_end.is_none() && !at_end {
                     self.buffer.drain(..settled.len());
+                    searched = 0;
                     continue;
                 }
                 let end_of = |end| end + if settled[end..].starts_with(b"\r\n") { 2 } else { 1 };
                 (self.used, self.is_overlong) = (first_end.map_or(settled.len(), end_of), false);
                 return Ok(Some(Block::OverlongLine));
             }
-            self.used = match memchr::memrchr2(b'\n', b'\r', settled) {
+            self.used = match memchr::memrchr2(b'\n', b'\r', &settled[searched..]) {
                 _ if at_end => settled.len(),
-                Some(last_end) => last_end + 1,
-                None => continue,
+                Some(last_end) => searched + last_end + 1,
+                None => {
+                    searched = settled.len();
+                    continue;
+                }
             };
             return Ok((self.used > 0).then(|| Block::Lines(&self.buffer[..self.used])));
         }

@@ -1,6 +1,9 @@
 //! Follows a matrix through a log: a line of column labels, then rows that each start with a label.
 
-use super::grid::split;
+use std::borrow::Cow;
+
+use super::cells::{is_rule, split};
+use super::figure;
 use super::lines::Line;
 use crate::error::{Error, Result};
 use crate::table::Pattern;
@@ -26,7 +29,7 @@ impl Matrix {
         line: &Line<'t>,
         header: &Pattern,
         separator: Option<&str>,
-    ) -> Result<Option<Vec<&'t str>>> {
+    ) -> Result<Option<Vec<Cow<'t, str>>>> {
         let is_header = line.matches(header);
         if !is_header && self.columns.is_empty() {
             return Ok(None);
@@ -39,22 +42,21 @@ impl Matrix {
             *self = Matrix { columns, has_prefix: line.body.is_some(), ..Matrix::default() };
             return Ok(None);
         }
-        if cells.iter().all(|cell| cell.chars().all(|c| "-=+|:_─━┼".contains(c))) {
+        if is_rule(&cells) {
             if self.row_form.is_some() && cells.iter().all(|cell| cell.is_empty()) {
                 self.columns.clear();
             }
             return Ok(None);
         }
 
-        let has_figures = cells.len() > 1
-            && cells[1..].iter().all(|cell| number::read(cell, None) != Number::Text);
+        let has_figures = cells.len() > 1 && cells[1..].iter().all(|cell| is_figure(cell));
         if self.row_form.is_none() && cells.len() == self.columns.len() && self.has_corner() {
             self.columns.remove(0);
         }
-        let is_like_the_others = self.row_form.as_ref().is_none_or(|like| *like == form(cells[0]));
+        let is_like_the_others = self.row_form.as_ref().is_none_or(|like| *like == form(&cells[0]));
         let is_whole = cells.len() == self.columns.len() + 1;
         if is_whole && (!self.is_interrupted || is_like_the_others && has_figures) {
-            (self.row_form, self.is_interrupted) = (Some(form(cells[0])), false);
+            (self.row_form, self.is_interrupted) = (Some(form(&cells[0])), false);
             return Ok(Some(cells));
         } else if is_like_the_others && has_figures {
             let (found, wanted) = (count(cells.len() - 1, "cell"), self.columns.len());
@@ -71,6 +73,10 @@ impl Matrix {
     }
 }
 
+fn is_figure(cell: &str) -> bool {
+    number::read(cell, None) != Number::Text || figure::read(cell, None, "").is_ok()
+}
+
 /// A label without its numbers: `GPU9` and `GPU10` have the same form.
 fn form(label: &str) -> String {
     let mut form: Vec<char> =
@@ -80,8 +86,8 @@ fn form(label: &str) -> String {
 }
 
 /// A line's cells, without the bars that may stand at both of its ends.
-fn cells_of<'t>(text: &'t str, separator: Option<&str>) -> Vec<&'t str> {
+fn cells_of<'t>(text: &'t str, separator: Option<&str>) -> Vec<Cow<'t, str>> {
     let bar = separator.filter(|bar| ["|", "│"].contains(bar));
     let inner = bar.and_then(|bar| text.trim().strip_prefix(bar)?.strip_suffix(bar));
-    split(inner.unwrap_or(text), separator)
+    split(inner.unwrap_or(text), separator).all
 }

@@ -1,20 +1,31 @@
 //! From one execution's output to its rows.
 //!
-//! A layout finds each row's fields in the log (`by_line`, `whole`), and `rows` turns the fields
+//! A layout finds each row's fields in the log (`by_line`, `json`, `command`), and `rows` turns the fields
 //! into keys and values.
 
-mod beside;
 mod by_line;
+mod cells;
 mod checks;
+mod command;
+mod figure;
 mod grid;
+mod joined;
+mod json;
+mod json_documents;
+mod json_node;
 mod lines;
+mod matcher;
 mod matrix;
+mod metrics;
 mod nearest;
+mod numeral;
 mod prefix;
 mod rows;
-mod whole;
+mod sources;
+mod unit_watch;
 
 use std::borrow::Cow;
+use std::sync::Mutex;
 
 use indexmap::IndexMap;
 use minijinja::Value;
@@ -22,10 +33,11 @@ use minijinja::Value;
 use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
 use crate::error::{Error, Result};
 use crate::template::{Expression, Scope, Use};
+pub use cells::split as split_cells;
 pub use checks::{Checks, Noted};
-pub use grid::split as split_cells;
 pub use lines::LogFile;
 use rows::Builder;
+use unit_watch::UnitsSeen;
 
 pub const MATRIX_FIELDS: [&str; 3] = ["row", "column", "value"];
 
@@ -79,6 +91,8 @@ pub struct Extractor {
     /// For each metric, unless it is the field of its name.
     pub values: Vec<Option<Expression>>,
     pub pool: Option<Pool>,
+    /// The units of the executions that it has read so far.
+    pub units: Mutex<UnitsSeen>,
 }
 
 /// What is known of one execution besides its output.
@@ -110,11 +124,25 @@ enum Field<'a> {
     Absent,
     Text(Cow<'a, str>),
     Value(Value),
+    /// Only part of a number, which is an error once anything reads it.
+    Refused(Box<Error>),
 }
 
 impl Field<'_> {
     fn missing() -> Self {
         Field::Value(().into())
+    }
+
+    fn as_text(&self) -> Option<&str> {
+        match self {
+            Field::Text(text) => Some(text),
+            Field::Value(value) => value.as_str(),
+            Field::Absent | Field::Refused(_) => None,
+        }
+    }
+
+    fn as_unit(&self) -> Option<&str> {
+        self.as_text().filter(|unit| !unit.is_empty())
     }
 
     fn borrowed(&self) -> Field<'_> {
@@ -129,8 +157,20 @@ impl Field<'_> {
             Field::Absent => Field::Absent,
             Field::Text(text) => Field::Text(text.into_owned().into()),
             Field::Value(value) => Field::Value(value),
+            Field::Refused(error) => Field::Refused(error),
         }
     }
+}
+
+/// An error with the line or item that it is about.
+fn quoting(mut error: Error, quote: &str) -> Error {
+    error.problems[0].message += &format!("\n  {quote}");
+    error
+}
+
+/// Ends long work on a signal. Short work, of which `done` counts the rows, keeps its results.
+fn obey_signals(done: usize) -> Result<()> {
+    if done.is_multiple_of(4096) { crate::process::stop::check() } else { Ok(()) }
 }
 
 /// A column's or member's name as a field: lower case, with one `_` for each run of other signs.
@@ -142,15 +182,20 @@ pub fn field_name(name: &str) -> String {
 impl Extractor {
     /// Reads `logs` in order: an execution's stdout and stderr, or one file.
     pub fn extract(&self, logs: &[LogFile], setting: &Setting) -> Extraction {
-        let mut builder = Builder::new(self, setting);
-        let read = match &self.layout {
-            Layout::Json { pointer } => {
-                whole::json(&mut builder, &logs[..logs.len().min(1)], pointer)
-            }
-            Layout::Csv => whole::csv(&mut builder, logs),
+        // Executions that ran at once are read in turn, so that each is held to the other's units.
+        let mut earlier_units = self.units.lock().unwrap();
+        let mut builder = Builder::new(self, setting, earlier_units.clone());
+        let read = match (&self.layout, logs) {
+            (Layout::Json { pointer }, [stdout, ..]) => json::read(&mut builder, stdout, pointer),
+            (Layout::Csv, _) => command::read(&mut builder, logs),
             _ => by_line::read(&mut builder, logs),
         };
-        let Builder { mut rows, origins, filtered, gaps, .. } = builder;
+        let Builder { mut rows, origins, filtered, gaps, mut warnings, mut units, .. } = builder;
+        if read.is_ok() {
+            units.end_execution();
+            *earlier_units = units;
+        }
+        drop(earlier_units);
         let found = rows.len() + filtered;
         let shortfall = setting.planned_rows.filter(|planned| found < *planned).map(|planned| {
             format!("the program gave {found} of the {planned} rows that it was asked for")
@@ -173,7 +218,7 @@ impl Extractor {
                 None => Ok(()),
             }
         });
-        let warnings = Vec::from_iter(shortfall.filter(|_| outcome.is_ok()));
+        warnings.extend(shortfall.filter(|_| outcome.is_ok()));
         Extraction { rows, outcome, gaps, warnings }
     }
 

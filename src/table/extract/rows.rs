@@ -2,102 +2,115 @@
 
 use minijinja::Value;
 
-use super::{Extractor, Field, Setting};
-use crate::error::{Error, Result};
+use super::sources::{BESIDE, Inputs, Slots};
+use super::unit_watch::UnitsSeen;
+use super::{Extractor, Field, Setting, figure};
+use crate::error::{Error, Exit, Result};
 use crate::table::number::{self, Number};
-use crate::table::{Cell, Rows, units};
-use crate::template::{Expression, Ref, describe};
+use crate::table::{Cell, Rows};
+use crate::template::{Expression, Ref};
 
-/// A field's position in [`Builder::wanted`], and in every row.
-type Slot = usize;
+/// A field's position in every row.
+pub(super) type Slot = usize;
 
 pub(super) struct Builder<'a> {
     pub extractor: &'a Extractor,
     pub setting: &'a Setting<'a>,
-    /// The names of the fields that anything uses.
-    pub wanted: Vec<String>,
+    slots: Slots,
     /// The fields that the log has, where only the log can tell, for messages.
     pub available: Vec<String>,
     keys: Vec<Slot>,
-    /// For each metric: its field, and the fields that may hold its unit.
-    metrics: Vec<(Slot, Vec<Slot>)>,
+    pub metrics: Vec<Inputs>,
+    /// The field `unit`, unless it is a key.
+    pub shared_unit: Option<Slot>,
     asked: Vec<Slot>,
     computed: Vec<Slot>,
+    /// The fields that the recipe's expressions read.
+    in_expressions: Vec<Slot>,
+    pub units: UnitsSeen,
     pub rows: Rows,
     pub origins: Vec<usize>,
     /// How many rows `where` has left out.
     pub filtered: usize,
     pub gaps: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(extractor: &'a Extractor, setting: &'a Setting<'a>) -> Builder<'a> {
-        let mut wanted: Vec<String> = Vec::new();
-        let mut slot = |name: &str| {
-            wanted.iter().position(|known| known == name).unwrap_or_else(|| {
-                wanted.push(name.to_owned());
-                wanted.len() - 1
-            })
-        };
-        let heading = &extractor.heading;
-        let keys = heading.keys.iter().map(|key| slot(&key.name)).collect();
-        let has_one_unit =
-            heading.metrics.iter().filter(|metric| metric.unit.is_some()).count() == 1;
-        let shared_unit = has_one_unit && heading.keys.iter().all(|key| key.name != "unit");
-        let metrics = heading.metrics.iter().map(|metric| {
-            let units =
-                [Some(format!("{}_unit", metric.name)), shared_unit.then(|| "unit".to_owned())];
-            let units = units.into_iter().flatten().filter(|_| metric.unit.is_some());
-            (slot(&metric.name), units.map(|name| slot(&name)).collect())
-        });
-        let metrics = metrics.collect();
-        let asked = setting.asked.iter().map(|(name, _)| slot(name)).collect();
-        let computed = extractor.fields.iter().map(|(name, _)| slot(name)).collect();
+    pub fn new(
+        extractor: &'a Extractor,
+        setting: &'a Setting<'a>,
+        units: UnitsSeen,
+    ) -> Builder<'a> {
+        let (heading, mut slots) = (&extractor.heading, Slots::default());
+        let keys: Vec<Slot> = heading.keys.iter().map(|key| slots.add(&key.name)).collect();
+        let metrics = (0..heading.metrics.len())
+            .map(|index| Inputs::new(extractor, index, &mut slots))
+            .collect();
+        let shared_unit = Some(slots.add("unit")).filter(|slot| !keys.contains(slot));
+        let asked = setting.asked.iter().map(|(name, _)| slots.add(name)).collect();
+        let computed = extractor.fields.iter().map(|(name, _)| slots.add(name)).collect();
         let expressions = extractor.fields.iter().map(|(_, value)| value).chain(&extractor.filter);
         let uses = expressions.chain(extractor.values.iter().flatten()).flat_map(Expression::uses);
+        let mut in_expressions = Vec::new();
         for used in uses.chain(extractor.checks.iter().flat_map(|check| &check.uses)) {
             if let Ref::Name(name) = &used.target {
-                slot(name);
+                in_expressions.push(slots.add(name));
             }
         }
         Builder {
             extractor,
             setting,
-            wanted,
+            slots,
             available: Vec::new(),
             keys,
             metrics,
+            shared_unit,
             asked,
             computed,
+            in_expressions,
+            units,
             rows: Rows::default(),
             origins: Vec::new(),
             filtered: 0,
             gaps: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 
     pub fn slot(&self, name: &str) -> Option<Slot> {
-        self.wanted.iter().position(|wanted| wanted == name)
+        self.slots.get(name)
     }
 
-    /// Whether the field is read as a number by a metric.
-    pub fn is_measured(&self, slot: Slot) -> bool {
-        let name = Ref::Name(self.wanted[slot].clone());
-        let by_metric = self.metrics.iter().zip(&self.extractor.values);
-        by_metric.into_iter().any(|((own, _), value)| match value {
-            Some(value) => value.uses().iter().any(|used| used.target == name),
-            None => *own == slot,
-        })
+    pub fn name(&self, slot: Slot) -> &str {
+        self.slots.name(slot)
     }
 
-    /// The metric that is this field as it stands.
-    fn metric_of(&self, slot: Slot) -> Option<usize> {
-        let index = self.metrics.iter().position(|(own, _)| *own == slot);
-        index.filter(|index| self.extractor.values[*index].is_none())
+    pub fn empty_row(&self) -> Vec<Field<'static>> {
+        vec![Field::Absent; self.slots.len()]
     }
 
-    pub fn unit_of(&self, slot: Slot) -> Option<&String> {
-        self.extractor.heading.metrics[self.metric_of(slot)?].unit.as_ref()
+    pub fn is_key(&self, slot: Slot) -> bool {
+        self.keys.contains(&slot)
+    }
+
+    /// Whether the recipe itself does something with the field.
+    pub fn is_used(&self, slot: Slot) -> bool {
+        self.is_key(slot) || self.in_expressions.contains(&slot)
+    }
+
+    /// The slot for the word beside the field, if a metric reads the field as a number.
+    pub fn word_slot(&self, slot: Slot) -> Option<Slot> {
+        let mut sources = self.metrics.iter().flat_map(|inputs| &inputs.sources);
+        sources.find(|source| source.slot == slot).map(|source| source.word)
+    }
+
+    /// The unit of a metric that takes the field with no arithmetic.
+    pub fn stated_unit(&self, slot: Slot) -> Option<&str> {
+        let takes_it = |inputs: &Inputs| {
+            inputs.is_unchanged && inputs.sources.iter().any(|it| it.slot == slot)
+        };
+        self.extractor.heading.metrics[self.metrics.iter().position(takes_it)?].unit.as_deref()
     }
 
     /// Adds a row. `origin` is its line or item number, and `quote` shows it in a message.
@@ -107,28 +120,26 @@ impl<'a> Builder<'a> {
         origin: usize,
         quote: &dyn Fn() -> String,
     ) -> Result<()> {
-        let lengths = (self.rows.keys.len(), self.rows.values.len());
+        let (keys, values) = (self.rows.keys.len(), self.rows.values.len());
         let outcome = self.append(row);
-        match outcome {
-            Ok(true) => {
-                self.rows.length += 1;
-                self.origins.push(origin);
-            }
-            _ => {
-                self.filtered += 1;
-                self.rows.keys.truncate(lengths.0);
-                self.rows.values.truncate(lengths.1);
-            }
+        if let Ok(true) = outcome {
+            self.rows.length += 1;
+            self.origins.push(origin);
+        } else {
+            self.filtered += 1;
+            self.rows.keys.truncate(keys);
+            self.rows.values.truncate(values);
         }
         if let Some(explain) = self.setting.explain {
             explain(&self.explanation(row, &quote(), &outcome));
         }
-        outcome.map(drop).map_err(|mut error| {
-            error.problems[0].message += &format!("\n  {}", quote());
-            error.with_exit(crate::error::Exit::Failed)
-        })
+        if let Err(error) = outcome {
+            return Err(super::quoting(error, &quote()).with_exit(Exit::Failed));
+        }
+        super::obey_signals(self.rows.length + self.filtered)
     }
 
+    /// Whether `where` keeps the row.
     fn append(&mut self, row: &mut [Field]) -> Result<bool> {
         let extractor = self.extractor;
         for (slot, (_, expression)) in self.computed.iter().zip(&extractor.fields) {
@@ -140,16 +151,15 @@ impl<'a> Builder<'a> {
             return Ok(false);
         }
         for (slot, (name, asked)) in self.asked.iter().zip(self.setting.asked) {
-            let found = if matches!(row[*slot], Field::Absent) {
-                Cell::Missing
-            } else {
-                self.cell(row, *slot)?
+            let found = match row[*slot] {
+                Field::Absent => Cell::Missing,
+                _ => self.cell(row, *slot)?,
             };
             if found != Cell::Missing && !found.agrees_with(asked) {
                 let message = format!(
                     "the program measured {name}={found}, but was asked for {name}={asked}"
                 );
-                return Err(Error::failed(message));
+                return Err(Error::failed(crate::text::printable(&message)));
             }
             row[*slot] = Field::Value(asked.into());
         }
@@ -162,10 +172,13 @@ impl<'a> Builder<'a> {
             let cell = self.cell(row, self.keys[index])?;
             self.rows.keys.push(cell);
         }
+        let mut all = Vec::with_capacity(self.metrics.len());
         for index in 0..self.metrics.len() {
-            let value = self.metric(row, index)?;
-            self.rows.values.push(value.unwrap_or(f64::NAN));
+            let measured = self.measure(row, index)?;
+            self.rows.values.push(measured.value.unwrap_or(f64::NAN));
+            all.push(measured);
         }
+        self.watch_units(row, &all)?;
         Ok(true)
     }
 
@@ -173,176 +186,84 @@ impl<'a> Builder<'a> {
         match &row[slot] {
             Field::Text(text) => Ok(Cell::read(text, self.extractor.decimal)),
             Field::Value(value) => Ok(value.into()),
+            Field::Refused(error) => Err((**error).clone()),
             Field::Absent => {
-                let value = (self.setting.scope)(&Ref::Name(self.wanted[slot].clone()))?;
+                let value = (self.setting.scope)(&Ref::Name(self.name(slot).to_owned()))?;
                 if value.is_undefined() { Err(self.no_field(slot)) } else { Ok((&value).into()) }
             }
         }
     }
 
-    fn no_field(&self, slot: Slot) -> Error {
-        Error::unknown("field", &self.wanted[slot], &self.available)
-    }
-
-    /// A metric's field in the metric's unit, if it is a number that came with a unit.
-    fn converted(&self, row: &[Field], slot: Slot) -> Option<Result<Value>> {
-        let index = self.unit_of(slot).and(self.metric_of(slot))?;
-        let attached = match &row[slot] {
-            Field::Text(text) => self.number(text, "").ok()?.1,
-            Field::Value(value) if value.is_number() => None,
-            Field::Value(value) => self.number(value.as_str()?.trim(), "").ok()?.1,
-            Field::Absent => return None,
-        };
-        attached.or(self.captured_unit(row, index))?;
-        Some(self.metric(row, index).map(Value::from))
-    }
-
-    fn captured_unit<'r>(&self, row: &'r [Field], metric: usize) -> Option<&'r str> {
-        self.metrics[metric].1.iter().find_map(|slot| match &row[*slot] {
-            Field::Text(text) => Some(&**text),
-            Field::Value(value) => value.as_str(),
-            Field::Absent => None,
-        })
+    pub fn no_field(&self, slot: Slot) -> Error {
+        Error::unknown("field", self.name(slot), &self.available)
     }
 
     fn slot_of(&self, target: &Ref) -> Option<Slot> {
         if let Ref::Name(name) = target { self.slot(name) } else { None }
     }
 
-    /// What an expression sees. The fields of `unfinished` are still being computed, and are converted
-    /// only afterwards.
     fn look_up(&self, target: &Ref, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
-        let Some(slot) = self.slot_of(target) else { return (self.setting.scope)(target) };
+        match self.slot_of(target).filter(|slot| !matches!(row[*slot], Field::Absent)) {
+            Some(slot) => self.value_of(row, slot, unfinished),
+            None => (self.setting.scope)(target),
+        }
+    }
+
+    /// What an expression sees of a field. Those of `unfinished` are still being computed, and are
+    /// converted only afterwards.
+    pub fn value_of(&self, row: &[Field], slot: Slot, unfinished: &[Slot]) -> Result<Value> {
         if !unfinished.contains(&slot)
             && let Some(converted) = self.converted(row, slot)
         {
             return converted;
         }
-        match &row[slot] {
-            Field::Absent => (self.setting.scope)(target),
-            Field::Value(value) => Ok(value.clone()),
-            Field::Text(text) => Ok(match number::read(text, self.extractor.decimal) {
-                Number::Whole(number) => number.into(),
-                Number::Real(number) if !self.keys.contains(&slot) => number.into(),
-                Number::Missing if !self.keys.contains(&slot) => ().into(),
-                _ => (&self.cell(row, slot)?).into(),
-            }),
-        }
+        let text = match &row[slot] {
+            Field::Absent => return Ok(Value::UNDEFINED),
+            Field::Refused(error) => return Err((**error).clone()),
+            Field::Value(value) => return Ok(value.clone()),
+            Field::Text(text) => text,
+        };
+        Ok(match number::read(text, self.extractor.decimal) {
+            Number::Whole(number) => number.into(),
+            Number::Real(number) if !self.is_key(slot) => number.into(),
+            Number::Missing if !self.is_key(slot) => ().into(),
+            _ => (&self.cell(row, slot)?).into(),
+        })
     }
 
-    fn eval(&self, expression: &Expression, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
-        let value = expression.eval(&|target| self.look_up(target, row, unfinished));
+    pub fn eval(
+        &self,
+        expression: &Expression,
+        row: &[Field],
+        unfinished: &[Slot],
+    ) -> Result<Value> {
+        let error = match expression.eval(&|target| self.look_up(target, row, unfinished)) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
         // A field that is absent or ambiguous is the likelier cause, and the clearer one.
-        value.map_err(|error| {
-            let mut used = expression.uses().iter().filter_map(|used| self.slot_of(&used.target));
-            let cause = used.find_map(|slot| match &row[slot] {
-                Field::Text(text) => self.ambiguity(text),
-                _ => self.cell(row, slot).err(),
-            });
-            cause.unwrap_or(error)
-        })
-    }
-
-    fn ambiguity(&self, text: &str) -> Option<Error> {
-        (number::read(text, self.extractor.decimal) == Number::Ambiguous).then(|| {
-            Error::failed(format!("`{text}` reads differently with a decimal comma and a decimal point"))
-                .help("say which the log has, with decimal = \".\" or decimal = \",\" in the extract step")
-        })
-    }
-
-    fn metric(&self, row: &[Field], index: usize) -> Result<Option<f64>> {
-        let (slot, metric) = (&self.metrics[index].0, &self.extractor.heading.metrics[index]);
-        let computed =
-            self.extractor.values[index].as_ref().map(|value| self.eval(value, row, &[]));
-        let computed = computed.transpose()?.map(Field::Value);
-        let (number, attached) = match computed.as_ref().unwrap_or(&row[*slot]) {
-            Field::Absent => return Err(self.no_field(*slot)),
-            Field::Text(text) => self.number(text, &metric.name)?,
-            Field::Value(value) => match (value.as_str(), f64::try_from(value.clone())) {
-                (Some(text), _) => self.number(text.trim(), &metric.name)?,
-                (_, Ok(number)) if value.is_number() => (Some(number::tidy(number)), None),
-                _ if value.is_none() || value.len() == Some(0) => (None, None),
-                _ => {
-                    return Err(Error::failed(format!(
-                        "{} is {}, not a number",
-                        metric.name,
-                        describe(value)
-                    )));
-                }
-            },
-        };
-        let captured = self.captured_unit(row, index);
-        let number = number.filter(|number| number.is_finite());
-        let (Some(value), Some(unit)) =
-            (number, attached.or(captured).filter(|unit| !unit.is_empty()))
-        else {
-            return Ok(number);
-        };
-        match metric.unit.as_deref().map(|own| (own, units::factor(unit, own))) {
-            Some((_, Some(1.0))) => Ok(number),
-            Some((_, Some(factor))) => Ok(Some(number::tidy(value * factor))),
-            Some((own, None)) => Err(Error::failed(format!(
-                "{} has the unit `{unit}`, which cannot be converted to {own}",
-                metric.name
-            ))),
-            None => Err(Error::failed(format!("{} is `{value}{unit}`, not a number", metric.name))
-                .help("capture the number alone, or give the metric a `unit` to convert to")),
-        }
-    }
-
-    /// A metric's text as a number, and the unit that may follow it.
-    fn number<'t>(&self, text: &'t str, metric: &str) -> Result<(Option<f64>, Option<&'t str>)> {
-        let read = |digits: &str| match number::read(digits, self.extractor.decimal) {
-            Number::Whole(number) => Some(Some(number as f64)),
-            Number::Real(number) => Some(Some(number)),
-            Number::Missing => Some(None),
-            _ => None,
-        };
-        if let Some(number) = read(text) {
-            return Ok((number, None));
-        }
-        let digits = &text[..text.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1)];
-        let unit = text[digits.len()..].trim();
-        match read(digits) {
-            Some(Some(number)) => Ok((Some(number), Some(unit))),
-            _ if ["none", "null"].iter().any(|word| text.eq_ignore_ascii_case(word)) => {
-                Ok((None, None))
-            }
-            _ => Err(self.ambiguity(digits).unwrap_or_else(|| {
-                let shown = crate::text::shorten(text, 60);
-                let help = match number::read(digits, None) {
-                    Number::Text | Number::Missing => "a field that names a row belongs in `keys`",
-                    _ => "it is one with the other `decimal`",
-                };
-                Error::failed(format!("{metric} is `{shown}`, not a number")).help(help)
-            })),
-        }
+        let mut used = expression.uses().iter().filter_map(|used| self.slot_of(&used.target));
+        let cause = used.find_map(|slot| match &row[slot] {
+            Field::Text(text) => figure::ambiguity(text, self.extractor.decimal),
+            _ => self.cell(row, slot).err(),
+        });
+        Err(cause.unwrap_or(error))
     }
 
     fn explanation(&self, row: &[Field], quote: &str, outcome: &Result<bool>) -> String {
-        let fields = self.wanted.iter().zip(row).filter_map(|(name, field)| match field {
-            Field::Absent => None,
-            Field::Text(text) => Some((name, text.to_string())),
-            Field::Value(value) => Some((name, Cell::from(value).to_string())),
-        });
-        let verdict = match outcome {
-            Ok(true) => {
-                let (heading, last) = (&self.extractor.heading, self.rows.len() - 1);
-                let values =
-                    heading.metrics.iter().zip(self.rows.values(last)).map(|(metric, value)| {
-                        let unit = metric.unit.as_deref().unwrap_or_default();
-                        (
-                            &metric.name,
-                            value.map_or("missing".into(), |value| format!("{value} {unit}")),
-                        )
-                    });
-                let values =
-                    crate::table::label(values.map(|(name, text)| (name, text.trim().to_owned())));
-                format!(
-                    "{} {values}",
-                    heading.describe(self.rows.keys(last), 0..heading.keys.len())
-                )
+        let mut fields = Vec::new();
+        for (slot, field) in row.iter().enumerate() {
+            match field {
+                _ if self.name(slot).ends_with(BESIDE) => {}
+                Field::Absent | Field::Refused(_) => {}
+                Field::Text(text) => fields.push((self.name(slot), text.to_string())),
+                Field::Value(value) => {
+                    fields.push((self.name(slot), Cell::from(value).to_string()))
+                }
             }
+        }
+        let verdict = match outcome {
+            Ok(true) => self.last_row(),
             Ok(false) => "left out by `where`".to_owned(),
             Err(error) => error.headline(),
         };
@@ -351,5 +272,17 @@ impl<'a> Builder<'a> {
             crate::table::label(fields),
             verdict.trim()
         )
+    }
+
+    fn last_row(&self) -> String {
+        let (heading, last) = (&self.extractor.heading, self.rows.len() - 1);
+        let mut values = Vec::new();
+        for (metric, value) in heading.metrics.iter().zip(self.rows.values(last)) {
+            let unit = metric.unit.as_deref().unwrap_or_default();
+            let shown = value.map_or("missing".into(), |value| format!("{value} {unit}"));
+            values.push((&metric.name, shown.trim().to_owned()));
+        }
+        let keys = heading.describe(self.rows.keys(last), 0..heading.keys.len());
+        format!("{keys} {}", crate::table::label(values))
     }
 }

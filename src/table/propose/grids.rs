@@ -12,8 +12,10 @@ fn is_figure(cell: &str) -> bool {
 /// For each separator, the first header that has rows under it.
 pub fn delimited(log: &[Line], names: &Names) -> Vec<Proposal> {
     let first_with = |separator: &str| {
+        let split: Vec<_> =
+            log.iter().map(|line| split_cells(line.text, Some(separator)).all).collect();
         let cells: Vec<Vec<&str>> =
-            log.iter().map(|line| split_cells(line.text, Some(separator))).collect();
+            split.iter().map(|line| line.iter().map(|cell| &**cell).collect()).collect();
         let is_row = |at: usize, header: usize| {
             cells[at].len() == cells[header].len() && cells[at].iter().any(|cell| is_figure(cell))
         };

@@ -1,0 +1,120 @@
+//! Parts a line that is really several, as when ranks write at once and a newline comes late.
+
+use super::lines::Line;
+use super::matcher::Matcher;
+use crate::table::units;
+
+/// The lines that this one is made of, or nothing if it is one. It is several if it repeats itself,
+/// and the pattern finds rows in the parts.
+pub(super) fn parts<'t>(line: &Line<'t>, matcher: &mut Matcher) -> Option<Vec<Line<'t>>> {
+    let with_prefix = line.body.and(Some(line.text)).filter(|text| text.starts_with('['));
+    for text in with_prefix.into_iter().chain([line.body.unwrap_or(line.text)]) {
+        let offset = line.text.len() - text.len();
+        for find_starts in [after_same_start, after_same_end] {
+            let starts = find_starts(text);
+            if starts.is_empty() {
+                continue;
+            }
+            let (mut parts, mut from) = (Vec::new(), 0);
+            for start in starts {
+                let length = line.text[from..offset + start].trim_end().len();
+                parts.push(line.part(from..from + length));
+                from = offset + start;
+            }
+            parts.push(line.part(from..line.text.len()));
+            if are_lines(&parts, line, matcher) {
+                return Some(parts);
+            }
+        }
+    }
+    None
+}
+
+fn are_lines(parts: &[Line], whole: &Line, matcher: &mut Matcher) -> bool {
+    let mut rows = Vec::new();
+    for part in parts {
+        if let Ok(Some(text)) = matcher.find(part) {
+            rows.push(matcher.keys(text));
+        }
+    }
+    match rows.as_slice() {
+        [] => false,
+        // A row straight after some other line, where the pattern cannot find it.
+        [keys] => {
+            let has_no_gap =
+                parts.iter().map(|it| it.text.len()).sum::<usize>() == whole.text.len();
+            let is_glued = parts[0].text.ends_with(|c: char| c.is_ascii_alphanumeric());
+            has_no_gap && is_glued && !keys.is_empty() && !whole.matches(&matcher.pattern)
+        }
+        [first, others @ ..] if others.iter().any(|keys| keys != first) => true,
+        // Not `time 5 ms, cpu time 4 ms`, whose first part ends unlike a line.
+        _ => {
+            let last = ending(&parts[parts.len() - 1]);
+            parts.iter().map(ending).all(|end| end == last || units::is_unit(end))
+        }
+    }
+}
+
+/// The words after a line's last number.
+fn ending<'t>(line: &Line<'t>) -> &'t str {
+    let end = line.text.rsplit(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+    end.trim_matches([' ', '\t', ';'])
+}
+
+/// Where the text before the line's first number comes again: `rank 0 bw 5rank 1 bw 6`.
+fn after_same_start(text: &str) -> Vec<usize> {
+    let Some(first) = text.bytes().position(|byte| byte.is_ascii_digit()) else {
+        return Vec::new();
+    };
+    let start = text[..first].trim();
+    if start != "[" && !start.contains(char::is_alphabetic) {
+        return Vec::new();
+    }
+    let mut starts = Vec::new();
+    for (at, _) in text[first..].match_indices(start) {
+        let (before, after) = text.split_at(first + at);
+        let is_before_number =
+            after[start.len()..].trim_start().starts_with(|c: char| c.is_ascii_digit());
+        let is_times_sign = start == "x" && before.ends_with([' ', '\t']);
+        if is_before_number && !is_times_sign {
+            starts.push(first + at);
+        }
+    }
+    starts
+}
+
+/// Where the text after the line's last number has come before, with a name straight after it:
+/// `copy 5 GB/sadd 6 GB/s`.
+fn after_same_end(text: &str) -> Vec<usize> {
+    let bytes = text.as_bytes();
+    let Some(last) = bytes.iter().rposition(u8::is_ascii_digit) else { return Vec::new() };
+    if !text.trim_start().starts_with(char::is_alphabetic) {
+        return Vec::new();
+    }
+    let end = &bytes[last + 1..];
+    let (mut starts, mut from) = (Vec::new(), 0);
+    for digit in (0..last).filter(|at| bytes[*at].is_ascii_digit()) {
+        let start = digit + 1 + end.len();
+        if !bytes[digit + 1..].starts_with(end)
+            || !bytes.get(start).is_some_and(u8::is_ascii_alphabetic)
+        {
+            continue;
+        }
+        // A digit and a letter also meet inside a name, an exponent and a figure with its unit.
+        let word = text[start..].split([' ', '\t', ',', ';']).next().unwrap_or_default();
+        let is_exponent = word.len() > 1 && format!("1{word}").parse::<f64>().is_ok();
+        let number =
+            text[from..=digit].rsplit([' ', '\t', '=', ':', ',']).next().unwrap_or_default();
+        let follows_number =
+            number.len() <= digit - from && !number.starts_with(char::is_alphabetic);
+        if follows_number && !is_exponent && !units::is_unit(word) {
+            starts.push(start);
+            from = start;
+        }
+    }
+    let words = |part: &str| part.split_whitespace().count();
+    if starts.first().is_some_and(|first| words(&text[..*first]) != words(&text[from..])) {
+        starts.clear();
+    }
+    starts
+}

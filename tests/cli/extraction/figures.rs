@@ -1,0 +1,260 @@
+//! A number is read whole and in its unit, or it is refused.
+
+use proptest::prelude::*;
+
+use super::{extract, is_silent, reading};
+use crate::sandbox::{Sandbox, seeded};
+
+#[test]
+fn part_of_a_number_is_an_error_wherever_the_rest_went() {
+    for (pattern, line) in [
+        (r"real.*?(?<v>[\d.]+)s", "real\t1m2.500s"),
+        (r"real\s+\d+m(?<v>[\d.]+)s", "real\t1m2.500s"),
+        (r"real\s+(?<v>\d+)m", "real\t1m2.500s"),
+        (r"(?<v>\d+)s$", "Finished in 1m 02s"),
+        (r"(?<v>[\d.]+)elapsed", "0.00user 1:02.50elapsed"),
+        (r"Elapsed: (?<v>[\d.]+)", "Elapsed: 1:00.00"),
+        (r"(?<v>\d\d:\d\d:\d\d)", "took 1-02:03:04"),
+        (r"x (?<v>[\d.]+)", "x 1.5D+03"),
+        (r"x (?<v>[\d.]+)\S* s", "x 1.5e-03 s"),
+        (r"x (?<v>[\d.]+)", "x 1.5 x 10^3"),
+        (r"x (?<v>\d+).* ms", "x 12.5 ms"),
+        (r"(?<v>\d+) s", "time .5 s"),
+        (r"(?<v>\d+) s", "time 0.5 s"),
+        (r"x (?<v>\d+)", "x 1_234_567"),
+        (r"x (?<v>\d+)", "x 1,000"),
+        (r"x (?<v>\d+)", "x 12,34,567"),
+        (r"x (?<v>\d+)", "x 1 034"),
+        (r"x.*?(?<v>\d+) ops", "x 1,234 ops"),
+        (r"x (?<v>\d+)", "x 0x1F"),
+        (r"x 0x(?<v>\d+)", "x 0x10"),
+        (r"(?<v>[\d.]+)", "delta\t-5.5"),
+        (r"a\D+(?<v>[\d.]+)", "a,-5.5"),
+        (r"x (?<v>[\d.]+)", "x 1.2T"),
+    ] {
+        println!("{pattern} on {line}");
+        extract(&format!("extract = '{pattern}'"), &format!("{line}\n"))
+            .exits(1)
+            .says("only part of a number");
+    }
+    extract(r"extract = 'x (?<v>\d+)'", "x 1 234 567\n")
+        .exits(0)
+        .says("`1 234 567` may be one number");
+}
+
+#[test]
+fn a_number_beside_other_digits_is_read_in_silence() {
+    for (pattern, line, value) in [
+        (r"real.*?(?<v>[\d.]+)s", "real\t0m2.500s", "2.5"),
+        (r"(?<v>[\d.]+)elapsed", "0.00user 0:02.50elapsed", "2.5"),
+        (r"^\d+,(?<v>\d+)", "1,234", "234"),
+        (r"^copy,.*?(?<v>\d+)$", "copy,1024,55", "55"),
+        (r"rank \d+:(?<v>\S+)", "rank 3:12.5", "12.5"),
+        (r"(?<v>[\d.]+)$", "gpu0:12.5", "12.5"),
+        (r"(?<v>\d+)$", "node-5", "5"),
+        (r"level -(?<v>\d+)", "level -5", "5"),
+        (r"(?<v>\d+) ms", "copy......5 ms", "5"),
+        (r"GPU \d+ (?<v>\S+)", "GPU 3 410.5", "410.5"),
+        (r"^(?<v>\d+) \d+", "128 256", "128"),
+        (r"x (?<v>[\d.]+)k", "x 12.5k", "12.5"),
+        (r"^(?<v>\d+\.\d{3})\s*\d", "2958.1230.00073", "2958.123"),
+    ] {
+        is_silent(&format!("extract = '{pattern}'"), &format!("{line}\n"), &[value]);
+    }
+    let parts = r"extract = '(?<m>\d+)m(?<s>[\d.]+)s'";
+    is_silent(&format!("{parts}\nmetric.v.value = 'm * 60 + s'"), "1m2.5s\n", &["62.5"]);
+    let filtered = "extract = '(?<k>\\w+) (?<v>\\d+)'\nwhere = \"k == 'a'\"\nmetric.v = {}";
+    is_silent(filtered, "a 1\nb 1:02:03\n", &["1"]);
+}
+
+#[test]
+fn durations_and_other_notations_are_read_whole() {
+    let table = "extract = '^(?<k>\\w) (?<v>.+)'\nkeys = ['k']\n";
+    let log = "a 1m2.500s\nb 1:02.50\nc 1:00:01\nd 1-00:00:00\ne 1h 2m 3s\nf 0m0,250s\n";
+    is_silent(table, log, &["62.5", "62.5", "3601", "86400", "3723", "0.25"]);
+    is_silent(&format!("{table}metric.v.unit = 'ms'"), "a 1m2.5s\nb 3s\n", &["62500", "3000"]);
+    is_silent(table, "a 1.5D+03\nb 1_234_567\nc 1'234.5\n", &["1500", "1234567", "1234.5"]);
+    is_silent(&format!("{table}metric.v.unit = 'IOPS'"), "a 12.3k\nb 950\n", &["12300", "950"]);
+    extract(&format!("{table}metric.v.unit = 'MB/s'"), "a 12.3k\n").exits(1).says("`k`");
+}
+
+#[test]
+fn a_unit_belongs_to_the_field_whatever_metric_takes_it() {
+    let took = "extract = 'took (?<t>\\S+) (?<t_unit>\\S+)'\nmetric.t.unit = 'us'\n";
+    for more in [
+        "metric.v = { unit = 's', value = 't' }",
+        "field.u = 't or none'\nmetric.v = { unit = 's', value = 'u' }",
+    ] {
+        is_silent(&format!("{took}{more}"), "took 17.4 ms\n", &["0.0174"]);
+    }
+    let scaled = format!("{took}metric.v = {{ unit = 's', value = 't / 1e6' }}");
+    is_silent(&scaled, "took 17.4 ms\n", &["0.0174"]);
+    for (value, json) in [
+        ("t", r#"{"t": 17.4, "t_unit": "ms"}"#),
+        ("real_time", r#"{"real_time": 17.4, "time_unit": "ms"}"#),
+        ("lat.mean", r#"{"lat": {"mean": 17.4, "unit": "ms"}}"#),
+        ("lat['99.0']", r#"{"lat": {"99.0": "17.4 ms"}}"#),
+    ] {
+        let table = format!("extract.json = ''\nmetric.v = {{ unit = 's', value = \"{value}\" }}");
+        is_silent(&table, &format!("{json}\n"), &["0.0174"]);
+    }
+    let two = "extract.json = ''\nmetric.v.unit = 'us'\nmetric.bw.unit = 'GB/s'";
+    is_silent(two, "{\"v\": 2, \"bw\": 5, \"unit\": \"ms\"}\n", &["2000"]);
+    let bare = "extract = 'took (?<t>[\\d.]+)'\nmetric.v = { unit = 's', value = 't' }";
+    extract(bare, "took 17.4 ms\n").exits(1).says("the metric is in s");
+    let spelled = "extract = 'took (?<v>\\S+) ms'\nmetric.v.unit = 's'";
+    extract(spelled, "took 17.4 ms\n").exits(0).says("without conversion");
+}
+
+const BARE: &str = "extract = '^(?<k>\\w) .*?(?<v>[\\d.]+)'\nkeys = ['k']\n";
+
+#[test]
+fn a_unit_that_changes_is_refused_also_if_it_is_not_known() {
+    for log in [
+        "a 2.50it/s\nb 4.00s/it\n",
+        "a 950.1 Melem/s\nb 1.2 Gelem/s\n",
+        "a 950 widgets\nb 1.2 million widgets\n",
+        "a 950.1 Kpps\nb 1.2 Mpps\n",
+        "a 950.1 ns/op\nb 1.2 us/op\n",
+        "a 50 s\nb 1.2 min\n",
+        "a 950 mb/s\nb 1.2 gb/s\n",
+        "a (nsec): avg=950\nb (usec): avg=1.2\n",
+    ] {
+        extract(BARE, log).exits(1).says("an earlier line has");
+    }
+    extract(&format!("{BARE}metric.v.unit = 'laps'"), "a 5 laps\nb 6 miles\n").exits(1);
+    let json = "extract.json = ''\nkeys = ['k']\nmetric.v.value = 't * 2'";
+    let log = "{\"k\": 1, \"t\": 5, \"t_unit\": \"ms\"}\n{\"k\": 2, \"t\": 6, \"t_unit\": \"s\"}\n";
+    extract(json, log).exits(1).says("t has the unit s, and an earlier line has ms");
+
+    for log in [
+        "a 5 ok\nb 6 slow\n",
+        "a 5 us\nb 6 GB/s\n",
+        "a 5 error\nb 6 errors\n",
+        "a 5 min 9 max\nb 6 s\n",
+    ] {
+        is_silent(BARE, log, &["5", "6"]);
+    }
+    let captured = "extract = '^(?<k>\\w) (?<v>\\S+)'\nkeys = ['k']\nmetric.v.unit = 'it/s'";
+    is_silent(captured, "a 2.50it/s\nb 4.00s/it\n", &["2.5", "0.25"]);
+}
+
+#[test]
+fn a_unit_that_changes_between_points_or_executions_is_refused() {
+    let table = "[step.t]\nfrom = 'r'\nextract = 'took (?<v>[\\d.]+)'";
+    let swept =
+        format!("[step.r]\nsweep.u = ['ms', 's']\nrun = 'echo took 5 {{{{ u }}}}'\n{table}");
+    let ran = Sandbox::with_recipe(&swept).pipe("run r.toml --format csv");
+    assert_eq!(ran.exits(1).says("an earlier execution has ms").column("v"), ["5", ""]);
+
+    let sandbox = reading(BARE, "a 5 ms\n");
+    sandbox.write("other", "a 6 ticks\n");
+    sandbox.pipe("extract r.toml log other").exits(1).says("an earlier execution has ms");
+    sandbox.pipe("extract r.toml log log").exits(0);
+}
+
+/// A number as some program would print it, and its value.
+fn printed_number() -> impl Strategy<Value = (String, f64)> {
+    (1..40_000_000u64, 0..11usize).prop_map(|(number, style)| {
+        let (whole, cents) = (number / 100, number % 100);
+        let grouped = |sign: &str| match whole {
+            ..1000 => format!("{whole}.{cents:02}"),
+            _ => format!("{}{sign}{:03}.{cents:02}", whole / 1000, whole % 1000),
+        };
+        let value = number as f64 / 100.0;
+        let text = match style {
+            0 => grouped(""),
+            1 => grouped(","),
+            2 => grouped("'"),
+            3 => grouped("_"),
+            4 => grouped("\u{202f}"),
+            5 => format!("{value:e}"),
+            6 => format!("{:.8}D+03", value / 1000.0),
+            7 => format!("{}m{}.{cents:02}s", whole / 60, whole % 60),
+            8 => format!("{}:{:02}.{cents:02}", whole / 60, whole % 60),
+            9 => format!("{}:{:02}:{:02}.{cents:02}", whole / 3600, whole / 60 % 60, whole % 60),
+            _ => return (format!("-{}", grouped("")), -value),
+        };
+        (text, value)
+    })
+}
+
+/// Each log is an execution of its own, whose values are the right ones unless it has failed.
+#[track_caller]
+fn right_or_refused(table: &str, logs: &[(String, Vec<f64>)]) -> usize {
+    let sandbox = reading(table, "");
+    let mut names = String::new();
+    for (index, (log, _)) in logs.iter().enumerate() {
+        sandbox.write(&format!("log{index}"), log);
+        names += &format!(" log{index}");
+    }
+    let ran = sandbox.pipe(&format!("extract r.toml {names} --samples --format csv"));
+    assert!(ran.code < 2, "{}", ran.stderr);
+    let (values, executions, statuses) =
+        (ran.column("v"), ran.column("execution"), ran.column("status"));
+    let mut passed = 0;
+    for (index, (log, right)) in logs.iter().enumerate() {
+        let is_own =
+            |row: &usize| executions[*row] == (index + 1).to_string() && statuses[*row] == "ok";
+        let found: Vec<f64> =
+            (0..values.len()).filter(is_own).map(|row| values[row].parse().unwrap()).collect();
+        let is_right = |(found, right): (&f64, &f64)| (found / right - 1.0).abs() < 1e-9;
+        let are_right = found.len() == right.len() && found.iter().zip(right).all(is_right);
+        assert!(found.is_empty() || are_right, "{table}\n{log}gave {found:?}, not {right:?}");
+        passed += usize::from(are_right);
+    }
+    passed
+}
+
+const UNITS: [[(&str, f64); 3]; 5] = [
+    [("ns", 1.0), ("us", 1e3), ("ms", 1e6)],
+    [("MB/s", 1.0), ("GB/s", 1e3), ("Gbit/s", 125.0)],
+    [("ns/op", 1.0), ("µs/op", 1e3), ("ms/op", 1e6)],
+    [("tokens/s", 1.0), ("ktokens/s", 1e3), ("tokens/min", 1.0 / 60.0)],
+    [("frobs", 1.0), ("Kfrobs", 1e3), ("Mfrobs", 1e6)],
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..seeded(3) })]
+
+    #[test]
+    fn a_printed_number_gives_its_value_or_an_error(numbers in prop::collection::vec(printed_number(), 60)) {
+        let logs: Vec<_> = numbers.iter().map(|(text, value)| (format!("took: {text} in all\n"), vec![*value])).collect();
+        assert_eq!(right_or_refused("extract = 'took: (?<v>.+) in all'", &logs), logs.len());
+        for pattern in [
+            r"took: (?<v>\d+)",
+            r"took: (?<v>\S+)",
+            r"took: (?<v>[\d.]+)",
+            r"took: (?<v>[\d,.]+).* all",
+            r"took\D+(?<v>[\d.]+)",
+            r"(?<v>[\d.]+)s? in",
+            r"took.*?(?<v>\d+)s? in",
+            r"(?<v>\d+\.\d+)",
+        ] {
+            right_or_refused(&format!("extract = '{pattern}'"), &logs);
+        }
+    }
+
+    #[test]
+    fn a_printed_unit_is_converted_or_refused(
+        logs in prop::collection::vec(prop::collection::vec((1..100_000u32, 0..3usize, " ?"), 1..4), 25),
+    ) {
+        for units in UNITS {
+            let printed = |rows: &Vec<(u32, usize, String)>| {
+                let (mut log, mut right) = (String::new(), Vec::new());
+                for (row, (number, unit, gap)) in rows.iter().enumerate() {
+                    let (number, (unit, scale)) = (f64::from(*number) / 10.0, units[*unit]);
+                    log += &format!("{} = {number}{gap}{unit}\n", ["a", "b", "c"][row]);
+                    right.push(number * scale);
+                }
+                (log, right)
+            };
+            let logs: Vec<_> = logs.iter().map(printed).collect();
+            let table = |figure: &str| {
+                format!("extract = '(?<k>.) = {figure}'\nkeys = ['k']\nmetric.v = {{ value = 't', unit = '{}' }}", units[0].0)
+            };
+            assert_eq!(right_or_refused(&table("(?<t>.+)"), &logs), logs.len());
+            right_or_refused(&table(r"(?<t>[\d.]+)"), &logs);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! No row is lost in silence, and none is made up.
+
+use proptest::prelude::*;
+
+use super::{extract, gives, is_silent};
+use crate::sandbox::{Sandbox, seeded};
+
+#[test]
+fn lines_that_ran_together_give_all_their_rows() {
+    for (pattern, log) in [
+        (r"rank (?<k>\d+) bw (?<v>[\d.]+)", "rank 0 bw 410.5rank 1 bw 12.5\n\n"),
+        (r"^rank (?<k>\d+) bw (?<v>\S+)$", "rank 0 bw 410.5rank 1 bw 12.5\n\n"),
+        (r"rank (?<k>\d+).* (?<v>[\d.]+) GB/s", "rank 0: 410.5 GB/s rank 1: 12.5 GB/s\n"),
+        (r"^rank (?<k>\d+) bw (?<v>\S+)", "rank 0 bw 410.5\nrank 2 is starting uprank 1 bw 12.5\n"),
+        (r"^(?<k>[a-z]+) (?<v>\S+)$", "copy 410.5add 12.5\n"),
+        (r"^(?<k>[a-z]+) (?<v>\S+) GB/s", "copy 410.5 GB/sadd 12.5 GB/s\n"),
+        (r"^r(?<k>\d) (?<v>\S+)$", "[1,0]<stdout>:r0 410.5[1,1]<stdout>:r1 12.5\n"),
+    ] {
+        is_silent(&format!("extract = '{pattern}'\nkeys = ['k']"), log, &["410.5", "12.5"]);
+    }
+    is_silent("extract = 'bw (?<v>[\\d.]+)'\npool = 'min'", "bw 410bw 12\nbw 400\n", &["12"]);
+    let pairs = "extract = '(?<k>[a-z]+)=(?<v>\\d+)'\nkeys = ['k']";
+    extract(pairs, "a=1 b=2\n").exits(0).says("matches again later in a line");
+    let header = "extract = { header = '^n bw' }\nkeys = ['n']\nmetric.bw = {}";
+    extract(header, "n bw\n1 9.52 8.1\n\n3 9\n").exits(0).says("left out 1 line like a row");
+}
+
+#[test]
+fn a_line_with_further_figures_is_one_row() {
+    is_silent("extract = '(?<v>[\\d.]+) ms'", "min 1 ms max 2 ms\n", &["1"]);
+    is_silent("extract = 'x (?<v>[\\d.]+)'", "x 1 max 2\n", &["1"]);
+    is_silent("extract = 'time (?<v>\\S+)'", "time 5 ms, cpu time 4 ms\n", &["5"]);
+    is_silent("extract = 'GPU \\d+: (?<v>\\S+)'", "GPU 0 -> GPU 1: 50 GB/s\n", &["50"]);
+    is_silent("extract = '^\\s*\\d+\\s+(?<v>\\S+)'", "  8  1.5  16  2.5\n", &["1.5"]);
+    let named = "extract = '(?<k>[a-z]+) (?<v>[\\d.]+)'\nkeys = ['k']";
+    is_silent(named, "copy 5 stddev 0.1\nadd 6 stddev 0.2\n", &["5", "6"]);
+}
+
+const JSON: &str = "extract.json = ''\npool = 'max'\nmetric.v = {}";
+
+#[test]
+fn nothing_is_taken_from_inside_broken_json() {
+    for log in [
+        "RESULT: [{\"v\":10},{\"v\":20},{\"v\n",
+        "RESULT {\"v\": NaN, \"warmup\": {\"v\": 99}}\n",
+        "RESULT {\"v\": 1}\nRESULT {\"\n",
+        "{\"v\": 1}\ndone: {\"x\": NaN,\n  \"warmup\": {\"v\": 99}\n}\n",
+        "RESULT {'x': 1, 'warmup': {\"v\": 99}}\n",
+        "  \"warmup\": {\"v\": 99},\n  \"v\": 1\n}\n",
+        "  {\"v\": 1},\n  {\"v\": 2}\n]\n",
+    ] {
+        extract(JSON, log).exits(1).says("the JSON is broken");
+    }
+    is_silent(
+        JSON,
+        "[1] config {\"path\": <none>} [INFO] {ok}\nRESULT: [{\"v\": 1}, {\"v\": 2}]\n",
+        &["2"],
+    );
+    is_silent(JSON, &format!("{}\n[rank0: {{\"v\": 3}}]\n", "[x] ".repeat(20_000)), &["3"]);
+    extract(JSON, &format!("{{\"v\": {}{}}}\n", "[".repeat(9000), "]".repeat(9000)))
+        .exits(1)
+        .says("too deeply");
+}
+
+#[test]
+fn a_signal_ends_the_reading_of_a_long_log() {
+    // The signal comes as the step ends. Reading all rows would take minutes, and the last is bad.
+    let sandbox = Sandbox::with_recipe(&format!(
+        "[step.r]\nrun = 'cat $SANDBOX/log; touch $SANDBOX/printed'\n[step.t]\nfrom = 'r'\n{JSON}\nwhere = 'range(2000) | sum > 0'"
+    ));
+    sandbox.write("log", "{\"v\": 1}".repeat(1_000_000) + "{\"v\": \"bad\"}");
+    let running = sandbox.start("run r.toml");
+    sandbox.await_file("printed");
+    crate::sandbox::signal(running.pid(), libc::SIGTERM);
+    running.wait().exits(143).never_says("not a number");
+}
+
+#[test]
+fn quoted_cells_are_read_as_in_csv() {
+    let table = "extract = { header = '^name', separator = ',' }\nkeys = ['name']\nmetric.v = {}";
+    gives(
+        table,
+        "name,v\n\"a,b\",1\n\"say \"\"x\"\", y\",2\n5\" disk,3\n\"two\nlines\",4\n  \"c,d\", \"5\"\n",
+        &[
+            "name,v",
+            "\"a,b\",1",
+            "\"say \"\"x\"\", y\",2",
+            "\"5\"\" disk\",3",
+            "\"two\nlines\",4",
+            "\"c,d\",5",
+        ],
+    );
+    let ran =
+        extract(table, "name,v\na,1\nb,\"2\nc,3\n").exits(0).says("left out 1 line like a row");
+    assert_eq!(ran.column("v"), ["1", "3"]);
+}
+
+#[test]
+fn a_recipe_with_crlf_writes_clean_files() {
+    let recipe = "[step.r]\nwrite.bench = '''#!/bin/sh\nread -r n; echo v $n x\n'''\nstdin = '''\n7\n'''\nrun = './bench'
+        [step.t]\nfrom = 'r'\nextract = 'v (?<v>\\S+) x'\n";
+    let ran = Sandbox::with_recipe(&recipe.replace('\n', "\r\n")).pipe("run r.toml --format csv");
+    assert_eq!(ran.exits(0).column("v"), ["7"]);
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn ranks_that_write_at_once_lose_no_row(
+        rows in prop::collection::vec((1..1_000_000u32, "\n|\n||| "), 2..30),
+        style in 0..3usize,
+    ) {
+        let (line, pattern) = [
+            ("rank K bw V", r"^rank (?<k>\d+) bw (?<v>\S+)$"),
+            ("[K] copy: V GB/s", r"\[(?<k>\d+)\] \w+: (?<v>[\d.]+)"),
+            ("gpu=K time=Vms", r"gpu=(?<k>\d+).*time=(?<v>\S+)ms"),
+        ][style];
+        let (mut log, mut values) = (String::new(), Vec::new());
+        for (rank, (number, end)) in rows.iter().enumerate() {
+            values.push((f64::from(*number) / 100.0).to_string());
+            log += &(line.replace('K', &rank.to_string()).replace('V', &values[rank]) + end);
+        }
+        let values: Vec<&str> = values.iter().map(String::as_str).collect();
+        is_silent(&format!("extract = '{pattern}'\nkeys = ['k']"), &(log + "\n"), &values);
+    }
+
+    #[test]
+    fn json_that_is_cut_anywhere_gives_no_row(label in "|RESULT: ", cut in 0.0..1.0f64, is_pretty: bool) {
+        let json = serde_json::json!([{"v": 1, "warmup": {"v": 99}}, {"v": 2, "note": "a } b", "all": [{"v": 98}]}]);
+        let text = if is_pretty { format!("{json:#}") } else { json.to_string() };
+        let kept = &text[..(cut * text.len() as f64) as usize];
+        extract(JSON, &format!("{label}{kept}\ndone\n")).exits(1);
+    }
+}
