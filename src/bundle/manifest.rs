@@ -1,81 +1,13 @@
-//! What a bundle says that it holds. A new field needs a default; any other change needs a new
-//! [`FORMAT`], and the old one must still open.
+//! The names under which a manifest lists the things that a plan asks for.
 
 use std::path::Path;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
-
-pub use crate::container::ImageFormat;
+pub use crate::model::bundle::*;
 use crate::plan::action::Container;
 use crate::text;
 
-pub const FORMAT: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-pub struct Manifest {
-    pub format: u32,
-    /// The version of `pipe` that made it.
-    pub pipe: String,
-    /// A hash of the recipes and their sources.
-    pub id: String,
-    pub recipes: Vec<Recipe>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Recipe {
-    pub name: String,
-    /// Its own file, in the part with the recipes.
-    pub file: String,
-    /// It is left out on a machine that it does not fit.
-    pub optional: bool,
-    /// The `--set` values that it was bundled with.
-    pub set: IndexMap<String, String>,
-    /// The place of each `files` in the part with the recipes, by [`files_name`].
-    pub files: IndexMap<String, String>,
-    pub clones: Vec<Checkout>,
-    pub downloads: Vec<Download>,
-    pub images: Vec<Image>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Checkout {
-    /// `URL REVISION` as the recipe writes it, as in `[pins.git]`.
-    pub name: String,
-    pub url: String,
-    pub commit: String,
-    pub submodules: bool,
-    pub part: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Download {
-    pub url: String,
-    pub sha256: String,
-    pub part: String,
-}
-
-/// An image as containers start from it, which is after any `setup`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Image {
-    /// By [`image_name`].
-    pub name: String,
-    /// By [`setup_hash`].
-    pub setup: Option<String>,
-    /// These two are of the image before its `setup`.
-    pub id: String,
-    pub digest: Option<String>,
-    /// The ID of what the part holds.
-    pub saved_id: String,
-    pub format: ImageFormat,
-    pub part: String,
-}
-
-impl Image {
-    pub fn is_for(&self, container: &Container) -> bool {
-        self.name == image_name(container) && self.setup == setup_hash(container)
-    }
+pub fn is_image_for(image: &Image, container: &Container) -> bool {
+    image.name == image_name(container) && image.setup == setup_hash(container)
 }
 
 /// The path of `files`, in a form that stays the same when the recipe's folder moves.

@@ -117,7 +117,8 @@ impl Packed {
     }
 
     pub fn image(&self, container: &Container) -> Option<(&manifest::Image, &Part)> {
-        let image = self.entry.images.iter().find(|image| image.is_for(container))?;
+        let image =
+            self.entry.images.iter().find(|image| manifest::is_image_for(image, container))?;
         Some((image, &self.parts[&image.part]))
     }
 

@@ -185,7 +185,7 @@ impl Packer {
     pub fn add_image(&mut self, container: &Container, save: SaveImage) -> Result<()> {
         let image = self.image(container, save)?;
         let images = &mut self.last_recipe().images;
-        match images.iter().find(|other| other.is_for(container)) {
+        match images.iter().find(|other| manifest::is_image_for(other, container)) {
             None => images.push(image),
             Some(other) if other.part == image.part => {}
             Some(_) => {

@@ -149,7 +149,7 @@ fn machine_changes(run: &record::Run, engine: &Engine) -> Vec<String> {
     );
     let inputs: indexmap::IndexSet<_> = builds().flat_map(|build| &build.inputs).collect();
     let has_changed = |(path, hash): &(&String, &String)| {
-        engine.store.fingerprints.of_path(Path::new(path)).is_ok_and(|now| now != **hash)
+        engine.store.hash_input(Path::new(path)).is_ok_and(|now| now != **hash)
     };
     changes
         .extend(inputs.into_iter().filter(has_changed).map(|(path, _)| format!("{path} differs")));

@@ -293,7 +293,7 @@ fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
             .bold()
             .to_string());
     }
-    plan.recipe().warnings.iter().for_each(|warning| say(render::diagnostic(warning)));
+    plan.warnings().iter().for_each(|warning| say(render::diagnostic(warning)));
     for skip in plan.skipped.iter().take(MOST_SKIPS) {
         say(format!("{}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason));
     }

@@ -7,8 +7,6 @@ mod host;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Error, Result};
 pub use crate::model::RuntimeKind as Kind;
 use crate::plan::action::{CommandLine, Container};
@@ -28,12 +26,7 @@ pub struct Image {
     pub digest: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ImageFormat {
-    DockerArchive,
-    Sif,
-}
+pub use crate::model::bundle::ImageFormat;
 
 /// An image that has been saved to a file.
 pub struct Archive<'a> {

@@ -1,5 +1,6 @@
 //! Makes the tree of a build step, unless the store has one for its key.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Log, stop};
 use crate::record::{self, Event};
 use crate::store::key::Key;
+use crate::store::usage::User;
 use crate::store::{Found, Tree};
 use crate::{files, secrets};
 
@@ -57,7 +59,7 @@ impl Attempt<'_> {
         let (work, engine) = (self.work, self.work.engine);
         let key = self.key()?;
         self.record.key.clone_from(&key.id);
-        self.record.inputs = engine.inputs(self.planned)?;
+
         self.record.variables_passed = environment::passed_variables(&self.planned.job);
         // Even with --rebuild, a key is built once in a run.
         let is_trusted = || {
@@ -105,7 +107,7 @@ impl Attempt<'_> {
         tree.inspect(|_| task.succeed("built"))
     }
 
-    fn key(&self) -> Result<Key> {
+    fn key(&mut self) -> Result<Key> {
         let (work, engine) = (self.work, self.work.engine);
         let image = self
             .planned
@@ -115,14 +117,21 @@ impl Attempt<'_> {
             .map(|container| engine.image(container, work.recorder))
             .transpose()?;
         let image = image.as_ref().map(|prepared| prepared.image.id.as_str());
-        let (key, toolchain) =
-            engine.build_key(work.plan, self.node, &|node| work.made(node), image)?;
+        let before_hashing = || engine.share_machine(&self.label).map(Some);
+        let keyed = engine.build_key(
+            work.plan,
+            self.node,
+            &|node| work.made(node),
+            image,
+            &before_hashing,
+        )?;
         let mut noted = work.noted.lock().unwrap();
-        if !noted.iter().any(|tools| Arc::ptr_eq(tools, &toolchain.tools)) {
-            toolchain.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
-            noted.push(toolchain.tools);
+        if !noted.iter().any(|tools| Arc::ptr_eq(tools, &keyed.tools)) {
+            keyed.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
+            noted.push(keyed.tools);
         }
-        Ok(key)
+        self.record.inputs = keyed.inputs;
+        Ok(keyed.key)
     }
 
     fn build(&mut self, key: &Key, jobs: usize, task: &Task) -> Result<Tree> {
@@ -131,30 +140,17 @@ impl Attempt<'_> {
             unreachable!("the node is a build")
         };
         self.record.commands = commands_of(&build);
-        let draft = work.engine.store.draft(key)?;
-        let folder = draft.tree.dir.clone();
-        work.fill_folder(self.node, &build.job, &folder)?;
-        let log = self
-            .log
-            .insert(Log::new(work.log_path(&format!("{}.log", self.record.id.file_stem()))));
-        let started = Instant::now();
-        let run = |(command, shown): (_, &String)| {
-            self.command = Some(shown.clone());
-            let mut ready = work.ready(self.node, &build.job, command, &folder)?;
-            ready.launch.timeout =
-                build.job.timeout.map(|limit| limit.saturating_sub(started.elapsed()));
-            ready.run(std::slice::from_mut(log), EndOn::Signal, &mut |output| task.show(output))?.1
+        let (draft, outcome) = loop {
+            let trees = work.use_trees(&[self.node], User::Build, task)?;
+            let draft = work.engine.store.draft(key)?;
+            work.fill_folder(self.node, &build.job, &draft.tree.dir)?;
+            let outcome = self.run_commands(&build, &draft.tree.dir, task);
+            // It may have seen another step's files. The next time it has those trees to itself.
+            if trees.give_back()?.is_empty() || stop::requested().is_some() {
+                break (draft, outcome.and_then(|()| work.check_trees_used(self.node)));
+            }
         };
-        let outcome =
-            build.job.commands.iter().zip(&self.record.commands).try_for_each(run).and_then(|()| {
-                let absent = build.outputs.iter().find(|output| !folder.join(output).exists());
-                absent.map_or(Ok(()), |output| {
-                    Err(Error::failed(format!(
-                        "the build did not make its output {}",
-                        output.display()
-                    )))
-                })
-            });
+        let folder = draft.tree.dir.clone();
         match outcome {
             Ok(()) => draft
                 .publish(&format!("{}: {}", work.plan.recipe().name, self.label), &build.outputs),
@@ -168,6 +164,28 @@ impl Attempt<'_> {
                     .get_or_insert(format!("its folder is kept at {}", folder.display()));
                 Err(error)
             }
+        }
+    }
+
+    fn run_commands(&mut self, build: &Build, folder: &Path, task: &Task) -> Result<()> {
+        let path = self.work.log_path(&format!("{}.log", self.record.id.file_stem()));
+        let log = self.log.get_or_insert_with(|| Log::new(path));
+        let started = Instant::now();
+        for (command, shown) in build.job.commands.iter().zip(&self.record.commands) {
+            self.command = Some(shown.clone());
+            let mut ready = self.work.ready(self.node, &build.job, command, folder)?;
+            ready.launch.timeout =
+                build.job.timeout.map(|limit| limit.saturating_sub(started.elapsed()));
+            let logs = std::slice::from_mut(log);
+            let (_, outcome) = ready.run(logs, EndOn::Signal, &mut |output| task.show(output))?;
+            outcome?;
+        }
+        match build.outputs.iter().find(|output| !folder.join(output).exists()) {
+            Some(absent) => Err(Error::failed(format!(
+                "the build did not make its output {}",
+                absent.display()
+            ))),
+            None => Ok(()),
         }
     }
 }

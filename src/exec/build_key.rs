@@ -7,24 +7,27 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::job::find_program;
+use super::named::{COMPILER_VARIABLES, COMPILERS, Named};
 use super::{Made, Resolver, environment};
 use crate::error::Result;
 use crate::machine::facts;
+use crate::machine::quiet::Hold;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::record;
 use crate::store::key::{Common, Key, Parts};
 use crate::template::Ref;
 
-/// Keyed wherever they are on the PATH, as a build can call any of them without saying so.
-#[rustfmt::skip]
-const COMPILERS: [&str; 13] = [
-    "cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "nvcc", "hipcc", "mpicc", "mpicxx", "as", "ld",
-];
-/// Keyed if a command names the first of the pair, as asking for their version is slow.
-const NAMED_COMPILERS: [(&str, &str); 4] =
-    [("cargo", "rustc"), ("rustc", "rustc"), ("go", "go"), ("javac", "javac")];
-const COMPILER_VARIABLES: [&str; 5] = ["CC", "CXX", "FC", "CUDACXX", "CUDAHOSTCXX"];
+/// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
+pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
+
+/// A build's key, and what the record keeps of its parts.
+pub struct Keyed {
+    pub key: Key,
+    pub tools: Arc<[record::Tool]>,
+    /// The hash of each of its `inputs`.
+    pub inputs: BTreeMap<String, String>,
+}
 
 /// What decides the part of a key that many builds share.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -40,7 +43,7 @@ pub enum Surroundings {
 #[derive(Clone)]
 pub struct Toolchain {
     common: Common,
-    pub tools: Arc<[record::Tool]>,
+    tools: Arc<[record::Tool]>,
 }
 
 impl Resolver {
@@ -51,7 +54,8 @@ impl Resolver {
         node: NodeId,
         made: &dyn Fn(NodeId) -> Option<&'m Made>,
         image: Option<&str>,
-    ) -> Result<(Key, Toolchain)> {
+        before_hashing: BeforeHashing,
+    ) -> Result<Keyed> {
         // Folders keep their stand-ins here, so that a new dependency shows as that alone, and
         // `pipe.jobs` is always 1.
         let uses_commit = plan
@@ -63,125 +67,123 @@ impl Resolver {
         let Action::Build(build) = with_commits.as_ref().unwrap_or(&plan.graph[node].action) else {
             unreachable!("the node is a build");
         };
-        let mut parts = self.own_parts(build)?;
+        let mut parts = own_parts(build);
         let origin = plan.origin(node);
         for (used, Made { tree, .. }) in
             plan.used_by(node).filter_map(|used| Some((used, made(used)?)))
         {
             let name = plan.step(used).0;
-            match origin == Some(used) {
-                true => parts.add_labelled("from", name, &tree.id),
-                false => parts.add_labelled(&format!("step {name}"), name, &tree.id),
-            }
+            let part =
+                if origin == Some(used) { "from".to_owned() } else { format!("step {name}") };
+            parts.add_labelled(&part, name, &tree.id);
         }
-        let toolchain = self.toolchain(&build.job, image)?;
-        Ok((Key::new(parts, toolchain.common.clone()), toolchain))
-    }
 
-    fn own_parts(&self, build: &Build) -> Result<Parts> {
-        let job = &build.job;
-        let mut parts = Parts::default();
-        parts.add("the command", json!(job.commands).to_string());
-        for (name, value) in &job.env {
-            parts.add(format!("env.{name}"), json!(value).to_string());
+        let mut inputs = BTreeMap::new();
+        for input in &build.inputs {
+            let _hold = before_hashing()?;
+            let hash = self.store.hash_input(input)?;
+            parts.add(input.display().to_string(), &hash);
+            inputs.insert(input.display().to_string(), hash);
         }
-        for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
-            if let Some(value) = std::env::var_os(name) {
-                parts.add(format!("${name}"), value.as_encoded_bytes());
-            }
-        }
-        if let Some(text) = &job.stdin {
-            parts.add("stdin", text);
-        }
-        for (path, text) in &job.write {
-            parts.add(format!("write.{}", path.display()), text);
-        }
-        if job.workdir != Path::new("") {
-            parts.add("workdir", job.workdir.as_os_str().as_encoded_bytes());
-        }
-        if let Some(container) = job.container.as_deref() {
-            let options =
-                Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
-            parts.add("the container's options", json!(options).to_string());
-        }
-        for (path, hash) in self.inputs(build)? {
-            parts.add(path, hash);
-        }
-        Ok(parts)
-    }
-
-    /// The hashes of a build's `inputs`.
-    pub(super) fn inputs(&self, build: &Build) -> Result<BTreeMap<String, String>> {
-        let hashed = |input: &PathBuf| {
-            Ok((input.display().to_string(), self.store.fingerprints.of_path(input)?))
-        };
-        build.inputs.iter().map(hashed).collect()
-    }
-
-    fn toolchain(&self, job: &Job, image: Option<&str>) -> Result<Toolchain> {
-        let surroundings =
-            image.map(|id| Surroundings::Image(id.to_owned())).unwrap_or_else(|| {
-                let mut tools = job.tools.clone();
-                for command in job.commands.iter().map(|command| command.to_string()) {
-                    let is_named = |name: &str| {
-                        command
-                            .split(|c: char| !c.is_alphanumeric() && c != '.')
-                            .any(|word| word == name)
-                    };
-                    tools.extend(
-                        NAMED_COMPILERS
-                            .iter()
-                            .filter(|(name, _)| is_named(name))
-                            .map(|(_, tool)| tool.to_string()),
-                    );
-                }
-                let is_shared = |name: &str| name == "PATH" || environment::KEYED.contains(&name);
-                Surroundings::Host {
-                    tools,
-                    overrides: job
-                        .env
-                        .iter()
-                        .filter(|(name, _)| is_shared(name))
-                        .cloned()
-                        .collect(),
-                }
+        // The host's programs say nothing of an image's.
+        let named =
+            if image.is_none() { self.finder.named_by(&build.job) } else { Named::default() };
+        for (name, path) in &named.programs {
+            let hash = self.program_hashes.get(path.clone(), || {
+                let _hold = before_hashing()?;
+                // One that may only be executed is known by its path.
+                let hash = self.store.fingerprints.of_file(path);
+                crate::process::stop::check().map(|()| hash.unwrap_or(path.display().to_string()))
             });
-        self.toolchains.get(surroundings.clone(), || {
-            let (mut parts, mut found) = (Parts::default(), Vec::new());
-            parts.add(
-                "the CPU model",
-                self.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
-            );
-            let architectures = self.facts.gpus_if_quick().ok().map(|gpus| {
+            parts.add_labelled(&format!("program {name}"), name, &hash?);
+        }
+
+        let surroundings = match image {
+            Some(id) => Surroundings::Image(id.to_owned()),
+            None => {
+                let is_shared = |name: &str| name == "PATH" || environment::KEYED.contains(&name);
+                let overrides = build.job.env.iter().filter(|(name, _)| is_shared(name));
+                Surroundings::Host {
+                    tools: build.job.tools.iter().cloned().chain(named.tools).collect(),
+                    overrides: overrides.cloned().collect(),
+                }
+            }
+        };
+        let toolchain = self.toolchains.get(surroundings.clone(), || {
+            let _hold = before_hashing()?;
+            self.toolchain(&build.job, &surroundings)
+        })?;
+        Ok(Keyed { key: Key::new(parts, toolchain.common), tools: toolchain.tools, inputs })
+    }
+}
+
+/// The parts that the recipe alone decides.
+fn own_parts(build: &Build) -> Parts {
+    let job = &build.job;
+    let mut parts = Parts::default();
+    parts.add("the command", json!(job.commands).to_string());
+    for (name, value) in &job.env {
+        parts.add(format!("env.{name}"), json!(value).to_string());
+    }
+    for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
+        if let Some(value) = std::env::var_os(name) {
+            parts.add(format!("${name}"), value.as_encoded_bytes());
+        }
+    }
+    if let Some(text) = &job.stdin {
+        parts.add("stdin", text);
+    }
+    for (path, text) in &job.write {
+        parts.add(format!("write.{}", path.display()), text);
+    }
+    if job.workdir != Path::new("") {
+        parts.add("workdir", job.workdir.as_os_str().as_encoded_bytes());
+    }
+    if let Some(container) = job.container.as_deref() {
+        let options =
+            Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
+        parts.add("the container's options", json!(options).to_string());
+    }
+    parts
+}
+
+impl Resolver {
+    fn toolchain(&self, job: &Job, surroundings: &Surroundings) -> Result<Toolchain> {
+        let (mut parts, mut found) = (Parts::default(), Vec::new());
+        parts.add(
+            "the CPU model",
+            self.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
+        );
+        let architectures =
+            self.facts.gpus_if_quick().ok().map(|gpus| {
                 gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
             });
-            parts.add("the GPU architecture", json!(architectures).to_string());
-            match &surroundings {
-                Surroundings::Image(id) => parts.add("the image", id),
-                Surroundings::Host { tools, overrides } => {
-                    parts.add("the OS", self.facts.real("host.os").to_string());
-                    let libc = facts::libc_path()
-                        .map(|path| self.store.fingerprints.of_file(&path))
-                        .transpose()?;
-                    parts.add("libc", libc.unwrap_or_default());
-                    for name in environment::KEYED
+        parts.add("the GPU architecture", json!(architectures).to_string());
+        match surroundings {
+            Surroundings::Image(id) => parts.add("the image", id),
+            Surroundings::Host { tools, overrides } => {
+                parts.add("the OS", self.facts.real("host.os").to_string());
+                let libc = facts::libc_path()
+                    .map(|path| self.store.fingerprints.of_file(&path))
+                    .transpose()?;
+                parts.add("libc", libc.unwrap_or_default());
+                for name in environment::KEYED
+                    .iter()
+                    .filter(|name| overrides.iter().all(|(own, _)| own != *name))
+                {
+                    std::env::var_os(name)
                         .iter()
-                        .filter(|name| overrides.iter().all(|(own, _)| own != *name))
-                    {
-                        std::env::var_os(name).iter().for_each(|value| {
-                            parts.add(format!("${name}"), value.as_encoded_bytes())
-                        });
-                    }
-                    for (name, path) in self.compilers(job, tools) {
-                        let (sha256, said) = self.store.fingerprints.of_program(&path)?;
-                        parts.add(&name, format!("{sha256} {said}"));
-                        found.push(tool_record(name, &path, sha256, &said));
-                    }
+                        .for_each(|value| parts.add(format!("${name}"), value.as_encoded_bytes()));
+                }
+                for (name, path) in self.compilers(job, tools) {
+                    let (sha256, said) = self.store.fingerprints.of_program(&path)?;
+                    parts.add(&name, format!("{sha256} {said}"));
+                    found.push(tool_record(name, &path, sha256, &said));
                 }
             }
-            crate::process::stop::check()?;
-            Ok(Toolchain { common: parts.into(), tools: found.into() })
-        })
+        }
+        crate::process::stop::check()?;
+        Ok(Toolchain { common: parts.into(), tools: found.into() })
     }
 
     /// The tools and compilers that a build on the host could call, by name.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -125,6 +126,20 @@ pub fn of_build(job: &Job) -> Environment {
     set(&mut all, &passed(job));
     set(&mut all, &job.env);
     all
+}
+
+/// Each build has a folder of its own. These variables keep its path out of ccache's keys, unless
+/// the recipe sets them itself.
+pub fn for_ccache(job: &Job, folder: &Path) -> Vec<(String, String)> {
+    // ccache compares the path with the working folder, which has no links in it.
+    let real = folder.canonicalize().ok().filter(|_| job.container.is_none());
+    let base = real.as_deref().unwrap_or(folder).display().to_string();
+    let mut variables =
+        vec![("CCACHE_BASEDIR".to_owned(), base), ("CCACHE_NOHASHDIR".to_owned(), "1".to_owned())];
+    variables.retain(|(name, _)| {
+        !job.pass_env.contains(name) && job.env.iter().all(|(own, _)| own != name)
+    });
+    variables
 }
 
 /// By default CUDA numbers the GPUs in an order of its own, so that facts and telemetry would be of

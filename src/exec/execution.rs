@@ -17,6 +17,7 @@ use crate::plan::action::{Job, Run};
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ending, Log, stop};
 use crate::record::{Execution, Verdict};
+use crate::store::usage::User;
 use crate::{files, secrets, text};
 
 #[derive(Clone, Copy, Debug)]
@@ -103,17 +104,6 @@ impl Work<'_> {
             .filter_map(|table| table.reading(&self.plan.context, &scope).ok());
         readings.filter_map(|reading| reading.file).collect()
     }
-
-    /// Fails an execution that has changed a source or build, which the next would then measure.
-    fn check_trees_used(&self, node: NodeId) -> Result<()> {
-        let fault = |used: NodeId| {
-            let fault = self.engine.store.fault_of(&self.made(used)?.tree)?;
-            let message =
-                format!("the folder of `{}` has changed: {fault}", self.plan.step(used).0);
-            Some(Error::failed(message).help("a step that is `from` it gets a copy to write in"))
-        };
-        self.plan.all_used_by(node).into_iter().find_map(fault).map_or(Ok(()), Err)
-    }
 }
 
 /// An execution from its preparation to its verdict.
@@ -145,6 +135,7 @@ pub(super) fn run_group(
     let own_hold = (services.is_none() && participants.is_none())
         .then(|| members[0].task.hold_quiet(if is_exclusive { Mode::Alone } else { Mode::Shared }));
     let own_hold = own_hold.transpose();
+    let trees = work.use_trees(group, User::Run, &members[0].task);
     for member in &mut members {
         let hold = own_hold
             .as_ref()
@@ -152,8 +143,10 @@ pub(super) fn run_group(
         member.record.not_quiet =
             hold.as_ref().is_ok_and(|hold| hold.is_some_and(|hold| hold.is_contested))
                 || participants.is_some_and(|participants| participants.is_contested);
-        member.outcome =
-            hold.map_err(Error::clone).and_then(|_| member.prepare(work, participants));
+        member.outcome = hold
+            .and(trees.as_ref())
+            .map_err(Error::clone)
+            .and_then(|_| member.prepare(work, participants));
     }
 
     let cancel = participants
@@ -192,10 +185,15 @@ pub(super) fn run_group(
     };
     let service_fault = services.and_then(|(all, wanted)| all.failure(wanted));
     let service_fault = service_fault.or_else(|| participants?.fleet_host.why_cancelled());
-    members
-        .into_iter()
-        .map(|member| member.finish(work, &telemetry, service_fault.as_deref()))
-        .collect()
+    let finish = |member: Member| member.finish(work, &telemetry, service_fault.as_deref());
+    let mut executions: Vec<Execution> = members.into_iter().map(finish).collect();
+    if let Ok(trees) = trees {
+        // The next step that uses a tree fails if this cannot be removed by then.
+        executions[0]
+            .warnings
+            .extend(trees.give_back().unwrap_or_else(|error| vec![error.headline()]));
+    }
+    executions
 }
 
 impl<'a> Member<'a> {

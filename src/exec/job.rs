@@ -16,7 +16,7 @@ use crate::template::Ref;
 
 /// Without `--norc`, a bash that finds itself under sshd reads `~/.bashrc`.
 pub const BASH: [&str; 7] = ["bash", "--norc", "-euo", "pipefail", "-O", "inherit_errexit", "-c"];
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const CLEANUP_LIMIT: Duration = Duration::from_secs(300);
 
 /// A command that is ready to start. Dropping it removes its container.
@@ -136,6 +136,7 @@ impl Work<'_> {
         } else {
             folder.join(&job.workdir)
         };
+        let for_ccache = if is_build { environment::for_ccache(job, folder) } else { Vec::new() };
         let Some(container) = &job.container else {
             // Preflight could not look in the folders of steps that had not been built.
             if let Some(path) =
@@ -151,6 +152,7 @@ impl Work<'_> {
                 self.engine.environment(&job.env)
             };
             env.push(("PWD".into(), workdir.clone().into()));
+            env.extend(for_ccache.into_iter().map(|(name, value)| (name.into(), value.into())));
             let launch = Launch {
                 stdin: (&job.stdin).into(),
                 timeout: job.timeout,
@@ -166,7 +168,8 @@ impl Work<'_> {
             workdir: &workdir,
             folder: Some(folder),
             read_only: &self.visible_paths(node),
-            env: environment::in_container(&container.env, Some(job), !is_build),
+            env: [for_ccache, environment::in_container(&container.env, Some(job), !is_build)]
+                .concat(),
             stdin: job.stdin.clone(),
         })?;
         Ok(Ready {

@@ -5,6 +5,7 @@ mod build;
 mod build_key;
 mod environment;
 mod execution;
+mod fetch;
 mod images;
 mod job;
 mod jobs;
@@ -12,6 +13,7 @@ mod launcher;
 mod libraries;
 mod measure;
 mod memo;
+mod named;
 pub mod output;
 pub mod pack;
 mod preflight;
@@ -22,6 +24,7 @@ mod scheduler;
 mod service;
 mod source;
 mod task;
+mod used_trees;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -41,11 +44,11 @@ use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Report};
 pub use environment::{build_variables, performance_variables, recorded_value};
+pub use fetch::Fetch;
 pub use job::is_executable_format;
 pub use launcher::Launcher;
 use memo::Memo;
 pub use resolver::{Bundles, Replay, Resolver};
-pub use source::Fetch;
 pub use task::{Activity, Failure, Label, Notice, Observer, TaskId};
 
 #[derive(Clone, Default)]
@@ -119,6 +122,8 @@ impl<'a> Engine<'a> {
             keys: Mutex::default(),
             noted: Mutex::default(),
             programs: Memo::default(),
+            unfetched: Memo::default(),
+            removals: Mutex::default(),
         };
         scheduler::run(&work);
         let mut keys = work.keys.into_inner().unwrap();
@@ -153,6 +158,9 @@ struct Work<'a> {
     /// The toolchains that the record already has.
     noted: Mutex<Vec<Arc<[record::Tool]>>>,
     programs: Memo<programs::Lookup, ()>,
+    /// The files of each tree that were not fetched from Git LFS.
+    unfetched: Memo<NodeId, Vec<String>>,
+    removals: Mutex<Vec<used_trees::Removal>>,
 }
 
 /// How a node has ended.
@@ -215,6 +223,7 @@ impl Work<'_> {
         if stop::requested().is_none() {
             let label = &Label::of_step(&self.id(node));
             self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
+            self.tell_of_removals(node);
         }
         crate::secrets::mask(&error.headline())
     }

@@ -48,7 +48,7 @@ pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>
             }
             Action::Clone(checkout) => {
                 let last_seen = || {
-                    engine.store.mirror(&checkout.url).ok()?.commit_of(&checkout.revision).ok()?
+                    engine.store.mirror(&checkout.url).ok()?.last_seen(&checkout.revision).ok()?
                 };
                 match checkout.commit().or_else(|| engine.options.offline.then(last_seen)?) {
                     Some(commit) => find(
@@ -87,7 +87,7 @@ pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>
                     image => image.flatten().map(|image| image.id),
                 };
                 find(
-                    &engine.build_key(plan, node, &made, image.as_deref())?.0,
+                    &engine.build_key(plan, node, &made, image.as_deref(), &|| Ok(None))?.key,
                     None,
                     &build.outputs,
                 )

@@ -17,7 +17,7 @@ use crate::record::{Event, Program};
 use crate::store::fingerprint;
 
 const MOST_WORDS: usize = 200;
-const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "pl", "rb", "js", "jl", "lua", "jar"];
+pub const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "pl", "rb", "js", "jl", "lua", "jar"];
 
 /// A step, a program as it is recorded, the tree that it came from, and the loader's search path.
 pub type Lookup = (usize, String, Option<String>, Option<String>);

@@ -26,6 +26,9 @@ pub struct Resolver {
     pub bundles: Bundles,
     pub(super) runtime: OnceLock<Result<Box<dyn Runtime>>>,
     pub(super) toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
+    pub(super) finder: super::named::Finder,
+    /// The hashes of the programsthat builds name.
+    pub(super) program_hashes: Memo<PathBuf, Result<String>>,
 }
 
 impl Resolver {
@@ -38,6 +41,8 @@ impl Resolver {
             bundles: Bundles::new(),
             runtime: OnceLock::new(),
             toolchains: Memo::default(),
+            finder: Default::default(),
+            program_hashes: Memo::default(),
         }
     }
 

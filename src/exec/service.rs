@@ -16,6 +16,7 @@ use crate::plan::action::Job;
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ending, Launch, Log, stop};
 use crate::record::{Event, Fault};
+use crate::store::usage::User;
 use crate::{limits, secrets, text};
 
 const DEFAULT_READY_LIMIT: Duration = Duration::from_secs(600);
@@ -166,9 +167,11 @@ impl Service<'_> {
         let Service { work, node, job, .. } = self;
         let place = Place::new(work, &work.id(*node).file_stem());
         let mut log = Log::new(work.log_path(&format!("{}.log", place.stem)));
+        let trees = work.use_trees(&[*node], User::Run, &task);
         let mut starting = Some((task, &said_ready));
-        let ending =
-            place.fill(work, *node, job).and_then(|()| self.run(&place, &mut log, &mut starting));
+        let ending = (trees.as_ref().map_err(Error::clone))
+            .and_then(|_| place.fill(work, *node, job))
+            .and_then(|()| self.run(&place, &mut log, &mut starting));
         let was_ready = starting.take().is_none();
         let outcome = ending.and_then(|ending| match (ending, was_ready) {
             (Ending::Cancelled, true) | (Ending::Interrupted, _) => Ok(()),
@@ -191,6 +194,8 @@ impl Service<'_> {
             fail(work, *node, &error, None, None);
         }
         place.tidy(work, *node);
+        // The next step that uses a tree removes what is left, or fails.
+        let _ = trees.and_then(|trees| trees.give_back());
     }
 
     fn run(

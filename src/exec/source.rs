@@ -2,21 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::task::{Activity, Notice, Task};
-use super::{Engine, Made, Resolver, Settled, Work};
-use crate::error::{Error, Result};
+use super::task::Notice;
+use super::{Engine, Fetch, Made, Resolver, Settled, Work};
+use crate::error::Result;
 use crate::lock::Mode;
 use crate::machine::quiet::Hold;
-use crate::plan::action::{Checkout, Download};
+use crate::plan::action::Checkout;
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
 use crate::record::{self, Event, StepId};
-use crate::store::git::{self, Mirror};
 use crate::store::key::Key;
-use crate::store::local::Listing;
-use crate::store::runner::Runner;
-use crate::store::{Found, Tree, download};
-use crate::{bundle, files, secrets};
+use crate::{bundle, secrets};
 
 pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
@@ -124,194 +120,4 @@ impl Resolver {
 
 pub(super) fn files_key(content: &str) -> Key {
     Key::of(&[("files", content)])
-}
-
-/// Gets sources into the store, with git's and curl's output in `log`.
-pub struct Fetch<'a> {
-    pub engine: &'a Engine<'a>,
-    pub label: String,
-    pub log: Log,
-}
-
-impl Fetch<'_> {
-    /// The tree of `key`, which `fill` makes in an empty folder unless the store has it. `also` is a
-    /// further entry of the store that `fill` works on.
-    fn tree(
-        &mut self,
-        key: &Key,
-        also: Option<&str>,
-        doing: [&str; 2],
-        fill: &dyn Fn(&Path, Runner) -> Result<()>,
-    ) -> Result<Tree> {
-        let store = &self.engine.store;
-        let reason = match store.find(&key.id)? {
-            Found::Ready(tree) => {
-                self.engine.observer.notice(Notice::Cached { label: &self.label });
-                return Ok(tree);
-            }
-            Found::Spoilt(fault) => Some(fault),
-            Found::Absent => None,
-        };
-        let activity = match reason {
-            Some(reason) => Activity::again(format!("{} again", doing[0]), reason),
-            None => doing[0].into(),
-        };
-        let task = Task::start(self.engine, &self.label, activity);
-        let _claim = task.claim(&Vec::from_iter([key.id.as_str()].into_iter().chain(also)))?;
-        let tree = match store.find(&key.id)? {
-            Found::Ready(tree) => tree,
-            _ => {
-                let draft = store.draft(key)?;
-                fill(&draft.tree.dir, &mut |launch| task.run(&launch, &mut self.log))?;
-                files::level_times(&draft.tree.dir)?;
-                draft.publish(&self.label, &[])?
-            }
-        };
-        task.succeed(doing[1]);
-        Ok(tree)
-    }
-
-    fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
-        let doing = ["unpacking", "unpacked from the bundle"];
-        let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
-        Ok(Made { tree, commit: packed.commit })
-    }
-
-    /// The tree of a plan's source, outside of any run.
-    pub fn source(&mut self, plan: &Plan, node: NodeId, action: &Action) -> Result<Made> {
-        let id = super::step_id(plan, node);
-        let tree = match action {
-            _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
-                return self.unpack(packed);
-            }
-            Action::Clone(checkout) => return self.clone(checkout),
-            Action::Download(file) => self.download(file)?,
-            Action::Files(path) => {
-                let (found, is_sifted) = self.engine.files_path(plan, path, &id);
-                self.files(&found, is_sifted)?.0
-            }
-            _ => unreachable!("the node is a source"),
-        };
-        Ok(Made { tree, commit: None })
-    }
-
-    fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
-        let listing = {
-            let _hold = self.engine.share_machine(&self.label)?;
-            Listing::of(path, is_sifted, &self.engine.store)?
-        };
-        let content = listing.digest();
-        let tree = self.tree(&files_key(&content), None, ["copying", "copied"], &|folder, _| {
-            listing.copy_to(folder)
-        })?;
-        Ok((tree, content))
-    }
-
-    pub fn download(&mut self, file: &Download) -> Result<Tree> {
-        let is_barred = self.engine.options.offline && download::needs_network(&file.url);
-        self.tree(
-            &download::tree_key(&file.url, &file.sha256),
-            None,
-            ["downloading", "downloaded"],
-            &|folder, run| {
-                if is_barred {
-                    return Err(not_offline(&file.url));
-                }
-                download::fetch(&file.url, &file.sha256, folder, run)
-            },
-        )
-    }
-
-    pub fn clone(&mut self, checkout: &Checkout) -> Result<Made> {
-        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
-        let key = git::tree_key(&checkout.url, &commit, checkout.submodules);
-        let is_offline = self.engine.options.offline;
-        let short = &commit[..12];
-        let doing = [format!("checking out {short}"), format!("checked out {short}")];
-        let tree =
-            self.tree(&key, Some(&mirror.name), [&doing[0], &doing[1]], &|folder, run| {
-                obtain(&mirror, checkout, &commit, is_offline, run)?;
-                if let Err(error) = mirror.check_out(&commit, folder, run) {
-                    if is_offline
-                        || stop::requested().is_some()
-                        || error.to_string().contains("No space")
-                    {
-                        return Err(error);
-                    }
-                    // The mirror may be damaged, and it is only a cache.
-                    mirror.discard()?;
-                    files::remove_tree(folder).and_then(|()| files::create_folder(folder))?;
-                    obtain(&mirror, checkout, &commit, is_offline, run)?;
-                    mirror.check_out(&commit, folder, run)?;
-                }
-                match checkout.submodules && folder.join(".gitmodules").exists() {
-                    true if is_offline => {
-                        Err(not_offline(&format!("a submodule of {}", checkout.url)))
-                    }
-                    true => mirror.add_submodules(folder, run),
-                    false => Ok(()),
-                }
-            })?;
-        Ok(Made { tree, commit: Some(commit) })
-    }
-
-    /// The commit that a checkout means: for a branch or tag, as the repository has it now.
-    pub fn commit(&mut self, checkout: &Checkout) -> Result<String> {
-        if let Some(commit) = checkout.commit() {
-            return Ok(commit);
-        }
-        let Checkout { url, revision, .. } = checkout;
-        self.engine.commits.get((url.clone(), revision.clone()), || {
-            let (mirror, is_offline) =
-                (self.engine.store.mirror(url)?, self.engine.options.offline);
-            let task = Task::start(self.engine, &self.label, format!("looking up {revision}").as_str());
-            let _claim = task.claim(&[&mirror.name])?;
-            if !is_offline {
-                mirror.update(revision, &mut |launch| task.run(&launch, &mut self.log))?;
-            }
-            if revision == "HEAD" && git::has_edits(url) {
-                let note = format!("{}: the edits in {url} are left out, as no commit has them; `files` would take them", self.label);
-                self.engine.observer.notice(Notice::Message(&note));
-            }
-            let commit = mirror.commit_of(revision)?.ok_or_else(|| match is_offline {
-                true => not_offline(&format!("`{revision}` of {url}")),
-                false => Error::failed(format!(
-                    "{} has no branch, tag or commit `{revision}`",
-                    secrets::mask(url)
-                )),
-            })?;
-            task.succeed(format!("{revision} is {}", &commit[..12]));
-            Ok(commit)
-        })
-    }
-}
-
-/// Makes sure that the mirror has a commit.
-fn obtain(
-    mirror: &Mirror,
-    checkout: &Checkout,
-    commit: &str,
-    is_offline: bool,
-    run: Runner,
-) -> Result<()> {
-    let is_there = || Ok::<_, Error>(mirror.commit_of(commit)?.as_deref() == Some(commit));
-    if is_there()? {
-        return Ok(());
-    } else if is_offline {
-        return Err(not_offline(&format!("the commit {commit} of {}", checkout.url)));
-    }
-    mirror.update(commit, run)?;
-    if !is_there()? {
-        mirror.fetch_commit(commit, run)?;
-    }
-    is_there()?.then_some(()).ok_or_else(|| {
-        Error::failed(format!("{} has no commit {commit}", secrets::mask(&checkout.url)))
-    })
-}
-
-fn not_offline(what: &str) -> Error {
-    Error::failed(format!(
-        "{} is not in the store, and --offline forbids fetching it",
-        secrets::mask(what)
-    ))
 }

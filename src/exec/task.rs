@@ -150,7 +150,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn waiting(&self, reason: String) {
+    pub(super) fn waiting(&self, reason: String) {
         self.engine.observer.notice(Notice::Waiting { task: self.id, reason });
     }
 

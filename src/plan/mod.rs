@@ -4,6 +4,7 @@ pub mod action;
 mod context;
 mod expand;
 mod hosts;
+mod lint;
 mod table;
 
 use std::collections::HashSet;

@@ -1,9 +1,49 @@
 //! Warnings: things that a recipe may say, but that are likely to mislead.
 
-use super::Recipe;
-use super::setting::Dynamic;
+use std::collections::HashSet;
+
+use super::setting::{Dynamic, OrTable};
+use super::{Recipe, Step};
 use crate::error::{Place, Problem};
-use crate::template::Ref;
+use crate::template::{Ref, Use};
+
+impl Recipe {
+    /// The use by which a step reaches `recipe.dir`: itself, or a param or sweep variable that does.
+    pub fn use_of_own_folder<'a>(&'a self, step: &'a Step) -> Option<&'a Use> {
+        let mut seen = HashSet::new();
+        self.uses_of(step).find(|used| self.leads_to_own_folder(used, step, &mut seen))
+    }
+
+    fn leads_to_own_folder<'a>(
+        &'a self,
+        used: &'a Use,
+        step: &Step,
+        seen: &mut HashSet<&'a str>,
+    ) -> bool {
+        let Ref::Name(name) = &used.target else { return used.target == Ref::RecipeDir };
+        if !seen.insert(name) {
+            return false;
+        }
+        let mut values: Vec<&Dynamic> = Vec::new();
+        if let Some(param) = self.params.get(name.as_str()) {
+            values.push(&param.default);
+            values.extend(param.choices.iter().flatten());
+        } else if step.variables.iter().flatten().any(|variable| variable == name) {
+            // The step's own sweep, or the one of an earlier step that it inherits.
+            for (key, sweep) in self.steps.values().flat_map(|step| &step.sweep) {
+                if let OrTable::Plain(list) = sweep
+                    && super::zipped(key).any(|variable| variable == name)
+                {
+                    values.push(list);
+                }
+            }
+        }
+        values
+            .into_iter()
+            .flat_map(Dynamic::uses)
+            .any(|it| self.leads_to_own_folder(it, step, seen))
+    }
+}
 
 pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
     let mut found = Vec::new();
@@ -22,7 +62,7 @@ pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
         }
         if step.verb.is_build()
             && step.inputs.is_none()
-            && let Some(used) = step.uses.iter().find(|used| used.target == Ref::RecipeDir)
+            && let Some(used) = recipe.use_of_own_folder(step)
         {
             warn(
                 "this build is not redone when the files under `recipe.dir` change",

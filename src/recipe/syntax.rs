@@ -159,7 +159,8 @@ pub struct Step {
     /// Values to repeat the step over. Keys multiply, and a key such as "m,n,k" zips its names.
     pub sweep: IndexMap<Name, OrTable<Range>>,
 
-    /// The commit, branch or tag to check out. Defaults to the repository's HEAD.
+    /// The commit, branch or tag to check out. Defaults to the repository's HEAD. "WORKTREE" is a
+    /// local checkout with its uncommitted changes.
     pub checkout: Option<Setting<String>>,
     /// False leaves the submodules out.
     pub submodules: Option<Setting<bool>>,

@@ -90,7 +90,7 @@ impl Snapshot {
 
 /// Whether `path` lies in a record, where all that git ignores has already been left out.
 pub fn is_copy(path: &Path) -> bool {
-    path.ancestors().any(|folder| folder.join(super::EVENTS).exists())
+    path.ancestors().any(crate::store::local::is_record)
 }
 
 fn without_secrets(text: &str) -> String {

@@ -152,7 +152,7 @@ impl Store {
         Ok((removed, freed))
     }
 
-    /// False if the entry is in use, or has been made anew since it was listed.
+    /// False if the entry is in use, or has been removed or made anew since it was listed.
     fn remove(&self, entry: &Entry, whole: bool) -> Result<bool> {
         let Some(_claim) = self.try_claim(&[&entry.name])? else { return Ok(false) };
         let path = self.marker_path(&entry.name);
@@ -174,12 +174,21 @@ impl Store {
             return is_leased.map(|_| false);
         }
         let _ = fs::remove_file(&hidden);
+        if whole {
+            let _ = fs::remove_file(self.written_mark(&entry.name));
+        }
+        let mut has_removed = is_hidden;
         for folder in entry.leftovers.iter().chain(entry.dir.iter().filter(|_| whole)) {
             // Half a mirror under its own name would pass for a whole one.
             let doomed = folder.with_extension(crate::text::unique());
-            fs::rename(folder, &doomed).cannot("remove", folder)?;
+            match fs::rename(folder, &doomed) {
+                // Another collector has been here since the entry was listed.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                renamed => renamed.cannot("remove", folder)?,
+            }
             files::remove_tree(&doomed)?;
+            has_removed = true;
         }
-        Ok(true)
+        Ok(has_removed)
     }
 }

@@ -114,26 +114,6 @@ impl Fingerprints {
         }
     }
 
-    /// A hash of the content of a file, or of the names and content of all below a folder.
-    pub fn of_path(&self, path: &Path) -> Result<String> {
-        if !path.is_dir() {
-            return self.of_file(path);
-        }
-        let mut listing = String::new();
-        for (name, metadata) in files::walk(path, |path| !files::is_git_folder(path))? {
-            let full = path.join(&name);
-            let content = match full.is_file() {
-                true => self.of_file(&full)?,
-                false if metadata.is_symlink() => {
-                    fs::read_link(&full).cannot("read", &full)?.display().to_string()
-                }
-                false => continue,
-            };
-            listing += &format!("{name:?} {content}\n");
-        }
-        Ok(text::digest(listing))
-    }
-
     /// A program's SHA-256, and what it says to `--version`.
     pub fn of_program(&self, path: &Path) -> Result<(String, String)> {
         let ask = || {

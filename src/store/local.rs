@@ -1,93 +1,245 @@
-//! The source of a `files` step: a file or folder, identified by its content.
+//! Lists and hashes a file or folder outside the store: a `files` source, or an input of a build.
 
-use std::fs;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::Store;
+use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
+use crate::process::stop;
 use crate::{files, text};
 
 pub struct Listing {
     root: PathBuf,
-    /// Each file's path from the root, whether it is executable, and its SHA-256.
-    files: Vec<(PathBuf, bool, String)>,
+    files: Vec<ListedFile>,
+}
+
+struct ListedFile {
+    /// From the root.
+    path: PathBuf,
+    is_executable: bool,
+    /// None for a file of Git LFS that was not fetched.
+    sha256: Option<String>,
+}
+
+/// Which files of a folder are listed. Links are followed, and `.git` is left out, in either case.
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    /// Those that git would keep, less the store and the records of runs.
+    Kept,
+    All,
 }
 
 impl Listing {
-    /// Lists `path`, through links. Unless it is a copy that was already sifted, what git ignores is
-    /// left out, and so are the store and the records of runs.
-    pub fn of(path: &Path, is_sifted: bool, store: &Store) -> Result<Listing> {
+    /// The files of a source. Of a copy in a record or a bundle, all are taken.
+    pub fn of(path: &Path, is_copy: bool, store: &Store) -> Result<Listing> {
+        let listing = Listing::new(path, if is_copy { Choice::All } else { Choice::Kept }, store)?;
+        if listing.files.is_empty() {
+            let message = format!("{} has no files that git does not ignore", path.display());
+            return Err(Error::failed(message));
+        }
+        Ok(listing)
+    }
+
+    fn new(path: &Path, choice: Choice, store: &Store) -> Result<Listing> {
         let is_folder = fs::metadata(path).cannot("read", path)?.is_dir();
-        let root = if is_folder { path } else { path.parent().unwrap_or(path) };
-        let store_folder = store.base().to_owned();
-        let is_foreign = move |path: &Path| {
-            files::is_git_folder(path)
-                || path == store_folder
-                || path.join(crate::model::EVENTS).exists()
+        let (root, start) = match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) if !is_folder => (folder, Path::new(name)),
+            _ => (path, Path::new("")),
         };
-        let mut walk = ignore::WalkBuilder::new(path);
-        walk.standard_filters(!is_sifted)
-            .hidden(false)
-            .ignore(false)
-            .require_git(false)
-            .follow_links(true);
-        walk.filter_entry(move |entry| !is_foreign(entry.path())).sort_by_file_name(Ord::cmp);
-        let mut files = Vec::new();
-        for entry in walk.build() {
-            let entry = match entry {
-                // A link that leads nowhere.
-                Err(error)
-                    if error
-                        .io_error()
-                        .is_some_and(|e| e.kind() == std::io::ErrorKind::NotFound) =>
-                {
-                    continue;
-                }
-                entry => entry.cannot("list", path)?,
-            };
-            let metadata = fs::metadata(entry.path()).cannot("read", entry.path())?;
-            if let (true, Ok(name)) = (metadata.is_file(), entry.path().strip_prefix(root)) {
-                let is_executable = metadata.permissions().mode() & 0o100 != 0;
-                files.push((
-                    name.to_owned(),
-                    is_executable,
-                    store.fingerprints.of_file(entry.path())?,
-                ));
-            }
-        }
-        if files.is_empty() {
-            return Err(Error::failed(format!(
-                "{} has no files that git does not ignore",
-                path.display()
-            )));
-        }
+        let mut lister = Lister {
+            root,
+            choice,
+            store,
+            own_folders: OwnFolders::new(store),
+            open_folders: Vec::new(),
+            files: Vec::new(),
+        };
+        lister.add(start)?;
+        let mut files = lister.files;
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        // A file with a merge conflict is in git's index several times.
+        files.dedup_by(|a, b| a.path == b.path);
         Ok(Listing { root: root.to_owned(), files })
     }
 
+    /// A hash of the files' names, modes and content.
     pub fn digest(&self) -> String {
-        let line = |(name, is_executable, hash): &(PathBuf, bool, String)| {
-            format!("{name:?} {is_executable} {hash}\n")
-        };
-        text::digest(self.files.iter().map(line).collect::<String>())
+        self.digest_with(|file| format!("{} {}", file.is_executable, file.content()))
+    }
+
+    /// Records hold these hashes and compare them, so the text that is hashed must not change.
+    fn digest_with(&self, describe: impl Fn(&ListedFile) -> String) -> String {
+        let mut lines = String::new();
+        for file in &self.files {
+            let name = match file.path.to_str() {
+                Some(name) => serde_json::json!(name).to_string(),
+                None => file.path.as_os_str().as_encoded_bytes().escape_ascii().to_string(),
+            };
+            lines += &format!("{name} {}\n", describe(file));
+        }
+        text::digest(lines)
     }
 
     /// Copies the files into `folder`, and makes sure that they are the ones that were listed.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        for (name, is_executable, hash) in &self.files {
-            let (from, to) = (self.root.join(name), folder.join(name));
+        for file in &self.files {
+            let (from, to) = (self.root.join(&file.path), folder.join(&file.path));
             files::create_folder(to.parent().unwrap_or(folder))?;
-            let mode = fs::Permissions::from_mode(if *is_executable { 0o755 } else { 0o644 });
+            let Some(sha256) = &file.sha256 else {
+                lfs::make_placeholder(&to)?;
+                continue;
+            };
+            let mode = fs::Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 });
             fs::copy(&from, &to)
                 .and_then(|_| fs::set_permissions(&to, mode))
                 .cannot("copy", &from)?;
-            if super::fingerprint::sha256(&to)? != *hash {
-                return Err(Error::failed(format!(
-                    "{} changed while it was being copied",
-                    from.display()
-                )));
+            if super::fingerprint::sha256(&to)? != *sha256 {
+                let message = format!("{} changed while it was being copied", from.display());
+                return Err(Error::failed(message));
             }
         }
         Ok(())
+    }
+}
+
+impl ListedFile {
+    fn content(&self) -> &str {
+        self.sha256.as_deref().unwrap_or(lfs::PLACEHOLDER)
+    }
+}
+
+impl Store {
+    /// The SHA-256 of a file, or a hash of the names and content of all files below a folder.
+    pub fn hash_input(&self, path: &Path) -> Result<String> {
+        if !path.is_dir() {
+            return self.fingerprints.of_file(path);
+        }
+        Ok(Listing::new(path, Choice::All, self)?.digest_with(|file| file.content().to_owned()))
+    }
+}
+
+struct Lister<'a> {
+    root: &'a Path,
+    choice: Choice,
+    store: &'a Store,
+    own_folders: OwnFolders,
+    /// The real paths of the folders that are being listed, so that a link to one is not followed.
+    open_folders: Vec<PathBuf>,
+    files: Vec<ListedFile>,
+}
+
+impl Lister<'_> {
+    /// Adds the file at `path` from the root, or what is in the folder there.
+    fn add(&mut self, path: &Path) -> Result<()> {
+        stop::check()?;
+        let full = self.root.join(path);
+        let unfetched = || ListedFile { path: path.to_owned(), is_executable: false, sha256: None };
+        let metadata = match fs::metadata(&full) {
+            Ok(metadata) => metadata,
+            // A link that leads nowhere, or a tracked file that was deleted.
+            Err(error) if leads_nowhere(&error) => {
+                self.files.extend(lfs::is_placeholder(&full).then(unfetched));
+                return Ok(());
+            }
+            Err(error) => return Err(error).cannot("read", &full),
+        };
+        if metadata.is_dir() {
+            self.add_folder(path, &full)?;
+        } else if lfs::is_pointer(&full, &metadata) {
+            self.files.push(unfetched());
+        } else if metadata.is_file() {
+            self.files.push(ListedFile {
+                path: path.to_owned(),
+                is_executable: metadata.permissions().mode() & 0o100 != 0,
+                sha256: Some(self.store.fingerprints.of_file(&full)?),
+            });
+        }
+        Ok(())
+    }
+
+    fn add_folder(&mut self, path: &Path, full: &Path) -> Result<()> {
+        let real = full.canonicalize().cannot("read", full)?;
+        if self.open_folders.contains(&real) {
+            return Ok(());
+        }
+        self.open_folders.push(real);
+        for name in self.entries(full)? {
+            if self.choice == Choice::All || !self.own_folders.hold(full, &name) {
+                self.add(&path.join(name))?;
+            }
+        }
+        self.open_folders.pop();
+        Ok(())
+    }
+
+    /// The files and links below a folder, and the repositories in it, which have rules of their own.
+    fn entries(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let uses_rules = self.choice == Choice::Kept;
+        let is_in_repository = uses_rules && git::is_in_work_tree(folder);
+        // git says nothing of a folder that it ignores as a whole, but the recipe has asked for it.
+        if is_in_repository
+            && let Ok(kept) = git::kept_files(folder)
+            && !kept.is_empty()
+        {
+            return Ok(kept);
+        }
+        let is_repository = move |path: &Path| uses_rules && path.join(".git").exists();
+        let store = self.store.base().to_owned();
+        let mut walk = ignore::WalkBuilder::new(folder);
+        walk.standard_filters(uses_rules).hidden(false).ignore(false).require_git(is_in_repository);
+        walk.filter_entry(move |entry| {
+            let path = entry.path();
+            let is_own = uses_rules && (path == store || is_record(path));
+            let is_nested = entry.depth() > 1 && path.parent().is_some_and(is_repository);
+            !(files::is_git_folder(path) || is_own || is_nested)
+        });
+        let mut names = Vec::new();
+        for entry in walk.build().skip(1) {
+            let entry = entry.cannot("list", folder)?;
+            if !entry.file_type().is_some_and(|kind| kind.is_dir()) || is_repository(entry.path()) {
+                names.extend(entry.path().strip_prefix(folder).map(Path::to_owned));
+            }
+        }
+        Ok(names)
+    }
+}
+
+fn leads_nowhere(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        || error.raw_os_error() == Some(libc::ELOOP)
+}
+
+/// Whether a folder is the record of a run, and not just one with a file of the same name.
+pub fn is_record(folder: &Path) -> bool {
+    let mut start = String::new();
+    let events = folder.join(crate::model::EVENTS);
+    if events.is_file() {
+        let _ = File::open(events).and_then(|file| file.take(40).read_to_string(&mut start));
+    }
+    start.starts_with(r#"{"event":"start","format":"#) && start.contains(r#","pipe":""#)
+}
+
+/// Tells `pipe`'s own folders, which are the store and the records of runs, from the user's.
+pub(super) struct OwnFolders {
+    store: Option<PathBuf>,
+    known: HashMap<PathBuf, bool>,
+}
+
+impl OwnFolders {
+    pub fn new(store: &Store) -> OwnFolders {
+        OwnFolders { store: store.base().canonicalize().ok(), known: HashMap::new() }
+    }
+
+    /// Whether `path`, from `root`, is one of them or lies in one.
+    pub fn hold(&mut self, root: &Path, path: &Path) -> bool {
+        let below_root = path.ancestors().filter(|folder| folder.file_name().is_some());
+        below_root.map(|folder| root.join(folder)).any(|folder| {
+            *self.known.entry(folder).or_insert_with_key(|folder| {
+                folder.is_dir() && (is_record(folder) || folder.canonicalize().ok() == self.store)
+            })
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The file that publishes a tree. Its first line says how to check the tree, and its second, which
 //! only explanations read, says what the tree is.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,16 +11,23 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
+use super::lfs;
 use crate::error::{Context, Result};
 use crate::files;
 
 /// A marker's time tells garbage collection when it was last used, to within this.
 pub const USE_GRAIN: Duration = Duration::from_secs(3600);
 
+/// Python rewrites the files in these folders whenever it likes.
+pub const PYTHON_CACHE: &str = "__pycache__";
+
 #[derive(Serialize, Deserialize)]
 pub struct Marker {
     pub attempt: String,
     files: Vec<Stamp>,
+    /// What the tree has that is not checked: folders, Python's caches, and names that are not UTF-8.
+    /// A marker of an earlier version has no such list.
+    others: Option<Vec<String>>,
 }
 
 /// A file's path, size, time, mode and, for a declared output, hash.
@@ -38,11 +46,11 @@ fn mode(metadata: &fs::Metadata) -> u32 {
 
 impl Marker {
     pub fn of(attempt: &str, dir: &Path, outputs: &[PathBuf]) -> Result<Marker> {
-        let mut files = Vec::new();
+        let (mut files, mut others) = (Vec::new(), Vec::new());
         for (path, metadata) in files::walk(dir, |path| !files::is_git_folder(path))? {
             let is_output = outputs.contains(&path);
-            // Python rewrites its caches whenever it likes.
-            let is_kept = !metadata.is_dir() && !path.iter().any(|part| part == "__pycache__");
+
+            let is_kept = !metadata.is_dir() && !path.iter().any(|part| part == PYTHON_CACHE);
             if let Some(name) = path.to_str().filter(|_| is_kept || is_output) {
                 let hash =
                     (is_output && metadata.is_file()).then(|| files::hash_file(&dir.join(&path)));
@@ -54,13 +62,36 @@ impl Marker {
                     mode(&metadata),
                     hash.transpose()?,
                 ));
+            } else {
+                others.push(path.to_string_lossy().into_owned());
             }
         }
-        Ok(Marker { attempt: attempt.to_owned(), files })
+        Ok(Marker { attempt: attempt.to_owned(), files, others: Some(others) })
+    }
+
+    /// The paths of all that the tree was published with.
+    pub fn names(self) -> HashSet<String> {
+        let files = self.files.into_iter().map(|Stamp(name, ..)| name);
+        files.chain(self.others.unwrap_or_default()).collect()
+    }
+
+    /// The files of the tree in `dir` that were not fetched from Git LFS.
+    pub fn unfetched(self, dir: &Path) -> Vec<String> {
+        let links = self
+            .files
+            .into_iter()
+            .filter(|Stamp(.., mode, _)| mode & libc::S_IFMT == libc::S_IFLNK);
+        links
+            .map(|Stamp(name, ..)| name)
+            .filter(|name| lfs::is_placeholder(&dir.join(name)))
+            .collect()
     }
 
     /// What has happened to the tree since it was published.
     pub fn fault(&self, dir: &Path, outputs: &[PathBuf]) -> Option<String> {
+        if self.others.is_none() {
+            return Some("an earlier version of pipe made it".to_owned());
+        }
         let is_hashed = |path: &Path| {
             self.files.iter().any(|file| file.4.is_some() && path == Path::new(&file.0))
         };

@@ -9,9 +9,11 @@ pub mod fingerprint;
 pub mod git;
 pub mod index;
 pub mod key;
+pub mod lfs;
 pub mod local;
 mod marker;
 pub mod runner;
+pub mod usage;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -214,9 +216,18 @@ impl Store {
 
     /// What has happened to a tree that is in use, as long as it is still its key's.
     pub fn fault_of(&self, tree: &Tree) -> Option<String> {
+        self.marker_of(tree)?.fault(&tree.dir, &[])
+    }
+
+    /// The files of a tree that were not fetched from Git LFS.
+    pub fn unfetched(&self, tree: &Tree) -> Vec<String> {
+        self.marker_of(tree).map(|marker| marker.unfetched(&tree.dir)).unwrap_or_default()
+    }
+
+    fn marker_of(&self, tree: &Tree) -> Option<Marker> {
         let (key, attempt) = tree.id.split_once('.')?;
         let marker = Marker::read(&self.marker_path(key), false).ok()??;
-        (marker.attempt == attempt).then(|| marker.fault(&tree.dir, &[]))?
+        (marker.attempt == attempt).then_some(marker)
     }
 
     /// The right to make or remove the entries of these names, if nobody else has it.

@@ -12,11 +12,11 @@ const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs
 
 /// What git and curl say of faults that another try will not mend.
 #[rustfmt::skip]
-const LASTING_FAULTS: [&str; 15] = [
+const LASTING_FAULTS: [&str; 16] = [
     "not found", "does not appear to be a git repository", "does not exist", "Authentication failed",
     "could not read Username", "could not read Password", "Permission denied", "not our ref",
     "couldn't find remote ref", "Host key verification failed", "error: 40", "No space left",
-    "unadvertised object", "dubious ownership", "mismatched algorithms",
+    "unadvertised object", "dubious ownership", "mismatched algorithms", "repository's object format",
 ];
 
 /// Tries something that needs the network again, unless its fault will last.

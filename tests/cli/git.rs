@@ -1,5 +1,9 @@
 //! `clone` steps, against real repositories.
 
+mod lfs;
+mod revisions;
+mod worktree;
+
 use std::io::{Read, Write};
 
 use crate::sandbox::Sandbox;

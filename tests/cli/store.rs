@@ -1,6 +1,19 @@
 //! The store: what rebuilds and why, damage, and `pipe cache`.
 
+mod additions;
+mod listing;
+mod named;
+
 use crate::sandbox::Sandbox;
+
+/// A table of the numbers that step `r` prints on lines of their own.
+pub const TABLE: &str = "\n[step.t]\nfrom = 'r'\nextract = '^(?<v>\\d+)$'\n";
+
+/// The figures of a run of `r.toml` that succeeds.
+#[track_caller]
+pub fn figures(sandbox: &Sandbox, flags: &str) -> Vec<String> {
+    sandbox.pipe(&format!("run r.toml --format csv {flags}")).exits(0).column("v")
+}
 
 const KEYED: &str = "
 [params]
@@ -198,6 +211,38 @@ fn cache_lists_explains_and_collects_by_age_and_size() {
     sandbox.pipe("cache collect --max-size 2MB").exits(0);
     assert_eq!(listed(), ["r: b[n=1]"]);
     sandbox.pipe("run r.toml").exits(0).says("b[n=1]: cached").says("no longer in the store");
+}
+
+#[test]
+fn collectors_at_once_all_succeed() {
+    let sandbox =
+        Sandbox::with_recipe("[step.b]\nsweep.n = { start = 1, end = 40 }\nbuild = 'touch a b c'");
+    for _ in 0..3 {
+        sandbox.pipe("run r.toml").exits(0);
+        for collector in [(); 3].map(|()| sandbox.start("cache collect --max-size 0")) {
+            collector.wait().exits(0);
+        }
+        assert_eq!(sandbox.sh("ls store/v1/trees"), "");
+    }
+}
+
+#[test]
+fn inputs_are_hashed_only_after_another_pipes_measurement() {
+    // The input is absent until the measurement ends, so a build that looks early fails.
+    let sandbox = Sandbox::with_recipe("[step.b]\nbuild = 'true'\ninputs = ['input']");
+    sandbox.write(
+        "other.toml",
+        "step.r.run = 'cd $SANDBOX; touch started; until test -e go; do sleep 0.01; done; touch input'",
+    );
+    let other = sandbox.start("run other.toml");
+    sandbox.await_file("started");
+    sandbox.sh("($PIPE run r.toml; echo $? > status) >said 2>&1 &");
+    crate::sandbox::eventually("the build to wait", || {
+        sandbox.read("said").contains("waiting for")
+    });
+    sandbox.write("go", "");
+    other.wait().exits(0);
+    crate::sandbox::eventually("the build to end", || sandbox.read("status") == "0\n");
 }
 
 #[test]

@@ -45,6 +45,14 @@ pub struct Arguments {
 
 /// Refuses a plan with a branch, tag or image that has no pin.
 pub fn check_locked(plan: &Plan) -> Result<()> {
+    for node in plan.graph.node_weights() {
+        if let crate::plan::Action::Clone(checkout) = &node.action
+            && checkout.revision == crate::store::git::WORKTREE
+        {
+            let name = &checkout.pin_name;
+            return Err(Error::usage(format!("`{name}` cannot be pinned, which --locked needs")));
+        }
+    }
     let loose = Movables::of(plan)?.by_name.into_iter().filter(|(_, one)| one.pin().is_none());
     Error::gather(loose.map(|((table, name), movable)| {
         let kind = if table == "image" { "the image " } else { "" };

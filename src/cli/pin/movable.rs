@@ -108,6 +108,10 @@ impl Movables {
 
     fn add_checkout(&mut self, step: &Step, checkout: &Checkout) {
         let unpinned = Checkout { pinned: None, ..checkout.clone() };
+        // No other machine could fetch the commit of a working tree.
+        if checkout.revision == crate::store::git::WORKTREE {
+            return;
+        }
         if let (None, Some(setting)) =
             (unpinned.commit(), step.checkout.as_ref().or(step.clone.as_ref()))
         {

@@ -1,0 +1,236 @@
+//! Gets the trees of sources into the store.
+
+use std::path::Path;
+
+use super::source::files_key;
+use super::task::{Activity, Notice, Task};
+use super::{Engine, Made};
+use crate::error::{Error, Result};
+use crate::plan::action::{Checkout, Download};
+use crate::plan::{Action, NodeId, Plan};
+use crate::process::{Log, stop};
+use crate::store::git::{self, Mirror};
+use crate::store::key::Key;
+use crate::store::local::Listing;
+use crate::store::runner::Runner;
+use crate::store::{Found, Tree, download, lfs};
+use crate::{bundle, files, secrets, text};
+
+/// Gets sources into the store, with git's and curl's output in `log`.
+pub struct Fetch<'a> {
+    pub engine: &'a Engine<'a>,
+    pub label: String,
+    pub log: Log,
+}
+
+impl Fetch<'_> {
+    /// The tree of `key`, which `fill` makes in an empty folder unless the store has it. For a
+    /// checkout, `also` is the name of the mirror that `fill` works on.
+    fn tree(
+        &mut self,
+        key: &Key,
+        also: Option<&str>,
+        doing: [&str; 2],
+        fill: &dyn Fn(&Path, Runner) -> Result<()>,
+    ) -> Result<Tree> {
+        let store = &self.engine.store;
+        let is_checkout_online = also.is_some() && !self.engine.options.offline;
+        let find = || match store.find(&key.id)? {
+            Found::Ready(tree)
+                if is_checkout_online
+                    && Mirror::can_add_lfs_files(&tree.dir)
+                    && !store.unfetched(&tree).is_empty() =>
+            {
+                Result::<_>::Ok(Found::Spoilt("its files in Git LFS are missing".to_owned()))
+            }
+            found => Ok(found),
+        };
+        let reason = match find()? {
+            Found::Ready(tree) => {
+                self.engine.observer.notice(Notice::Cached { label: &self.label });
+                self.tell_of_unfetched(&tree);
+                return Ok(tree);
+            }
+            Found::Spoilt(fault) => Some(fault),
+            Found::Absent => None,
+        };
+        let activity = match reason {
+            Some(reason) => Activity::again(format!("{} again", doing[0]), reason),
+            None => doing[0].into(),
+        };
+        let task = Task::start(self.engine, &self.label, activity);
+        let _claim = task.claim(&Vec::from_iter([key.id.as_str()].into_iter().chain(also)))?;
+        let tree = match find()? {
+            Found::Ready(tree) => tree,
+            _ => {
+                let draft = store.draft(key)?;
+                fill(&draft.tree.dir, &mut |launch| task.run(&launch, &mut self.log))?;
+                lfs::replace_pointers(&draft.tree.dir)?;
+                files::level_times(&draft.tree.dir)?;
+                draft.publish(&self.label, &[])?
+            }
+        };
+        task.succeed(doing[1]);
+        self.tell_of_unfetched(&tree);
+        Ok(tree)
+    }
+
+    fn tell_of_unfetched(&self, tree: &Tree) {
+        let unfetched = self.engine.store.unfetched(tree);
+        if let Some(first) = unfetched.first() {
+            self.engine.observer.notice(Notice::Message(&format!(
+                "{}: no step can read {} that Git LFS has not fetched, such as {}",
+                self.label,
+                text::count(unfetched.len(), "file"),
+                text::printable(first),
+            )));
+        }
+    }
+
+    pub(super) fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
+        let doing = ["unpacking", "unpacked from the bundle"];
+        let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
+        Ok(Made { tree, commit: packed.commit })
+    }
+
+    /// The tree of a plan's source, outside of any run.
+    pub fn source(&mut self, plan: &Plan, node: NodeId, action: &Action) -> Result<Made> {
+        let id = super::step_id(plan, node);
+        let tree = match action {
+            _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
+                return self.unpack(packed);
+            }
+            Action::Clone(checkout) => return self.clone(checkout),
+            Action::Download(file) => self.download(file)?,
+            Action::Files(path) => {
+                let (found, is_sifted) = self.engine.files_path(plan, path, &id);
+                self.files(&found, is_sifted)?.0
+            }
+            _ => unreachable!("the node is a source"),
+        };
+        Ok(Made { tree, commit: None })
+    }
+
+    pub(super) fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
+        let listing = {
+            let _hold = self.engine.share_machine(&self.label)?;
+            Listing::of(path, is_sifted, &self.engine.store)?
+        };
+        let content = listing.digest();
+        let tree = self.tree(&files_key(&content), None, ["copying", "copied"], &|folder, _| {
+            listing.copy_to(folder)
+        })?;
+        Ok((tree, content))
+    }
+
+    pub fn download(&mut self, file: &Download) -> Result<Tree> {
+        let is_barred = self.engine.options.offline && download::needs_network(&file.url);
+        self.tree(
+            &download::tree_key(&file.url, &file.sha256),
+            None,
+            ["downloading", "downloaded"],
+            &|folder, run| {
+                if is_barred {
+                    return Err(not_offline(&file.url));
+                }
+                download::fetch(&file.url, &file.sha256, folder, run)
+            },
+        )
+    }
+
+    pub fn clone(&mut self, checkout: &Checkout) -> Result<Made> {
+        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
+        let key = git::tree_key(&checkout.url, &commit, checkout.submodules);
+        let is_offline = self.engine.options.offline;
+        let short = &commit[..12];
+        let doing = [format!("checking out {short}"), format!("checked out {short}")];
+        let tree =
+            self.tree(&key, Some(&mirror.name), [&doing[0], &doing[1]], &|folder, run| {
+                obtain(&mirror, checkout, &commit, is_offline, run)?;
+                if let Err(error) = mirror.check_out(&commit, folder, run) {
+                    if is_offline
+                        || stop::requested().is_some()
+                        || error.to_string().contains("No space")
+                    {
+                        return Err(error);
+                    }
+                    // The mirror may be damaged, and it is only a cache.
+                    mirror.discard()?;
+                    files::remove_tree(folder).and_then(|()| files::create_folder(folder))?;
+                    obtain(&mirror, checkout, &commit, is_offline, run)?;
+                    mirror.check_out(&commit, folder, run)?;
+                }
+                if checkout.submodules && folder.join(".gitmodules").exists() {
+                    if is_offline {
+                        return Err(not_offline(&format!("a submodule of {}", checkout.url)));
+                    }
+                    mirror.add_submodules(folder, run)?;
+                }
+                if is_offline { Ok(()) } else { mirror.add_lfs_files(folder, run) }
+            })?;
+        Ok(Made { tree, commit: Some(commit) })
+    }
+
+    /// The commit that a checkout means: for a branch or tag, as the repository has it now.
+    pub fn commit(&mut self, checkout: &Checkout) -> Result<String> {
+        if let Some(commit) = checkout.commit() {
+            return Ok(commit);
+        }
+        let Checkout { url, revision, .. } = checkout;
+        self.engine.commits.get((url.clone(), revision.clone()), || {
+            let (mirror, is_offline) =
+                (self.engine.store.mirror(url)?, self.engine.options.offline);
+            let task = Task::start(self.engine, &self.label, format!("looking up {revision}").as_str());
+            let _claim = task.claim(&[&mirror.name])?;
+            let run: Runner = &mut |launch| task.run(&launch, &mut self.log);
+let is_a_ref = || mirror.last_seen(revision).is_ok_and(|commit| commit.is_some());
+let commit = if revision == git::WORKTREE && !is_a_ref() {
+    mirror.commit_work_tree(&self.engine.store, run)?
+} else if is_offline {
+    let seen = mirror.last_seen(revision)?;
+    seen.ok_or_else(|| not_offline(&format!("`{revision}` of {url}")))?
+} else {
+    mirror.look_up(revision, run)?.ok_or_else(|| {
+        let url = secrets::mask(url);
+        Error::failed(format!("{url} has no branch, tag or commit `{revision}`"))
+    })?
+};
+if revision == "HEAD" && mirror.local.as_ref().is_some_and(|local| local.has_edits()) {
+    self.engine.observer.notice(Notice::Message(&format!(
+        "{}: the edits in {url} are left out, as no commit has them; checkout = \"WORKTREE\" takes them",
+        self.label
+    )));
+}
+            task.succeed(format!("{revision} is {}", &commit[..12]));
+            Ok(commit)
+        })
+    }
+}
+
+/// Makes sure that the mirror has a commit.
+fn obtain(
+    mirror: &Mirror,
+    checkout: &Checkout,
+    commit: &str,
+    is_offline: bool,
+    run: Runner,
+) -> Result<()> {
+    if mirror.has(commit)? {
+        return Ok(());
+    } else if is_offline {
+        return Err(not_offline(&format!("the commit {commit} of {}", checkout.url)));
+    }
+    mirror.fetch_commit(commit, run)?;
+    if !mirror.has(commit)? {
+        let message = format!("{} has no commit {commit}", secrets::mask(&checkout.url));
+        return Err(Error::failed(message));
+    }
+    Ok(())
+}
+
+fn not_offline(what: &str) -> Error {
+    Error::failed(format!(
+        "{} is not in the store, and --offline forbids fetching it",
+        secrets::mask(what)
+    ))
+}

@@ -1,0 +1,200 @@
+//! A bare copy of a repository in the store, from which commits are checked out.
+
+use std::path::{Path, PathBuf};
+
+use super::{LocalRepository, ObjectFormat, ask, both_tag_and_branch, call, launch};
+use crate::error::Result;
+use crate::process::stop;
+use crate::store::Store;
+use crate::store::runner::{Runner, with_retries};
+use crate::{files, secrets, text};
+
+/// What each version of git's protocol says if the two sides name their objects by different hashes.
+const OTHER_FORMAT: [&str; 2] = ["mismatched algorithms", "repository's object format"];
+
+pub struct Mirror {
+    /// Its name for locks and leases.
+    pub name: String,
+    pub(super) dir: PathBuf,
+    pub(super) url: String,
+    /// The repository itself, if it is on this machine.
+    pub local: Option<LocalRepository>,
+}
+
+impl Store {
+    /// Each user has mirrors of their own, as git distrusts another's repository.
+    pub fn mirror(&self, url: &str) -> Result<Mirror> {
+        let owner = format!("{} {}", secrets::without_credentials(url), crate::process::caller().0);
+        let name = format!("{}.git", text::digest(owner));
+        self.reserve(&name)?;
+        let dir = self.root.join("git").join(&name);
+        Ok(Mirror { dir, name, url: url.to_owned(), local: LocalRepository::at(url) })
+    }
+}
+
+/// The ref that holds what a local repository last said a revision means.
+fn seen_ref(revision: &str) -> String {
+    format!("refs/seen/{}", text::digest(revision))
+}
+
+/// All that fetch or discard need the mirror's name to be claimed.
+impl Mirror {
+    pub(super) fn shown_url(&self) -> String {
+        secrets::without_credentials(&self.url).into_owned()
+    }
+
+    pub(super) fn ask(&self, arguments: &[&str]) -> Result<String> {
+        ask(&self.dir, &[&["--git-dir=."], arguments].concat())
+    }
+
+    fn parse(&self, name: &str) -> Result<Option<String>> {
+        if !self.dir.exists() {
+            return Ok(None);
+        }
+        let found = self.ask(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
+        stop::check().map(|()| found.ok())
+    }
+
+    pub fn has(&self, commit: &str) -> Result<bool> {
+        Ok(self.parse(commit)?.as_deref() == Some(commit))
+    }
+
+    /// The commit that a revision names in the repository now.
+    pub fn look_up(&self, revision: &str, run: Runner) -> Result<Option<String>> {
+        let Some(local) = &self.local else {
+            self.update(revision, run)?;
+            return self.fetched(revision);
+        };
+        let Some(commit) = local.commit_of(revision)? else { return Ok(None) };
+        self.fetch_commit(&commit, run)?;
+        self.ask(&["update-ref", &seen_ref(revision), &commit])?;
+        Ok(Some(commit))
+    }
+
+    /// The commit that a revision named when the repository was last asked.
+    pub fn last_seen(&self, revision: &str) -> Result<Option<String>> {
+        let Some(local) = &self.local else { return self.fetched(revision) };
+for name in [seen_ref(revision), format!("refs/heads/{revision}")] {
+    if let Some(commit) = self.parse(&name)? {
+        return Ok(Some(commit));
+    }
+}
+local.commit_of(revision)
+    }
+
+    /// The commit that a revision names among the refs that have been fetched.
+    fn fetched(&self, revision: &str) -> Result<Option<String>> {
+        if let Some(suffix) = after_head(revision) {
+            return self.parse(&format!("refs/remote-head{suffix}"));
+        }
+        let tag = self.parse(&format!("refs/tags/{revision}"))?;
+        match (tag, self.parse(&format!("refs/heads/{revision}"))?) {
+            (Some(tag), Some(branch)) if tag != branch => {
+                Err(both_tag_and_branch(revision, &self.shown_url()))
+            }
+            (None, None) => match revision.strip_prefix("origin/") {
+                Some(branch) => self.parse(&format!("refs/heads/{branch}")),
+                None => self.parse(revision),
+            },
+            (tag, branch) => Ok(tag.or(branch)),
+        }
+    }
+
+    /// Gets a commit, and the tags that `git describe` would want, if the repository gives it.
+    pub fn fetch_commit(&self, commit: &str, run: Runner) -> Result<()> {
+        let wanted = [format!("{commit}:refs/kept/{commit}")];
+        if let Some(local) = self.local.as_ref().filter(|local| local.is_partial()) {
+            // Its history would take a request to its own remote for each version of each file.
+            let completing = local.completing(commit)?;
+            run(launch(&local.dir, &Vec::from_iter(completing.iter().map(String::as_str))))?;
+            return self.fetch(&["--depth=1"], &wanted, ObjectFormat::of(commit), run);
+        }
+        self.update(commit, run)?;
+        if self.has(commit)? {
+            return Ok(());
+        }
+        // No branch or tag leads to it. Not every server gives such a commit.
+        let _ = self.fetch_once(&[], &wanted, ObjectFormat::of(commit), run);
+        stop::check()
+    }
+
+    /// Brings all branches and tags up to date, and whatever else `revision` needs.
+    fn update(&self, revision: &str, run: Runner) -> Result<()> {
+        let base = revision.split(['~', '^']).next().unwrap_or_default();
+        let mut wanted =
+            vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
+        let is_branch_or_tag = base.starts_with("refs/heads/") || base.starts_with("refs/tags/");
+        if after_head(revision).is_some() {
+            wanted.push("+HEAD:refs/remote-head".to_owned());
+        } else if base.starts_with("refs/") && !is_branch_or_tag {
+            wanted.push(format!("+{base}:{base}"));
+        }
+        self.fetch(&[], &wanted, ObjectFormat::of(revision), run)
+    }
+
+    /// Fetches, and starts afresh if the mirror is what stands in the way. `likely` is the format
+    /// that a new mirror is tried with first.
+    fn fetch(
+        &self,
+        options: &[&str],
+        wanted: &[String],
+        likely: ObjectFormat,
+        run: Runner,
+    ) -> Result<()> {
+        let mut outcome = self.fetch_once(options, wanted, likely, run);
+        // A fetch that was killed leaves locks behind, and a full disk leaves broken objects.
+        if outcome.is_err() && (git_said(&outcome, ".lock") || self.is_damaged()?) {
+            self.discard()?;
+            outcome = self.fetch_once(options, wanted, likely, run);
+        }
+        if OTHER_FORMAT.iter().any(|words| git_said(&outcome, words)) {
+            let was_sha256 = self.ask(&["rev-parse", "--show-object-format"])? == "sha256";
+            let other = if was_sha256 { ObjectFormat::Sha1 } else { ObjectFormat::Sha256 };
+            self.discard()?;
+            outcome = self.fetch_once(options, wanted, other, run);
+        }
+        outcome.map_err(|error| error.during(format!("cannot fetch {}", self.shown_url())))
+    }
+
+    fn is_damaged(&self) -> Result<bool> {
+        let checked = self.ask(&["fsck", "--connectivity-only", "--no-dangling"]);
+        stop::check().map(|()| self.dir.exists() && checked.is_err())
+    }
+
+    pub fn discard(&self) -> Result<()> {
+        files::remove_tree(&self.dir)
+    }
+
+    fn fetch_once(
+        &self,
+        options: &[&str],
+        wanted: &[String],
+        format: ObjectFormat,
+        run: Runner,
+    ) -> Result<()> {
+        if !self.dir.exists() {
+            files::make_new(&self.dir, |draft| {
+                let init = ["init", "--quiet", "--bare", "--template=", &draft.to_string_lossy()];
+                call(Path::new("/"), &init, &[format.variable()]).read()
+            })?;
+        }
+        files::write_whole(&self.dir.join("description"), self.shown_url())?;
+        // Without --update-shallow, git passes over the refs of a shallow repository, and succeeds.
+        let fetch = "-c protocol.version=2 --git-dir=. fetch --progress --prune --force --no-tags --update-shallow";
+        let mut arguments: Vec<&str> = fetch.split(' ').collect();
+        arguments.extend(options);
+        arguments.extend(["--", &self.url]);
+        arguments.extend(wanted.iter().map(String::as_str));
+        with_retries(&launch(&self.dir, &arguments), run)
+    }
+}
+
+fn git_said(outcome: &Result<()>, words: &str) -> bool {
+    outcome.as_ref().is_err_and(|error| error.to_string().contains(words))
+}
+
+/// For `HEAD`, by any of its names, what follows it: `~2` of `HEAD~2`.
+fn after_head(revision: &str) -> Option<&str> {
+    let rest = ["HEAD", "origin/HEAD", "@"].iter().find_map(|name| revision.strip_prefix(name))?;
+    (rest.is_empty() || rest.starts_with(['~', '^'])).then_some(rest)
+}

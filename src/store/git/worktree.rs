@@ -1,0 +1,106 @@
+//! Makes a commit of a working tree as it is. The commit is in the mirror alone, so the user's
+//! repository does not change, and the same content always gives the same commit.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files, launch};
+use crate::error::{Context, Error, Result};
+use crate::store::Store;
+use crate::store::local::OwnFolders;
+use crate::store::runner::Runner;
+
+impl Mirror {
+    /// The commit of the repository's `HEAD` with its uncommitted changes, which go to the log. With
+    /// no changes it is `HEAD` itself.
+    pub fn commit_work_tree(&self, store: &Store, run: Runner) -> Result<String> {
+        let Some(local) = self.local.as_ref().filter(|local| local.has_work_tree()) else {
+            let message = format!("{} has no working tree on this machine", self.shown_url());
+            return Err(Error::failed(message)
+                .help(format!("{WORKTREE} needs `clone` to be the path of a checkout")));
+        };
+        let head = self.look_up("HEAD", run)?.ok_or_else(|| {
+            Error::failed(format!("{} has no commit yet", self.shown_url()))
+                .help("a `files` step takes a folder as it is")
+        })?;
+        let tree = self.write_tree(local, &head, &paths_to_read(local, &head, store)?)?;
+        if tree == self.ask(&["rev-parse", &format!("{head}^{{tree}}")])? {
+            return Ok(head);
+        }
+        let commit = self.commit_tree(&tree, &head)?;
+        run(launch(&self.dir, &["--git-dir=.", "diff-tree", "--patch", &head, &commit]))?;
+        Ok(commit)
+    }
+
+    /// Writes the tree of `head` with each of `paths` as it is on disk.
+    fn write_tree(&self, local: &LocalRepository, head: &str, paths: &[PathBuf]) -> Result<String> {
+        let scratch = tempfile::tempdir().context(super::no_temporary_file)?;
+        let list = scratch.path().join("paths");
+        let names = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat());
+        std::fs::write(&list, names.collect::<Vec<u8>>()).cannot("write", &list)?;
+        let variables: [(OsString, OsString); 2] = [
+            ("GIT_INDEX_FILE".into(), scratch.path().join("index").into()),
+            ("GIT_OBJECT_DIRECTORY".into(), self.dir.join("objects").into()),
+        ];
+        let git = |arguments: &[&str]| {
+            let plain = "-c core.sparseCheckout=false -c core.splitIndex=false -c core.fsmonitor=";
+            let all: Vec<&str> = plain.split(' ').chain(arguments.iter().copied()).collect();
+            call(&local.dir, &all, &variables)
+        };
+        git(&["read-tree", head]).read()?;
+        git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"])
+            .with(|call| call.stdin_path(&list))
+            .read()?;
+        git(&["write-tree"]).read()
+    }
+
+    fn commit_tree(&self, tree: &str, parent: &str) -> Result<String> {
+        let date = self.ask(&["log", "-1", "--no-show-signature", "--format=%ct +0000", parent])?;
+        let mut variables = Vec::new();
+        for role in ["AUTHOR", "COMMITTER"] {
+            for (part, value) in
+                [("NAME", "pipe"), ("EMAIL", "pipe"), ("DATE", &format!("@{date}"))]
+            {
+                variables.push((format!("GIT_{role}_{part}").into(), value.into()));
+            }
+        }
+        let command = ["--git-dir=.", "commit-tree", "--no-gpg-sign", "-m", "Uncommitted changes"];
+        call(&self.dir, &[&command[..], &["-p", parent, tree]].concat(), &variables).read()
+    }
+}
+
+/// Every path that `head` has or that git would keep. A submodule that is as `head` says is left as
+/// it is; of any other repository inside, the files are taken one by one.
+fn paths_to_read(local: &LocalRepository, head: &str, store: &Store) -> Result<Vec<PathBuf>> {
+    let root = &local.dir;
+    let committed = ask_paths(root, &["ls-tree", "-r", "-z", "--name-only", head])?;
+    let committed = BTreeSet::from_iter(committed);
+    let mut pending = BTreeSet::from_iter(kept_files(root)?);
+    pending.extend(committed.iter().cloned());
+
+    let mut own_folders = OwnFolders::new(store);
+    let mut paths = Vec::new();
+    while let Some(path) = pending.pop_first() {
+        let full = root.join(&path);
+        let is_committed = committed.contains(&path);
+        if !is_committed && own_folders.hold(root, &path) {
+            continue;
+        }
+        if full.is_symlink() || !full.join(".git").exists() {
+            // A new folder is here only as a submodule that is not checked out.
+            if is_committed || full.is_symlink() || !full.is_dir() {
+                paths.push(path);
+            }
+        } else if !is_committed || has_changed(root, head, &path) {
+            pending.extend(kept_files(&full)?.iter().map(|inner| path.join(inner)));
+        }
+    }
+    Ok(paths)
+}
+
+fn has_changed(root: &Path, head: &str, submodule: &Path) -> bool {
+    let diff = ["--no-optional-locks", "diff", "--quiet", "--ignore-submodules=none", head, "--"];
+    ask(root, &[&diff[..], &[&submodule.to_string_lossy()]].concat()).is_err()
+}
