@@ -30,7 +30,10 @@ mod text;
 ///
 /// It may fork, so call it from `main` before any other thread has started.
 pub fn main() -> std::process::ExitCode {
-    cli::main().code().into()
+    process::starter::run_if_asked();
+    let exit = cli::main();
+    recipe::builtin::remove_folder();
+    exit.code().into()
 }
 
 /// Settings for a property test that gives the same cases on every run.

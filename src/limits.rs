@@ -4,6 +4,7 @@
 pub const RECIPE_BYTES: u64 = 16 << 20;
 pub const INCLUDE_DEPTH: usize = 16;
 pub const INCLUDED_FILES: usize = 256;
+pub const SUITE_RECIPES: usize = 256;
 /// Points of all steps of one recipe together.
 pub const POINTS: usize = 200_000;
 pub const EXECUTIONS_PER_POINT: u32 = 100_000;

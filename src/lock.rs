@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::process::stop;
+use crate::process::{stop, thread};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -61,14 +61,14 @@ impl LockFile {
         if self.try_lock(byte, mode)? {
             return Ok(());
         }
-        // The kernel's queue is fair where polling would not be, but a thread in it is deaf.
+        // The kernel's queue is fair where polling would not be, but a thread in it sees no signal.
         let (file, (send, done)) =
             (self.file.try_clone().cannot("lock", &self.path)?, mpsc::channel());
-        std::thread::spawn(move || {
+        thread::start(move || {
             let outcome = control(&file, libc::F_OFD_SETLKW, byte, kind(mode));
             drop(file);
             send.send(outcome)
-        });
+        })?;
         loop {
             if let Ok(outcome) = done.recv_timeout(Duration::from_millis(100)) {
                 return outcome.map(drop).map_err(|error| self.cannot_lock(error));

@@ -30,6 +30,16 @@ impl Needs {
         set.retain(|name, value| secrets::mask_value(name, value) == *value);
         set
     }
+
+    /// The recipe's suites, with those of their `--set` values that hold no secret.
+    pub fn kept_suites(&self) -> Vec<crate::model::Suite> {
+        let mut suites = crate::record::snapshot::suites(&self.context);
+        for (suite, context) in suites.iter_mut().zip(self.context.suites()) {
+            suite.path = None;
+            suite.set.retain(|name, masked| context.set[name] == *masked);
+        }
+        suites
+    }
 }
 
 /// `requires` is passed over, as is each `when` that follows a fact which is not among `given`.
@@ -46,7 +56,7 @@ pub fn needs(
     let path = recipe.dir.join(&recipe.files[0].path);
     let mut wide = Recipe {
         name: recipe.name.clone(),
-
+        suite: recipe.suite.clone(),
         requires: Vec::new(),
         build_requires: Vec::new(),
         ..Recipe::load(&path, &recipe.files[0].path)?

@@ -52,6 +52,7 @@ pub fn open(path: &Path, folder: &Path) -> Result<Vec<(Recipe, Packed)>> {
     let load = |entry: manifest::Recipe| {
         let mut recipe = Recipe::load(&folder.join(&entry.file), &path.join(&entry.file))?;
         recipe.name.clone_from(&entry.name);
+        recipe.put_in(crate::record::snapshot::load_suites(&entry.suites, folder)?);
         let commits = entry.clones.iter().map(|clone| (clone.name.clone(), clone.commit.clone()));
         recipe.pins.git.extend(commits);
         for image in &entry.images {
@@ -84,9 +85,9 @@ impl Packed {
         self.entry.optional
     }
 
-    /// The `--set` values that the recipe was bundled with.
-    pub fn set(&self) -> impl Iterator<Item = (String, String)> {
-        self.entry.set.clone().into_iter()
+    /// The `--set` values that the recipe and its suites were bundled with, each as `RECIPE.NAME`.
+    pub fn set(&self) -> Vec<(String, String)> {
+        crate::model::qualified_set(&self.entry.name, &self.entry.set, &self.entry.suites)
     }
 
     pub fn source(&self, action: &Action) -> Option<Source<'_>> {

@@ -116,13 +116,13 @@ impl Packer {
             file: snapshot.place(&recipe.files[0].path).display().to_string(),
             optional: needs.is_optional,
             set: needs.kept_set(),
+            suites: needs.kept_suites(),
             ..manifest::Recipe::default()
         };
         self.lines.push(format!("recipe {}", recipe.name));
-        for file in &recipe.files {
-            let path = self.copies().join(snapshot.place(&file.path));
-            files::create_folder(path.parent().unwrap_or(&path))?;
-            fs::write(&path, without_logins(&file.text, sources)).cannot("write", &path)?;
+        self.add_texts(recipe, &snapshot, sources)?;
+        for suite in recipe.suites() {
+            self.add_texts(suite, &Snapshot::of_suite(suite), sources)?;
         }
         for source in sources {
             let action = &source.action;
@@ -159,6 +159,15 @@ impl Packer {
         Ok(())
     }
 
+    fn add_texts(&self, recipe: &Recipe, snapshot: &Snapshot, sources: &[Fetched]) -> Result<()> {
+        for file in &recipe.files {
+            let path = self.copies().join(snapshot.place(&file.path));
+            files::create_folder(path.parent().unwrap_or(&path))?;
+            fs::write(&path, without_logins(&file.text, sources)).cannot("write", &path)?;
+        }
+        Ok(())
+    }
+
     fn files(
         &self,
         recipe: &Recipe,
@@ -168,7 +177,7 @@ impl Packer {
         origin: Option<&Packed>,
     ) -> Result<PathBuf> {
         let packed = origin.and_then(|bundle| bundle.files(path, recipe));
-        let found = packed.unwrap_or(recipe.dir.join(path));
+        let found = packed.unwrap_or(recipe.locate(path));
         let is_below = |rest: &&Path| rest.components().all(|part| part != Component::ParentDir);
         let path = path.strip_prefix(&recipe.dir).ok().filter(is_below).unwrap_or(path);
         let place = snapshot.add_files(path, found.is_dir(), &source.tree.dir, &self.copies())?;

@@ -22,7 +22,11 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, mut exit) = (Library::default(), Exit::Ok);
     for outcome in arguments.recipes.iter().flat_map(|name| library.each(name)) {
-        match outcome.and_then(|loaded| evaluate(&loaded).map(|()| loaded.recipe)) {
+        let checked = outcome.and_then(|loaded| {
+            let recipe = loaded.recipe.clone();
+            loaded.with_members()?.iter().try_for_each(evaluate).map(|()| recipe)
+        });
+        match checked {
             Ok(recipe) => {
                 recipe.warnings.iter().for_each(|warning| render::say(render::diagnostic(warning)));
                 let warnings = (!recipe.warnings.is_empty())
@@ -46,7 +50,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 /// the mistakes in their values.
 fn evaluate(loaded: &Loaded) -> Result<()> {
     let recipe = &loaded.recipe;
-    let in_params = recipe.params.values().flat_map(|param| param.default.uses());
+    let params = recipe.with_suites().flat_map(|recipe| recipe.params.values());
+    let in_suites = recipe.suites().flat_map(|suite| {
+        suite.members.values().flat_map(|member| &member.uses).chain(&suite.env.uses)
+    });
+    let in_params = params.flat_map(|param| param.default.uses()).chain(in_suites);
     let mut uses = recipe.steps.values().flat_map(|step| recipe.uses_of(step)).chain(in_params);
     if uses.any(|used| matches!(used.target, Ref::Fact(_) | Ref::Env(_))) {
         return Ok(());

@@ -222,12 +222,7 @@ impl Job<'_> {
                         &scope(&self.context, step, variables),
                     );
                 }
-                let logs =
-                    [&execution.stdout, &execution.stderr].map(|log| record.folder.join(log));
-                let output = Output::of_past_execution(
-                    &logs,
-                    execution.folder.as_ref().map(|folder| record.folder.join(folder)).as_deref(),
-                );
+                let output = Output::of_past_execution(execution, &record.folder);
                 let (rows, failure) = match execution.ran_well {
                     true => {
                         self.read(output, &table, variables, &execution.stdout, &mut warnings)?

@@ -324,7 +324,7 @@ fn describe(request: &Request) -> Run {
         path: one.path.as_ref().map(|path| path.display().to_string()),
         hash: record::snapshot::hash(&one.recipe),
         set: (one.set(&request.values.set).into_iter())
-            .filter(|(name, _)| one.recipe.params.contains_key(name.as_str()))
+            .filter_map(|(name, value)| Some((one.recipe.param_set_by(&name)?.to_owned(), value)))
             .map(|(name, value)| (name.clone(), secrets::mask_value(&name, &value)))
             .collect(),
         ..record::Recipe::default()
@@ -332,20 +332,10 @@ fn describe(request: &Request) -> Run {
     Run {
         format: record::FORMAT,
         pipe: env!("CARGO_PKG_VERSION").to_owned(),
-        name: match request.loaded.as_slice() {
-            [only] => only.recipe.name.clone(),
-            many => format!("{}-recipes", many.len()),
-        },
+        name: super::recipes::run_name(request.loaded.iter().map(|one| &*one.recipe)),
         command: command_line(),
         started: jiff::Timestamp::now(),
-        options: record::Options {
-            only: request.selection.only.clone(),
-            repeat: request.selection.repeat,
-            within: request.within,
-            until: request.until,
-            fact: request.values.fact.clone(),
-            runtime: request.manner.building.runtime,
-        },
+        options: request.options(),
         recipes: request.loaded.iter().map(recipe).collect(),
         ..Run::default()
     }

@@ -42,29 +42,51 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
     let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
     resolver.bundles = super::recipes::bundles(&loaded);
-    let context =
-        |loaded: &Loaded| Context::new(loaded.recipe.clone(), facts.clone(), &arguments.values.set);
-    let fit = |loaded: &Loaded| {
-        let plan = context(loaded).and_then(|context| Plan::new(context, &Selection::default()));
-        plan.and_then(|plan| resolver.preflight(&plan, None))
-            .map_or_else(|error| format!("no: {}", error.headline()), |()| FITS.to_owned())
+    let context = |loaded: &Loaded| {
+        Context::new(loaded.recipe.clone(), facts.clone(), &loaded.set(&arguments.values.set))
+    };
+    let check_fit = |loaded: &Loaded| {
+        for one in loaded.clone().with_members()? {
+            let context = context(&one)?;
+            if context.membership()?.is_some_and(|membership| membership.optional) {
+                continue;
+            }
+            let checked = context
+                .check_suites()
+                .and_then(|()| Plan::new(context, &Selection::default()))
+                .and_then(|plan| resolver.preflight(&plan, None));
+            match checked {
+                Err(error) if one.recipe.suite.is_some() => {
+                    return Err(error.during(&one.recipe.name));
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    };
+    let fit = |loaded: &Loaded| match check_fit(loaded) {
+        Ok(()) if loaded.recipe.on_request => format!("{FITS}, on request"),
+        Ok(()) => FITS.to_owned(),
+        Err(error) => format!("no: {}", error.headline()),
     };
     if errors.is_empty() {
-        arguments.values.check(&loaded)?;
+        let members = loaded.iter().flat_map(|one| one.clone().with_members()).flatten();
+        arguments.values.check(&Vec::from_iter(members.chain(loaded.clone())))?;
     }
     match loaded.as_slice() {
         [] => {}
         [one] if !one.is_optional => {
             let (context, fit) = (context(one)?, fit(one));
-            let params = params(&context, fit == FITS);
+            let params = params(&context, check_fit(one).is_ok());
             render::to_stdout(|out| match arguments.format {
                 Format::Table => describe(out, &one.recipe, &fit, &params),
                 format => grid::write_as(out, &param_columns(&params), format),
             })?;
         }
         many => {
-            let style =
-                |fit: &str| if fit == FITS { Style::new().green() } else { Style::new().dim() };
+            let style = |fit: &str| {
+                if fit.starts_with(FITS) { Style::new().green() } else { Style::new().dim() }
+            };
             let columns = [
                 Column::text("recipe", Role::Key, many.iter().map(|one| &one.recipe.name)),
                 Column::text(
@@ -124,6 +146,14 @@ fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -
     let (name, description) = (text::printable(&recipe.name), text::printable(&recipe.description));
     writeln!(out, "{}", format!("{}  {description}", style(name).bold()).trim_end())?;
     writeln!(out, "fits this machine: {}", text::printable(fit))?;
+    for (name, member) in &recipe.members {
+        let other_name = member.recipe.as_ref().map(|recipe| format!(" ({recipe})"));
+        writeln!(
+            out,
+            "{}",
+            text::printable(&format!("uses {name}{}", other_name.unwrap_or_default()))
+        )?;
+    }
     for (name, step) in recipe.steps.iter().filter(|(_, step)| step.verb == Verb::Extract) {
         let with_unit = |metric: &str| match step.metric.get(metric).and_then(|it| it.unit.as_ref())
         {

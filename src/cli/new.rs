@@ -89,9 +89,9 @@ fn copy_builtin(name: &str, path: &Path) -> Result<()> {
     for step in recipe.steps.values() {
         let Some(folder) = step.files.as_ref().and_then(|files| files.fixed()) else { continue };
         let folder = step.folder.join(folder);
-        let found = files::walk(&recipe.dir.join(&folder), |_| true)?;
+        let found = files::walk(&recipe.locate(&folder), |_| true)?;
         for (file, _) in found.iter().filter(|(_, metadata)| metadata.is_file()) {
-            let from = recipe.dir.join(&folder).join(file);
+            let from = recipe.locate(&folder).join(file);
             let content = fs::read(&from).cannot("read", &from)?;
             parts.push((path.with_file_name(&folder).join(file), content));
         }

@@ -32,6 +32,7 @@ pub struct Flags {
     fact: Vec<(String, String)>,
     only: Vec<String>,
     repeat: Option<u32>,
+    duration: Option<std::time::Duration>,
     until: Option<Until>,
     manner: Manner,
 }
@@ -43,6 +44,7 @@ impl Flags {
             fact: request.values.fact.clone(),
             only: request.selection.only.clone(),
             repeat: request.selection.repeat,
+            duration: request.selection.duration,
             until: request.until,
             manner: Manner { out: None, junit: None, ..request.manner.clone() },
         }
@@ -58,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 fn work(node: &Node, bundle: &Path) -> Result<Exit> {
     let flags = serde_json::from_value(node.order.options.clone());
-    let Flags { set, fact, only, repeat, until, manner } =
+    let Flags { set, fact, only, repeat, duration, until, manner } =
         flags.context(|| "cannot read the order".to_owned())?;
     let (library, hosts) = (Library::default(), node.order.hosts.clone());
     // A bundle that is damaged is sent afresh next time.
@@ -68,7 +70,13 @@ fn work(node: &Node, bundle: &Path) -> Result<Exit> {
     let request = Request {
         loaded,
         values: Values { set, fact },
-        selection: Selection { only, repeat, hosts, own_host: Some(node.order.host.clone()) },
+        selection: Selection {
+            only,
+            repeat,
+            duration,
+            hosts,
+            own_host: Some(node.order.host.clone()),
+        },
         // Only the head can hold a host against its peers.
         within: None,
         until,

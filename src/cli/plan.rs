@@ -9,7 +9,7 @@ use crate::container::Kind;
 use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
-use crate::plan::Selection;
+
 use crate::render;
 use crate::store::Store;
 
@@ -43,11 +43,7 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
-    let selection = Selection {
-        only: arguments.part.only,
-        repeat: arguments.part.repeat,
-        ..Selection::default()
-    };
+    let selection = arguments.part.selection();
     let loaded = library.all(&arguments.recipes)?;
     let bundles = recipes::bundles(&loaded);
     let planned = recipes::plan(loaded, &facts, &arguments.values, &selection, &|_| Ok(()))?;

@@ -49,12 +49,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         old.run.recipes.iter().map(|recipe| load(&old, recipe, &values)).collect::<Result<_>>()?;
     let mut selection = resume::selection(options, &loaded);
     selection.repeat = repeat.or(selection.repeat);
+    manner.wrap.get_or_insert(options.wrap.clone());
     let request = Request {
-        loaded,
         values: Values {
-            set: resume::explicit_params(&old, values.set)?,
+            set: resume::explicit_params(&old, &loaded, values.set)?,
             fact: [options.fact.clone(), values.fact].concat(),
         },
+        loaded,
         selection,
         within: options.within,
         until: options.until,
@@ -100,6 +101,7 @@ fn load(record: &Record, old: &record::Recipe, values: &Values) -> Result<Loaded
     let mut recipe = Recipe::load(&copy, Path::new(&files::shown(&copy)))
         .map_err(|error| error.during(format!("cannot reproduce {}", record.name())))?;
     recipe.name.clone_from(&old.name);
+    recipe.put_in(snapshot::load_suites(&old.suites, &record.folder)?);
     let warn = |text: String| say(render::warning(&format!("{}: {text}", old.name)));
     if snapshot::hash(&recipe) != old.hash {
         check_secrets(&recipe, old, values)?;
@@ -127,8 +129,10 @@ fn load(record: &Record, old: &record::Recipe, values: &Values) -> Result<Loaded
 
 /// Refuses to run with the mask in place of a secret that stood in the recipe's text.
 fn check_secrets(recipe: &Recipe, old: &record::Recipe, values: &Values) -> Result<()> {
-    let is_set =
-        |name: &str| old.set.contains_key(name) || values.set.iter().any(|it| it.0 == name);
+    let is_set = |name: &str| {
+        old.set.contains_key(name)
+            || values.set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
+    };
     let fault = |place: Place| {
         let is_in = |default: &Place| {
             default.source.inner() == place.source.inner()

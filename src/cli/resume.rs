@@ -1,12 +1,14 @@
 //! `pipe run --resume`: goes on with a record, if the recipe and the machine are still the same.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::recipes::{Library, Loaded, Planned, Values};
 use super::run::{Arguments, Request};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Engine, Replay};
 use crate::plan::Selection;
+use crate::recipe::{Recipe, builtin};
 use crate::record::{self, Record, snapshot};
 use crate::store::local::Listing;
 use crate::{files, secrets};
@@ -23,14 +25,7 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
         ))
         .help("run again with the hosts that did not finish"));
     }
-    // The recipe itself where it is still there, so that a change to it is noticed.
-    let load = |recipe: &record::Recipe| match &recipe.path {
-        Some(path) if Path::new(path).is_file() => library.one(Path::new(path)),
-        None if crate::recipe::builtin::names().contains(&recipe.name.as_str()) => {
-            library.builtin(&recipe.name)
-        }
-        _ => library.one(&record.folder.join(&recipe.copy)),
-    };
+    let load = |recipe: &record::Recipe| load(recipe, &record.folder);
     let mut loaded: Vec<Loaded> = match arguments.recipes.is_empty() {
         true => record.run.recipes.iter().map(load).collect::<Result<_>>()?,
         false => library.all(&arguments.recipes)?,
@@ -38,14 +33,15 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
     loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
     let options = &record.run.options;
     let mut manner = arguments.manner;
+    manner.wrap = Some(options.wrap.clone());
     manner.building.runtime = manner.building.runtime.or(options.runtime);
     Ok(Request {
         selection: selection(options, &loaded),
-        loaded,
         values: Values {
-            set: explicit_params(&record, arguments.values.set)?,
+            set: explicit_params(&record, &loaded, arguments.values.set)?,
             fact: options.fact.clone(),
         },
+        loaded,
         within: arguments.within.or(options.within),
         until: options.until,
         manner,
@@ -54,27 +50,66 @@ pub fn request(run: &Path, arguments: Arguments, library: &Library) -> Result<Re
     })
 }
 
+fn load(old: &record::Recipe, record: &Path) -> Result<Loaded> {
+    let mut recipe = load_file(&old.name, old.path.as_deref(), &record.join(&old.copy))?;
+    let mut suites = Vec::new();
+    for suite in &old.suites {
+        suites.push(load_file(&suite.name, suite.path.as_deref(), &record.join(&suite.copy))?);
+    }
+    recipe.put_in(suites);
+    let path = Some(recipe.path()).filter(|path| !builtin::holds(path));
+    Ok(Loaded { recipe: recipe.into(), path, is_optional: false, bundle: None })
+}
+
+/// The recipe itself where it is still there, so that a change to it is noticed, and else its copy.
+fn load_file(name: &str, path: Option<&str>, copy: &Path) -> Result<Recipe> {
+    let stem = copy.file_stem().unwrap_or_default().to_string_lossy();
+    let recipe = match path.map(Path::new) {
+        Some(path) if path.is_file() => Recipe::load(path, path)?,
+        None if builtin::names().contains(&&*stem) => builtin::load(&stem)?,
+        _ => Recipe::load(copy, copy)?,
+    };
+    Ok(Recipe { name: name.to_owned(), ..recipe })
+}
+
 /// The part that a run chose. Its `--only` may also have named steps of recipes that it left out.
 pub fn selection(options: &record::Options, loaded: &[Loaded]) -> Selection {
     let is_known =
         |name: &&String| loaded.iter().any(|one| one.recipe.steps.contains_key(name.as_str()));
     let only = options.only.iter().filter(is_known).cloned().collect();
-    Selection { only, repeat: options.repeat, ..Selection::default() }
+    let duration = options.duration_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Selection { only, repeat: options.repeat, duration, ..Selection::default() }
 }
 
 /// A run's `--set` values, then those given now. A secret is not in the record, and must be given again.
 pub fn explicit_params(
     record: &Record,
+    loaded: &[Loaded],
     given: Vec<(String, String)>,
 ) -> Result<Vec<(String, String)>> {
-    let earlier = record.run.recipes.iter().flat_map(|recipe| recipe.set.clone());
-    let earlier: Vec<_> =
-        earlier.filter(|(name, _)| given.iter().all(|(other, _)| other != name)).collect();
-    let masked = earlier.iter().filter(|(_, value)| value.contains(secrets::MASK));
-    Error::gather(masked.map(|(name, _)| {
-        Error::usage(format!("the record does not keep the secret in `{name}`"))
-            .help(format!("give it again with --set {name}=..."))
-    }))?;
+    let mut earlier = Vec::new();
+    let mut errors = Vec::new();
+    for recipe in &record.run.recipes {
+        for (qualified, value) in record::qualified_set(&recipe.name, &recipe.set, &recipe.suites) {
+            let (owner, plain) = qualified.rsplit_once('.').expect("the name is qualified");
+            let mut recipes = loaded.iter().flat_map(|one| one.recipe.with_suites());
+            let takes_plain =
+                recipes.any(|one| one.name == owner && one.param_set_by(plain).is_some());
+            if given.iter().any(|(name, _)| *name == qualified || name == plain && takes_plain) {
+                continue;
+            }
+            if value.contains(secrets::MASK) {
+                let name =
+                    if record.run.recipes.len() == 1 && takes_plain { plain } else { &qualified };
+                let error =
+                    Error::usage(format!("the record does not keep the secret in `{name}`"));
+                errors.push(error.help(format!("give it again with --set {name}=...")));
+            }
+            earlier.push((qualified, value));
+        }
+    }
+    errors.dedup_by_key(|error| error.headline());
+    Error::gather(errors)?;
     Ok([earlier, given].concat())
 }
 
@@ -163,7 +198,7 @@ fn recipe_changes(run: &record::Run, planned: &Planned, engine: &Engine) -> Resu
     }
     let mut changes = Vec::new();
     for ((loaded, plan), old) in planned.plans.iter().zip(&run.recipes) {
-        let new = super::run::describe_recipe(loaded, plan);
+        let new = secrets::mask_data(super::run::describe_recipe(loaded, plan));
         if snapshot::hash(plan.recipe()) != old.hash {
             changes.push(format!("{} was edited", plan.recipe().files[0].path.display()));
             continue;
@@ -182,7 +217,7 @@ fn recipe_changes(run: &record::Run, planned: &Planned, engine: &Engine) -> Resu
             .iter()
             .filter(|source| source.id.recipe == old.name && source.copy.is_some())
         {
-            let path = plan.recipe().dir.join(&source.location);
+            let path = plan.recipe().locate(Path::new(&source.location));
             if path.exists()
                 && Some(Listing::of(&path, snapshot::is_copy(&path), &engine.store)?.digest())
                     != source.content

@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
     pub max_repeat: u32,
     /// Do only what is missing from a run that was stopped
-    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "fact", "rebuild"])]
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "fact", "rebuild"])]
     pub resume: Option<PathBuf>,
     #[command(flatten)]
     pub manner: Manner,
@@ -81,8 +81,28 @@ pub struct Manner {
     /// Do not sample the GPUs and the CPU load during measurements
     #[arg(long)]
     pub no_telemetry: bool,
+    /// Put this before the command of each measurement, such as 'taskset -c 0-3' or 'perf stat'
+    #[arg(long, value_name = "COMMAND", value_parser = parse_wrapper)]
+    pub wrap: Option<Wrapper>,
+    /// Show the steps' output as it comes
+    #[arg(short, long)]
+    pub verbose: bool,
     #[command(flatten)]
     pub building: Building,
+}
+
+/// A program and its arguments. Clap would take a plain `Vec` for a flag that is repeated.
+type Wrapper = Vec<String>;
+
+fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
+    let mut words = shlex::split(text).ok_or("a quote is not closed")?;
+    let program = words.first_mut().ok_or("it names no program")?;
+    // Each measurement starts in a folder of its own.
+    if program.contains('/') {
+        let absolute = std::path::absolute(&*program).map_err(|error| error.to_string())?;
+        *program = absolute.display().to_string();
+    }
+    Ok(words)
 }
 
 /// How sources and builds are made.
@@ -128,6 +148,23 @@ pub struct Request {
     pub resumed: Option<Record>,
 }
 
+impl Request {
+    /// What the record keeps of it.
+    pub fn options(&self) -> record::Options {
+        record::Options {
+            only: self.selection.only.clone(),
+            repeat: self.selection.repeat,
+            duration_s: self.selection.duration.map(|time| time.as_secs_f64()),
+            wrap: self.manner.wrap.clone().unwrap_or_default(),
+            strict: recipes::any_is_strict(&self.loaded),
+            within: self.within,
+            until: self.until,
+            fact: self.values.fact.clone(),
+            runtime: self.manner.building.runtime,
+        }
+    }
+}
+
 /// A run that has ended.
 pub struct Finished {
     pub record: Record,
@@ -143,11 +180,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         None => Request {
             loaded: library.all(&arguments.recipes)?,
             values: arguments.values,
-            selection: Selection {
-                only: arguments.part.only,
-                repeat: arguments.part.repeat,
-                ..Selection::default()
-            },
+            selection: arguments.part.selection(),
             within: arguments.within,
             until: arguments
                 .until
@@ -206,10 +239,13 @@ pub(super) fn execute(
     let facts = Arc::new(Facts::new(&request.values.fact)?);
     let names: Vec<&str> = request.loaded.iter().map(|one| one.recipe.name.as_str()).collect();
     let quiet = Quiet::new(&names.join(", "), request.manner.no_wait);
+    let recorded_options = request.options();
     let Request { loaded, values, selection, within, until, manner, replay, resumed } = request;
     let options = exec::Options {
         fail_fast: manner.fail_fast,
         no_telemetry: manner.no_telemetry,
+        wrap: recorded_options.wrap.clone(),
+        verbose: manner.verbose,
         until,
         ..manner.building.options()
     };
@@ -234,15 +270,7 @@ pub(super) fn execute(
             Recorder::resume(record)?
         }
         None => {
-            let options = record::Options {
-                only: selection.only.clone(),
-                repeat: selection.repeat,
-                within,
-                until,
-                fact: values.fact.clone(),
-                runtime: engine.options.runtime,
-            };
-            Recorder::create(manner.out.as_deref(), describe(&planned, options, &facts))?
+            Recorder::create(manner.out.as_deref(), describe(&planned, recorded_options, &facts))?
         }
     };
     // Also for a resumed run, which may have been killed before its copies were whole.
@@ -322,10 +350,7 @@ pub(super) fn command_line() -> Vec<String> {
 fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
     let gpu_problems = facts.gpus_if_quick().map(|gpus| gpus.problems.clone()).unwrap_or_default();
     let facts = facts.all();
-    let name = match planned.plans.as_slice() {
-        [(_, only)] => only.recipe().name.clone(),
-        many => format!("{}-recipes", many.len()),
-    };
+    let name = recipes::run_name(planned.plans.iter().map(|(_, plan)| plan.recipe()));
     let mut nodes = planned.plans.iter().flat_map(|(_, plan)| plan.graph.node_weights());
     let builds_on_host = nodes
         .any(|node| matches!(&node.action, Action::Build(build) if build.job.container.is_none()));
@@ -341,6 +366,8 @@ fn describe(planned: &Planned, options: record::Options, facts: &Facts) -> Run {
         build_variables: builds_on_host.then(exec::build_variables).unwrap_or_default(),
         recipes: planned.plans.iter().map(|(loaded, plan)| describe_recipe(loaded, plan)).collect(),
         left_out: planned.left_out.clone(),
+        members: planned.members.clone(),
+        cpu_affinity: facts::cpu_affinity(),
         gpu_problems,
         ..Run::default()
     }
@@ -377,6 +404,7 @@ pub fn describe_recipe(loaded: &Loaded, plan: &Plan) -> record::Recipe {
             .filter(|name| context.follows_facts(name))
             .map(|name| name.text.clone())
             .collect(),
+        suites: snapshot::suites(context),
         skipped: plan.skipped.clone(),
         tables: plan.tables.iter().map(|table| table.spec.clone()).collect(),
     }

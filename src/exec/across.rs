@@ -219,7 +219,7 @@ fn meet(
                 _hold = (!is_held).then(|| task.hold_quiet(mode)).transpose()?;
                 _tasks = Some(super::launcher::TaskMark::of(&folder, &rendezvous));
                 let is_contested = _hold.as_ref().is_some_and(|hold| hold.is_contested);
-                task.show(b"holding still");
+                task.set_status("holding still");
                 (fleet_host.report)(Report::Locked {
                     rendezvous: rendezvous.clone(),
                     is_contested,

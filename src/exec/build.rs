@@ -151,7 +151,7 @@ impl Attempt<'_> {
             }
         };
         let folder = draft.tree.dir.clone();
-        match outcome {
+        match outcome.and(super::job::mask_written_files(&build.job, &folder)) {
             Ok(()) => draft
                 .publish(&format!("{}: {}", work.plan.recipe().name, self.label), &build.outputs),
             Err(error) if stop::requested().is_some() || files::is_nearly_full(&folder) => {

@@ -7,12 +7,12 @@ use super::environment::{self, Environment};
 use super::{Engine, Work};
 use crate::container::{Instance, Invocation};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::machine::quiet;
 use crate::plan::action::{CommandLine, Job};
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ended, Ending, Input, Launch, Log};
 use crate::template::Ref;
+use crate::{files, secrets};
 
 /// Without `--norc`, a bash that finds itself under sshd reads `~/.bashrc`.
 pub const BASH: [&str; 7] = ["bash", "--norc", "-euo", "pipefail", "-O", "inherit_errexit", "-c"];
@@ -60,10 +60,12 @@ pub fn on_host(command: &CommandLine, dir: &Path, env: Environment) -> Result<La
             (program, words)
         }
         (CommandLine::Words(words), None) => {
-            let fault = match words[0].contains('/') {
-                true if dir.join(&words[0]).exists() => "is not executable",
-                true => "does not exist",
-                false => "is not on the PATH",
+            let fault = if !words[0].contains('/') {
+                "is not on the PATH"
+            } else if dir.join(&words[0]).exists() {
+                "is not executable"
+            } else {
+                "does not exist"
             };
             let error = Error::failed(format!("the program `{}` {fault}", words[0]));
             return Err(if words[0].contains(' ') {
@@ -77,10 +79,35 @@ pub fn on_host(command: &CommandLine, dir: &Path, env: Environment) -> Result<La
             let bash = bash.ok_or_else(|| {
                 Error::lacking("this command needs bash, which is not on the PATH")
             })?;
-            (bash, BASH.iter().map(|word| word.to_string()).chain([script.clone()]).collect())
+            (bash, through_bash(script))
         }
     };
-    Ok(Launch { program, words, dir: dir.to_owned(), env, stdin: Input::Empty, timeout: None })
+    Ok(Launch::new(program, words, dir.to_owned(), env))
+}
+
+fn through_bash(script: &str) -> Vec<String> {
+    BASH.into_iter().chain([script]).map(String::from).collect()
+}
+
+/// `command` as the arguments of the program that `--wrap` names, if it names one.
+pub(super) fn wrapped(command: &CommandLine, wrapper: &[String]) -> CommandLine {
+    if wrapper.is_empty() {
+        return command.clone();
+    }
+    let words = command.plain_words().unwrap_or_else(|| through_bash(&command.to_string()));
+    CommandLine::Words([wrapper, &words].concat())
+}
+
+/// Once a step has ended, takes the secrets out of the files that its `write` made.
+pub(super) fn mask_written_files(job: &Job, folder: &Path) -> Result<()> {
+    for (name, text) in &job.write {
+        if secrets::mask_file(text) != *text
+            && let Ok(now) = std::fs::read_to_string(folder.join(name))
+        {
+            files::write_inside(folder, name, &secrets::mask_file(&now))?;
+        }
+    }
+    Ok(())
 }
 
 /// True also of a file that cannot be read, which is left to fail by itself.

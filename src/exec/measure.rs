@@ -1,231 +1,292 @@
 //! The order of a run step's executions: warm-ups, then repeats that go round the points in turn.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
 use super::across::{Outcome, Outcomes};
-use super::execution::{self, Turn};
+use super::execution::{self, Surroundings, Turn};
+use super::history::PointHistory;
 use super::launcher::Participants;
 use super::service::Services;
 use super::task::{Notice, Task};
 use super::{Settled, Work};
+use crate::model::{Event, Until, Verdict};
+use crate::plan::NodeId;
 use crate::plan::action::Run;
-use crate::plan::{Action, NodeId};
 use crate::process::stop;
-use crate::record::{Event, Verdict};
-use crate::table::stats;
-use crate::text;
+use crate::{limits, text};
+
+/// Runs all executions of these points of one step that the record lacks, and settles them. All
+/// the points need the same services.
+pub(super) fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Services>) {
+    let Some(&first) = nodes.first() else { return };
+    let mut groups = groups(work, nodes);
+    find_work(&mut groups);
+
+    let mut obstacle = None;
+    let needed = work.plan.services_of(first);
+    if let Some(services) = &mut services
+        && groups.iter().any(|group| group.has_work)
+    {
+        obstacle = services.provide(&needed).err();
+    }
+    let mut batch = Batch {
+        work,
+        services: services.as_deref().filter(|_| !needed.is_empty()),
+        outcomes: Outcomes::default(),
+        obstacle,
+        elapsed: Duration::ZERO,
+        has_started: false,
+    };
+    batch.warm_up(&mut groups);
+    batch.repeat(&mut groups);
+    for group in &groups {
+        batch.settle(group);
+    }
+}
 
 /// Points that run at once: one, unless the step has `together`.
-type Group = Vec<NodeId>;
+struct Group<'a> {
+    nodes: Vec<NodeId>,
+    /// One for each node.
+    points: Vec<PointHistory>,
+    run: &'a Run,
+    until: Option<Until>,
+    /// The record lacked some of its executions when the batch began.
+    has_work: bool,
+    /// An execution was due, and could not start.
+    is_unfinished: bool,
+}
 
-/// Runs all executions of these points of one step that the record lacks, and settles them.
-pub(super) fn batch(
-    work: &Work,
-    nodes: &[NodeId],
-    mut services: Option<(&mut Services, &[NodeId])>,
-) {
-    let Some(&first) = nodes.first() else { return };
-    let earlier = Earlier::of(work, first);
-    let mut groups = groups(work, nodes);
-    let until = work.engine.options.until;
-    let outcomes = Outcomes::default();
-    let wants_more = |group: &Group| {
-        until.is_some_and(|until| group.iter().any(|node| is_unsettled(work, *node, until.within)))
-    };
-    let is_due = |group: &Group, turn: Turn| match (turn, planned(work, group[0])) {
-        (Turn::WarmUp(number), run) => number <= run.warmup,
-        (Turn::Repeat(number), _) if earlier.has(work, group, number) => false,
-        (Turn::Repeat(number), run) if number <= run.repeat => true,
-        (_, run) if run.across.is_some() => outcomes.is_unsettled(group[0]),
-        _ => wants_more(group),
-    };
-    let most = |groups: &[Group], count: fn(&Run) -> u32| {
-        groups.iter().map(|group| count(planned(work, group[0]))).max().unwrap_or(0)
-    };
-    let repeats = (1..=most(&groups, |run| run.repeat).max(until.map_or(0, |until| until.most)))
-        .map(Turn::Repeat);
-    groups.retain(|group| repeats.clone().any(|turn| is_due(group, turn)));
-    let turns = (1..=most(&groups, |run| run.warmup)).map(Turn::WarmUp).chain(repeats);
-    let has_failed = |node: &NodeId| earlier.failed.contains(&work.plan.graph[*node].point);
-    let mut failed: HashSet<NodeId> = nodes.iter().copied().filter(has_failed).collect();
+fn groups<'a>(work: &'a Work, nodes: &[NodeId]) -> Vec<Group<'a>> {
+    let zipped = &work.plan.step(nodes[0]).1.variables;
+    let mut by_other_variables: IndexMap<_, Group> = IndexMap::new();
+    for &node in nodes {
+        let run = work.plan.run(node);
+        let mut others = work.plan.variables(node);
+        if let Some(together) = &run.together {
+            let moving = zipped.iter().filter(|names| names.contains(together));
+            for name in moving.flatten() {
+                others.shift_remove(name);
+            }
+        }
+        let group = by_other_variables.entry(Vec::from_iter(others)).or_insert_with(|| Group {
+            nodes: Vec::new(),
+            points: Vec::new(),
+            run,
+            until: work.engine.options.until,
+            has_work: false,
+            is_unfinished: false,
+        });
+        group.nodes.push(node);
+        group.points.push(work.history.take(&work.plan.graph[node]));
+    }
+    by_other_variables.into_values().collect()
+}
 
-    let mut obstacle = services
-        .as_mut()
-        .filter(|_| !groups.is_empty())
-        .and_then(|(all, wanted)| all.provide(wanted).err());
-    let services = services
-        .as_ref()
-        .filter(|(_, wanted)| !wanted.is_empty())
-        .map(|(all, wanted)| (&**all, *wanted));
-    let (mut unfinished, mut is_first) = (HashSet::<NodeId>::new(), true);
-    for turn in turns {
-        for group in groups.iter().filter(|group| is_due(group, turn)) {
-            obstacle = obstacle.or_else(|| services.and_then(|(all, wanted)| all.failure(wanted)));
-            if obstacle.is_some() || work.engine.must_stop() {
-                unfinished.extend(group);
-            } else {
-                let pause = if std::mem::take(&mut is_first) {
-                    Duration::ZERO
-                } else {
-                    planned(work, group[0]).pause
-                };
-                let run = |participants: Option<&Participants>| {
-                    with_retries(work, group, turn, pause, services, participants)
-                };
-                let lead = |participants: &Participants| Outcome {
-                    is_ok: run(Some(participants)).is_empty(),
-                    is_unsettled: wants_more(group),
-                };
-                if planned(work, group[0]).across.is_none() {
-                    failed.extend(run(None));
-                } else if !outcomes.attend(work, group, turn, services.is_some(), lead) {
-                    failed.extend(group);
+/// Marks the groups that have an execution to come, going through the rounds that the record has.
+fn find_work(groups: &mut [Group]) {
+    let mut elapsed = Duration::ZERO;
+    let mut active: Vec<&mut Group> = groups.iter_mut().collect();
+    let mut number = 1;
+    while !active.is_empty() {
+        let round_start = elapsed;
+        active.retain_mut(|group| {
+            let Some(time) = group.time_of(number) else {
+                group.has_work = number <= group.run.repeat || group.wants_more(round_start);
+                return false;
+            };
+            elapsed = group.after_turn(elapsed, time);
+            true
+        });
+        number += 1;
+    }
+}
+
+impl Group<'_> {
+    /// How long the repeat of this number took, if all the points have had it.
+    fn time_of(&self, number: u32) -> Option<Duration> {
+        let mut longest = Duration::ZERO;
+        for point in &self.points {
+            longest = longest.max(point.time_of(number)?);
+        }
+        Some(longest)
+    }
+
+    /// Whether `duration` or `--until` calls for more than `repeat`. A failure ends both.
+    fn wants_more(&self, elapsed: Duration) -> bool {
+        let has_failed = self.points.iter().any(|point| point.has_failed);
+        if !has_failed && self.run.duration.is_some_and(|duration| elapsed < duration) {
+            return true;
+        }
+        self.until.is_some_and(|until| self.points.iter().any(|point| point.is_unsettled(until)))
+    }
+
+    /// The clock that `duration` goes by, after a repeat that took `time`. It counts executions and
+    /// pauses, and no wait for the machine, so a resumed run can read it from the record.
+    fn after_turn(&self, elapsed: Duration, time: Duration) -> Duration {
+        if elapsed.is_zero() { time } else { elapsed + self.run.pause + time }
+    }
+}
+
+struct Batch<'a, 'scope, 'env> {
+    work: &'a Work<'a>,
+    services: Option<&'a Services<'scope, 'env>>,
+    outcomes: Outcomes,
+    /// Why nothing more can run: a service has failed.
+    obstacle: Option<String>,
+    /// See [`Group::after_turn`].
+    elapsed: Duration,
+    has_started: bool,
+}
+
+impl Batch<'_, '_, '_> {
+    fn warm_up(&mut self, groups: &mut [Group]) {
+        let most = groups.iter().map(|group| group.run.warmup).max().unwrap_or(0);
+        for number in 1..=most {
+            for group in groups.iter_mut() {
+                if group.has_work && !group.is_unfinished && number <= group.run.warmup {
+                    self.take_turn(group, Turn::WarmUp(number));
                 }
             }
         }
     }
-    for &node in nodes {
-        match obstacle.clone().filter(|_| unfinished.contains(&node)).or(outcomes.why_not_run(node))
-        {
-            Some(cause) => work.block(node, cause),
-            None if failed.contains(&node) || unfinished.contains(&node) => {
-                drop(work.settled[node.index()].set(work.failed(node)))
+
+    fn repeat(&mut self, groups: &mut [Group]) {
+        let mut active: Vec<&mut Group> = groups.iter_mut().collect();
+        for number in 1..=limits::EXECUTIONS_PER_POINT {
+            // A round that has begun is finished, so that all points have as many executions.
+            let round_start = self.elapsed;
+            active.retain_mut(|group| {
+                if group.time_of(number).is_none() {
+                    if !self.is_due(group, number, round_start) {
+                        return false;
+                    }
+                    self.take_turn(group, Turn::Repeat(number));
+                }
+                let time = group.time_of(number).unwrap_or_default();
+                self.elapsed = group.after_turn(self.elapsed, time);
+                !group.is_unfinished
+            });
+            if active.is_empty() {
+                break;
             }
-            None => work.settle(node, Settled::Ran),
         }
     }
-}
 
-fn planned<'a>(work: &'a Work, node: NodeId) -> &'a Run {
-    match &work.plan.graph[node].action {
-        Action::Run(run) => run,
-        _ => unreachable!("the node is a run step"),
+    fn is_due(&self, group: &Group, number: u32, round_start: Duration) -> bool {
+        if number <= group.run.repeat {
+            true
+        } else if group.run.across.is_some() {
+            self.outcomes.is_unsettled(group.nodes[0])
+        } else {
+            group.wants_more(round_start)
+        }
     }
-}
 
-/// Whether a point has a figure whose interval is still too wide. One that has failed is given up.
-fn is_unsettled(work: &Work, node: NodeId, within: f64) -> bool {
-    let id = work.id(node);
-    work.recorder.with_run(|run| {
-        let mut figures: HashMap<_, Vec<f64>> = HashMap::new();
-        for execution in run.executions.iter().filter(|execution| execution.id == id) {
-            if execution.verdict == Verdict::Failed {
+    fn take_turn(&mut self, group: &mut Group, turn: Turn) {
+        if self.obstacle.is_none() {
+            self.obstacle = self.services.and_then(Services::failure);
+        }
+        if self.obstacle.is_some() || self.work.engine.must_stop() {
+            group.is_unfinished = true;
+            return;
+        }
+        let pause = if self.has_started { group.run.pause } else { Duration::ZERO };
+        self.has_started = true;
+        if group.run.across.is_some() {
+            self.take_turn_across(group, turn, pause);
+        } else {
+            self.execute(group, turn, pause, None);
+        }
+    }
+
+    /// Only the host that leads has the executions, so the others go by what it says.
+    fn take_turn_across(&self, group: &mut Group, turn: Turn, pause: Duration) {
+        let started = Instant::now();
+        let nodes = group.nodes.clone();
+        let lead = |participants: &Participants| {
+            let is_ok = self.execute(group, turn, pause, Some(participants));
+            Outcome { is_ok, is_unsettled: group.wants_more(self.elapsed + started.elapsed()) }
+        };
+        let is_ok = self.outcomes.attend(self.work, &nodes, turn, self.services.is_some(), lead);
+        for point in &mut group.points {
+            point.has_failed |= !is_ok;
+            if let Turn::Repeat(number) = turn {
+                point.set_time(number, started.elapsed().saturating_sub(pause));
+            }
+        }
+    }
+
+    /// One turn of a group, and whether it went well. A group is tried again whole, so that each
+    /// point is always measured under the same load.
+    fn execute(
+        &self,
+        group: &mut Group,
+        turn: Turn,
+        mut pause: Duration,
+        participants: Option<&Participants>,
+    ) -> bool {
+        let work = self.work;
+        let surroundings = Surroundings { services: self.services, participants };
+        let mut retries = 0;
+        loop {
+            if !pause.is_zero() {
+                let doing = format!("pausing {}", text::duration(pause));
+                let _task =
+                    Task::start(work.engine, work.plan.step(group.nodes[0]).0, doing.as_str());
+                if stop::sleep(pause).is_err() {
+                    group.is_unfinished = true;
+                    return false;
+                }
+            }
+            let executions = execution::run_group(work, &group.nodes, turn, surroundings);
+            let failed = executions.iter().position(|each| each.verdict == Verdict::Failed);
+            let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
+            let is_retried = failed.is_some()
+                && retries < group.run.retries
+                && !work.engine.must_stop()
+                && surroundings.failure().is_none();
+
+            for (point, mut execution) in group.points.iter_mut().zip(executions) {
+                // A resumed run repeats a whole group for the sake of the points that lack this turn.
+                let is_spare = point.time_of(execution.execution).is_some();
+                if is_interrupted {
+                    execution.verdict = Verdict::Interrupted;
+                } else if is_retried || is_spare {
+                    execution.verdict = Verdict::Retried;
+                }
+                point.add(&execution, group.until.is_some());
+                work.emit(Event::Execution(Box::new(execution)));
+            }
+            group.is_unfinished |= is_interrupted;
+
+            let Some(failed) = failed else { return !is_interrupted };
+            if !is_retried {
+                work.note_failure();
                 return false;
             }
-            for (table, rows) in execution.rows.iter().filter(|_| execution.verdict == Verdict::Ok)
-            {
-                for row in 0..rows.len() {
-                    for (metric, value) in rows.values(row).enumerate() {
-                        figures.entry((table, rows.keys(row), metric)).or_default().extend(value);
-                    }
-                }
-            }
+            retries += 1;
+            let label = work.plan.label(group.nodes[failed]);
+            let message = format!("{label}: retry {retries} of {}", group.run.retries);
+            work.engine.observer.notice(Notice::Message(&message));
+            pause = group.run.pause;
         }
-        figures.values().any(|values| !stats::is_settled(values, within))
-    })
-}
-
-fn groups(work: &Work, nodes: &[NodeId]) -> Vec<Group> {
-    let zipped = &work.plan.step(nodes[0]).1.variables;
-    let mut groups: IndexMap<_, Group> = IndexMap::new();
-    for &node in nodes {
-        let mut others = work.plan.variables(node);
-        if let Some(together) = &planned(work, node).together {
-            others.retain(|name, _| {
-                !zipped.iter().any(|group| group.contains(name) && group.contains(together))
-            });
-        }
-        groups.entry(Vec::from_iter(others)).or_default().push(node);
-    }
-    groups.into_values().collect()
-}
-
-/// What a resumed run has already measured of one step, by point.
-struct Earlier {
-    done: HashMap<usize, HashSet<u32>>,
-    failed: HashSet<usize>,
-}
-
-impl Earlier {
-    fn of(work: &Work, node: NodeId) -> Earlier {
-        let (mut earlier, id) =
-            (Earlier { done: HashMap::new(), failed: HashSet::new() }, work.id(node));
-        work.recorder.with_run(|run| {
-            for execution in run
-                .executions
-                .iter()
-                .filter(|each| each.id.step == id.step && each.id.recipe == id.recipe)
-            {
-                if matches!(execution.verdict, Verdict::Ok | Verdict::Failed) {
-                    earlier.done.entry(execution.id.point).or_default().insert(execution.execution);
-                }
-                earlier
-                    .failed
-                    .extend((execution.verdict == Verdict::Failed).then_some(execution.id.point));
-            }
-        });
-        earlier
     }
 
-    fn has(&self, work: &Work, group: &Group, number: u32) -> bool {
-        group.iter().all(|node| {
-            self.done.get(&work.plan.graph[*node].point).is_some_and(|done| done.contains(&number))
-        })
-    }
-}
-
-/// One turn of a group, and the points that failed in it. A group is tried again whole, so that each
-/// point is always measured under the same load.
-fn with_retries(
-    work: &Work,
-    group: &Group,
-    turn: Turn,
-    mut pause: Duration,
-    services: Option<(&Services, &[NodeId])>,
-    participants: Option<&Participants>,
-) -> Vec<NodeId> {
-    let run = planned(work, group[0]);
-    for retry in 0.. {
-        if !pause.is_zero() {
-            let _pausing = Task::start(
-                work.engine,
-                work.plan.step(group[0]).0,
-                format!("pausing {}", text::duration(pause)).as_str(),
-            );
-            if stop::sleep(pause).is_err() {
-                return group.clone();
+    fn settle(&self, group: &Group) {
+        let work = self.work;
+        let obstacle = self.obstacle.as_ref().filter(|_| group.is_unfinished);
+        for (&node, point) in group.nodes.iter().zip(&group.points) {
+            if let Some(cause) = obstacle.cloned().or(self.outcomes.why_not_run(node)) {
+                work.block(node, cause);
+            } else if point.has_failed || group.is_unfinished {
+                // Not through `settle`: a failure from before a resume does not count for --fail-fast.
+                let _ = work.settled[node.index()].set(work.failed(node));
+            } else {
+                work.settle(node, Settled::Ran);
             }
         }
-        let mut executions = execution::run_group(work, group, turn, services, participants);
-        let has_failed = executions.iter().any(|execution| execution.verdict == Verdict::Failed);
-        let can_go_on = !work.engine.must_stop()
-            && participants
-                .is_none_or(|participants| participants.fleet_host.why_cancelled().is_none())
-            && services.is_none_or(|(all, wanted)| all.failure(wanted).is_none());
-        let is_retried = has_failed && retry < run.retries && can_go_on;
-        let is_cut_short =
-            executions.iter().any(|execution| execution.verdict == Verdict::Interrupted);
-        let not_ok =
-            group.iter().zip(&executions).filter(|(_, execution)| execution.verdict != Verdict::Ok);
-        let failed: Vec<NodeId> = not_ok.map(|(node, _)| *node).collect();
-        for mut execution in executions.drain(..) {
-            if is_retried || is_cut_short {
-                execution.verdict =
-                    if is_retried { Verdict::Retried } else { Verdict::Interrupted };
-            }
-            work.emit(Event::Execution(Box::new(execution)));
-        }
-        if !is_retried {
-            failed.iter().take(1).for_each(|_| work.note_failure());
-            return failed;
-        }
-        let message =
-            format!("{}: retry {} of {}", work.plan.label(failed[0]), retry + 1, run.retries);
-        work.engine.observer.notice(Notice::Message(&message));
-        pause = run.pause;
     }
-    unreachable!("the retries are bounded")
 }

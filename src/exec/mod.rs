@@ -3,15 +3,19 @@
 mod across;
 mod build;
 mod build_key;
+mod echo;
 mod environment;
 mod execution;
 mod fetch;
+mod folder;
+mod history;
 mod images;
 mod job;
 mod jobs;
 mod launcher;
 mod libraries;
 mod measure;
+mod measurement;
 mod memo;
 mod named;
 pub mod output;
@@ -60,6 +64,10 @@ pub struct Options {
     pub no_telemetry: bool,
     pub runtime: Option<Kind>,
     pub until: Option<record::Until>,
+    /// The words that go before the command of each execution.
+    pub wrap: Vec<String>,
+    /// Steps' output is shown as it comes.
+    pub verbose: bool,
 }
 
 /// Does the work that all the plans of one run share: it takes the quiet lock, fetches, builds and
@@ -117,6 +125,7 @@ impl<'a> Engine<'a> {
             plan,
             recorder,
             snapshot: Snapshot::of(plan),
+            history: recorder.with_run(|run| history::History::of(plan, run)),
             settled: plan.graph.node_indices().map(|_| OnceLock::new()).collect(),
             last_keys: OnceLock::new(),
             keys: Mutex::default(),
@@ -151,6 +160,7 @@ struct Work<'a> {
     recorder: &'a Recorder,
     index: Option<Index<'a>>,
     snapshot: Snapshot,
+    history: history::History,
     settled: Vec<OnceLock<Settled>>,
     last_keys: OnceLock<HashMap<String, String>>,
     /// The label and key of each build that has a tree.

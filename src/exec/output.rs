@@ -1,6 +1,8 @@
 //! Reads one execution's output: the run step's checks, then each of its tables. A run, `pipe extract`
 //! on a log and `pipe extract` on a past run all come through here.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,10 +11,12 @@ use indexmap::IndexMap;
 use super::environment::{self, Environment};
 use super::job::on_host;
 use crate::error::{Context as _, Error, Exit, Result};
+use crate::model::Execution;
 use crate::plan::action::CommandLine;
 use crate::plan::{Context, PlannedTable};
 use crate::process::{self, EndOn, Log};
 use crate::recipe::Step;
+use crate::recipe::syntax::USAGE_METRICS;
 use crate::table::extract::{Checks, Extraction, LogFile, Noted, Setting};
 use crate::table::{Cell, SharedRows};
 use crate::template::Scope;
@@ -25,6 +29,8 @@ pub struct Output<'a> {
     folder: Option<PathBuf>,
     /// For a table's `command`.
     env: Environment,
+    /// The CSV that a table with `usage` reads, if the execution's usage is known.
+    usage: Option<String>,
     pub explain: Option<&'a dyn Fn(&str)>,
 }
 
@@ -40,6 +46,7 @@ pub struct Read {
 
 impl<'a> Output<'a> {
     pub fn of_execution(
+        execution: &Execution,
         logs: &[PathBuf; 2],
         folder: Option<&Path>,
         env: Environment,
@@ -54,16 +61,26 @@ impl<'a> Output<'a> {
             streams,
             folder: Some(folder.unwrap_or(Path::new("/nonexistent")).to_owned()),
             env,
+            usage: usage_csv(execution),
             explain: None,
         }
     }
 
-    pub fn of_past_execution(logs: &[PathBuf; 2], folder: Option<&Path>) -> Output<'a> {
-        Output::of_execution(logs, folder, environment::of_run(&[]))
+    /// `record` is the folder of the run that had this execution.
+    pub fn of_past_execution(execution: &Execution, record: &Path) -> Output<'a> {
+        let logs = [&execution.stdout, &execution.stderr].map(|log| record.join(log));
+        let folder = execution.folder.as_ref().map(|folder| record.join(folder));
+        Output::of_execution(execution, &logs, folder.as_deref(), environment::of_run(&[]))
     }
 
     pub fn of_saved_log(log: LogFile) -> Output<'a> {
-        Output { streams: vec![log], folder: None, env: environment::of_run(&[]), explain: None }
+        Output {
+            streams: vec![log],
+            folder: None,
+            env: environment::of_run(&[]),
+            usage: None,
+            explain: None,
+        }
     }
 
     /// `asked` has the values of the execution's sweep variables.
@@ -143,12 +160,17 @@ impl<'a> Output<'a> {
             }
             _ => self.streams.clone(),
         };
-        let scratch =
-            reading.command.as_ref().map(|command| self.convert(command, &logs)).transpose()?;
-        if let Some(scratch) = &scratch {
+        let csv = match &reading.command {
+            Some(command) => Some(("the command's output", self.convert(command, &logs)?)),
+            None if context.recipe.steps[table.step].reads_usage() => {
+                Some(("the step's usage", self.usage_file()?))
+            }
+            None => None,
+        };
+        if let Some((name, file)) = &csv {
             logs = vec![LogFile {
-                name: "the command's output".to_owned(),
-                path: scratch.path().join("csv"),
+                name: name.to_string(),
+                path: process::path_of(file),
                 is_saved: false,
             }];
         }
@@ -163,28 +185,52 @@ impl<'a> Output<'a> {
         Ok(table.extractor.extract(&logs, &setting))
     }
 
-    /// Gives the output to a table's command, whose CSV is then the file `csv` in the folder returned.
-    fn convert(&self, command: &CommandLine, logs: &[LogFile]) -> Result<tempfile::TempDir> {
-        let cannot = || "cannot pass the output to the table's command".to_owned();
-        let scratch = tempfile::tempdir().context(cannot)?;
-        let input = scratch.path().join("input");
-        let mut file = std::io::BufWriter::new(std::fs::File::create(&input).context(cannot)?);
-        logs.iter().try_for_each(|log| log.copy_clean(&mut file))?;
-        file.into_inner().context(cannot)?;
+    fn usage_file(&self) -> Result<File> {
+        let Some(csv) = &self.usage else {
+            return Err(Error::failed(
+                "`usage` is known only for an execution on the host, not from a log",
+            ));
+        };
+        let write = || {
+            let mut file = process::memory_file()?;
+            file.write_all(csv.as_bytes()).map(|()| file)
+        };
+        write().context(|| "cannot read the step's usage".to_owned())
+    }
 
+    /// Gives the output to a table's command, and returns the CSV that it prints. Both stay in
+    /// memory, as they may hold secrets.
+    fn convert(&self, command: &CommandLine, logs: &[LogFile]) -> Result<File> {
+        let cannot = || "cannot pass the output to the table's command".to_owned();
+        let mut input = BufWriter::new(process::memory_file().context(cannot)?);
+        for log in logs {
+            log.copy_clean(&mut input)?;
+        }
+        let input = input.into_inner().context(cannot)?;
+
+        let scratch = tempfile::tempdir().context(cannot)?;
         let dir = self.folder.as_deref().filter(|folder| folder.is_dir()).unwrap_or(scratch.path());
         let mut launch = on_host(command, dir, self.env.clone())?;
-        (launch.stdin, launch.timeout) = (process::Input::File(input), Some(COMMAND_LIMIT));
-        let mut outputs = ["csv", "stderr"].map(|name| Log::new(scratch.path().join(name)));
-        outputs[0].append(&mut [])?;
-        launch.run(&mut outputs, EndOn::Signal, &mut |_| {})?.ending.check().map_err(
-            |mut error| {
-                process::tail(&outputs[1].path, 5)
-                    .iter()
-                    .for_each(|line| error.problems[0].message += &format!("\n  {line}"));
-                error.during("the table's command failed")
-            },
-        )?;
-        Ok(scratch)
+        launch.stdin = process::Input::File(process::path_of(&input));
+        launch.timeout = Some(COMMAND_LIMIT);
+        let csv = process::memory_file().context(cannot)?;
+        let mut outputs = [process::path_of(&csv), scratch.path().join("stderr")].map(Log::new);
+        if let Err(mut error) = launch.run(&mut outputs, EndOn::Signal, &mut |_| {})?.ending.check()
+        {
+            for line in process::tail(&outputs[1].path, 5) {
+                error.problems[0].message += &format!("\n  {line}");
+            }
+            return Err(error.during("the table's command failed"));
+        }
+        Ok(outputs[0].unmasked()?.unwrap_or(csv))
     }
+}
+
+/// In the order of [`USAGE_METRICS`]. The kernel counts CPU time in microseconds.
+fn usage_csv(execution: &Execution) -> Option<String> {
+    let header = USAGE_METRICS.map(|(name, _)| name).join(",");
+    let wall = execution.seconds;
+    let (user, system) = (execution.user_seconds?, execution.system_seconds?);
+    let peak = execution.peak_memory_kib? as f64 / 1024.0;
+    Some(format!("{header}\n{wall:.6},{user:.6},{system:.6},{peak:.4}\n"))
 }

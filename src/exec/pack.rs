@@ -48,12 +48,14 @@ impl<'a> Contents<'a> {
         let mut all = Vec::new();
         for Gathered { needs, sources } in &self.recipes {
             let recipe = &needs.context.recipe;
-            let texts = Vec::from_iter(recipe.files.iter().map(|file| &file.text));
+            let files = recipe.with_suites().flat_map(|recipe| &recipe.files);
+            let texts = Vec::from_iter(files.map(|file| &file.text));
             let keys = Vec::from_iter(sources.iter().map(|source| source.tree.key()));
             all.push(serde_json::json!([
                 recipe.name,
                 needs.is_optional,
                 needs.kept_set(),
+                needs.kept_suites(),
                 texts,
                 keys
             ]));

@@ -88,6 +88,7 @@ impl Resolver {
                 }
             }
         }
+        faults.extend(self.check_wrapper(plan).err());
         if plan.graph.node_indices().any(|node| plan.step(node).1.verb.has_tree())
             || !containers.is_empty()
         {
@@ -96,6 +97,23 @@ impl Resolver {
         let mut said = HashSet::new();
         faults.retain(|error| said.insert(error.headline()));
         Error::gather(faults)
+    }
+
+    /// Looks for the program of `--wrap`, unless only a container or a step's own PATH can tell.
+    fn check_wrapper(&self, plan: &Plan) -> Result<()> {
+        let Some(program) = self.options.wrap.first() else { return Ok(()) };
+        let has_callers_path = plan.graph.node_weights().any(|node| match &node.action {
+            Action::Run(run) => {
+                run.job.container.is_none() && run.job.env.iter().all(|(name, _)| name != "PATH")
+            }
+            _ => false,
+        });
+        if has_callers_path && which::which(program).is_err() {
+            return Err(Error::lacking(format!(
+                "--wrap needs `{program}`, which is not on the PATH"
+            )));
+        }
+        Ok(())
     }
 
     /// The program that a source needs, unless the store has it already.

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::jobs::{Jobs, Ticket};
 use super::service::Services;
 use super::{Work, build, measure, source};
-use crate::plan::{Action, NodeId, Plan};
+use crate::plan::{Action, NodeId};
 use crate::process::thread;
 
 /// Threads beyond `-j`, for sources and for steps with `exclusive = false`.
@@ -30,19 +30,15 @@ pub fn run(work: &Work) {
     for node in plan.graph.node_indices() {
         match &plan.graph[node].action {
             Action::Serve(_) => {}
-            Action::Run(run) => match services_of(plan, node) {
-                services
-                    if services.is_empty()
-                        && !run.is_exclusive
-                        && run.together.is_none()
-                        && run.across.is_none() =>
-                {
+            Action::Run(run) => {
+                let services = plan.services_of(node);
+                let is_alone = run.is_exclusive || run.together.is_some() || run.across.is_some();
+                if is_alone || !services.is_empty() {
+                    batches.entry((plan.graph[node].step, services)).or_default().push(node);
+                } else {
                     side_by_side.push(node);
                 }
-                services => {
-                    batches.entry((plan.graph[node].step, services)).or_default().push(node)
-                }
-            },
+            }
             _ => side_by_side.push(node),
         }
     }
@@ -53,27 +49,22 @@ pub fn run(work: &Work) {
         let mut services = Services::new(work, threads);
         while !work.engine.must_stop() {
             // A service lives on while any step that needs it can run.
-            let shares_a_service =
-                |batch: &Batch| batch.services.iter().any(|service| services.is_running(*service));
-            let next = services.any_running().then(|| {
-                batches.iter().position(|batch| shares_a_service(batch) && is_ready(work, batch))
-            });
-            let next = next.flatten().or_else(|| {
+            let mut next = None;
+            if services.any_running() {
+                next = batches.iter().position(|batch| {
+                    batch.services.iter().any(|service| services.is_running(*service))
+                        && is_ready(work, batch)
+                });
+            }
+            if next.is_none() {
                 services.keep_only(&[]);
                 run_side_by_side(work, &mut side_by_side);
-                batches.iter().position(|batch| is_ready(work, batch))
-            });
+                next = batches.iter().position(|batch| is_ready(work, batch));
+            }
             let Some(batch) = next.and_then(|position| batches.remove(position)) else { break };
             run_batch(work, batch, &mut services);
         }
     });
-}
-
-/// The services that must be alive for a node, those that others need first.
-fn services_of(plan: &Plan, node: NodeId) -> Vec<NodeId> {
-    let mut services = plan.all_used_by(node);
-    services.retain(|used| matches!(plan.graph[*used].action, Action::Serve(_)));
-    services
 }
 
 fn is_ready(work: &Work, batch: &Batch) -> bool {
@@ -90,7 +81,7 @@ fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
             None => runnable.push(node),
         }
     }
-    measure::batch(work, &runnable, Some((services, &batch.services)));
+    measure::batch(work, &runnable, Some(services));
 }
 
 /// A node that can start. A build is also in line for jobs.

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-use super::execution::Place;
+use super::echo::Echo;
+use super::folder::WorkFolder;
+use super::job::mask_written_files;
 use super::task::Task;
 use super::{Settled, Work};
 use crate::error::{Error, Result};
@@ -14,7 +16,7 @@ use crate::lock::Mode;
 use crate::machine::quiet::Hold;
 use crate::plan::action::Job;
 use crate::plan::{Action, NodeId};
-use crate::process::{EndOn, Ending, Launch, Log, stop};
+use crate::process::{EndOn, Ending, Launch, Log, stop, thread};
 use crate::record::{Event, Fault};
 use crate::store::usage::User;
 use crate::{limits, secrets, text};
@@ -26,7 +28,9 @@ pub struct Services<'scope, 'env> {
     work: &'env Work<'env>,
     threads: &'scope Scope<'scope, 'env>,
     running: Vec<Running<'scope>>,
-    pub hold: Option<Hold>,
+    /// Those that the present batch needs.
+    wanted: Vec<NodeId>,
+    hold: Option<Hold>,
     /// Set when a service dies, which ends the execution that needs it.
     pub has_died: Arc<AtomicBool>,
 }
@@ -54,11 +58,23 @@ impl Drop for Services<'_, '_> {
 
 impl<'scope, 'env> Services<'scope, 'env> {
     pub fn new(work: &'env Work<'env>, threads: &'scope Scope<'scope, 'env>) -> Self {
-        Services { work, threads, running: Vec::new(), hold: None, has_died: Arc::default() }
+        Services {
+            work,
+            threads,
+            running: Vec::new(),
+            wanted: Vec::new(),
+            hold: None,
+            has_died: Arc::default(),
+        }
     }
 
     pub fn any_running(&self) -> bool {
         !self.running.is_empty()
+    }
+
+    /// `--no-wait` started them beside another `pipe`.
+    pub fn is_contested(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_contested)
     }
 
     pub fn is_running(&self, node: NodeId) -> bool {
@@ -84,13 +100,13 @@ impl<'scope, 'env> Services<'scope, 'env> {
     /// Has exactly these services alive and ready, or says which one failed.
     pub fn provide(&mut self, wanted: &[NodeId]) -> Result<(), String> {
         self.keep_only(wanted);
+        self.wanted = wanted.to_vec();
         for &node in wanted {
-            if !self.is_running(node) && self.failure(&[node]).is_none() {
+            if !self.is_running(node) && self.failure_of(&[node]).is_none() {
                 self.start(node);
             }
-            if let Some(cause) =
-                self.failure(&[node]).or(stop::requested().map(|_| "interrupted".to_owned()))
-            {
+            let interruption = stop::check().err().map(|error| error.headline());
+            if let Some(cause) = self.failure_of(&[node]).or(interruption) {
                 self.keep_only(&[]);
                 return Err(cause);
             }
@@ -98,8 +114,12 @@ impl<'scope, 'env> Services<'scope, 'env> {
         Ok(())
     }
 
-    /// What has become of the first of these services that has failed.
-    pub fn failure(&self, services: &[NodeId]) -> Option<String> {
+    /// Names the first of the services last provided that has failed.
+    pub fn failure(&self) -> Option<String> {
+        self.failure_of(&self.wanted)
+    }
+
+    fn failure_of(&self, services: &[NodeId]) -> Option<String> {
         // A client that ends just after its service must not pass for one that it outlived.
         while self.running.iter().any(Running::is_ending) {
             std::thread::sleep(Duration::from_millis(2));
@@ -111,31 +131,34 @@ impl<'scope, 'env> Services<'scope, 'env> {
     }
 
     fn start(&mut self, node: NodeId) {
+        if let Err(error) = self.try_start(node) {
+            fail(self.work, node, &error, None, None);
+        }
+    }
+
+    fn try_start(&mut self, node: NodeId) -> Result<()> {
         let work = self.work;
         let task = Task::start(work.engine, &work.plan.label(node), "starting");
-        let prepared = || {
-            let hold = if self.hold.is_none() { Some(task.hold_quiet(Mode::Alone)?) } else { None };
-            match work.action(node, work.engine.options.jobs)? {
-                Action::Serve(job) => Ok((hold, job)),
-                _ => unreachable!("the node is a service"),
-            }
+        if self.hold.is_none() {
+            self.hold = Some(task.hold_quiet(Mode::Alone)?);
+        }
+        let Action::Serve(job) = work.action(node, work.engine.options.jobs)? else {
+            unreachable!("the node is a service")
         };
-        let (hold, job) = match prepared() {
-            Ok(prepared) => prepared,
-            Err(error) => return fail(work, node, &error, None, None),
-        };
-        self.hold = self.hold.take().or(hold);
         let limit = job.timeout.unwrap_or(DEFAULT_READY_LIMIT);
-        let (cancel, has_died, (said_ready, readiness)) =
-            (Arc::new(AtomicBool::new(false)), self.has_died.clone(), mpsc::channel());
+        let cancel = Arc::new(AtomicBool::new(false));
         let pid = Arc::new(OnceLock::new());
+        let has_died = self.has_died.clone();
+        let (said_ready, readiness) = mpsc::channel();
         let service = Service { work, node, job: *job, cancel: cancel.clone(), pid: pid.clone() };
-        let thread = self.threads.spawn(move || service.live(task, said_ready, &has_died));
+        let thread =
+            thread::start_in(self.threads, move || service.live(task, said_ready, &has_died))?;
         if readiness.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
             cancel.store(true, Ordering::SeqCst);
             let _ = readiness.recv();
         }
         self.running.push(Running { node, cancel, pid, thread });
+        Ok(())
     }
 }
 
@@ -165,54 +188,67 @@ impl Service<'_> {
     /// Runs the service to its end. `said_ready` is used or dropped once its start is settled.
     fn live(&self, task: Task, said_ready: mpsc::Sender<()>, has_died: &AtomicBool) {
         let Service { work, node, job, .. } = self;
-        let place = Place::new(work, &work.id(*node).file_stem());
-        let mut log = Log::new(work.log_path(&format!("{}.log", place.stem)));
+        let folder = WorkFolder::new(work, *node, &work.id(*node).file_stem());
+        let mut log = Log::new(work.log_path(&format!("{}.log", folder.stem)));
         let trees = work.use_trees(&[*node], User::Run, &task);
         let mut starting = Some((task, &said_ready));
         let ending = (trees.as_ref().map_err(Error::clone))
-            .and_then(|_| place.fill(work, *node, job))
-            .and_then(|()| self.run(&place, &mut log, &mut starting));
+            .and_then(|_| folder.fill(work, job))
+            .and_then(|()| self.run(&folder, &mut log, &mut starting));
         let was_ready = starting.take().is_none();
-        let outcome = ending.and_then(|ending| match (ending, was_ready) {
-            (Ending::Cancelled, true) | (Ending::Interrupted, _) => Ok(()),
-            (Ending::Cancelled, false) => {
-                let limit = text::duration(job.timeout.unwrap_or(DEFAULT_READY_LIMIT));
-                Err(Error::failed(format!("it did not say that it is ready within {limit}"))
-                    .help("check `ready`; a program may also hold back its output when that is a pipe (try stdbuf -oL)"))
-            }
-            (ending, _) => {
-                let how = ending.check().err().map_or("exit 0".to_owned(), |error| error.headline());
-                Err(Error::failed(format!("it ended {}: {how}", if was_ready { "while it was needed" } else { "before it was ready" })))
-            }
-        });
+        let outcome = ending.and_then(|ending| self.judge(ending, was_ready));
         let command = secrets::mask(&job.commands[0].to_string());
         if let Err(error) = &outcome {
             fail(work, *node, error, Some(&command), Some(&log));
             has_died.store(true, Ordering::SeqCst);
         }
-        if let Err(error) = work.clean_up(*node, job, &place.folder, &place.stem) {
+        let cleaned = work.clean_up(*node, job, &folder.path, &folder.stem);
+        if let Err(error) = cleaned.and(mask_written_files(job, &folder.path)) {
             fail(work, *node, &error, None, None);
         }
-        place.tidy(work, *node);
+        folder.tidy(work);
         // The next step that uses a tree removes what is left, or fails.
         let _ = trees.and_then(|trees| trees.give_back());
     }
 
+    /// A service ends well only if `pipe` ends it.
+    fn judge(&self, ending: Ending, was_ready: bool) -> Result<()> {
+        match ending {
+            Ending::Interrupted => Ok(()),
+            Ending::Cancelled if was_ready => Ok(()),
+            Ending::Cancelled => {
+                let limit = text::duration(self.job.timeout.unwrap_or(DEFAULT_READY_LIMIT));
+                let help =
+                    "check the `ready` pattern. If the program buffers its output, try stdbuf -oL";
+                Err(Error::failed(format!("it did not say that it is ready within {limit}"))
+                    .help(help))
+            }
+            _ => {
+                let when = if was_ready { "while it was needed" } else { "before it was ready" };
+                let how =
+                    ending.check().err().map_or("exit 0".to_owned(), |error| error.headline());
+                Err(Error::failed(format!("it ended {when}: {how}")))
+            }
+        }
+    }
+
     fn run(
         &self,
-        place: &Place,
+        folder: &WorkFolder,
         log: &mut Log,
         starting: &mut Option<(Task, &mpsc::Sender<()>)>,
     ) -> Result<Ending> {
         let Service { work, node, job, cancel, pid } = self;
         let pattern = work.plan.step(*node).1.ready.as_ref().expect("a service has `ready`");
-        let mut ready = work.ready(*node, job, &job.commands[0], &place.folder)?;
-        work.note_programs(*node, job, &place.folder);
+        let mut ready = work.ready(*node, job, &job.commands[0], &folder.path)?;
+        work.note_programs(*node, job, &folder.path);
         ready.launch.timeout = None;
         let mut line = Vec::new();
+        let echo = Echo::new(work.engine, &work.plan.label(*node));
         let mut on_output = |output: &[u8]| {
+            echo.add(output);
             let Some((task, _)) = starting else { return };
-            task.show(output);
+            task.show_latest(output);
             line.extend_from_slice(output);
             let text = String::from_utf8_lossy(&line);
             let is_ready = console::strip_ansi_codes(&text)
@@ -227,6 +263,8 @@ impl Service<'_> {
         };
         let (logs, end_on) = (std::slice::from_mut(log), EndOn::Cancelled(cancel));
         let on_start = |started| _ = pid.set(started);
-        Ok(ready.launch.run_telling(logs, end_on, &on_start, &mut on_output)?.ending)
+        let ended = ready.launch.run_telling(logs, end_on, &on_start, &mut on_output);
+        echo.flush();
+        Ok(ended?.ending)
     }
 }

@@ -113,7 +113,7 @@ impl Resolver {
         match earlier.and_then(|earlier| earlier.copy.as_ref()) {
             Some(copy) => (self.replay.folder.join(copy), true),
             None if let Some(copy) = packed() => (copy, true),
-            None => (plan.recipe().dir.join(path), record::snapshot::is_copy(&plan.recipe().dir)),
+            None => (plan.recipe().locate(path), record::snapshot::is_copy(&plan.recipe().dir)),
         }
     }
 }

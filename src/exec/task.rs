@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::echo::Echo;
 use crate::error::{Error, Result};
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
@@ -130,6 +131,7 @@ pub struct Task<'a> {
     id: TaskId,
     started: Instant,
     outcome: Option<String>,
+    echo: Echo<'a>,
 }
 
 impl<'a> Task<'a> {
@@ -137,17 +139,28 @@ impl<'a> Task<'a> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         engine.observer.notice(Notice::Started { task: id, label, activity: &activity.into() });
-        Task { engine, id, started: Instant::now(), outcome: None }
+        Task { engine, id, started: Instant::now(), outcome: None, echo: Echo::new(engine, label) }
     }
 
     pub fn succeed(mut self, outcome: impl Into<String>) {
         self.outcome = Some(outcome.into());
     }
 
+    /// Takes a piece of the output of the task's process.
     pub fn show(&self, output: &[u8]) {
+        self.echo.add(output);
+        self.show_latest(output);
+    }
+
+    pub fn show_latest(&self, output: &[u8]) {
         if let Some(line) = process::latest_line(output) {
-            self.engine.observer.notice(Notice::Output { task: self.id, line });
+            self.set_status(&line);
         }
+    }
+
+    /// Puts this in the task's live line, in place of its latest output.
+    pub fn set_status(&self, line: &str) {
+        self.engine.observer.notice(Notice::Output { task: self.id, line: line.to_owned() });
     }
 
     pub(super) fn waiting(&self, reason: String) {
@@ -157,7 +170,7 @@ impl<'a> Task<'a> {
     pub fn hold_quiet(&self, mode: Mode) -> Result<Hold> {
         let hold =
             self.engine.quiet.hold(mode, &|others| self.waiting(format!("waiting for {others}")));
-        self.engine.observer.notice(Notice::Output { task: self.id, line: String::new() });
+        self.set_status("");
         hold
     }
 
@@ -171,7 +184,7 @@ impl<'a> Task<'a> {
             }
             drop(hold);
             self.engine.store.wait_for(names, &mut || {
-                self.waiting("waiting for another step that makes the same".to_owned())
+                self.waiting("waiting for another step that is making the same thing".to_owned())
             })?;
         }
     }
@@ -184,35 +197,37 @@ impl<'a> Task<'a> {
             said.extend_from_slice(output);
             said.drain(..said.len().saturating_sub(4096));
         });
-        ended?.ending.check().map_err(|mut error| {
-            let said = String::from_utf8_lossy(&said);
-            let lines: Vec<&str> =
-                said.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
-            let is_cause = |line: &&&str| {
-                ["fatal", "error", "curl:"]
-                    .iter()
-                    .any(|start| line.to_lowercase().starts_with(start))
-            };
-            if let Some(cause) = lines
-                .iter()
-                .find(is_cause)
-                .or(lines.last())
-                .filter(|_| process::stop::check().is_ok())
-            {
-                let others = lines.iter().filter(|line| {
-                    *line != cause
-                        && (is_cause(line) || line.contains("denied") || line.contains("failed"))
-                });
-                let all: Vec<&str> = [cause].into_iter().chain(others.take(3)).copied().collect();
-                error.problems[0].message = crate::secrets::mask(&all.join("\n"));
-            }
-            error
-        })
+        let Err(mut error) = ended?.ending.check() else { return Ok(()) };
+        process::stop::check()?;
+        if let Some(cause) = cause_in(&String::from_utf8_lossy(&said)) {
+            error.problems[0].message = crate::secrets::mask(&cause);
+        }
+        Err(error)
     }
+}
+
+/// The lines of a program's output that say why it failed, the likeliest first.
+fn cause_in(output: &str) -> Option<String> {
+    const MOST_LINES: usize = 4;
+    let is_error = |line: &str| {
+        ["fatal", "error", "curl:"].iter().any(|start| line.to_lowercase().starts_with(start))
+    };
+    let lines: Vec<&str> =
+        output.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
+    let first = *lines.iter().find(|line| is_error(line)).or(lines.last())?;
+    let mut chosen = vec![first];
+    for line in lines {
+        let is_relevant = is_error(line) || line.contains("denied") || line.contains("failed");
+        if is_relevant && line != first && chosen.len() < MOST_LINES {
+            chosen.push(line);
+        }
+    }
+    Some(chosen.join("\n"))
 }
 
 impl Drop for Task<'_> {
     fn drop(&mut self) {
+        self.echo.flush();
         let outcome = self.outcome.as_deref().map(|outcome| (outcome, self.started.elapsed()));
         self.engine.observer.notice(Notice::Ended { task: self.id, outcome });
     }

@@ -198,9 +198,14 @@ pub fn cpu_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The same CPUs as a list, such as `0-15,32-47`.
+pub fn cpu_affinity() -> Option<String> {
+    value_in("/proc/self/status", "Cpus_allowed_list", ':')
+}
+
 /// The physical cores behind the CPUs that this process may use.
 fn cpu_cores() -> usize {
-    let allowed = value_in("/proc/self/status", "Cpus_allowed_list", ':').unwrap_or_default();
+    let allowed = cpu_affinity().unwrap_or_default();
     let siblings = |cpu| {
         read_trimmed(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
     };

@@ -27,6 +27,8 @@ pub struct Quiet {
     description: String,
     no_wait: bool,
     is_nested: bool,
+    /// The lock lies in a `/tmp` that other jobs on this machine do not see.
+    pub is_private: bool,
     seat: OnceLock<Option<(u64, LockFile)>>,
 }
 
@@ -52,6 +54,8 @@ impl Quiet {
         let pid = std::os::unix::process::parent_id();
         Quiet {
             is_nested: std::env::var_os(HELD_BY_PARENT).is_some_and(|held| held == path),
+            is_private: std::env::var_os("PIPE_LOCK").is_none_or(|chosen| chosen.is_empty())
+                && crate::process::mounts::is_private("/tmp".as_ref()),
             path,
             description: format!(
                 "pipe {pid} of user {user} ({})",

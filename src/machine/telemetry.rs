@@ -35,7 +35,8 @@ pub fn watch(gpus: Result<Gpus>, own: OwnWork, measure: impl FnOnce() -> Duratio
     let (finish, finished) = mpsc::channel::<()>();
     let unexplained_cores = std::thread::scope(|scope| {
         let sampler = &mut sampler;
-        scope.spawn(move || sampler.during(started, &finished));
+        // At the limit on processes, the measurement only lacks its samples.
+        let _ = crate::process::thread::start_in(scope, move || sampler.during(started, &finished));
         let own_time = measure();
         let wall = started.elapsed();
         drop(finish);

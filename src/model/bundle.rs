@@ -26,6 +26,9 @@ pub struct Recipe {
     pub optional: bool,
     /// The `--set` values that it was bundled with.
     pub set: IndexMap<String, String>,
+    /// The suite that uses it, the suite that uses that one, and so on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suites: Vec<super::Suite>,
     /// The place of each `files` in the part with the recipes, by its path from the recipe's folder.
     pub files: IndexMap<String, String>,
     pub clones: Vec<Checkout>,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Build, Execution, Fault, HostEnd, Image, Job, Program, Run, Source, Tool};
+use super::{Build, Execution, Fault, HostEnd, Image, Job, Program, Run, Source, Tool, Verdict};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -51,6 +51,11 @@ impl Run {
                 self.sources.retain(|source| source.failure.is_none());
                 self.builds.retain(|build| build.failure.is_none());
                 self.faults.clear();
+                for execution in &mut self.executions {
+                    if execution.not_measured && execution.verdict == Verdict::Failed {
+                        execution.verdict = Verdict::Retried;
+                    }
+                }
             }
             Event::Tool(tool) => add_new(&mut self.tools, tool),
             Event::Image(image) => add_new(&mut self.images, image),

@@ -35,6 +35,9 @@ pub struct Run {
     pub exit: Option<u8>,
     pub options: Options,
     pub facts: IndexMap<String, Value>,
+    /// The CPUs that `pipe` and its steps may run on, such as `0-15,32-47`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_affinity: Option<String>,
     /// The caller's variables that bear on performance.
     pub variables: IndexMap<String, String>,
     /// The further ones that its builds on the host are keyed by.
@@ -43,6 +46,9 @@ pub struct Run {
     pub recipes: Vec<Recipe>,
     /// Recipes of a folder that do not fit this machine, with the reason.
     pub left_out: IndexMap<String, String>,
+    /// How to judge each recipe that a suite uses, by its name, whether it ran or was left out.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub members: IndexMap<String, Membership>,
     /// What the driver said was wrong with the GPUs when they were listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpu_problems: Vec<GpuProblem>,
@@ -88,6 +94,15 @@ pub struct Job {
 pub struct Options {
     pub only: Vec<String>,
     pub repeat: Option<u32>,
+    /// `--duration`, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
+    /// The words of `--wrap`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wrap: Vec<String>,
+    /// Every host must pass, by `--strict` or a recipe's `strict = true`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub strict: bool,
     pub within: Option<f64>,
     pub until: Option<Until>,
     pub fact: Vec<(String, String)>,
@@ -119,6 +134,46 @@ pub struct Recipe {
     pub derived: Vec<String>,
     pub skipped: Vec<Skip>,
     pub tables: Vec<Spec>,
+    /// The suite that used it, the suite that used that one, and so on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suites: Vec<Suite>,
+}
+
+/// A suite as a record or a bundle keeps it, with one of its recipes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Suite {
+    pub name: String,
+    /// Where it was read from. Absent for a built-in one, and in a bundle.
+    pub path: Option<String>,
+    /// Its copy, from the folder of the record or bundle.
+    pub copy: String,
+    /// The `--set` values of its own params, as typed.
+    pub set: IndexMap<String, String>,
+}
+
+/// The `--set` values of a recipe and its suites, each under the name `RECIPE.NAME`.
+pub fn qualified_set(
+    recipe: &str,
+    own: &IndexMap<String, String>,
+    suites: &[Suite],
+) -> Vec<(String, String)> {
+    let of_suites = suites.iter().map(|suite| (suite.name.as_str(), &suite.set));
+    let mut all = Vec::new();
+    for (owner, set) in of_suites.chain([(recipe, own)]) {
+        all.extend(set.iter().map(|(name, text)| (format!("{owner}.{name}"), text.clone())));
+    }
+    all
+}
+
+/// What a suite's `[use]` table says of how to judge a recipe.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Membership {
+    /// In place of the run's `--within`.
+    pub within: Option<f64>,
+    /// A host that it does not fit can still pass. This is also so where its `when` is false.
+    pub optional: bool,
 }
 
 /// A step or point that the plan leaves out.
@@ -283,6 +338,12 @@ pub struct Execution {
     pub gaps: Vec<String>,
     /// Another `pipe` may have been at work beside it.
     pub not_quiet: bool,
+    /// Other reasons to doubt its figures.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disturbances: Vec<Disturbance>,
+    /// Its command never started, or the disk was full. A resumed run tries it again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_measured: bool,
     pub telemetry: Telemetry,
 }
 
@@ -314,4 +375,17 @@ impl Run {
             .map(|fault| (&fault.id, fault.reason.as_str()));
         sources.chain(builds).chain(executions).chain(faults)
     }
+}
+
+/// Something outside a step that may have changed its figures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Disturbance {
+    /// `pipe` was stopped or held up, so it neither read the step's output nor kept its timeout.
+    Paused,
+    /// `/tmp` was private to the job, so the quiet lock could not keep other runs away.
+    PrivateLock,
+    /// From a later version of the same format.
+    #[serde(other)]
+    Unknown,
 }

@@ -22,6 +22,9 @@ pub struct Spec {
     /// Absent unless the recipe says which GPUs its run step uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<GpuUse>,
+    /// The seconds for which its run step repeats, if it has a `duration`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
 }
 
 /// Which of a machine's GPUs a table measures.

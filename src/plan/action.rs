@@ -10,7 +10,7 @@ use super::{Context, Selection};
 use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::machine::gpu::Vendor;
-use crate::recipe::setting::{Command, Dynamic, Optional, PerGpu, Setting};
+use crate::recipe::setting::{Command, Dynamic, Name, Optional, PerGpu, Setting};
 use crate::recipe::syntax::{self, Variables};
 use crate::recipe::{Recipe, Step, Verb};
 use crate::secrets;
@@ -55,6 +55,8 @@ pub struct Build {
 pub struct Run {
     pub job: Job,
     pub repeat: u32,
+    /// It repeats until its executions and pauses have lasted this long.
+    pub duration: Option<Duration>,
     pub warmup: u32,
     pub retries: u32,
     pub pause: Duration,
@@ -167,6 +169,13 @@ impl Action {
     }
 }
 
+impl Run {
+    /// Whether the step's processes descend from `pipe`, which can then tell what they used.
+    pub fn has_own_processes(&self) -> bool {
+        self.job.container.is_none() && self.across.is_none()
+    }
+}
+
 impl Checkout {
     /// The commit, if it is known without asking the repository.
     pub fn commit(&self) -> Option<String> {
@@ -209,7 +218,7 @@ pub(super) fn render(
     selection: &Selection,
     context: &Context,
 ) -> Result<Action> {
-    let folder = recipe.dir.join(&step.folder);
+    let folder = recipe.locate(&step.folder);
     let operand = |setting: &Option<Setting<String>>, default: &str| match setting {
         Some(setting) => not_an_option(setting, scope),
         None => Ok(default.to_owned()),
@@ -331,6 +340,7 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         gpus,
         libraries,
         repeat: selection.repeat.map_or_else(|| at_least_one(&step.repeat), Ok)?,
+        duration: selection.duration.or(step.duration.get(scope)?).filter(|time| !time.is_zero()),
         warmup: step.warmup.get_or(scope, 0)?,
         retries: step.retries.get_or(scope, 0)?,
         pause: step.pause.get_or(scope, Duration::ZERO)?,
@@ -369,12 +379,13 @@ fn show_only(index: Option<usize>, scope: Scope) -> Result<Vec<(String, Option<S
     Ok(variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
 }
 
-fn variables<'a>(
-    tables: impl IntoIterator<Item = &'a Variables>,
+/// Adds variables, in place of any of the same names.
+fn add_variables<'a>(
+    all: &mut Vec<(String, Option<String>)>,
+    settings: impl IntoIterator<Item = (&'a Name, &'a Setting<Option<String>>)>,
     scope: Scope,
-) -> Result<Vec<(String, Option<String>)>> {
-    let mut all: Vec<(String, Option<String>)> = Vec::new();
-    for (name, setting) in tables.into_iter().flatten() {
+) -> Result<()> {
+    for (name, setting) in settings {
         let value = setting.get(scope)?;
         if value.as_ref().is_some_and(|value| value.contains('\0')) {
             return Err(Error::usage("a variable cannot hold a NUL character").at(setting.place()));
@@ -383,6 +394,29 @@ fn variables<'a>(
         all.retain(|(other, _)| *other != name.text);
         all.push((name.text.clone(), value));
     }
+    Ok(())
+}
+
+/// The recipe's `[env]`, then that of each of its suites, then the step's own.
+fn environment(
+    step: &Step,
+    scope: Scope,
+    context: &Context,
+) -> Result<Vec<(String, Option<String>)>> {
+    let mut all = Vec::new();
+    add_variables(&mut all, &context.recipe.env.inner, scope)?;
+    for suite in context.suites() {
+        // What uses the suite's own steps, or their sweeps, is for those alone.
+        let is_general = |used: &&template::Use| match &used.target {
+            Ref::StepDir(_) | Ref::StepCommit(_) => false,
+            Ref::Name(name) => suite.recipe.params.contains_key(name.as_str()),
+            _ => true,
+        };
+        let general =
+            suite.recipe.env.iter().filter(|(_, setting)| setting.0.uses().iter().all(is_general));
+        add_variables(&mut all, general, &|target| suite.look_up(target))?;
+    }
+    add_variables(&mut all, &step.env, scope)?;
     Ok(all)
 }
 
@@ -420,7 +454,7 @@ fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<
     let write = step.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
     Ok(Job {
         commands,
-        env: variables([&recipe.env.inner, &step.env], scope)?,
+        env: environment(step, scope, context)?,
         pass_env: step.pass_env.get_or(scope, Vec::new())?,
         stdin: step.stdin.get(scope)?,
         timeout: step.timeout.get(scope)?.filter(|limit| !limit.is_zero()),
@@ -486,6 +520,8 @@ fn container(
         command.0.value(scope).is_ok_and(|value| value.to_string().trim().is_empty())
     };
     let setup = syntax.setup.as_ref().filter(|command| !is_blank(command));
+    let mut env = Vec::new();
+    add_variables(&mut env, &syntax.env, scope)?;
     let is_path = image.starts_with('.') || image.ends_with(".sif") && !image.contains(':');
     Ok(Container {
         pinned: recipe.pins.image.get(&image).cloned(),
@@ -504,7 +540,7 @@ fn container(
         cap_add: list(&syntax.cap_add)?,
         security_opt: list(&syntax.security_opt)?,
         mounts: list(&syntax.mounts)?,
-        env: variables([&syntax.env], scope)?,
+        env,
         user: text(&syntax.user)?,
         args: list(&syntax.args)?,
     })

@@ -7,34 +7,44 @@ use indexmap::IndexMap;
 use super::{Bindings, NodeId};
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
-use crate::recipe::{Recipe, Step};
+use crate::model::Membership;
+use crate::recipe::setting::Optional;
+use crate::recipe::{Member, Param, Recipe, Step};
 use crate::secrets;
-use crate::template::{Ref, Value, check_choice, read_as};
+use crate::template::{self, Ref, Value, check_choice, read_as};
 
 pub struct Context {
     pub recipe: Arc<Recipe>,
     pub facts: Arc<Facts>,
     /// The `--set` values that name this recipe's params, as typed.
     pub set: IndexMap<String, String>,
+    /// That of the suite that uses the recipe.
+    pub suite: Option<Box<Context>>,
     /// Each is evaluated on first use, so that an unused one probes nothing.
     params: Vec<OnceLock<Result<Value>>>,
 }
 
 impl Context {
-    /// Those of `set` that are not params of this recipe are left to the caller to judge.
+    /// Of two values in `set` for one param the later wins. Those that are for no param of this
+    /// recipe are left to the caller to judge.
     pub fn new(
         recipe: Arc<Recipe>,
         facts: Arc<Facts>,
         set: &[(String, String)],
     ) -> Result<Context> {
-        let set = set
-            .iter()
-            .filter(|(name, _)| recipe.params.contains_key(name.as_str()))
-            .cloned()
-            .collect();
+        let mut suite = None;
+        if let Some(recipe) = &recipe.suite {
+            suite = Some(Box::new(Context::new(recipe.clone(), facts.clone(), set)?));
+        }
+        let mut own_set = IndexMap::new();
+        for (written, text) in set {
+            if let Some(name) = recipe.param_set_by(written) {
+                secrets::learn(name, text);
+                own_set.insert(name.to_owned(), text.clone());
+            }
+        }
         let params = recipe.params.iter().map(|_| OnceLock::new()).collect();
-        let context = Context { recipe, facts, set, params };
-        context.set.iter().for_each(|(name, text)| secrets::learn(name, text));
+        let context = Context { recipe, facts, set: own_set, suite, params };
         let errors = context.set.keys().filter_map(|name| context.param(name)?.err());
         Error::gather(errors.filter(|error| error.exit == Exit::Usage))?;
         Ok(context)
@@ -42,26 +52,84 @@ impl Context {
 
     fn param(&self, name: &str) -> Option<Result<Value>> {
         let (position, _, param) = self.recipe.params.get_full(name)?;
+        Some(self.params[position].get_or_init(|| self.evaluate(name, param)).clone())
+    }
+
+    /// `--set` wins over a suite's `set`, and that over the default.
+    fn evaluate(&self, name: &str, param: &Param) -> Result<Value> {
         let scope = |target: &Ref| self.look_up(target);
-        let evaluate = || {
-            let choices = param.choices.iter().flatten().map(|choice| choice.value(&scope));
-            let choices = choices.collect::<Result<Vec<_>>>()?;
-            let check = |value: Value| match param.choices {
-                Some(_) => check_choice(name, &value, &choices).map(|()| value),
-                None => Ok(value),
-            };
-            let Some(text) = self.set.get(name) else {
-                let value = param.default.value(&scope)?;
-                secrets::learn(name, value.as_str().unwrap_or_default());
-                return check(value).map_err(|error| error.at(param.default.place()));
-            };
-            if let Some(choice) = choices.iter().find(|choice| choice.as_str() == Some(text)) {
-                return Ok(choice.clone());
+        let choices = param.choices.iter().flatten().map(|choice| choice.value(&scope));
+        let choices = choices.collect::<Result<Vec<_>>>()?;
+        let check = |value: Value| {
+            secrets::learn(name, value.as_str().unwrap_or_default());
+            if param.choices.is_some() {
+                check_choice(name, &value, &choices)?;
             }
-            let value = read_as(text, param.default.value(&scope).ok().as_ref()).and_then(check);
-            value.map_err(|error| error.during(format!("--set {name}")).at(param.default.place()))
+            Ok(value)
         };
-        Some(self.params[position].get_or_init(evaluate).clone())
+        let read = |text: &str| match choices.iter().find(|choice| choice.as_str() == Some(text)) {
+            Some(choice) => Ok(choice.clone()),
+            None => read_as(text, param.default.value(&scope).ok().as_ref()).and_then(check),
+        };
+
+        if let Some(text) = self.set.get(name) {
+            return read(text)
+                .map_err(|error| error.during(format!("--set {name}")).at(param.default.place()));
+        }
+        if let Some((suite, member)) = self.memberships().next()
+            && let Some(setting) = member.set.get(name)
+        {
+            let given = setting.value(&|target| suite.look_up(target))?;
+            // A single value is read as the type of the default, as for `--set`.
+            let value = match template::word(&given) {
+                Ok(text) => read(&text),
+                Err(_) => check(given),
+            };
+            return value.map_err(|error| error.at(setting.place()));
+        }
+        check(param.default.value(&scope)?).map_err(|error| error.at(param.default.place()))
+    }
+
+    /// The contexts of the recipe's suites, the innermost first.
+    pub fn suites(&self) -> impl Iterator<Item = &Context> {
+        std::iter::successors(self.suite.as_deref(), |suite| suite.suite.as_deref())
+    }
+
+    /// Each of those, with its `[use]` table that leads to the recipe.
+    fn memberships(&self) -> impl Iterator<Item = (&Context, &Member)> {
+        let inner = std::iter::once(self).chain(self.suites());
+        inner.filter_map(|inner| inner.suite.as_deref().zip(inner.recipe.as_member()))
+    }
+
+    /// How its suites want the recipe judged on this machine. None if it is in no suite.
+    pub fn membership(&self) -> Result<Option<Membership>> {
+        if self.suite.is_none() {
+            return Ok(None);
+        }
+        let mut membership = Membership::default();
+        for (suite, member) in self.memberships() {
+            let scope = |target: &Ref| suite.look_up(target);
+            let within = member.within.get(&scope)?.map(|percent| percent.0);
+            membership.within = membership.within.or(within);
+            membership.optional |= member.optional.get_or(&scope, false)?;
+            if let Some(when) = &member.when {
+                membership.optional |= !when.holds(&scope)?;
+            }
+        }
+        Ok(Some(membership))
+    }
+
+    /// Fails with exit 4 if a suite's `when` or `requires` leaves the recipe out.
+    pub fn check_suites(&self) -> Result<()> {
+        for (suite, member) in self.memberships() {
+            if let Some(when) = &member.when
+                && !when.holds(&|target| suite.look_up(target))?
+            {
+                return Err(Error::lacking(format!("`{}` is false", when.source)));
+            }
+            suite.check_requirements()?;
+        }
+        Ok(())
     }
 
     /// The params that have a value on this machine.
@@ -74,12 +142,23 @@ impl Context {
     pub fn follows_facts(&self, name: &str) -> bool {
         let (mut seen, mut pending) = (Vec::new(), vec![name]);
         while let Some(name) = pending.pop() {
-            let param = self
-                .recipe
-                .params
-                .get(name)
-                .filter(|_| !self.set.contains_key(name) && !seen.contains(&name));
+            if self.set.contains_key(name) || seen.contains(&name) {
+                continue;
+            }
             seen.push(name);
+            if let Some((suite, member)) = self.memberships().next()
+                && let Some(setting) = member.set.get(name)
+            {
+                let follows = |used: &&template::Use| match &used.target {
+                    Ref::Name(other) => suite.follows_facts(other),
+                    other => matches!(other, Ref::Fact(_) | Ref::Env(_)),
+                };
+                if setting.uses().iter().any(follows) {
+                    return true;
+                }
+                continue;
+            }
+            let param = self.recipe.params.get(name);
             for used in param.iter().flat_map(|param| param.default.uses()) {
                 match &used.target {
                     Ref::Name(other) => pending.push(other),

@@ -51,6 +51,8 @@ pub struct Selection {
     pub only: Vec<String>,
     /// In place of every run step's own `repeat`.
     pub repeat: Option<u32>,
+    /// In place of every run step's own `duration`.
+    pub duration: Option<std::time::Duration>,
     /// The machines of steps with `nodes`. Empty for this one alone.
     pub hosts: Vec<String>,
     /// Which of them this is, in a fleet.
@@ -163,6 +165,21 @@ impl Plan {
         all
     }
 
+    /// The services that must be alive for a node, those that others need first.
+    pub fn services_of(&self, node: NodeId) -> Vec<NodeId> {
+        let mut services = self.all_used_by(node);
+        services.retain(|used| matches!(self.graph[*used].action, Action::Serve(_)));
+        services
+    }
+
+    /// What a node of a run step does, with stand-ins for what only a run can know.
+    pub fn run(&self, node: NodeId) -> &action::Run {
+        match &self.graph[node].action {
+            Action::Run(run) => run,
+            _ => unreachable!("the node is a run step"),
+        }
+    }
+
     /// The node whose tree this one starts from.
     pub fn origin(&self, node: NodeId) -> Option<NodeId> {
         let from = self.step(node).1.from.as_deref()?;
@@ -192,8 +209,13 @@ fn variables(step: &Step, values: &[Value]) -> IndexMap<String, Cell> {
 }
 
 /// For each step, whether `only` names it, or a step that needs it, or the run step of this table.
+/// Without `only`, a suite's own goes.
 fn wanted_steps(recipe: &Recipe, only: &[String]) -> Vec<bool> {
-    let is_named = |name: &str| only.iter().any(|wanted| wanted == name);
+    let mut only: Vec<&str> = only.iter().map(String::as_str).collect();
+    if let Some(member) = recipe.as_member().filter(|_| only.is_empty()) {
+        only.extend(member.only.iter().map(|name| &**name));
+    }
+    let is_named = |name: &str| only.contains(&name);
     let is_chosen = |(name, step): (&crate::recipe::setting::Name, &Step)| {
         only.is_empty()
             || is_named(name)

@@ -53,6 +53,7 @@ impl PlannedTable {
             from: step.from.as_deref().unwrap_or_default().to_owned(),
             points: Vec::new(),
             gpus: None,
+            duration_s: None,
         };
         Ok(PlannedTable { step: position, spec, extractor: extractor(step, heading) })
     }
@@ -128,6 +129,12 @@ impl Plan {
                     left_out.push((node, format!("`{}` is false", when.source)))
                 }
                 (_, Action::Run(run)) => {
+                    if step.reads_usage() && !run.has_own_processes() {
+                        return Err(no_usage(self.step(node).0));
+                    }
+                    if let Some(duration) = run.duration {
+                        table.spec.duration_s = Some(duration.as_secs_f64());
+                    }
                     table.reading(&self.context, &scope)?;
                     table.add_point(&self.context, self.graph[node].point, run.repeat, &scope);
                 }
@@ -171,6 +178,11 @@ impl Plan {
     }
 }
 
+fn no_usage(step: &str) -> Error {
+    Error::usage(format!("`usage` cannot measure `{step}`, which runs in a container or across nodes"))
+        .help("pipe sees only the runtime's or the launcher's process. Time the command inside the step, and extract that")
+}
+
 fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool) -> Heading {
     let mut zipped = step.variables.clone();
     zipped.iter_mut().for_each(|group| group.retain(|name| is_key(name)));
@@ -188,8 +200,16 @@ fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool)
     let plain = syntax::Metric::default();
     let metric = |name: &str| {
         let syntax::Metric { unit, better, stats, .. } = step.metric.get(name).unwrap_or(&plain);
+        let (mut unit, mut better) = (unit.clone(), *better);
+        if step.reads_usage()
+            && let Some((_, own_unit)) =
+                syntax::USAGE_METRICS.iter().find(|(each, _)| *each == name)
+        {
+            unit.get_or_insert(own_unit.to_string());
+            better.get_or_insert(crate::model::Better::Lower);
+        }
         let better = better.or_else(|| units::direction(unit.as_deref()?));
-        Metric { name: name.to_owned(), unit: unit.clone(), better, stats: stats.clone() }
+        Metric { name: name.to_owned(), unit, better, stats: stats.clone() }
     };
     let metrics = step.metric_names().into_iter().map(metric).collect();
     Heading { recipe: recipe.to_owned(), step: name.to_owned(), keys, zipped, metrics }

@@ -4,104 +4,163 @@
 //! all the work, in a session of its own, so that no signal to the front's group reaches it and no
 //! step can wait for input from the terminal. Both adopt orphans, so no descendant gets away.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use super::{Tool, signal, stop, strays};
-use crate::error::{Context, Result};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 
-/// Commands for the front to run if the worker dies: lines of `[id, words]`, where no words revoke.
-static WILL: OnceLock<Mutex<File>> = OnceLock::new();
+use super::{Tool, signal, stop, strays};
+use crate::error::{Context, Exit, Result};
+
+/// Commands for the front to run if the worker dies, as lines of `[id, words]`. A later line with
+/// no words withdraws a command.
+static CLEANUPS: OnceLock<Mutex<File>> = OnceLock::new();
+
+/// Whose descendants the front ends when the worker has ended.
+#[derive(PartialEq)]
+enum Ends {
+    WorkersOnly,
+    All,
+}
 
 /// Returns in the worker alone. The process must have no other thread yet.
 pub fn enter() -> Result<()> {
-    split(false)
+    split(Ends::WorkersOnly)
 }
 
 /// The same on a node, where the children that the front was born with are the prelude's, and end too.
 pub fn enter_on_node() -> Result<()> {
-    split(true)
+    split(Ends::All)
 }
 
-fn split(ends_all: bool) -> Result<()> {
-    let mut signals = vec![libc::SIGINT, libc::SIGTERM, libc::SIGQUIT];
-    // SAFETY: with no other thread, fork is sound, and the other calls take plain numbers or
-    // pointers to local values.
-    unsafe {
-        // Under nohup, a hang-up stays ignored.
-        if libc::signal(libc::SIGHUP, libc::SIG_IGN) != libc::SIG_IGN {
-            signals.push(libc::SIGHUP);
-        }
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        let mut blocked = std::mem::zeroed();
-        libc::sigemptyset(&raw mut blocked);
-        for &number in signals.iter().chain(&[libc::SIGCHLD, libc::SIGTSTP, stop::PARENT_DIED]) {
-            libc::sigaddset(&raw mut blocked, number);
-        }
-        libc::sigprocmask(libc::SIG_BLOCK, &raw const blocked, std::ptr::null_mut());
-        let will = super::memory_file().context(|| "cannot start".to_owned())?;
-        let front = libc::getpid();
-        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-        match libc::fork() {
-            -1 => Err(std::io::Error::last_os_error()).context(|| "cannot start".to_owned()),
+fn split(ends: Ends) -> Result<()> {
+    let split = || {
+        let stop_signals = stop_signals();
+        let others = [SIGCHLD, SIGTSTP, stop::PARENT_DIED];
+        let blocked = Blocked::new(&[&stop_signals[..], &others].concat());
+        let cleanups = super::memory_file()?;
+        let front = process::getpid();
+        process::set_child_subreaper(Some(front))?;
+        // SAFETY: this process has no other thread.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
             0 => {
-                libc::setsid();
-                libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-                // Another name, so that `pkill -9 pipe` leaves it to clean up.
-                libc::prctl(libc::PR_SET_NAME, c"bench-worker".as_ptr());
-                libc::prctl(libc::PR_SET_PDEATHSIG, stop::PARENT_DIED);
-                stop::listen(&signals);
-                if libc::getppid() != front {
-                    stop::request(stop::PARENT_DIED);
-                }
-                libc::sigprocmask(libc::SIG_UNBLOCK, &raw const blocked, std::ptr::null_mut());
-                let _ = WILL.set(Mutex::new(will));
-                Ok(())
+                let _ = CLEANUPS.set(Mutex::new(cleanups));
+                become_worker(front, &stop_signals)
             }
             worker => {
-                let code = wait_for(worker, &blocked, will);
-                ends_all.then(strays::end_all);
+                let code = wait_for(worker, &blocked, cleanups);
+                if ends == Ends::All {
+                    strays::end_all();
+                }
                 std::process::exit(code)
             }
         }
+    };
+    split()
+        .context(|| "cannot start".to_owned())
+        .map_err(|error| error.with_exit(Exit::Lacking).help("look at the limits in `ulimit -a`"))
+}
+
+/// The signals that stop a run. Under nohup, a hang-up stays ignored.
+fn stop_signals() -> Vec<i32> {
+    let mut signals = vec![SIGINT, SIGTERM, SIGQUIT];
+    // SAFETY: these calls install no handler.
+    unsafe {
+        if libc::signal(SIGHUP, libc::SIG_IGN) != libc::SIG_IGN {
+            signals.push(SIGHUP);
+        }
+        // If the caller ignores it, children vanish without an exit status.
+        libc::signal(SIGCHLD, libc::SIG_DFL);
+    }
+    signals
+}
+
+fn become_worker(front: Pid, stop_signals: &[i32]) -> io::Result<()> {
+    process::setsid()?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    // Another name, so that `pkill -9 pipe` leaves it to clean up.
+    rustix::thread::set_name(c"bench-worker")?;
+    process::set_parent_process_death_signal(Signal::from_named_raw(stop::PARENT_DIED))?;
+    stop::listen(stop_signals)?;
+    if process::getppid() != Some(front) {
+        stop::request(stop::PARENT_DIED);
+    }
+    Ok(())
+}
+
+/// Signals that are held back until this is dropped.
+struct Blocked(libc::sigset_t);
+
+impl Blocked {
+    fn new(signals: &[i32]) -> Blocked {
+        // SAFETY: the pointers are to a live set, which the first call makes valid.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sigemptyset(&raw mut set);
+            for &number in signals {
+                libc::sigaddset(&raw mut set, number);
+            }
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+            Blocked(set)
+        }
+    }
+
+    /// Waits for one of them.
+    fn next(&self) -> Option<Signal> {
+        // SAFETY: the set is live, and the call accepts a null for the details.
+        Signal::from_named_raw(unsafe { libc::sigwaitinfo(&self.0, std::ptr::null_mut()) })
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        // SAFETY: the set is live.
+        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &self.0, std::ptr::null_mut()) };
     }
 }
 
 /// Ends what is left of the worker's descendants, before it exits.
 pub fn leave() {
-    if WILL.get().is_some() {
+    if CLEANUPS.get().is_some() {
         strays::end_all();
     }
 }
 
-fn wait_for(worker: i32, blocked: &libc::sigset_t, will: File) -> i32 {
-    let mut status = 0;
-    // SAFETY: the pointers are to live values.
-    while unsafe { libc::waitpid(worker, &raw mut status, libc::WNOHANG) } == 0 {
-        match unsafe { libc::sigwaitinfo(blocked, std::ptr::null_mut()) } {
-            // Ctrl-Z does nothing: a measurement that was paused would be wrong.
-            -1 | libc::SIGCHLD | libc::SIGTSTP | stop::PARENT_DIED => {}
-            number => signal(worker, number),
+/// Passes signals on until the worker has ended, and gives the front's exit status.
+fn wait_for(worker: i32, blocked: &Blocked, cleanups: File) -> i32 {
+    let status = loop {
+        if let Ok(Some((_, status))) = process::waitpid(Pid::from_raw(worker), WaitOptions::NOHANG)
+        {
+            break status;
         }
-    }
-    if libc::WIFEXITED(status) {
-        return libc::WEXITSTATUS(status);
+        // Ctrl-Z is not passed on: a measurement that was paused would be wrong.
+        if let Some(wanted @ (Signal::INT | Signal::TERM | Signal::QUIT | Signal::HUP)) =
+            blocked.next()
+        {
+            signal(worker, wanted);
+        }
+    };
+    if let Some(code) = status.exit_status() {
+        return code;
     }
     strays::end_all();
-    carry_out(will);
-    let number = libc::WTERMSIG(status);
-    let _ = writeln!(std::io::stderr(), "pipe: the worker process was killed by signal {number}");
+    run_cleanups(cleanups);
+    let number = status.terminating_signal().unwrap_or_default();
+    let _ = writeln!(io::stderr(), "pipe: the worker process was killed by signal {number}");
     128 + number
 }
 
-fn carry_out(mut will: File) {
+fn run_cleanups(mut cleanups: File) {
     let mut text = String::new();
-    let _ = will.rewind().and_then(|()| will.read_to_string(&mut text));
+    let _ = cleanups.rewind().and_then(|()| cleanups.read_to_string(&mut text));
     let entries = text.lines().filter_map(|line| serde_json::from_str(line).ok());
-    let commands: std::collections::BTreeMap<u64, Vec<String>> = entries.collect();
+    let commands: BTreeMap<u64, Vec<String>> = entries.collect();
     for words in commands.values().filter(|words| !words.is_empty()) {
         let _ = Tool::new(&words[0], &words[1..]).within(Duration::from_secs(60)).run();
     }
@@ -120,9 +179,9 @@ impl IfKilled {
     }
 
     fn write(&self, words: &[String]) {
-        if let Some(will) = WILL.get() {
+        if let Some(cleanups) = CLEANUPS.get() {
             let line = format!("{}\n", serde_json::json!([self.0, words]));
-            let _ = will.lock().unwrap().write_all(line.as_bytes());
+            let _ = cleanups.lock().unwrap().write_all(line.as_bytes());
         }
     }
 }

@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-use super::{signal, strays};
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+
+use super::{signal_group, strays};
 
 /// Dropping it kills the process.
 pub struct Link {
@@ -29,27 +31,24 @@ impl Link {
     /// Asks the process to end.
     pub fn hang_up(&mut self) {
         if self.status().is_none() {
-            signal(-self.known.pid, libc::SIGTERM);
+            signal_group(self.known.pid, Signal::TERM);
         }
     }
 
     /// Lets this process have as many files open as it may: each link takes two.
     pub fn allow_many() {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the pointer is to a live value.
-        unsafe {
-            if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
-                limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(65_536));
-                libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-            }
-        }
+        const ENOUGH: u64 = 65_536;
+        let mut limit = getrlimit(Resource::Nofile);
+        let allowed = limit.maximum.unwrap_or(ENOUGH).min(ENOUGH);
+        limit.current = limit.current.map(|current| current.max(allowed));
+        let _ = setrlimit(Resource::Nofile, limit);
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
         if self.status().is_none() {
-            signal(-self.known.pid, libc::SIGKILL);
+            signal_group(self.known.pid, Signal::KILL);
         }
     }
 }

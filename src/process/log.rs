@@ -4,70 +4,82 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use memchr::memmem::Finder;
-
 use crate::error::{Context, Result};
+use crate::secrets::{self, Finder};
 use crate::text;
 
-/// A log, made when its first byte comes, with secrets blanked out.
+/// A log, made when its first byte comes, with a `*` for each byte of a secret.
 pub struct Log {
     pub path: PathBuf,
     file: Option<File>,
     length: u64,
-    secrets: Vec<Finder<'static>>,
-    /// The last bytes written, in which a secret may have begun.
+    finder: Option<Finder>,
+    /// The last bytes of output, in which a secret may have begun.
     recent: Vec<u8>,
+    /// Each secret that was masked, by its offset.
+    masked: Vec<(u64, Vec<u8>)>,
 }
 
 impl Log {
     pub fn new(path: PathBuf) -> Log {
-        Log { path, file: None, length: 0, secrets: Vec::new(), recent: Vec::new() }
+        Log { path, file: None, length: 0, finder: None, recent: Vec::new(), masked: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
         self.length == 0
     }
 
-    pub fn append(&mut self, bytes: &mut [u8]) -> Result<()> {
-        let file = match &self.file {
-            Some(file) => file,
-            None => {
-                let secrets = crate::secrets::distinctive();
-                self.secrets = secrets.iter().map(|s| Finder::new(s).into_owned()).collect();
-                self.file.insert(File::create(&self.path).cannot("create", &self.path)?)
-            }
-        };
-        if let Some(longest) = self.secrets.iter().map(|secret| secret.needle().len()).max() {
-            let (old, new) = (self.recent.len(), longest.min(bytes.len()));
-            self.recent.extend_from_slice(&bytes[..new]);
-            if blank(&self.secrets, &mut self.recent) {
-                let start = self.length - old as u64;
-                file.write_all_at(&self.recent[..old], start).cannot("write", &self.path)?;
-                bytes[..new].copy_from_slice(&self.recent[old..]);
-            }
-            blank(&self.secrets, bytes);
-            self.recent.truncate(old);
-            self.recent.extend_from_slice(&bytes[bytes.len() - new..]);
-            self.recent.drain(..self.recent.len().saturating_sub(longest));
-        }
-        file.write_all_at(bytes, self.length).cannot("write", &self.path)?;
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write(bytes)?;
         self.length += bytes.len() as u64;
         Ok(())
     }
-}
 
-fn blank(secrets: &[Finder], bytes: &mut [u8]) -> bool {
-    let mut found = false;
-    for secret in secrets {
-        let mut from = 0;
-        while let Some(at) = secret.find(&bytes[from..]) {
-            let start = from + at;
-            from = start + secret.needle().len();
-            bytes[start..from].fill(b'*');
-            found = true;
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                self.finder = Finder::of_distinctive();
+                self.file.insert(File::create(&self.path).cannot("create", &self.path)?)
+            }
+        };
+        let Some(finder) = &self.finder else {
+            return file.write_all_at(bytes, self.length).cannot("write", &self.path);
+        };
+
+        let old = self.recent.len();
+        let start = self.length - old as u64;
+        self.recent.extend_from_slice(bytes);
+        let mut new = bytes.to_vec();
+        for found in finder.find(&self.recent).filter(|found| found.end > old) {
+            let offset = start + found.start as u64;
+            if found.start < old {
+                let stars = vec![b'*'; old - found.start];
+                file.write_all_at(&stars, offset).cannot("write", &self.path)?;
+            }
+            new[found.start.saturating_sub(old)..found.end - old].fill(b'*');
+            self.masked.push((offset, self.recent[found].to_vec()));
         }
+        self.recent.drain(..self.recent.len().saturating_sub(finder.longest));
+        file.write_all_at(&new, self.length).cannot("write", &self.path)
     }
-    found
+
+    /// The output as it was printed, in memory, if the log differs from it. Checks and tables must
+    /// not depend on what is a secret.
+    pub fn unmasked(&self) -> Result<Option<File>> {
+        if self.masked.is_empty() {
+            return Ok(None);
+        }
+        let restore = || {
+            let mut copy = super::memory_file()?;
+            std::io::copy(&mut File::open(&self.path)?, &mut copy)?;
+            for (offset, secret) in &self.masked {
+                copy.write_all_at(secret, *offset)?;
+            }
+            Ok::<_, std::io::Error>(Some(copy))
+        };
+        restore().cannot("read", &self.path)
+    }
 }
 
 fn lines_from_the_end(bytes: &[u8]) -> impl Iterator<Item = String> {
@@ -80,7 +92,8 @@ fn lines_from_the_end(bytes: &[u8]) -> impl Iterator<Item = String> {
 
 /// The last line in a piece of output that is not blank.
 pub fn latest_line(bytes: &[u8]) -> Option<String> {
-    lines_from_the_end(&bytes[bytes.len().saturating_sub(1024)..]).next()
+    let end = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(4096)..]);
+    lines_from_the_end(secrets::mask(&end).as_bytes()).next()
 }
 
 /// The last `count` lines of a log that are not blank.
@@ -107,10 +120,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for size in 1..20 {
             let mut log = Log::new(folder.path().join("log"));
-            for piece in b"a s3cr3t-value b s3cr3t-value".to_vec().chunks_mut(size) {
+            let output = "a s3cr3t-value b s3cr3t%2Dvalue";
+            for piece in output.as_bytes().chunks(size) {
                 log.append(piece).unwrap();
             }
-            assert_eq!(tail(&log.path, 1), ["a ************ b ************"]);
+            assert_eq!(tail(&log.path, 1), ["a ************ b **************"]);
+            let unmasked = log.unmasked().unwrap().unwrap();
+            assert_eq!(
+                std::fs::read_to_string(crate::process::path_of(&unmasked)).unwrap(),
+                output
+            );
         }
     }
 }

@@ -1,43 +1,59 @@
 //! Starting processes, and making sure that none outlives its step or the run.
 
 mod child;
+mod ending;
 pub mod guard;
 mod link;
 mod log;
 mod monitor;
+pub mod mounts;
 pub mod proc;
+pub mod starter;
 pub mod stop;
 mod strays;
 pub mod thread;
 mod tool;
+mod watch;
 
-pub use child::{EndOn, Ended, Ending, Input, Launch};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, getegid, geteuid, kill_process, kill_process_group};
+
+pub use child::{EndOn, Input, Launch};
+pub use ending::{Ended, Ending};
 pub use link::Link;
 pub use log::{Log, latest_line, tail};
 pub use monitor::Monitor;
 pub use strays::end_those_with;
 pub use tool::{Answer, Output, Tool};
 
-use std::fs::File;
-use std::os::fd::FromRawFd;
+/// A process that has gone already needs no signal, so there is no error.
+fn signal(pid: i32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid) {
+        let _ = kill_process(pid, signal);
+    }
+}
 
-/// Sends a signal to a process, or to a group given as the negative of its id.
-fn signal(target: i32, number: i32) {
-    // SAFETY: kill takes plain numbers.
-    unsafe { libc::kill(target, number) };
+fn signal_group(leader: i32, signal: Signal) {
+    if let Some(leader) = Pid::from_raw(leader) {
+        let _ = kill_process_group(leader, signal);
+    }
 }
 
 /// A file that has no name and lives in memory.
-fn memory_file() -> std::io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that the call returns is new and ours.
-    match unsafe { libc::memfd_create(c"pipe".as_ptr(), libc::MFD_CLOEXEC) } {
-        -1 => tempfile::tempfile(),
-        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
-    }
+pub fn memory_file() -> std::io::Result<File> {
+    Ok(memfd_create("pipe", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// A path by which this process can open `file` again, for as long as it stays open.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// The caller's user and group ids.
 pub fn caller() -> (u32, u32) {
-    // SAFETY: these calls take nothing and cannot fail.
-    unsafe { (libc::geteuid(), libc::getegid()) }
+    (geteuid().as_raw(), getegid().as_raw())
 }

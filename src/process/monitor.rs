@@ -3,7 +3,9 @@
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::CommandExt;
 
-use super::signal;
+use rustix::process::Signal;
+
+use super::signal_group;
 use super::strays::{self, Known, Role};
 
 /// Dropping it kills the program.
@@ -48,6 +50,6 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        signal(-self.child.pid, libc::SIGKILL);
+        signal_group(self.child.pid, Signal::KILL);
     }
 }

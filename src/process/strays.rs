@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+
 use super::{proc, signal};
 
 /// The variable that tells which step a process comes from, even after it has left the step's group.
@@ -52,25 +54,28 @@ pub fn start<T>(
 pub fn end_those_of(group: i32, mark: &str) {
     let entry = format!("{MARK}={mark}");
     end(|process| {
-        let environment = || std::fs::read(format!("/proc/{}/environ", process.pid));
         process.group == group
             || process.is_zombie
             || KNOWN.lock().unwrap().values().all(|role| *role == Role::Monitor)
-            || environment().is_ok_and(|all| all.split(|b| *b == 0).any(|v| v == entry.as_bytes()))
+            || has_variable(process.pid, &entry)
     });
+}
+
+/// Whether a process was started with `entry`, which is `NAME=VALUE`, in its environment.
+fn has_variable(pid: i32, entry: &str) -> bool {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|byte| *byte == 0).any(|variable| variable == entry.as_bytes())
 }
 
 /// Kills each process of this machine, ours or not, that has `NAME=VALUE` in its environment, and
 /// its parent if that has one of the names `starters`.
 pub fn end_those_with(entry: &str, starters: &[&str]) {
-    let has_entry = |pid: &i32| {
-        let environment = std::fs::read(format!("/proc/{pid}/environ"));
-        environment.is_ok_and(|all| all.split(|b| *b == 0).any(|v| v == entry.as_bytes()))
-    };
     let all = proc::all();
-    for process in all.values().filter(|process| has_entry(&process.pid)) {
-        let starter = all.get(&process.parent).filter(|parent| starters.contains(&&*parent.name));
-        [process].into_iter().chain(starter).for_each(|each| signal(each.pid, libc::SIGKILL));
+    for process in all.values().filter(|process| has_variable(process.pid, entry)) {
+        signal(process.pid, Signal::KILL);
+        if all.get(&process.parent).is_some_and(|parent| starters.contains(&parent.name.as_str())) {
+            signal(process.parent, Signal::KILL);
+        }
     }
 }
 
@@ -90,9 +95,8 @@ fn end(is_stray: impl Fn(&proc::Process) -> bool) {
             return;
         }
         for stray in strays {
-            signal(stray.pid, libc::SIGKILL);
-            // SAFETY: waitpid accepts a null status.
-            unsafe { libc::waitpid(stray.pid, std::ptr::null_mut(), libc::WNOHANG) };
+            signal(stray.pid, Signal::KILL);
+            let _ = waitpid(Pid::from_raw(stray.pid), WaitOptions::NOHANG);
         }
         drop(starting);
         std::thread::sleep(Duration::from_millis(1));

@@ -6,8 +6,10 @@ use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use super::strays::{self, Role};
-use super::{memory_file, signal, stop};
+use super::{memory_file, signal_group, stop};
 use crate::error::{Context, Error, Result};
 
 /// How often a call looks whether a signal has come.
@@ -107,13 +109,13 @@ impl Tool {
                 return Ok(Answer::Given(output));
             }
             if let Some(limit) = self.limit.filter(|limit| started.elapsed() > *limit) {
-                signal(-child.pid, libc::SIGKILL);
+                signal_group(child.pid, Signal::KILL);
                 let limit = crate::text::duration(limit);
                 let error = Error::failed(format!("{} gave no answer in {limit}", self.name));
                 return Ok(Answer::TimedOut { pid: child.pid, error });
             }
             if self.is_interruptible {
-                stop::check().inspect_err(|_| signal(-child.pid, libc::SIGKILL))?;
+                stop::check().inspect_err(|_| signal_group(child.pid, Signal::KILL))?;
             }
         }
     }

@@ -1,12 +1,20 @@
 //! The recipes that are compiled into the program.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use include_dir::{Dir, include_dir};
+use tempfile::TempDir;
 
+use super::Recipe;
 use crate::error::{Context, Result};
 
 static RECIPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/recipes");
+static UNPACKED: Mutex<Option<TempDir>> = Mutex::new(None);
+
+/// Where the built-in recipes are taken to lie, from the folder of a recipe that extends one. In
+/// a record or a bundle they do lie there, so that a later `pipe` runs the same text.
+pub const BESIDE_RECIPE: &str = ".pipe-builtin";
 
 pub fn names() -> Vec<&'static str> {
     let files = RECIPES.files().filter_map(|file| file.path().to_str());
@@ -15,7 +23,31 @@ pub fn names() -> Vec<&'static str> {
     names
 }
 
-/// Writes them all, with their includes and sources, into `folder`.
-pub fn unpack(folder: &Path) -> Result<()> {
-    RECIPES.extract(folder).cannot("unpack the built-in recipes into", folder)
+/// A temporary folder that has them all, with their includes and sources.
+pub fn folder() -> Result<PathBuf> {
+    let mut unpacked = UNPACKED.lock().unwrap();
+    if let Some(folder) = &*unpacked {
+        return Ok(folder.path().to_owned());
+    }
+    let cannot = || "cannot unpack the built-in recipes".to_owned();
+    let folder = tempfile::tempdir().context(cannot)?;
+    RECIPES.extract(folder.path()).context(cannot)?;
+    Ok(unpacked.insert(folder).path().to_owned())
+}
+
+pub fn load(name: &str) -> Result<Recipe> {
+    let file = PathBuf::from(format!("{name}.toml"));
+    Recipe::load(&folder()?.join(&file), &file)
+}
+
+/// Whether the file with this real path is a built-in one.
+pub fn holds(path: &Path) -> bool {
+    let unpacked = UNPACKED.lock().unwrap();
+    let real = unpacked.as_ref().and_then(|folder| folder.path().canonicalize().ok());
+    real.is_some_and(|folder| path.starts_with(folder))
+}
+
+/// For the end of the program.
+pub fn remove_folder() {
+    UNPACKED.lock().unwrap().take();
 }

@@ -60,6 +60,7 @@ fn takes(verb: Verb, key: &str) -> bool {
         "outputs" | "inputs" => verb.is_build(),
         "cleanup" => matches!(verb, Verb::Run | Verb::Serve),
         "ready" => verb == Verb::Serve,
+        "duration" => verb == Verb::Run,
         "repeat" | "warmup" | "pause" | "retries" | "expect" | "reject" | "record"
         | "exclusive" | "together" | "per_gpu" | "nodes" | "tasks_per_node" => verb == Verb::Run,
         _ => VERBS.iter().any(|(word, _)| *word == key) || verb == Verb::Extract,
@@ -77,6 +78,7 @@ pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
     checker.variable_names(recipe.env.keys().chain(variables));
     let conditions = recipe.requires.iter().chain(&recipe.build_requires);
     checker.before_steps(conditions.flat_map(|test| test.uses()), &[], "`requires`");
+    checker.before_steps(recipe.members.values().flat_map(|member| &member.uses), &[], "`use`");
     for (name, step) in &recipe.steps {
         checker.step(name, step);
     }

@@ -3,16 +3,24 @@
 use super::Step;
 use super::check::Checker;
 use super::setting::{Name, PatternOr};
-use super::syntax::Layout;
+use super::syntax::{Layout, USAGE_METRICS};
 use crate::error::{Error, Place};
 use crate::table::MATRIX_FIELDS;
 use crate::template::{Expression, Ref, Use};
 
 impl Step {
+    /// Whether this is an extract step with `usage = true`.
+    pub fn reads_usage(&self) -> bool {
+        matches!(&self.extract, Some(PatternOr::Table(layout)) if layout.usage)
+    }
+
     /// The fields of an extract step's rows, unless only the log can tell.
     pub fn fields(&self) -> Option<Vec<&str>> {
         let mut fields: Vec<&str> = match self.extract.as_ref()? {
             PatternOr::Pattern(pattern) => pattern.groups().collect(),
+            PatternOr::Table(layout) if layout.usage => {
+                USAGE_METRICS.map(|(name, _)| name).to_vec()
+            }
             PatternOr::Table(layout) if layout.matrix.is_some() => MATRIX_FIELDS.to_vec(),
             PatternOr::Table(layout) => {
                 layout.columns.as_ref()?.iter().map(|name| &**name).collect()
@@ -169,9 +177,12 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
         layout.matrix.is_some(),
         layout.json.is_some(),
         layout.command.is_some(),
+        layout.usage,
     ];
     let fault = if kinds.iter().filter(|is_it| **is_it).count() != 1 {
-        "`extract` needs exactly one of `header`, `matrix`, `json` and `command`"
+        "`extract` needs exactly one of `header`, `matrix`, `json`, `command` and `usage`"
+    } else if layout.usage && step.file.is_some() {
+        "`file` does not go with `usage`, which reads no output"
     } else if layout.columns.is_some() && layout.header.is_none() {
         "`columns` goes with `header`"
     } else if (layout.rest.is_some() || layout.without_header.is_some()) && layout.header.is_none()
@@ -182,7 +193,7 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
     } else if layout.separator.as_ref().is_some_and(|separator| !by_line || separator.is_empty()) {
         "`separator` goes with `header` or `matrix`, and cannot be empty"
     } else if !(by_line || step.carry.is_empty() && step.carry_back.is_empty()) {
-        "`carry` follows lines, so it does not go with `json` or `command`"
+        "`carry` follows lines, so it does not go with `json`, `command` or `usage`"
     } else if layout.json.as_ref().is_some_and(|path| !path.is_empty() && !path.starts_with('/')) {
         "a JSON pointer starts with `/`, as in \"/jobs\""
     } else {

@@ -4,17 +4,21 @@ pub mod builtin;
 mod check;
 mod check_table;
 mod lint;
+mod merge;
 mod parse;
+mod read;
 mod schema;
 pub mod setting;
+mod suite;
 mod sweep;
 pub mod syntax;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::error::{Error, Problem, Result};
+use crate::error::{Error, Place, Problem, Result};
 use crate::limits;
 use crate::template::Use;
 pub use parse::read_text;
@@ -22,14 +26,22 @@ pub use schema::schema;
 use setting::{Condition, Dynamic, Name, OrTable, Using};
 pub use sweep::sweep_rows;
 
-/// A recipe with its includes merged in.
+/// A recipe with its base and its includes merged in.
 #[derive(Default)]
 pub struct Recipe {
     pub name: String,
     pub description: String,
     /// The absolute folder of the recipe's own file.
     pub dir: PathBuf,
-    /// The recipe's own file first, then its includes.
+    /// Where the built-in recipes lie, if it extends one. See [`Recipe::locate`].
+    pub builtin_dir: Option<PathBuf>,
+    pub on_request: bool,
+    pub strict: bool,
+    /// The recipes that it uses, if it is a suite.
+    pub members: IndexMap<Name, Member>,
+    /// The suite in which it is the member of its name.
+    pub suite: Option<Arc<Recipe>>,
+    /// The recipe's own file first, then those that it extends and includes.
     pub files: Vec<RecipeFile>,
     pub requires: Vec<Condition>,
     pub build_requires: Vec<Condition>,
@@ -48,6 +60,20 @@ pub struct RecipeFile {
     pub text: String,
 }
 
+/// A `[use.NAME]` table.
+pub struct Member {
+    syntax: Using<syntax::Member>,
+    /// The folder of the file that names its recipe, from [`Recipe::dir`].
+    pub folder: PathBuf,
+}
+
+impl std::ops::Deref for Member {
+    type Target = Using<syntax::Member>;
+    fn deref(&self) -> &Self::Target {
+        &self.syntax
+    }
+}
+
 pub struct Param {
     pub default: Dynamic,
     pub help: String,
@@ -59,7 +85,7 @@ pub struct Step {
     syntax: Box<Using<syntax::Step>>,
     /// The keys that are written, with their places.
     written: Vec<Name>,
-    /// The folder of the file that defines the step, from [`Recipe::dir`].
+    /// The folder of the file that has the step's paths, from [`Recipe::dir`].
     pub folder: PathBuf,
     /// The steps that it cannot do without: `from`, and those that its templates use.
     pub needs: Vec<String>,
@@ -132,18 +158,23 @@ impl Recipe {
         let absolute = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let dir = absolute.parent().unwrap_or(Path::new("/")).to_owned();
-        let mut loader = Loader {
-            recipe: Recipe { name: stem, dir, ..Recipe::default() },
-            shown: shown.to_owned(),
-            open: Vec::new(),
-            seen: Vec::new(),
-            mistakes: Vec::new(),
-            damaged: Vec::new(),
-        };
-        loader.add(Path::new(absolute.file_name().unwrap_or_default()), read_text(path)?)?;
-        let Loader { mut recipe, mut mistakes, damaged, .. } = loader;
+        let mut recipe = Recipe { name: stem, dir, ..Recipe::default() };
+
+        let texts = read::Texts::new();
+        let name = Path::new(absolute.file_name().unwrap_or_default());
+        let merged = read::Reader::new(&mut recipe, &texts, shown).read(name, read_text(path)?)?;
+        let parse::Parsed { file, mut mistakes, step_keys, mut damaged } =
+            parse::parse(merged.table, merged.mistakes)?;
+        for (name, error) in recipe.fill(file, step_keys, &texts) {
+            // A step that has lost its verb to another mistake needs no second report.
+            let path = format!("step.{name}");
+            if !damaged.contains(&path) {
+                damaged.push(path);
+                mistakes.push(error);
+            }
+        }
         mistakes.extend(check::check(&mut recipe, &damaged));
-        if recipe.steps.is_empty() && mistakes.is_empty() {
+        if recipe.steps.is_empty() && recipe.members.is_empty() && mistakes.is_empty() {
             let error = Error::usage(format!("{} has no steps", shown.display()));
             return Err(error.help("add one, such as [step.bench] with run = \"...\""));
         }
@@ -160,6 +191,64 @@ impl Recipe {
         Ok(recipe)
     }
 
+    /// Takes over what the files say. Gives the steps that do not have exactly one verb.
+    fn fill(
+        &mut self,
+        file: syntax::File,
+        step_keys: Vec<Vec<Name>>,
+        texts: &read::Texts,
+    ) -> Vec<(Name, Error)> {
+        if let Some(name) = file.name {
+            self.name = name.text;
+        }
+        self.description = file.description.unwrap_or_default();
+        self.on_request = file.on_request;
+        self.strict = file.strict;
+        self.requires = file.requires;
+        self.build_requires = file.build_requires;
+        self.env = file.env;
+        self.pins = file.pins;
+        self.containers = file.container;
+        for (name, param) in file.params {
+            let (default, help, choices) = match param {
+                OrTable::Plain(default) => (default, None, None),
+                OrTable::Table(table, _) => (table.default, table.help, table.choices),
+            };
+            self.params.insert(name, Param { default, help: help.unwrap_or_default(), choices });
+        }
+
+        let folder_of = |place: &Place| {
+            let file = &self.files[texts.position(&place.source)];
+            file.path.parent().unwrap_or(Path::new("")).to_owned()
+        };
+        for (name, syntax) in file.members {
+            let folder = folder_of(&syntax.recipe.as_ref().unwrap_or(&name).place);
+            self.members.insert(name, Member { syntax, folder });
+        }
+        let mut faulty = Vec::new();
+        for ((name, syntax), written) in file.step.into_iter().zip(step_keys) {
+            match check::verb_of(&name, &written) {
+                Ok(verb) => {
+                    let with_path = written.iter().find(|key| KEYS_WITH_PATHS.contains(&&***key));
+                    let folder = folder_of(&with_path.unwrap_or(&name).place);
+                    let (needs, variables) = (Vec::new(), Vec::new());
+                    self.steps
+                        .insert(name, Step { verb, syntax, written, folder, needs, variables });
+                }
+                Err(error) => faulty.push((name, error)),
+            }
+        }
+        faulty
+    }
+
+    /// Where a path from the recipe's folder is on this machine.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        match (&self.builtin_dir, path.strip_prefix(builtin::BESIDE_RECIPE)) {
+            (Some(folder), Ok(rest)) => folder.join(rest),
+            _ => self.dir.join(path),
+        }
+    }
+
     /// All that a step's templates use, with those of `[env]` and its container.
     pub fn uses_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Use> {
         let has_command = !step.verb.is_source() && step.verb != Verb::Extract;
@@ -174,107 +263,8 @@ impl Recipe {
     }
 }
 
-struct Loader {
-    recipe: Recipe,
-    shown: PathBuf,
-    /// The chain of files that are including one another.
-    open: Vec<PathBuf>,
-    seen: Vec<PathBuf>,
-    mistakes: Vec<Error>,
-    damaged: Vec<String>,
-}
-
-impl Loader {
-    /// Adds the file at `path` from the recipe's folder, after its includes so that it wins.
-    fn add(&mut self, path: &Path, text: String) -> Result<()> {
-        let is_top = self.open.is_empty();
-        let shown = if is_top { self.shown.clone() } else { self.shown.with_file_name(path) };
-        let parsed = parse::parse(&shown.to_string_lossy(), text.clone())?;
-        let (file, folder) = (parsed.file, path.parent().unwrap_or(Path::new("")));
-        self.recipe.files.push(RecipeFile { path: path.to_owned(), text });
-        self.mistakes.extend(parsed.mistakes);
-        self.damaged.extend(parsed.damaged);
-
-        self.open.push(self.identity(path));
-        for include in &file.include {
-            self.include(&folder.join(&**include)).map_err(|error| error.at(&include.place))?;
-        }
-        self.seen.extend(self.open.pop());
-
-        let recipe = &mut self.recipe;
-        if is_top {
-            recipe.description = file.description.unwrap_or_default();
-            recipe.name = file.name.map_or(recipe.name.clone(), |name| name.text);
-        }
-        // The includer's come first, as they decide whether the others are of any interest.
-        recipe.requires.splice(..0, file.requires);
-        recipe.build_requires.extend(file.build_requires);
-        recipe.env.inner.extend(file.env.inner);
-        recipe.env.uses.extend(file.env.uses);
-        recipe.pins.git.extend(file.pins.git);
-        recipe.pins.image.extend(file.pins.image);
-        for (name, param) in file.params {
-            let (default, help, choices) = match param {
-                OrTable::Plain(default) => (default, None, None),
-                OrTable::Table(table, _) => (table.default, table.help, table.choices),
-            };
-            let (old_help, old_choices) =
-                recipe.params.shift_remove(&name).map(|old| (old.help, old.choices)).unzip();
-            let help = help.or(old_help).unwrap_or_default();
-            let choices = choices.or(old_choices.flatten());
-            recipe.params.insert(name, Param { default, help, choices });
-        }
-        for (name, container) in file.container {
-            self.mistakes.extend(insert_once(&mut recipe.containers, name, container).err());
-        }
-        for ((name, syntax), written) in file.step.into_iter().zip(parsed.step_keys) {
-            match check::verb_of(&name, &written) {
-                Ok(verb) => {
-                    let (folder, needs, variables) = (folder.to_owned(), Vec::new(), Vec::new());
-                    let step = Step { verb, syntax, written, folder, needs, variables };
-                    self.mistakes.extend(insert_once(&mut recipe.steps, name, step).err());
-                }
-                Err(_) if self.damaged.contains(&format!("step.{name}")) => {}
-                Err(error) => {
-                    self.damaged.push(format!("step.{name}"));
-                    self.mistakes.push(error);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn include(&mut self, path: &Path) -> Result<()> {
-        let identity = self.identity(path);
-        if path.is_absolute() {
-            Err(Error::usage("an include is a path relative to this file"))
-        } else if self.open.contains(&identity) {
-            Err(Error::usage(format!("{} includes itself", path.display())))
-        } else if self.seen.contains(&identity) {
-            Ok(())
-        } else if self.open.len() > limits::INCLUDE_DEPTH {
-            Err(Error::usage(format!("includes go deeper than {} files", limits::INCLUDE_DEPTH)))
-        } else if self.seen.len() > limits::INCLUDED_FILES {
-            Err(Error::usage(format!("more than {} files are included", limits::INCLUDED_FILES)))
-        } else {
-            self.add(path, read_text(&self.recipe.dir.join(path))?)
-        }
-    }
-
-    fn identity(&self, path: &Path) -> PathBuf {
-        let path = self.recipe.dir.join(path);
-        std::fs::canonicalize(&path).unwrap_or(path)
-    }
-}
-
-fn insert_once<T>(map: &mut IndexMap<Name, T>, name: Name, value: T) -> Result<()> {
-    if let Some((first, _)) = map.get_key_value(&name) {
-        let message = format!("`{name}` is already defined at {}", first.place.location());
-        return Err(Error::usage(message).at(&name.place));
-    }
-    map.insert(name, value);
-    Ok(())
-}
+/// A step has at most one of these, whose paths are relative to the file that has it.
+const KEYS_WITH_PATHS: [&str; 4] = ["clone", "files", "download", "inputs"];
 
 /// The files that a recipe file includes itself, as far as it can be read.
 pub fn includes_of(path: &Path) -> Vec<PathBuf> {

@@ -1,15 +1,13 @@
-//! Reads one recipe file, and goes on past each mistake so that all can be reported at once.
+//! Turns a recipe's TOML into its typed form, and goes on past each mistake so that all can be reported at once.
 //!
-//! Serde stops at its first error, so the entry at fault is taken out and the file is read again.
-//! Serde also passes no state down, so the file being read is held in a thread-local.
+//! Serde stops at its first error, so the entry at fault is taken out and the table is read again.
+//! Serde also passes no state down, so the files being read are held in a thread-local.
 
 use std::cell::RefCell;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
-use miette::NamedSource;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
@@ -30,8 +28,10 @@ pub struct Parsed {
     pub damaged: Vec<String>,
 }
 
+#[derive(Default)]
 struct Reading {
-    source: Source,
+    /// Each file with the offset at which its spans start.
+    sources: Vec<(usize, Source)>,
     uses: Vec<Use>,
     /// The full form of the error that serde is passing up.
     mistake: Option<Error>,
@@ -45,8 +45,26 @@ fn reading<T>(action: impl FnOnce(&mut Reading) -> T) -> T {
     READING.with_borrow_mut(|reading| action(reading.as_mut().expect("a recipe is being read")))
 }
 
-pub(super) fn place_of(range: Range<usize>) -> Place {
-    Place { source: reading(|reading| reading.source.clone()), range }
+pub(super) fn begin() {
+    READING.set(Some(Reading::default()));
+}
+
+/// Adds a file to the recipe being read, and gives the offset at which its spans must start.
+pub(super) fn add_source(source: &Source) -> usize {
+    reading(|reading| {
+        let last = reading.sources.last();
+        let offset = last.map_or(0, |(start, text)| start + text.inner().len() + 1);
+        reading.sources.push((offset, source.clone()));
+        offset
+    })
+}
+
+pub(super) fn place_of(span: Range<usize>) -> Place {
+    reading(|reading| {
+        let position = reading.sources.partition_point(|(start, _)| *start <= span.start);
+        let (offset, source) = &reading.sources[position - 1];
+        Place { source: source.clone(), range: span.start - offset..span.end - offset }
+    })
 }
 
 pub(super) fn note_mistake<E: serde::de::Error>(error: Error) -> E {
@@ -92,42 +110,40 @@ pub fn read_text(path: &Path) -> Result<String> {
     })
 }
 
-pub fn parse(name: &str, text: String) -> Result<Parsed> {
-    // TOML keeps the line ends inside a string, where a script could not run with them.
-    let source = Arc::new(NamedSource::new(name, text.replace("\r\n", "\n")));
-    READING.set(Some(Reading { source: source.clone(), uses: Vec::new(), mistake: None }));
-    let (mut mistakes, mut faults, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
-    // Each mistake costs a reading of the whole file.
-    let most = (limits::RECIPE_BYTES as usize / source.inner().len().max(1)).min(limits::MISTAKES);
-    while mistakes.len() <= most {
-        let mut table = parse_toml(&source)?;
-        damaged.clear();
-        for fault in &faults {
-            let mut path = Vec::new();
-            if !remove_entry(table.get_mut(), fault, &mut path) {
-                return Err(Error::gather(mistakes).expect_err("a fault has its mistake"));
+pub fn parse(mut table: DeTable, mut mistakes: Vec<Error>) -> Result<Parsed> {
+    let mut damaged = Vec::new();
+    // Each mistake costs a reading of the whole recipe.
+    let bytes: usize =
+        reading(|reading| reading.sources.iter().map(|(_, text)| text.inner().len()).sum());
+    let most = (limits::RECIPE_BYTES as usize / bytes.max(1)).min(limits::MISTAKES);
+    loop {
+        let input = toml::de::Deserializer::from(toml::Spanned::new(0..0, table.clone()));
+        let error = match File::deserialize(input) {
+            Ok(file) => {
+                return Ok(Parsed { file, mistakes, step_keys: step_keys(&table), damaged });
             }
-            damaged.push(path[..path.len().min(2)].join("."));
-        }
-        let step_keys = step_keys(table.get_ref());
-        let error = match File::deserialize(toml::de::Deserializer::from(table)) {
-            Ok(file) => return Ok(Parsed { file, mistakes, step_keys, damaged }),
             Err(error) => error,
         };
-        let place = place_of(error.span().unwrap_or_default());
+        let fault = error.span().unwrap_or_default();
         let noted = reading(|reading| reading.mistake.take());
-        let follows_removal = error.message().starts_with("missing field") && !faults.is_empty();
-        let mistake = noted.unwrap_or_else(|| reword(error.message())).at(&place);
-        faults.push(place.range);
-        mistakes.push(match follows_removal {
-            true => Error { problems: Vec::new(), ..mistake },
-            false => mistake,
-        });
+        let mut mistake =
+            noted.unwrap_or_else(|| reword(error.message())).at(&place_of(fault.clone()));
+        // The key that is missing may be one that has been taken out.
+        if error.message().starts_with("missing field") && !damaged.is_empty() {
+            mistake.problems.clear();
+        }
+        mistakes.push(mistake);
+
+        let mut path = Vec::new();
+        if mistakes.len() > most || !remove_entry(&mut table, &fault, &mut path) {
+            return Err(Error::gather(mistakes).expect_err("one has just been added"));
+        }
+        damaged.push(path[..path.len().min(2)].join("."));
     }
-    Err(Error::gather(mistakes).expect_err("the loop ends on mistakes"))
 }
 
-fn parse_toml(source: &Source) -> Result<toml::Spanned<DeTable<'_>>> {
+pub(super) fn parse_toml(source: &Source) -> Result<DeTable<'_>> {
+    let place_of = |range| Place { source: source.clone(), range };
     let (name, text) = (source.name(), source.inner());
     if text.trim().is_empty() {
         return Err(
@@ -155,7 +171,7 @@ fn parse_toml(source: &Source) -> Result<toml::Spanned<DeTable<'_>>> {
         let error = Error::usage(format!("this pipe reads recipes of format {FORMAT} only"));
         return Err(error.help("a newer pipe may read this one").at(&place_of(format.span())));
     }
-    Ok(table)
+    Ok(table.into_inner())
 }
 
 fn other_language(name: &str, text: &str) -> Option<&'static str> {
@@ -213,9 +229,8 @@ fn remove_entry(table: &mut DeTable, fault: &Range<usize>, path: &mut Vec<String
         }
         path.pop();
     }
-    // `remove` would change the order of the others.
     let Some(found) = found else { return false };
-    *table = std::mem::take(table).into_iter().filter(|(key, _)| *key != found).collect();
+    super::merge::take(table, found.get_ref());
     true
 }
 

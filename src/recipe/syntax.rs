@@ -31,6 +31,10 @@ pub fn is_reserved(name: &str) -> bool {
     RESERVED.iter().any(|(names, _)| names.contains(&name))
 }
 
+/// The metrics of `extract = { usage = true }`, with their units.
+pub const USAGE_METRICS: [(&str, &str); 4] =
+    [("wall_s", "s"), ("user_s", "s"), ("system_s", "s"), ("peak_mib", "MiB")];
+
 pub type Variables = IndexMap<Name, Setting<Option<String>>>;
 pub type Words = Setting<Vec<String>>;
 
@@ -49,6 +53,16 @@ pub struct File {
     pub requires: Vec<Condition>,
     /// The same for a run that has a build step. Unlike `requires`, they do not stop `pipe plan`.
     pub build_requires: Vec<Condition>,
+    /// A recipe to start from: a built-in's name, or a path relative to this file. Tables merge key
+    /// by key, and other values replace.
+    pub extends: Option<Name>,
+    /// Leave the recipe out of `pipe run all` and of a folder. It runs when it is named.
+    pub on_request: bool,
+    /// Judge each run of this recipe as `--strict` does.
+    pub strict: bool,
+    /// The recipes that this suite runs, by the name that each gets in tables and for `--set`.
+    #[serde(rename = "use")]
+    pub members: IndexMap<Name, Using<Member>>,
     /// Files, relative to this one, that add params, containers and steps.
     pub include: Vec<Name>,
     /// Values that `--set NAME=VALUE` can override.
@@ -72,6 +86,24 @@ pub struct ParamTable {
     pub help: Option<String>,
     /// The only values that the param may have.
     pub choices: Option<Vec<Dynamic>>,
+}
+
+/// A recipe that a suite runs.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { recipe = \"fio\" }")]
+pub struct Member {
+    /// A built-in's name, or a path relative to this file. Defaults to the table's name.
+    pub recipe: Option<Name>,
+    /// Values for its params. They can use the suite's params and the facts.
+    pub set: IndexMap<Name, Dynamic>,
+    /// Only these of its steps, what they need, and their tables.
+    pub only: Vec<Name>,
+    /// As `--within`, for this recipe alone, such as "20%".
+    pub within: Option<Setting<Percent>>,
+    /// A host that the recipe does not fit can still pass.
+    pub optional: Option<Setting<bool>>,
+    /// An expression. Where it is false, the recipe is not asked for.
+    pub when: Option<Expression>,
 }
 
 /// An expression that must be true, and what to say if it is not.
@@ -197,7 +229,9 @@ pub struct Step {
 
     /// How many executions give rows. Defaults to 1.
     pub repeat: Option<Setting<u32>>,
-    /// Executions before those, which give no rows.
+    /// Go on repeating for this long, such as "10m". 0 means only `repeat` times.
+    pub duration: Option<Setting<Duration>>,
+    /// Executions before the repeats, which give no rows.
     pub warmup: Option<Setting<u32>>,
     /// The time to wait between executions, such as "10s".
     pub pause: Option<Setting<Duration>>,
@@ -311,6 +345,10 @@ pub struct Layout {
     pub json: Option<Name>,
     /// A command that is given the output and prints CSV with a header.
     pub command: Option<Command>,
+    /// One row for each execution, with the time and memory that the step's own processes used:
+    /// `wall_s`, `user_s`, `system_s` and `peak_mib`.
+    #[serde(default)]
+    pub usage: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -36,6 +36,8 @@ pub struct Difference {
     pub new: Option<String>,
 }
 
+const AFFINITY: &str = "CPU affinity";
+
 /// What one run was like. A thing has several values if it varies over a sweep or a fleet.
 #[derive(Default)]
 struct Traits(IndexMap<(Kind, String), IndexSet<String>>);
@@ -76,7 +78,8 @@ fn of_many(old: &[&Run], new: &[&Run]) -> Vec<Difference> {
     let mut differences = Vec::new();
     for name @ (kind, what) in old.0.keys().chain(new.0.keys()).collect::<IndexSet<_>>() {
         let (old, new) = (old.0.get(name), new.0.get(name));
-        if old != new && !(what == "host.memory_mib" && are_close(old, new)) {
+        let is_unknown = what == AFFINITY && (old.is_none() || new.is_none());
+        if old != new && !is_unknown && !(what == "host.memory_mib" && are_close(old, new)) {
             // Of a long list, only what the other side lacks.
             let [old, new] = [(old, new), (new, old)].map(|(own, other)| {
                 let is_shown = |value: &&String| {
@@ -174,6 +177,13 @@ impl Traits {
         }
         for (name, value) in &run.build_variables {
             self.add(Kind::Variable, format!("${name} of builds"), value);
+        }
+        // An older record does not say, which is no difference.
+        if let Some(cpus) = &run.cpu_affinity {
+            self.add(Kind::Fact, AFFINITY, cpus);
+        }
+        if !run.options.wrap.is_empty() {
+            self.add(Kind::Tool, "--wrap", crate::template::shell::join(&run.options.wrap));
         }
         self.add(Kind::Tool, "pipe", &run.pipe);
         for tool in &run.tools {

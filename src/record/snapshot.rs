@@ -4,8 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Result};
 use crate::files::{self, normalize};
+use crate::model::Suite;
 use crate::plan::{Action, Plan};
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, builtin};
 use crate::{secrets, text};
 
 /// Where one recipe's copy lies, from the folder that holds it.
@@ -37,6 +38,11 @@ impl Snapshot {
         Snapshot { dir: root.join(names[names.len() - depth..].iter().collect::<PathBuf>()), root }
     }
 
+    /// For a suite that uses the recipe. Its own steps, if it has any, are copied as another recipe.
+    pub fn of_suite(suite: &Recipe) -> Snapshot {
+        Snapshot::new(suite, std::iter::empty())
+    }
+
     /// Where the copy of `path`, as the recipe writes it, belongs.
     pub fn place(&self, path: &Path) -> PathBuf {
         match normalize(path).strip_prefix("/") {
@@ -45,8 +51,11 @@ impl Snapshot {
         }
     }
 
-    /// Writes the recipe's own files below `folder`, without their secrets.
+    /// Writes the files of the recipe and its suites below `folder`, without their secrets.
     pub fn write(&self, recipe: &Recipe, folder: &Path) -> Result<()> {
+        if let Some(suite) = &recipe.suite {
+            Snapshot::of_suite(suite).write(suite, folder)?;
+        }
         for file in &recipe.files {
             let path = folder.join(self.place(&file.path));
             files::create_folder(path.parent().unwrap_or(folder))?;
@@ -94,13 +103,38 @@ pub fn is_copy(path: &Path) -> bool {
 }
 
 fn without_secrets(text: &str) -> String {
-    let mask = |text: String, secret: &String| text.replace(secret, secrets::MASK);
-    secrets::distinctive().iter().fold(secrets::without_credentials(text).into_owned(), mask)
+    secrets::mask_file(&secrets::without_credentials(text))
 }
 
-/// A hash of a recipe's text and its includes'.
+/// The suites of a recipe, with the places of their copies and without their secrets.
+pub fn suites(context: &crate::plan::Context) -> Vec<Suite> {
+    let describe = |context: &crate::plan::Context| {
+        let suite = &context.recipe;
+        let path = Some(suite.path()).filter(|path| !builtin::holds(path));
+        let masked =
+            |(name, text): (&String, &String)| (name.clone(), secrets::mask_value(name, text));
+        Suite {
+            name: suite.name.clone(),
+            path: path.map(|path| path.display().to_string()),
+            copy: Snapshot::of_suite(suite).place(&suite.files[0].path).display().to_string(),
+            set: context.set.iter().map(masked).collect(),
+        }
+    };
+    context.suites().map(describe).collect()
+}
+
+/// Loads the copies of suites that lie below `folder`.
+pub fn load_suites(suites: &[Suite], folder: &Path) -> Result<Vec<Recipe>> {
+    let load = |suite: &Suite| {
+        let copy = folder.join(files::inner_path(&suite.copy)?);
+        Ok(Recipe { name: suite.name.clone(), ..Recipe::load(&copy, Path::new(&suite.copy))? })
+    };
+    suites.iter().map(load).collect()
+}
+
+/// A hash of a recipe's text, its includes' and its suites'.
 pub fn hash(recipe: &Recipe) -> String {
-    let texts =
-        recipe.files.iter().map(|file| text::digest(&*secrets::without_credentials(&file.text)));
+    let all = recipe.with_suites().flat_map(|recipe| &recipe.files);
+    let texts = all.map(|file| text::digest(&*secrets::without_credentials(&file.text)));
     text::digest(texts.collect::<String>())
 }

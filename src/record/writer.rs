@@ -101,6 +101,7 @@ impl Recorder {
 
     /// Adds an event. It stands in memory even if it cannot be written.
     pub fn emit(&self, event: Event) -> Result<()> {
+        let event = crate::secrets::mask_data(event);
         let mut line = Vec::with_capacity(256);
         serde_json::to_writer(&mut line, &event).expect("an event is plain data");
         line.push(b'\n');

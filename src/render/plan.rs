@@ -49,7 +49,7 @@ pub fn write_text(
             Action::Files(path) => lines.push(shell::join([
                 "cp",
                 "-r",
-                &crate::files::normalize(&plan.recipe().dir.join(path)).to_string_lossy(),
+                &crate::files::normalize(&plan.recipe().locate(path)).to_string_lossy(),
                 ".",
             ])),
             Action::Download(file) => lines.push(format!(

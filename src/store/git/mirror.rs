@@ -74,12 +74,12 @@ impl Mirror {
     /// The commit that a revision named when the repository was last asked.
     pub fn last_seen(&self, revision: &str) -> Result<Option<String>> {
         let Some(local) = &self.local else { return self.fetched(revision) };
-for name in [seen_ref(revision), format!("refs/heads/{revision}")] {
-    if let Some(commit) = self.parse(&name)? {
-        return Ok(Some(commit));
-    }
-}
-local.commit_of(revision)
+        for name in [seen_ref(revision), format!("refs/heads/{revision}")] {
+            if let Some(commit) = self.parse(&name)? {
+                return Ok(Some(commit));
+            }
+        }
+        local.commit_of(revision)
     }
 
     /// The commit that a revision names among the refs that have been fetched.

@@ -14,8 +14,10 @@ fn table(key: &str, rows: impl IntoIterator<Item = (String, i64, f64)>) -> Table
         metrics: vec![Metric { name: "v".into(), unit: None, better, stats: Vec::new() }],
     };
     let (from, points, gates, note) = Default::default();
-    let mut table =
-        Table::of_samples(&Spec { heading, from, points, gates, note, gpus: None }, &[]);
+    let mut table = Table::of_samples(
+        &Spec { heading, from, points, gates, note, gpus: None, duration_s: None },
+        &[],
+    );
     table.rows.extend(rows.into_iter().map(|(host, size, value)| Row {
         keys: vec![Cell::Text(host.into()), Cell::Whole(size)],
         values: vec![vec![value]],

@@ -1,0 +1,304 @@
+//! One execution of one point, from its preparation to its verdict.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::PathBuf;
+
+use super::execution::Turn;
+use super::folder::WorkFolder;
+use super::job::{self, Ready};
+use super::launcher::{Participants, Tasks};
+use super::output::Output;
+use super::task::Task;
+use super::{Work, libraries};
+use crate::error::{Error, Exit, Result};
+use crate::model::{Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
+use crate::plan::action::Run;
+use crate::plan::{Action, NodeId};
+use crate::process::{self, EndOn, Ended, Ending, Log, stop};
+use crate::{files, secrets, text};
+
+pub(super) struct Measurement<'a> {
+    work: &'a Work<'a>,
+    node: NodeId,
+    pub task: Task<'a>,
+    folder: WorkFolder,
+    logs: [Log; 2],
+    pub record: Execution,
+    /// With the real folders of the steps that it uses.
+    run: Option<Box<Run>>,
+    ready: Option<Ready>,
+    /// For an execution across nodes.
+    tasks: Option<Tasks>,
+    pub outcome: Result<()>,
+}
+
+impl<'a> Measurement<'a> {
+    pub fn new(work: &'a Work, node: NodeId, turn: Turn) -> Measurement<'a> {
+        let id = work.id(node);
+        let (execution, name) = match turn {
+            Turn::WarmUp(number) => (0, format!("warmup{number}")),
+            Turn::Repeat(number) => (number, number.to_string()),
+        };
+        let folder = WorkFolder::new(work, node, &format!("{}.{name}", id.file_stem()));
+        let logs = ["stdout", "stderr"]
+            .map(|stream| Log::new(work.log_path(&format!("{}.{stream}", folder.stem))));
+        let task =
+            Task::start(work.engine, &id.label(), activity(work.plan.run(node), turn).as_str());
+        let record = Execution {
+            id,
+            execution,
+            stdout: work.recorder.relative(&logs[0].path),
+            stderr: work.recorder.relative(&logs[1].path),
+            started: jiff::Timestamp::now(),
+            not_measured: true,
+            ..Execution::default()
+        };
+        Measurement {
+            work,
+            node,
+            task,
+            folder,
+            logs,
+            record,
+            run: None,
+            ready: None,
+            tasks: None,
+            outcome: Ok(()),
+        }
+    }
+
+    pub fn prepare(&mut self, participants: Option<&Participants>) -> Result<()> {
+        let work = self.work;
+        for log in &mut self.logs {
+            log.append(&[])?;
+        }
+        let Action::Run(run) = work.action(self.node, work.engine.options.jobs)? else {
+            unreachable!("the node is a run step")
+        };
+        let run = self.run.insert(run);
+        let command = job::wrapped(&run.job.commands[0], &work.engine.options.wrap);
+        self.record.command = secrets::mask(&command.to_string());
+        for (name, value) in &run.job.env {
+            let masked = value.as_ref().map(|value| secrets::mask_value(name, value));
+            self.record.env.insert(name.clone(), masked);
+        }
+        self.record.image = run.job.container.as_ref().map(|container| container.image.clone());
+
+        self.folder.fill(work, &run.job)?;
+        work.note_programs(self.node, &run.job, &self.folder.path);
+        if !run.libraries.is_empty() {
+            run.job.env.extend(libraries::tracing_variables(&self.folder.path));
+        }
+        let mut ready = work.ready(self.node, &run.job, &command, &self.folder.path)?;
+        if let Some(participants) = participants {
+            let (launcher, tasks) =
+                participants.spread(&mut ready.launch, run, &work.recorder.folder)?;
+            self.record.command = format!("{launcher} {}", self.record.command);
+            self.tasks = Some(tasks);
+        }
+        ready.launch.is_measured = run.has_own_processes();
+        self.ready = Some(ready);
+        Ok(())
+    }
+
+    pub fn execute(&mut self, end_on: EndOn) {
+        if self.ready.is_some() {
+            self.outcome = self.run_command(end_on);
+        }
+    }
+
+    fn run_command(&mut self, end_on: EndOn) -> Result<()> {
+        let ready = self.ready.as_ref().expect("it has been prepared");
+        stop::check()?;
+        self.record.started = jiff::Timestamp::now();
+        let (ended, outcome) =
+            ready.run(&mut self.logs, end_on, &mut |output| self.task.show(output))?;
+        self.note_ending(&ended, ready.launch.is_measured);
+        outcome?;
+        self.tasks.as_ref().map_or(Ok(()), Tasks::check_started)
+    }
+
+    fn note_ending(&mut self, ended: &Ended, has_usage: bool) {
+        let record = &mut self.record;
+        record.not_measured = false;
+        record.seconds = ended.wall.as_secs_f64();
+        if let Ending::Exited(code) = ended.ending {
+            record.exit_code = Some(code);
+        }
+        if has_usage {
+            record.user_seconds = Some(ended.user.as_secs_f64());
+            record.system_seconds = Some(ended.system.as_secs_f64());
+            record.peak_memory_kib = Some(ended.peak_memory_kib);
+        }
+        if ended.was_paused {
+            record.disturbances.push(Disturbance::Paused);
+        }
+    }
+
+    /// `failure_beside` is that of a service or another host, and overrides its own outcome.
+    pub fn finish(mut self, telemetry: &Telemetry, failure_beside: Option<&str>) -> Execution {
+        let was_prepared = self.ready.take().is_some();
+        if let Some(failure) = failure_beside {
+            self.outcome = Err(Error::failed(failure));
+        }
+        if was_prepared {
+            self.check_aftermath();
+            self.note_telemetry(telemetry);
+        }
+        self.record.ran_well = self.outcome.is_ok();
+
+        // A signal to a whole job, as Slurm sends, can reach the step before it reaches us.
+        let mut is_interrupted = self.outcome.is_err() && stop::requested().is_some();
+        if was_prepared && !is_interrupted {
+            let read = self.read_output();
+            self.also(read);
+        }
+        if was_prepared && let Err(error) = self.clean_up() {
+            self.record.ran_well = false;
+            if self.outcome.is_ok() {
+                is_interrupted |= stop::requested().is_some();
+                self.outcome = Err(error);
+            } else {
+                self.record.warnings.push(error.headline());
+            }
+        }
+        if let Some(run) = &self.run {
+            let masked = job::mask_written_files(&run.job, &self.folder.path);
+            self.also(masked);
+        }
+        if self.folder.tidy(self.work) {
+            self.record.folder = Some(self.work.recorder.relative(&self.folder.path));
+        }
+        self.conclude(is_interrupted)
+    }
+
+    /// The first failure is the one that is reported.
+    fn also(&mut self, outcome: Result<()>) {
+        if self.outcome.is_ok() {
+            self.outcome = outcome;
+        }
+    }
+
+    fn check_aftermath(&mut self) {
+        if files::is_nearly_full(&self.folder.path) {
+            self.record.not_measured = true;
+            self.also(Err(Error::failed(
+                "the disk is full, so what the step wrote may be cut short",
+            )));
+        }
+        if self.outcome.is_ok() {
+            self.outcome = self.work.check_trees_used(self.node);
+        }
+        if let Some(run) = self.run.as_mut().filter(|run| !run.libraries.is_empty()) {
+            run.job.env.retain(|(name, _)| !libraries::TRACING.contains(&name.as_str()));
+            let checked = libraries::check(run, &self.folder.path, &mut self.record.libraries);
+            self.also(checked);
+        }
+    }
+
+    fn note_telemetry(&mut self, of_group: &Telemetry) {
+        let mut own = of_group.clone();
+        if let Some(device) = self.work.plan.run(self.node).device {
+            own.gpus.retain(|trace| trace.device == device);
+        }
+        // The tasks need not descend from us, and would be taken for other people's.
+        if self.tasks.is_some() {
+            own.gpus.iter_mut().for_each(|trace| trace.rivals.clear());
+            own = Telemetry { gpus: own.gpus, error: own.error, ..Telemetry::default() };
+        }
+        // This is also the likelier cause of whatever else went wrong.
+        if let Some(failure) = own.gpus.iter().find_map(GpuTrace::failure) {
+            self.outcome = Err(Error::failed(failure));
+        }
+        self.record.telemetry = own;
+    }
+
+    /// Applies the step's checks and tables to the output as it was printed, secrets and all.
+    fn read_output(&mut self) -> Result<()> {
+        let (work, node) = (self.work, self.node);
+        let unmasked = [self.logs[0].unmasked()?, self.logs[1].unmasked()?];
+        let path = |stream: usize| {
+            unmasked[stream].as_ref().map_or(self.logs[stream].path.clone(), process::path_of)
+        };
+        let output = Output::of_execution(
+            &self.record,
+            &[path(0), path(1)],
+            Some(&self.folder.path),
+            work.engine.environment(&[]),
+        );
+        let is_warm_up = self.record.execution == 0;
+        let tables = work.plan.tables_of(node).filter(|_| !is_warm_up).collect();
+        let read = work.with_bindings(work.engine.options.jobs, |bindings| {
+            let (step, scope) = (work.plan.step(node).1, work.plan.scope(node, bindings));
+            output.read(&work.plan.context, step, tables, &scope, &self.record.id.variables)
+        });
+
+        let log = format!("{}:", self.record.stdout);
+        let for_record = |text: &String| secrets::mask(&text.replace("stdout:", &log));
+        self.record.warnings = read.warnings.iter().map(for_record).collect();
+        self.record.gaps = read.gaps.iter().map(for_record).collect();
+        self.record.rows = read.rows;
+        self.record.recorded = read.recorded;
+        read.outcome?;
+        if unmasked.iter().any(Option::<File>::is_some) {
+            self.record.rows.values().try_for_each(|rows| check_keys_survive_masking(rows))?;
+        }
+        Ok(())
+    }
+
+    fn clean_up(&self) -> Result<()> {
+        let Some(run) = self.run.as_ref().filter(|run| run.job.cleanup.is_some()) else {
+            return Ok(());
+        };
+        self.task.set_status("cleaning up");
+        self.work.clean_up(self.node, &run.job, &self.folder.path, &self.folder.stem)
+    }
+
+    fn conclude(self, is_interrupted: bool) -> Execution {
+        let Measurement { work, node, task, logs, mut record, outcome, .. } = self;
+        match outcome {
+            Ok(()) if record.rows.is_empty() => {
+                record.verdict = Verdict::Ok;
+                task.succeed("done");
+            }
+            Ok(()) => {
+                record.verdict = Verdict::Ok;
+                task.succeed(text::count(record.rows.values().map(|rows| rows.len()).sum(), "row"));
+            }
+            Err(error) if is_interrupted || matches!(error.exit, Exit::Signal(_)) => {}
+            Err(error) => {
+                drop(task);
+                let logs: [PathBuf; 2] = logs.map(|log| log.path);
+                record.verdict = Verdict::Failed;
+                record.failure = Some(work.report(node, &error, Some(&record.command), &logs));
+            }
+        }
+        record
+    }
+}
+
+fn activity(run: &Run, turn: Turn) -> String {
+    match (turn, run.duration) {
+        (Turn::WarmUp(number), _) => format!("warm-up {number}/{}", run.warmup),
+        (Turn::Repeat(number), Some(duration)) => {
+            format!("running {number}, repeating for {}", text::duration(duration))
+        }
+        (Turn::Repeat(1), None) if run.repeat == 1 => "running".to_owned(),
+        (Turn::Repeat(number), None) => format!("running {number}/{}", run.repeat.max(number)),
+    }
+}
+
+/// The record keeps no secret, so rows that differ only in one would become a single row.
+fn check_keys_survive_masking(rows: &Rows) -> Result<()> {
+    let mut seen = HashSet::new();
+    for row in 0..rows.len() {
+        if !seen.insert(secrets::mask_data(rows.keys(row).to_vec())) {
+            return Err(Error::failed(
+                "two rows differ only in a secret, which the record cannot keep",
+            )
+            .help("tell the rows apart by another key"));
+        }
+    }
+    Ok(())
+}

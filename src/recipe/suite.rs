@@ -1,0 +1,122 @@
+//! Suites: recipes that run others, by `[use.NAME]`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::setting::Name;
+use super::{Member, Recipe, builtin};
+use crate::error::{Error, Result};
+use crate::{files, limits};
+
+impl Recipe {
+    /// All that runs when this recipe is named: its members, also those of suites that it uses, and
+    /// then itself if it has steps.
+    pub fn with_members(self: Arc<Recipe>) -> Result<Vec<Arc<Recipe>>> {
+        let mut all = Vec::new();
+        let mut errors = Vec::new();
+        for (name, member) in &self.members {
+            match load_member(&self, name, member).and_then(Recipe::with_members) {
+                Ok(recipes) => all.extend(recipes),
+                Err(error) => errors.push(error),
+            }
+            if all.len() > limits::SUITE_RECIPES {
+                let most = limits::SUITE_RECIPES;
+                return Err(
+                    Error::usage(format!("the suite has over {most} recipes")).at(&name.place)
+                );
+            }
+        }
+        Error::gather(errors)?;
+        if !self.steps.is_empty() {
+            all.push(self);
+        }
+        Ok(all)
+    }
+
+    /// The recipe's own file.
+    pub fn path(&self) -> PathBuf {
+        self.dir.join(&self.files[0].path)
+    }
+
+    /// The suite that uses it, the suite that uses that one, and so on.
+    pub fn suites(&self) -> impl Iterator<Item = &Arc<Recipe>> {
+        std::iter::successors(self.suite.as_ref(), |suite| suite.suite.as_ref())
+    }
+
+    /// The recipe itself, and then its [`Recipe::suites`].
+    pub fn with_suites(&self) -> impl Iterator<Item = &Recipe> {
+        std::iter::once(self).chain(self.suites().map(|suite| &**suite))
+    }
+
+    /// The `[use]` table by which it is in a suite.
+    pub fn as_member(&self) -> Option<&Member> {
+        self.suite.as_ref()?.members.get(self.name.as_str())
+    }
+
+    /// Puts it back into the suites that a record or a bundle has kept, the innermost first.
+    pub fn put_in(&mut self, suites: Vec<Recipe>) {
+        let mut outer = None;
+        for mut suite in suites.into_iter().rev() {
+            suite.suite = outer;
+            outer = Some(Arc::new(suite));
+        }
+        self.suite = outer;
+    }
+
+    /// The param of this recipe that `--set NAME=...` or `--set RECIPE.NAME=...` means. A plain
+    /// name that a suite has too is the suite's, which passes the value on as it sees fit.
+    pub fn param_set_by<'a>(&self, written: &'a str) -> Option<&'a str> {
+        let name = match written.rsplit_once('.') {
+            Some((recipe, name)) if recipe == self.name => name,
+            Some(_) => return None,
+            None if self.suites().any(|suite| suite.params.contains_key(written)) => return None,
+            None => written,
+        };
+        self.params.contains_key(name).then_some(name)
+    }
+}
+
+fn load_member(suite: &Arc<Recipe>, name: &Name, member: &Member) -> Result<Arc<Recipe>> {
+    let wanted = member.recipe.as_ref().unwrap_or(name);
+    let mut recipe =
+        find(suite, &member.folder, wanted).map_err(|error| error.at(&wanted.place))?;
+    if suite.with_suites().any(|outer| outer.path() == recipe.path()) {
+        return Err(
+            Error::usage(format!("the suite `{}` uses itself", recipe.name)).at(&wanted.place)
+        );
+    }
+    if suite.suites().count() >= limits::INCLUDE_DEPTH {
+        let most = limits::INCLUDE_DEPTH;
+        return Err(Error::usage(format!("suites go deeper than {most} files")).at(&wanted.place));
+    }
+
+    let mut errors = Vec::new();
+    for param in member.set.keys().filter(|param| !recipe.params.contains_key(*param)) {
+        errors.push(Error::unknown("param", param, recipe.params.keys()).at(&param.place));
+    }
+    for step in member.only.iter().filter(|step| !recipe.steps.contains_key(*step)) {
+        errors.push(Error::unknown("step", step, recipe.steps.keys()).at(&step.place));
+    }
+    Error::gather(errors)?;
+
+    recipe.name.clone_from(&name.text);
+    recipe.suite = Some(suite.clone());
+    Ok(Arc::new(recipe))
+}
+
+/// A built-in recipe of this name, or else a file from `folder`, with or without its `.toml`.
+fn find(suite: &Recipe, folder: &Path, name: &str) -> Result<Recipe> {
+    if builtin::names().contains(&name) {
+        return builtin::load(name);
+    }
+    for file in [name.to_owned(), format!("{name}.toml")] {
+        let path = suite.locate(&folder.join(file));
+        if path.is_file() {
+            return Recipe::load(&path, Path::new(&files::shown(&path)));
+        }
+    }
+    if name.contains(['/', '.']) {
+        return Err(Error::usage(format!("there is no file {name}")));
+    }
+    Err(Error::unknown("recipe", name, builtin::names()))
+}

@@ -1,0 +1,90 @@
+//! Secrets reach the steps, no file and no message, and change no result.
+
+use crate::sandbox::Sandbox;
+
+/// Fails if any file under the folders has `SEKRET` in it.
+#[track_caller]
+fn assert_no_secret_in(sandbox: &Sandbox, folders: &str) {
+    assert_eq!(sandbox.sh(&format!("grep -rl SEKRET {folders} || test $? = 1")), "");
+}
+
+#[test]
+fn a_secret_reaches_no_file_in_any_quoting() {
+    let mut sandbox = Sandbox::with_recipe(
+        r#"
+        params.api_token = '{{ env.HF_TOKEN }}'
+        [step.b]
+        write.netrc = 'password {{ env.DB_PASSWORD }}'
+        build = 'grep -q "pw1" netrc'
+        [step.r]
+        sweep.who = ['{{ env.HF_TOKEN }}']
+        write.conf = 'token: {{ env.HF_TOKEN }}'
+        stdin = '{{ env.DB_PASSWORD }}'
+        record.seen = '^token: (.*)'
+        run = '''
+        cat conf | tee "$SANDBOX/seen"; echo
+        echo {{ {'p': env.DB_PASSWORD} | tojson }} "{{ env.DB_PASSWORD }}" {{ step.b.dir }}
+        printf '%q\n' "$(cat)"
+        echo v 1'''
+        [step.t]
+        from = 'r'
+        extract = '^v (?<v>\S+)'
+        assert = ["api_token != ''"]
+        "#,
+    );
+    sandbox.set_env("HF_TOKEN", "hf_SEKRET111");
+    sandbox.set_env("DB_PASSWORD", r#"SEKRET&'"$ <pw1"#);
+    sandbox.pipe("run r.toml --out o --junit o.xml --verbose").exits(0).never_says("SEKRET");
+    assert_eq!(sandbox.read("seen"), "token: hf_SEKRET111");
+    sandbox.pipe("report o -o o.html").exits(0);
+    assert_no_secret_in(&sandbox, "o o.xml o.html store");
+    sandbox.pipe("run --resume o").exits(0).never_says("SEKRET");
+}
+
+#[test]
+fn checks_and_tables_read_the_output_as_it_was_printed() {
+    let mut sandbox = Sandbox::with_recipe(
+        r#"
+        params.refused = false
+        [step.r]
+        run = 'echo "user $HF_TOKEN took 5"; {% if refused %}echo "denied $HF_TOKEN"{% endif %}'
+        reject = ['denied hf_\w+']
+        [step.t]
+        from = 'r'
+        extract = 'user (?<user>\w+) took (?<v>\d+)'
+        keys = ['user']
+        "#,
+    );
+    sandbox.set_env("HF_TOKEN", "hf_SEKRET111");
+    sandbox.pipe("run r.toml --format csv").exits(0).prints("user,v,samples,status\n***,5,1,ok\n");
+    sandbox.pipe("run r.toml --set refused=true").exits(1).never_says("SEKRET");
+    assert_no_secret_in(&sandbox, "results");
+}
+
+#[test]
+fn rows_that_differ_only_in_a_secret_are_not_pooled() {
+    let mut sandbox = Sandbox::with_recipe(
+        r#"step.r.run = 'echo $A_TOKEN 1; echo $B_TOKEN 9'
+        step.t = { from = 'r', extract = '(?<who>\w+) (?<v>\d+)', keys = ['who'] }"#,
+    );
+    sandbox.set_env("A_TOKEN", "SEKRET_one");
+    sandbox.set_env("B_TOKEN", "SEKRET_two");
+    sandbox.pipe("run r.toml").exits(1).says("two rows differ only in a secret");
+}
+
+#[test]
+fn a_models_tokens_are_no_secrets() {
+    let sandbox = Sandbox::with_recipe(
+        r#"
+        params = { token_dtype = 'bfloat16', eos_token = '<|endoftext|>' }
+        step.r.run = 'echo {{ token_dtype }} {{ eos_token }} 1'
+        [step.t]
+        from = 'r'
+        extract = '(?<d>\S+) (?<end>\S+) (?<v>\d+)'
+        keys = ['d', 'end']
+        assert = ["d != 'bfloat16' or v > 100"]
+        "#,
+    );
+    sandbox.pipe("run r.toml --format csv --out o").exits(3).shows("bfloat16,<|endoftext|>,1,");
+    assert_eq!(sandbox.read("o/logs/r.r.1.stdout"), "bfloat16 <|endoftext|> 1\n");
+}
