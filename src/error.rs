@@ -16,8 +16,8 @@ pub enum Exit {
     Failed,
     /// The command line or the recipe is wrong, and nothing ran.
     Usage,
-    /// All ran, and a figure was found wanting.
-    Wanting,
+    /// All ran, and a gate or a comparison failed.
+    FailedGate,
     /// The machine lacks what the recipe needs, and nothing ran.
     Lacking,
     Signal(u8),
@@ -29,17 +29,29 @@ impl Exit {
             Exit::Ok => 0,
             Exit::Failed => 1,
             Exit::Usage => 2,
-            Exit::Wanting => 3,
+            Exit::FailedGate => 3,
             Exit::Lacking => 4,
             Exit::Signal(number) => 128 + number,
         }
     }
 
-    /// The graver of two outcomes.
+    /// A code that `pipe` never gives counts as a failure.
+    pub fn from_code(code: u8) -> Exit {
+        match code {
+            0 => Exit::Ok,
+            2 => Exit::Usage,
+            3 => Exit::FailedGate,
+            4 => Exit::Lacking,
+            129.. => Exit::Signal(code - 128),
+            _ => Exit::Failed,
+        }
+    }
+
+    /// The more serious of two outcomes.
     pub fn worst(self, other: Exit) -> Exit {
         let rank = |exit: &Exit| match exit {
             Exit::Ok => 0,
-            Exit::Wanting => 1,
+            Exit::FailedGate => 1,
             Exit::Failed => 2,
             Exit::Lacking => 3,
             Exit::Usage => 4,
@@ -196,6 +208,12 @@ impl Display for Error {
             }
         }
         Ok(())
+    }
+}
+
+impl Problem {
+    pub fn warning(message: impl Display) -> Problem {
+        Problem { message: message.to_string(), help: None, place: None, is_warning: true }
     }
 }
 

@@ -3,6 +3,8 @@
 //! Its interface is the command line, the recipe format and the record format, which the manual in
 //! `docs/` describes. The library is only the program's entry point.
 
+mod analysis;
+mod app;
 mod bundle;
 mod cli;
 mod container;

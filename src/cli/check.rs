@@ -1,13 +1,10 @@
 //! `pipe check`
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::recipes::{Library, Loaded};
+use crate::app::check::evaluate;
+use crate::app::library::Library;
 use crate::error::{Exit, Result};
-use crate::machine::facts::Facts;
-use crate::plan::{Context, Plan, Selection};
-use crate::template::Ref;
 use crate::{render, text};
 
 /// Report all the mistakes in recipes, on any machine. Changes nothing
@@ -44,24 +41,4 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         }
     }
     Ok(exit)
-}
-
-/// Fills in the templates of a recipe that comes out the same on every machine, as only that finds
-/// the mistakes in their values.
-fn evaluate(loaded: &Loaded) -> Result<()> {
-    let recipe = &loaded.recipe;
-    let params = recipe.with_suites().flat_map(|recipe| recipe.params.values());
-    let in_suites = recipe.suites().flat_map(|suite| {
-        suite.members.values().flat_map(|member| &member.uses).chain(&suite.env.uses)
-    });
-    let in_params = params.flat_map(|param| param.default.uses()).chain(in_suites);
-    let mut uses = recipe.steps.values().flat_map(|step| recipe.uses_of(step)).chain(in_params);
-    if uses.any(|used| matches!(used.target, Ref::Fact(_) | Ref::Env(_))) {
-        return Ok(());
-    }
-    let facts = Arc::new(Facts::default().elsewhere(Default::default()));
-    match Plan::new(Context::new(recipe.clone(), facts, &[])?, &Selection::default()) {
-        Err(error) if error.exit == Exit::Usage => Err(error),
-        _ => Ok(()),
-    }
 }

@@ -14,7 +14,7 @@ use crate::template;
 #[command(after_help = "Examples:\n  pipe facts\n  pipe facts --format json")]
 pub struct Arguments {
     /// Use this value in place of a fact, such as gpu.count=8
-    #[arg(long, value_name = "NAME=VALUE", value_parser = super::assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = super::flags::assignment)]
     fact: Vec<(String, String)>,
     /// How to print them
     #[arg(long, value_enum, default_value_t)]

@@ -4,20 +4,20 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use console::{Style, style};
+use console::style;
 
-use super::recipes::{Library, Loaded, Values};
+use super::flags::ValueFlags;
+use crate::app::library::{self, Library, Loaded};
+use crate::app::planning::Values;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Options, Resolver};
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection};
 use crate::recipe::{Recipe, Verb};
 use crate::render::grid::{self, Column, Role};
-use crate::render::{self, Format};
+use crate::render::{self, Format, Tone};
 use crate::store::Store;
 use crate::{secrets, text};
-
-const FITS: &str = "yes";
 
 /// List recipes and whether they fit this machine, or show one recipe's params
 #[derive(clap::Args)]
@@ -29,21 +29,22 @@ pub struct Arguments {
     #[arg(value_name = "RECIPE", default_value = "all", hide_default_value = true)]
     recipe: PathBuf,
     #[command(flatten)]
-    values: Values,
+    values: ValueFlags,
     /// How to print the recipes, or one recipe's params
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
+    let values = Values::from(arguments.values);
+    let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
     let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
-    resolver.bundles = super::recipes::bundles(&loaded);
+    resolver.bundles = library::bundles(&loaded);
     let context = |loaded: &Loaded| {
-        Context::new(loaded.recipe.clone(), facts.clone(), &loaded.set(&arguments.values.set))
+        Context::new(loaded.recipe.clone(), facts.clone(), &loaded.set(&values.set))
     };
     let check_fit = |loaded: &Loaded| {
         for one in loaded.clone().with_members()? {
@@ -64,29 +65,24 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         }
         Ok(())
     };
-    let fit = |loaded: &Loaded| match check_fit(loaded) {
-        Ok(()) if loaded.recipe.on_request => format!("{FITS}, on request"),
-        Ok(()) => FITS.to_owned(),
-        Err(error) => format!("no: {}", error.headline()),
-    };
     if errors.is_empty() {
         let members = loaded.iter().flat_map(|one| one.clone().with_members()).flatten();
-        arguments.values.check(&Vec::from_iter(members.chain(loaded.clone())))?;
+        values.check(&Vec::from_iter(members.chain(loaded.clone())))?;
     }
     match loaded.as_slice() {
         [] => {}
         [one] if !one.is_optional => {
-            let (context, fit) = (context(one)?, fit(one));
-            let params = params(&context, check_fit(one).is_ok());
+            let (context, fit) = (context(one)?, check_fit(one));
+            let params = params(&context, fit.is_ok());
             render::to_stdout(|out| match arguments.format {
-                Format::Table => describe(out, &one.recipe, &fit, &params),
+                Format::Table => describe(out, &one.recipe, &fit_text(one, &fit), &params),
                 format => grid::write_as(out, &param_columns(&params), format),
             })?;
         }
         many => {
-            let style = |fit: &str| {
-                if fit.starts_with(FITS) { Style::new().green() } else { Style::new().dim() }
-            };
+            let fits: Vec<Result<()>> = many.iter().map(check_fit).collect();
+            let tones = fits.iter().map(|fit| if fit.is_ok() { Tone::Good } else { Tone::Dim });
+            let fits = many.iter().zip(&fits).map(|(one, fit)| fit_text(one, fit));
             let columns = [
                 Column::text("recipe", Role::Key, many.iter().map(|one| &one.recipe.name)),
                 Column::text(
@@ -94,12 +90,20 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
                     Role::Prose,
                     many.iter().map(|one| &one.recipe.description),
                 ),
-                Column { style, ..Column::text("fits", Role::Prose, many.iter().map(fit)) },
+                Column::text("fits", Role::Prose, fits).in_tones(tones),
             ];
             render::to_stdout(|out| grid::write_as(out, &columns, arguments.format))?;
         }
     }
     Error::gather(errors.into_iter().filter_map(Result::err)).map(|()| Exit::Ok)
+}
+
+fn fit_text(loaded: &Loaded, fit: &Result<()>) -> String {
+    match fit {
+        Ok(()) if loaded.recipe.on_request => "yes, on request".to_owned(),
+        Ok(()) => "yes".to_owned(),
+        Err(error) => format!("no: {}", error.headline()),
+    }
 }
 
 struct Shown {

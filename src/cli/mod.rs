@@ -6,24 +6,24 @@ mod check;
 mod compare;
 mod extract;
 mod facts;
+mod flags;
 mod fleet;
 mod list;
+mod logs;
 mod manual;
 mod new;
 mod node;
 mod pin;
 mod plan;
-mod recipes;
 mod report;
 mod reproduce;
-mod resume;
 mod run;
+mod runs;
 mod show;
 
 use clap::{Parser, Subcommand};
 
 use crate::error::{Exit, Result};
-use crate::model::RuntimeKind;
 use crate::process::guard;
 use crate::render;
 
@@ -41,7 +41,7 @@ Examples:
   pipe list                see the built-in recipes, and which fit this machine
 
 Exit status:
-  0  all held                     3  a gate or comparison found a figure wanting
+  0  all held                     3  a gate or a comparison failed
   1  a step failed                4  this machine lacks what the recipe needs
   2  a wrong command or recipe    128+N  stopped by signal N";
 
@@ -51,9 +51,9 @@ enum Command {
     Plan(plan::Arguments),
     Check(check::Arguments),
     Extract(extract::Arguments),
-    Show(show::Show),
-    Runs(show::Runs),
-    Logs(show::Logs),
+    Show(show::Arguments),
+    Runs(runs::Arguments),
+    Logs(logs::Arguments),
     Compare(compare::Arguments),
     Report(report::Arguments),
     Pin(pin::Arguments),
@@ -87,9 +87,9 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Plan(arguments) => plan::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),
-        Command::Show(arguments) => arguments.run(),
-        Command::Runs(arguments) => arguments.run(),
-        Command::Logs(arguments) => arguments.run(),
+        Command::Show(arguments) => show::run(arguments),
+        Command::Runs(arguments) => runs::run(arguments),
+        Command::Logs(arguments) => logs::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
@@ -104,20 +104,4 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Completions(arguments) => arguments.run(),
         Command::Man(arguments) => arguments.run(),
     }
-}
-
-impl clap::ValueEnum for RuntimeKind {
-    fn value_variants<'a>() -> &'a [RuntimeKind] {
-        RuntimeKind::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        Some(self.name().into())
-    }
-}
-
-/// Reads `NAME=VALUE`.
-fn assignment(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
 }

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::recipes::{self, Library, Part, Values};
-use super::run::Building;
+use super::flags::{BuildFlags, PartFlags, ValueFlags};
+use crate::app::library::{self, Library};
+use crate::app::planning::{self, Values};
+use crate::app::run::BuildOptions;
 use crate::container::Kind;
 use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
@@ -24,11 +26,11 @@ pub struct Arguments {
     #[arg(value_name = "RECIPE", required = true)]
     recipes: Vec<PathBuf>,
     #[command(flatten)]
-    values: Values,
+    values: ValueFlags,
     #[command(flatten)]
-    part: Part,
+    part: PartFlags,
     #[command(flatten)]
-    building: Building,
+    build: BuildFlags,
     /// Commands as text, or the steps as a graph for Graphviz
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -42,19 +44,20 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (library, facts) = (Library::default(), Arc::new(Facts::new(&arguments.values.fact)?));
-    let selection = arguments.part.selection();
+    let (values, build) = (Values::from(arguments.values), BuildOptions::from(arguments.build));
+    let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
+    let selection = arguments.part.into();
     let loaded = library.all(&arguments.recipes)?;
-    let bundles = recipes::bundles(&loaded);
-    let planned = recipes::plan(loaded, &facts, &arguments.values, &selection, &|_| Ok(()))?;
-    let mut resolver = Resolver::new(Store::read_only()?, facts, arguments.building.options());
+    let bundles = library::bundles(&loaded);
+    let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()))?;
+    let mut resolver = Resolver::new(Store::read_only()?, facts, build.for_engine());
     resolver.bundles = bundles;
     let installed = || {
         [Kind::Docker, Kind::Podman, Kind::Apptainer]
             .into_iter()
             .find(|kind| which::which(kind.name()).is_ok())
     };
-    let runtime = arguments.building.runtime.or_else(installed).unwrap_or(Kind::Docker);
+    let runtime = build.runtime.or_else(installed).unwrap_or(Kind::Docker);
     for (index, (_, plan)) in planned.plans.iter().enumerate() {
         plan.warnings().iter().for_each(|warning| render::say(render::diagnostic(warning)));
         render::to_stdout(|out| out.write_all(if index > 0 { b"\n" } else { b"" }))?;

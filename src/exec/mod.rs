@@ -3,6 +3,7 @@
 mod across;
 mod build;
 mod build_key;
+mod conclude;
 mod echo;
 mod environment;
 mod execution;
@@ -47,6 +48,7 @@ use crate::record::{self, Event, Recorder, StepId};
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Report};
+pub use conclude::{Finished, conclude};
 pub use environment::{build_variables, performance_variables, recorded_value};
 pub use fetch::Fetch;
 pub use job::is_executable_format;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::echo::Echo;
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
 use crate::process::{self, EndOn, Launch, Log};
@@ -56,6 +56,9 @@ pub enum Notice<'a> {
     },
     Failed(Failure<'a>),
     Message(&'a str),
+    Warning(&'a Problem),
+    /// One of several recipes starts.
+    Recipe(&'a str),
 }
 
 /// What a task does.

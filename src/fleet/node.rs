@@ -218,6 +218,10 @@ impl Observer for Node {
                 self.outbox.send(&FromNode::Failed(failed));
             }
             Notice::Message(text) => self.outbox.send(&FromNode::Message(secrets::mask(text))),
+            Notice::Warning(problem) => {
+                self.notice(Notice::Message(&format!("warning: {problem}")))
+            }
+            Notice::Recipe(name) => self.notice(Notice::Message(&format!("== {name}"))),
             Notice::Printed(lines) => self.outbox.send(&FromNode::Printed(secrets::mask(lines))),
             Notice::Waiting { .. } | Notice::Cached { .. } | Notice::Blocked { .. } => {}
         }

@@ -82,7 +82,8 @@ impl Observer for ProgressFile {
             Notice::Failed(failure) => Note::Failed(Failed::of(&failure, &self.record)),
             Notice::Message(text) => Note::Message(text.into()),
             Notice::Printed(lines) => Note::Printed(lines.into()),
-            Notice::Cached { .. } | Notice::Blocked { .. } => return,
+            Notice::Warning(problem) => Note::Message(format!("warning: {problem}")),
+            Notice::Cached { .. } | Notice::Blocked { .. } | Notice::Recipe(_) => return,
         };
         // The record has all that matters, so progress that cannot be written is passed over.
         let _ = (&self.file).write_all(&wire::line_of(&note));

@@ -82,7 +82,7 @@ enum ExitOnWire {
     Ok,
     Failed,
     Usage,
-    Wanting,
+    FailedGate,
     Lacking,
     Signal(u8),
 }

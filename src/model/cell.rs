@@ -7,11 +7,10 @@ use std::sync::Arc;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Value, ValueKind};
 use serde::{Deserialize, Serialize};
 
-/// The value of `hosts`: a list in templates, and names joined by commas as a key.
-#[derive(Debug)]
-pub struct Hosts(pub Vec<String>);
+use super::HostGroup;
 
-impl Object for Hosts {
+/// Templates see it as a list.
+impl Object for HostGroup {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Seq
     }
@@ -75,8 +74,8 @@ impl From<&Value> for Cell {
                 (_, Ok(number)) if number.is_finite() => Cell::real(number),
                 _ => Cell::Missing,
             },
-            _ if let Some(hosts) = value.downcast_object_ref::<Hosts>() => {
-                Cell::Text(hosts.0.join(",").into())
+            _ if let Some(hosts) = value.downcast_object_ref::<HostGroup>() => {
+                Cell::Text(hosts.to_string().into())
             }
             _ => {
                 let words = crate::template::words(value).map(|words| words.join(" "));

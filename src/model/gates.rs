@@ -22,6 +22,12 @@ pub struct Gates {
     pub constants: IndexMap<String, Value>,
 }
 
+impl Gates {
+    pub fn is_empty(&self) -> bool {
+        self.asserts.is_empty() && self.peers.is_none() && self.references.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peers {
     pub over: String,

@@ -49,6 +49,9 @@ pub struct Run {
     /// How to judge each recipe that a suite uses, by its name, whether it ran or was left out.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub members: IndexMap<String, Membership>,
+    /// The recipes that use a GPU, among those that ran and those that were left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_recipes: Vec<String>,
     /// What the driver said was wrong with the GPUs when they were listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpu_problems: Vec<GpuProblem>,
@@ -104,6 +107,7 @@ pub struct Options {
     #[serde(skip_serializing_if = "is_default")]
     pub strict: bool,
     pub within: Option<f64>,
+
     pub until: Option<Until>,
     pub fact: Vec<(String, String)>,
     pub runtime: Option<RuntimeKind>,
@@ -358,6 +362,33 @@ pub struct Fault {
 }
 
 impl Run {
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
+        self.recipes.iter().flat_map(|recipe| &recipe.tables)
+    }
+
+    /// The executions of the run step that a table reads.
+    pub fn executions_of<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a Execution> {
+        self.executions.iter().filter(|execution| spec.reads(&execution.id))
+    }
+
+    /// What its suite says of how to judge a recipe.
+    pub fn membership(&self, recipe: &str) -> Membership {
+        self.members.get(recipe).copied().unwrap_or_default()
+    }
+
+    pub fn has_recipe(&self, name: &str) -> bool {
+        self.recipes.iter().any(|recipe| recipe.name == name)
+    }
+
+    /// A fact that is text, such as `gpu.name`.
+    pub fn text_fact(&self, name: &str) -> Option<&str> {
+        self.facts.get(name)?.as_str()
+    }
+
+    pub fn duration(&self) -> Option<std::time::Duration> {
+        self.ended?.duration_since(self.started).try_into().ok()
+    }
+
     /// Each step that failed, with the cause.
     pub fn failures(&self) -> impl Iterator<Item = (&StepId, &str)> {
         let sources =

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Gates, Stat, label};
+use super::{Cell, Gates, Stat, StepId, label};
 
 /// The sweep variables, and so the keys, that `per_gpu` adds.
 pub const GPU_VARIABLES: [&str; 2] = ["device", "bus_id"];
@@ -25,6 +25,13 @@ pub struct Spec {
     /// The seconds for which its run step repeats, if it has a `duration`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+}
+
+impl Spec {
+    /// Whether this is a point of the run step that the table reads.
+    pub fn reads(&self, id: &StepId) -> bool {
+        id.recipe == self.heading.recipe && id.step == self.from
+    }
 }
 
 /// Which of a machine's GPUs a table measures.

@@ -2,8 +2,8 @@
 
 use super::Selection;
 use crate::error::{Error, Result};
+use crate::model::HostGroup;
 use crate::recipe::setting::Nodes;
-use crate::table::Hosts;
 use crate::template::Value;
 
 pub fn needs_a_fleet() -> Error {
@@ -30,7 +30,7 @@ pub(super) fn groups(nodes: Nodes, selection: &Selection) -> Result<Vec<Value>> 
             )));
         }
     };
-    Ok(groups.into_iter().map(|group| Value::from_object(Hosts(group))).collect())
+    Ok(groups.into_iter().map(|group| Value::from_object(HostGroup(group))).collect())
 }
 
 /// All pairs, or those with `own`, in the rounds of a round-robin tournament. When every host takes

@@ -8,10 +8,10 @@ use indexmap::IndexMap;
 use super::action::{CommandLine, gpu_indices};
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
+use crate::model::{Gates, Peers, Reference};
 use crate::recipe::setting::{Condition, Dynamic, Optional, PatternOr};
 use crate::recipe::{Step, syntax};
 use crate::table::extract::{Extractor, Header, Layout, RowCheck};
-use crate::table::gates::{Gates, Peers, Reference};
 use crate::table::{Cell, GpuUse, Heading, Key, Metric, Point, Spec, units};
 use crate::template::{Expression, Ref, Scope, Use, Value};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{EVENTS, Event, FORMAT, Host, RESULTS, Record, Run, SUMMARY};
+use super::{EVENTS, Event, FORMAT, RESULTS, Record, Run, SUMMARY};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 
@@ -16,6 +16,23 @@ struct Head {
     format: u32,
     #[serde(default)]
     started: jiff::Timestamp,
+    #[serde(default)]
+    name: String,
+    #[serde(default)]
+    recipes: Vec<Named>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+/// What a record says before anything has run.
+fn head(folder: &Path) -> Option<Head> {
+    match File::open(folder.join(EVENTS)) {
+        Ok(events) => serde_json::from_str(&BufReader::new(events).lines().next()?.ok()?).ok(),
+        Err(_) => serde_json::from_slice(&fs::read(folder.join(SUMMARY)).ok()?).ok(),
+    }
 }
 
 fn is_record(folder: &Path) -> bool {
@@ -24,10 +41,7 @@ fn is_record(folder: &Path) -> bool {
 
 /// The records under `results/`, the oldest first.
 pub fn all_folders() -> Vec<PathBuf> {
-    let started = |folder: &PathBuf| {
-        let line = BufReader::new(File::open(folder.join(EVENTS)).ok()?).lines().next()?.ok()?;
-        Some(serde_json::from_str::<Head>(&line).ok()?.started)
-    };
+    let started = |folder: &PathBuf| Some(head(folder)?.started);
     let modified = |folder: &PathBuf| folder.metadata().ok()?.modified().ok()?.try_into().ok();
     let entries = fs::read_dir(RESULTS).into_iter().flatten().flatten();
     let mut folders: Vec<PathBuf> =
@@ -56,16 +70,9 @@ pub fn find(name: Option<&Path>) -> Result<PathBuf> {
     if let Some(folder) = places.iter().find(|folder| is_record(folder)) {
         return Ok(folder.clone());
     }
-    let (text, folders) = (name.to_string_lossy(), all_folders());
-    let names: Vec<_> = folders.iter().filter_map(|folder| folder.file_name()?.to_str()).collect();
-    let is_of_recipe = |name: &&&str| {
-        let rest = name.splitn(3, '-').nth(2).and_then(|rest| rest.strip_prefix(&*text));
-        rest.is_some_and(|rest| {
-            rest.is_empty() || rest.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok())
-        })
-    };
-    match names.iter().rfind(is_of_recipe) {
-        Some(found) => Ok(Path::new(RESULTS).join(found)),
+    let text = name.to_string_lossy();
+    match latest_of_recipe(&text) {
+        Some(found) => Ok(found),
         None if places.iter().any(|place| place.exists()) => Err(Error::usage(format!(
             "{text} is not a run's record: it has no {EVENTS} or {SUMMARY}"
         ))),
@@ -73,6 +80,20 @@ pub fn find(name: Option<&Path>) -> Result<PathBuf> {
             Err(Error::usage(format!("there is no run `{text}`")).help("`pipe runs` lists them"))
         }
     }
+}
+
+/// The latest run of this name, or else the latest that a recipe of this name was a part of.
+fn latest_of_recipe(name: &str) -> Option<PathBuf> {
+    let mut among_others = None;
+    for folder in all_folders().into_iter().rev() {
+        let Some(head) = head(&folder) else { continue };
+        if head.name == name {
+            return Some(folder);
+        } else if among_others.is_none() && head.recipes.iter().any(|recipe| recipe.name == name) {
+            among_others = Some(folder);
+        }
+    }
+    among_others
 }
 
 impl Record {
@@ -83,8 +104,7 @@ impl Record {
     /// Reads the summary of a run that has ended, and otherwise its events.
     pub fn open(folder: &Path) -> Result<Record> {
         let mut record = Record::open_alone(folder)?;
-        let (run, folder) = (&record.run, &record.folder);
-        record.hosts = run.hosts.iter().map(|end| Host::open(end, run, folder)).collect();
+        record.open_hosts();
         Ok(record)
     }
 

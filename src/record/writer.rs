@@ -153,32 +153,21 @@ impl Recorder {
         Ok(())
     }
 
-    /// Ends the record. The second value says whether all of it could be written.
-    pub fn finish(self, exit: Exit) -> (Record, Result<()>) {
-        self.finish_at(jiff::Timestamp::now(), exit)
+    /// Hands over the run as if it had ended with `exit`, to be judged. [`Recorder::finish`] must follow.
+    pub fn take_record(&self, at: jiff::Timestamp, exit: Exit) -> Record {
+        let mut run = std::mem::take(&mut self.state.lock().unwrap().run);
+        run.apply(Event::End { at, exit: exit.code() });
+        let mut record =
+            Record { folder: self.folder.clone(), run, is_live: false, hosts: Vec::new() };
+        record.open_hosts();
+        record
     }
 
-    /// Ends a fleet's record, with the tables of all its hosts, and gives the exit status.
-    pub fn finish_fleet(
-        self,
-        so_far: Exit,
-        at: Option<jiff::Timestamp>,
-    ) -> Result<(Record, Vec<Table>, Exit)> {
-        let whole = Record::open(&self.folder)?;
-        let tables = whole.tables(None);
-        let saved = self.save_tables(&tables);
-        let failure = if saved.is_ok() { Exit::Ok } else { Exit::Failed };
-        let exit = so_far.worst(failure).worst(whole.fleet_exit(&tables));
-        let (record, written) = self.finish_at(at.unwrap_or_else(jiff::Timestamp::now), exit);
-        written.and(saved).map_err(|error| error.during("the record is not whole"))?;
-        Ok((Record { hosts: whole.hosts, ..record }, tables, exit))
-    }
-
-    fn finish_at(self, at: jiff::Timestamp, exit: Exit) -> (Record, Result<()>) {
+    /// Ends the record that was taken, with the status that it has been given.
+    pub fn finish(self, record: &mut Record, at: jiff::Timestamp, exit: Exit) -> Result<()> {
+        record.run.exit = Some(exit.code());
         let ended = self.emit(Event::End { at, exit: exit.code() });
-        let run = self.state.into_inner().unwrap().run;
-        let written = ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&run)));
-        (Record { folder: self.folder, run, is_live: false, hosts: Vec::new() }, written)
+        ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&record.run)))
     }
 }
 

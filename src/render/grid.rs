@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use console::{Alignment, Style, measure_text_width, pad_str};
 
+use super::Tone;
 use crate::text;
 
 const GAP: &str = "  ";
@@ -27,8 +28,8 @@ pub struct Column {
     pub cells: Vec<String>,
     pub role: Role,
     pub is_numeric: bool,
-    /// The style of a cell, by its text.
-    pub style: fn(&str) -> Style,
+    /// For each cell. Empty if all are plain.
+    pub tones: Vec<Tone>,
 }
 
 impl Column {
@@ -44,8 +45,16 @@ impl Column {
             cells,
             role,
             is_numeric: false,
-            style: |_| Style::new(),
+            tones: Vec::new(),
         }
+    }
+
+    pub fn in_tones(self, tones: impl IntoIterator<Item = Tone>) -> Column {
+        Column { tones: tones.into_iter().collect(), ..self }
+    }
+
+    pub fn tone(&self, row: usize) -> Tone {
+        self.tones.get(row).copied().unwrap_or_default()
     }
 
     /// Text that is set flush right.
@@ -131,24 +140,45 @@ pub fn write(out: &mut dyn Write, columns: &[Column], most: Option<usize>) -> io
 }
 
 fn write_part(out: &mut dyn Write, columns: &[(&Column, usize)]) -> io::Result<()> {
-    let mut line = |cell: &dyn for<'c> Fn(&'c Column) -> (&'c str, Style)| {
-        let cells = columns.iter().map(|(column, width)| {
-            let (text, style) = cell(column);
+    lines(columns, Style::for_stdout).try_for_each(|line| writeln!(out, "{line}"))
+}
+
+/// The columns at their full width, in colour if stderr takes it.
+pub fn lines_for_stderr(columns: &[Column]) -> Vec<String> {
+    let sized: Vec<(&Column, usize)> =
+        columns.iter().map(|column| (column, column.width())).collect();
+    lines(&sized, Style::for_stderr).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Line {
+    Titles,
+    Units,
+    Row(usize),
+}
+
+fn lines(
+    columns: &[(&Column, usize)],
+    for_stream: fn(Style) -> Style,
+) -> impl Iterator<Item = String> {
+    let titles = columns.iter().any(|(column, _)| !column.title.is_empty()).then_some(Line::Titles);
+    let units = columns.iter().any(|(column, _)| !column.unit.is_empty()).then_some(Line::Units);
+    let rows = 0..columns.first().map_or(0, |(column, _)| column.cells.len());
+    titles.into_iter().chain(units).chain(rows.map(Line::Row)).map(move |line| {
+        let mut text = String::new();
+        for (column, width) in columns {
+            let (cell, style) = match line {
+                Line::Titles => (&column.title, Style::new().bold()),
+                Line::Units => (&column.unit, Style::new().dim()),
+                Line::Row(row) => (&column.cells[row], column.tone(row).style()),
+            };
             let alignment = if column.is_numeric { Alignment::Right } else { Alignment::Left };
-            let cut = (measure_text_width(text) > *width).then_some("…");
-            pad_str(&style.apply_to(text).to_string(), *width, alignment, cut).into_owned()
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join(GAP).trim_end())
-    };
-    if columns.iter().any(|(column, _)| !column.title.is_empty()) {
-        line(&|column| (&column.title, Style::new().bold()))?;
-    }
-    if columns.iter().any(|(column, _)| !column.unit.is_empty()) {
-        line(&|column| (&column.unit, Style::new().dim()))?;
-    }
-    let rows = columns.first().map_or(0, |(column, _)| column.cells.len());
-    (0..rows).try_for_each(|row| {
-        line(&|column| (&column.cells[row], (column.style)(&column.cells[row])))
+            let cut = (measure_text_width(cell) > *width).then_some("…");
+            text += &pad_str(&for_stream(style).apply_to(cell).to_string(), *width, alignment, cut);
+            text += GAP;
+        }
+        text.truncate(text.trim_end().len());
+        text
     })
 }
 

@@ -2,40 +2,22 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use super::compare::{Account, describe};
-use crate::error::{Context, Result};
-use crate::record::{Execution, Record, StepId, Verdict};
-use crate::table::Table;
-use crate::table::compare::Verdict as Change;
+use super::compare::describe;
+use crate::analysis::compare::{RunComparison, Verdict as Change};
+use crate::analysis::{self, Assessment, HostVerdict};
+use crate::error::{Context, Exit, Result};
+use crate::model::{Execution, StepId, Verdict};
+use crate::record::Record;
 use crate::{files, secrets, text};
 
 /// How much of a log's end a failure carries.
 const TAIL_BYTES: u64 = 4096;
-
-pub fn save(path: &Path, record: &Record, tables: &[Table]) -> Result<()> {
-    Junit::default().run(record, tables).save(path)
-}
-
-/// Reads the flag's path, and refuses one whose content would be lost, as after a slip.
-pub fn target() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| {
-        let is_xml = || {
-            let mut start = Vec::new();
-            let read = File::open(&path).and_then(|file| file.take(5).read_to_end(&mut start));
-            read.is_ok() && matches!(start.as_slice(), b"" | b"<?xml" | b"<test")
-        };
-        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
-        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_xml();
-        if is_taken { Err("it exists and is not an XML file") } else { Ok(path) }
-    })
-}
 
 /// The cases, by suite.
 #[derive(Default)]
@@ -106,6 +88,16 @@ fn of_executions(record: &Record, all: &[&Execution]) -> TestCaseStatus {
     status
 }
 
+/// A host that has not passed, and yet leaves the exit status at 0, is neither a pass nor a failure.
+fn of_host(host: &HostVerdict) -> TestCaseStatus {
+    let message = format!("{}: {}", host.verdict.name(), host.reason);
+    match host.verdict {
+        analysis::Verdict::Pass => TestCaseStatus::success(),
+        _ if host.fails_the_run => failure(&message, &message),
+        _ => because(TestCaseStatus::skipped(), &message),
+    }
+}
+
 impl Junit {
     fn add(&mut self, suite: &str, name: &str, status: TestCaseStatus) -> &mut TestCase {
         let cases = self.0.entry(clean(suite)).or_default();
@@ -113,14 +105,12 @@ impl Junit {
         cases.last_mut().expect("a case was just added").set_classname(clean(suite))
     }
 
-    pub fn run(mut self, record: &Record, tables: &[Table]) -> Junit {
+    pub fn run(mut self, record: &Record, assessment: &Assessment) -> Junit {
         self.add_steps(record, "");
         for host in &record.hosts {
             host.record.iter().for_each(|own| self.add_steps(own, &format!("{}: ", host.name)));
-            let status = unless(host.failure.as_slice());
-            self.add("hosts", &host.name, status);
         }
-        for table in tables {
+        for table in &assessment.tables {
             let (suite, step) = (&table.heading.recipe, &table.heading.step);
             let faulty = table.rows.iter().filter(|row| !row.is_ok());
             let faults = faulty.map(|row| format!("{}: {}", table.name_of(row), row.status));
@@ -128,20 +118,33 @@ impl Junit {
             if !table.warnings.is_empty() {
                 case.set_system_err(clean(&table.warnings.join("\n")));
             }
-            for finding in &table.findings {
-                self.add(suite, &format!("{step}: {}", finding.gate), unless(&finding.misses));
+            for gate in &table.gates {
+                self.add(suite, &format!("{step}: {}", gate.gate), unless(&gate.misses));
+            }
+        }
+        for host in &assessment.hosts {
+            // The other cases tell of one machine, unless all of them have passed.
+            if record.is_of_fleet()
+                || host.verdict != analysis::Verdict::Pass && !self.has_failure()
+            {
+                self.add("hosts", &host.name, of_host(host));
             }
         }
         // However the run went wrong, the file must not read as a pass.
-        let is_bad = |case: &TestCase| matches!(case.status, TestCaseStatus::NonSuccess { .. });
-        if record.is_incomplete()
-            || record.state() != "ok" && !self.0.values().flatten().any(is_bad)
-        {
+        if !assessment.state.has_ended() || assessment.exit != Exit::Ok && !self.has_failure() {
             let exit =
                 record.run.exit.map(|exit| format!(", with exit {exit}")).unwrap_or_default();
-            self.add("pipe", "the run", error(&format!("{}{exit}", record.state())));
+            let status = error(&format!("{}{exit}", assessment.outcome.name()));
+            self.add("pipe", "the run", status).set_system_err(clean(&assessment.summary));
         }
         self
+    }
+
+    fn has_failure(&self) -> bool {
+        self.0
+            .values()
+            .flatten()
+            .any(|case| matches!(case.status, TestCaseStatus::NonSuccess { .. }))
     }
 
     fn add_steps(&mut self, record: &Record, host: &str) {
@@ -185,16 +188,18 @@ impl Junit {
     }
 
     /// A case for each metric of each table. One that is only inconclusive counts as skipped.
-    pub fn comparison(mut self, account: &Account) -> Junit {
+    pub fn comparison(mut self, account: &RunComparison) -> Junit {
         const SUITE: &str = "comparison";
         for table in &account.comparison.tables {
             for (position, metric) in table.heading.metrics.iter().enumerate() {
                 let own = || table.figures.iter().filter(|figure| figure.metric == position);
-                let wanting = own().filter(|figure| figure.verdict.is_wanting());
-                let misses =
-                    wanting.map(|f| format!("{}: {}", f.verdict.name(), describe(table, f)));
+                let lost = own().filter(|figure| figure.verdict.is_loss());
+                let misses = lost.map(|f| format!("{}: {}", f.verdict.name(), describe(table, f)));
                 let misses = Vec::from_iter(misses);
                 let status = match own().filter(|f| f.verdict == Change::Inconclusive).count() {
+                    open @ 1.. if misses.is_empty() && account.is_strict => {
+                        unless(&[text::count(open, "inconclusive figure")])
+                    }
                     open @ 1.. if misses.is_empty() => because(
                         TestCaseStatus::skipped(),
                         &text::count(open, "inconclusive figure"),

@@ -1,8 +1,12 @@
 //! All that people and programs read: tables in each format, progress, verdicts and errors.
 
+mod brief;
 pub mod compare;
 pub mod grid;
-pub mod hosts;
+pub mod run;
+pub mod runs;
+mod tone;
+
 mod json;
 pub mod junit;
 pub mod plan;
@@ -17,14 +21,28 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use crate::error::{Context, Error, Problem, Result};
 use crate::secrets;
+pub use tone::Tone;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Format {
     #[default]
     Table,
     Csv,
     Json,
     Markdown,
+}
+
+impl Format {
+    pub const ALL: &[Format] = &[Format::Table, Format::Csv, Format::Json, Format::Markdown];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Format::Table => "table",
+            Format::Csv => "csv",
+            Format::Json => "json",
+            Format::Markdown => "markdown",
+        }
+    }
 }
 
 /// Writes to stdout. A reader that has gone, as `head` does, is no error.

@@ -189,6 +189,15 @@ impl Observer for Progress {
                 }
             }
             Notice::Failed(failure) => self.fail(state, &failure),
+            Notice::Warning(problem) if problem.place.is_some() => {
+                self.line(super::diagnostic(problem))
+            }
+            Notice::Warning(problem) => self.line(super::warning(&problem.message)),
+            Notice::Recipe(name) => {
+                self.line(
+                    style(format!("== {}", text::printable(name))).for_stderr().bold().to_string(),
+                );
+            }
             Notice::Message(text) => {
                 if state.messages.insert(text.to_owned()) {
                     self.line(text.to_owned());

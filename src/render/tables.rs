@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use console::{Style, style};
+use console::style;
 
 use super::grid::{self, Column, Role};
-use super::{Format, json, say, to_stdout, warning};
-use crate::error::{Error, Result};
+use super::{Format, Tone, json, say, to_stdout, warning};
+use crate::error::Result;
+use crate::model::RowStatus;
 use crate::table::csv;
 use crate::table::{Cell, Heading, Table, stats};
 use crate::text;
@@ -15,67 +16,57 @@ pub const SEVERAL_CSV_TABLES: &str =
     "these are several CSV tables with blank lines between them; --table NAME prints one";
 
 /// How tables are printed.
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Tables")]
+#[derive(Clone, Default)]
 pub struct View {
-    /// How to print tables
-    #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-    /// Print only this table: STEP, RECIPE or RECIPE.STEP
-    #[arg(long, value_name = "NAME")]
+    /// Only this table: `STEP`, `RECIPE` or `RECIPE.STEP`.
     pub table: Option<String>,
-    /// Print each extracted row, in log order, in place of the summary
-    #[arg(long)]
+    /// Each extracted row, in place of the summary.
     pub samples: bool,
 }
 
 impl View {
-    pub fn includes(&self, heading: &Heading) -> bool {
-        self.table.as_ref().is_none_or(|name| heading.is_called(name))
-    }
-
-    /// Refuses a `--table` that names none of these.
-    pub fn check<'a>(&self, headings: impl IntoIterator<Item = &'a Heading>) -> Result<()> {
-        let headings: Vec<&Heading> = headings.into_iter().collect();
-        match &self.table {
-            Some(name) if !headings.iter().any(|heading| heading.is_called(name)) => {
-                Err(Error::unknown("table", name, headings.iter().map(|heading| &heading.step)))
-            }
-            _ => Ok(()),
-        }
+    pub fn chosen<'a>(&self, tables: &'a [Table]) -> Vec<&'a Table> {
+        let is_chosen =
+            |table: &&Table| self.table.as_ref().is_none_or(|name| table.heading.is_called(name));
+        tables.iter().filter(is_chosen).collect()
     }
 
     /// Prints the tables on stdout, each with its notes and warnings under it on stderr.
     pub fn print(&self, tables: &[Table]) -> Result<()> {
-        let chosen: Vec<&Table> =
-            tables.iter().filter(|table| self.includes(&table.heading)).collect();
+        self.print_chosen(&self.chosen(tables))
+    }
+
+    pub(super) fn print_chosen(&self, tables: &[&Table]) -> Result<()> {
         if self.format == Format::Json {
-            to_stdout(|out| json::write(out, &chosen, self.samples))?;
+            to_stdout(|out| json::write(out, None, tables, self.samples))?;
         }
-        for (index, table) in chosen.iter().enumerate() {
+        for (index, table) in tables.iter().enumerate() {
             if self.format != Format::Json {
                 to_stdout(|out| {
-                    out.write_all(if index > 0 { b"\n" } else { b"" })
-                        .and_then(|()| self.write(out, table))
+                    out.write_all(if index > 0 { b"\n" } else { b"" })?;
+                    self.write(out, table)
                 })?;
             }
-            let is_under_it =
-                matches!(self.format, Format::Table | Format::Markdown) || chosen.len() == 1;
-            let name =
-                if is_under_it { String::new() } else { format!("{}: ", table.heading.name()) };
-            table.notes.iter().for_each(|note| {
-                say(format!(
-                    "{} {name}{}",
-                    style("note:").for_stderr().dim(),
-                    text::printable(note)
-                ))
-            });
-            table.warnings.iter().for_each(|text| say(warning(&format!("{name}{text}"))));
+            self.say_remarks(table, tables.len());
         }
-        if self.format == Format::Csv && chosen.len() > 1 {
+        if self.format == Format::Csv && tables.len() > 1 {
             say(warning(SEVERAL_CSV_TABLES));
         }
         Ok(())
+    }
+
+    /// Says the notes and warnings of one of so many tables.
+    pub(super) fn say_remarks(&self, table: &Table, tables: usize) {
+        let is_under_it = matches!(self.format, Format::Table | Format::Markdown) || tables == 1;
+        let name = if is_under_it { String::new() } else { format!("{}: ", table.heading.name()) };
+        for note in &table.notes {
+            let note = text::printable(&format!("{name}{note}"));
+            say(format!("{} {note}", style("note:").for_stderr().dim()));
+        }
+        for text in &table.warnings {
+            say(warning(&format!("{name}{text}")));
+        }
     }
 
     fn write(&self, out: &mut dyn Write, table: &Table) -> io::Result<()> {
@@ -102,18 +93,21 @@ pub fn key_columns(heading: &Heading, rows: &[&[Cell]]) -> Vec<Column> {
             cells.clone().all(|cell| cell.number().is_some() || *cell == Cell::Missing);
         let shown =
             cells.map(|cell| if *cell == Cell::Missing { "-".to_owned() } else { key.show(cell) });
-        let unit = key.unit.clone().filter(|_| !key.is_bytes()).unwrap_or_default();
+        let unit = key
+            .unit
+            .as_deref()
+            .filter(|_| !key.is_bytes())
+            .map(text::printable)
+            .unwrap_or_default();
         Column { is_numeric, unit, ..Column::text(&key.name, Role::Key, shown) }
     };
     heading.keys.iter().enumerate().map(column).collect()
 }
 
-fn status_column<'a>(statuses: impl Iterator<Item = &'a String> + Clone) -> Column {
-    let role =
-        if statuses.clone().all(|status| status == "ok") { Role::Optional } else { Role::Prose };
-    let style =
-        |status: &str| if status == "ok" { Style::new().green() } else { Style::new().red() };
-    Column { style, ..Column::text("status", role, statuses) }
+fn status_column<'a>(statuses: impl Iterator<Item = &'a RowStatus> + Clone) -> Column {
+    let role = if statuses.clone().all(RowStatus::is_ok) { Role::Optional } else { Role::Prose };
+    let tones = statuses.clone().map(|status| if status.is_ok() { Tone::Good } else { Tone::Bad });
+    Column::text("status", role, statuses.map(RowStatus::to_string)).in_tones(tones)
 }
 
 pub fn summary_columns(table: &Table) -> Vec<Column> {
@@ -128,7 +122,7 @@ pub fn summary_columns(table: &Table) -> Vec<Column> {
             columns.push(Column::numbers(&name, metric.unit.as_deref(), &values));
         }
         let spreads = rows.iter().map(|row| stats::spread(&row.values[index]));
-        let shares = rows.iter().map(|row| Some(row.median(index)? / row.references[index]?));
+        let shares = rows.iter().map(|row| Some(row.median(index)? / row.reference(index)?));
         for (title, role, fractions) in [
             ("spread", Role::Optional, Vec::from_iter(spreads)),
             ("of ref", Role::Value, shares.collect()),

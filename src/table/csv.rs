@@ -63,6 +63,7 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
     csv.end_row()?;
     if samples {
         for samples in &table.samples {
+            let status = samples.status.to_string();
             for row in 0..samples.rows.len() {
                 samples
                     .leading
@@ -71,7 +72,7 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
                     .try_for_each(|cell| csv.cell(cell))?;
                 samples.rows.values(row).try_for_each(|value| csv.number(value))?;
                 csv.number(Some(samples.execution))?;
-                csv.text(&samples.status)?;
+                csv.text(&status)?;
                 csv.end_row()?;
             }
         }
@@ -80,7 +81,7 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
             row.keys.iter().try_for_each(|cell| csv.cell(cell))?;
             row.figures(&table.heading).try_for_each(|value| csv.number(value))?;
             csv.number(Some(row.samples))?;
-            csv.text(&row.status)?;
+            csv.text(&row.status.to_string())?;
             csv.end_row()?;
         }
     }

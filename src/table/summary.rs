@@ -1,12 +1,11 @@
 //! A table: one row for each set of keys, with one value from each execution behind it.
 
-use indexmap::IndexMap;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use super::gates::Finding;
-use super::{Cell, Heading, Key, SharedRows, Spec, Stat};
-use crate::table::outliers::Outlier;
+use serde::Serialize;
 
-pub const OK: &str = "ok";
+use crate::model::{Better, Cell, Heading, Key, KeyRole, RowStatus, SharedRows, Spec, Stat};
 
 /// What one execution gave to a table.
 #[derive(Clone)]
@@ -22,14 +21,23 @@ pub struct Outcome {
 #[derive(Clone)]
 pub struct Table {
     pub heading: Heading,
+    /// For each key.
+    pub roles: Vec<KeyRole>,
     pub rows: Vec<Row>,
     pub samples: Vec<Samples>,
-    /// The verdicts of its gates.
-    pub findings: Vec<Finding>,
+    pub gates: Vec<GateResult>,
+    /// What is printed under the table.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
-    /// In a fleet's table, the hosts that stand out.
-    pub outliers: Vec<Outlier>,
+}
+
+/// What one gate has judged, for people to read.
+#[derive(Clone, Debug, Serialize)]
+pub struct GateResult {
+    pub gate: String,
+    /// How many rows or values it judged.
+    pub judged: usize,
+    pub misses: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -39,20 +47,34 @@ pub struct Row {
     pub values: Vec<Vec<f64>>,
     /// How many executions gave this row.
     pub samples: usize,
-    /// `ok`, or what went wrong.
-    pub status: String,
-    /// For each metric, the published figure.
+    /// How many executions of its point went well, and so should have given it.
+    pub executions: usize,
+    /// The metrics that some of the lines lacked which an execution pooled into this row.
+    pub partly_pooled: Vec<usize>,
+    pub status: RowStatus,
+    /// For each metric, the published figure. Empty if it has none.
     pub references: Vec<Option<f64>>,
+    /// The model of the GPUs that it was measured on.
+    pub gpu_model: Option<Arc<str>>,
 }
 
 impl Row {
-    fn new(keys: Vec<Cell>, metrics: usize, status: &str) -> Row {
-        let (values, references) = (vec![Vec::new(); metrics], vec![None; metrics]);
-        Row { keys, values, samples: 0, status: status.to_owned(), references }
+    /// A row that has no value yet.
+    pub fn new(keys: Vec<Cell>, metrics: usize, status: RowStatus) -> Row {
+        Row {
+            keys,
+            values: vec![Vec::new(); metrics],
+            samples: 0,
+            executions: 0,
+            partly_pooled: Vec::new(),
+            status,
+            references: Vec::new(),
+            gpu_model: None,
+        }
     }
 
     pub fn is_ok(&self) -> bool {
-        self.status == OK
+        self.status.is_ok()
     }
 
     /// The values of the summary's columns for the metrics.
@@ -66,6 +88,22 @@ impl Row {
     pub fn median(&self, metric: usize) -> Option<f64> {
         Stat::Median.of(&self.values[metric])
     }
+
+    pub fn reference(&self, metric: usize) -> Option<f64> {
+        self.references.get(metric).copied().flatten()
+    }
+
+    /// Says what is absent, if the metric has a value that stands for only a part of what was run.
+    pub fn gap(&self, metric: usize) -> Option<String> {
+        let (present, all) = (self.values[metric].len(), self.executions);
+        if present > 0 && present < all {
+            Some(format!("missing from {} of {all} executions", all - present))
+        } else if self.partly_pooled.contains(&metric) {
+            Some("missing from some of the lines that were pooled".to_owned())
+        } else {
+            None
+        }
+    }
 }
 
 /// The rows of one execution, in the order of its log.
@@ -75,81 +113,174 @@ pub struct Samples {
     pub leading: Vec<Cell>,
     pub rows: SharedRows,
     pub execution: u32,
-    pub status: String,
+    pub status: RowStatus,
 }
 
 impl Table {
     /// A table that has its samples, but no summary.
     pub fn of_samples(spec: &Spec, outcomes: &[Outcome]) -> Table {
-        let samples =
-            outcomes.iter().filter(|outcome| !outcome.rows.is_empty()).map(|outcome| Samples {
-                leading: Vec::new(),
-                rows: outcome.rows.clone(),
-                execution: outcome.execution,
-                status: outcome.failure.clone().unwrap_or_else(|| OK.to_owned()),
-            });
+        let mut samples = Vec::new();
+        for outcome in outcomes.iter().filter(|outcome| !outcome.rows.is_empty()) {
+            let status = match &outcome.failure {
+                Some(cause) => {
+                    RowStatus::Failed { failed: 1, ran: 1, cause: cause.as_str().into() }
+                }
+                None => RowStatus::Ok,
+            };
+            let (rows, execution) = (outcome.rows.clone(), outcome.execution);
+            samples.push(Samples { leading: Vec::new(), rows, execution, status });
+        }
         Table {
             heading: spec.heading.clone(),
+            roles: spec.key_roles(),
             rows: Vec::new(),
-            samples: samples.collect(),
-            findings: Vec::new(),
+            samples,
+            gates: Vec::new(),
             notes: Some(spec.note.clone()).into_iter().filter(|note| !note.is_empty()).collect(),
             warnings: Vec::new(),
-            outliers: Vec::new(),
         }
     }
 
     /// `why_not_run` explains a point, by its position, that lacks some of its executions.
-    pub fn new(spec: &Spec, outcomes: &[Outcome], why_not_run: &dyn Fn(usize) -> String) -> Table {
+    pub fn new(
+        spec: &Spec,
+        outcomes: &[Outcome],
+        why_not_run: &dyn Fn(usize) -> Option<String>,
+    ) -> Table {
         let mut table = Table::of_samples(spec, outcomes);
         let mut by_point: Vec<Vec<&Outcome>> = vec![Vec::new(); spec.points.len()];
-        outcomes.iter().for_each(|outcome| by_point[outcome.point].push(outcome));
-        let metrics = spec.heading.metrics.len();
-        for (position, (point, outcomes)) in spec.points.iter().zip(by_point).enumerate() {
-            let status = status(&outcomes, point.repeat as usize, || why_not_run(position));
-            let mut rows: IndexMap<&[Cell], Row> = IndexMap::new();
-            for outcome in outcomes.iter().filter(|outcome| outcome.failure.is_none()) {
-                for index in 0..outcome.rows.len() {
-                    let keys = outcome.rows.keys(index);
-                    let row = rows
-                        .entry(keys)
-                        .or_insert_with(|| Row::new(keys.to_vec(), metrics, &status));
-                    row.samples += 1;
-                    row.values
-                        .iter_mut()
-                        .zip(outcome.rows.values(index))
-                        .for_each(|(all, one)| all.extend(one));
-                }
+        for outcome in outcomes {
+            by_point[outcome.point].push(outcome);
+        }
+        for (position, (point, mut outcomes)) in spec.points.iter().zip(by_point).enumerate() {
+            let status = status(&outcomes, point.repeat, || why_not_run(position));
+            outcomes.retain(|outcome| outcome.failure.is_none() && outcome.execution > 0);
+            let rows_before = table.rows.len();
+            table.add_rows(&outcomes, &status);
+            if table.rows.len() == rows_before {
+                table.rows.push(Row::new(point.keys.clone(), spec.heading.metrics.len(), status));
             }
-            if rows.is_empty() {
-                table.rows.push(Row::new(point.keys.clone(), metrics, &status));
-            }
-            table.rows.extend(rows.into_values());
         }
         table
     }
 
-    /// One table from several with the same columns, told apart by a new first key such as `host`.
-    /// A part's findings, notes and warnings get its value in front.
-    pub fn stack(key: &str, parts: Vec<(Cell, Table)>) -> Option<Table> {
-        let mut heading = parts.first()?.1.heading.clone();
-        heading.keys.insert(0, Key { name: key.to_owned(), unit: None });
-        let (rows, samples, findings, notes, warnings, outliers) = Default::default();
-        let mut all = Table { heading, rows, samples, findings, notes, warnings, outliers };
-        for (value, mut part) in parts {
-            part.rows.iter_mut().for_each(|row| row.keys.insert(0, value.clone()));
-            part.samples.iter_mut().for_each(|samples| samples.leading.insert(0, value.clone()));
-            for finding in &mut part.findings {
-                finding.misses.iter_mut().for_each(|miss| *miss = format!("{value}: {miss}"));
+    /// Adds the rows of one point, from those of its executions that went well.
+    fn add_rows(&mut self, outcomes: &[&Outcome], status: &RowStatus) {
+        let mut positions: HashMap<&[Cell], usize, foldhash::fast::RandomState> =
+            HashMap::default();
+        for Outcome { rows, .. } in outcomes {
+            for index in 0..rows.len() {
+                let keys = rows.keys(index);
+                let position = *positions.entry(keys).or_insert(self.rows.len());
+                if position == self.rows.len() {
+                    let new = Row::new(keys.to_vec(), self.heading.metrics.len(), status.clone());
+                    self.rows.push(Row { executions: outcomes.len(), ..new });
+                }
+                let row = &mut self.rows[position];
+                row.samples += 1;
+                row.partly_pooled.extend(rows.partial_metrics(index));
+                for (values, value) in row.values.iter_mut().zip(rows.values(index)) {
+                    if values.is_empty() {
+                        values.reserve_exact(outcomes.len().min(4));
+                    }
+                    values.extend(value);
+                }
             }
-            all.rows.extend(part.rows);
-            all.samples.extend(part.samples);
-            part.findings.into_iter().for_each(|finding| finding.merge_into(&mut all.findings));
-            part.notes.retain(|note| !all.notes.contains(note));
-            all.notes.extend(part.notes);
+        }
+    }
+
+    /// One table from several with the same columns, told apart by a new first key such as `host`.
+    /// A part's misses and warnings get its value in front.
+    pub fn stack(key: &str, role: KeyRole, parts: Vec<(Cell, Table)>) -> Option<Table> {
+        let mut all = parts.first()?.1.with_rows(Vec::new());
+        (all.gates, all.notes, all.warnings) = Default::default();
+        all.heading.keys.insert(0, Key { name: key.to_owned(), unit: None });
+        all.roles.insert(0, role);
+        for (value, part) in parts {
+            for mut row in part.rows {
+                row.keys.insert(0, value.clone());
+                all.rows.push(row);
+            }
+            for mut samples in part.samples {
+                samples.leading.insert(0, value.clone());
+                all.samples.push(samples);
+            }
+            for gate in part.gates {
+                let misses = gate.misses.iter().map(|miss| format!("{value}: {miss}")).collect();
+                all.add_gate(GateResult { misses, ..gate });
+            }
+            part.notes.into_iter().for_each(|note| all.add_note(note));
             all.warnings.extend(part.warnings.iter().map(|warning| format!("{value}: {warning}")));
         }
         Some(all)
+    }
+
+    /// The same table with other rows, and without its samples.
+    pub fn with_rows(&self, rows: Vec<Row>) -> Table {
+        Table {
+            heading: self.heading.clone(),
+            roles: self.roles.clone(),
+            rows,
+            samples: Vec::new(),
+            gates: self.gates.clone(),
+            notes: self.notes.clone(),
+            warnings: self.warnings.clone(),
+        }
+    }
+
+    /// Adds a gate's result, to that of the same gate if there is one.
+    pub fn add_gate(&mut self, result: GateResult) {
+        match self.gates.iter_mut().find(|other| other.gate == result.gate) {
+            Some(other) => {
+                other.judged += result.judged;
+                other.misses.extend(result.misses);
+            }
+            None => self.gates.push(result),
+        }
+    }
+
+    pub fn add_note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// The rows that some execution gave.
+    pub fn measured(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.samples > 0)
+    }
+
+    /// The position of the first key with this role.
+    pub fn key_with(&self, role: KeyRole) -> Option<usize> {
+        self.roles.iter().position(|own| *own == role)
+    }
+
+    /// The positions of the keys that have none of these roles.
+    pub fn keys_without(&self, roles: &[KeyRole]) -> Vec<usize> {
+        (0..self.roles.len()).filter(|key| !roles.contains(&self.roles[*key])).collect()
+    }
+
+    /// The position of the key `host` or `hosts` of a fleet's table.
+    pub fn host_key(&self) -> Option<usize> {
+        self.key_with(KeyRole::Host).or(self.key_with(KeyRole::Hosts))
+    }
+
+    /// The keys that are the same on like hosts. A GPU's bus ID is not.
+    pub fn common_keys(&self) -> Vec<usize> {
+        self.keys_without(&[KeyRole::Host, KeyRole::Hosts, KeyRole::BusId])
+    }
+
+    /// The metric that matters most: one that is not 0 throughout, then a rate, then one with a
+    /// published figure, then the first.
+    pub fn main_metric(&self) -> Option<usize> {
+        let rank = |metric: &usize| {
+            let says_something =
+                self.rows.iter().flat_map(|row| &row.values[*metric]).any(|value| *value != 0.0);
+            let is_rate = self.heading.metrics[*metric].better == Some(Better::Higher);
+            let is_published = self.rows.iter().any(|row| row.reference(*metric).is_some());
+            (says_something, is_rate, is_published)
+        };
+        (0..self.heading.metrics.len()).rev().max_by_key(rank)
     }
 
     /// A row's keys for a message, or `the row` if it has none.
@@ -157,20 +288,29 @@ impl Table {
         let name = self.heading.describe(&row.keys, 0..row.keys.len());
         if name.is_empty() { "the row".to_owned() } else { name }
     }
+
+    /// ` at size=8 GiB` for the keys at these positions, or nothing if there is none.
+    pub fn place_of(&self, row: &Row, keys: impl IntoIterator<Item = usize>) -> String {
+        let place = self.heading.describe(&row.keys, keys);
+        if place.is_empty() { place } else { format!(" at {place}") }
+    }
 }
 
-fn status(outcomes: &[&Outcome], planned: usize, why_not_run: impl Fn() -> String) -> String {
-    let done = outcomes.iter().filter(|outcome| outcome.execution > 0).count();
-    let failures: Vec<&&Outcome> =
-        outcomes.iter().filter(|outcome| outcome.failure.is_some()).collect();
-    let counted: Vec<_> = failures.iter().filter(|outcome| outcome.execution > 0).collect();
-    let cause = |outcome: &Outcome| outcome.failure.clone().unwrap_or_default();
-    match (counted.first(), failures.first()) {
-        (Some(first), _) if counted.len() == done => cause(first),
-        (Some(first), _) => format!("{} of {done} failed: {}", counted.len(), cause(first)),
-        (None, Some(warmup)) => format!("warm-up failed: {}", cause(warmup)),
-        _ if done == 0 => why_not_run(),
-        _ if done < planned => format!("{done} of {planned} ran: {}", why_not_run()),
-        _ => OK.to_owned(),
+fn status(
+    outcomes: &[&Outcome],
+    planned: u32,
+    why_not_run: impl Fn() -> Option<String>,
+) -> RowStatus {
+    let measured = || outcomes.iter().filter(|outcome| outcome.execution > 0);
+    let ran = measured().count() as u32;
+    let causes: Vec<&str> = measured().filter_map(|outcome| outcome.failure.as_deref()).collect();
+    if let Some(first) = causes.first() {
+        RowStatus::Failed { failed: causes.len() as u32, ran, cause: (*first).into() }
+    } else if let Some(cause) = outcomes.iter().find_map(|outcome| outcome.failure.as_deref()) {
+        RowStatus::WarmUpFailed { cause: cause.into() }
+    } else if ran < planned.max(1) {
+        RowStatus::Unfinished { ran, planned, reason: why_not_run().map(Arc::from) }
+    } else {
+        RowStatus::Ok
     }
 }

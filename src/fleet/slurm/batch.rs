@@ -131,7 +131,8 @@ pub fn lead(folder: &Path) -> Result<Exit> {
     head::run(&plan, &mut slurm, &recorder, &progress)?;
     // Nobody may come to collect, and this is large.
     let _ = std::fs::remove_file(&plan.bundle.path);
-    Ok(recorder.finish_fleet(stop::requested().unwrap_or(Exit::Ok), None)?.2)
+    let so_far = stop::requested().unwrap_or(Exit::Ok);
+    crate::exec::conclude(recorder, Default::default(), so_far, jiff::Timestamp::now()).exit()
 }
 
 fn await_handover(folder: &Path, job: &str) -> Result<Record> {

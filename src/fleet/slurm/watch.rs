@@ -228,7 +228,8 @@ impl<'a> Watch<'a> {
     }
 
     fn has_failed(&self) -> bool {
-        Record::open_alone(self.folder).is_ok_and(|record| record.state() == "failed")
+        Record::open_alone(self.folder)
+            .is_ok_and(|record| record.state() == crate::model::RunState::Failed)
     }
 }
 
@@ -285,5 +286,6 @@ fn settle(folder: &Path, state: Option<&State>, so_far: Exit) -> Result<()> {
     recorder.emit(Event::Job(Job { id, state, failure }))?;
     // NFS keeps a program's file for a moment after it has ended.
     let _ = files::remove_tree(&folder.join(job::FILES));
-    recorder.finish_fleet(so_far, ended).map(drop)
+    let ended = ended.unwrap_or_else(jiff::Timestamp::now);
+    crate::exec::conclude(recorder, Default::default(), so_far, ended).exit().map(drop)
 }

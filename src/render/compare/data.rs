@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::Account;
-use crate::table::compare::{Compared, Comparison, Figure, Verdict};
+use crate::analysis::compare::{Compared, Comparison, Figure, Outcome, RunComparison, Verdict};
+use crate::render::json::Streamed;
 use crate::table::csv;
 
 #[rustfmt::skip]
@@ -63,38 +64,58 @@ pub fn write_csv(out: &mut dyn Write, comparison: &Comparison) -> io::Result<()>
     Ok(())
 }
 
-pub fn write_json(out: &mut dyn Write, account: &Account) -> io::Result<()> {
-    let comparison = &account.comparison;
+pub fn write_json(out: &mut dyn Write, runs: &RunComparison) -> io::Result<()> {
+    let comparison = &runs.comparison;
     let counts = Verdict::ALL.map(|each| (each.name().to_owned(), json!(comparison.count(each))));
-    let document = json!({
-        "old": account.old,
-        "new": account.new,
-        "by": account.by,
-        "within": comparison.within,
-        "outcome": account.outcome(),
-        "counts": Map::from_iter(counts),
-        "tables": Vec::from_iter(comparison.tables.iter().map(table_document)),
-        "differences": account.differences,
-        "failures": account.failures,
-        "warnings": account.cautions(),
-    });
-    serde_json::to_writer_pretty(&mut *out, &document)?;
+    let outcome = match runs.outcome() {
+        Outcome::Ok => "ok",
+        Outcome::Inconclusive => "inconclusive",
+        Outcome::Worse => "wanting",
+        Outcome::Failed => "failed",
+    };
+    let mut serializer = serde_json::Serializer::pretty(&mut *out);
+    let mut document = serializer.serialize_map(None)?;
+    document.serialize_entry("old", &runs.old)?;
+    document.serialize_entry("new", &runs.new)?;
+    document.serialize_entry("by", &runs.by)?;
+    document.serialize_entry("within", &comparison.within)?;
+    document.serialize_entry("outcome", outcome)?;
+    document.serialize_entry("counts", &Map::from_iter(counts))?;
+    document
+        .serialize_entry("tables", &Streamed(|| comparison.tables.iter().map(TableDocument)))?;
+    document.serialize_entry("differences", &runs.differences)?;
+    document.serialize_entry("failures", &runs.failures)?;
+    document.serialize_entry("warnings", &super::cautions(runs))?;
+    document.end()?;
     writeln!(out)
 }
 
-fn table_document(table: &Compared) -> Value {
-    let row = |figure: &Figure| {
+struct TableDocument<'a>(&'a Compared);
+
+impl Serialize for TableDocument<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let table = self.0;
+        let rows = || table.figures.iter().map(|figure| FigureDocument(table, figure));
+        let mut document = serializer.serialize_map(None)?;
+        document.serialize_entry("name", &table.heading.name())?;
+        document.serialize_entry("baseline", &table.baseline)?;
+        document.serialize_entry("keys", &table.heading.keys)?;
+        document.serialize_entry("metrics", &table.heading.metrics)?;
+        document.serialize_entry("rows", &Streamed(rows))?;
+        document.serialize_entry("notes", &super::notes(table))?;
+        document.end()
+    }
+}
+
+struct FigureDocument<'a>(&'a Compared, &'a Figure);
+
+impl Serialize for FigureDocument<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let FigureDocument(table, figure) = self;
         let keys = table.heading.keys.iter().zip(&figure.keys);
-        let keys = Map::from_iter(keys.map(|(key, cell)| (key.name.clone(), json!(cell))));
-        let fields = FIELDS.map(String::from).into_iter().zip(values(table, figure));
-        Map::from_iter([("keys".to_owned(), keys.into())].into_iter().chain(fields))
-    };
-    json!({
-        "name": table.heading.name(),
-        "baseline": table.baseline,
-        "keys": table.heading.keys,
-        "metrics": table.heading.metrics,
-        "rows": Vec::from_iter(table.figures.iter().map(row)),
-        "notes": super::notes(table),
-    })
+        let keys = Value::from_iter(keys.map(|(key, cell)| (&key.name, json!(cell))));
+        serializer.collect_map(
+            [("keys", keys)].into_iter().chain(FIELDS.into_iter().zip(values(table, figure))),
+        )
+    }
 }

@@ -4,15 +4,17 @@ mod data;
 
 use std::io::{self, Write};
 
-use console::{Style, style};
+use console::style;
 
 use super::grid::{self, Column, Role, markdown_text};
 use super::tables::key_columns;
-use super::{Format, say, stdout_width, to_stdout, warning};
-use crate::error::{Exit, Result};
-use crate::record::differences::Difference;
-use crate::table::compare::{Compared, Comparison, Figure, MOST_REPEATS, Side, Verdict};
-use crate::table::{Better, Metric};
+use super::{Format, Tone, say, stdout_width, to_stdout, warning};
+use crate::analysis::compare::{
+    Compared, Figure, MOST_REPEATS, Outcome, RunComparison, Side, Verdict,
+};
+use crate::analysis::differences::Difference;
+use crate::error::Result;
+use crate::model::{Better, Metric};
 use crate::text::{self, count, percent, printable};
 
 /// How many figures a verdict spells out.
@@ -20,205 +22,176 @@ const MOST_LISTED: usize = 5;
 /// In Markdown, a longer table in which nothing moved is folded away.
 const MOST_UNFOLDED: usize = 10;
 
-/// A comparison with all that is said around it.
-pub struct Account {
-    pub comparison: Comparison,
-    /// The runs' names. With `--by`, both are the one run's.
-    pub old: String,
-    pub new: String,
-    pub by: Option<String>,
-    pub differences: Vec<Difference>,
-    pub differences_title: &'static str,
-    /// Why a run cannot pass, whatever its figures.
-    pub failures: Vec<String>,
-    pub warnings: Vec<String>,
+fn outcome_word(runs: &RunComparison) -> (&'static str, Tone) {
+    match runs.outcome() {
+        Outcome::Ok => ("ok", Tone::Good),
+        Outcome::Inconclusive => ("inconclusive", Tone::Warn),
+        Outcome::Worse => ("worse", Tone::Bad),
+        Outcome::Failed => ("failed", Tone::Bad),
+    }
 }
 
-impl Account {
-    pub fn exit(&self) -> Exit {
-        match () {
-            _ if !self.failures.is_empty() => Exit::Failed,
-            _ if self.comparison.is_wanting() => Exit::Wanting,
-            _ => Exit::Ok,
-        }
+/// `2 worse, 29 same (threshold 5%)`
+fn tally(runs: &RunComparison) -> String {
+    let counts = Verdict::ALL.map(|verdict| (runs.comparison.count(verdict), verdict.name()));
+    let counts = counts.iter().filter(|(number, _)| *number > 0);
+    let mut parts: Vec<String> = counts.map(|(n, name)| format!("{n} {name}")).collect();
+    if runs.comparison.has_nothing_in_common() {
+        parts.insert(0, "nothing in common".to_owned());
     }
+    format!("{} (threshold {})", parts.join(", "), percent(runs.comparison.within))
+}
 
-    /// `failed`, `wanting`, `inconclusive` or `ok`
-    fn outcome(&self) -> &'static str {
-        match self.exit() {
-            Exit::Ok if self.comparison.count(Verdict::Inconclusive) > 0 => "inconclusive",
-            Exit::Ok => "ok",
-            Exit::Wanting => "wanting",
-            _ => "failed",
-        }
+fn subject(runs: &RunComparison) -> String {
+    match &runs.by {
+        Some(key) => format!("{} by {key}", runs.new),
+        None => format!("{} against {}", runs.new, runs.old),
     }
+}
 
-    /// `2 worse, 29 same (threshold 5%)`
-    fn tally(&self) -> String {
-        let counts = Verdict::ALL.map(|verdict| (self.comparison.count(verdict), verdict.name()));
-        let counts = counts.iter().filter(|(number, _)| *number > 0);
-        let mut parts: Vec<String> = counts.map(|(n, name)| format!("{n} {name}")).collect();
-        if self.comparison.has_nothing_in_common() {
-            parts.insert(0, "nothing in common".to_owned());
-        }
-        format!("{} (threshold {})", parts.join(", "), percent(self.comparison.within))
-    }
-
-    fn subject(&self) -> String {
-        match &self.by {
-            Some(key) => format!("{} by {key}", self.new),
-            None => format!("{} against {}", self.new, self.old),
-        }
-    }
-
-    /// All that a reader should know before trusting the verdicts.
-    fn cautions(&self) -> Vec<String> {
-        let mut all = self.warnings.clone();
-        let figures = || self.comparison.figures().map(|(_, figure)| figure);
-        if let unconfirmed @ 1.. = figures().filter(|figure| figure.is_unconfirmed()).count() {
-            all.push(format!(
+/// All that a reader should know before trusting the verdicts.
+fn cautions(runs: &RunComparison) -> Vec<String> {
+    let mut all = runs.warnings.clone();
+    let figures = || runs.comparison.figures().map(|(_, figure)| figure);
+    if let unconfirmed @ 1.. = figures().filter(|figure| figure.is_unconfirmed()).count() {
+        all.push(format!(
                 "unconfirmed: with one execution on a side, noise is unknown for {}. Run both with --repeat 5",
                 count(unconfirmed, "figure")
             ));
-        }
-        let suspects: Vec<_> = self.comparison.suspects().collect();
+    }
+    let suspects: Vec<_> = runs.comparison.suspects().collect();
+    let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
+    if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1))) {
+        all.push(format!(
+            "{} may be worse, most of all {}. It would take {} repeats on each side to tell",
+            count(suspects.len(), "inconclusive figure"),
+            describe(table, most),
+            repeats(most)
+        ));
+    }
+    all
+}
+
+/// `title` stands over the list of what differed.
+pub fn print(runs: &RunComparison, title: &str, format: Format) -> Result<()> {
+    to_stdout(|out| match format {
+        Format::Table => write_text(runs, title, out),
+        Format::Markdown => write_markdown(runs, title, out),
+        Format::Csv => data::write_csv(out, &runs.comparison),
+        Format::Json => data::write_json(out, runs),
+    })?;
+    if format == Format::Csv {
+        say_what_csv_lacks(runs);
+    }
+    if format == Format::Table {
+        say("");
+    }
+    Ok(())
+}
+
+fn say_what_csv_lacks(runs: &RunComparison) {
+    for table in &runs.comparison.tables {
+        let name = table.heading.name();
+        notes(table).iter().for_each(|note| say(printable(&format!("note: {name}: {note}"))));
+    }
+    for Difference { what, old, new, .. } in &runs.differences {
+        let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("absent"));
+        say(printable(&format!("note: {what} was {old} and is {new}")));
+    }
+    if runs.comparison.tables.len() > 1 {
+        say(warning(super::tables::SEVERAL_CSV_TABLES));
+    }
+}
+
+/// The last lines, on stderr.
+pub fn say_verdict(runs: &RunComparison) {
+    cautions(runs).iter().for_each(|text| say(warning(text)));
+    for verdict in [Verdict::Worse, Verdict::Gone] {
+        let mut own: Vec<_> =
+            runs.comparison.figures().filter(|(_, each)| each.verdict == verdict).collect();
         let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
-        if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))
-        {
-            all.push(format!(
-                "{} may be worse, most of all {}. It would take {} repeats on each side to tell",
-                count(suspects.len(), "inconclusive figure"),
-                describe(table, most),
-                repeats(most)
-            ));
+        own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
+        let word = style(verdict.name()).for_stderr().yellow().bold();
+        for (table, figure) in own.iter().take(MOST_LISTED) {
+            say(format!("  {word} {}", printable(&describe(table, figure))));
         }
-        all
+        if own.len() > MOST_LISTED {
+            say(format!("  and {} more", own.len() - MOST_LISTED));
+        }
     }
+    for failure in &runs.failures {
+        say(format!("  {} {}", style("failed").for_stderr().red().bold(), printable(failure)));
+    }
+    let (word, tone) = outcome_word(runs);
+    let subject = printable(&subject(runs));
+    say(format!("{}: {}; {subject}", tone.on_stderr(word), tally(runs)));
+}
 
-    pub fn print(&self, format: Format) -> Result<()> {
-        to_stdout(|out| match format {
-            Format::Table => self.write_text(out),
-            Format::Markdown => self.write_markdown(out),
-            Format::Csv => data::write_csv(out, &self.comparison),
-            Format::Json => data::write_json(out, self),
-        })?;
-        if format == Format::Csv {
-            self.say_what_csv_lacks();
+fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    for table in &runs.comparison.tables {
+        for (title, figures) in sections(table) {
+            writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
+            grid::write(out, &columns(table, &figures), stdout_width())?;
+            writeln!(out)?;
         }
-        if format == Format::Table {
-            say("");
+        for note in notes(table) {
+            let text = printable(&format!("{}: {note}", table.heading.name()));
+            writeln!(out, "{} {text}\n", style("note:").dim())?;
         }
-        Ok(())
     }
+    match runs.differences.is_empty() {
+        true => writeln!(out, "{}: {}", title, no_difference(runs)),
+        false => {
+            writeln!(out, "{}", style(title).bold().cyan())?;
+            grid::write(out, &difference_columns(runs), stdout_width())
+        }
+    }
+}
 
-    fn say_what_csv_lacks(&self) {
-        for table in &self.comparison.tables {
-            let name = table.heading.name();
-            notes(table).iter().for_each(|note| say(printable(&format!("note: {name}: {note}"))));
-        }
-        for Difference { what, old, new, .. } in &self.differences {
-            let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("absent"));
-            say(printable(&format!("note: {what} was {old} and is {new}")));
-        }
-        if self.comparison.tables.len() > 1 {
-            say(warning(super::tables::SEVERAL_CSV_TABLES));
-        }
+fn no_difference(runs: &RunComparison) -> String {
+    match &runs.by {
+        Some(key) => printable(&format!("of all that is recorded, only {key}")),
+        None => "nothing that is recorded".to_owned(),
     }
+}
 
-    /// The last lines, on stderr.
-    pub fn say_verdict(&self) {
-        self.cautions().iter().for_each(|text| say(warning(text)));
-        for verdict in [Verdict::Worse, Verdict::Gone] {
-            let mut own: Vec<_> =
-                self.comparison.figures().filter(|(_, each)| each.verdict == verdict).collect();
-            let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
-            own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
-            let word = style(verdict.name()).for_stderr().yellow().bold();
-            for (table, figure) in own.iter().take(MOST_LISTED) {
-                say(format!("  {word} {}", printable(&describe(table, figure))));
-            }
-            if own.len() > MOST_LISTED {
-                say(format!("  and {} more", own.len() - MOST_LISTED));
-            }
-        }
-        for failure in &self.failures {
-            say(format!("  {} {}", style("failed").for_stderr().red().bold(), printable(failure)));
-        }
-        let word = match self.outcome() {
-            "ok" => style("ok").green(),
-            "failed" => style("failed").red(),
-            other => style(other).yellow(),
-        };
-        let subject = printable(&self.subject());
-        say(format!("{}: {}; {subject}", word.for_stderr().bold(), self.tally()));
+fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    let [tally, subject] = [tally(runs), subject(runs)].map(|text| markdown_text(&text));
+    writeln!(out, "**{}**: {tally}\n\n{subject}\n", outcome_word(runs).0)?;
+    for caution in runs.failures.iter().chain(&cautions(runs)) {
+        writeln!(out, "> {}\n", markdown_text(caution))?;
     }
+    for table in &runs.comparison.tables {
+        for (title, figures) in sections(table) {
+            writeln!(out, "### {}\n", markdown_text(&title))?;
+            let is_folded = figures.len() > MOST_UNFOLDED
+                && figures.iter().all(|figure| figure.verdict == Verdict::Same);
+            if is_folded {
+                let rows = count(figures.len(), "row");
+                writeln!(out, "<details><summary>{rows}, all the same</summary>\n")?;
+            }
+            grid::write_markdown(out, &columns(table, &figures))?;
+            writeln!(out, "{}", if is_folded { "\n</details>\n" } else { "" })?;
+        }
+        for note in notes(table) {
+            writeln!(out, "{}\n", markdown_text(&format!("{}: {note}", table.heading.name())))?;
+        }
+    }
+    writeln!(out, "### {}\n", title)?;
+    match runs.differences.is_empty() {
+        true => writeln!(out, "{}", markdown_text(&no_difference(runs))),
+        false => grid::write_markdown(out, &difference_columns(runs)),
+    }
+}
 
-    fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        for table in &self.comparison.tables {
-            for (title, figures) in sections(table) {
-                writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
-                grid::write(out, &columns(table, &figures), stdout_width())?;
-                writeln!(out)?;
-            }
-            for note in notes(table) {
-                let text = printable(&format!("{}: {note}", table.heading.name()));
-                writeln!(out, "{} {text}\n", style("note:").dim())?;
-            }
-        }
-        match self.differences.is_empty() {
-            true => writeln!(out, "{}: {}", self.differences_title, self.no_difference()),
-            false => {
-                writeln!(out, "{}", style(self.differences_title).bold().cyan())?;
-                grid::write(out, &self.difference_columns(), stdout_width())
-            }
-        }
-    }
-
-    fn no_difference(&self) -> String {
-        match &self.by {
-            Some(key) => printable(&format!("of all that is recorded, only {key}")),
-            None => "nothing that is recorded".to_owned(),
-        }
-    }
-
-    fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
-        let [tally, subject] = [self.tally(), self.subject()].map(|text| markdown_text(&text));
-        writeln!(out, "**{}**: {tally}\n\n{subject}\n", self.outcome())?;
-        for caution in self.failures.iter().chain(&self.cautions()) {
-            writeln!(out, "> {}\n", markdown_text(caution))?;
-        }
-        for table in &self.comparison.tables {
-            for (title, figures) in sections(table) {
-                writeln!(out, "### {}\n", markdown_text(&title))?;
-                let is_folded = figures.len() > MOST_UNFOLDED
-                    && figures.iter().all(|figure| figure.verdict == Verdict::Same);
-                if is_folded {
-                    let rows = count(figures.len(), "row");
-                    writeln!(out, "<details><summary>{rows}, all the same</summary>\n")?;
-                }
-                grid::write_markdown(out, &columns(table, &figures))?;
-                writeln!(out, "{}", if is_folded { "\n</details>\n" } else { "" })?;
-            }
-            for note in notes(table) {
-                writeln!(out, "{}\n", markdown_text(&format!("{}: {note}", table.heading.name())))?;
-            }
-        }
-        writeln!(out, "### {}\n", self.differences_title)?;
-        match self.differences.is_empty() {
-            true => writeln!(out, "{}", markdown_text(&self.no_difference())),
-            false => grid::write_markdown(out, &self.difference_columns()),
-        }
-    }
-
-    fn difference_columns(&self) -> [Column; 3] {
-        let all = &self.differences;
-        let side = |title, value: fn(&Difference) -> &Option<String>| {
-            let cells = all.iter().map(|each| value(each).as_deref().unwrap_or("-"));
-            Column::text(title, Role::Prose, cells.map(|cell| text::shorten(cell, 200)))
-        };
-        let what = Column::text("what", Role::Key, all.iter().map(|each| &each.what));
-        [what, side("old", |each| &each.old), side("new", |each| &each.new)]
-    }
+fn difference_columns(runs: &RunComparison) -> [Column; 3] {
+    let all = &runs.differences;
+    let side = |title, value: fn(&Difference) -> &Option<String>| {
+        let cells = all.iter().map(|each| value(each).as_deref().unwrap_or("-"));
+        Column::text(title, Role::Prose, cells.map(|cell| text::shorten(cell, 200)))
+    };
+    let what = Column::text("what", Role::Key, all.iter().map(|each| &each.what));
+    [what, side("old", |each| &each.old), side("new", |each| &each.new)]
 }
 
 /// The figures of each metric that has any, under a title.
@@ -278,15 +251,6 @@ pub fn describe(table: &Compared, figure: &Figure) -> String {
     format!("{}: {} {}{change}", place.trim_end(), metric.name, Vec::from_iter(means).join(" to "))
 }
 
-fn verdict_style(text: &str) -> Style {
-    match text.split(' ').next() {
-        Some("worse" | "gone") => Style::new().red().bold(),
-        Some("better") => Style::new().green(),
-        Some("inconclusive") => Style::new().yellow(),
-        _ => Style::new(),
-    }
-}
-
 /// The columns for the figures of one metric.
 fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
     let keys: Vec<_> = figures.iter().map(|figure| figure.keys.as_slice()).collect();
@@ -312,7 +276,8 @@ fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
         Column::figures("change", Role::Value, changes),
         Column::figures("95% interval", Role::Value, cells(&|f| interval(f).unwrap_or_default())),
         Column::figures("samples", Role::Optional, counts),
-        Column { style: verdict_style, ..Column::text("verdict", Role::Value, cells(&verdict)) },
+        Column::text("verdict", Role::Value, cells(&verdict))
+            .in_tones(figures.iter().map(|it| it.verdict.into())),
         Column {
             unit: "needed".to_owned(),
             ..Column::text("repeats", Role::Value, cells(&repeats))

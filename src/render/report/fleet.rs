@@ -9,7 +9,10 @@ use super::bars::{self, Bar};
 use super::chart::{Chart, Figure, Size, colour, label, text_width};
 use super::html::{Html, html};
 use super::series::Value;
-use crate::table::gates::Standing;
+use crate::analysis::outliers;
+use crate::analysis::peers::Standing;
+use crate::model::{HostGroup, KeyRole};
+use crate::render::brief::Named;
 use crate::table::{Better, Cell, Stat, Table};
 use crate::text::percent;
 
@@ -22,17 +25,17 @@ fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Sh
     let mut all: IndexMap<&Cell, Vec<f64>> =
         table.rows.iter().map(|row| (&row.keys[at], Vec::new())).collect();
     let mut medians = IndexSet::new();
-    for standing in standings.iter().filter(|it| it.metric == metric && it.median != 0.0) {
+    for standing in standings.iter().filter(|it| it.metric == metric && it.usual != 0.0) {
         let row = &table.rows[standing.row];
-        let share =
-            row.median(metric).map(|it| 1.0 + (it - standing.median) / standing.median.abs());
+        let share = row.median(metric).map(|it| 1.0 + (it - standing.usual) / standing.usual.abs());
         all[&row.keys[at]].extend(share);
-        medians.insert(standing.median.to_bits());
+        medians.insert(standing.usual.to_bits());
     }
     let value = |shares: Vec<f64>| {
         Some(Value { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
     };
     Shares {
+        groups: all.keys().map(|cell| HostGroup::of(cell)).collect(),
         of: all.into_iter().map(|(name, shares)| (name.to_string(), value(shares))).collect(),
         medians: medians.into_iter().map(f64::from_bits).collect(),
     }
@@ -41,7 +44,9 @@ fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Sh
 struct Shares {
     /// Without a value for what failed.
     of: IndexMap<String, Option<Value>>,
-    /// The fleet's median of each row.
+    /// The hosts of each of those.
+    groups: Vec<HostGroup>,
+    /// The figure of a typical good peer, for each row.
     medians: Vec<f64>,
 }
 
@@ -54,18 +59,18 @@ impl Shares {
             None => "",
         };
         match self.medians.as_slice() {
-            [only] => format!("against the median of {}{better}", metric.show(*only)),
-            _ => format!("against the fleet's median, over all rows{better}"),
+            [only] => format!("against its peers' {}{better}", metric.show(*only)),
+            _ => format!("against its peers, over all rows{better}"),
         }
     }
 }
 
 /// Each metric by host, with those that are `named` marked. Nothing for a table without hosts.
-pub fn hosts(table: &Table, named: &IndexSet<String>) -> Html {
-    let Some(at) = table.heading.keys.iter().position(|key| key.name == "host") else {
+pub fn hosts(table: &Table, named: &Named) -> Html {
+    let Some(at) = table.key_with(KeyRole::Host) else {
         return Html::default();
     };
-    let standings = crate::table::gates::standings(table, "host");
+    let standings = outliers::standings(table, None);
     let figure = |metric: usize| {
         let shares =
             Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
@@ -84,10 +89,10 @@ fn tip(name: &str, value: &Value) -> String {
     format!("{name}: {}{}", percent(value.median), rows.unwrap_or_default())
 }
 
-fn host_bars(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html {
+fn host_bars(figure: Figure, shares: &Shares, named: &Named) -> Html {
     let group = |(name, value): (&String, &Option<Value>)| {
         let bar = Bar {
-            class: if named.contains(name) { "bad" } else { colour(0) },
+            class: if named.has_host(name) { "bad" } else { colour(0) },
             value: value.map(|value| Value { reference: Some(1.0), ..value }),
             figure: value.map_or("no value".into(), |it| format!("{:.1}%", it.median * 100.0)),
             tip: value.map(|value| tip(name, &value)).unwrap_or_default(),
@@ -99,9 +104,9 @@ fn host_bars(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html 
     bars::draw(&figure, &axis, &Vec::from_iter(shares.of.iter().map(group)))
 }
 
-fn host_dots(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html {
+fn host_dots(figure: Figure, shares: &Shares, named: &Named) -> Html {
     let names: Vec<String> = shares.of.keys().cloned().collect();
-    let has_range = |name: &String| names.len() <= 128 || named.contains(name);
+    let has_range = |name: &String| names.len() <= 128 || named.has_host(name);
     let ends = shares.of.iter().filter_map(|(name, value)| {
         value.map(|it| if has_range(name) { [it.range.0, it.range.1] } else { [it.median; 2] })
     });
@@ -115,7 +120,7 @@ fn host_dots(figure: Figure, shares: &Shares, named: &IndexSet<String>) -> Html 
     for (at, (name, value)) in shares.of.iter().enumerate() {
         let x = at as f64;
         match value {
-            Some(value) if named.contains(name) => marked.push((x, name, value)),
+            Some(value) if named.has_host(name) => marked.push((x, name, value)),
             Some(value) => {
                 if has_range(name) {
                     chart.whisker("faint", x, value.range);
@@ -166,18 +171,18 @@ const SHADES: [(f64, &str, &str); 5] = [
 const FAILED: &str = "void";
 
 /// A heat map of each metric. Nothing unless the table has a row for several pairs of hosts.
-pub fn pairs(table: &Table, named: &IndexSet<String>) -> Html {
-    let Some(at) = table.heading.keys.iter().position(|key| key.name == "hosts") else {
+pub fn pairs(table: &Table, named: &Named) -> Html {
+    let Some(at) = table.key_with(KeyRole::Hosts) else {
         return Html::default();
     };
-    let standings = crate::table::gates::standings(table, "hosts");
+    let standings = outliers::standings(table, None);
     let figure = |metric: usize| {
         let shares =
             Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
         let (mut hosts, mut cells) = (IndexSet::new(), HashMap::new());
-        for (pair, value) in &shares.of {
-            let (a, b) = pair.split_once(',').filter(|(_, rest)| !rest.contains(','))?;
-            let [a, b] = [a, b].map(|name| hosts.insert_full(name).0);
+        for ((pair, value), group) in shares.of.iter().zip(&shares.groups) {
+            let [a, b] = group.0.as_slice() else { return None };
+            let [a, b] = [a, b].map(|name| hosts.insert_full(name.as_str()).0);
             let worse = value.map(|it| table.heading.metrics[metric].shortfall(it.median, 1.0));
             let shade = SHADES.iter().find(|(limit, ..)| worse.is_some_and(|by| by <= *limit));
             let cell = (shade.map_or(FAILED, |shade| shade.1), pair.as_str(), *value);
@@ -197,7 +202,7 @@ pub fn pairs(table: &Table, named: &IndexSet<String>) -> Html {
 /// The class, name and value of the pair of each row and column.
 type Cells<'a> = HashMap<(usize, usize), (&'static str, &'a str, Option<Value>)>;
 
-fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &IndexSet<String>) -> Html {
+fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &Named) -> Html {
     let names: Vec<String> = hosts.iter().map(|name| clip(name, 18)).collect();
     let left = names.iter().map(|name| text_width(name)).fold(0.0, f64::max) + 10.0;
     let side = ((figure.size.width().min(860.0) - left - 4.0) / hosts.len() as f64).min(52.0);
@@ -229,7 +234,7 @@ fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &IndexSet<Str
         }
     }
     let (stride, mut labelled) = ((13.0 / side).ceil() as usize, Vec::new());
-    let is_named = |at: &usize| named.contains(hosts[*at]);
+    let is_named = |at: &usize| named.has_host(hosts[*at]);
     for at in (0..hosts.len()).filter(is_named).chain((0..hosts.len()).step_by(stride)) {
         if labelled.iter().all(|other: &usize| other.abs_diff(at) >= stride) {
             labelled.push(at);

@@ -129,13 +129,8 @@ pub fn table(columns: &[Column], class_of: &dyn Fn(usize) -> &'static str) -> Ht
     let row = |index: usize| {
         let cell = |column: &Column| {
             let text = crate::text::shorten(&column.cells[index], 400);
-            let class = match text.split([' ', '?']).next().filter(|_| column.is_numeric) {
-                Some("worse" | "gone") => "n bad",
-                Some("better") => "n good",
-                Some("inconclusive") => "n dim",
-                _ => class(column),
-            };
-            html!(r#"<td class="{}">{}</td>"#, class, text)
+            let classes = format!("{} {}", class(column), column.tone(index).class());
+            html!(r#"<td class="{}">{}</td>"#, classes.trim(), text)
         };
         let cells: Html = columns.iter().map(cell).collect();
         html!("<tr class=\"{}\">{}</tr>\n", class_of(index), cells)

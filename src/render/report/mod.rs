@@ -6,6 +6,7 @@ mod chart;
 mod curves;
 mod fleet;
 mod history;
+mod hosts;
 mod html;
 mod provenance;
 mod section;
@@ -15,9 +16,12 @@ mod telemetry;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::record::{Record, Run};
+use super::brief::Named;
+use crate::analysis::compare::{self, Comparison};
+use crate::analysis::{Assessment, Finding, Severity};
+use crate::model::Run;
+use crate::record::Record;
 use crate::table::Table;
-use crate::table::compare::{self, Comparison};
 use html::{Html, html};
 
 /// One run in a report.
@@ -25,7 +29,7 @@ pub struct Reported {
     /// What the page calls it.
     pub label: String,
     pub record: Record,
-    pub tables: Vec<Table>,
+    pub assessment: Assessment,
 }
 
 impl Reported {
@@ -54,8 +58,8 @@ struct Topic<'a> {
     versions: Vec<(&'a Reported, &'a Table)>,
     /// A later run of its whole recipe lacks it.
     is_gone: bool,
-    /// The hosts and pairs that are worse than their peers, each with how.
-    named: IndexMap<String, String>,
+    /// What the findings of its latest run name.
+    named: Named<'a>,
 }
 
 impl<'a> Topic<'a> {
@@ -66,6 +70,13 @@ impl<'a> Topic<'a> {
 
     fn table(&self) -> &'a Table {
         self.versions[self.versions.len() - 1].1
+    }
+
+    /// Those of its latest run that are about it, and above a note.
+    fn findings(&self) -> impl Iterator<Item = &'a Finding> + use<'a> {
+        let name = Some(self.table().heading.name());
+        let all = self.run().assessment.findings.iter();
+        all.filter(move |finding| finding.table == name && finding.severity > Severity::Note)
     }
 }
 
@@ -85,7 +96,7 @@ impl<'a> Report<'a> {
     fn new(runs: &'a [Reported], within: f64) -> Report<'a> {
         let mut versions: IndexMap<String, Vec<_>> = IndexMap::new();
         for run in runs.iter().rev() {
-            for table in &run.tables {
+            for table in &run.assessment.tables {
                 versions.entry(table.heading.name()).or_default().insert(0, (run, table));
             }
         }
@@ -98,7 +109,7 @@ impl<'a> Report<'a> {
                     && other.recipes().contains(table.heading.recipe.as_str())
             };
             let is_gone = later(run).any(is_whole_recipe);
-            let named = IndexMap::new();
+            let named = Named::in_table(table, &run.assessment);
             Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named }
         };
         let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();

@@ -5,7 +5,9 @@ use minijinja::Value;
 
 use super::html::{self, Html, html};
 use super::{Report, Reported, summary};
-use crate::record::{Run, differences};
+use crate::analysis::differences;
+use crate::model::Run;
+use crate::render::Tone;
 use crate::render::grid::{Column, Role};
 use crate::template::shell;
 use crate::text::{self, count};
@@ -19,7 +21,7 @@ fn started(run: &Run) -> String {
 }
 
 fn took(run: &Run) -> Option<String> {
-    run.ended?.duration_since(run.started).try_into().ok().map(text::duration)
+    run.duration().map(text::duration)
 }
 
 /// With several runs, a line for each, and what changed from the first of a recipe to its last.
@@ -33,7 +35,8 @@ pub fn runs(report: &Report) -> Html {
     };
     let host =
         |run: &Reported| run.record.run.facts.get("host.name").map(shown).unwrap_or_default();
-    let warnings = |run: &Reported| run.tables.iter().map(|it| it.warnings.len()).sum::<usize>();
+    let warnings =
+        |run: &Reported| run.assessment.tables.iter().map(|it| it.warnings.len()).sum::<usize>();
     let columns = [
         column("run", Role::Key, &|run| run.label.clone()),
         column("started", Role::Value, &|run| started(&run.record.run)),
@@ -41,11 +44,11 @@ pub fn runs(report: &Report) -> Html {
         column("host", Role::Value, &host),
         column("machine", Role::Prose, &summary::hardware),
         column("warnings", Role::Value, &|run| warnings(run).to_string()),
-        column("state", Role::Value, &|run| summary::state(run).0.to_owned()),
+        column("outcome", Role::Value, &|run| run.assessment.outcome.name().to_owned()),
     ];
-    let class_of = |index: usize| match summary::state(runs[index]).1 {
-        "bad" => "failed",
-        "warn" => "named",
+    let class_of = |index: usize| match Tone::from(runs[index].assessment.outcome) {
+        Tone::Bad => "failed",
+        Tone::Warn => "named",
         _ => "",
     };
     let changes = |new: &&Reported| {

@@ -5,12 +5,15 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use super::html::{self, Html, html};
-use super::series::{MACHINE_KEYS, Series};
+use super::series::Series;
 use super::{Report, Topic, bars, curves, fleet, history, telemetry};
+use crate::analysis::compare::{Compared, Figure, Verdict};
+use crate::model::KeyRole;
+use crate::render::Tone;
+use crate::render::brief::Named;
 use crate::render::grid::{Column, Role};
 use crate::render::tables::summary_columns;
-use crate::table::compare::{Compared, Figure, Verdict};
-use crate::table::{Cell, Row, Table};
+use crate::table::{Cell, GateResult, Row, Table};
 use crate::template::shell;
 use crate::text::count;
 
@@ -21,22 +24,20 @@ const MOST_NOTES: usize = 20;
 /// The table's state in a word, and the class of its colour.
 pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
     let table = topic.table();
-    match () {
-        _ if topic.is_gone => ("gone", "warn"),
-        _ if table.rows.iter().any(|row| !row.is_ok()) => ("failed", "bad"),
-        _ if table.findings.iter().any(|it| !it.misses.is_empty()) => ("wanting", "warn"),
-        _ if !topic.named.is_empty() => ("uneven", "warn"),
-        _ if figures(report, topic).any(|(_, it)| it.verdict.is_wanting()) => ("worse", "warn"),
-        _ => ("ok", "good"),
-    }
-}
-
-pub fn class_of(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Worse | Verdict::Gone => "bad",
-        Verdict::Better => "good",
-        _ => "dim",
-    }
+    let (word, tone) = if topic.is_gone {
+        ("gone", Tone::Bad)
+    } else if table.rows.iter().any(|row| !row.is_ok()) {
+        ("failed", Tone::Bad)
+    } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
+        ("failed a gate", Tone::Bad)
+    } else if let Some(worst) = topic.findings().map(|finding| finding.verdict()).max() {
+        (worst.name(), worst.into())
+    } else if figures(report, topic).any(|(_, figure)| figure.verdict.is_loss()) {
+        ("worse", Tone::Bad)
+    } else {
+        ("pass", Tone::Good)
+    };
+    (word, tone.class())
 }
 
 /// The table's figures against those of its first run.
@@ -64,10 +65,10 @@ fn signed(change: f64) -> String {
 
 pub fn of(report: &Report, topic: &Topic) -> Html {
     let (table, (word, class)) = (topic.table(), state(report, topic));
-    let named: IndexSet<String> = topic.named.keys().cloned().collect();
+    let named = &topic.named;
     let (mut plots, mut over_time, mut notes) = (Html::default(), Html::default(), IndexSet::new());
-    plots += fleet::hosts(table, &named);
-    plots += fleet::pairs(table, &named);
+    plots += fleet::hosts(table, named);
+    plots += fleet::pairs(table, named);
     let is_by_host = !plots.is_empty();
     for metric in 0..table.heading.metrics.len() {
         let series = Series::of(topic, metric);
@@ -89,7 +90,7 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
     let compared = compared.filter(|it| it.heading.name() == table.heading.name());
     notes.extend(compared.flat_map(|it| it.notes.clone()));
 
-    let gate = |finding: &crate::table::gates::Finding| match finding.misses.len() {
+    let gate = |finding: &GateResult| match finding.misses.len() {
         0 => html!(
             r#"<b class="good">held</b> {}, on {}"#,
             finding.gate,
@@ -111,27 +112,26 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
         class,
         word,
         from,
-        html!("<div class=\"figures\">\n{}{}</div>\n", plots, rows(report, topic, &named)),
-        html::list("remarks", table.findings.iter().map(gate), MOST_NOTES),
+        html!("<div class=\"figures\">\n{}{}</div>\n", plots, rows(report, topic, named)),
+        html::list("remarks", table.gates.iter().map(gate), MOST_NOTES),
         html::list("remarks", table.warnings.iter().map(warning), MOST_NOTES),
-        gpu_state(report, topic, &named),
+        gpu_state(report, topic, named),
         html::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES),
     )
 }
 
-fn rows(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
+fn rows(report: &Report, topic: &Topic, named: &Named) -> Html {
     let table = topic.table();
-    let keys = table.heading.keys.iter();
-    let machine = keys.into_iter().position(|key| MACHINE_KEYS.contains(&key.name.as_str()));
     let is_named = |row: &Row| {
-        machine.is_some_and(|at| row.keys[at].to_string().split(',').any(|it| named.contains(it)))
+        named.has_row(row)
+            || table.key_with(KeyRole::Gpu).is_none() && named.has_host_of(table, row)
     };
     let mut chosen: Vec<&Row> = table.rows.iter().collect();
     if chosen.len() > MOST_ROWS {
         chosen.sort_by_cached_key(|row| (row.is_ok(), !is_named(row)));
         chosen.truncate(MOST_ROWS);
     }
-    let shown = Table { rows: chosen.into_iter().cloned().collect(), ..table.clone() };
+    let shown = table.with_rows(chosen.into_iter().cloned().collect());
 
     let mut columns = summary_columns(&shown);
     add_changes(&mut columns, &shown, figures(report, topic).filter(|_| !topic.is_gone));
@@ -180,19 +180,23 @@ fn add_changes<'a>(
         let mut values = columns.iter().skip(table.heading.keys.len());
         let at = values.position(|column| Some(&column.title) == last.as_ref());
         if let Some(at) = at.filter(|_| cells.iter().any(Option::is_some)) {
+            let figure =
+                |row: &Row| by_place.get(&(&*metric.name, &*row.keys)).map(|it| it.verdict);
+            let tones =
+                table.rows.iter().map(|row| figure(row).map(Tone::from).unwrap_or_default());
             let column = Column::figures(
                 "change",
                 Role::Value,
                 cells.into_iter().map(Option::unwrap_or_default),
             );
-            columns.insert(table.heading.keys.len() + at + 1, column);
+            columns.insert(table.heading.keys.len() + at + 1, column.in_tones(tones));
         }
     }
 }
 
 /// Clocks and power while the table's step ran, unless an earlier table of that step shows them. Of
 /// a fleet, on the first hosts that are named and on one that is not.
-fn gpu_state(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
+fn gpu_state(report: &Report, topic: &Topic, named: &Named) -> Html {
     let machines = topic.run().machines();
     let spec_of = |topic: &Topic| {
         let mut specs = machines.iter().flat_map(|(_, run)| run.specs());
@@ -207,7 +211,7 @@ fn gpu_state(report: &Report, topic: &Topic, named: &IndexSet<String>) -> Html {
         return Html::default();
     }
     let (suspects, others): (Vec<_>, Vec<_>) =
-        machines.iter().partition(|(host, _)| host.is_some_and(|host| named.contains(host)));
+        machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
     let plot = |(host, run): &(Option<&str>, &crate::record::Run)| {
         telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host)
     };

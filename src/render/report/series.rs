@@ -8,9 +8,6 @@ use super::axis::extent;
 use super::{Reported, Topic};
 use crate::table::{Better, Cell, Heading, Metric, Stat, Table, units};
 
-/// The keys by which a fleet's table tells machines apart.
-pub const MACHINE_KEYS: [&str; 2] = ["host", "hosts"];
-
 #[derive(Clone, Copy)]
 pub struct Value {
     pub median: f64,
@@ -27,6 +24,8 @@ pub struct Trace<'a> {
 
 pub struct Series<'a> {
     pub heading: &'a Heading,
+    /// The positions of the keys that are plotted. The others name machines, or a GPU's place in them.
+    plotted: Vec<usize>,
     pub metric: &'a Metric,
     /// The earliest first. The last is the latest run's.
     pub traces: Vec<Trace<'a>>,
@@ -36,16 +35,18 @@ pub struct Series<'a> {
     pub is_pooled: bool,
 }
 
-/// Whether a key is blanked out for plotting: one that names machines, or a GPU's place in them.
-fn is_pooled_over(heading: &Heading, name: &str) -> bool {
-    MACHINE_KEYS.contains(&name) || name == "bus_id" && !heading.moving_with("device").is_empty()
-}
-
 impl<'a> Series<'a> {
     pub fn of(topic: &Topic<'a>, metric: usize) -> Series<'a> {
         let heading = &topic.table().heading;
         let (metric, traces, left_out) = (&heading.metrics[metric], Vec::new(), Vec::new());
-        let mut series = Series { heading, metric, traces, left_out, is_pooled: false };
+        let mut series = Series {
+            heading,
+            plotted: topic.table().common_keys(),
+            metric,
+            traces,
+            left_out,
+            is_pooled: false,
+        };
         for (run, table) in &topic.versions {
             match series.rows_of(table) {
                 Some(rows) => {
@@ -66,13 +67,11 @@ impl<'a> Series<'a> {
             (Some(from), Some(to)) => units::factor(from, to)?,
             (from, to) => (from == to).then_some(1.0)?,
         };
-        let place = |key: &crate::table::Key| match is_pooled_over(wanted, &key.name) {
-            true => Some(None),
-            false => own.keys.iter().position(|other| other == key).map(Some),
-        };
-        let places: Vec<Option<usize>> = wanted.keys.iter().map(place).collect::<Option<_>>()?;
-        let plotted = own.keys.iter().filter(|key| !is_pooled_over(own, &key.name));
-        if plotted.count() != places.iter().flatten().count() {
+        let mut places = vec![None; wanted.keys.len()];
+        for key in &self.plotted {
+            places[*key] = Some(own.keys.iter().position(|other| *other == wanted.keys[*key])?);
+        }
+        if table.common_keys().len() != self.plotted.len() {
             return None;
         }
         let mut groups: IndexMap<Vec<Cell>, Vec<_>> = IndexMap::new();
@@ -92,7 +91,7 @@ impl<'a> Series<'a> {
             Some(Value {
                 median: Stat::Median.of(&values)? * factor,
                 range: extent(values.iter().map(|value| value * factor)),
-                reference: rows.iter().find_map(|row| row.references[metric]).map(|it| it * factor),
+                reference: rows.iter().find_map(|row| row.reference(metric)).map(|it| it * factor),
             })
         };
         Some(groups.into_iter().map(|(keys, rows)| (keys, value(rows))).collect())

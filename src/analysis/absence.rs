@@ -1,0 +1,194 @@
+//! What should be there and is not: a value, a row, a recipe or a GPU. None of it counts as healthy.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::finding::{self, Finding, Kind};
+use super::machine::Machine;
+use super::{Criteria, gates};
+use crate::error::Exit;
+use crate::model::{KeyRole, Recipe, RowStatus, Run, RunState};
+use crate::table::{Row, Table};
+
+/// A finding if the figure stands for only a part of what was run.
+pub fn of_figure(table: &Table, row: &Row, metric: usize) -> Option<Finding> {
+    let (gap, place) = (row.gap(metric)?, finding::place(table, row));
+    let evidence = if row.values[metric].len() == row.samples && row.samples < row.executions {
+        format!("the row{place} is {gap}")
+    } else {
+        format!("{}{place} is {gap}", table.heading.metrics[metric].name)
+    };
+    let finding =
+        Finding::suspect(Kind::Missing, evidence).action("Look at those executions' logs");
+    Some(finding.of_figure(table, row, metric, None))
+}
+
+/// The figures that some executions or pooled lines lack. The table gets a warning of them.
+pub fn of_table(table: &mut Table) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for row in &table.rows {
+        findings.extend((0..row.values.len()).filter_map(|metric| of_figure(table, row, metric)));
+    }
+    if let Some(first) = findings.first() {
+        let part = first.part.as_ref().map(|part| format!("{part}: ")).unwrap_or_default();
+        table.warnings.push(format!("{part}{}{}", first.evidence, gates::more(findings.len() - 1)));
+    }
+    findings
+}
+
+/// Whether any step of a recipe has been tried.
+pub fn has_started(run: &Run, recipe: &str) -> bool {
+    let made = run.sources.iter().map(|it| &it.id).chain(run.builds.iter().map(|it| &it.id));
+    let ran = run.executions.iter().map(|it| &it.id).chain(run.faults.iter().map(|it| &it.id));
+    made.chain(ran).any(|id| id.recipe == recipe)
+}
+
+/// The recipes that were asked of a machine and not measured on it, unless one of `known` explains that.
+pub fn of_recipes(
+    machines: &[Machine],
+    tables: &[Table],
+    known: &[Finding],
+    criteria: Criteria,
+) -> Vec<Finding> {
+    let runs = || machines.iter().filter_map(|machine| machine.run);
+    let planned: HashSet<&str> =
+        runs().flat_map(|run| &run.recipes).map(|it| it.name.as_str()).collect();
+    // Only the first host of a step across nodes has its executions.
+    let executions = runs().flat_map(|run| &run.executions);
+    let across: HashSet<&str> =
+        executions.filter(|it| it.id.hosts().is_some()).map(|it| &*it.id.recipe).collect();
+    let failed = known.iter().filter(|finding| finding.exit == Exit::Failed);
+    let failed: HashSet<_> = failed.map(|it| (it.host.as_deref(), it.recipe.as_deref())).collect();
+    let unfinished = unfinished_recipes(machines, tables, !failed.is_empty());
+
+    let mut findings = Vec::new();
+    for machine in machines.iter().filter(|machine| machine.failure.is_none()) {
+        let mut add = |finding: Finding| findings.push(finding.on_host(machine.name));
+        let Some(run) = machine.run.filter(|_| machine.state.has_ended()) else {
+            let why = if machine.state == RunState::Running {
+                "it is still running"
+            } else {
+                "it has not finished"
+            };
+            add(Finding::suspect(Kind::NotMeasured, why).exiting(Exit::Failed));
+            continue;
+        };
+        for recipe in &run.recipes {
+            let name = recipe.name.as_str();
+            if failed.contains(&(Some(machine.name), Some(name))) {
+                continue;
+            }
+            if let Some(status) = unfinished.get(&(machine.name.to_owned(), name)) {
+                add(not_measured(name, &why_unfinished(status, machine)).exiting(Exit::Failed));
+            } else if !has_started(run, name)
+                && !across.contains(name)
+                && !run.membership(name).optional
+            {
+                why_idle(recipe, machine).into_iter().for_each(|why| add(not_measured(name, &why)));
+            }
+        }
+        for (name, reason) in &run.left_out {
+            let is_asked = criteria.strict
+                || planned.contains(name.as_str())
+                || run.members.contains_key(name);
+            if is_asked && !run.membership(name).optional {
+                add(not_measured(name, reason));
+            }
+        }
+        unmeasured_gpus(run, machine).into_iter().for_each(add);
+    }
+    findings
+}
+
+fn not_measured(recipe: &str, why: &str) -> Finding {
+    Finding::suspect(Kind::NotMeasured, format!("{recipe} was not measured: {why}"))
+        .of_recipe(recipe)
+}
+
+/// By host and recipe, the status of a row that lacks executions. A failure of any host explains such
+/// rows of steps across nodes.
+fn unfinished_recipes<'a>(
+    machines: &[Machine],
+    tables: &'a [Table],
+    has_failure: bool,
+) -> HashMap<(String, &'a str), &'a RowStatus> {
+    let mut unfinished = HashMap::new();
+    for table in tables.iter().filter(|it| !has_failure || it.key_with(KeyRole::Hosts).is_none()) {
+        for row in
+            table.rows.iter().filter(|row| matches!(row.status, RowStatus::Unfinished { .. }))
+        {
+            let hosts = match table.host_key() {
+                Some(key) => crate::model::HostGroup::of(&row.keys[key]).0,
+                None => vec![machines[0].name.to_owned()],
+            };
+            for host in hosts {
+                unfinished.entry((host, table.heading.recipe.as_str())).or_insert(&row.status);
+            }
+        }
+    }
+    unfinished
+}
+
+fn why_unfinished(status: &RowStatus, machine: &Machine) -> String {
+    match status {
+        RowStatus::Unfinished { reason: None, .. } if machine.state == RunState::Failed => {
+            "the run stopped after a failure".to_owned()
+        }
+        RowStatus::Unfinished { reason: None, .. } => {
+            "the record lacks executions that were planned".to_owned()
+        }
+        explained => explained.to_string(),
+    }
+}
+
+/// Why no step of a recipe has been tried.
+fn why_idle(recipe: &Recipe, machine: &Machine) -> Option<String> {
+    if machine.state == RunState::Failed {
+        return Some("the run stopped after a failure".to_owned());
+    }
+    let skip = recipe.skipped.first()?;
+    Some(format!("all its steps are left out, `{}` as {}", skip.step, skip.reason))
+}
+
+/// A note if a run of several recipes has measured none of the machine's GPUs, or only some.
+fn unmeasured_gpus(run: &Run, machine: &Machine) -> Option<Finding> {
+    let note = |evidence: String| Some(Finding::note(Kind::GpuNotMeasured, evidence));
+    let ran: Vec<&Recipe> =
+        run.recipes.iter().filter(|it| run.gpu_recipes.contains(&it.name)).collect();
+    if ran.is_empty() {
+        let mut by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
+        for (name, reason) in run.left_out.iter().filter(|(name, _)| run.gpu_recipes.contains(name))
+        {
+            by_reason.entry(reason).or_default().push(name);
+        }
+        let (reason, names) = by_reason.first()?;
+        if machine.gpus.is_empty() {
+            return note("no GPU was measured: this machine shows none".to_owned());
+        }
+        let others = if by_reason.len() > 1 { ", and the others for other reasons" } else { "" };
+        return note(format!(
+            "no GPU was measured: {} left out, as {reason}{others}",
+            names.join(", ")
+        ));
+    }
+
+    let mut measured: IndexSet<usize> = IndexSet::new();
+    for recipe in ran {
+        let uses: Vec<_> = recipe.tables.iter().filter_map(|spec| spec.gpus.as_ref()).collect();
+        // A recipe that does not say which GPUs it uses may use all.
+        if uses.is_empty() {
+            return None;
+        }
+        measured.extend(uses.iter().flat_map(|gpus| &gpus.measured));
+    }
+    let devices = machine.gpus.iter().filter_map(|gpu| gpu.identity.device);
+    let idle: Vec<String> =
+        devices.filter(|it| !measured.contains(it)).map(|it| it.to_string()).collect();
+    if idle.is_empty() {
+        return None;
+    }
+    let flag = run.specs().find_map(|spec| spec.gpus.as_ref()?.for_all.as_ref());
+    let finding = note(format!("no recipe measured GPU {}", idle.join(", ")))?;
+    Some(Finding { action: flag.map(|flag| format!("{flag} measures all")), ..finding })
+}

@@ -1,0 +1,208 @@
+//! Joins a slow figure with what explains it, so that one fault is one finding.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use super::differences::{self, Subject};
+use super::finding::{Finding, Kind, Part, Severity};
+use super::machine::Machine;
+use crate::model::{Run, Sample, Stat};
+use crate::text::shorten;
+
+/// How many of a host's differences from a good one are given as the likely cause.
+const MOST_DIFFERENCES: usize = 2;
+
+pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<Finding> {
+    let by_name: HashMap<&str, &Machine> =
+        machines.iter().map(|machine| (machine.name, machine)).collect();
+    let mut by_host: IndexMap<Option<String>, Vec<Finding>> = IndexMap::new();
+    for finding in findings {
+        by_host.entry(finding.host.clone()).or_default().push(finding);
+    }
+    let is_good = |machine: &&Machine| {
+        let own = by_host.get(&Some(machine.name.to_owned()));
+        own.into_iter().flatten().all(|finding| finding.severity == Severity::Note)
+    };
+    let typical = typical_hosts(machines.iter().filter(is_good));
+
+    let mut all = Vec::new();
+    for (host, mut own) in by_host {
+        if let Some(machine) = host.and_then(|name| by_name.get(name.as_str())) {
+            for finding in &mut own {
+                if let Some(Part::Gpu(gpu)) = &mut finding.part {
+                    machine.identify(gpu);
+                }
+            }
+            own = join_readings(without_repeats(own));
+            let usual = typical.get(&machine.gpu_model()).or(typical.values().next());
+            explain_by_differences(&mut own, machine, usual.copied());
+        }
+        all.extend(own);
+    }
+    all
+}
+
+/// A condition of a part is told once, though it shows in every table that was measured under it.
+fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let mut seen = HashSet::new();
+    findings.retain(|finding| {
+        let is_of_a_table = finding.kind.is_of_figures() || finding.kind == Kind::Spread;
+        // The readings in the evidence differ from table to table.
+        let what = match finding.kind {
+            Kind::Throttling | Kind::BusyCpu => finding.action.clone().unwrap_or_default(),
+            _ => finding.evidence.clone(),
+        };
+        is_of_a_table || seen.insert((finding.kind, finding.part.clone(), what))
+    });
+    findings
+}
+
+fn is_slow_figure(finding: &Finding) -> bool {
+    let has_value = finding.figure.as_ref().is_some_and(|figure| figure.value.is_some());
+    finding.kind.is_of_figures()
+        && finding.kind != Kind::Missing
+        && finding.severity > Severity::Note
+        && has_value
+}
+
+/// Makes a bad reading the cause of the slow figures of its part. A figure of the whole host takes a
+/// reading of any part, and a reading of the whole host explains any figure.
+fn join_readings(findings: Vec<Finding>) -> Vec<Finding> {
+    let (mut readings, mut others): (Vec<Finding>, Vec<Finding>) =
+        findings.into_iter().partition(|it| it.can_slow);
+    readings.sort_by_key(|reading| std::cmp::Reverse(reading.severity));
+    let mut joined = HashSet::new();
+    for figure in others.iter_mut().filter(|finding| is_slow_figure(finding)) {
+        let same_part = readings.iter().position(|reading| reading.part == figure.part);
+        let is_of_host = matches!(figure.part, None | Some(Part::Link(_)));
+        let any = || readings.iter().position(|reading| is_of_host || reading.part.is_none());
+        let Some(index) = same_part.or_else(any) else { continue };
+
+        let reading = &readings[index];
+        figure.cause = Some(reading.cause.clone().unwrap_or(reading.evidence.clone()));
+        figure.action = reading.action.clone().or(figure.action.take());
+        figure.severity = figure.severity.max(reading.severity);
+        figure.exit = figure.exit.worst(reading.exit);
+        if is_of_host && reading.part.is_some() {
+            figure.part.clone_from(&reading.part);
+        }
+        joined.insert(index);
+    }
+    let rest = readings.into_iter().enumerate().filter(|(index, _)| !joined.contains(index));
+    others.extend(rest.map(|(_, reading)| reading));
+    others
+}
+
+/// For each GPU model, a good host of the most common kind, to set the others against.
+fn typical_hosts<'a>(
+    good: impl Iterator<Item = &'a Machine<'a>>,
+) -> IndexMap<Option<&'a str>, &'a Machine<'a>> {
+    let mut kinds: IndexMap<Vec<String>, (usize, &Machine)> = IndexMap::new();
+    for (machine, run) in good.filter_map(|machine| Some((machine, machine.run?))) {
+        let facts = ["gpu.name", "gpu.count", "gpu.driver", "cpu.model", "host.kernel"];
+        let kind =
+            facts.map(|name| run.facts.get(name).map(ToString::to_string).unwrap_or_default());
+        kinds.entry(kind.into()).or_insert((0, machine)).0 += 1;
+    }
+    kinds.sort_by_cached_key(|_, (hosts, _)| std::cmp::Reverse(*hosts));
+    let mut typical = IndexMap::new();
+    for (_, machine) in kinds.into_values() {
+        typical.entry(machine.gpu_model()).or_insert(machine);
+    }
+    typical
+}
+
+/// Where no reading explains a slow figure or a failed step, says how the host differs from a good one.
+fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Option<&Machine>) {
+    let (Some(run), Some(usual)) = (machine.run, usual) else { return };
+    let Some(usual_run) = usual.run else { return };
+    let line = |what: &str, own: &str, other: &str| {
+        format!("{what} is {}, and on {} {}", shorten(own, 60), usual.name, shorten(other, 60))
+    };
+    let mut of_setup = None;
+    for finding in findings {
+        let is_open = is_slow_figure(finding) || finding.kind == Kind::StepFailed;
+        if !is_open || finding.cause.is_some() {
+            continue;
+        }
+        let mut lines = Vec::new();
+        for reading in &READINGS {
+            let device = finding.gpu().and_then(|gpu| gpu.device);
+            if let (Some(own), Some(other)) =
+                (reading.worst(run, device), reading.worst(usual_run, device))
+                && (own - other) * reading.worse_by.signum() >= reading.worse_by.abs()
+                && finding.kind != Kind::StepFailed
+            {
+                let [own, other] = [own, other].map(|value| format!("{value:.0} {}", reading.unit));
+                lines.push(line(reading.name, &own, &other));
+            }
+        }
+        let of_setup = of_setup.get_or_insert_with(|| telling_differences(run, usual_run));
+        lines.extend(of_setup.iter().map(|[what, own, other]| line(what, own, other)));
+        lines.truncate(MOST_DIFFERENCES);
+        finding.cause = Some(lines.join("; ")).filter(|cause| !cause.is_empty());
+    }
+}
+
+/// What differs, with its value in `run` and in `usual`.
+fn telling_differences(run: &Run, usual: &Run) -> Vec<[String; 3]> {
+    let mut all = Vec::new();
+    for difference in differences::between(usual, run) {
+        // A build's bytes differ with its place, and a host that failed early has looked at less.
+        let is_telling = match difference.subject {
+            Subject::Identity => false,
+            Subject::Machine => true,
+            Subject::Work => difference.old.is_some() && difference.new.is_some(),
+        };
+        if is_telling {
+            let [own, other] =
+                [difference.new, difference.old].map(|it| it.unwrap_or("absent".to_owned()));
+            all.push([difference.what, own, other]);
+        }
+    }
+    all
+}
+
+/// Something that telemetry samples.
+struct Reading {
+    name: &'static str,
+    unit: &'static str,
+    read: fn(&Sample) -> Option<f64>,
+    /// The least difference that is worth a word. It is negative where lower is worse.
+    worse_by: f64,
+}
+
+const READINGS: [Reading; 3] = [
+    Reading { name: "the GPU's clock", unit: "MHz", read: |it| it.clock_mhz, worse_by: -50.0 },
+    Reading {
+        name: "the memory clock",
+        unit: "MHz",
+        read: |it| it.memory_clock_mhz,
+        worse_by: -50.0,
+    },
+    Reading {
+        name: "the GPU's temperature",
+        unit: "°C",
+        read: |it| it.temperature_c,
+        worse_by: 10.0,
+    },
+];
+
+impl Reading {
+    /// The median of one GPU's samples, or else that of the GPU on which it is worst.
+    fn worst(&self, run: &Run, device: Option<usize>) -> Option<f64> {
+        let mut by_device: IndexMap<usize, Vec<f64>> = IndexMap::new();
+        for trace in run.executions.iter().flat_map(|execution| &execution.telemetry.gpus) {
+            if device.is_none_or(|device| device == trace.device) {
+                by_device
+                    .entry(trace.device)
+                    .or_default()
+                    .extend(trace.samples.iter().filter_map(self.read));
+            }
+        }
+        let medians: Vec<f64> =
+            by_device.values().filter_map(|values| Stat::Median.of(values)).collect();
+        if self.worse_by < 0.0 { Stat::Min.of(&medians) } else { Stat::Max.of(&medians) }
+    }
+}

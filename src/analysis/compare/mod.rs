@@ -1,0 +1,184 @@
+//! Compares tables figure by figure: two runs' tables, or one table's rows by a key.
+
+mod estimate;
+mod judge;
+mod pair;
+mod runs;
+#[cfg(test)]
+mod simulation;
+
+use serde::Serialize;
+
+use crate::model::{Better, Cell, Heading};
+use estimate::Estimate;
+use judge::Judge;
+pub use pair::between;
+pub use runs::{Outcome, RunComparison, Side as Judged, Terms};
+
+/// The change that still counts as `same`, unless the user chooses another.
+pub const DEFAULT_WITHIN: f64 = 0.05;
+/// An estimate of the repeats goes no higher.
+pub const MOST_REPEATS: u32 = 1000;
+
+pub struct Comparison {
+    pub within: f64,
+    pub tables: Vec<Compared>,
+}
+
+/// The figures of one table.
+pub struct Compared {
+    /// The keys and metrics of both sides, in the new side's units.
+    pub heading: Heading,
+    /// With `--by`, the values that are the old side, such as `rev=v1`.
+    pub baseline: Option<String>,
+    /// Row by row.
+    pub figures: Vec<Figure>,
+    pub notes: Vec<String>,
+}
+
+/// One metric of one row.
+pub struct Figure {
+    pub keys: Vec<Cell>,
+    /// Its position in the heading.
+    pub metric: usize,
+    pub old: Option<Side>,
+    pub new: Option<Side>,
+    /// As a fraction of the old mean. Infinite if that alone is 0.
+    pub change: Option<f64>,
+    /// The 95% interval of the change. Absent with one execution on a side.
+    pub interval: Option<[f64; 2]>,
+    pub verdict: Verdict,
+    /// If it is inconclusive, about how many executions on each side would settle it.
+    pub repeats: Option<u32>,
+    estimate: Option<Estimate>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Side {
+    /// Geometric, if the values of both sides are positive.
+    pub mean: f64,
+    pub samples: usize,
+}
+
+/// From the gravest to the most harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Worse,
+    /// Only the old side has it.
+    Gone,
+    Inconclusive,
+    Better,
+    Same,
+    /// Only the new side has it.
+    New,
+}
+
+impl Verdict {
+    pub const ALL: [Verdict; 6] = {
+        use Verdict::*;
+        [Worse, Gone, Inconclusive, Better, Same, New]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Worse => "worse",
+            Verdict::Gone => "gone",
+            Verdict::Inconclusive => "inconclusive",
+            Verdict::Better => "better",
+            Verdict::Same => "same",
+            Verdict::New => "new",
+        }
+    }
+
+    pub fn is_loss(self) -> bool {
+        matches!(self, Verdict::Worse | Verdict::Gone)
+    }
+}
+
+/// So that a change exactly at the limit is within it, whatever the rounding.
+fn is_beyond(change: f64, within: f64) -> bool {
+    change.abs() > within + 1e-11
+}
+
+impl Figure {
+    /// A figure that is yet to be judged. None if neither side has a value.
+    fn new(keys: Vec<Cell>, metric: usize, old: &[f64], new: &[f64]) -> Option<Figure> {
+        let estimate = Estimate::new(old, new);
+        let alone = |values| Some(Estimate::new(values, values)?.means()[0]);
+        let [old_mean, new_mean] = match &estimate {
+            Some(estimate) => estimate.means().map(Some),
+            None => [old, new].map(alone),
+        };
+        let verdict = match (old_mean, new_mean) {
+            (None, None) => return None,
+            (Some(_), None) => Verdict::Gone,
+            (None, Some(_)) => Verdict::New,
+            (Some(_), Some(_)) => Verdict::Inconclusive,
+        };
+        Some(Figure {
+            keys,
+            metric,
+            old: old_mean.map(|mean| Side { mean, samples: old.len() }),
+            new: new_mean.map(|mean| Side { mean, samples: new.len() }),
+            change: estimate.as_ref().map(Estimate::change),
+            interval: estimate.as_ref().and_then(Estimate::interval),
+            verdict,
+            repeats: None,
+            estimate,
+        })
+    }
+
+    /// Whether its verdict rests on a single execution.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.change.is_some() && self.interval.is_none()
+    }
+
+    /// `Better` or `Worse`, whatever the size and the noise. Where neither way is better, any change
+    /// is worse.
+    fn leaning(&self, heading: &Heading) -> Option<Verdict> {
+        Some(match (heading.metrics[self.metric].better, self.change? > 0.0) {
+            (Some(Better::Higher), true) | (Some(Better::Lower), false) => Verdict::Better,
+            _ => Verdict::Worse,
+        })
+    }
+}
+
+impl Comparison {
+    /// Judges all figures together, as each is another chance for noise to look like a change.
+    pub fn new(tables: Vec<Compared>, within: f64) -> Comparison {
+        let mut comparison = Comparison { within, tables };
+        let verdicts = Judge::of(&comparison).verdicts();
+        let figures = comparison.tables.iter_mut().flat_map(|table| &mut table.figures);
+        for (figure, verdict) in figures.zip(verdicts) {
+            (figure.verdict, figure.repeats) = verdict;
+        }
+        comparison
+    }
+
+    pub fn figures(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+        self.tables.iter().flat_map(|table| table.figures.iter().map(move |each| (table, each)))
+    }
+
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.figures().filter(|(_, figure)| figure.verdict == verdict).count()
+    }
+
+    pub fn has_nothing_in_common(&self) -> bool {
+        self.figures().all(|(_, figure)| figure.change.is_none())
+    }
+
+    /// Whether it calls for exit 3.
+    pub fn has_loss(&self) -> bool {
+        self.has_nothing_in_common() || self.figures().any(|(_, each)| each.verdict.is_loss())
+    }
+
+    /// The inconclusive figures that would be worse if their change were sure.
+    pub fn suspects(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+        self.figures().filter(|(table, figure)| {
+            figure.verdict == Verdict::Inconclusive
+                && figure.leaning(&table.heading) == Some(Verdict::Worse)
+                && figure.change.is_some_and(|change| is_beyond(change, self.within))
+        })
+    }
+}

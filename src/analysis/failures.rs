@@ -1,0 +1,107 @@
+//! The steps, hosts and jobs that have failed.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::finding::{Finding, Kind, Part, Severity};
+use super::machine::Machine;
+use super::pairs;
+use crate::error::Exit;
+use crate::model::{Cell, GPU_VARIABLES, HostGroup, RunState, StepId};
+use crate::record::Record;
+
+fn failed(kind: Kind, evidence: String) -> Finding {
+    Finding::new(kind, Severity::Fault, evidence).exiting(Exit::Failed)
+}
+
+fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
+    let mut shown = id.clone();
+    let mut part = None;
+    let [device, bus_id] = GPU_VARIABLES.map(|name| id.variables.get(name));
+    if let (Some(Cell::Whole(device)), Some(Cell::Text(bus_id))) = (device, bus_id) {
+        part = Some(Part::gpu(usize::try_from(*device).ok(), Some(bus_id)));
+        shown.variables.retain(|name, _| !GPU_VARIABLES.contains(&name.as_str()));
+    }
+    shown.variables.shift_remove(crate::model::HOSTS);
+    let recipe = if is_one_of_many { format!("{}.", id.recipe) } else { String::new() };
+    let finding = failed(Kind::StepFailed, format!("{recipe}{}: {cause}", shown.label()));
+    Finding { part, group: id.hosts(), ..finding.of_recipe(&id.recipe) }
+}
+
+pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut across: IndexMap<(&str, &str), Vec<Finding>> = IndexMap::new();
+    for machine in machines {
+        if let Some(cause) = machine.failure {
+            let finding = Finding::suspect(Kind::Unreachable, cause).exiting(Exit::Failed);
+            findings.push(finding.on_host(machine.name));
+        }
+        let Some(run) = machine.run else { continue };
+        // A step that fails in one way at many points has one fault.
+        let mut own: IndexMap<_, Finding> = IndexMap::new();
+        for (id, cause) in run.failures() {
+            let finding = of_step(id, cause, run.recipes.len() > 1);
+            if finding.group.is_some() {
+                across.entry((&id.recipe, &id.step)).or_default().push(finding);
+            } else {
+                let entry = own.entry((&id.recipe, &id.step, cause, finding.part.clone()));
+                entry
+                    .and_modify(|first| first.others += 1)
+                    .or_insert(finding.on_host(machine.name));
+            }
+        }
+        findings.extend(own.into_values());
+    }
+    for ((recipe, step), failures) in across {
+        let executions =
+            machines.iter().filter_map(|machine| machine.run).flat_map(|run| &run.executions);
+        let own = executions.filter(|it| it.id.recipe == recipe && it.id.step == step);
+        let mut tried: IndexSet<HostGroup> = own.filter_map(|it| it.id.hosts()).collect();
+        tried.extend(failures.iter().filter_map(|finding| finding.group.clone()));
+        findings.extend(pairs::assign(failures, &tried));
+    }
+    findings.extend(unexplained(machines, !findings.is_empty()));
+    findings
+}
+
+/// The machines that did not do all their work, though no step of theirs has failed. A step across
+/// nodes that did not run is named only if no other failure explains it.
+fn unexplained(machines: &[Machine], has_failure: bool) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for machine in machines.iter().filter(|machine| machine.failure.is_none()) {
+        let Some(run) = machine.run.filter(|run| run.failures().next().is_none()) else { continue };
+        let is_own = |id: &StepId| id.hosts().is_none() || !has_failure && machines.len() > 1;
+        let blocked = run.faults.iter().find(|fault| is_own(&fault.id));
+        if let Some(fault) = blocked {
+            let evidence = format!("{}: {}", fault.id.label(), fault.reason);
+            let finding = Finding::suspect(Kind::NotMeasured, evidence).exiting(Exit::Failed);
+            findings.push(finding.of_recipe(&fault.id.recipe).on_host(machine.name));
+        } else if machine.state == RunState::Failed && run.faults.is_empty() && !has_failure {
+            findings.push(outside_steps(run.exit).on_host(machine.name));
+        }
+    }
+    findings
+}
+
+fn outside_steps(exit: Option<u8>) -> Finding {
+    let evidence =
+        format!("the run failed outside any step, with exit {}", exit.unwrap_or_default());
+    failed(Kind::RunFailed, evidence).action("`pipe logs` lists its logs")
+}
+
+/// What is wrong with the run as a whole, beyond the `known` findings.
+pub fn of_run(record: &Record, known: &[Finding]) -> Option<Finding> {
+    let job = record.run.job.as_ref();
+    let unmeasured =
+        |why: String| Some(Finding::suspect(Kind::NotMeasured, why).exiting(Exit::Failed));
+    if let Some(cause) = job.and_then(|job| job.failure.clone()) {
+        Some(failed(Kind::RunFailed, cause))
+    } else if let Some(job) = job.filter(|_| record.state() == RunState::Queued) {
+        unmeasured(format!("job {} has not ended", job.id))
+    } else if known.iter().any(|finding| finding.exit == Exit::Failed) {
+        None
+    } else if record.is_of_fleet() && record.hosts.is_empty() {
+        unmeasured("no host has started".to_owned())
+    } else {
+        (record.state() == RunState::Failed).then(|| outside_steps(record.run.exit))
+    }
+}

@@ -1,0 +1,370 @@
+//! One thing that is wrong with a run, or worth knowing about it.
+
+use std::fmt::{self, Display};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::error::Exit;
+use crate::model::{Cell, HostGroup, KeyRole};
+use crate::table::{Row, Table};
+use crate::text::{count, percent};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    StepFailed,
+    /// The run or its job failed outside any step.
+    RunFailed,
+    /// A host could not be reached, or its link or its record was lost.
+    Unreachable,
+    /// A recipe that was asked for, or a part of it, did not run.
+    NotMeasured,
+    /// A GPU that no recipe has measured.
+    GpuNotMeasured,
+    Gate,
+    Outlier,
+    /// A figure that is far from a published one, or a published one that was never measured.
+    Reference,
+    /// A row or a value that is absent.
+    Missing,
+    /// Output that could not be read.
+    Unreadable,
+    /// A few peers are clearly better than all the others.
+    FastPeers,
+    /// The driver reports a GPU as lost or broken.
+    GpuProblem,
+    Throttling,
+    MemoryErrors,
+    /// Another process was on a GPU.
+    Rival,
+    BusyCpu,
+    /// Something else may have been at work during a measurement.
+    Disturbed,
+    Spread,
+    Retried,
+    /// What a step or its recipe has warned of.
+    Warning,
+}
+
+impl Kind {
+    /// Whether it is told of a table's figures, of which one fault can touch many.
+    pub fn is_of_figures(self) -> bool {
+        matches!(self, Kind::Gate | Kind::Outlier | Kind::Reference | Kind::Missing)
+    }
+
+    /// Whether it leaves open how good the host is.
+    pub fn leaves_unknown(self) -> bool {
+        matches!(self, Kind::Unreachable | Kind::NotMeasured)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It changes no verdict.
+    Note,
+    Suspect,
+    Fault,
+}
+
+/// The part of a host that a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Gpu(Gpu),
+    Nic(String),
+    /// The way between hosts that ran a step together.
+    Link(HostGroup),
+}
+
+/// What is known of a GPU's identity. A lost GPU has no number, as those after it shift.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Gpu {
+    pub device: Option<usize>,
+    pub bus_id: Option<String>,
+    pub uuid: Option<String>,
+    pub serial: Option<String>,
+}
+
+impl Part {
+    pub fn gpu(device: Option<usize>, bus_id: Option<&str>) -> Part {
+        Part::Gpu(Gpu { device, bus_id: bus_id.map(String::from), ..Gpu::default() })
+    }
+
+    /// The GPU or the NIC that a row's keys name.
+    pub fn of_row(table: &Table, row: &Row) -> Option<Part> {
+        let cell = |role| Some(&row.keys[table.key_with(role)?]);
+        if let Some(Cell::Whole(device @ 0..)) = cell(KeyRole::Gpu) {
+            let bus_id = cell(KeyRole::BusId).map(Cell::to_string);
+            return Some(Part::gpu(Some(*device as usize), bus_id.as_deref()));
+        }
+        let nic = cell(KeyRole::Nic).filter(|name| **name != Cell::Missing)?;
+        Some(Part::Nic(nic.to_string()))
+    }
+}
+
+impl Display for Part {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Part::Gpu(gpu) => match (gpu.device, &gpu.bus_id) {
+                (Some(device), Some(bus_id)) => write!(out, "GPU {device}, {bus_id}"),
+                (None, Some(bus_id)) => write!(out, "GPU {bus_id}"),
+                (Some(device), None) => write!(out, "device {device}"),
+                (None, None) => out.write_str("a GPU"),
+            },
+            Part::Nic(name) => write!(out, "NIC {name}"),
+            Part::Link(hosts) => write!(out, "link {}", crate::hostlist::brief(hosts.names())),
+        }
+    }
+}
+
+/// One metric of one row, and what it should have been.
+#[derive(Clone, Debug)]
+pub struct Figure {
+    pub keys: IndexMap<String, Cell>,
+    pub metric: String,
+    pub unit: Option<String>,
+    pub value: Option<f64>,
+    pub expected: Option<f64>,
+    /// The fraction by which it is worse than expected. Infinite if it is absent.
+    pub shortfall: f64,
+    /// Its metric's position in its table.
+    pub position: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// The exit status that it calls for without `--strict`.
+    pub exit: Exit,
+    /// Absent for what concerns the whole run.
+    pub host: Option<String>,
+    /// For a step across nodes, until it is known which of the hosts it concerns.
+    pub group: Option<HostGroup>,
+    pub part: Option<Part>,
+    pub recipe: Option<String>,
+    /// `RECIPE.STEP`
+    pub table: Option<String>,
+    pub figure: Option<Box<Figure>>,
+    pub evidence: String,
+    /// How many more figures, or steps, the same fault has touched.
+    pub others: usize,
+    pub cause: Option<String>,
+    pub action: Option<String>,
+    /// Whether it can be the reason for a slow figure of the same part.
+    pub can_slow: bool,
+}
+
+impl Finding {
+    pub fn new(kind: Kind, severity: Severity, evidence: impl Into<String>) -> Finding {
+        Finding {
+            kind,
+            severity,
+            exit: Exit::Ok,
+            host: None,
+            group: None,
+            part: None,
+            recipe: None,
+            table: None,
+            figure: None,
+            evidence: evidence.into(),
+            others: 0,
+            cause: None,
+            action: None,
+            can_slow: false,
+        }
+    }
+
+    pub fn note(kind: Kind, evidence: impl Into<String>) -> Finding {
+        Finding::new(kind, Severity::Note, evidence)
+    }
+
+    pub fn suspect(kind: Kind, evidence: impl Into<String>) -> Finding {
+        Finding::new(kind, Severity::Suspect, evidence)
+    }
+
+    /// A figure beside the one that it should reach, as in `rate 26.00 GB/s, 50% of peers' 52.00`.
+    /// `whose` is what stands before the expected figure.
+    pub fn behind(
+        kind: Kind,
+        table: &Table,
+        row: &Row,
+        metric: usize,
+        expected: f64,
+        whose: &str,
+    ) -> Finding {
+        let (about, place) = (&table.heading.metrics[metric], place(table, row));
+        let (name, usual) = (&about.name, about.show(expected));
+        let evidence = match row.median(metric) {
+            None => format!("{name}{place} is missing, beside {whose} {usual}"),
+            Some(value) if expected > 0.0 && value >= 0.0 => {
+                let share = percent(value / expected);
+                format!("{name} {}{place}, {share} of {whose} {usual}", about.show(value))
+            }
+            Some(value) => format!("{name} {}{place}, beside {whose} {usual}", about.show(value)),
+        };
+        Finding::suspect(kind, evidence).of_figure(table, row, metric, Some(expected))
+    }
+
+    /// The same as a missed gate.
+    pub fn failing_a_gate(self) -> Finding {
+        Finding { kind: Kind::Gate, severity: Severity::Fault, exit: Exit::FailedGate, ..self }
+    }
+
+    pub fn exiting(self, exit: Exit) -> Finding {
+        Finding { exit, ..self }
+    }
+
+    pub fn on_host(self, host: &str) -> Finding {
+        Finding { host: Some(host.to_owned()), ..self }
+    }
+
+    pub fn on(self, part: Part) -> Finding {
+        Finding { part: Some(part), ..self }
+    }
+
+    pub fn of_recipe(self, recipe: &str) -> Finding {
+        Finding { recipe: Some(recipe.to_owned()), ..self }
+    }
+
+    pub fn of_table(self, table: &Table) -> Finding {
+        Finding { table: Some(table.heading.name()), ..self.of_recipe(&table.heading.recipe) }
+    }
+
+    /// Takes the table, and from the row's keys the hosts and the part.
+    pub fn of_row(self, table: &Table, row: &Row) -> Finding {
+        let cell = |role| Some(&row.keys[table.key_with(role)?]);
+        Finding {
+            host: cell(KeyRole::Host).map(Cell::to_string),
+            group: cell(KeyRole::Hosts).map(HostGroup::of),
+            part: Part::of_row(table, row),
+            ..self.of_table(table)
+        }
+    }
+
+    pub fn of_figure(
+        self,
+        table: &Table,
+        row: &Row,
+        metric: usize,
+        expected: Option<f64>,
+    ) -> Finding {
+        let (about, value) = (&table.heading.metrics[metric], row.median(metric));
+        let names = table.heading.keys.iter().map(|key| key.name.clone());
+        let figure = Figure {
+            keys: names.zip(row.keys.iter().cloned()).collect(),
+            metric: about.name.clone(),
+            unit: about.unit.clone(),
+            value,
+            expected,
+            shortfall: match (value, expected) {
+                (Some(value), Some(expected)) => about.shortfall(value, expected),
+                (Some(_), None) => 0.0,
+                (None, _) => f64::INFINITY,
+            },
+            position: metric,
+        };
+        Finding { figure: Some(Box::new(figure)), ..self.of_row(table, row) }
+    }
+
+    pub fn because(self, cause: impl Into<String>) -> Finding {
+        Finding { cause: Some(cause.into()), ..self }
+    }
+
+    pub fn action(self, action: impl Into<String>) -> Finding {
+        Finding { action: Some(action.into()), ..self }
+    }
+
+    /// Marks it as a possible reason for a slow figure.
+    pub fn slowing(self) -> Finding {
+        Finding { can_slow: true, ..self }
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match &self.part {
+            Some(Part::Gpu(gpu)) => Some(gpu),
+            _ => None,
+        }
+    }
+
+    pub fn shortfall(&self) -> f64 {
+        self.figure.as_ref().map_or(0.0, |figure| figure.shortfall)
+    }
+
+    /// The evidence, and how much more of it there is.
+    pub fn all_evidence(&self) -> String {
+        let noun = if self.kind == Kind::StepFailed { "more failure" } else { "more figure" };
+        match self.others {
+            0 => self.evidence.clone(),
+            others => format!("{} (and {})", self.evidence, count(others, noun)),
+        }
+    }
+
+    /// All of it but the host, in one line.
+    pub fn text(&self) -> String {
+        let table = self.table.as_ref().filter(|_| self.kind.is_of_figures());
+        let mut text = String::new();
+        for start in self.part.iter().map(Part::to_string).chain(table.cloned()) {
+            text += &format!("{start}: ");
+        }
+        text += &self.all_evidence();
+        if let Some(cause) = &self.cause {
+            text += &format!("; {cause}");
+        }
+        if let Some(action) = &self.action {
+            text += &format!(". {action}");
+        }
+        text
+    }
+}
+
+/// ` at size=8 GiB`, from the keys of a row that name neither its host nor its part.
+pub fn place(table: &Table, row: &Row) -> String {
+    let mut told = vec![KeyRole::Host, KeyRole::Hosts];
+    match Part::of_row(table, row) {
+        Some(Part::Gpu(_)) => told.extend([KeyRole::Gpu, KeyRole::BusId]),
+        Some(_) => told.push(KeyRole::Nic),
+        None => {}
+    }
+    table.place_of(row, table.keys_without(&told))
+}
+
+/// One finding for several of one fault. The most serious leads; among equals, one in the metric at
+/// the position `main`, and then the largest.
+pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
+    let exit = all.iter().map(|finding| finding.exit).reduce(Exit::worst)?;
+    // Two gates can judge the same figure.
+    let mut figures = std::collections::HashSet::new();
+    let mut touched = 0;
+    for finding in &all {
+        let figure = finding.figure.as_ref();
+        let is_new =
+            figure.is_none_or(|it| figures.insert((it.position, Vec::from_iter(it.keys.values()))));
+        touched += usize::from(is_new) + finding.others;
+    }
+    let rank = |finding: &Finding| {
+        let is_main = finding.figure.as_ref().is_some_and(|figure| Some(figure.position) == main);
+        (finding.severity, is_main)
+    };
+    let by_rank = |a: &Finding, b: &Finding| {
+        rank(a).cmp(&rank(b)).then(a.shortfall().total_cmp(&b.shortfall()))
+    };
+    let lead = all.into_iter().rev().max_by(by_rank)?;
+    Some(Finding { exit, others: touched - 1, ..lead })
+}
+
+/// One finding for each host and part, from all that are about the figures of `table`.
+pub fn merged_by_part(all: Vec<Finding>, table: &Table) -> Vec<Finding> {
+    let (mut by_part, mut others) = (IndexMap::<_, Vec<Finding>>::new(), Vec::new());
+    for finding in all {
+        if finding.kind.is_of_figures() && finding.severity > Severity::Note {
+            let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
+            by_part.entry(place).or_default().push(finding);
+        } else {
+            others.push(finding);
+        }
+    }
+    let main = if by_part.is_empty() { None } else { table.main_metric() };
+    by_part.into_values().filter_map(|all| merged(all, main)).chain(others).collect()
+}

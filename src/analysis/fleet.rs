@@ -1,0 +1,335 @@
+//! The tables of a fleet: those of all its hosts as one, judged by their gates and for outliers.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::finding::{self, Finding, Kind};
+use super::gates::Gate;
+use super::machine::Machine;
+use super::{Criteria, absence, conditions, outliers, pairs, references, tables};
+use crate::hostlist::brief;
+use crate::model::{
+    Cell, Execution, Fault, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec, StepId,
+};
+use crate::record::Record;
+use crate::table::Table;
+use crate::text::{count, percent};
+
+/// How many different warnings stand under a table.
+const MOST_WARNINGS: usize = 12;
+
+pub fn tables(
+    record: &Record,
+    machines: &[Machine],
+    criteria: Criteria,
+    findings: &mut Vec<Finding>,
+) -> Vec<Table> {
+    let within = criteria.within;
+    let mut is_judged = false;
+    let mut tables = Vec::new();
+    for spec in usual_specs(record, machines) {
+        let of_suite =
+            record.runs().iter().find_map(|run| run.membership(&spec.heading.recipe).within);
+        let within = of_suite.or(within);
+        let mut joined = match spec.hosts_key() {
+            Some(key) => across_hosts(&record.run, machines, spec, key, within),
+            None => by_host(machines, spec, within),
+        };
+        is_judged |= joined.judge_hosts(spec, within) || !spec.gates.references.is_empty();
+        let merged = finding::merged_by_part(joined.findings, &joined.table);
+        findings.extend(pairs::assign(merged, &groups_in(&joined.table)));
+        tables.push(joined.table);
+    }
+    if let (Some(last), Some(within), false) = (tables.last_mut(), within, is_judged) {
+        findings.extend(references::none_applies(last, within, true));
+    }
+    tables
+}
+
+/// For each table, the spec whose columns most hosts have, in the order of the recipes.
+fn usual_specs<'a>(record: &Record, machines: &[Machine<'a>]) -> Vec<&'a Spec> {
+    let mut kinds: IndexMap<String, Vec<(&Spec, usize)>> = IndexMap::new();
+    for spec in machines.iter().filter_map(|machine| machine.run).flat_map(Run::specs) {
+        let kinds = kinds.entry(spec.heading.name()).or_default();
+        match kinds.iter_mut().find(|(other, _)| other.heading == spec.heading) {
+            Some((_, hosts)) => *hosts += 1,
+            None => kinds.push((spec, 1)),
+        }
+    }
+    let most_common =
+        kinds.values().filter_map(|kinds| kinds.iter().rev().max_by_key(|(_, hosts)| hosts));
+    let mut specs: Vec<&Spec> = most_common.map(|(spec, _)| *spec).collect();
+    specs.sort_by_key(|spec| {
+        record.run.recipes.iter().position(|it| it.name == spec.heading.recipe)
+    });
+    specs
+}
+
+fn groups_in(table: &Table) -> IndexSet<HostGroup> {
+    let Some(key) = table.key_with(KeyRole::Hosts) else { return IndexSet::new() };
+    table.measured().map(|row| HostGroup::of(&row.keys[key])).collect()
+}
+
+/// A machine's own version of a table.
+fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a Run, &'a Spec)> {
+    let is_it = |spec: &&Spec| {
+        spec.heading.recipe == other.heading.recipe && spec.heading.step == other.heading.step
+    };
+    Some((machine.run?, machine.run?.specs().find(is_it)?))
+}
+
+/// A table of the whole fleet, with what has been found in it so far.
+struct Joined {
+    table: Table,
+    findings: Vec<Finding>,
+    /// The hosts that lack the table, each with the reason.
+    lacking: Vec<(String, String)>,
+}
+
+impl Joined {
+    /// Finds the outliers, which with a limit are a gate. It says whether that gate had anything to judge.
+    fn judge_hosts(&mut self, spec: &Spec, within: Option<f64>) -> bool {
+        let own = spec.gates.peers.as_ref().filter(|peers| peers.over == HOST);
+        let limit = within.into_iter().chain(own.map(|peers| peers.within)).reduce(f64::min);
+        let table = &mut self.table;
+        let mut found = outliers::of_hosts(table, limit);
+        for note in found.notes {
+            table.warnings.push(note.text());
+            self.findings.push(Finding { group: None, ..note });
+        }
+        let Some(limit) = limit else {
+            self.findings.extend(found.behind);
+            return false;
+        };
+
+        // What is absent or 0 on a host keeps it from being like its peers, whatever the rest says.
+        for row in &table.rows {
+            found.behind.extend(
+                (0..row.values.len()).filter_map(|metric| absence::of_figure(table, row, metric)),
+            );
+        }
+        let is_all_zero = |it: &&Finding| {
+            it.figure.as_ref().is_some_and(|it| it.value == Some(0.0) && it.expected.is_none())
+        };
+        let zeros = self.findings.iter().filter(|it| it.kind == Kind::Outlier).filter(is_all_zero);
+        let named: HashSet<_> = found.behind.iter().map(|finding| finding.host.clone()).collect();
+        found.behind.extend(zeros.filter(|zero| !named.contains(&zero.host)).cloned());
+        for (host, why) in &self.lacking {
+            let evidence = format!("it lacks this table, which others have: {why}");
+            found
+                .behind
+                .push(Finding::suspect(Kind::Missing, evidence).of_table(table).on_host(host));
+        }
+        let has_judged = found.judged > 0 || !found.behind.is_empty();
+        if !has_judged && own.is_none() {
+            return false;
+        }
+
+        let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
+        gate.count(found.judged);
+        for finding in finding::merged_by_part(found.behind, table) {
+            let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
+            let part = finding.part.as_ref().map(|part| format!("{part}: ")).unwrap_or_default();
+            gate.miss(
+                format!("{}: {part}{}", who.unwrap_or_default(), finding.all_evidence()),
+                [finding],
+            );
+        }
+        self.findings.extend(gate.close(table, "no two hosts of one GPU model have the same row"));
+        has_judged
+    }
+}
+
+fn by_host(machines: &[Machine], usual: &Spec, within: Option<f64>) -> Joined {
+    let empty_row = |why: Option<&str>| {
+        let point =
+            Point { point: 0, keys: vec![Cell::Missing; usual.heading.keys.len()], repeat: 1 };
+        Table::new(&Spec { points: vec![point], ..usual.clone() }, &[], &|_| why.map(String::from))
+    };
+    let mut hosts_by_model: HashMap<Option<&str>, usize> = HashMap::new();
+    for machine in machines.iter().filter(|machine| spec_like(machine, usual).is_some()) {
+        *hosts_by_model.entry(machine.gpu_model()).or_default() += 1;
+    }
+
+    let (mut parts, mut findings, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut notes, mut warnings) = (Remarks::new(), Remarks::new());
+    for machine in machines {
+        let mut table = match (spec_like(machine, usual), machine.run) {
+            (Some((run, spec)), _) if spec.heading == usual.heading => {
+                let has_peers = hosts_by_model[&machine.gpu_model()] > 1;
+                let (mut table, own) = tables::of_machine(machine, run, spec, within, has_peers);
+                findings.extend(own);
+                if !has_peers && hosts_by_model.len() > 1 {
+                    let note = "no other host has its GPU model, so it has no peer";
+                    findings.push(
+                        Finding::note(Kind::Warning, note).of_table(&table).on_host(machine.name),
+                    );
+                    table.warnings.push(note.to_owned());
+                }
+                table
+            }
+            (Some(_), _) => empty_row(Some("its table has other columns than most hosts'")),
+            (None, None) => empty_row(None),
+            (None, Some(run)) if run.membership(&usual.heading.recipe).optional => continue,
+            (None, Some(run)) => {
+                let why = run.left_out.get(&usual.heading.recipe);
+                let why = why.map_or("its steps are left out there", String::as_str);
+                lacking.push((machine.name.to_owned(), why.to_owned()));
+                continue;
+            }
+        };
+        for row in &mut table.rows {
+            if let RowStatus::Unfinished { reason: reason @ None, .. } = &mut row.status {
+                *reason = machine.failure.map(Into::into);
+            }
+        }
+        for note in table.notes.drain(..) {
+            notes.entry(note).or_default().push(machine.name);
+        }
+        for warning in table.warnings.drain(..) {
+            warnings.entry(warning).or_default().push(machine.name);
+        }
+        parts.push((Cell::Text(machine.name.into()), table));
+    }
+
+    let present = parts.len();
+    let mut table = Table::stack(HOST, KeyRole::Host, parts).expect("some host has the table");
+    table.roles.splice(1.., usual.key_roles());
+    // The others tell of one host's state, which its own record shows.
+    notes.retain(|_, hosts| 2 * hosts.len() > present);
+    table.notes.extend(notes.into_keys());
+    table.warnings = with_their_hosts(warnings);
+    for machine in
+        machines.iter().filter(|it| it.run.is_some_and(|run| run.has_recipe(&usual.heading.recipe)))
+    {
+        // A recipe that is left out whole is told of by itself.
+        if let Some((_, why)) = lacking
+            .iter()
+            .find(|(host, _)| host == machine.name)
+            .filter(|_| lacking.len() <= present)
+        {
+            let evidence = format!("it lacks this table, which others have: {why}");
+            findings.push(
+                Finding::suspect(Kind::Missing, evidence).of_table(&table).on_host(machine.name),
+            );
+        }
+    }
+    if lacking.len() > present {
+        lacking.clear();
+    }
+    Joined { table, findings, lacking }
+}
+
+/// Each note or warning, with the hosts that have it.
+type Remarks<'a> = IndexMap<String, Vec<&'a str>>;
+
+fn with_their_hosts(warnings: Remarks) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (text, hosts) in warnings.iter().take(MOST_WARNINGS) {
+        lines.push(format!("{}: {text}", brief(hosts.iter().copied())));
+    }
+    if warnings.len() > MOST_WARNINGS {
+        let more = count(warnings.len() - MOST_WARNINGS, "more warning");
+        lines.push(format!("{more} are in the hosts' own records"));
+    }
+    lines
+}
+
+/// One point of a step across nodes.
+struct SharedPoint<'a> {
+    /// The positions of its hosts among the machines.
+    members: Vec<usize>,
+    /// The first of them whose record has the table, and so the point's executions.
+    leader: usize,
+    point: &'a Point,
+}
+
+fn across_hosts(
+    fleet: &Run,
+    machines: &[Machine],
+    usual: &Spec,
+    key: usize,
+    within: Option<f64>,
+) -> Joined {
+    let positions: HashMap<&str, usize> =
+        machines.iter().map(|machine| machine.name).zip(0..).collect();
+    let own_spec =
+        |machine| spec_like(machine, usual).filter(|(_, spec)| spec.heading == usual.heading);
+    let specs: Vec<Option<(&Run, &Spec)>> = machines.iter().map(own_spec).collect();
+    let members_of = |cell: &Cell| -> Vec<usize> {
+        HostGroup::of(cell).names().filter_map(|name| positions.get(name).copied()).collect()
+    };
+    let mut points = Vec::new();
+    for (leader, own) in specs.iter().enumerate() {
+        for point in own.iter().flat_map(|(_, spec)| &spec.points) {
+            let members = members_of(&point.keys[key]);
+            if members.iter().find(|member| specs[**member].is_some()) == Some(&leader) {
+                points.push(SharedPoint { members, leader, point });
+            }
+        }
+    }
+    points.sort_by(|a, b| a.members.cmp(&b.members));
+
+    let numbered =
+        points.iter().enumerate().map(|(point, shared)| Point { point, ..shared.point.clone() });
+    let spec = Spec { points: numbered.collect(), ..usual.clone() };
+    let run = joined_run(fleet, machines, &spec, &points);
+    let mut table = tables::summarize(&run, &spec);
+    let mut findings = tables::judge(&spec, &mut table, within, None);
+    for row in &mut table.rows {
+        let models =
+            members_of(&row.keys[key]).into_iter().filter_map(|it| machines[it].gpu_model());
+        let models = Vec::from_iter(models.collect::<std::collections::BTreeSet<_>>());
+        row.gpu_model = Some(models.join(" and ").into());
+    }
+    findings.extend(conditions::of_table(&mut table, &run, &spec));
+    if let Some(name) = unlike_variable(machines) {
+        let warning = format!(
+            "${name} differs between the hosts, but all tasks get that of their first host"
+        );
+        findings.push(Finding::note(Kind::Warning, &warning).of_table(&table));
+        table.warnings.push(warning);
+    }
+    Joined { table, findings, lacking: Vec::new() }
+}
+
+/// The executions and faults of all the leaders as one run, with the numbers that `spec` gives their points.
+fn joined_run(fleet: &Run, machines: &[Machine], spec: &Spec, points: &[SharedPoint]) -> Run {
+    let mut run = Run { options: fleet.options.clone(), ..Run::default() };
+    let mut numbers = HashMap::new();
+    let mut explained = HashSet::new();
+    for (point, shared) in points.iter().enumerate() {
+        numbers.insert((shared.leader, shared.point.point), point);
+        let mut members = shared.members.iter().map(|member| &machines[*member]);
+        if let Some(reason) = members.find_map(|it| Some(format!("{}: {}", it.name, it.failure?))) {
+            let (recipe, step) = (spec.heading.recipe.clone(), spec.from.clone());
+            let id = StepId { recipe, step, point, ..StepId::default() };
+            run.faults.push(Fault { id, reason, blocked: true });
+            explained.insert(point);
+        }
+    }
+    for (leader, own) in machines.iter().enumerate().filter_map(|(at, it)| Some((at, it.run?))) {
+        let renumbered = |id: &StepId| {
+            let point = *numbers.get(&(leader, id.point)).filter(|_| spec.reads(id))?;
+            Some(StepId { point, ..id.clone() })
+        };
+        for execution in &own.executions {
+            run.executions
+                .extend(renumbered(&execution.id).map(|id| Execution { id, ..execution.clone() }));
+        }
+        for fault in &own.faults {
+            let id = renumbered(&fault.id).filter(|id| !explained.contains(&id.point));
+            run.faults.extend(id.map(|id| Fault { id, ..fault.clone() }));
+        }
+    }
+    run
+}
+
+/// A variable that bears on performance and is not the same on all hosts.
+fn unlike_variable<'a>(machines: &[Machine<'a>]) -> Option<&'a String> {
+    let all: Vec<_> = machines.iter().filter_map(|machine| Some(&machine.run?.variables)).collect();
+    let names: IndexSet<&String> = all.iter().flat_map(|variables| variables.keys()).collect();
+    let differs = |name: &&String| all.iter().any(|own| own.get(*name) != all[0].get(*name));
+    names.into_iter().filter(|name| !name.ends_with("_VISIBLE_DEVICES")).find(differs)
+}

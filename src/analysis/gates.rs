@@ -1,0 +1,189 @@
+//! The gates `assert` and `peers`. A gate that finds nothing to judge is a miss, and so is a figure
+//! that some executions lack.
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::finding::{self, Finding, Kind};
+use super::outliers;
+use super::peers::{self, Rank, Rule, Standing, TwoPeers};
+use crate::error::{Place, Result};
+use crate::model::{Cell, Gates, HOST, Peers, Stat};
+use crate::table::{GateResult, Row, Table};
+use crate::template::{Expression, Ref};
+use crate::text::{count, percent};
+
+/// One gate, as it judges a table.
+pub struct Gate {
+    result: GateResult,
+    findings: Vec<Finding>,
+}
+
+impl Gate {
+    pub fn new(name: String) -> Gate {
+        Gate {
+            result: GateResult { gate: name, judged: 0, misses: Vec::new() },
+            findings: Vec::new(),
+        }
+    }
+
+    pub fn count(&mut self, judged: usize) {
+        self.result.judged += judged;
+    }
+
+    /// `line` is how the table's list of gates tells it.
+    pub fn miss(&mut self, line: String, findings: impl IntoIterator<Item = Finding>) {
+        self.result.misses.push(line);
+        self.findings.extend(findings.into_iter().map(Finding::failing_a_gate));
+    }
+
+    pub fn nothing_to_judge(&mut self, why: &str, table: &Table) {
+        let evidence = format!("the gate `{}` has nothing to judge: {why}", self.result.gate);
+        // Where no row was measured, the finding is what kept it from being so.
+        let is_news = table.measured().next().is_some();
+        let finding = Finding::suspect(Kind::Gate, evidence).of_table(table);
+        self.miss(format!("nothing to judge: {why}"), is_news.then_some(finding));
+    }
+
+    /// Adds its result to the table. `why_idle` is the reason, if it has judged nothing.
+    pub fn close(mut self, table: &mut Table, why_idle: &str) -> Vec<Finding> {
+        if self.result.judged == 0 && self.result.misses.is_empty() {
+            self.nothing_to_judge(why_idle, table);
+        }
+        table.add_gate(self.result);
+        self.findings
+    }
+}
+
+/// Judges by the gates that need no other host and no `--within`.
+pub fn judge(gates: &Gates, table: &mut Table) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for source in &gates.asserts {
+        findings.extend(assert(gates, table, source).close(table, "no row was measured"));
+    }
+    if let Some(peers) = gates.peers.as_ref().filter(|peers| peers.over != HOST) {
+        let (gate, note) = among_peers(peers, table);
+        let why_idle = format!("no two rows differ only in `{}`", peers.over);
+        findings.extend(gate.close(table, &why_idle));
+        table.warnings.extend(note.as_ref().map(Finding::text));
+        findings.extend(note);
+    }
+    findings
+}
+
+pub fn parse(source: &str) -> Result<Expression> {
+    Expression::parse(source, &Place::whole("the record", source))
+}
+
+/// The metric and the statistic that a name in an expression means.
+fn column(table: &Table, name: &str) -> Option<(usize, Stat)> {
+    for (position, metric) in table.heading.metrics.iter().enumerate() {
+        let own = metric.columns().into_iter().find(|(column, _)| column == name);
+        if let Some(stat) =
+            own.map(|(_, stat)| stat).or((metric.name == name).then_some(Stat::Median))
+        {
+            return Some((position, stat));
+        }
+    }
+    None
+}
+
+/// What a name means in an expression about a row. A figure with a gap is missing.
+pub fn value(gates: &Gates, table: &Table, row: &Row, target: &Ref) -> Value {
+    let name = target.to_string();
+    if let Some(key) = table.heading.keys.iter().position(|key| key.name == name) {
+        (&row.keys[key]).into()
+    } else if let Some((metric, stat)) = column(table, &name) {
+        stat.of(&row.values[metric]).filter(|_| row.gap(metric).is_none()).into()
+    } else if name == "samples" {
+        row.samples.into()
+    } else {
+        gates.constants.get(&name).cloned().unwrap_or(().into())
+    }
+}
+
+fn assert(gates: &Gates, table: &Table, source: &str) -> Gate {
+    let mut gate = Gate::new(format!("assert {source}"));
+    let expression = parse(source);
+    for row in table.measured() {
+        gate.count(1);
+        let scope = |target: &Ref| Ok(value(gates, table, row, target));
+        let detail = match &expression {
+            Ok(test) => match test.holds(&scope) {
+                Ok(true) => continue,
+                Ok(false) => used_values(gates, table, row, test),
+                Err(error) => error.headline(),
+            },
+            Err(error) => error.headline(),
+        };
+        let evidence = format!("{detail}{}, which fails `{source}`", finding::place(table, row));
+        let mut used = expression.iter().flat_map(|test| test.uses());
+        let finding = Finding::suspect(Kind::Gate, evidence);
+        let finding = match used.find_map(|used| column(table, &used.target.to_string())) {
+            Some((metric, _)) => finding.of_figure(table, row, metric, None),
+            None => finding.of_row(table, row),
+        };
+        gate.miss(format!("{}: {detail}", table.name_of(row)), [finding]);
+    }
+    gate
+}
+
+/// `rate is 85, floor is 90`
+fn used_values(gates: &Gates, table: &Table, row: &Row, test: &Expression) -> String {
+    let mut parts = indexmap::IndexSet::new();
+    for used in test.uses() {
+        let name = used.target.to_string();
+        if table.heading.keys.iter().any(|key| key.name == name) {
+            continue;
+        }
+        let gap = column(table, &name).and_then(|(metric, _)| row.gap(metric));
+        parts.insert(match Cell::from(&value(gates, table, row, &used.target)) {
+            Cell::Missing => format!("{name} is {}", gap.as_deref().unwrap_or("missing")),
+            value => format!("{name} is {value}"),
+        });
+    }
+    if parts.is_empty() { "false".to_owned() } else { Vec::from_iter(parts).join(", ") }
+}
+
+/// Names each value of the key once, by its worst row. It also gives a note of a few that are far ahead.
+fn among_peers(peers: &Peers, table: &Table) -> (Gate, Option<Finding>) {
+    let mut gate =
+        Gate::new(format!("each {} within {} of its peers", peers.over, percent(peers.within)));
+    let moving = table.heading.moving_with(&peers.over);
+    let shared: Vec<usize> = (0..table.roles.len()).filter(|key| !moving.contains(key)).collect();
+    let rule = Rule { within: Some(peers.within), of_two: TwoPeers::Midpoint };
+    let standings = peers::standings(table, &shared, rule);
+    gate.count(standings.len());
+
+    let mut behind: IndexMap<String, Vec<Finding>> = IndexMap::new();
+    for standing in &standings {
+        if let Some(finding) = miss_among_peers(table, standing) {
+            let who =
+                table.heading.describe(&table.rows[standing.row].keys, moving.iter().copied());
+            behind.entry(who).or_default().push(finding);
+        }
+    }
+    let main = table.main_metric();
+    for (who, findings) in behind {
+        let worst = finding::merged(findings.clone(), main).map(|worst| worst.all_evidence());
+        gate.miss(format!("{who}: {}", worst.unwrap_or_default()), findings);
+    }
+    for (position, metric) in table.heading.metrics.iter().enumerate() {
+        if !standings.is_empty() && table.rows.iter().all(|row| row.values[position].is_empty()) {
+            gate.nothing_to_judge(&format!("no row has {}", metric.name), table);
+        }
+    }
+    (gate, outliers::ahead(table, &standings))
+}
+
+fn miss_among_peers(table: &Table, standing: &Standing) -> Option<Finding> {
+    if standing.rank == Rank::Behind {
+        return Some(outliers::finding_of(table, standing));
+    }
+    super::absence::of_figure(table, &table.rows[standing.row], standing.metric)
+}
+
+/// `3 more figures`, for a list that is cut short.
+pub fn more(figures: usize) -> String {
+    if figures == 0 { String::new() } else { format!(" (and {})", count(figures, "more figure")) }
+}

@@ -1,0 +1,101 @@
+//! One machine of a run, whether it ran alone or in a fleet.
+
+use std::sync::Arc;
+
+use super::finding::{Gpu, Part};
+use crate::model::{Run, RunState};
+use crate::record::Record;
+use crate::table::Table;
+use crate::template;
+
+pub struct Machine<'a> {
+    pub name: &'a str,
+    /// Absent if nothing came back from it.
+    pub run: Option<&'a Run>,
+    pub state: RunState,
+    /// What went wrong outside any step.
+    pub failure: Option<&'a str>,
+    pub gpus: Vec<ListedGpu>,
+}
+
+/// A GPU among a machine's facts.
+pub struct ListedGpu {
+    pub identity: Gpu,
+    pub model: Option<Arc<str>>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn all(record: &'a Record) -> Vec<Machine<'a>> {
+        if !record.is_of_fleet() {
+            let name = record.run.text_fact("host.name").unwrap_or("this machine");
+            return vec![Machine::new(name, Some(record), None)];
+        }
+        let hosts = record.hosts.iter();
+        hosts
+            .map(|host| Machine::new(&host.name, host.record.as_ref(), host.failure.as_deref()))
+            .collect()
+    }
+
+    fn new(name: &'a str, record: Option<&'a Record>, failure: Option<&'a str>) -> Machine<'a> {
+        let run = record.map(|record| &record.run);
+        let mut state = record.map_or(RunState::Incomplete, Record::state);
+        // A run that is being concluded has no exit status of its own yet.
+        if state.has_ended() && run.is_some_and(|run| run.failures().next().is_some()) {
+            state = RunState::Failed;
+        }
+        Machine { name, run, state, failure, gpus: run.map(listed_gpus).unwrap_or_default() }
+    }
+
+    pub fn gpu_model(&self) -> Option<&'a str> {
+        self.run?.text_fact("gpu.name")
+    }
+
+    /// A bus ID names a GPU for sure. A number alone comes from a program, which counts the GPUs that
+    /// it sees from 0.
+    pub fn find_gpu(&self, wanted: &Gpu) -> Option<&ListedGpu> {
+        if wanted.bus_id.is_none() {
+            return self.gpus.get(wanted.device?);
+        }
+        let mut on_bus = self.gpus.iter().filter(|gpu| gpu.identity.bus_id == wanted.bus_id);
+        // The partitions of a card share its bus ID.
+        on_bus.find(|gpu| wanted.device.is_none() || gpu.identity.device == wanted.device)
+    }
+
+    /// Fills in what the facts know of a GPU.
+    pub fn identify(&self, gpu: &mut Gpu) {
+        if let Some(ListedGpu { identity, .. }) = self.find_gpu(gpu) {
+            gpu.device = gpu.device.and(identity.device);
+            gpu.bus_id.clone_from(&identity.bus_id);
+            gpu.uuid = identity.uuid.clone().or(gpu.uuid.take());
+            gpu.serial = gpu.serial.take().or(identity.serial.clone());
+        }
+    }
+
+    /// Gives each row the model of its own GPU, or else that of the machine's.
+    pub fn set_gpu_models(&self, table: &mut Table) {
+        let Some(usual) = self.gpu_model().map(Arc::<str>::from) else { return };
+        for index in 0..table.rows.len() {
+            let own = match Part::of_row(table, &table.rows[index]) {
+                Some(Part::Gpu(gpu)) => self.find_gpu(&gpu).and_then(|gpu| gpu.model.clone()),
+                _ => None,
+            };
+            table.rows[index].gpu_model = own.or(Some(usual.clone()));
+        }
+    }
+}
+
+fn listed_gpus(run: &Run) -> Vec<ListedGpu> {
+    let devices = run.facts.get("gpu.devices").and_then(template::items).unwrap_or_default();
+    let mut gpus = Vec::new();
+    for device in devices {
+        let text = |name| Some(device.get_attr(name).ok()?.as_str()?.to_owned());
+        let identity = Gpu {
+            device: device.get_attr("index").ok().and_then(|index| index.as_usize()),
+            bus_id: text("bus_id"),
+            uuid: text("uuid"),
+            serial: None,
+        };
+        gpus.push(ListedGpu { identity, model: text("name").map(Arc::from) });
+    }
+    gpus
+}

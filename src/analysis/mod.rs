@@ -1,0 +1,90 @@
+//! Judges records. [`assess`] is the one place that decides whether a run has passed: the exit status
+//! and every output are functions of its result.
+
+mod absence;
+mod causes;
+pub mod compare;
+mod conditions;
+pub mod differences;
+mod failures;
+mod finding;
+mod fleet;
+mod gates;
+mod machine;
+pub mod outliers;
+mod pairs;
+pub mod peers;
+#[cfg(test)]
+mod random;
+mod references;
+mod tables;
+mod verdict;
+
+use crate::error::Exit;
+use crate::model::RunState;
+use crate::record::Record;
+use crate::table::Table;
+pub use finding::{Finding, Gpu, Kind, Part, Severity};
+use machine::Machine;
+pub use tables::assess_extracted;
+pub use verdict::{GpuState, HostVerdict, Outcome, RecipeState, RecipeVerdict, Verdict};
+
+/// How strictly a run is judged.
+#[derive(Clone, Copy, Default)]
+pub struct Criteria {
+    /// Makes published figures, and a fleet's hosts, a gate at this fraction.
+    pub within: Option<f64>,
+    /// Every host must pass, and every recipe of a folder must have run.
+    pub strict: bool,
+}
+
+pub struct Assessment {
+    pub state: RunState,
+    pub outcome: Outcome,
+    /// The outcome as one sentence.
+    pub summary: String,
+    /// The exit status of the run itself.
+    pub exit: Exit,
+    pub hosts: Vec<HostVerdict>,
+    pub recipes: Vec<RecipeVerdict>,
+    /// The most serious first.
+    pub findings: Vec<Finding>,
+    pub tables: Vec<Table>,
+}
+
+impl Assessment {
+    /// The exit status of a command that only shows the run: 0, 1 or 3.
+    pub fn exit_when_shown(&self) -> Exit {
+        match self.exit {
+            Exit::Ok | Exit::FailedGate => self.exit,
+            _ => Exit::Failed,
+        }
+    }
+
+    pub fn bad_hosts(&self) -> impl Iterator<Item = &HostVerdict> {
+        self.hosts.iter().filter(|host| host.verdict != Verdict::Pass)
+    }
+}
+
+/// Judges a run by the criteria that it was run with, and by those that are `given` now, which win.
+pub fn assess(record: &Record, given: Criteria) -> Assessment {
+    let own = &record.run.options;
+    let criteria =
+        Criteria { within: given.within.or(own.within), strict: given.strict || own.strict };
+    let machines = Machine::all(record);
+
+    let mut findings = failures::of_machines(&machines);
+    let tables = if record.is_of_fleet() {
+        fleet::tables(record, &machines, criteria, &mut findings)
+    } else {
+        tables::of_one_machine(&machines[0], criteria, &mut findings)
+    };
+    findings.extend(absence::of_recipes(&machines, &tables, &findings, criteria));
+    for machine in &machines {
+        findings.extend(conditions::of_machine(machine));
+    }
+    findings.extend(failures::of_run(record, &findings));
+
+    let findings = causes::one_for_each_fault(findings, &machines);
+    verdict::conclude(record, &machines, tables, findings, criteria)
+}

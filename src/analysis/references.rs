@@ -1,0 +1,213 @@
+//! Sets a table's figures beside the published ones. With a limit they are a gate.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use super::absence;
+use super::finding::{Finding, Kind};
+use super::gates::{self, Gate};
+use super::peers::{USUAL_LIMIT, exceeds};
+use crate::model::{Cell, Reference, Spec, label};
+use crate::table::Table;
+use crate::template::Ref;
+use crate::text::percent;
+
+type Entry = IndexMap<String, Cell>;
+
+fn gate(within: f64) -> Gate {
+    Gate::new(format!("within {} of the reference", percent(within)))
+}
+
+/// The miss of `--within` on a run to which no reference applies.
+pub fn none_applies(table: &mut Table, within: f64, is_fleet: bool) -> Vec<Finding> {
+    let no_peer = if is_fleet { ", and no host or pair has a peer" } else { "" };
+    gate(within)
+        .close(table, &format!("no reference applies to this machine and these params{no_peer}"))
+}
+
+/// Gives the rows their references. `gpu_model` is the model that these were chosen for.
+pub fn judge(
+    spec: &Spec,
+    table: &mut Table,
+    within: Option<f64>,
+    gpu_model: Option<&str>,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for reference in &spec.gates.references {
+        let matches = Matches::find(spec, reference, table, gpu_model);
+        let mut gate = gate(within.unwrap_or(USUAL_LIMIT));
+        let mut shown = Vec::new();
+        let mut miss = |line: String, finding: Finding| match within {
+            Some(_) => gate.miss(line, [finding]),
+            None => shown.push(finding),
+        };
+
+        if let Some(error) = &matches.error {
+            let evidence = format!("a reference's `where` fails on {error}");
+            table.warnings.push(evidence.clone());
+            miss(error.clone(), Finding::note(Kind::Reference, evidence).of_table(table));
+        }
+        if let Some(evidence) = matches.unmeasured(spec, reference, table) {
+            table.warnings.push(evidence.clone());
+            miss(evidence.clone(), Finding::note(Kind::Reference, evidence).of_table(table));
+        }
+        for &Published { row, metric, figure } in &matches.figures {
+            table.rows[row].references.resize(spec.heading.metrics.len(), None);
+            table.rows[row].references[metric] = Some(figure);
+            let row = &table.rows[row];
+            let shortfall =
+                row.median(metric).map(|it| spec.heading.metrics[metric].shortfall(it, figure));
+            let finding = if shortfall.is_none_or(|it| exceeds(it, within.unwrap_or(USUAL_LIMIT))) {
+                Some(Finding::behind(Kind::Reference, table, row, metric, figure, "the reference"))
+            } else {
+                absence::of_figure(table, row, metric)
+            };
+            if let Some(finding) = finding {
+                miss(format!("{}: {}", table.name_of(row), finding.evidence), finding);
+            }
+        }
+
+        if let Some(source) = reference.source.as_ref().filter(|_| !matches.figures.is_empty()) {
+            table.add_note(format!("reference: {source}"));
+        }
+        if within.is_some() {
+            gate.count(matches.figures.len());
+            findings.extend(gate.close(table, "no row has a published figure"));
+        }
+        findings.extend(shown);
+    }
+    findings
+}
+
+struct Published {
+    row: usize,
+    metric: usize,
+    figure: f64,
+}
+
+/// Which rows a reference has figures for.
+#[derive(Default)]
+struct Matches {
+    figures: Vec<Published>,
+    /// The positions of the entries whose keys some row has.
+    used: HashSet<usize>,
+    /// The first row on which `where` could not be evaluated, and why.
+    error: Option<String>,
+}
+
+impl Matches {
+    fn find(spec: &Spec, reference: &Reference, table: &Table, gpu_model: Option<&str>) -> Matches {
+        let index = Index::of(spec, &reference.entries);
+        let filter = reference.filter.as_deref().map(gates::parse);
+        let mut matches = Matches::default();
+        for (position, row) in table.rows.iter().enumerate().filter(|(_, row)| row.samples > 0) {
+            let entries = index.entries_for(&row.keys);
+            matches.used.extend(&entries);
+            let scope = |target: &Ref| Ok(gates::value(&spec.gates, table, row, target));
+            match filter
+                .as_ref()
+                .map_or(Ok(true), |test| test.as_ref().map_err(Clone::clone)?.holds(&scope))
+            {
+                Ok(true) if row.gpu_model.as_deref() == gpu_model => {}
+                Ok(_) => continue,
+                Err(error) => {
+                    matches.error = Some(format!("{}: {}", table.name_of(row), error.headline()));
+                    break;
+                }
+            }
+            for entry in entries.into_iter().map(|entry| &reference.entries[entry]) {
+                for (metric, about) in spec.heading.metrics.iter().enumerate() {
+                    let figure = entry.get(&about.name).and_then(Cell::number);
+                    matches.figures.extend(figure.map(|figure| Published {
+                        row: position,
+                        metric,
+                        figure,
+                    }));
+                }
+            }
+        }
+        matches
+    }
+
+    /// Names the published rows that the table lacks. One that no point of the sweep could give was
+    /// not asked for, and a failed point is told of elsewhere.
+    fn unmeasured(&self, spec: &Spec, reference: &Reference, table: &Table) -> Option<String> {
+        if self.error.is_some() || table.rows.iter().any(|row| !row.is_ok()) {
+            return None;
+        }
+        let could_give = |planned: &[Cell], entry: &Entry| {
+            let mut keys =
+                spec.heading.keys.iter().zip(planned).filter(|(_, cell)| **cell != Cell::Missing);
+            keys.all(|(key, cell)| {
+                entry.get(&key.name).is_none_or(|wanted| wanted.agrees_with(cell))
+            })
+        };
+        let unused =
+            reference.entries.iter().enumerate().filter(|(entry, _)| !self.used.contains(entry));
+        let lacking: Vec<&Entry> = unused
+            .map(|(_, entry)| entry)
+            .filter(|entry| spec.points.iter().any(|point| could_give(&point.keys, entry)))
+            .collect();
+        let first = lacking.first()?;
+        let keys = spec
+            .heading
+            .keys
+            .iter()
+            .filter_map(|key| Some((&key.name, key.show(first.get(&key.name)?))));
+        Some(format!(
+            "{} has a reference, and was not measured{}",
+            label(keys),
+            gates::more(lacking.len() - 1)
+        ))
+    }
+}
+
+/// Finds the entries for a row without going through them all.
+struct Index<'a> {
+    spec: &'a Spec,
+    entries: &'a [Entry],
+    /// For each set of keys that entries give, the entries by their values of those keys.
+    by_keys: HashMap<Vec<usize>, HashMap<Vec<Cell>, Vec<usize>>>,
+}
+
+impl<'a> Index<'a> {
+    fn of(spec: &'a Spec, entries: &'a [Entry]) -> Index<'a> {
+        let mut index = Index { spec, entries, by_keys: HashMap::new() };
+        for (position, entry) in entries.iter().enumerate() {
+            let keys = spec.heading.keys.iter().enumerate();
+            let (keys, cells) =
+                keys.filter_map(|(at, key)| Some((at, plain(entry.get(&key.name)?)))).unzip();
+            index.by_keys.entry(keys).or_default().entry(cells).or_default().push(position);
+        }
+        index
+    }
+
+    fn entries_for(&self, row: &[Cell]) -> Vec<usize> {
+        let mut found: Vec<usize> = Vec::new();
+        for (keys, entries) in &self.by_keys {
+            let cells: Vec<Cell> = keys.iter().map(|key| plain(&row[*key])).collect();
+            found.extend(entries.get(&cells).into_iter().flatten());
+        }
+        found.retain(|entry| {
+            let mut keys = self.spec.heading.keys.iter().zip(row);
+            keys.all(|(key, cell)| {
+                self.entries[*entry].get(&key.name).is_none_or(|it| it.agrees_with(cell))
+            })
+        });
+        found.sort_unstable();
+        found
+    }
+}
+
+/// One form for all the cells that can agree, such as `8` and `"8"`, or `1`, `true` and `"True"`.
+fn plain(cell: &Cell) -> Cell {
+    match cell {
+        Cell::Flag(flag) => Cell::Whole(i64::from(*flag)),
+        Cell::Text(text) => match text.to_lowercase().parse::<bool>() {
+            Ok(flag) => Cell::Whole(i64::from(flag)),
+            Err(_) => Cell::read(text, None),
+        },
+        other => other.clone(),
+    }
+}

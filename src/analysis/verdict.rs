@@ -1,0 +1,329 @@
+//! From the findings to a verdict for each host, each recipe and the whole run.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+use serde::Serialize;
+
+use super::finding::{Finding, Gpu, Kind, Severity};
+use super::machine::Machine;
+use super::{Assessment, Criteria, absence};
+use crate::error::Exit;
+use crate::model::RunState;
+use crate::record::Record;
+use crate::table::Table;
+use crate::text::count;
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Suspect,
+    Unknown,
+    Fail,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Pass => "pass",
+            Verdict::Suspect => "suspect",
+            Verdict::Unknown => "unknown",
+            Verdict::Fail => "fail",
+        }
+    }
+}
+
+impl Finding {
+    /// The best verdict that a host with this finding can have.
+    pub fn verdict(&self) -> Verdict {
+        match self.severity {
+            Severity::Fault => Verdict::Fail,
+            Severity::Suspect if self.kind.leaves_unknown() => Verdict::Unknown,
+            Severity::Suspect => Verdict::Suspect,
+            Severity::Note => Verdict::Pass,
+        }
+    }
+}
+
+/// The run's state as one word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Queued,
+    Running,
+    Incomplete,
+    /// A run that does not exit 0 has failed. Any other has the verdict of its worst host.
+    Ended(Verdict),
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Outcome::Queued => "queued",
+            Outcome::Running => "running",
+            Outcome::Incomplete => "incomplete",
+            Outcome::Ended(verdict) => verdict.name(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct HostVerdict {
+    pub name: String,
+    pub verdict: Verdict,
+    /// Its most serious finding, in one line.
+    pub reason: String,
+    /// Whether it is a reason why the run does not exit 0.
+    #[serde(skip)]
+    pub fails_the_run: bool,
+    #[serde(skip)]
+    pub gpus: Vec<GpuState>,
+}
+
+pub struct GpuState {
+    pub gpu: Gpu,
+    /// The position of its most serious finding above a note.
+    pub finding: Option<usize>,
+    pub is_measured: bool,
+}
+
+pub struct RecipeVerdict {
+    pub name: String,
+    pub state: RecipeState,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecipeState {
+    Passed,
+    Suspect,
+    FailedGate,
+    Failed,
+    /// It has started, and lacks results on some machine.
+    Incomplete,
+    NotRun,
+    /// It fits no machine of the run, for this reason.
+    LeftOut(String),
+}
+
+/// The exit status that findings and rows call for.
+pub fn exit_for<'a>(findings: &[Finding], tables: impl IntoIterator<Item = &'a Table>) -> Exit {
+    let mut exit = findings.iter().map(|finding| finding.exit).fold(Exit::Ok, Exit::worst);
+    // No row that went wrong and no missed gate may pass, even if no finding should tell of it.
+    for table in tables {
+        if table.rows.iter().any(|row| !row.is_ok()) {
+            exit = exit.worst(Exit::Failed);
+        } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
+            exit = exit.worst(Exit::FailedGate);
+        }
+    }
+    exit
+}
+
+pub fn conclude(
+    record: &Record,
+    machines: &[Machine],
+    tables: Vec<Table>,
+    mut findings: Vec<Finding>,
+    criteria: Criteria,
+) -> Assessment {
+    let order: HashMap<&str, usize> =
+        machines.iter().map(|machine| machine.name).zip(0..).collect();
+    let position = |finding: &Finding| order.get(finding.host.as_deref()?).copied();
+    findings.sort_by(|a, b| b.shortfall().total_cmp(&a.shortfall()));
+    findings.sort_by_cached_key(|it| {
+        (Reverse(it.verdict()), position(it), it.kind.is_of_figures() && it.cause.is_none())
+    });
+    let mut by_host = vec![Vec::new(); machines.len()];
+    for (index, finding) in findings.iter().enumerate() {
+        if let Some(host) = position(finding) {
+            by_host[host].push(index);
+        }
+    }
+    let hosts: Vec<HostVerdict> = machines
+        .iter()
+        .zip(by_host)
+        .map(|(machine, own)| of_host(machine, &own, &findings, criteria))
+        .collect();
+
+    let state = record.state();
+    let worst = findings.iter().map(Finding::verdict).max().unwrap_or(Verdict::Pass);
+    let mut exit = exit_for(&findings, &tables).worst(outright_exit(record));
+    if criteria.strict && worst != Verdict::Pass {
+        exit = exit.worst(Exit::FailedGate);
+    }
+    let outcome = match state {
+        RunState::Queued => Outcome::Queued,
+        RunState::Running => Outcome::Running,
+        RunState::Incomplete => Outcome::Incomplete,
+        _ if exit != Exit::Ok => Outcome::Ended(Verdict::Fail),
+        _ => Outcome::Ended(worst),
+    };
+    let recipes = of_recipes(record, machines, &tables, &findings);
+    let summary = summary(record, outcome, &hosts, &findings);
+    Assessment { state, outcome, summary, exit, hosts, recipes, findings, tables }
+}
+
+/// The status of a run that was stopped, or that all of its hosts have refused for one reason.
+fn outright_exit(record: &Record) -> Exit {
+    let ends = &record.run.hosts;
+    let is_job_failed = record.run.job.iter().any(|job| job.failure.is_some());
+    let all_gave =
+        |exit: &Exit| !ends.is_empty() && ends.iter().all(|end| end.exit == Some(exit.code()));
+    let refusal =
+        [Exit::Usage, Exit::Lacking].into_iter().find(all_gave).filter(|_| !is_job_failed);
+    let own = match record.run.exit.map(Exit::from_code) {
+        // A gate is judged afresh, perhaps by another limit.
+        Some(Exit::FailedGate) => Exit::Ok,
+        Some(exit) => exit,
+        None => Exit::Failed,
+    };
+    own.worst(refusal.unwrap_or(Exit::Ok))
+}
+
+/// `own` has the positions of the machine's findings, the most serious first.
+fn of_host(
+    machine: &Machine,
+    own: &[usize],
+    findings: &[Finding],
+    criteria: Criteria,
+) -> HostVerdict {
+    let serious: Vec<usize> =
+        own.iter().copied().filter(|it| findings[*it].severity > Severity::Note).collect();
+    let first = serious.first().map(|first| &findings[*first]);
+    let verdict = first.map_or(Verdict::Pass, Finding::verdict);
+
+    let specs = || machine.run.into_iter().flat_map(|run| run.specs());
+    let is_told = specs().any(|spec| spec.gpus.is_some());
+    let measured: IndexSet<usize> =
+        specs().flat_map(|spec| &spec.gpus).flat_map(|it| it.measured.clone()).collect();
+    let has_no_gpu_recipe = own.iter().any(|it| findings[*it].kind == Kind::GpuNotMeasured);
+    let mut gpus = Vec::new();
+    for listed in &machine.gpus {
+        let gpu = listed.identity.clone();
+        let is_measured = if is_told {
+            gpu.device.is_some_and(|it| measured.contains(&it))
+        } else {
+            !has_no_gpu_recipe
+        };
+        gpus.push(GpuState {
+            gpu,
+            finding: None,
+            is_measured: is_measured && verdict != Verdict::Unknown,
+        });
+    }
+    for &index in &serious {
+        let Some(gpu) = findings[index].gpu() else { continue };
+        let is_it =
+            |it: &Gpu| it.bus_id == gpu.bus_id && (gpu.device.is_none() || it.device == gpu.device);
+        match gpus.iter_mut().find(|state| is_it(&state.gpu)) {
+            Some(state) => state.finding = state.finding.or(Some(index)),
+            None => {
+                gpus.push(GpuState { gpu: gpu.clone(), finding: Some(index), is_measured: false })
+            }
+        }
+    }
+
+    HostVerdict {
+        name: machine.name.to_owned(),
+        verdict,
+        reason: crate::text::printable(&first.map_or("nothing is wrong".to_owned(), Finding::text)),
+        fails_the_run: serious.iter().any(|it| criteria.strict || findings[*it].exit != Exit::Ok),
+        gpus,
+    }
+}
+
+fn of_recipes(
+    record: &Record,
+    machines: &[Machine],
+    tables: &[Table],
+    findings: &[Finding],
+) -> Vec<RecipeVerdict> {
+    let runs = || machines.iter().filter_map(|machine| machine.run);
+    let planned = record.run.recipes.iter().map(|recipe| &recipe.name);
+    let names: IndexSet<&String> =
+        planned.chain(runs().flat_map(|run| run.left_out.keys())).collect();
+    let is_cut_short = |name: &str| {
+        machines.iter().any(|machine| match machine.run {
+            Some(_) if machine.state.has_ended() => false,
+            // Recipes run in turn, so one that a later one has followed is complete.
+            Some(run) => {
+                let mut later = run.recipes.iter().skip_while(|recipe| recipe.name != name).skip(1);
+                run.has_recipe(name) && !later.any(|recipe| absence::has_started(run, &recipe.name))
+            }
+            None => true,
+        })
+    };
+
+    let mut verdicts = Vec::new();
+    for name in names {
+        let own: Vec<&Finding> =
+            findings.iter().filter(|it| it.recipe.as_ref() == Some(name)).collect();
+        let mut own_tables = tables.iter().filter(|table| table.heading.recipe == *name);
+        let left_out = runs().find_map(|run| run.left_out.get(name));
+        let state =
+            if let Some(reason) = left_out.filter(|_| runs().all(|run| !run.has_recipe(name))) {
+                RecipeState::LeftOut(reason.clone())
+            } else if !runs().any(|run| absence::has_started(run, name)) {
+                RecipeState::NotRun
+            } else if own.iter().any(|finding| finding.kind == Kind::StepFailed) {
+                RecipeState::Failed
+            } else if is_cut_short(name)
+                || own.iter().any(|finding| finding.verdict() == Verdict::Unknown)
+                || own_tables.any(|table| table.rows.iter().any(|row| !row.is_ok()))
+            {
+                RecipeState::Incomplete
+            } else if own.iter().any(|finding| finding.exit == Exit::FailedGate) {
+                RecipeState::FailedGate
+            } else if own.iter().any(|finding| finding.severity > Severity::Note) {
+                RecipeState::Suspect
+            } else {
+                RecipeState::Passed
+            };
+        verdicts.push(RecipeVerdict { name: name.clone(), state });
+    }
+    verdicts
+}
+
+fn summary(
+    record: &Record,
+    outcome: Outcome,
+    hosts: &[HostVerdict],
+    findings: &[Finding],
+) -> String {
+    let bad = hosts.iter().filter(|host| host.verdict != Verdict::Pass).count();
+    let all = count(hosts.len(), "host");
+    let sentence = match (outcome, hosts) {
+        (Outcome::Queued, _) => {
+            "the job is in the queue or at work, so there is no verdict yet".to_owned()
+        }
+        (Outcome::Running, _) => "the run has not ended, so there is no verdict yet".to_owned(),
+        (Outcome::Incomplete, _) => "the run stopped before its end".to_owned(),
+        (Outcome::Ended(Verdict::Pass), [only]) => format!("{} passed", only.name),
+        (Outcome::Ended(Verdict::Pass), _) => format!("all {all} passed"),
+        _ if bad == 0 => format!("the run {}", findings.first().map_or("failed", what_happened)),
+        (_, [only]) => {
+            format!("{} {}", only.name, findings.first().map_or("failed", what_happened))
+        }
+        _ => format!("{bad} of {all} {} attention", if bad == 1 { "needs" } else { "need" }),
+    };
+    let runs = record.runs();
+    let measures_gpu =
+        |run: &&crate::model::Run| run.gpu_recipes.iter().any(|name| run.has_recipe(name));
+    if findings.iter().any(|it| it.kind == Kind::GpuNotMeasured) && !runs.iter().any(measures_gpu) {
+        return format!("{sentence}, but no GPU was measured");
+    }
+    sentence
+}
+
+fn what_happened(finding: &Finding) -> &'static str {
+    match (finding.kind, finding.verdict()) {
+        (Kind::StepFailed, _) => "failed a step",
+        (Kind::Gate, _) => "failed a gate",
+        (Kind::RunFailed, _) | (_, Verdict::Pass) => "failed",
+        (_, Verdict::Fail) => "has a fault",
+        (_, Verdict::Unknown) => "was not measured in full",
+        (_, Verdict::Suspect) => "is suspect",
+    }
+}

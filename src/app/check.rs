@@ -1,0 +1,29 @@
+//! Finds the mistakes in a recipe that loading it does not.
+
+use std::sync::Arc;
+
+use super::library::Loaded;
+use crate::error::{Exit, Result};
+use crate::machine::facts::Facts;
+use crate::plan::{Context, Plan, Selection};
+use crate::template::Ref;
+
+/// Fills in the templates of a recipe that comes out the same on every machine, as only that finds
+/// the mistakes in their values.
+pub fn evaluate(loaded: &Loaded) -> Result<()> {
+    let recipe = &loaded.recipe;
+    let params = recipe.with_suites().flat_map(|recipe| recipe.params.values());
+    let in_suites = recipe.suites().flat_map(|suite| {
+        suite.members.values().flat_map(|member| &member.uses).chain(&suite.env.uses)
+    });
+    let in_params = params.flat_map(|param| param.default.uses()).chain(in_suites);
+    let mut uses = recipe.steps.values().flat_map(|step| recipe.uses_of(step)).chain(in_params);
+    if uses.any(|used| matches!(used.target, Ref::Fact(_) | Ref::Env(_))) {
+        return Ok(());
+    }
+    let facts = Arc::new(Facts::default().elsewhere(Default::default()));
+    match Plan::new(Context::new(recipe.clone(), facts, &[])?, &Selection::default()) {
+        Err(error) if error.exit == Exit::Usage => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,131 @@
+//! Chooses the runs, tables and metrics that are compared.
+
+use indexmap::IndexSet;
+
+use super::planning;
+use crate::analysis::compare::{Judged, RunComparison, Terms};
+use crate::error::{Error, Result};
+use crate::exec::Finished;
+use crate::model::{Cell, KeyRole, Rows};
+use crate::record::{self, Record};
+use crate::table::Table;
+
+/// What is compared, and how strictly.
+pub struct Scope {
+    pub table: Option<String>,
+    /// Empty for all.
+    pub metrics: Vec<String>,
+    pub terms: Terms,
+}
+
+fn judged(run: &Finished) -> Judged<'_> {
+    Judged { record: &run.record, assessment: &run.assessment }
+}
+
+impl Scope {
+    /// Both runs are left with the tables and metrics that were compared.
+    pub fn between(&self, old: &mut Finished, new: &mut Finished) -> Result<RunComparison> {
+        self.check(old.assessment.tables.iter().chain(&new.assessment.tables))?;
+        self.narrow(&mut old.assessment.tables);
+        self.narrow(&mut new.assessment.tables);
+        RunComparison::between(judged(old), judged(new), self.terms)
+    }
+
+    /// `by` is `KEY` or `KEY=VALUE`.
+    pub fn by_key(&self, run: &mut Finished, by: &str) -> Result<RunComparison> {
+        let (key, baseline) = by.split_once('=').map_or((by, None), |(key, at)| (key, Some(at)));
+        self.check(&run.assessment.tables)?;
+        self.narrow(&mut run.assessment.tables);
+        RunComparison::by_key(judged(run), key, baseline, self.terms)
+    }
+
+    fn includes(&self, table: &Table) -> bool {
+        self.table.as_ref().is_none_or(|name| table.heading.is_called(name))
+    }
+
+    /// Refuses a `--table` or `--metric` that none of these tables has.
+    pub fn check<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Result<()> {
+        let tables: Vec<&Table> = tables.into_iter().collect();
+        planning::check_table(self.table.as_deref(), tables.iter().map(|table| &table.heading))?;
+        let metrics =
+            tables.iter().filter(|table| self.includes(table)).flat_map(|it| &it.heading.metrics);
+        let known: IndexSet<&String> = metrics.map(|metric| &metric.name).collect();
+        let unknown = self.metrics.iter().filter(|name| !known.contains(name));
+        Error::gather(unknown.map(|name| Error::unknown("metric", name, &known)))
+    }
+
+    fn narrow(&self, tables: &mut Vec<Table>) {
+        tables.retain(|table| self.includes(table));
+        if !self.metrics.is_empty() {
+            tables.iter_mut().for_each(|table| keep_metrics(table, &self.metrics));
+            tables.retain(|table| !table.heading.metrics.is_empty());
+        }
+    }
+}
+
+/// The last run of the same recipes before `latest` that passed its steps.
+pub fn baseline_for(latest: &Record) -> Result<Record> {
+    let names = |record: &Record| -> IndexSet<String> {
+        let run = &record.run;
+        run.recipes.iter().map(|recipe| &recipe.name).chain(run.left_out.keys()).cloned().collect()
+    };
+    for folder in record::all_folders().into_iter().rev().skip(1) {
+        if let Ok(old) = Record::open(&folder)
+            && old.state().passed_its_steps()
+            && (names(&old) == names(latest)
+                || old.run.name == latest.run.name && !names(&old).is_disjoint(&names(latest)))
+        {
+            return Ok(old);
+        }
+    }
+    let message = format!(
+        "there is no run of {} before {} that passed its steps",
+        latest.run.name,
+        latest.name()
+    );
+    Err(Error::usage(message).help("name two runs, or compare within one with --by KEY"))
+}
+
+fn keep_metrics(table: &mut Table, names: &[String]) {
+    fn sift<T>(items: impl IntoIterator<Item = T>, is_kept: &[bool]) -> Vec<T> {
+        items
+            .into_iter()
+            .zip(is_kept)
+            .filter_map(|(item, is_kept)| is_kept.then_some(item))
+            .collect()
+    }
+    let metrics = &mut table.heading.metrics;
+    let is_kept: Vec<bool> = metrics.iter().map(|metric| names.contains(&metric.name)).collect();
+    *metrics = sift(metrics.drain(..), &is_kept);
+    for row in &mut table.rows {
+        row.values = sift(row.values.drain(..), &is_kept);
+        row.partly_pooled.clear();
+        row.references = sift(row.references.drain(..), &is_kept);
+    }
+    for samples in &mut table.samples {
+        let (all, mut kept) = (&samples.rows, Rows::default());
+        (0..all.len())
+            .for_each(|at| kept.push(all.keys(at).to_vec(), sift(all.values(at), &is_kept)));
+        samples.rows = kept.into();
+    }
+}
+
+/// Both runs' tables with the further key `side`, as one where their columns agree.
+pub fn side_by_side(old: Vec<Table>, mut new: Vec<Table>) -> Vec<Table> {
+    let part = |side: &str, table| (Cell::Text(side.into()), table);
+    let mut all = Vec::new();
+    for table in old {
+        let twin = new.iter().position(|other| other.heading == table.heading);
+        let twin = twin.map(|position| part("new", new.remove(position)));
+        all.extend(Table::stack(
+            "side",
+            KeyRole::Plain,
+            [part("old", table)].into_iter().chain(twin).collect(),
+        ));
+    }
+    all.extend(
+        new.into_iter()
+            .filter_map(|table| Table::stack("side", KeyRole::Plain, vec![part("new", table)])),
+    );
+    all
+}

@@ -1,0 +1,117 @@
+//! What a record says of a run before it starts.
+
+use minijinja::Value;
+
+use super::library::Loaded;
+use super::planning::{Planned, Values};
+use crate::machine::facts::{self, Facts};
+use crate::model::{self, Run};
+use crate::plan::{Action, Plan};
+use crate::record::snapshot::{self, Snapshot};
+use crate::{exec, secrets};
+
+fn start<'a>(recipes: impl ExactSizeIterator<Item = &'a Loaded>, options: model::Options) -> Run {
+    let name = super::library::run_name(recipes.map(|one| &*one.recipe));
+    Run {
+        format: model::FORMAT,
+        pipe: env!("CARGO_PKG_VERSION").to_owned(),
+        name,
+        command: command_line(),
+        started: jiff::Timestamp::now(),
+        options,
+        ..Run::default()
+    }
+}
+
+/// A fleet's own record. All that depends on a machine is in its host's.
+pub fn fleet(loaded: &[Loaded], values: &Values, options: model::Options) -> Run {
+    let mut run = start(loaded.iter(), options);
+    for one in loaded {
+        let mut set = indexmap::IndexMap::new();
+        for (name, value) in one.set(&values.set) {
+            if let Some(name) = one.recipe.param_set_by(&name) {
+                set.insert(name.to_owned(), secrets::mask_value(name, &value));
+            }
+        }
+        run.recipes.push(model::Recipe {
+            name: one.recipe.name.clone(),
+            description: one.recipe.description.clone(),
+            path: one.path.as_ref().map(|path| path.display().to_string()),
+            hash: snapshot::hash(&one.recipe),
+            set,
+            ..model::Recipe::default()
+        });
+    }
+    run
+}
+
+/// This process's arguments, without secrets.
+fn command_line() -> Vec<String> {
+    let argument = |argument: std::ffi::OsString| {
+        let argument = argument.to_string_lossy();
+        let (flag, rest) =
+            argument.strip_prefix("--set=").map_or(("", &*argument), |rest| ("--set=", rest));
+        rest.split_once('=').map_or(secrets::mask(&argument), |(name, value)| {
+            format!("{flag}{name}={}", secrets::mask_value(name, value))
+        })
+    };
+    std::env::args_os().map(argument).collect()
+}
+
+/// All that is known of a run before it starts.
+pub fn run(planned: &Planned, options: model::Options, facts: &Facts) -> Run {
+    let gpu_problems = facts.gpus_if_quick().map(|gpus| gpus.problems.clone()).unwrap_or_default();
+    let facts = facts.all();
+    let mut nodes = planned.plans.iter().flat_map(|(_, plan)| plan.graph.node_weights());
+    let builds_on_host = nodes
+        .any(|node| matches!(&node.action, Action::Build(build) if build.job.container.is_none()));
+    Run {
+        facts,
+        variables: exec::performance_variables(),
+        build_variables: builds_on_host.then(exec::build_variables).unwrap_or_default(),
+        recipes: planned.plans.iter().map(|(loaded, plan)| recipe(loaded, plan)).collect(),
+        left_out: planned.left_out.clone(),
+        members: planned.members.clone(),
+        cpu_affinity: facts::cpu_affinity(),
+        gpu_recipes: planned.gpu_recipes.clone(),
+        gpu_problems,
+        ..start(planned.plans.iter().map(|(loaded, _)| loaded), options)
+    }
+}
+
+pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
+    fn masked(name: &str, value: &Value) -> Value {
+        match (value.as_str(), crate::template::items(value)) {
+            (Some(text), _) => secrets::mask_value(name, text).into(),
+            (_, Some(items)) => items.iter().map(|item| masked(name, item)).collect(),
+            _ => value.clone(),
+        }
+    }
+    let (recipe, context) = (plan.recipe(), &plan.context);
+    model::Recipe {
+        name: recipe.name.clone(),
+        description: recipe.description.clone(),
+        path: loaded.path.as_ref().map(|path| path.display().to_string()),
+        copy: Snapshot::of(plan).place(&recipe.files[0].path).display().to_string(),
+        hash: snapshot::hash(recipe),
+        params: context
+            .params()
+            .iter()
+            .map(|(name, value)| (name.clone(), masked(name, value)))
+            .collect(),
+        set: context
+            .set
+            .iter()
+            .map(|(name, text)| (name.clone(), secrets::mask_value(name, text)))
+            .collect(),
+        derived: recipe
+            .params
+            .keys()
+            .filter(|name| context.follows_facts(name))
+            .map(|name| name.text.clone())
+            .collect(),
+        suites: snapshot::suites(context),
+        skipped: plan.skipped.clone(),
+        tables: plan.tables.iter().map(|table| table.spec.clone()).collect(),
+    }
+}

@@ -1,0 +1,335 @@
+//! Makes a recipe's tables from logs made anywhere, or from a past run.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::library::Library;
+use super::planning::Values;
+use crate::analysis;
+use crate::error::{Context as _, Error, Exit, Result};
+use crate::exec::output::Output;
+use crate::machine::facts::Facts;
+use crate::model::{Cell, Spec, Verdict};
+use crate::plan::{Context, PlannedTable};
+use crate::recipe::setting::PatternOr;
+use crate::recipe::{Recipe, Step, Verb};
+use crate::record::{self, Record};
+use crate::table::extract::LogFile;
+use crate::table::{Outcome, Table};
+use crate::template::{Ref, Value};
+
+pub struct Request<'a> {
+    pub recipe: PathBuf,
+    /// Logs of one execution each, or one past run.
+    pub logs: Vec<PathBuf>,
+    pub values: Values,
+    pub within: Option<f64>,
+    pub table: Option<String>,
+    /// No summary will be printed.
+    pub only_samples: bool,
+    /// Is told of each line that matches.
+    pub explain: Option<&'a dyn Fn(&str)>,
+}
+
+pub struct Extracted {
+    pub tables: Vec<Table>,
+    /// What is wrong with the logs. They may have given rows all the same.
+    pub errors: Vec<Error>,
+    pub exit: Exit,
+}
+
+pub fn run(request: &Request) -> Result<Extracted> {
+    let library = Library::default();
+    let loaded = library.one(&request.recipe)?;
+    request.values.check(std::slice::from_ref(&loaded))?;
+    let recipe = loaded.recipe;
+    let positions = chosen_tables(&recipe, request.table.as_deref())?;
+    let has_command = |position: &usize| match &recipe.steps[*position].extract {
+        Some(PatternOr::Table(layout)) => layout.command.is_some(),
+        _ => false,
+    };
+    if positions.iter().any(has_command) {
+        crate::process::guard::enter()?;
+    }
+    let past = match request.logs.as_slice() {
+        [one] if one.is_dir() => Some(Record::find(Some(one))?),
+        [one] if !one.exists() && one != Path::new("-") => {
+            record::find(Some(one)).ok().map(|folder| Record::open(&folder)).transpose()?
+        }
+        _ => None,
+    };
+    let old = past.as_ref().map(|record| recipe_in(record, &recipe)).transpose()?;
+    // The logs come from some other machine, so this one's facts would mislead.
+    let recorded_facts = past.as_ref().map(|record| record.run.facts.clone()).unwrap_or_default();
+    let facts = Facts::new(&request.values.fact)?.elsewhere(recorded_facts);
+    let set: Vec<_> =
+        old.iter().flat_map(|old| old.set.clone()).chain(request.values.set.clone()).collect();
+    let context = Context::new(recipe, Arc::new(facts), &set)?;
+
+    let mut extraction = Extraction { context, request, errors: Vec::new() };
+    let mut tables = match past.as_ref().zip(old) {
+        Some((record, old)) => extraction.of_run(record, old, &positions)?,
+        None => extraction.of_logs(&positions)?,
+    };
+    let errors = extraction.errors;
+    let exit = analysis::assess_extracted(&mut tables, request.within);
+    let exit = if errors.is_empty() { exit } else { Exit::Failed };
+    Ok(Extracted { tables: tables.into_iter().map(|(_, table)| table).collect(), errors, exit })
+}
+
+fn chosen_tables(recipe: &Recipe, wanted: Option<&str>) -> Result<Vec<usize>> {
+    let all =
+        || recipe.steps.iter().enumerate().filter(|(_, (_, step))| step.verb == Verb::Extract);
+    let is_chosen = |name: &str| {
+        wanted.is_none_or(|table| {
+            [name, &recipe.name, &format!("{}.{name}", recipe.name)].contains(&table)
+        })
+    };
+    let positions: Vec<usize> =
+        all().filter(|(_, (name, _))| is_chosen(name)).map(|(position, _)| position).collect();
+    match (wanted, positions.is_empty()) {
+        (_, false) => Ok(positions),
+        (Some(name), true) => Err(Error::unknown("table", name, all().map(|(_, (name, _))| name))),
+        (None, true) => Err(Error::usage(format!("{} has no extract step", recipe.name))),
+    }
+}
+
+/// The recipe of the run that `recipe` corrects: the one of its name, or the only one.
+fn recipe_in<'a>(record: &'a Record, recipe: &Recipe) -> Result<&'a record::Recipe> {
+    let all = &record.run.recipes;
+    let found =
+        all.iter().find(|old| old.name == recipe.name).or(all.first().filter(|_| all.len() == 1));
+    found.ok_or_else(|| {
+        Error::unknown("recipe", &recipe.name, all.iter().map(|old| &old.name))
+            .during(record.name())
+    })
+}
+
+struct Extraction<'a> {
+    context: Context,
+    request: &'a Request<'a>,
+    errors: Vec<Error>,
+}
+
+impl Extraction<'_> {
+    fn run_step(&self, position: usize) -> (&str, &Step) {
+        let steps = &self.context.recipe.steps;
+        let from = steps[position].from.as_deref().unwrap_or_default();
+        (from, &steps[from])
+    }
+
+    fn of_logs(&mut self, positions: &[usize]) -> Result<Vec<(Spec, Table)>> {
+        let recipe = self.context.recipe.clone();
+        if positions
+            .iter()
+            .any(|position| self.run_step(*position).0 != self.run_step(positions[0]).0)
+        {
+            let names: Vec<&str> = positions
+                .iter()
+                .filter_map(|position| Some(&**recipe.steps.get_index(*position)?.0))
+                .collect();
+            return Err(Error::usage("the recipe's tables read the output of different steps")
+                .help(format!(
+                    "say which these logs are for, with --table and one of {}",
+                    names.join(", ")
+                )));
+        }
+        let logs =
+            self.request.logs.iter().map(|path| saved_log(path)).collect::<Result<Vec<_>>>()?;
+        let mut tables = Vec::new();
+        for &position in positions {
+            // A log cannot tell a sweep variable's value unless it has a field of that name.
+            let step = &recipe.steps[position];
+            let is_field = |name: &str| {
+                step.keys.iter().any(|key| &**key == name)
+                    || step.fields().is_some_and(|fields| fields.contains(&name))
+            };
+            let mut table = PlannedTable::new(&self.context, position, &is_field)?;
+            table.add_point(&self.context, 0, 1, &scope(&self.context, step, &IndexMap::new()));
+            let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
+            for ((log, _), execution) in logs.iter().zip(1..) {
+                let (rows, failure) = self.read(
+                    Output::of_saved_log(log.clone()),
+                    &table,
+                    &IndexMap::new(),
+                    &log.name,
+                    &mut warnings,
+                )?;
+                outcomes.push(Outcome { point: 0, execution, rows, failure });
+            }
+            tables.push(self.summary(&table, &outcomes, warnings));
+        }
+        Ok(tables)
+    }
+
+    fn of_run(
+        &mut self,
+        record: &Record,
+        old: &record::Recipe,
+        positions: &[usize],
+    ) -> Result<Vec<(Spec, Table)>> {
+        let (recipe, mut tables) = (self.context.recipe.clone(), Vec::new());
+        for &position in positions {
+            let (from, step) = (self.run_step(position).0.to_owned(), &recipe.steps[position]);
+            let executions = record
+                .run
+                .executions
+                .iter()
+                .filter(|each| each.id.recipe == old.name && each.id.step == from);
+            let executions: Vec<_> = executions
+                .filter(|each| {
+                    each.execution > 0 && matches!(each.verdict, Verdict::Ok | Verdict::Failed)
+                })
+                .collect();
+            let Some(first) = executions.first() else { continue };
+            let mut table = PlannedTable::new(&self.context, position, &|name| {
+                first.id.variables.contains_key(name)
+            })?;
+            let (mut points, mut outcomes, mut warnings) =
+                (indexmap::IndexSet::new(), Vec::new(), Vec::new());
+            for execution in &executions {
+                let variables = &execution.id.variables;
+                if !step
+                    .when
+                    .as_ref()
+                    .map_or(Ok(true), |when| when.holds(&scope(&self.context, step, variables)))?
+                {
+                    continue;
+                }
+                let (point, is_new) = points.insert_full(execution.id.point);
+                if is_new {
+                    table.add_point(
+                        &self.context,
+                        execution.id.point,
+                        1,
+                        &scope(&self.context, step, variables),
+                    );
+                }
+                let output = Output::of_past_execution(execution, &record.folder);
+                let (rows, failure) = match execution.ran_well {
+                    true => {
+                        self.read(output, &table, variables, &execution.stdout, &mut warnings)?
+                    }
+                    false => (
+                        Default::default(),
+                        execution.failure.clone().or(Some("failed".to_owned())),
+                    ),
+                };
+                outcomes.push(Outcome { point, execution: execution.execution, rows, failure });
+            }
+            tables.push(self.summary(&table, &outcomes, warnings));
+        }
+        if tables.is_empty() && record.is_of_fleet() {
+            return Err(Error::usage(format!("{} ran on many machines", record.name()))
+                .help("each host has a record of its own, in its folder `hosts`"));
+        } else if tables.is_empty() {
+            return Err(Error::failed(format!(
+                "{} has no finished execution of a step that these tables read",
+                record.name()
+            )));
+        }
+        // What the run never measured is in no table here, and must not pass unseen.
+        let never_ran = record.run.faults.iter().filter(|fault| fault.id.recipe == old.name);
+        let gaps = never_ran.map(|fault| format!("{}: {}", fault.id.label(), fault.reason));
+        if let Some(gap) =
+            gaps.chain(record.is_incomplete().then(|| "it is incomplete".to_owned())).next()
+        {
+            self.errors.push(Error::failed(format!(
+                "{} lacks some of its executions: {gap}",
+                record.name()
+            )));
+        }
+        Ok(tables)
+    }
+
+    /// One execution's rows, and its failure.
+    fn read(
+        &mut self,
+        output: Output,
+        table: &PlannedTable,
+        variables: &IndexMap<String, Cell>,
+        name: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<(crate::table::SharedRows, Option<String>)> {
+        let mut output: Output = output;
+        output.explain = self.request.explain;
+        let (step, run) = (&self.context.recipe.steps[table.step], self.run_step(table.step).1);
+        let mut read = output.read(
+            &self.context,
+            run,
+            vec![table],
+            &scope(&self.context, step, variables),
+            variables,
+        );
+        crate::process::stop::check()?;
+        warnings.append(&mut read.warnings);
+        let failure = read.outcome.err().map(|error| {
+            self.errors.push(error.clone().during(name));
+            error.headline()
+        });
+        Ok((read.rows.pop().unwrap_or_default().1, failure))
+    }
+
+    fn summary(
+        &self,
+        planned: &PlannedTable,
+        outcomes: &[Outcome],
+        warnings: Vec<String>,
+    ) -> (Spec, Table) {
+        let spec = planned.spec.clone();
+        // Millions of samples need no summary unless a gate asks for one.
+        let mut table = if self.request.only_samples && spec.gates.is_empty() {
+            Table::of_samples(&spec, outcomes)
+        } else {
+            Table::new(&spec, outcomes, &|_| Some("not run".to_owned()))
+        };
+        table.warnings.extend(warnings);
+        (spec, table)
+    }
+}
+
+/// What a table's expressions see, where a sweep variable that is not among `variables` is missing.
+fn scope<'a>(
+    context: &'a Context,
+    step: &'a Step,
+    variables: &'a IndexMap<String, Cell>,
+) -> impl Fn(&Ref) -> Result<Value> {
+    move |target| match target {
+        Ref::Name(name) if step.variables.iter().flatten().any(|variable| variable == name) => {
+            Ok(variables.get(name).unwrap_or(&Cell::Missing).into())
+        }
+        Ref::StepDir(name) | Ref::StepCommit(name) => {
+            Err(Error::usage(format!("`pipe extract` runs no step, so it cannot use `{name}`"))
+                .help("keep the table's program beside the recipe, and use `recipe.dir`"))
+        }
+        _ => context.look_up(target),
+    }
+}
+
+/// A log is read more than once, so one that is a stream goes to a temporary file first.
+pub(super) fn saved_log(path: &Path) -> Result<(LogFile, Option<tempfile::NamedTempFile>)> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
+    if path.is_dir() {
+        return Err(Error::usage(format!("{name} is a folder"))
+            .help("name the logs in it, or one run alone"));
+    }
+    let mut stream: Box<dyn Read> = match is_stdin {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(
+            std::fs::File::open(path)
+                .cannot("read", path)
+                .map_err(|error| error.with_exit(Exit::Usage))?,
+        ),
+    };
+    if !is_stdin && path.is_file() {
+        return Ok((LogFile { name, path: path.to_owned(), is_saved: true }, None));
+    }
+    let cannot = || format!("cannot keep a copy of {name}");
+    let mut copy = tempfile::NamedTempFile::new().context(cannot)?;
+    std::io::copy(&mut stream, copy.as_file_mut()).context(cannot)?;
+    Ok((LogFile { name, path: copy.path().to_owned(), is_saved: true }, Some(copy)))
+}

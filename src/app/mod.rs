@@ -1,0 +1,19 @@
+//! The work of each command, from a plain request. Nothing here reads flags or prints: progress goes to
+//! an [`Observer`](crate::exec::Observer), and results are returned.
+
+pub mod check;
+pub mod compare;
+mod describe;
+pub mod extract;
+pub mod fleet;
+pub mod library;
+pub mod logs;
+pub mod new;
+pub mod node;
+pub mod pack;
+pub mod pin;
+pub mod planning;
+pub mod report;
+pub mod reproduce;
+pub mod resume;
+pub mod run;

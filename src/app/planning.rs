@@ -1,0 +1,165 @@
+//! Plans the recipes that a command line names, and refuses the names that none of them has.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::library::Loaded;
+use crate::error::{Error, Exit, Result};
+use crate::machine::facts::Facts;
+use crate::model::Heading;
+use crate::plan::{Context, Plan, Selection};
+use crate::recipe::Recipe;
+use crate::template::Ref;
+
+/// The values that recipes are given: by `--set`, and by `--fact`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Values {
+    pub set: Vec<(String, String)>,
+    pub fact: Vec<(String, String)>,
+}
+
+impl Values {
+    /// Refuses a `--set` that names a param of none of the recipes.
+    pub fn check(&self, loaded: &[Loaded]) -> Result<()> {
+        let recipes: Vec<&Recipe> =
+            loaded.iter().flat_map(|one| one.recipe.with_suites()).collect();
+        let is_unknown =
+            |name: &&String| recipes.iter().all(|recipe| recipe.param_set_by(name).is_none());
+        let unknown = self.set.iter().map(|(name, _)| name).filter(is_unknown);
+        Error::gather(unknown.map(|name| unknown_param(name, &recipes)))
+    }
+}
+
+fn unknown_param(written: &str, recipes: &[&Recipe]) -> Error {
+    if crate::machine::facts::is_known(written) {
+        return Error::usage(format!("`{written}` is a fact, not a param"))
+            .help("--fact overrides a fact");
+    }
+    let Some((owner, name)) = written.rsplit_once('.') else {
+        return Error::unknown(
+            "param",
+            written,
+            recipes.iter().flat_map(|recipe| recipe.params.keys()),
+        );
+    };
+    let error = match recipes.iter().find(|recipe| recipe.name == owner) {
+        Some(recipe) => Error::unknown("param", name, recipe.params.keys()),
+        None => Error::unknown("recipe", owner, recipes.iter().map(|recipe| &recipe.name)),
+    };
+    error.during(format!("--set {written}"))
+}
+
+/// The plans of the recipes that fit this machine, and why the others do not.
+pub struct Planned {
+    pub plans: Vec<(Loaded, Plan)>,
+    pub left_out: IndexMap<String, String>,
+    /// Those of both kinds that use a GPU.
+    pub gpu_recipes: Vec<String>,
+    pub members: IndexMap<String, crate::model::Membership>,
+}
+
+/// `check` is a further test of whether a plan can run here.
+pub fn plan(
+    mut loaded: Vec<Loaded>,
+    facts: &Arc<Facts>,
+    values: &Values,
+    selection: &Selection,
+    check: &dyn Fn(&Plan) -> Result<()>,
+) -> Result<Planned> {
+    values.check(&loaded)?;
+    keep_selected(&mut loaded, &selection.only)?;
+    let gpu_recipes = loaded.iter().filter(|one| uses_a_gpu(&one.recipe));
+    let gpu_recipes = gpu_recipes.map(|one| one.recipe.name.clone()).collect();
+    let mut planned = Planned {
+        plans: Vec::new(),
+        left_out: IndexMap::new(),
+        members: IndexMap::new(),
+        gpu_recipes,
+    };
+    let mut errors = Vec::new();
+    for one in loaded {
+        let context = Context::new(one.recipe.clone(), facts.clone(), &one.set(&values.set));
+        let plan = context.and_then(|context| {
+            if let Some(membership) = context.membership()? {
+                planned.members.insert(one.recipe.name.clone(), membership);
+            }
+            context.check_suites()?;
+            Plan::new(context, selection)
+        });
+        let check = |plan: &Plan| {
+            one.bundle.iter().try_for_each(|packed| packed.check_covers(plan))?;
+            check(plan)
+        };
+        match plan.and_then(|plan| check(&plan).map(|()| plan)) {
+            Ok(plan) => planned.plans.push((one, plan)),
+            // GPUs that cannot be asked are a fault of the machine, not a reason to test it less.
+            Err(error)
+                if error.exit == Exit::Lacking
+                    && one.is_optional
+                    && !facts.is_probe_failure(&error) =>
+            {
+                let reasons: Vec<&str> =
+                    error.problems.iter().map(|problem| problem.message.as_str()).collect();
+                planned.left_out.insert(one.recipe.name.clone(), reasons.join("; "));
+            }
+            Err(error) if error.exit == Exit::Lacking => {
+                errors.push(error.during(format!("{} cannot run here", one.recipe.name)))
+            }
+            Err(error) => errors.push(error),
+        }
+    }
+    if planned.plans.is_empty() && errors.is_empty() {
+        errors.extend(
+            planned
+                .left_out
+                .iter()
+                .map(|(name, why)| Error::lacking(format!("{name} cannot run here: {why}"))),
+        );
+    }
+    Error::gather(errors).map(|()| planned)
+}
+
+/// Refuses a misspelt `--only`, and drops the recipes that it leaves out.
+pub fn keep_selected(loaded: &mut Vec<Loaded>, only: &[String]) -> Result<()> {
+    let steps = || loaded.iter().flat_map(|one| one.recipe.steps.keys());
+    let unknown = only.iter().filter(|name| steps().all(|step| step.text != **name));
+    Error::gather(unknown.map(|name| Error::unknown("step", name, steps())))?;
+    if !only.is_empty() {
+        loaded.retain(|one| only.iter().any(|name| one.recipe.steps.contains_key(name.as_str())));
+    }
+    Ok(())
+}
+
+/// Whether a step says which GPUs it uses, or the recipe asks for a GPU or its toolkit.
+fn uses_a_gpu(recipe: &Recipe) -> bool {
+    let is_of_gpus = |target: &Ref| match target {
+        Ref::Fact(name) => ["gpu.", "cuda.", "rocm."].iter().any(|group| name.starts_with(group)),
+        _ => false,
+    };
+    let mut required = recipe.requires.iter().flat_map(|condition| condition.uses());
+    recipe.steps.values().any(|step| step.per_gpu.is_some() || step.gpus.is_some())
+        || required.any(|used| is_of_gpus(&used.target))
+}
+
+/// Refuses a `--table` that names none of these.
+pub fn check_table<'a>(
+    name: Option<&str>,
+    headings: impl IntoIterator<Item = &'a Heading>,
+) -> Result<()> {
+    let headings: Vec<&Heading> = headings.into_iter().collect();
+    match name {
+        Some(name) if !headings.iter().any(|heading| heading.is_called(name)) => {
+            Err(Error::unknown("table", name, headings.iter().map(|heading| &heading.step)))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn check_within(within: Option<f64>, has_table: bool) -> Result<()> {
+    if within.is_some() && !has_table {
+        return Err(Error::usage("--within has nothing to judge: there is no table"));
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Makes the request that runs a record again from its own folder.
+
+use std::path::Path;
+
+use super::library::Loaded;
+use super::planning::Values;
+use super::resume;
+use super::run::{Request, RunOptions};
+use crate::analysis::Criteria;
+use crate::error::{Error, Place, Problem, Result};
+use crate::exec::{Notice, Observer, Replay};
+use crate::recipe::Recipe;
+use crate::record::{self, Record, snapshot};
+use crate::secrets::MASK;
+use crate::template::{Ref, shell};
+use crate::{files, text};
+
+/// `values`, `repeat` and `options` are what the command line changes.
+pub fn request(
+    old: &Record,
+    values: Values,
+    repeat: Option<u32>,
+    mut options: RunOptions,
+    observer: &dyn Observer,
+) -> Result<Request> {
+    check(old)?;
+    let recorded = &old.run.options;
+    let installed = recorded.runtime.filter(|kind| which::which(kind.name()).is_ok());
+    options.build.runtime = options.build.runtime.or(installed);
+    let loaded = old.run.recipes.iter().map(|recipe| load(old, recipe, &values, observer));
+    let loaded: Vec<Loaded> = loaded.collect::<Result<_>>()?;
+    let mut selection = resume::selection(recorded, &loaded);
+    selection.repeat = repeat.or(selection.repeat);
+    options.wrap.get_or_insert(recorded.wrap.clone());
+    let set = resume::explicit_params(old, &loaded, values.set)?;
+    warn_of_surroundings(&old.run, observer);
+    Ok(Request {
+        loaded,
+        values: Values { set, fact: [recorded.fact.clone(), values.fact].concat() },
+        selection,
+        criteria: Criteria { within: recorded.within, strict: recorded.strict },
+        until: recorded.until,
+        options,
+        replay: Replay::of(old),
+        ..Request::default()
+    })
+}
+
+fn warn(observer: &dyn Observer, text: String) {
+    observer.notice(Notice::Warning(&Problem::warning(text)));
+}
+
+fn check(record: &Record) -> Result<()> {
+    let refuse = |why: &str| Error::usage(format!("cannot reproduce {}: {why}", record.name()));
+    let folder = |path: &Path| shell::quote(&files::shown(path)).to_string();
+    if let Some(host) = record.hosts.first() {
+        let part =
+            host.record.as_ref().map_or(record.folder.join("hosts"), |own| own.folder.clone());
+        Err(refuse("it ran on many machines")
+            .help(format!("each host has a record of its own, such as {}", folder(&part))))
+    } else if record.is_live {
+        Err(refuse("it is still running"))
+    } else if record.is_incomplete() {
+        Err(refuse("it is incomplete, so it may not name all that it would have used")
+            .help(format!("`pipe run --resume {}` completes it", folder(&record.folder))))
+    } else {
+        Ok(())
+    }
+}
+
+/// The record's copy of a recipe.
+fn load(
+    record: &Record,
+    old: &record::Recipe,
+    values: &Values,
+    observer: &dyn Observer,
+) -> Result<Loaded> {
+    let copy = record.folder.join(&old.copy);
+    let mut recipe = Recipe::load(&copy, Path::new(&files::shown(&copy)))
+        .map_err(|error| error.during(format!("cannot reproduce {}", record.name())))?;
+    recipe.name.clone_from(&old.name);
+    recipe.put_in(snapshot::load_suites(&old.suites, &record.folder)?);
+    let caution = |text: String| warn(observer, format!("{}: {text}", old.name));
+    if snapshot::hash(&recipe) != old.hash {
+        check_secrets(&recipe, old, values)?;
+        caution(
+            "the record's copy is not the text that ran: it was edited, or held a secret".into(),
+        );
+    }
+    // What a recipe reaches by a path, other than by `files`, is not in the record.
+    let home =
+        old.path.as_ref().and_then(|path| Path::new(path).parent()).filter(|dir| dir.is_dir());
+    if reads_its_folder(&recipe) {
+        let files = "the files that it reads from its own folder are not in the record";
+        caution(match home {
+            Some(home) => format!("{files}, so those now in {} are used", home.display()),
+            None => format!("{files}. A `files` step would have kept them"),
+        });
+    }
+    recipe.dir = home.map_or(recipe.dir, Path::to_owned);
+    // Of several, one that does not fit here is left out, and its rows count as gone.
+    Ok(Loaded {
+        recipe: recipe.into(),
+        path: None,
+        is_optional: record.run.recipes.len() > 1,
+        bundle: None,
+    })
+}
+
+/// Refuses to run with the mask in place of a secret that stood in the recipe's text.
+fn check_secrets(recipe: &Recipe, old: &record::Recipe, values: &Values) -> Result<()> {
+    let is_set = |name: &str| {
+        old.set.contains_key(name)
+            || values.set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
+    };
+    let fault = |place: Place| {
+        let is_in = |default: &Place| {
+            default.source.inner() == place.source.inner()
+                && default.range.contains(&place.range.start)
+        };
+        let help = match recipe.params.iter().find(|(_, param)| is_in(param.default.place())) {
+            Some((name, _)) if is_set(name) => return None,
+            Some((name, _)) => format!("give it again with --set {name}=..."),
+            None => {
+                "write it into this copy again, or read it from a variable, as in {{ env.TOKEN }}"
+                    .to_owned()
+            }
+        };
+        Some(Error::usage("the record does not keep this secret").at(&place).help(help))
+    };
+    let places = recipe.files.iter().flat_map(|file| {
+        let whole = Place::whole(&file.path.to_string_lossy(), &file.text);
+        let is_in_comment = |at: usize| {
+            file.text[..at]
+                .rsplit('\n')
+                .next()
+                .is_some_and(|line| line.trim_start().starts_with('#'))
+        };
+        let masks =
+            file.text.match_indices(MASK).map(|(at, _)| at).filter(move |at| !is_in_comment(*at));
+        masks.map(move |at| Place { range: at..at + MASK.len(), ..whole.clone() })
+    });
+    Error::gather(places.filter_map(fault))
+}
+
+fn reads_its_folder(recipe: &Recipe) -> bool {
+    let of_steps = recipe.steps.values().flat_map(|step| recipe.uses_of(step).cloned());
+    let of_params = recipe.params.values().flat_map(|param| param.default.uses()).cloned();
+    of_steps.chain(of_params).any(|used| used.target == Ref::RecipeDir)
+}
+
+/// Says before a long run what the user can still put right.
+fn warn_of_surroundings(old: &record::Run, observer: &dyn Observer) {
+    let now = crate::exec::performance_variables();
+    let names: indexmap::IndexSet<&String> = old.variables.keys().chain(now.keys()).collect();
+    for name in names.into_iter().filter(|name| old.variables.get(*name) != now.get(*name)) {
+        let [was, is] = [&old.variables, &now].map(|all| {
+            all.get(name)
+                .map_or("unset".to_owned(), |value| format!("`{}`", text::shorten(value, 60)))
+        });
+        warn(observer, format!("${name} was {was} in that run, and is {is} here"));
+    }
+    for (name, value) in &old.options.fact {
+        warn(
+            observer,
+            format!(
+                "that run had --fact {name}={value}, which holds here too unless you give another"
+            ),
+        );
+    }
+}

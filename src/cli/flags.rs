@@ -1,0 +1,196 @@
+//! The flags that several commands share, and the plain options that they stand for.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+use crate::app::planning::Values;
+use crate::app::run::{BuildOptions, RunOptions};
+use crate::model::RuntimeKind;
+use crate::plan::Selection;
+use crate::render::Format;
+use crate::render::tables::View;
+
+/// The values that a recipe is given.
+#[derive(Clone, Default, clap::Args)]
+pub struct ValueFlags {
+    /// Give a param a value, read as its default's type. RECIPE.NAME is the param of one recipe
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Use this value in place of a fact of the machine, such as gpu.count=8
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub fact: Vec<(String, String)>,
+}
+
+/// Which part of a recipe runs, and how often.
+#[derive(Clone, Default, clap::Args)]
+pub struct PartFlags {
+    /// Only this step, what it needs, and its tables
+    #[arg(long, value_name = "STEP", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// Execute every run step this many times, whatever its `repeat`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub repeat: Option<u32>,
+    /// Repeat every run step for this long, such as 10m, whatever its `duration`
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
+    pub duration: Option<Duration>,
+}
+
+impl From<ValueFlags> for Values {
+    fn from(ValueFlags { set, fact }: ValueFlags) -> Values {
+        Values { set, fact }
+    }
+}
+
+impl From<PartFlags> for Selection {
+    fn from(PartFlags { only, repeat, duration }: PartFlags) -> Selection {
+        Selection { only, repeat, duration, ..Selection::default() }
+    }
+}
+
+/// How a run is carried out.
+#[derive(Clone, Default, clap::Args)]
+pub struct RunFlags {
+    /// The record's folder, which must be new or empty [default: results/DATE-TIME-NAME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Also write the steps and gates to this file as JUnit XML
+    #[arg(long, value_name = "FILE", value_parser = junit_file())]
+    pub junit: Option<PathBuf>,
+    /// Refuse a branch, tag or image that `pipe pin` has not pinned
+    #[arg(long)]
+    pub locked: bool,
+    /// Start nothing more after a failure
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Measure even while another pipe is at work, and mark the results
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Do not sample the GPUs and the CPU load during measurements
+    #[arg(long)]
+    pub no_telemetry: bool,
+    /// Put this before the command of each measurement, such as 'taskset -c 0-3' or 'perf stat'
+    #[arg(long, value_name = "COMMAND", value_parser = parse_wrapper)]
+    pub wrap: Option<Wrapper>,
+    /// Show the steps' output as it comes
+    #[arg(short, long)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub build: BuildFlags,
+}
+
+/// A program and its arguments. Clap would take a plain `Vec` for a flag that is repeated.
+type Wrapper = Vec<String>;
+
+fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
+    let mut words = shlex::split(text).ok_or("a quote is not closed")?;
+    let program = words.first_mut().ok_or("it names no program")?;
+    // Each measurement starts in a folder of its own.
+    if program.contains('/') {
+        let absolute = std::path::absolute(&*program).map_err(|error| error.to_string())?;
+        *program = absolute.display().to_string();
+    }
+    Ok(words)
+}
+
+/// How sources and builds are made.
+#[derive(Clone, Default, clap::Args)]
+pub struct BuildFlags {
+    /// The most build jobs at once, over all builds [default: the number of CPUs]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// Build again what the store has
+    #[arg(long)]
+    pub rebuild: bool,
+    /// Use no network: branches and tags are as last seen
+    #[arg(long)]
+    pub offline: bool,
+    /// The container runtime [default: the first that works]
+    #[arg(long, value_enum)]
+    pub runtime: Option<RuntimeKind>,
+}
+
+impl From<RunFlags> for RunOptions {
+    fn from(flags: RunFlags) -> RunOptions {
+        RunOptions {
+            out: flags.out,
+            locked: flags.locked,
+            fail_fast: flags.fail_fast,
+            no_wait: flags.no_wait,
+            no_telemetry: flags.no_telemetry,
+            wrap: flags.wrap,
+            verbose: flags.verbose,
+            build: flags.build.into(),
+        }
+    }
+}
+
+impl From<BuildFlags> for BuildOptions {
+    fn from(BuildFlags { jobs, rebuild, offline, runtime }: BuildFlags) -> BuildOptions {
+        BuildOptions { jobs, rebuild, offline, runtime }
+    }
+}
+
+/// How tables are printed.
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Tables")]
+pub struct ViewFlags {
+    /// How to print tables
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Print only this table: STEP, RECIPE or RECIPE.STEP
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// Print each extracted row, in log order, in place of the summary
+    #[arg(long)]
+    samples: bool,
+}
+
+impl From<ViewFlags> for View {
+    fn from(ViewFlags { format, table, samples }: ViewFlags) -> View {
+        View { format, table, samples }
+    }
+}
+
+impl clap::ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Format] {
+        Format::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(self.name().into())
+    }
+}
+
+impl clap::ValueEnum for RuntimeKind {
+    fn value_variants<'a>() -> &'a [RuntimeKind] {
+        RuntimeKind::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(self.name().into())
+    }
+}
+
+/// Reads `NAME=VALUE`.
+pub fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+/// Reads the path of `--junit`, and refuses one whose content would be lost, as after a slip.
+pub fn junit_file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        let is_xml = || {
+            let mut start = Vec::new();
+            let read =
+                std::fs::File::open(&path).and_then(|file| file.take(5).read_to_end(&mut start));
+            read.is_ok() && matches!(start.as_slice(), b"" | b"<?xml" | b"<test")
+        };
+        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
+        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_xml();
+        if is_taken { Err("it exists and is not an XML file") } else { Ok(path) }
+    })
+}

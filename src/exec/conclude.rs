@@ -1,0 +1,45 @@
+//! Ends a run: judges it, and completes its record.
+
+use jiff::Timestamp;
+
+use crate::analysis::{Assessment, Criteria, assess};
+use crate::error::{Error, Exit};
+use crate::record::{Record, Recorder};
+
+/// A run that has ended.
+pub struct Finished {
+    pub record: Record,
+    pub assessment: Assessment,
+    /// Why the record is not whole.
+    pub unsaved: Option<Error>,
+}
+
+impl Finished {
+    pub fn of(record: Record, criteria: Criteria) -> Finished {
+        Finished { assessment: assess(&record, criteria), record, unsaved: None }
+    }
+
+    /// The exit status, or the error if the record is not whole.
+    pub fn exit(self) -> Result<Exit, Error> {
+        self.unsaved.map_or(Ok(self.assessment.exit), Err)
+    }
+}
+
+/// `so_far` is the status that anything outside the record calls for, such as a signal.
+pub fn conclude(recorder: Recorder, criteria: Criteria, so_far: Exit, at: Timestamp) -> Finished {
+    let mut record = recorder.take_record(at, so_far);
+    let mut assessment = assess(&record, criteria);
+    let saved = recorder.save_tables(&assessment.tables);
+    let exit = assessment.exit.worst(if saved.is_ok() { Exit::Ok } else { Exit::Failed });
+    let unsaved = recorder.finish(&mut record, at, exit).and(saved).err();
+    if unsaved.is_some() {
+        record.run.exit = Some(exit.worst(Exit::Failed).code());
+        assessment = assess(&record, criteria);
+    }
+    assessment.state = record.state();
+    Finished {
+        record,
+        assessment,
+        unsaved: unsaved.map(|error| error.during("the record is not whole")),
+    }
+}

@@ -1,0 +1,49 @@
+//! Prints a run: its tables, and its verdict.
+
+use super::tables::View;
+use super::{Format, brief, json, say, to_stdout, verdict};
+use crate::analysis::Assessment;
+use crate::error::Result;
+use crate::record::Record;
+use crate::table::Table;
+use crate::text::printable;
+
+/// The verdict is said even if the tables cannot be written.
+pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()> {
+    let printed = print_tables(assessment, view);
+    say_verdict(record, assessment);
+    printed
+}
+
+pub fn say_verdict(record: &Record, assessment: &Assessment) {
+    say(format!("\n{}", verdict::for_terminal(record, assessment)));
+}
+
+fn print_tables(assessment: &Assessment, view: &View) -> Result<()> {
+    let mut tables: Vec<&Table> = view.chosen(&assessment.tables);
+    let is_for_reading = !view.samples && view.table.is_none() && console::user_attended();
+    let in_brief: Vec<Option<Table>>;
+    match view.format {
+        Format::Json => {
+            to_stdout(|out| json::write(out, Some(assessment), &tables, view.samples))?;
+            tables.iter().for_each(|table| view.say_remarks(table, tables.len()));
+            return Ok(());
+        }
+        Format::Markdown => to_stdout(|out| verdict::write_markdown(out, assessment))?,
+        Format::Table if is_for_reading => {
+            in_brief = tables.iter().map(|table| brief::of(table, assessment)).collect();
+            for (table, short) in tables.iter_mut().zip(&in_brief) {
+                *table = short.as_ref().unwrap_or(table);
+            }
+        }
+        _ => {}
+    }
+    view.print_chosen(&tables)
+}
+
+/// The hosts that did not pass, one a line.
+pub fn print_bad_hosts(assessment: &Assessment) -> Result<()> {
+    to_stdout(|out| {
+        assessment.bad_hosts().try_for_each(|host| writeln!(out, "{}", printable(&host.name)))
+    })
+}

@@ -1,0 +1,148 @@
+//! The findings as the lines of the verdict's table, which every format shares. One fault is one line,
+//! however many tables, GPUs or hosts show it.
+
+use indexmap::IndexMap;
+
+use crate::analysis::{Assessment, Finding, Gpu, Kind, Part, Severity, Verdict};
+use crate::hostlist::brief;
+use crate::render::grid::{Column, Role};
+use crate::text::{count, printable};
+
+/// From so many on, the GPUs of a host that have the same fault share a line.
+const FEWEST_JOINED_GPUS: usize = 3;
+
+#[derive(Clone)]
+pub struct Line {
+    /// None for what concerns the whole run.
+    pub hosts: Vec<String>,
+    pub verdict: Verdict,
+    pub part: String,
+    /// The GPU, if the line is about just one.
+    pub gpu: Option<Gpu>,
+    pub evidence: String,
+    pub cause: String,
+    pub action: String,
+}
+
+impl Line {
+    pub fn host_list(&self) -> String {
+        if self.hosts.is_empty() {
+            "-".to_owned()
+        } else {
+            printable(&brief(self.hosts.iter().map(String::as_str)))
+        }
+    }
+}
+
+/// What findings of one part have in common if they are one fault.
+#[derive(PartialEq, Eq, Hash)]
+enum Fault<'a> {
+    Figures,
+    /// Steps that fail, or recipes that do not run, one after another.
+    Work(Kind),
+    Other(Kind, &'a str),
+}
+
+impl Fault<'_> {
+    fn of(finding: &Finding) -> Fault<'_> {
+        match finding.kind {
+            kind if kind.is_of_figures() => Fault::Figures,
+            kind @ (Kind::StepFailed | Kind::NotMeasured) => Fault::Work(kind),
+            kind => Fault::Other(kind, &finding.evidence),
+        }
+    }
+}
+
+/// The worst host first.
+pub fn of(assessment: &Assessment) -> Vec<Line> {
+    let mut by_host: IndexMap<Option<&String>, Vec<&Finding>> = IndexMap::new();
+    for finding in assessment.findings.iter().filter(|finding| finding.severity > Severity::Note) {
+        by_host.entry(finding.host.as_ref()).or_default().push(finding);
+    }
+    let mut lines: IndexMap<_, Line> = IndexMap::new();
+    for findings in by_host.values() {
+        for line in of_host(findings, assessment.tables.len() > 1) {
+            let same = (line.verdict, line.part.clone(), line.evidence.clone(), line.cause.clone());
+            if let Some(first) = lines.get_mut(&same) {
+                first.hosts.extend(line.hosts);
+                first.gpu = None;
+            } else {
+                lines.insert(same, line);
+            }
+        }
+    }
+    lines.into_values().collect()
+}
+
+/// `findings` has the most serious first.
+fn of_host(findings: &[&Finding], names_tables: bool) -> Vec<Line> {
+    let mut faults: IndexMap<(&Option<Part>, Fault), Vec<&Finding>> = IndexMap::new();
+    for finding in findings {
+        faults.entry((&finding.part, Fault::of(finding))).or_default().push(finding);
+    }
+    let mut alike: IndexMap<_, Vec<&[&Finding]>> = IndexMap::new();
+    for (index, own) in faults.values().enumerate() {
+        let lead = own[0];
+        let apart = lead.gpu().and_then(|gpu| gpu.device).is_none().then_some(index);
+        alike.entry((apart, lead.kind, &lead.table, &lead.action)).or_default().push(own);
+    }
+
+    let verdict = findings[0].verdict();
+    let mut lines = Vec::new();
+    for group in alike.values() {
+        let devices = group.iter().filter_map(|own| own[0].gpu()?.device);
+        let devices: std::collections::BTreeSet<usize> = devices.collect();
+        if group.len() >= FEWEST_JOINED_GPUS && devices.len() == group.len() {
+            let names: Vec<String> = devices.iter().map(usize::to_string).collect();
+            let part = format!(
+                "GPUs {}",
+                brief(names.iter().map(String::as_str)).trim_matches(['[', ']'])
+            );
+            lines.push(Line { part, gpu: None, ..line(group[0], verdict, names_tables) });
+        } else {
+            lines.extend(group.iter().map(|own| line(own, verdict, names_tables)));
+        }
+    }
+    lines
+}
+
+fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> Line {
+    let lead = findings[0];
+    let others = findings.iter().map(|finding| 1 + finding.others).sum::<usize>() - 1;
+    let mut evidence = match lead.kind {
+        Kind::NotMeasured if others > 0 => {
+            format!("{} (and {})", lead.evidence, count(others, "more recipe"))
+        }
+        _ => Finding { others, ..lead.clone() }.all_evidence(),
+    };
+    if let Some(table) = lead.table.as_ref().filter(|_| names_tables && lead.kind.is_of_figures()) {
+        evidence = format!("{table}: {evidence}");
+    }
+    let explained = findings.iter().find(|finding| finding.cause.is_some()).unwrap_or(&lead);
+    Line {
+        hosts: Vec::from_iter(lead.host.clone()),
+        verdict,
+        part: printable(&lead.part.as_ref().map(Part::to_string).unwrap_or_default()),
+        gpu: lead.gpu().cloned(),
+        evidence: printable(&evidence),
+        cause: printable(explained.cause.as_deref().unwrap_or_default()),
+        action: printable(explained.action.as_deref().unwrap_or_default()),
+    }
+}
+
+/// The table's columns, less those that no line fills.
+pub fn columns(lines: &[Line]) -> Vec<Column> {
+    let verdicts =
+        Column::text("verdict", Role::Value, lines.iter().map(|line| line.verdict.name()));
+    let tones = lines.iter().map(|line| line.verdict.into());
+    let mut columns = vec![
+        Column::text("host", Role::Key, lines.iter().map(Line::host_list)),
+        verdicts.in_tones(tones),
+        Column::text("part", Role::Value, lines.iter().map(|line| &line.part)),
+        Column::text("evidence", Role::Prose, lines.iter().map(|line| &line.evidence)),
+        Column::text("likely cause", Role::Prose, lines.iter().map(|line| &line.cause)),
+        Column::text("action", Role::Prose, lines.iter().map(|line| &line.action)),
+    ];
+    columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
+    columns
+}
