@@ -7,7 +7,7 @@ CUDA_HOME ?= /usr/local/cuda
 ARCH ?= native
 NCCL_HOME ?=
 
-PROGRAMS := hbm gemm copy allreduce
+PROGRAMS := hbm gemm copy allreduce burn memtest
 
 # Link and run-time search paths for the library folders that exist under a prefix.
 libraries = $(foreach dir,$(abspath $(wildcard $(1)/lib64 $(1)/lib $(1)/targets/*/lib)),-L$(dir) -Xlinker -rpath=$(dir))
@@ -16,11 +16,11 @@ targets = $(if $(filter native,$(ARCH)),-arch=native,$(foreach sm,$(ARCH),-genco
 
 all: $(PROGRAMS)
 
-gemm: EXTRA := -lcublasLt
+gemm burn: EXTRA := -lcublasLt
 # NCCL is named by its soname because its Python wheels have no libnccl.so link.
 allreduce: EXTRA := $(if $(NCCL_HOME),-I$(NCCL_HOME)/include $(call libraries,$(NCCL_HOME))) -l:libnccl.so.2
 
-$(PROGRAMS): %: %.cu common.cuh Makefile
+$(PROGRAMS): %: %.cu $(wildcard *.cuh) Makefile
 	$(CUDA_HOME)/bin/nvcc -O2 -std=c++17 $(targets) -Xcompiler -Wall,-Wextra $< -o $@ \
 		$(EXTRA) $(call libraries,$(CUDA_HOME))
 

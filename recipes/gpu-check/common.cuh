@@ -1,5 +1,5 @@
 // Errors, arguments, output and timing shared by the GPU programs.
-// Exit status: 0 after "check: passed", 1 on any failure, 2 on a bad argument.
+// Exit status: 0 if all is well, 1 on any failure, 2 on a bad argument.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -16,6 +16,7 @@
 
 constexpr size_t MIB = 1 << 20;
 constexpr int BLOCK = 256;
+constexpr int WRONG_RESULTS = 3; // the exit status of a program whose row counts wrong results
 
 [[noreturn]] __attribute__((format(printf, 2, 3))) inline void fail(int status, const char *format,
                                                                     ...) {
@@ -54,6 +55,20 @@ inline long whole_argument(const char *text, const char *name, long min, long ma
     return value;
 }
 
+inline double seconds_argument(const char *text, const char *name, double min) {
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= min && value <= 3600))
+        fail(2, "error: %s must be a number from %g to 3600, not '%s'", name, min, text);
+    return value;
+}
+
+inline int attribute(cudaDeviceAttr which) {
+    int value;
+    CUDA(cudaDeviceGetAttribute(&value, which, 0));
+    return value;
+}
+
 inline cudaDeviceProp first_gpu() {
     cudaDeviceProp gpu;
     CUDA(cudaGetDeviceProperties(&gpu, 0));
@@ -89,6 +104,14 @@ __host__ __device__ inline uint64_t scramble(uint64_t x) {
         x ^= x >> 32;
     }
     return x;
+}
+
+// Changes the lowest bit of one word in the GPU's memory, to prove that a check would notice.
+inline void flip_a_bit(void *array, size_t bytes) {
+    uint32_t word, *place = (uint32_t *)array + scramble(bytes) % (bytes / sizeof word);
+    CUDA(cudaMemcpy(&word, place, sizeof word, cudaMemcpyDeviceToHost));
+    word ^= 1;
+    CUDA(cudaMemcpy(place, &word, sizeof word, cudaMemcpyHostToDevice));
 }
 
 // Mean GPU time of `calls` back-to-back calls of `work`, which must use the default stream.

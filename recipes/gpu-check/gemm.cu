@@ -2,15 +2,11 @@
 // A figure is 2*M*N*K operations over the mean time of the calls that follow the warm-up. Without
 // a warm-up, a short run ends before the power limit lowers the clock and can read 20% higher.
 
-#include <cublasLt.h>
-#include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "common.cuh"
+#include "clock.cuh"
+#include "matmul.cuh"
 
-#define CUBLAS(call) CHECK_STATUS(call, CUBLAS_STATUS_SUCCESS, cublasLtGetStatusString)
-
-constexpr size_t WORKSPACE_BYTES = 64 * MIB;
 constexpr size_t SAMPLES = 64; // the check covers this many rows by this many columns
 
 struct Problem {
@@ -59,6 +55,20 @@ void verify(const Problem &p, const T *a, const T *b, const __half *d, double to
     }
 }
 
+// The fp16 operations that an SM can do in a cycle, with sums in fp32. NaN for an unknown GPU.
+static double operations_per_cycle(const cudaDeviceProp &gpu) {
+    bool is_halved = strstr(gpu.name, "GeForce") || !strcmp(gpu.name, "NVIDIA L40") ||
+                     !strcmp(gpu.name, "NVIDIA L20");
+    switch (gpu.major * 10 + gpu.minor) {
+    case 70: return 1024;
+    case 75: case 86: case 89: case 120: return is_halved ? 512 : 1024;
+    case 80: return 2048;
+    case 90: return strstr(gpu.name, "H20") && !strstr(gpu.name, "H200") ? 1024 : 4096;
+    case 100: case 103: return 8192;
+    default: return NAN;
+    }
+}
+
 template <class T> void measure(const Problem &p, cudaDataType_t input_type) {
     bool fp8 = input_type == CUDA_R_8F_E4M3;
     cudaDeviceProp gpu = first_gpu();
@@ -72,41 +82,10 @@ template <class T> void measure(const Problem &p, cudaDataType_t input_type) {
              bytes / MIB, usable_bytes() / MIB);
     T *a = device_array<T>(p.m * p.k), *b = device_array<T>(p.n * p.k);
     __half *d = device_array<__half>(p.m * p.n);
-    char *workspace = device_array<char>(WORKSPACE_BYTES);
+    Matmul matmul(p.m, p.n, p.k, input_type, CUDA_R_16F);
+    MeanClock clock;
 
-    cublasLtHandle_t handle;
-    CUBLAS(cublasLtCreate(&handle));
-    cublasLtMatmulDesc_t product;
-    CUBLAS(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    cublasOperation_t transpose = CUBLAS_OP_T;
-    CUBLAS(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
-                                          sizeof transpose));
-    // SuperBench's cublaslt_gemm, the source of Azure's figures, also turns this on for fp8.
-    int8_t fast_accumulation = fp8;
-    CUBLAS(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_FAST_ACCUM,
-                                          &fast_accumulation, sizeof fast_accumulation));
-    cublasLtMatrixLayout_t a_layout, b_layout, d_layout;
-    CUBLAS(cublasLtMatrixLayoutCreate(&a_layout, input_type, p.k, p.m, p.k));
-    CUBLAS(cublasLtMatrixLayoutCreate(&b_layout, input_type, p.k, p.n, p.k));
-    CUBLAS(cublasLtMatrixLayoutCreate(&d_layout, CUDA_R_16F, p.m, p.n, p.m));
-
-    cublasLtMatmulPreference_t preference;
-    CUBLAS(cublasLtMatmulPreferenceCreate(&preference));
-    CUBLAS(cublasLtMatmulPreferenceSetAttribute(preference,
-                                                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                                &WORKSPACE_BYTES, sizeof WORKSPACE_BYTES));
-    cublasLtMatmulHeuristicResult_t choice;
-    int found = 0;
-    CUBLAS(cublasLtMatmulAlgoGetHeuristic(handle, product, a_layout, b_layout, d_layout, d_layout,
-                                          preference, 1, &choice, &found));
-    if (!found) fail(1, "error: cuBLASLt has no %s algorithm for this shape", p.type);
-    CUBLAS(choice.state);
-
-    auto multiply = [&] {
-        float alpha = 1, beta = 0;
-        CUBLAS(cublasLtMatmul(handle, product, &alpha, a, a_layout, b, b_layout, &beta, d, d_layout,
-                              d, d_layout, &choice.algo, workspace, WORKSPACE_BYTES, nullptr));
-    };
+    auto multiply = [&] { matmul(a, b, d); };
     auto fill_inputs = [&](bool whole) {
         launch(fill<T>, p.m * p.k, a, p.m * p.k, 1, whole);
         launch(fill<T>, p.n * p.k, b, p.n * p.k, 2, whole);
@@ -128,22 +107,17 @@ template <class T> void measure(const Problem &p, cudaDataType_t input_type) {
         spent += calls * seconds;
     }
     erase_output();
+    clock.start();
     seconds = seconds_per_call(ceil(p.timed_seconds / seconds), multiply);
+    double mhz = clock.mhz_since_start();
 
     // Fast accumulation truncates, so its error grows with K. On an H200 the largest errors are a
     // quarter of this tolerance or less.
     double typical = sqrt(p.k) / 3; // the standard deviation of an element of D
     verify(p, a, b, d, typical * (fp8 ? 0.01 + p.k * 1e-5 : 0.01));
-    report("dtype=%s m=%zu n=%zu k=%zu time_us=%.2f tflops=%.1f", p.type, p.m, p.n, p.k,
-           seconds * 1e6, 2.0 * p.m * p.n * p.k / seconds / 1e12);
-}
-
-static double seconds_argument(const char *text, const char *name, double min) {
-    char *end;
-    double value = strtod(text, &end);
-    if (end == text || *end || !(value >= min && value <= 3600))
-        fail(2, "error: %s must be a number from %g to 3600, not '%s'", name, min, text);
-    return value;
+    double peak = (fp8 ? 2 : 1) * operations_per_cycle(gpu) * gpu.multiProcessorCount * mhz / 1e6;
+    report("dtype=%s m=%zu n=%zu k=%zu time_us=%.2f tflops=%.1f clock_mhz=%.0f peak_tflops=%.1f",
+           p.type, p.m, p.n, p.k, seconds * 1e6, 2.0 * p.m * p.n * p.k / seconds / 1e12, mhz, peak);
 }
 
 int main(int argc, char **argv) {

@@ -1,5 +1,6 @@
 // GPU memory bandwidth of five streaming operations on arrays of doubles.
-// A figure is 10^12 bytes read and written per second, in the best round but the first.
+// A figure is 10^12 bytes read and written per second, in the best round and in the median one.
+// The first round does not count. A rival process can leave the best round untouched.
 
 #include "common.cuh"
 
@@ -53,6 +54,20 @@ __global__ void count_wrong(const double *c, int times_a, int times_b) {
     if (c[i] != times_a * a_at(i) + times_b * b_at(i)) atomicAdd(&wrong_elements, 1);
 }
 
+// Memory moves data on both edges of its clock.
+static double peak_tbps() {
+    double hertz = 1e3 * attribute(cudaDevAttrMemoryClockRate);
+    double peak = 2 * hertz * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8 / 1e12;
+    return peak > 0 ? peak : NAN;
+}
+
+static void report_rounds(const char *operation, size_t bytes, std::vector<double> seconds) {
+    seconds.erase(seconds.begin());
+    std::sort(seconds.begin(), seconds.end());
+    report("operation=%s tbps=%.6f typical_tbps=%.6f peak_tbps=%.6f", operation,
+           bytes / seconds[0] / 1e12, bytes / seconds[seconds.size() / 2] / 1e12, peak_tbps());
+}
+
 int main(int argc, char **argv) {
     if (argc > 2) fail(2, "usage: hbm [MIB_PER_ARRAY]");
     // The upper limit keeps Dot below 2^53.
@@ -77,31 +92,29 @@ int main(int argc, char **argv) {
                       {"Add", stream<ADD>, 3, 1, 1},
                       {"Triad", stream<TRIAD>, 3, 1, 3}};
     for (auto &op : operations) {
-        double best = INFINITY;
-        for (int round = 0; round < ROUNDS; round++) {
-            double seconds = seconds_per_call(
+        std::vector<double> rounds(ROUNDS);
+        for (double &seconds : rounds)
+            seconds = seconds_per_call(
                 1, [&] { launch(op.kernel, n / 2, (double2 *)a, (double2 *)b, (double2 *)c); });
-            if (round > 0) best = std::min(best, seconds);
-        }
         launch(count_wrong, n, c, op.times_a, op.times_b);
         unsigned long long wrong;
         CUDA(cudaMemcpyFromSymbol(&wrong, wrong_elements, sizeof wrong));
         if (wrong) fail(1, "error: %s left %llu of %zu elements wrong", op.name, wrong, n);
-        report("operation=%s tbps=%.6f", op.name, op.arrays_moved * mib * MIB / best / 1e12);
+        report_rounds(op.name, op.arrays_moved * mib * MIB, rounds);
     }
 
-    double expected = 0, best = INFINITY, *total = device_array<double>(1);
+    double expected = 0, *total = device_array<double>(1);
     for (size_t i = 0; i < PERIOD; i++)
         expected += a_at(i) * b_at(i) * (n / PERIOD + (i < n % PERIOD));
-    for (int round = 0; round < ROUNDS; round++) {
+    std::vector<double> rounds(ROUNDS);
+    for (double &seconds : rounds) {
         CUDA(cudaMemset(total, 0, sizeof *total));
-        double seconds = seconds_per_call(
+        seconds = seconds_per_call(
             1, [&] { launch(dot, n / 2 / DOT_STEPS, (double2 *)a, (double2 *)b, total); });
-        if (round > 0) best = std::min(best, seconds);
         double got;
         CUDA(cudaMemcpy(&got, total, sizeof got, cudaMemcpyDeviceToHost));
         if (got != expected) fail(1, "error: Dot gave %.0f, expected %.0f", got, expected);
     }
-    report("operation=Dot tbps=%.6f", 2 * mib * MIB / best / 1e12);
+    report_rounds("Dot", 2 * mib * MIB, rounds);
     report("check: passed");
 }

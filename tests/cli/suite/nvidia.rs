@@ -90,6 +90,33 @@ fn nccl_forces_an_algorithm_only_where_it_works() {
 }
 
 #[test]
+fn gpu_check_shows_each_figures_share_of_its_peak() {
+    let mut machine = Machine::nvidia(1, H100);
+    let run = "run gpu-check --only run_hbm,run_gemm,run_copy --set sizes=8192 --set quick=true";
+    let floors = format!("{run} --set hbm_floor=70 --set gemm_floor=65 --set copy_floor=55");
+    machine.pipe(&floors).exits(0);
+    for (table, share) in [("hbm_typical", "89.5"), ("gemm_peak", "91"), ("copy_peak", "79.3")] {
+        let shown = machine.pipe(&format!("show --table {table} --format csv"));
+        assert_eq!(shown.column("percent_of_peak")[0], share);
+    }
+    machine.write("gpus/0/percent", "66");
+    machine.pipe(run).exits(0);
+    machine.pipe(&floors).exits(3).says("hbm_floor").says("gemm_floor").says("copy_floor");
+    machine.set_env("STAND_IN_PEAK", "nan");
+    machine.pipe(&floors).exits(0);
+}
+
+#[test]
+fn gpu_check_judges_the_typical_round_too() {
+    let machine = Machine::nvidia(1, H100);
+    let run = "run gpu-check --only run_hbm --repeat 1 --within 5%";
+    machine.pipe(run).exits(0);
+    machine.write("gpus/0/rival", "python3");
+    machine.pipe(run).exits(3).says("python3");
+    assert_eq!(machine.pipe("show --table hbm --format csv").column("tbps")[0], "3");
+}
+
+#[test]
 fn nccl_on_one_gpu_says_why_busbw_is_zero() {
     let machine = Machine::nvidia(1, H100);
     let run = nccl(&machine);

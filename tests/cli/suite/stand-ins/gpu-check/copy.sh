@@ -1,5 +1,9 @@
 #!/bin/bash
 # shellcheck source=/dev/null
 . "$SANDBOX/stand-ins/machine/program.sh"
-printf 'direction=%s gbps=%s\n' host_to_device $((${percent:?} / 2)) device_to_host $((percent / 2))
+lanes=16
+[[ ! -f ${gpu_folder:?}/pcie.link.width.current ]] || lanes=$(<"$gpu_folder/pcie.link.width.current")
+for direction in host_to_device device_to_host; do
+  echo "direction=$direction gbps=$((${percent:?} * lanes / 32)) peak_gbps=${STAND_IN_PEAK-63.02}"
+done
 echo "check: passed"

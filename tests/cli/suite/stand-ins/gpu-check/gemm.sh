@@ -1,5 +1,5 @@
 #!/bin/bash
 # shellcheck source=/dev/null
 . "$SANDBOX/stand-ins/machine/program.sh"
-echo "dtype=$1 m=$2 n=$3 k=$4 time_us=$((80000 / ${percent:?})) tflops=$((13 * percent))"
+echo "dtype=$1 m=$2 n=$3 k=$4 time_us=$((80000 / ${percent:?})) tflops=$((13 * percent)) clock_mhz=1321 peak_tflops=${STAND_IN_PEAK-1428.7}"
 echo "check: passed"

@@ -4,8 +4,10 @@ set -eu
 visible=${CUDA_VISIBLE_DEVICES-${ROCR_VISIBLE_DEVICES-}}
 echo "${0##*/}${*:+ $*}${visible:+ on $visible}" >>"$SANDBOX/calls"
 
-# With STAND_IN_AT_ONCE=N, a program goes on only once N have started. Otherwise it must be alone.
-if [[ -v STAND_IN_AT_ONCE ]]; then
+# With STAND_IN_AT_ONCE=N, a program goes on only once N have started. Without it, it must be alone.
+if [[ ${STAND_IN_AT_ONCE-} == any ]]; then
+  true
+elif [[ -v STAND_IN_AT_ONCE ]]; then
   echo >>"$SANDBOX/started"
   wanted=$((($(wc -l <"$SANDBOX/started") + STAND_IN_AT_ONCE - 1) / STAND_IN_AT_ONCE * STAND_IN_AT_ONCE))
   until (($(wc -l <"$SANDBOX/started") >= wanted)); do ((SECONDS < 100)) && sleep 0.02 || exit 9; done
@@ -17,6 +19,9 @@ fi
 
 percent=100
 [[ ${visible##*-} != "${STAND_IN_SLOW-none}" ]] || percent=80
+gpu_folder=${visible:-0}
+gpu_folder=$SANDBOX/gpus/${gpu_folder##*-}
+[[ ! -f $gpu_folder/percent ]] || percent=$(<"$gpu_folder/percent")
 export percent
 
 # Whether the program has machine code that the NVIDIA GPU runs: that of its generation, and no newer.
