@@ -290,8 +290,9 @@ impl Condition {
         if self.test.holds(scope)? {
             return Ok(None);
         }
-        if let Some(message) = &self.message {
-            return Ok(Some(message.get(scope)?.split_whitespace().collect::<Vec<_>>().join(" ")));
+        // The message may use a value that is missing, which is then why the test is not true.
+        if let Some(Ok(message)) = self.message.as_ref().map(|message| message.get(scope)) {
+            return Ok(Some(message.split_whitespace().collect::<Vec<_>>().join(" ")));
         }
         let mut message = format!("it needs {}", self.test.source);
         for (index, used) in self.test.uses().iter().enumerate() {

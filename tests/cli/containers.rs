@@ -90,6 +90,7 @@ on_runtimes! {
     runs_at_once_do_not_clash: docker podman apptainer;
     mounts_and_variables_arrive: docker podman apptainer;
     files_belong_to_the_caller: docker;
+    a_user_without_an_account_has_a_name: docker podman;
 }
 
 fn only_setup_and_the_steps_folder_persist(bed: Bed) {
@@ -231,6 +232,12 @@ fn mounts_and_variables_arrive(mut bed: Bed) {
         bed.sandbox.read("bob's, out/logs/r.r.1.stdout"),
         "data INFO abc unset a, $(b) 'c'\nd\n"
     );
+}
+
+fn a_user_without_an_account_has_a_name(bed: Bed) {
+    let step = "[step.r]\ncontainer = 'c'\nrun = 'test $USER:$LOGNAME = user60002:user60002'";
+    bed.recipe("bare", &format!("user = '60002:60002'\n{step}"));
+    bed.run("").exits(0);
 }
 
 fn files_belong_to_the_caller(bed: Bed) {

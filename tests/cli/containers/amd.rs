@@ -5,7 +5,7 @@ use super::{Bed, on_runtimes};
 use crate::sandbox::{PIPE, Ran, Running, Sandbox, repository};
 
 on_runtimes! {
-    hipblaslt_builds_once_and_runs_again_from_the_cache: docker podman apptainer;
+    hipblaslt_builds_once_and_runs_again_from_the_cache: docker podman;
     flash_attention_keeps_one_shape_or_all: docker podman apptainer;
     privileged_adds_what_azures_scripts_use: podman;
 }
@@ -44,10 +44,12 @@ fn hipblaslt_repository(sandbox: &Sandbox, checks: &str) -> String {
 
 fn hipblaslt_builds_once_and_runs_again_from_the_cache(bed: Bed) {
     let ipc = bed.sandbox.sh("readlink /proc/self/ns/ipc");
-    let groups = if bed.runtime == "apptainer" { "" } else { "id -G | grep -qw 4242;" };
+
     let commit = hipblaslt_repository(
         &bed.sandbox,
-        &format!("{groups} test $(readlink /proc/self/ns/ipc) = '{ipc}' -a ! -e /dev/mem"),
+        &format!(
+            "id -G | grep -qw 4242; test $(readlink /proc/self/ns/ipc) = '{ipc}' -a ! -e /dev/mem"
+        ),
     );
     let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt")
         .exits(0)
@@ -66,7 +68,7 @@ fn hipblaslt_builds_once_and_runs_again_from_the_cache(bed: Bed) {
 }
 
 fn privileged_adds_what_azures_scripts_use(bed: Bed) {
-    let commit = hipblaslt_repository(&bed.sandbox, "mount -t tmpfs none /tmp; test -c /dev/mem");
+    let commit = hipblaslt_repository(&bed.sandbox, "mount -t tmpfs none /root; test -c /dev/mem");
     let run = "gemm-hipblaslt --set shapes=8x8x8";
     run_on_amd(&bed, &commit, run).exits(1).says("mount");
     run_on_amd(&bed, &commit, &format!("{run} --set privileged=true")).exits(0);

@@ -70,7 +70,7 @@ fn hbm_needs_host_memory_for_each_gpu_that_runs_at_once() {
 fn headers_and_libraries_are_looked_for() {
     let (nvidia, amd) = (Machine::nvidia(1, H100), Machine::amd(1));
     refuses(&amd, "rccl --set rccl_home=/absent", "no RCCL found");
-    refuses(&nvidia, "nccl-cluster --set mpi_home=/absent", "no MPI headers");
+    refuses(&nvidia, "nccl-cluster --only bandwidth --set mpi_home=/absent", "no MPI headers");
     if !std::path::Path::new("/usr/include/boost/program_options.hpp").exists() {
         refuses(&nvidia, "nvbandwidth", "libboost-program-options-dev");
     }

@@ -12,3 +12,4 @@ $(BUILDDIR)/all_reduce_perf: all_reduce.cu gpu.h no_gpu.h
 	mkdir -p $(@D)
 	$(NVCC) $(NVCC_GENCODE) -ccbin $(CXX) -O2 -I$(NCCL_HOME)/include $< -o $@ \
 		-L$(CUDA_LIB) -lcudart -L$(NCCL_HOME)/lib -lnccl $(with_mpi)
+	for other in all_gather reduce_scatter alltoall; do cp $@ $(@D)/$${other}_perf; done

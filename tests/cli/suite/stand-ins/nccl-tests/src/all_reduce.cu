@@ -31,6 +31,9 @@ struct Figures {
 };
 
 static char host[256];
+static const char *program; // the copies under other names are the other collectives
+
+static bool is_program(const char *name) { return !strcmp(program, name); }
 
 static const char *variable(const char *name, const char *otherwise = "unset") {
   return getenv(name) ? getenv(name) : otherwise;
@@ -45,7 +48,7 @@ static void fail(const char *library, int line, const char *error, const char *d
 }
 
 static Figures figures(double microseconds, double algbw, int ranks, long long wrong) {
-  return {microseconds, algbw, algbw * 2 * (ranks - 1) / ranks, wrong};
+  return {microseconds, algbw, algbw * (is_program("all_reduce_perf") ? 2 : 1) * (ranks - 1) / ranks, wrong};
 }
 
 #ifdef __CUDACC__
@@ -92,6 +95,7 @@ static Bytes largest_size(Bytes memory) {
 int main(int count, char **words) {
   setlinebuf(stdout);
   gethostname(host, sizeof host - 1);
+  program = basename(words[0]);
   log_call(count, words);
 
   Bytes first = 32 << 20, last = first, step = 1 << 20;
@@ -134,7 +138,7 @@ int main(int count, char **words) {
   int version;
   ncclGetVersion(&version);
   printf("# nccl-tests version 2.18.2 nccl-headers=%d nccl-library=%d\n", NCCL_VERSION_CODE, version);
-  puts("# Collective test starting: all_reduce_perf");
+  printf("# Collective test starting: %s\n", program);
 #endif
   printf("# nThread 1 nGpus %d minBytes %lld maxBytes %lld step: %lld(%s) warmup iters: %d iters: %d agg iters: 1"
          " validation: %d graph: 0\n#\n# Using devices\n",
@@ -167,12 +171,15 @@ int main(int count, char **words) {
     Figures both[2];
     for (int in_place = 0; in_place < 2; in_place++)
       both[in_place] = measure(ranks, elements, in_place, warmups, iterations);
-    printf("%12lld  %12lld  %8s  %6s  %6d", 4 * elements, elements, "float", "sum", -1);
+    // The others give each rank an equal part, and count the elements of one.
+    Bytes parts = is_program("all_reduce_perf") ? 1 : ranks;
+    printf("%12lld  %12lld  %8s  %6s  %6d", elements / parts * parts * 4, elements / parts, "float",
+           strstr(program, "reduce") ? "sum" : "none", -1);
     for (const Figures &one : both) {
       print_cell(one.microseconds, 7);
       print_cell(one.algbw, 6);
       print_cell(one.busbw, 6);
-      if (check) printf("  %6g", (double)one.wrong);
+      if (check && !(is_program("alltoall_perf") && &one != both)) printf("  %6g", (double)one.wrong);
       else printf("  %6s", "N/A");
       failures += check && one.wrong;
       total += one.busbw;
@@ -190,7 +197,7 @@ int main(int count, char **words) {
   printf("# Out of bounds values : %d %s\n", failures, failures ? "FAILED" : "OK");
   printf("# Avg bus bandwidth    : %g %s\n#\n", average, slow ? "FAILED" : least ? "OK" : "");
 #ifndef __HIPCC__
-  puts("# Collective test concluded: all_reduce_perf\n#");
+  printf("# Collective test concluded: %s\n#\n", program);
 #endif
   return failures || slow;
 }

@@ -57,6 +57,7 @@ static Device describe(int index) {
 }
 
 static void start(int ranks, Bytes size) {
+  if (!is_program("all_reduce_perf")) fail("NCCL", __LINE__, "on real GPUs, this stand-in has only all-reduce", "");
   everyone.resize(ranks);
   communicators.resize(ranks);
   for (int rank = 0; rank < ranks; rank++) {

@@ -8,7 +8,7 @@ static void log_call(int count, char **words) {
   snprintf(path, sizeof path, "%s/calls", variable("SANDBOX"));
   FILE *calls = fopen(path, "a");
   if (!calls) return;
-  fprintf(calls, "all_reduce_perf");
+  fputs(program, calls);
   for (int index = 1; index < count; index++) fprintf(calls, " %s", words[index]);
 #ifdef __HIPCC__
   const char *folders = variable("LD_LIBRARY_PATH");
