@@ -150,6 +150,7 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
     let used: Vec<String> =
         expressions.flat_map(Expression::uses).map(|used| used.target.to_string()).collect();
     let is_used = |field: &str| keys.contains(&field) || used.iter().any(|name| name == field);
+    let units = std::collections::BTreeSet::from_iter(of_metrics.clone().map(|(_, unit)| unit));
     let (with_unit, metrics) =
         (Vec::from_iter(of_metrics.map(|(name, _)| &**name)), step.metric_names());
     for field in step.fields().unwrap_or_default().into_iter().filter(|field| !is_used(field)) {
@@ -160,7 +161,7 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
             {
                 format!("say what to convert to: metric.{name} = {{ unit = ... }}")
             }
-            None if field == "unit" && with_unit.len() != 1 => {
+            None if field == "unit" && units.len() != 1 => {
                 "call it NAME_unit, and give the metric NAME a `unit` to convert to".to_owned()
             }
             _ => continue,

@@ -7,6 +7,7 @@ mod number;
 
 mod pattern;
 pub mod propose;
+mod sieve;
 pub mod stats;
 mod summary;
 pub mod units;

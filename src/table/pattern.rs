@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
+use super::sieve::Sieve;
 use crate::error::{Error, Place, Result};
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ struct Compiled {
     ascii: Regex,
     unicode: OnceLock<Regex>,
     is_anchored: bool,
+    sieve: Sieve,
     place: Place,
 }
 
@@ -35,20 +37,22 @@ impl Pattern {
                 };
             let place = place.within(source, span.start.offset..span.end.offset);
             let error = Error::usage(format!("bad pattern: {cause}")).at(&place);
-            match source.contains("{{") {
-                true => error
-                    .help("patterns are not templates; capture the value and test it in `where`"),
-                false => error,
+            if source.contains("{{") {
+                return error
+                    .help("patterns are not templates; capture the value and test it in `where`");
             }
+            error
         })?;
         let tree =
             regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
+        let sieve = Sieve::new(tree.as_ref().ok());
         let is_anchored =
             tree.is_ok_and(|tree| tree.properties().look_set_prefix().contains_anchor());
         Ok(Pattern(Arc::new(Compiled {
             ascii,
             unicode: OnceLock::new(),
             is_anchored,
+            sieve,
             place: place.clone(),
         })))
     }
@@ -77,6 +81,11 @@ impl Pattern {
     /// Whether it matches only at the start of a line.
     pub fn is_anchored(&self) -> bool {
         self.0.is_anchored
+    }
+
+    /// False only if it cannot match. This is far quicker than matching.
+    pub fn may_match(&self, line: &str, is_ascii: bool) -> bool {
+        !is_ascii || self.0.sieve.passes(line)
     }
 
     pub fn is_match(&self, text: &str) -> bool {

@@ -146,15 +146,15 @@ pub fn convert(value: f64, from: &str, to: &str) -> Option<f64> {
     }
 }
 
-/// The value of such as `12.3k` in the unit `to`. Beside a unit with a prefix of its own, or a size
-/// that may count in 1024s, the letter could mean several things.
+/// The value of such as `12.3k` in the unit `to`. Beside most units with a prefix of their own, and
+/// beside sizes, which may count in 1024s, the letter could mean several things.
 pub fn multiply(value: f64, multiplier: &str, to: &str) -> Option<f64> {
     let (_, scale) = MULTIPLIERS.iter().find(|(name, _)| *name == multiplier)?;
     let is_plain = match parse(to) {
-        Some(Unit { what: "bytes", is_rate, scale }) => {
-            is_rate && scale <= 1.0 && multiplier == "k"
+        Some(Unit { what: "bytes", .. }) if multiplier == "k" && to.contains('B') => {
+            return convert(value, "kB/s", to);
         }
-        Some(unit) => unit.what != "time" && unit.scale == 1.0,
+        Some(unit) => !["time", "bytes"].contains(&unit.what) && unit.scale == 1.0,
         None => !to.starts_with(['k', 'K', 'M', 'G', 'T']),
     };
     is_plain.then(|| tidy(value * scale))

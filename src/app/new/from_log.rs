@@ -32,7 +32,8 @@ pub fn write(
     let (log, copy) = saved_log(log)?;
     let run = run_step(command, copy.is_none().then_some(&log.path));
     let all = propose::proposals(&log, syntax::is_reserved)?;
-    let mut wanted = all.iter().filter(|each| line.is_none_or(|line| each.lines.contains(&line)));
+    let mut wanted =
+        all.iter().filter(|each| line.map_or(!each.is_progress, |line| each.lines.contains(&line)));
     let works = |proposal| {
         let text = recipe_text(&run, proposal);
         Some((proposal, table_of(&text, path, &log).ok()?, text))

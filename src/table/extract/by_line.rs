@@ -29,6 +29,8 @@ struct Reader<'a, 'b> {
     grid: Grid,
     /// The pattern for rows, unless a header or a matrix gives them all.
     own: Option<Matcher>,
+    /// Present if only a line that one of these matches can matter.
+    all_patterns: Option<Vec<&'b Pattern>>,
     carry: Vec<Matcher>,
     /// Each with the number of held rows that it has already served.
     carry_back: Vec<(Matcher, usize)>,
@@ -50,6 +52,12 @@ impl<'a, 'b> Reader<'a, 'b> {
             }
             _ => None,
         };
+        let others =
+            extractor.carry.iter().chain(&extractor.carry_back).chain(&extractor.row_start);
+        let all_patterns = match &extractor.layout {
+            Layout::Regex(pattern) => Some([pattern].into_iter().chain(others).collect()),
+            _ => None,
+        };
         let mut carried = builder.empty_row();
         for slot in carry.iter().chain(&carry_back).flat_map(Matcher::slots) {
             carried[slot] = Field::missing();
@@ -59,6 +67,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             sink: Sink { builder, carried, held, unread: None },
             grid: Grid::default(),
             own,
+            all_patterns,
             carry,
             carry_back: carry_back.into_iter().map(|matcher| (matcher, 0)).collect(),
             further: IndexMap::new(),
@@ -66,6 +75,9 @@ impl<'a, 'b> Reader<'a, 'b> {
     }
 
     fn line(&mut self, line: &Line) -> Result<()> {
+        if self.all_patterns.as_ref().is_some_and(|all| !all.iter().any(|it| line.may_match(it))) {
+            return Ok(());
+        }
         let own = self.own.as_mut().filter(|_| !self.grid.has_header());
         match own.and_then(|own| joined::parts(line, own)) {
             Some(parts) => parts.iter().try_for_each(|part| self.single_line(part)),

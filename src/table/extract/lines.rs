@@ -41,7 +41,16 @@ impl<'a> Line<'a> {
         Line { text, body: self.prefix.strip(text), is_unfinished, ..*self }
     }
 
+    /// False only if the pattern cannot match. This is far quicker than matching.
+    pub fn may_match(&self, pattern: &Pattern) -> bool {
+        pattern.may_match(self.text, self.is_ascii)
+            || self.body.is_some_and(|body| pattern.may_match(body, self.is_ascii))
+    }
+
     pub fn matches(&self, pattern: &Pattern) -> bool {
+        if !self.may_match(pattern) {
+            return false;
+        }
         let regex = pattern.regex(self.is_ascii);
         self.body.into_iter().chain([self.text]).any(|text| regex.is_match(text.as_bytes()))
     }

@@ -6,8 +6,8 @@ use super::cells::{is_rule, split};
 use super::figure;
 use super::lines::Line;
 use crate::error::{Error, Result};
-use crate::table::Pattern;
 use crate::table::number::{self, Number};
+use crate::table::{Pattern, units};
 use crate::text::count;
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub(super) struct Matrix {
     row_form: Option<String>,
     /// Some other line has come since the header or the latest row.
     is_interrupted: bool,
+    /// The columns have labels such as `16 bytes`, and so a row's label can have spaces too.
+    has_spaced_labels: bool,
 }
 
 impl Matrix {
@@ -34,12 +36,16 @@ impl Matrix {
         if !is_header && self.columns.is_empty() {
             return Ok(None);
         }
-        let cells = cells_of(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
+        let mut cells =
+            cells_of(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
         // A row of whole numbers can look like the header.
         if is_header && (self.columns.is_empty() || cells.len() != self.columns.len() + 1) {
             let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
             let columns = cells_of(text, separator).into_iter().map(String::from).collect();
             *self = Matrix { columns, has_prefix: line.body.is_some(), ..Matrix::default() };
+            if separator.is_none() {
+                self.join_units();
+            }
             return Ok(None);
         }
         if is_rule(&cells) {
@@ -49,13 +55,22 @@ impl Matrix {
             return Ok(None);
         }
 
+        let label_words = cells.len().saturating_sub(self.columns.len());
+        if self.has_spaced_labels
+            && label_words > 1
+            && !cells[..label_words].iter().any(|word| is_figure(word))
+        {
+            let label = cells.drain(..label_words).collect::<Vec<_>>().join(" ");
+            cells.insert(0, label.into());
+        }
         let has_figures = cells.len() > 1 && cells[1..].iter().all(|cell| is_figure(cell));
         if self.row_form.is_none() && cells.len() == self.columns.len() && self.has_corner() {
             self.columns.remove(0);
         }
         let is_like_the_others = self.row_form.as_ref().is_none_or(|like| *like == form(&cells[0]));
         let is_whole = cells.len() == self.columns.len() + 1;
-        if is_whole && (!self.is_interrupted || is_like_the_others && has_figures) {
+        let follows_on = !self.is_interrupted && (has_figures || !self.has_spaced_labels);
+        if is_whole && (follows_on || is_like_the_others && has_figures) {
             (self.row_form, self.is_interrupted) = (Some(form(&cells[0])), false);
             return Ok(Some(cells));
         } else if is_like_the_others && has_figures {
@@ -65,6 +80,16 @@ impl Matrix {
         }
         self.is_interrupted = true;
         Ok(None)
+    }
+
+    /// Makes one label of a number and its unit, as in `type  16 bytes  64 bytes`.
+    fn join_units(&mut self) {
+        let (_corner, labels) = self.columns.split_at(self.columns.len() % 2);
+        let is_label = |pair: &[String]| is_figure(&pair[0]) && units::is_known(&pair[1]);
+        if !labels.is_empty() && labels.chunks(2).all(is_label) {
+            self.columns = labels.chunks(2).map(|pair| pair.join(" ")).collect();
+            self.has_spaced_labels = true;
+        }
     }
 
     /// Whether the header's first cell can be the title of the rows' labels, as in `SRC\DST 0 1`.

@@ -17,11 +17,20 @@ use crate::table::{number, units};
 use crate::template::describe;
 use crate::text::printable;
 
-/// A metric's value, and whether the log gave it a unit that has been taken into account.
+/// A metric's value in one row.
 #[derive(Clone, Copy)]
 pub(super) struct Measured {
     pub value: Option<f64>,
-    pub had_unit: bool,
+    unit: Unit,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    /// The log gave one, and the value has been converted.
+    Applied,
+    /// The log gave only a `k`, which was taken for thousands of bytes a second.
+    Thousands,
+    Unapplied,
 }
 
 impl Builder<'_> {
@@ -34,13 +43,14 @@ impl Builder<'_> {
         let field = computed.as_ref().unwrap_or(&row[inputs.own]);
         let figure = self.figure(field, inputs.own, &metric.name)?;
         let Some(number) = figure.number.filter(|number| number.is_finite()) else {
-            return Ok(Measured { value: None, had_unit: true });
+            return Ok(Measured { value: None, unit: Unit::Applied });
         };
-        let with_unit = |value| Ok(Measured { value: Some(value), had_unit: true });
+        let with_unit = |value| Ok(Measured { value: Some(value), unit: Unit::Applied });
         let Some(own) = metric.unit.as_deref() else {
             return match figure.unit {
-                None => Ok(Measured { value: Some(number), had_unit: false }),
+                None => Ok(Measured { value: Some(number), unit: Unit::Unapplied }),
                 Some(_) if figure.is_duration => with_unit(number),
+                Some("k") => with_unit(number::tidy(number * 1000.0)),
                 Some(unit) => {
                     let message =
                         format!("{} is `{number}{}`, not a number", metric.name, printable(unit));
@@ -57,9 +67,8 @@ impl Builder<'_> {
             ))
         };
 
-        let of_source = self
-            .passed_on(row, index, number)
-            .and_then(|source| self.unit_seen(row, source, index));
+        let source = self.passed_on(row, index, number);
+        let of_source = source.and_then(|source| self.unit_seen(row, source, index));
         let of_metric = row[inputs.unit].as_unit().or_else(|| self.shared_unit(row, index));
         if let Some(attached) = figure.unit {
             let captured = of_source.as_deref().or(of_metric);
@@ -71,13 +80,28 @@ impl Builder<'_> {
                     metric.name
                 )));
             }
-            let converted = match captured {
-                Some(unit) if units::is_multiplier(attached) => {
-                    units::convert(number, &format!("{attached}{unit}"), own)
+            if units::is_multiplier(attached) {
+                let beside = source.and_then(|source| row[source.word].as_unit());
+                if let Some(unit) = captured.or(beside.filter(|word| units::is_unit(word))) {
+                    let scaled = units::multiply(number, attached, "")
+                        .filter(|_| !units::is_known(&format!("{attached}{unit}")));
+                    let converted = match scaled {
+                        Some(scaled) => units::convert(scaled, unit, own),
+                        None => units::convert(number, &format!("{attached}{unit}"), own),
+                    };
+                    return with_unit(converted.ok_or_else(|| refuse(unit))?);
                 }
-                _ => units::convert(number, attached, own)
-                    .or_else(|| units::multiply(number, attached, own)),
-            };
+                let value =
+                    units::multiply(number, attached, own).ok_or_else(|| refuse(attached))?;
+                // `12k` in MB/s is 0.012, and a bare `950` beside it must not pass for MB/s.
+                let is_plain =
+                    units::multiply(1.0, attached, own) == units::multiply(1.0, attached, "");
+                return Ok(Measured {
+                    value: Some(value),
+                    unit: if is_plain { Unit::Applied } else { Unit::Thousands },
+                });
+            }
+            let converted = units::convert(number, attached, own);
             return with_unit(converted.ok_or_else(|| refuse(attached))?);
         }
         if let Some(converted) = of_source.and_then(|unit| units::convert(number, &unit, own)) {
@@ -85,7 +109,7 @@ impl Builder<'_> {
         }
         match of_metric {
             Some(unit) => with_unit(units::convert(number, unit, own).ok_or_else(|| refuse(unit))?),
-            None => Ok(Measured { value: Some(number), had_unit: false }),
+            None => Ok(Measured { value: Some(number), unit: Unit::Unapplied }),
         }
     }
 
@@ -113,7 +137,9 @@ impl Builder<'_> {
         let index = self.metric_with_unit(slot)?;
         self.figure(&row[slot], slot, "").ok()?;
         match self.measure(row, index) {
-            Ok(Measured { value: Some(value), had_unit: true }) => Some(Ok(value.into())),
+            Ok(Measured { value: Some(value), unit }) if unit != Unit::Unapplied => {
+                Some(Ok(value.into()))
+            }
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         }
@@ -199,19 +225,20 @@ impl Builder<'_> {
                 field += 1;
                 let inputs = &self.metrics[index];
                 let source = &inputs.sources[position];
-                let Measured { value: Some(value), had_unit: false } = measured[index] else {
+                let Measured { value: Some(value), unit } = measured[index] else {
                     continue;
                 };
                 let is_another_metric =
                     self.metric_with_unit(source.slot).is_some_and(|it| it != index);
                 let unit_slots = [Some(source.unit), source.unit_of_kind.map(|(_, unit)| unit)];
                 let is_handled = unit_slots.into_iter().flatten().any(|slot| self.is_used(slot));
-                if value == 0.0 || is_another_metric || is_handled {
+                if value == 0.0 || unit == Unit::Applied || is_another_metric || is_handled {
                     continue;
                 }
                 let given = self.unit_given(row, source);
                 let given = given.as_deref().or_else(|| row[shared?].as_unit());
-                let Some(word) = given.or(row[source.word].as_text()) else { continue };
+                let given = if unit == Unit::Thousands { Some("k") } else { given };
+                let word = given.or(row[source.word].as_text()).unwrap_or_default();
                 let is_alone = inputs.is_unchanged && inputs.sources.len() == 1;
                 let keys = &self.rows.keys[self.rows.keys.len() - heading.keys.len()..];
                 let sighting = Sighting {

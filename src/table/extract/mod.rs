@@ -260,14 +260,21 @@ impl Extractor {
                 "add the field that tells them apart to `keys`, or make one value of them with `pool`",
             ));
         };
-        let mut groups: IndexMap<&[Cell], Vec<Vec<f64>>> = IndexMap::new();
+        // For each set of keys: how many rows have it, and the values of each metric.
+        let mut groups: IndexMap<&[Cell], (usize, Vec<Vec<f64>>)> = IndexMap::new();
         for row in 0..rows.len() {
-            let group =
-                groups.entry(rows.keys(row)).or_insert_with(|| vec![Vec::new(); self.values.len()]);
+            let empty = || (0, vec![Vec::new(); self.values.len()]);
+            let (count, group) = groups.entry(rows.keys(row)).or_insert_with(empty);
+            *count += 1;
             group.iter_mut().zip(rows.values(row)).for_each(|(values, value)| values.extend(value));
         }
         let mut pooled = Rows::default();
-        for (keys, values) in groups {
+        for (keys, (count, values)) in groups {
+            for (metric, values) in values.iter().enumerate() {
+                if (1..count).contains(&values.len()) {
+                    pooled.partial.insert((pooled.len(), metric));
+                }
+            }
             let differ = |values: &Vec<f64>| values.iter().any(|value| *value != values[0]);
             if pool == Pool::Same && values.iter().any(differ) {
                 let keys = self.heading.describe(keys, 0..keys.len());

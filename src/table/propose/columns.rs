@@ -2,10 +2,11 @@
 
 use regex::Regex;
 
-use super::names::Title;
+use super::names::{Title, is_unit};
 use super::tokens::{Kind, Token};
-use super::{Line, distinct, literal};
+use super::{Line, distinct, literal, with_any_units};
 use crate::table::extract::field_name;
+use crate::table::units;
 
 /// How far above its first row a header may stand.
 const HEADER_REACH: usize = 6;
@@ -19,6 +20,8 @@ pub struct Column<'a> {
     pub varies: bool,
     /// Its group's name, if the pattern captures it.
     pub field: Option<String>,
+    /// It is a unit: after a number, or in brackets in a label, as in `lat (usec):`.
+    pub is_unit: bool,
 }
 
 impl Column<'_> {
@@ -29,6 +32,16 @@ impl Column<'_> {
     pub fn is_whole(&self) -> bool {
         self.kind == Kind::Number && self.cells.iter().all(|cell| cell.parse::<i64>().is_ok())
     }
+}
+
+/// How much a pattern asks of the numbers and units in a line.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Strictness {
+    Loose,
+    /// A unit must be of the same kind: a time, or a rate.
+    Units,
+    /// And a number must be written in digits.
+    Numbers,
 }
 
 pub struct Columns<'a> {
@@ -59,7 +72,12 @@ impl<'a> Columns<'a> {
                 }
                 _ => Title::of(label_in(before)),
             };
+            let in_label = all.iter().rfind(|column| column.is_unit && column.kind == Kind::Word);
+            if let Some(column) = in_label.filter(|_| is_labelled && token.kind == Kind::Number) {
+                title.unit.get_or_insert(column.cells[0].to_owned());
+            }
             if let Some(unit) = unit {
+                title.around_unit = None;
                 // In `IOPS=41k`, what looked like the unit is the name.
                 let named = title.unit.replace(unit.text.to_owned()).filter(|_| is_labelled);
                 title.words +=
@@ -68,7 +86,19 @@ impl<'a> Columns<'a> {
             if varies || matches!(token.kind, Kind::Number | Kind::Unit) {
                 label_start = token.end();
             }
-            all.push(Column { kind: token.kind, cells, title, is_labelled, varies, field: None });
+            let is_in_brackets =
+                before.ends_with(['(', '[']) && first.text[token.end()..].starts_with([')', ']']);
+            let is_unit = token.kind == Kind::Unit
+                || is_in_brackets && cells.iter().all(|cell| is_unit(cell));
+            all.push(Column {
+                kind: token.kind,
+                cells,
+                title,
+                is_labelled,
+                varies,
+                field: None,
+                is_unit,
+            });
         }
         Columns { lines, all, has_header: header.is_some() }
     }
@@ -82,21 +112,33 @@ impl<'a> Columns<'a> {
         let short = last + 1 + usize::from(is_held);
         let has_words =
             self.all[..short].iter().any(|column| column.kind != Kind::Number && !column.varies);
-        let is_exact = |pattern: &String| {
-            let Ok(regex) = Regex::new(pattern) else { return false };
-            let matched = log.iter().filter(|line| regex.is_match(line.text));
-            matched.map(|line| line.number).eq(self.lines.iter().map(|line| line.number))
-        };
-        let whole = |is_strict| self.written(self.all.len(), is_strict) + r"\s*$";
-        let short = has_words.then(|| self.written(short, false));
+        let whole = |strictness| self.written(self.all.len(), strictness) + r"\s*$";
+        let mut patterns = Vec::new();
         // With nothing but captures, a loose pattern would match any line of as many words.
-        let loose = (has_words || self.all.len() > 3).then(|| whole(false));
-        short
-            .into_iter()
-            .chain(loose)
-            .chain([whole(true)])
-            .find(is_exact)
-            .ok_or_else(|| whole(true))
+        let has_text =
+            self.all[..short].iter().any(|it| it.kind != Kind::Number && !it.varies && !it.is_unit);
+        if has_text {
+            patterns.push(self.written(short, Strictness::Loose));
+        }
+        if has_words {
+            patterns.push(self.written(short, Strictness::Units));
+        }
+        if has_words || self.all.len() > 3 {
+            patterns.push(whole(Strictness::Units));
+        }
+        patterns.push(whole(Strictness::Numbers));
+        for allows_updates in [false, true] {
+            let is_exact = |pattern: &&String| {
+                let Ok(regex) = Regex::new(pattern) else { return false };
+                let counted = log.iter().filter(|line| !(allows_updates && line.is_overwritten));
+                let matched = counted.filter(|line| regex.is_match(line.text));
+                matched.map(|line| line.number).eq(self.lines.iter().map(|line| line.number))
+            };
+            if let Some(pattern) = patterns.iter().find(is_exact) {
+                return Ok(pattern.clone());
+            }
+        }
+        Err(whole(Strictness::Numbers))
     }
 
     /// Whether white space or the end of the line always follows this column.
@@ -104,7 +146,8 @@ impl<'a> Columns<'a> {
         self.lines.iter().all(|line| line.tokens.get(index + 1).is_none_or(|next| next.gap > 0))
     }
 
-    fn written(&self, length: usize, is_strict: bool) -> String {
+    fn written(&self, length: usize, strictness: Strictness) -> String {
+        let is_strict = strictness == Strictness::Numbers;
         let mut pattern = "^".to_owned();
         for (index, column) in self.all[..length].iter().enumerate() {
             let gaps = || self.lines.iter().map(|line| line.tokens[index].gap);
@@ -118,13 +161,32 @@ impl<'a> Columns<'a> {
                 _ => r"\s+",
             };
             let is_apart = self.is_apart(index);
+            let next = self.all.get(index + 1);
             let form = match column.kind {
+                _ if column.is_unit && column.cells[0] != "%" => {
+                    unit_form(column.cells[0], is_apart && gaps().all(|gap| gap > 0), strictness)
+                }
                 Kind::Number if column.is_whole() && column.weight() < 1.0 => {
                     let is_signed = column.cells.iter().any(|cell| cell.starts_with('-'));
                     if is_signed { r"-?\d+" } else { r"\d+" }.to_owned()
                 }
                 Kind::Number if is_apart && !is_strict => r"\S+".to_owned(),
+                // So that a figure that gains a letter, as `41k`, keeps its row.
+                Kind::Number
+                    if next.is_none_or(|next| next.kind == Kind::Sign)
+                        && column.field.is_some() =>
+                {
+                    number_form(&column.cells).replacen("]*", "]*[kKMGT]?", 1)
+                }
                 Kind::Number => number_form(&column.cells),
+                Kind::Word
+                    if index == 0
+                        && column.varies
+                        && next.is_some_and(|next| next.cells[0] == ":")
+                        && !is_strict =>
+                {
+                    r"\S.*?".to_owned()
+                }
                 _ if !column.varies && column.field.is_none() => literal(column.cells[0]),
                 _ if column.cells.iter().any(|cell| cell.contains(' ')) => r"\S.*?".to_owned(),
                 _ if is_apart => r"\S+".to_owned(),
@@ -132,7 +194,9 @@ impl<'a> Columns<'a> {
             };
             pattern += &match &column.field {
                 Some(name) => format!("(?<{name}>{form})"),
-                None if form.contains('|') && column.kind == Kind::Number => format!("(?:{form})"),
+                None if form.contains('|') && (column.kind == Kind::Number || column.is_unit) => {
+                    format!("(?:{form})")
+                }
                 None => form,
             };
         }
@@ -148,6 +212,20 @@ impl<'a> Columns<'a> {
         (column.kind == Kind::Unit || is_fixed(column) && (is_fixed(before) || is_name))
             && self.lines.iter().all(is_after_space)
     }
+}
+
+/// A pattern for any unit that a program may print in the place of this one.
+fn unit_form(unit: &str, is_apart: bool, strictness: Strictness) -> String {
+    let form = if strictness == Strictness::Loose && is_apart {
+        r"\S+"
+    } else if unit.contains('/') {
+        r"[^\s\d/]+/\w+"
+    } else if units::factor(unit, "s").is_some() {
+        r"(?:[pnum]?s|µs|μs|min|h)[a-z]*\b"
+    } else {
+        r"[A-Za-z]+\b"
+    };
+    form.to_owned()
 }
 
 /// A pattern for numbers like these, and for the words that stand for missing ones among them.
@@ -195,17 +273,48 @@ fn header_of(row: &Line, log: &[Line], reach: usize) -> Option<Vec<Title>> {
                 && !cell.starts_with('(')
                 && !cell.contains([':', '=', '!'])
         };
-        let mut ways = ways.filter(|cells| cells.len() == count && cells.iter().all(is_title));
+        // The columns that name a row may have no title, if the header ends where the row does.
+        let is_flush =
+            line.text.starts_with("  ") && line.text.trim_end().len() == row.text.trim_end().len();
+        let fits = |length: usize| length == count || is_flush && (2..count).contains(&length);
+        let mut ways = ways.filter(|cells| fits(cells.len()) && cells.iter().all(is_title));
         Some((position, ways.next().filter(|_| count > 1)?))
     })?;
-    let mut titles: Vec<Title> = cells.iter().map(|(_, cell)| Title::of(cell)).collect();
+    let mut titles: Vec<Title> =
+        cells.iter().map(|cell| title_in(above[position].text, cell)).collect();
     // A line of units can follow, each under the title that ends nearest to it.
-    let [units, ..] = header_cells(above.get(position + 1).map_or("", |line| line.text));
-    for (end, unit) in units.into_iter().filter(|(_, unit)| unit.starts_with('(')) {
-        let nearest = (0..count).min_by_key(|index| cells[*index].0.abs_diff(end))?;
-        titles[nearest].unit = titles[nearest].unit.take().or(Title::of(unit).unit);
+    let below = above.get(position + 1).map_or("", |line| line.text);
+    let [units, ..] = header_cells(below);
+    for cell in units.iter().filter(|(_, unit)| unit.starts_with('(')) {
+        let nearest = (0..cells.len()).min_by_key(|index| cells[*index].0.abs_diff(cell.0))?;
+        if titles[nearest].unit.is_none() {
+            let words = std::mem::take(&mut titles[nearest].words);
+            titles[nearest] = Title { words, ..title_in(below, cell) };
+        }
     }
-    Some(titles)
+    Some(std::iter::repeat_n(Title::default(), count - titles.len()).chain(titles).collect())
+}
+
+/// The title in a cell of `line` that ends at `end`.
+fn title_in(line: &str, (end, cell): &(usize, &str)) -> Title {
+    let mut title = Title::of(cell);
+    if title.words.is_empty() && !units::is_known(cell) && !cell.starts_with('(') {
+        title.words = field_name(&cell.replace("/", " per "));
+    }
+    let Some(unit) = title.unit.as_deref().filter(|unit| units::is_known(unit)) else {
+        return title;
+    };
+    let Some(start) = cell.rfind(unit).map(|start| end - cell.len() + start) else { return title };
+    let (before, after) = (&line[..start], &line[start + unit.len()..]);
+    if !before.trim().is_empty() && !before.ends_with(|c: char| c.is_alphanumeric() || c == '_') {
+        let gap = if before.ends_with(' ') { r"\s+" } else { "" };
+        let close = after.get(..1).filter(|sign| [")", "]"].contains(sign));
+        title.around_unit = Some((
+            format!(r"^\s*{}{gap}", with_any_units(before)),
+            literal(close.unwrap_or_default()),
+        ));
+    }
+    title
 }
 
 /// A header's cells, each with its end, in three ways: as words, as words with the brackets that

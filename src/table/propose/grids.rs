@@ -1,7 +1,7 @@
 //! Proposals for cells with a separator under a header, and for matrices.
 
 use super::names::{Names, Title};
-use super::{Line, MOST_METRICS, Metric, Proposal, distinct, literal, telling};
+use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, literal, telling};
 use crate::table::extract::{field_name, split_cells};
 use crate::table::number::{self, Number};
 
@@ -68,13 +68,55 @@ fn under_header(
         keys = (0..cells.len()).filter(is_size).take(3).collect();
     }
     proposal.keys = keys.into_iter().map(|at| fields[others[at]].clone()).collect();
-    proposal.is_pooled = !is_unique;
+    proposal.repeats = Repeats::unless(is_unique);
     let mut marks: Vec<String> = titles.iter().map(|title| literal(title)).collect();
     marks.retain(|mark| !mark.is_empty());
     let last_two = marks[marks.len() - 2..].join(r"\W+");
     let separator = toml::Value::from(separator).to_string();
     proposal.layout = format!("{{ header = '{last_two}', separator = {separator} }}");
     proposal
+}
+
+/// A matrix whose columns are sizes, as in `type  16 bytes  64 bytes`.
+pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
+    let is_size =
+        |pair: &[&str]| matches!(pair, [size, "bytes" | "B"] if size.parse::<u64>().is_ok());
+    let (at, corner, count) = log.iter().enumerate().find_map(|(at, line)| {
+        let words: Vec<&str> = line.text.split_whitespace().collect();
+        let (corner, sizes) = words.split_first()?;
+        let is_header =
+            !sizes.is_empty() && sizes.chunks(2).all(is_size) && line.text.contains("  ");
+        is_header.then_some((at, *corner, sizes.len() / 2))
+    })?;
+    let is_row = |line: &&Line| {
+        let cells: Vec<&str> = line.text.split_whitespace().rev().collect();
+        cells.len() > count
+            && cells[..count].iter().all(|cell| is_figure(cell.trim_end_matches('k')))
+    };
+    let lines: Vec<usize> = log[at + 1..].iter().take_while(is_row).map(|row| row.number).collect();
+    let above = log[at.saturating_sub(1)].text;
+    let unit = if above.contains("bytes per second") {
+        Some("B/s".to_owned())
+    } else {
+        Title::of(above).unit
+    };
+    let mut names = names.clone();
+    let key = names.give(&Title::of(corner), "name");
+    let title = Title { unit, ..Title::default() };
+    let name = names.give(&title, "figure");
+    let proposal = Proposal {
+        score: 20.0 * (lines.len() * count) as f64,
+        layout: format!(r"{{ matrix = '^\s*{}\s+\d+ ' }}", literal(corner)),
+        fields: vec![
+            (key.clone(), "row".into()),
+            ("bytes".into(), "column | split | first | int".into()),
+        ],
+        keys: vec![key, "bytes".to_owned()],
+        metrics: vec![Metric { name, title, value: Some("value".to_owned()) }],
+        lines,
+        ..Proposal::default()
+    };
+    (!proposal.lines.is_empty()).then_some(proposal)
 }
 
 /// All matrices whose columns are numbered from 0, as the first one's are.
@@ -113,11 +155,14 @@ pub fn matrix(log: &[Line]) -> Option<Proposal> {
             proposal.carry.push(format!("^(?<title>.*{}.*)", literal(word)));
             proposal.keys.push("title".to_owned());
         }
-        _ => proposal.is_pooled = titles.len() > 1,
+        _ => proposal.repeats = Repeats::unless(titles.len() == 1),
     }
     proposal.keys.extend(["row", "column"].map(String::from));
     let units: Vec<_> = titles.iter().map(|title| Title::of(title).unit).collect();
     let unit = units[0].clone().filter(|_| distinct(&[&units]) == 1);
+    if unit.as_ref().is_some_and(|unit| titles[0].contains(&format!("({unit})"))) {
+        proposal.carry.push(r"\((?<value_unit>[^\s()]+/s|[num]?s)\)".to_owned());
+    }
     let title = Title { unit, ..Title::default() };
     proposal.metrics.push(Metric { name: "value".to_owned(), title, value: None });
     Some(proposal)

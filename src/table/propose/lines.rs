@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::columns::{Column, Columns};
 use super::names::Names;
 use super::tokens::{Kind, Token, has_decimal_comma};
-use super::{Line, MOST_METRICS, Metric, Proposal, distinct, telling};
+use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, progress, telling};
 use crate::table::{Better, units};
 
 /// How many of the likeliest forms get a pattern, each of which is tried on the whole log.
@@ -23,10 +23,17 @@ pub fn proposals<'a>(log: &'a [Line<'a>], names: &Names) -> Vec<Proposal> {
     alone.truncate(MOST_FORMS);
 
     let each_alone = alone.iter().map(|form| vec![columns(&form.lines)]).collect::<Vec<_>>();
+    alone.retain(|form| !form.lines[0].is_progress);
     let tables = tables.into_iter().map(|form| table(form, &forms, log, names.clone()));
     let rows =
         [alone].into_iter().chain(each_alone).map(|forms| one_row(forms, log, names.clone()));
     tables.chain(rows.flatten()).collect()
+}
+
+/// Whether the pattern also matches a line that was drawn over.
+fn has_updates(pattern: &str, log: &[Line]) -> bool {
+    let Ok(regex) = regex::Regex::new(pattern) else { return false };
+    log.iter().any(|line| line.is_overwritten && regex.is_match(line.text))
 }
 
 /// The log's lines, in groups that have the same kinds of token in the same order.
@@ -66,7 +73,12 @@ fn score(form: &Columns) -> f64 {
     let varying = form.all.iter().filter(|column| column.kind == Kind::Word && column.varies);
     let doubt = varying.filter(|column| !column.is_labelled).count().saturating_sub(3) + 1;
     let header = if form.has_header { 1.5 } else { 1.0 };
-    weights.sum::<f64>() * (form.lines.len() as f64).sqrt() * header / doubt as f64
+    // `Doing ...` and `Loading ...` more often tell what goes on than what came of it.
+    let opening = &form.all[0];
+    let is_activity = !opening.varies
+        && opening.cells[0].split(' ').next().is_some_and(|word| word.ends_with("ing"));
+    let activity = if is_activity { 0.5 } else { 1.0 };
+    weights.sum::<f64>() * (form.lines.len() as f64).sqrt() * header * activity / doubt as f64
 }
 
 /// The columns that look like results, or else the last of the likeliest.
@@ -85,16 +97,28 @@ fn measured(form: &Columns) -> Vec<usize> {
 /// Captures the form's results, and the units that a program may change from run to run.
 fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) {
     for index in measured(form) {
-        let (column, rest) = form.all[index..].split_first_mut().expect("the column exists");
+        let (earlier, rest) = form.all.split_at_mut(index);
+        let (column, rest) = rest.split_first_mut().expect("the column exists");
         let name = names.give(&column.title, "value");
-        // One line cannot show that a program scales its rates.
-        let may_vary = |unit: &Column| {
-            unit.varies || unit.cells.len() == 1 && units::factor(unit.cells[0], "B/s").is_some()
-        };
-        if let Some(unit) =
-            rest.first_mut().filter(|next| next.kind == Kind::Unit && may_vary(next))
-        {
-            unit.field = Some(format!("{name}_unit"));
+        let field = format!("{name}_unit");
+        let in_label = earlier.iter_mut().rfind(|it| it.is_unit && it.kind == Kind::Word);
+        match (
+            rest.first_mut().filter(|next| next.kind == Kind::Unit),
+            in_label,
+            &column.title.around_unit,
+        ) {
+            (Some(unit), ..) if unit.cells[0] == "%" => {}
+            (Some(unit), ..) => unit.field = Some(field),
+            (_, Some(unit), _) if column.title.unit.as_deref() == Some(unit.cells[0]) => {
+                match &unit.field {
+                    Some(captured) => proposal.fields.push((field, captured.clone())),
+                    None => unit.field = Some(field),
+                }
+            }
+            (.., Some((before, after))) => {
+                proposal.carry.push(format!(r"{before}(?<{field}>\S+){after}"))
+            }
+            _ => {}
         }
         proposal.has_commas |= column.cells.iter().any(|cell| cell.contains(','));
         proposal.has_decimal_comma |= column.cells.iter().any(|cell| has_decimal_comma(cell));
@@ -112,12 +136,13 @@ fn take_key(column: &mut Column, names: &mut Names, proposal: &mut Proposal) {
 
 fn can_be_key(column: &Column) -> bool {
     column.field.is_none()
+        && !column.is_unit
         && (column.kind == Kind::Word || column.is_whole() && column.weight() < 1.0)
 }
 
 /// The columns that name rows: words, and whole numbers that come before the results.
 fn key_columns(form: &Columns) -> Vec<usize> {
-    let first_result = form.all.iter().position(|column| column.field.is_some());
+    let first_result = form.all.iter().position(|column| column.field.is_some() && !column.is_unit);
     let is_key = |index: &usize| {
         let column = &form.all[*index];
         let is_name = form.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
@@ -133,14 +158,16 @@ fn table<'a>(
     mut names: Names,
 ) -> Proposal {
     let lines: Vec<usize> = form.lines.iter().map(|line| line.number).collect();
-    let mut proposal = Proposal { score: score(&form), lines, ..Proposal::default() };
+    let is_progress =
+        form.lines.iter().all(|line| line.is_progress) || progress::counts_up(&form.lines);
+    let mut proposal = Proposal { score: score(&form), lines, is_progress, ..Proposal::default() };
     take_metrics(&mut form, &mut names, &mut proposal);
 
     let candidates = key_columns(&form);
     let cells: Vec<&[&str]> = candidates.iter().map(|index| &form.all[*index].cells[..]).collect();
     let (needed, is_unique) = telling(&cells, form.lines.len());
     let section = (!is_unique).then(|| section_of(&form, &cells, forms, log)).flatten();
-    proposal.is_pooled = !is_unique && section.is_none();
+    proposal.repeats = Repeats::unless(is_unique || section.is_some());
     if let Some(mut section) = section {
         let is_key = |column: &Column| (column.varies || column.is_labelled) && can_be_key(column);
         for column in section.all.iter_mut().filter(|column| is_key(column)) {
@@ -155,7 +182,11 @@ fn table<'a>(
             take_key(column, &mut names, &mut proposal);
         }
     }
-    proposal.layout = format!("'{}'", form.pattern(log).unwrap_or_else(|strict| strict));
+    let pattern = form.pattern(log).unwrap_or_else(|strict| strict);
+    if has_updates(&pattern, log) {
+        proposal.repeats = Repeats::Updates;
+    }
+    proposal.layout = format!("'{pattern}'");
     proposal
 }
 
@@ -207,7 +238,8 @@ fn one_row(mut forms: Vec<Columns>, log: &[Line], mut names: Names) -> Option<Pr
 
     let (mut proposal, count) = (Proposal::default(), forms.len());
     for mut form in forms {
-        let known = proposal.metrics.len();
+        let (metrics, fields, carried) =
+            (proposal.metrics.len(), proposal.fields.len(), proposal.carry.len());
         take_metrics(&mut form, &mut names, &mut proposal);
         let is_listed = form.has_header || !is_named(&form);
         for index in key_columns(&form).into_iter().filter(|_| count == 1) {
@@ -217,12 +249,17 @@ fn one_row(mut forms: Vec<Columns>, log: &[Line], mut names: Names) -> Option<Pr
             }
         }
         let Ok(pattern) = form.pattern(log) else {
-            proposal.metrics.truncate(known);
+            proposal.metrics.truncate(metrics);
+            proposal.fields.truncate(fields);
+            proposal.carry.truncate(carried);
             continue;
         };
         // Each further line adds little, so that many stray figures do not outweigh a table.
         proposal.score = proposal.score.max(score(&form)) + 0.2 * score(&form).min(proposal.score);
         proposal.lines.push(form.lines[0].number);
+        proposal.is_progress = form.lines[0].is_progress;
+        proposal.repeats =
+            if has_updates(&pattern, log) { Repeats::Updates } else { Repeats::None };
         proposal.carry.push(pattern);
     }
     proposal.layout = format!("'{}'", proposal.carry.pop()?);

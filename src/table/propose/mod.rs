@@ -1,11 +1,13 @@
 //! Proposes extract steps for a sample log. Each way of reading it gives its own proposals, and a
 //! score says how much of what looks like a benchmark's result each one takes in.
 
+mod aligned;
 mod columns;
 mod grids;
 mod json;
 mod lines;
 mod names;
+mod progress;
 mod tokens;
 
 use std::fmt;
@@ -18,6 +20,8 @@ use tokens::Token;
 
 /// How much of a log is looked at.
 const MOST_LINES: usize = 50_000;
+/// The same for JSON, which cannot be read in part, and may have a line for each sample.
+const MOST_LINES_OF_JSON: usize = 2_000_000;
 /// A longer line is not split into tokens.
 const LONGEST_LINE: usize = 600;
 const MOST_METRICS: usize = 8;
@@ -36,8 +40,12 @@ pub struct Proposal {
     /// Those of the keys that count bytes.
     byte_keys: Vec<String>,
     metrics: Vec<Metric>,
-    /// The keys do not tell all rows apart.
-    is_pooled: bool,
+    /// Further fields, each with its expression.
+    fields: Vec<(String, String)>,
+    filter: Option<String>,
+    repeats: Repeats,
+    /// Its lines show how far the program has come.
+    pub is_progress: bool,
     has_commas: bool,
     has_decimal_comma: bool,
 }
@@ -46,6 +54,22 @@ impl Proposal {
     /// Whether any of its figures looks like a result, and not like a setting or a count.
     pub fn is_likely(&self) -> bool {
         self.score >= 1.0
+    }
+}
+
+/// What several lines with the same keys are.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Repeats {
+    #[default]
+    None,
+    Samples,
+    /// Each was drawn over the one before.
+    Updates,
+}
+
+impl Repeats {
+    fn unless(is_unique: bool) -> Repeats {
+        if is_unique { Repeats::None } else { Repeats::Samples }
     }
 }
 
@@ -59,22 +83,43 @@ struct Line<'a> {
     number: usize,
     text: &'a str,
     tokens: Vec<Token<'a>>,
+    /// A terminal would have drawn the next line over it.
+    is_overwritten: bool,
+    is_progress: bool,
 }
 
 /// The proposals for a log, the likeliest first. No field gets a name that `is_taken`.
 pub fn proposals(log: &LogFile, is_taken: fn(&str) -> bool) -> Result<Vec<Proposal>> {
     let mut texts = Vec::new();
-    log.each_line(None, |line| {
-        texts.extend((texts.len() < MOST_LINES).then(|| line.body.unwrap_or(line.text).to_owned()));
+    log.each_line_up_to(crate::limits::JSON_BYTES, None, |line| {
+        if texts.len() < MOST_LINES_OF_JSON {
+            texts.push(line.body.unwrap_or(line.text).to_owned());
+        }
         Ok(())
     })?;
-    let lines = texts.iter().zip(1..).map(|(text, number)| {
-        let tokens = if text.len() <= LONGEST_LINE { tokens::split(text) } else { Vec::new() };
-        Line { number, text, tokens }
-    });
-    let (lines, names) = (lines.collect::<Vec<_>>(), Names::new(is_taken));
+    let (overwritten, names) = (progress::overwritten(log)?, Names::new(is_taken));
+    let mut lines = Vec::new();
+    for (text, number) in texts.iter().zip(1..) {
+        let is_overwritten = overwritten.contains(&number);
+        lines.push(Line {
+            number,
+            text,
+            tokens: Vec::new(),
+            is_overwritten,
+            is_progress: is_overwritten,
+        });
+    }
     let mut all = json::proposals(&lines, &names);
     if all.is_empty() {
+        lines.truncate(MOST_LINES);
+        for line in
+            lines.iter_mut().filter(|line| line.text.len() <= LONGEST_LINE && !line.is_overwritten)
+        {
+            line.tokens = tokens::split(line.text);
+            line.is_progress = progress::shows_progress(line.text);
+        }
+        all.extend(aligned::proposal(&lines, &names));
+        all.extend(grids::sizes_across(&lines, &names));
         all.extend(grids::delimited(&lines, &names));
         all.extend(grids::matrix(&lines));
         all.extend(lines::proposals(&lines, &names));
@@ -100,13 +145,25 @@ impl fmt::Display for Proposal {
         if self.has_commas {
             writeln!(f, "decimal = \"{}\"", if self.has_decimal_comma { ',' } else { '.' })?;
         }
+        for (name, expression) in &self.fields {
+            writeln!(f, "field.{name} = {}", quoted(expression))?;
+        }
+        if let Some(filter) = &self.filter {
+            writeln!(f, "where = {}", quoted(filter))?;
+        }
         if !self.keys.is_empty() {
             writeln!(f, "keys = [\"{}\"]", self.keys.join("\", \""))?;
         }
         self.byte_keys.iter().try_for_each(|key| writeln!(f, "unit.{key} = \"B\""))?;
-        if self.is_pooled {
+        if self.repeats == Repeats::Samples {
             writeln!(f, "# Nothing tells some of the rows apart, so they are made one.")?;
             writeln!(f, "pool = \"median\"")?;
+        } else if self.repeats == Repeats::Updates {
+            writeln!(
+                f,
+                "# The program prints a line again as it goes on, so the last one counts."
+            )?;
+            writeln!(f, "pool = \"last\"")?;
         }
         for Metric { name, title, value } in &self.metrics {
             let better = title.better().map(|better| match better {
@@ -138,6 +195,18 @@ fn literal(text: &str) -> String {
     let words = text.split_whitespace().map(|word| word.chars().map(escape).collect::<String>());
     let is_plain = !text.trim().contains("  ") && !text.contains('\t');
     words.collect::<Vec<_>>().join(if is_plain { " " } else { r"\s+" })
+}
+
+/// A pattern for `text`, in which a unit stands for any unit.
+fn with_any_units(text: &str) -> String {
+    let mut pattern = String::new();
+    for word in text.split_whitespace() {
+        let bare = word.trim_matches(['(', ')', '[', ']', ':', ',']);
+        pattern += if pattern.is_empty() { "" } else { r"\s+" };
+        pattern +=
+            &if bare.len() > 1 && names::is_unit(bare) { r"\S+".to_owned() } else { literal(word) };
+    }
+    pattern
 }
 
 /// How many different rows these columns make.

@@ -26,6 +26,9 @@ const ASIDES: [&str; 11] = [
     "samples",
 ];
 
+/// Words for a figure that stands for many samples.
+const STATISTICS: [&str; 7] = ["min", "max", "mean", "median", "avg", "p50", "p99"];
+
 pub fn is_unit(word: &str) -> bool {
     units::direction(word).is_some() || units::factor(word, "B").is_some()
 }
@@ -35,6 +38,8 @@ pub fn is_unit(word: &str) -> bool {
 pub struct Title {
     pub words: String,
     pub unit: Option<String>,
+    /// If a line above the rows gave the unit: the patterns for what stands before and after it.
+    pub around_unit: Option<(String, String)>,
 }
 
 impl Title {
@@ -45,11 +50,11 @@ impl Title {
         for word in text.split(is_gap).filter(|word| !word.is_empty()) {
             // Alone, `min` is a minimum and `b` is a letter.
             let is_marked = word.contains('/') || text.contains(&format!("({word})"));
-            match is_unit(word) && (is_marked || word.len() > 1 && word != "min") {
-                true if unit.is_none() && words.last() != Some(&"per") => {
-                    unit = Some(word.to_owned())
-                }
-                _ => words.push(word),
+            let is_a_unit = is_unit(word) && (is_marked || word.len() > 1 && word != "min");
+            if is_a_unit && unit.is_none() && words.last() != Some(&"per") {
+                unit = Some(word.to_owned());
+            } else {
+                words.push(word);
             }
         }
         let words = field_name(&words.join(" "));
@@ -58,7 +63,17 @@ impl Title {
             "gflops" | "tflops" => Some(word.to_uppercase()),
             _ => None,
         };
-        Title { unit: unit.or_else(|| words.rsplit('_').find_map(in_name)), words }
+        let counted = words.strip_suffix("_per_second").and_then(|what| what.rsplit('_').next());
+        let rate = counted.map(|what| format!("{}/s", if what == "bytes" { "B" } else { what }));
+        Title {
+            unit: unit.or(rate).or_else(|| words.rsplit('_').find_map(in_name)),
+            words,
+            around_unit: None,
+        }
+    }
+
+    pub fn is_statistic(&self) -> bool {
+        STATISTICS.contains(&self.words.as_str())
     }
 
     fn has_any(&self, words: &[&str]) -> bool {
@@ -109,8 +124,8 @@ impl Title {
         }
     }
 
-    /// Its words, or else what its unit measures.
-    fn name(&self) -> Option<&str> {
+    /// What its unit measures.
+    fn kind(&self) -> Option<&'static str> {
         let unit = self.unit.as_deref().unwrap_or_default();
         let kinds = [("B/s", "bandwidth"), ("s", "time"), ("B", "size"), ("%", "percent")];
         let kind = kinds.into_iter().find(|(like, _)| units::factor(unit, like).is_some());
@@ -118,8 +133,7 @@ impl Title {
             Better::Higher => "rate",
             Better::Lower => "time",
         });
-        let own = Some(self.words.as_str()).filter(|words| !words.is_empty());
-        own.or(kind.map(|(_, name)| name)).or(by_direction)
+        kind.map(|(_, name)| name).or(by_direction)
     }
 }
 
@@ -143,9 +157,12 @@ impl Names {
     }
 
     pub fn give(&mut self, title: &Title, otherwise: &str) -> String {
-        let name = match title.name().unwrap_or(otherwise) {
+        let own = Some(title.words.as_str()).filter(|words| !words.is_empty());
+        let name = match own.or(title.kind()).unwrap_or(otherwise) {
             name if self.allows(name) => name.to_owned(),
-            name if name.starts_with(char::is_alphabetic) => format!("{name}_name"),
+            name if name.starts_with(char::is_alphabetic) => {
+                format!("{name}_{}", title.kind().unwrap_or("name"))
+            }
             name => format!("at_{name}"),
         };
         let numbered = (2..).map(|number| format!("{name}_{number}"));

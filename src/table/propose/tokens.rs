@@ -86,12 +86,26 @@ pub fn split(line: &str) -> Vec<Token<'_>> {
 
 /// Makes one word of a label such as `Sequential read`, so that labels of any length line up.
 fn join_label<'a>(line: &'a str, tokens: &mut Vec<Token<'a>>) {
+    // Also `MSET (10 keys):`, whose remark is no figure.
+    if let [name, open, ..] = tokens.as_slice()
+        && (name.kind, open.text) == (Kind::Word, "(")
+        && let Some(colon) = tokens.iter().position(|token| token.text == ":")
+        && tokens[colon - 1].text == ")"
+        && line[open.start..tokens[colon].start].contains(' ')
+    {
+        tokens[0].text = &line[name.start..tokens[colon - 1].end()];
+        tokens.drain(1..colon);
+        return;
+    }
     let is_part = |(index, token): &(usize, &Token)| match token.kind {
         Kind::Word => *index == 0 || token.gap < 2,
         _ => *index > 0 && ["(", ")"].contains(&token.text),
     };
     let words = tokens.iter().enumerate().take_while(is_part).count();
-    let is_ended = tokens.get(words).is_some_and(|next| next.text == ":" || next.gap > 1);
+    let has_unit =
+        tokens[..words].iter().skip(1).any(|token| token.gap == 0 && is_unit(token.text));
+    let is_ended =
+        !has_unit && tokens.get(words).is_some_and(|next| next.text == ":" || next.gap > 1);
     if words > 1 && is_ended && line.matches([':', '=']).count() < 2 {
         tokens[0].text = &line[tokens[0].start..tokens[words - 1].end()];
         tokens.drain(1..words);

@@ -75,7 +75,7 @@ fn durations_and_other_notations_are_read_whole() {
     is_silent(&format!("{table}metric.v.unit = 'ms'"), "a 1m2.5s\nb 3s\n", &["62500", "3000"]);
     is_silent(table, "a 1.5D+03\nb 1_234_567\nc 1'234.5\n", &["1500", "1234567", "1234.5"]);
     is_silent(&format!("{table}metric.v.unit = 'IOPS'"), "a 12.3k\nb 950\n", &["12300", "950"]);
-    extract(&format!("{table}metric.v.unit = 'MB/s'"), "a 12.3k\n").exits(1).says("`k`");
+    extract(&format!("{table}metric.v.unit = 'MHz'"), "a 12.3k\n").exits(1).says("`k`");
 }
 
 #[test]

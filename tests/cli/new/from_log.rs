@@ -72,7 +72,7 @@ fn units_that_vary_are_converted() {
 fn a_report_of_single_figures_is_one_row() {
     let log = "tool 1.0.20\nThreads: 4\nThreads started!\n\n  events per second:  2,666.64\n  total time:  1.5s\n  events:  2672\n";
     let sandbox = assert_table(log, "events_per_second,total_time\n2666.64,1.5\n");
-    assert!(sandbox.read("r.toml").contains("events_per_second = { better = \"higher\" }"));
+    assert!(sandbox.read("r.toml").contains("events_per_second = { unit = \"events/s\""));
 }
 
 #[test]
@@ -164,6 +164,140 @@ fn a_log_without_figures_writes_nothing() {
     }
     sandbox.pipe("new r --from-log absent").exits(2).says("absent");
     assert!(!sandbox.path("r.toml").exists());
+}
+
+/// The recipe that is proposed for `sample` gives these values in `column` for a `later` log.
+#[track_caller]
+fn assert_later(sample: &str, later: &str, column: &str, values: &[&str]) {
+    let sandbox = Sandbox::new();
+    sandbox.write("log", sample);
+    sandbox.pipe("new r --from-log log").exits(0);
+    sandbox.write("log", later);
+    println!("{}", sandbox.read("r.toml"));
+    assert_eq!(sandbox.pipe("run r.toml --format csv").exits(0).column(column), values);
+}
+
+#[test]
+fn a_later_log_in_other_units_keeps_its_rows_and_their_values() {
+    assert_later(
+        "read 5.5 ms\nsync 7.5 ms\n",
+        "read 900 us\nsync 1.5 s\n",
+        "time",
+        &["0.9", "1500"],
+    );
+    assert_later("done in 5.5ms\n", "done in 1.5s\n", "time", &["1500"]);
+    assert_later("a 2.5it/s\nb 3.5it/s\n", "a 2.5it/s\nb 4.0s/it\n", "rate", &["2.5", "0.25"]);
+    let copies = "a 10 MB at 5.5 MB/s\nb 20 MB at 6.5 MB/s\n";
+    assert_later(
+        copies,
+        "a 10 MB at 5.5 MB/s\nb 2 GB at 1.5 GB/s\n",
+        "bandwidth",
+        &["5.5", "1500"],
+    );
+    let in_label = "lat (usec): min=1.5, avg=2.5\n";
+    assert_later(in_label, &in_label.replace("usec", "msec"), "avg", &["2500"]);
+    let in_header = "Kernel    Rate (MB/s)\ncopy  9.5\nadd  8.5\n";
+    assert_later(in_header, &in_header.replace("MB", "GB"), "rate", &["9500", "8500"]);
+}
+
+#[test]
+fn progress_is_not_taken_for_a_result() {
+    let steps: String = (1..=9).map(|n| format!("step {n}/9 at {n}0.5 MB/s\n")).collect();
+    assert_table(&format!("{steps}total 55.5 MB/s\n"), "bandwidth\n55.5\n");
+    let percents: String = (1..=9).map(|n| format!("{n}0% {n}.5 MB/s\n")).collect();
+    assert_table(&format!("{percents}took 2.5 s\n"), "time\n2.5\n");
+    assert_table(
+        "a 1.5 MB/s\ra 2.5 MB/s\ra 9.5 MB/s\nb 1.5 MB/s\rb 8.5 MB/s\n",
+        "name,bandwidth\na,9.5\nb,8.5\n",
+    );
+    let sandbox = Sandbox::new();
+    sandbox.write("log", steps);
+    sandbox.pipe("new r --from-log log").exits(1).says("found no figures");
+    sandbox.pipe("new r --from-log log --line 1").exits(0);
+}
+
+#[test]
+fn a_redrawn_line_gives_its_last_state_as_redis_benchmark_prints_it() {
+    let test = |name: &str, rate: &str| {
+        format!(
+            " \r{name}: rps=10.0 (overall: 11.5) avg_msec=0.5 (overall: 0.6)\r     \r\
+             {name}: {rate} requests per second, p50=0.639 msec\n"
+        )
+    };
+    let log = test("SET", "460.25") + &test("GET", "500.50") + &test("MSET (10 keys)", "350.75");
+    let table = "name,requests_per_second,p50\nSET,460.25,0.639\nGET,500.5,0.639\nMSET (10 keys),350.75,0.639\n";
+    assert_table(&log, table).pipe("show").shows("requests/s").shows("msec");
+}
+
+#[test]
+fn cells_with_units_and_counters_are_read_as_google_benchmark_prints_them() {
+    let log = "\
+Run on (2 X 2400.5 MHz CPU s)
+Load Average: 1.54, 1.51, 1.94
+------------------------------------------------------
+Benchmark               Time             CPU   Iterations
+------------------------------------------------------
+BM_Make              1.50 ns         1.25 ns      8698121
+BM_Copy/8            3.75 ns         3.50 ns      3514340 bytes_per_second=1.8G/s
+BM_Pair<int, char>   2.00 ms        0.015 ms            5 items_per_second=66.8k/s
+BM_Make_cv           0.70 %          0.70 %             2
+";
+    let table = "benchmark,time,cpu_time\nBM_Make,1.5,1.25\nBM_Copy/8,3.75,3.5\n\"BM_Pair<int, char>\",2000000,15000\n";
+    assert_table(log, table).pipe("show").shows("ns");
+
+    let json = r#"{"context": {"mhz_per_cpu": 2400}, "benchmarks": [
+{"name": "BM_Make", "iterations": 9, "real_time": 1.5, "cpu_time": 1.25, "time_unit": "ns"},
+{"name": "BM_Copy", "iterations": 8, "real_time": 2.5, "cpu_time": 2.25, "time_unit": "us", "bytes_per_second": 1.5e3},
+{"name": "BM_Make_cv", "aggregate_unit": "percentage", "iterations": 2, "real_time": 0.1, "cpu_time": 0.1, "time_unit": "ns"}]}
+"#;
+    let table =
+        "name,bytes_per_second,real_time,cpu_time\nBM_Make,,1.5,1.25\nBM_Copy,1500,2500,2250\n";
+    assert_table(json, table).pipe("show").shows("B/s");
+}
+
+#[test]
+fn a_unit_in_the_header_serves_the_statistics_as_pytest_benchmark_prints_them() {
+    let log = "\
+------------------- benchmark: 2 tests -------------------
+Name (time in ns)      Min                 Median            StdDev       Outliers  OPS (Kops/s)       Rounds
+----------------------------------------------------------
+test_sort[10]     641.5000 (1.0)         731.0000 (1.0)     7.5 (1.45)        5;91    1,328.8 (1.0)      3257
+test_sum        1,342.2500 (>1000.0)   1,519.5000 (2.08)    4.5 (1.0)       20;142      648.8 (0.49)     3333
+
+Name (time in ms)     Min  Median  StdDev  Outliers       OPS  Rounds
+----------------------------------------------------------
+test_sleep         2.0700  2.0800  0.0080       3;2  481.0890      10
+";
+    assert_table(
+        log,
+        "name,min,median\ntest_sort[10],641.5,731\ntest_sum,1342.25,1519.5\ntest_sleep,2070000,2080000\n",
+    );
+
+    let json = r#"{"benchmarks": [{"group": null, "name": "test_sum", "options": {"max_time": 0.5},
+"stats": {"min": 0.125, "mean": 0.25, "stddev": 0.01, "iqr": 0.02, "rounds": 9, "ops": 4.0}}]}
+"#;
+    let sandbox =
+        assert_table(json, "name,stats_ops,stats_mean,stats_min\ntest_sum,4,0.25,0.125\n");
+    assert!(sandbox.read("r.toml").contains(r#"value = "stats.mean", unit = "s""#));
+}
+
+#[test]
+fn sizes_across_the_top_are_a_matrix_as_openssl_speed_prints_it() {
+    let log = "\
+Doing md5 for 1s on 16 size blocks: 3555 md5's in 1.00s
+Doing md5 for 1s on 64 size blocks: 3158 md5's in 0.99s
+The 'numbers' are in 1000s of bytes per second processed.
+type             16 bytes     64 bytes
+md5                56.25k      202.50k
+aes-128 cbc      9500.00        10.75k
+";
+    let table = "type,bytes,bandwidth\nmd5,16,56250\nmd5,64,202500\naes-128 cbc,16,9500\naes-128 cbc,64,10750\n";
+    let sandbox = assert_table(log, table);
+    sandbox.write("r.toml", sandbox.read("r.toml").replace("\"B/s\"", "\"kB/s\""));
+    sandbox.pipe("run r.toml").exits(1).says("an earlier line has k");
+    sandbox.write("log", log.replace("9500.00 ", "  19.50k"));
+    let ran = sandbox.pipe("run r.toml --format csv").exits(0);
+    assert_eq!(ran.column("bandwidth"), ["56.25", "202.5", "19.5", "10.75"]);
 }
 
 #[rustfmt::skip]
