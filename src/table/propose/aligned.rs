@@ -84,8 +84,8 @@ fn under_header(titles: &[&str], rows: &[Row], mut names: Names) -> Option<Propo
         let is_last = index + 2 == titles.len();
         if !is_last && (shared.is_some() || words.iter().any(|word| word.starts_with('('))) {
             part += r"(?: \(\S+\))?";
-}
-parts.push(part);
+        }
+        parts.push(part);
         let Some(name) = name else { continue };
         if has_unit && proposal.filter.is_none() {
             proposal.filter = Some(format!("{name}_unit != '%'"));
@@ -105,12 +105,12 @@ parts.push(part);
     proposal.lines = rows.iter().map(|row| row.number).collect();
     proposal.score = 4.0 * titles.len() as f64 * (rows.len() as f64).sqrt();
     let mut pattern = String::new();
-for same in parts.chunk_by(|one, next| one == next) {
-    pattern += &match same.len() {
-        1 => same[0].clone(),
-        count => format!("(?:{}){{{count}}}", same[0]),
-    };
-}
-proposal.layout = format!("'{pattern}'");
+    for same in parts.chunk_by(|one, next| one == next) {
+        pattern += &match same.len() {
+            1 => same[0].clone(),
+            count => format!("(?:{}){{{count}}}", same[0]),
+        };
+    }
+    proposal.layout = format!("'{pattern}'");
     Some(proposal)
 }
