@@ -128,6 +128,15 @@ pub fn is_git_folder(path: &Path) -> bool {
     path.ends_with(".git")
 }
 
+/// Writes a file that only its owner can read.
+pub fn write_private(path: &Path, content: &str) -> Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut options = std::fs::File::options();
+    let file = options.write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(content.as_bytes())).cannot("write", path)
+}
+
 pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).cannot("create", path)
 }

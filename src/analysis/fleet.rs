@@ -285,9 +285,7 @@ fn across_hosts(
     }
     findings.extend(conditions::of_table(&mut table, &run, &spec));
     if let Some(name) = unlike_variable(machines) {
-        let warning = format!(
-            "${name} differs between the hosts, but all tasks get that of their first host"
-        );
+        let warning = format!("${name} differs between the hosts, and so between the tasks");
         findings.push(Finding::note(Kind::Warning, &warning).of_table(&table));
         table.warnings.push(warning);
     }

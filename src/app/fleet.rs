@@ -145,11 +145,11 @@ pub fn run(
         bundle,
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
         options: serde_json::json!(HostRequest::of(&request)),
-        launcher: fleet.launcher.unwrap_or(if fleet.slurm {
+        launcher: fleet.launcher.or(Some(if fleet.slurm {
             Launcher::Srun
         } else {
             Launcher::Mpirun
-        }),
+        })),
         most_at_once,
         patience: fleet.host_timeout.unwrap_or(USUAL_PATIENCE),
     };

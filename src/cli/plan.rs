@@ -52,11 +52,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()))?;
     let mut resolver = Resolver::new(Store::read_only()?, facts, build.for_engine());
     resolver.bundles = bundles;
-    let installed = || {
-        [Kind::Docker, Kind::Podman, Kind::Apptainer]
-            .into_iter()
-            .find(|kind| which::which(kind.name()).is_ok())
-    };
+    let installed =
+        || Kind::ALL.iter().copied().find(|kind| crate::container::program_of(*kind).is_some());
     let runtime = build.runtime.or_else(installed).unwrap_or(Kind::Docker);
     for (index, (_, plan)) in planned.plans.iter().enumerate() {
         plan.warnings().iter().for_each(|warning| render::say(render::diagnostic(warning)));

@@ -1,22 +1,24 @@
-//! Apptainer. Its containers are plain child processes, and its images are files or folders.
+//! Apptainer and SingularityCE. Their containers are plain child processes, and their images are files or folders.
 
 use std::path::Path;
 use std::time::Duration;
 
 use super::{
-    Archive, Image, ImageFormat, Instance, Invocation, Kind, Runtime, cannot_honour, host,
-    pulled_key, strings,
+    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, Kind, MpiTask, Runtime,
+    cannot_honour, cannot_read, find_on_disk, host, pulled_key, scratch_folder, strings,
 };
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
 use crate::process::{Launch, Tool, caller};
 use crate::store::key::Key;
 use crate::store::runner::{Runner, with_retries};
 use crate::store::{Found, Store};
-use crate::{files, text};
 
-pub struct Apptainer;
+pub struct Apptainer {
+    /// `apptainer` or `singularity`.
+    pub program: &'static str,
+}
 
 /// Variables by which the caller's environment would reach into the container.
 const LEAKS: [&str; 6] = [
@@ -28,63 +30,53 @@ const LEAKS: [&str; 6] = [
     "SINGULARITY_MOUNT",
 ];
 
-fn status_field(name: &str) -> String {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim().to_owned()
-}
-
 /// Root that lacks CAP_SYS_RESOURCE, as in many containers, cannot ask for all capabilities.
 fn is_limited_root() -> bool {
-    caller().0 == 0
-        && u64::from_str_radix(&status_field("CapBnd:"), 16).is_ok_and(|all| all & 1 << 24 == 0)
+    let needed = rustix::thread::CapabilitySet::SYS_RESOURCE;
+    caller().0 == 0 && rustix::thread::capability_is_in_bounding_set(needed) == Ok(false)
 }
 
 impl Apptainer {
-    pub fn connect() -> Result<Apptainer> {
-        Tool::new("apptainer", ["--version"])
-            .within(Duration::from_secs(30))
-            .read()
-            .map(|_| Apptainer)
+    pub fn connect(program: &'static str) -> Result<Apptainer> {
+        Tool::new(program, ["--version"]).within(Duration::from_secs(30)).read()?;
+        Ok(Apptainer { program })
     }
 
-    fn launch(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Running> {
+    /// A container that has nothing of the host but what `flags` and the invocation name.
+    fn contained(&self, invocation: &Invocation, flags: Vec<String>) -> Result<ChildContainer> {
         // A contained /tmp is otherwise a few megabytes of memory.
-        let scratch =
-            tempfile::tempdir().context(|| "cannot make the container's /tmp".to_owned())?;
-        let mut words = strings([
-            "apptainer",
-            "--silent",
-            "exec",
-            "--contain",
-            "--cleanenv",
-            "--pid",
-            "--no-eval",
-            "--no-mount=cwd",
-        ]);
-        words.extend(strings([
-            "--workdir",
-            &scratch.path().to_string_lossy(),
-            "--pwd",
-            &invocation.workdir.to_string_lossy(),
-        ]));
-        words.extend(
-            flags
-                .into_iter()
-                .chain(host::folder_flags(invocation))
-                .chain([invocation.image.reference.clone()]),
-        );
+        let scratch = scratch_folder()?;
+        let workdir = scratch.path().to_string_lossy();
+        let own = strings(["--contain", "--cleanenv", "--pid", "--workdir", &workdir]);
+        Ok(ChildContainer {
+            launch: self.exec(invocation, [own, flags].concat())?,
+            _scratch: scratch,
+        })
+    }
+
+    fn exec(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Launch> {
+        let mut words = strings([self.program, "--silent", "exec", "--no-eval", "--no-mount=cwd"]);
+        words.extend(strings(["--pwd", &invocation.workdir.to_string_lossy()]));
+        words.extend(flags);
+        words.extend(host::folders(invocation)?.iter().flat_map(host::Mount::flags));
+        words.push(invocation.image.reference.clone());
         words.extend_from_slice(&invocation.words);
+
         let mut launch = Launch { stdin: (&invocation.stdin).into(), ..Launch::plain(words) };
         launch
             .env
-            .retain(|(name, _)| !LEAKS.iter().any(|leak| name.to_string_lossy().starts_with(leak)));
-        launch.env.extend(
-            invocation
-                .env
-                .iter()
-                .map(|(name, value)| (format!("APPTAINERENV_{name}").into(), value.into())),
-        );
-        Ok(Running { launch, _scratch: scratch })
+            .retain(|(name, _)| !LEAKS.iter().any(|it| name.to_string_lossy().starts_with(it)));
+        let prefix = format!("{}ENV_", self.program.to_uppercase());
+        for (name, value) in &invocation.env {
+            launch.env.push((format!("{prefix}{name}").into(), value.into()));
+        }
+        // Where a site has `--nv` call nvidia-container-cli, `--contain` otherwise means no GPUs.
+        let visible = "NVIDIA_VISIBLE_DEVICES";
+        if invocation.container.gpus == Some(Vendor::Nvidia) && std::env::var_os(visible).is_none()
+        {
+            launch.env.push((visible.into(), "all".into()));
+        }
+        Ok(launch)
     }
 }
 
@@ -112,53 +104,25 @@ impl Runtime for Apptainer {
                 return refuse(format!("network = \"{other}\""), "only root can choose one");
             }
         }
-        match container.user.as_deref() {
-            None => {}
-            Some("root" | "0" | "0:0") => flags.extend((!is_root).then(|| "--fakeroot".to_owned())),
-            Some(other) => {
-                return refuse(format!("user = \"{other}\""), "it runs as the caller or as root");
-            }
+        host::check_unprivileged(container, Kind::Apptainer)?;
+        if container.user.is_some() && !is_root {
+            flags.push("--fakeroot".to_owned());
         }
-        if container.privileged {
-            return refuse("privileged".to_owned(), "it gives no more rights than the caller has");
+        if is_limited_root() {
+            flags.push("--no-privs".to_owned());
         }
-        // It filters no system calls and relabels nothing, so these two already hold.
-        if let Some(option) = container
-            .security_opt
-            .iter()
-            .find(|option| !matches!(option.as_str(), "seccomp=unconfined" | "label=disable"))
-        {
-            return refuse(format!("security_opt = \"{option}\""), "it has no such option");
-        }
-        flags.extend(is_limited_root().then(|| "--no-privs".to_owned()));
-        match (container.cap_add.join(","), is_root) {
-            (none, _) if none.is_empty() => {}
-            (capabilities, true) => flags.push(format!("--add-caps={capabilities}")),
-            (capabilities, false) => {
+        if !container.cap_add.is_empty() {
+            let capabilities = container.cap_add.join(",");
+            if !is_root {
                 return refuse(
                     format!("cap_add = {capabilities}"),
                     "only root can add capabilities",
                 );
             }
+            flags.push(format!("--add-caps={capabilities}"));
         }
-        let own_groups = format!("{} {}", status_field("Groups:"), caller().1);
-        let is_member =
-            |group: &u32| is_root || own_groups.split(' ').any(|own| own == group.to_string());
-        if let Some(group) = host::groups(container)?.into_iter().find(|group| !is_member(group)) {
-            return refuse(
-                format!("the group {group}"),
-                "it keeps the caller's groups, and that is none of them",
-            );
-        }
-        for (path, inside) in host::devices(container) {
-            if path != Path::new(&inside) {
-                let device = format!("the device {}:{inside}", path.display());
-                return refuse(device, "it can neither rename a device nor limit access to it");
-            }
-            flags.extend(
-                host::Mount { host: &path.to_string_lossy(), inside: &inside, is_read_only: false }
-                    .flags(),
-            );
+        for (_, path) in host::devices(container) {
+            flags.extend(host::Mount { host: &path, inside: &path, is_read_only: false }.flags());
         }
         flags.extend(host::mounts(container)?.iter().flat_map(host::Mount::flags));
         // For AMD the devices are enough, and --rocm would put the host's libraries over the image's.
@@ -168,30 +132,7 @@ impl Runtime for Apptainer {
     }
 
     fn find(&self, name: &str, store: &Store) -> Result<Option<Image>> {
-        let path = match name.starts_with('/') {
-            true => Path::new(name).to_owned(),
-            false => match store.find(&pulled_key(name).id)? {
-                Found::Ready(tree) => tree.dir.join("image.sif"),
-                _ => return Ok(None),
-            },
-        };
-        let id = if path.is_dir() {
-            let files =
-                files::walk(&path, |_| true)?.into_iter().filter(|(_, file)| !file.is_dir());
-            let line = |(name, file): (_, std::fs::Metadata)| {
-                format!("{name:?} {} {}\n", file.len(), files::modified_ns(&file))
-            };
-            format!("folder:{}", text::digest(files.map(line).collect::<String>()))
-        } else if path.exists() {
-            format!("sha256:{}", store.fingerprints.of_file(&path)?)
-        } else {
-            return Err(Error::lacking(format!("the image {name} does not exist")));
-        };
-        Ok(Some(Image {
-            reference: path.display().to_string(),
-            id,
-            digest: name.contains('@').then(|| name.to_owned()),
-        }))
+        find_on_disk(name, &pulled_key(name), "image.sif", store)
     }
 
     fn pull(&self, name: &str, store: &Store, run: Runner) -> Result<()> {
@@ -205,7 +146,7 @@ impl Runtime for Apptainer {
         let file = draft.tree.dir.join("image.sif");
         with_retries(
             &Launch::plain(strings([
-                "apptainer",
+                self.program,
                 "build",
                 "--force",
                 &file.to_string_lossy(),
@@ -229,7 +170,7 @@ impl Runtime for Apptainer {
         let draft = store.draft(key)?;
         let root = draft.tree.dir.join("root").display().to_string();
         run(Launch::plain(strings([
-            "apptainer",
+            self.program,
             "build",
             "--sandbox",
             "--fix-perms",
@@ -251,19 +192,32 @@ impl Runtime for Apptainer {
             stdin: None,
             ..*invocation
         };
-        let running = self.launch(&invocation, flags)?;
+        let running = self.contained(&invocation, flags)?;
         run(running.launch())?;
         draft.publish(&format!("setup of {}", invocation.container.image), &[]).map(drop)
     }
 
     fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
-        Ok(Box::new(self.launch(invocation, self.flags(invocation.container)?)?))
+        Ok(Box::new(self.contained(invocation, self.flags(invocation.container)?)?))
+    }
+
+    fn check_mpi(&self, _is_by_srun: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// It is not contained, as a task needs its launcher's variables and its files in /tmp.
+    fn mpi_task(&self, invocation: &Invocation, _shared: &Path) -> Result<MpiTask> {
+        let flags = [strings(["--no-home"]), self.flags(invocation.container)?].concat();
+        let mut launch = self.exec(invocation, flags)?;
+        let program = self.program;
+        launch.program = which::which(program).context(|| format!("cannot find {program}"))?;
+        Ok(MpiTask { launch, srun_options: Vec::new() })
     }
 
     fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
         if Path::new(&image.reference).is_dir() {
             let file = file.to_string_lossy();
-            run(Launch::plain(strings(["apptainer", "build", &file, &image.reference])))?;
+            run(Launch::plain(strings([self.program, "build", &file, &image.reference])))?;
         } else {
             std::fs::copy(&image.reference, file).cannot("write", file)?;
         }
@@ -271,7 +225,12 @@ impl Runtime for Apptainer {
     }
 
     fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
-        self.find(&archive.name_in_store(), store)
+        match archive.format {
+            ImageFormat::Sif | ImageFormat::DockerArchive => {
+                self.find(&archive.name_in_store(), store)
+            }
+            ImageFormat::Squashfs => Err(cannot_read(Kind::Apptainer, archive.format)),
+        }
     }
 
     fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
@@ -284,21 +243,10 @@ impl Runtime for Apptainer {
             let tar = draft.tree.dir.join("image.tar");
             (archive.copy_to)(&tar)?;
             let source = format!("docker-archive:{}", tar.display());
-            Tool::new("apptainer", ["build", &sif.to_string_lossy(), &source]).read()?;
+            Tool::new(self.program, ["build", &sif.to_string_lossy(), &source]).read()?;
             std::fs::remove_file(&tar).cannot("remove", &tar)?;
         }
         draft.publish(&format!("image {}", archive.name), &[])?;
         self.find_loaded(archive, store)
-    }
-}
-
-struct Running {
-    launch: Launch,
-    _scratch: tempfile::TempDir,
-}
-
-impl Instance for Running {
-    fn launch(&self) -> Launch {
-        self.launch.clone()
     }
 }

@@ -1,13 +1,14 @@
 //! Docker and Podman, whose command lines are nearly the same.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{
-    Archive, Image, ImageFormat, Instance, Invocation, Kind, Runtime, cannot_honour, cannot_read,
-    host, strings,
+    Archive, Image, ImageFormat, Instance, Invocation, Kind, MpiTask, Runtime, cannot_honour,
+    cannot_read, gpus, host, is_root, strings,
 };
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
 use crate::process::guard::IfKilled;
@@ -85,8 +86,7 @@ impl Engine {
     /// process that would remove it has given up.
     fn create_with(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Created> {
         let name = format!("pipe-{}", crate::text::unique());
-        let mut removal = strings([self.program, "rm", "--force", "--volumes", &name]);
-        removal.extend(self.is_podman.then(|| "--time=0".to_owned()));
+        let removal = strings([self.program, "rm", "--force", "--volumes", &name]);
         let mut created = Created {
             engine: self.clone(),
             _if_killed: IfKilled::run(&removal),
@@ -94,6 +94,7 @@ impl Engine {
             name,
             stdin: invocation.stdin.clone(),
             hand_back: None,
+            is_removed: AtomicBool::new(false),
         };
 
         let mut arguments = strings([
@@ -105,9 +106,11 @@ impl Engine {
             "--pull=never",
             "--log-driver=none",
             "--no-healthcheck",
+            "--stop-timeout=0",
         ]);
         arguments.extend(invocation.stdin.as_ref().map(|_| "--interactive".to_owned()));
-        arguments.extend(flags.into_iter().chain(host::folder_flags(invocation)));
+        arguments.extend(flags);
+        arguments.extend(host::folders(invocation)?.iter().flat_map(host::Mount::flags));
         // A secret goes by the client's environment, as all users can read its arguments.
         let (secret, plain): (Vec<_>, Vec<_>) =
             invocation.env.iter().partition(|(name, value)| crate::secrets::is_secret(name, value));
@@ -128,23 +131,29 @@ impl Engine {
         };
         self.tool(&arguments).with(with_secrets).despite_signals().read()?;
 
-        let is_caller = match invocation.container.user.as_deref() {
-            None => true,
-            Some("root" | "0" | "0:0") => self.is_rootless || caller().0 == 0,
-            Some(_) => false,
-        };
-        created.hand_back = invocation
-            .folder
-            .filter(|_| !is_caller)
-            .map(|folder| (invocation.image.clone(), folder.to_owned()));
+        if let (Some(user), Some(folder)) = (&invocation.container.user, invocation.folder) {
+            if !is_root(user) {
+                created.hand_back = Some((invocation.image.clone(), folder.to_owned()));
+                let changed = self.chown(user, invocation.image, folder);
+                changed
+                    .map_err(|error| error.during(format!("cannot give its folder to {user}")))?;
+            } else if !self.is_rootless && caller().0 != 0 {
+                created.hand_back = Some((invocation.image.clone(), folder.to_owned()));
+            }
+        }
         Ok(created)
     }
 
     /// Gives the files that another user made in a container to the caller.
     fn hand_back(&self, image: &Image, folder: &Path) -> Result<()> {
         let (uid, gid) = if self.is_rootless { (0, 0) } else { caller() };
-        let words = strings(["chown", "-hR", &format!("{uid}:{gid}"), &folder.to_string_lossy()]);
-        if caller().0 == 0 {
+        self.chown(&format!("{uid}:{gid}"), image, folder)
+    }
+
+    /// `owner` is a user of the image.
+    fn chown(&self, owner: &str, image: &Image, folder: &Path) -> Result<()> {
+        let words = strings(["chown", "-hR", "--", owner, &folder.to_string_lossy()]);
+        if caller().0 == 0 && owner.chars().all(|it| it.is_ascii_digit() || it == ':') {
             return Tool::new("chown", &words[1..]).despite_signals().read().map(drop);
         }
         let container = Container::default();
@@ -153,6 +162,35 @@ impl Engine {
         let created =
             self.create_with(&invocation, strings(["--user", "0:0", "--network=none"]))?;
         self.tool(&created.launch().words[1..]).despite_signals().read().map(drop)
+    }
+
+    fn nvidia_flags(&self) -> Result<Vec<String>> {
+        let of_job = gpus::nvidia_of_job()?;
+        if self.is_podman {
+            let names = of_job.unwrap_or_else(|| strings(["all"]));
+            let devices = names.iter().map(|name| format!("--device=nvidia.com/gpu={name}"));
+            return Ok(devices.chain(strings(["--security-opt=label=disable"])).collect());
+        }
+        // The value is a row of CSV, hence the quotes.
+        let gpus = of_job.map_or("all".to_owned(), |it| format!("\"device={}\"", it.join(",")));
+        Ok(vec![format!("--gpus={gpus}")])
+    }
+
+    /// The defaults of 64 MB of shared memory, and as little that can be locked, fail NCCL.
+    fn memory_flags(&self, container: &Container) -> Vec<String> {
+        let mut flags = Vec::new();
+        // Podman refuses a size together with another's IPC namespace.
+        if container.ipc.is_none() && !container.args.iter().any(|it| it.starts_with("--ipc")) {
+            flags.push("--shm-size=16g".to_owned());
+        }
+        if !self.is_rootless {
+            flags.push("--cap-add=IPC_LOCK".to_owned());
+        }
+        // A runtime that cannot raise a limit starts nothing, so it is asked only for the caller's.
+        if rustix::process::getrlimit(rustix::process::Resource::Memlock).maximum.is_none() {
+            flags.push("--ulimit=memlock=-1:-1".to_owned());
+        }
+        flags
     }
 }
 
@@ -192,11 +230,11 @@ impl Runtime for Engine {
             }
             _ => flags.extend(groups.iter().map(|group| format!("--group-add={group}"))),
         }
-        match (container.gpus, self.is_podman) {
-            (Some(Vendor::Nvidia), true) => flags
-                .extend(strings(["--device=nvidia.com/gpu=all", "--security-opt=label=disable"])),
-            (Some(Vendor::Nvidia), false) => flags.push("--gpus=all".to_owned()),
-            _ => {}
+        if container.gpus == Some(Vendor::Nvidia) {
+            flags.extend(self.nvidia_flags()?);
+        }
+        if host::may_use_fabric(container) {
+            flags.extend(self.memory_flags(container));
         }
         flags.extend_from_slice(&container.args);
         Ok(flags)
@@ -274,6 +312,18 @@ impl Runtime for Engine {
         Ok(Box::new(created?))
     }
 
+    fn check_mpi(&self, _is_by_srun: bool) -> Result<()> {
+        let name = self.program;
+        Err(Error::lacking(format!("an MPI program cannot reach its launcher from {name}")).help(
+            "use --runtime apptainer, or --runtime enroot under Slurm with Pyxis; \
+             if the tasks find one another by address, give the step `mpi = false`",
+        ))
+    }
+
+    fn mpi_task(&self, _: &Invocation, _: &Path) -> Result<MpiTask> {
+        self.check_mpi(false).map(|()| unreachable!("that always fails"))
+    }
+
     fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
         let file = file.to_string_lossy();
         run(Launch::plain(strings([self.program, "save", "--output", &file, &image.reference])))?;
@@ -306,6 +356,7 @@ struct Created {
     removal: Vec<String>,
     /// The folder in which another user has been at work, and an image to run `chown` in.
     hand_back: Option<(Image, std::path::PathBuf)>,
+    is_removed: AtomicBool,
     _if_killed: IfKilled,
 }
 
@@ -315,6 +366,20 @@ impl Instance for Created {
         words.extend(self.stdin.as_ref().map(|_| "--interactive".to_owned()));
         words.push(self.name.clone());
         Launch { stdin: (&self.stdin).into(), ..Launch::plain(words) }
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.confirm_success()?;
+        self.remove().map_err(|error| error.during(format!("cannot remove {}", self.name)))
+    }
+}
+
+impl Created {
+    fn remove(&self) -> Result<()> {
+        if self.is_removed.swap(true, Relaxed) {
+            return Ok(());
+        }
+        self.engine.tool(&self.removal[1..]).despite_signals().read().map(drop)
     }
 
     /// A client that loses its container can exit with 0.
@@ -327,7 +392,7 @@ impl Instance for Created {
             .split_once(' ')
         {
             Some(("false", "0")) => Ok(()),
-            Some(("false", code)) => Err(Error::new(Exit::Failed, format!("exit {code}"))),
+            Some(("false", code)) => Err(Error::failed(format!("exit {code}"))),
             _ => Err(Error::failed(format!(
                 "{} let go of the container before it ended",
                 self.engine.program
@@ -338,7 +403,7 @@ impl Instance for Created {
 
 impl Drop for Created {
     fn drop(&mut self) {
-        let _ = self.engine.tool(&self.removal[1..]).despite_signals().run();
+        let _ = self.remove();
         if let Some((image, folder)) = &self.hand_back {
             // If this fails, what next reads or removes the files says so.
             let _ = self.engine.hand_back(image, folder);

@@ -3,22 +3,35 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Kind;
+use super::{Kind, cannot_honour, gpus};
 use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::plan::action::Container;
+use crate::process::caller;
+
+const INFINIBAND: &str = "/dev/infiniband";
 
 /// A device's path, below `$PIPE_DEVFS` where that stands in for `/dev`.
 fn on_host(device: &str) -> PathBuf {
     device.strip_prefix("/dev/").map_or(device.into(), crate::machine::devfs)
 }
 
+/// Whether it may hold NCCL or MPI, which need InfiniBand, shared memory and locked memory.
+pub fn may_use_fabric(container: &Container) -> bool {
+    container.gpus.is_some() || container.network.as_deref() == Some("host")
+}
+
 /// The devices to pass in, each as its path on the host and the rest of `HOST:INSIDE[:MODE]`.
 pub fn devices(container: &Container) -> Vec<(PathBuf, String)> {
-    let for_amd =
-        ["/dev/kfd", "/dev/dri"].into_iter().filter(|_| container.gpus == Some(Vendor::Amd));
+    let mut wanted = Vec::new();
+    if container.gpus == Some(Vendor::Amd) {
+        wanted = gpus::amd_devices();
+    }
+    if may_use_fabric(container) && on_host(INFINIBAND).exists() {
+        wanted.push(INFINIBAND.to_owned());
+    }
     let mut devices = Vec::new();
-    for device in for_amd.chain(container.devices.iter().map(String::as_str)) {
+    for device in wanted.iter().chain(&container.devices) {
         let (host, inside) = device.split_once(':').unwrap_or((device, device));
         let pair = (on_host(host), inside.to_owned());
         if !devices.contains(&pair) {
@@ -33,10 +46,11 @@ pub fn devices(container: &Container) -> Vec<(PathBuf, String)> {
 pub fn groups(container: &Container) -> Result<Vec<u32>> {
     let mut groups = Vec::new();
     if container.gpus == Some(Vendor::Amd) {
-        let nodes = std::fs::read_dir(on_host("/dev/dri")).into_iter().flatten().flatten();
-        let nodes = nodes.filter(|node| node.file_name().to_string_lossy().starts_with("renderD"));
-        let nodes = nodes.map(|node| node.path()).chain([on_host("/dev/kfd")]);
-        groups.extend(nodes.filter_map(|node| Some(node.metadata().ok()?.gid())));
+        for node in gpus::render_nodes().into_iter().chain([on_host("/dev/kfd")]) {
+            let is_open_to_all = |node: &std::fs::Metadata| node.mode() & 0o006 == 0o006;
+            let restricted = node.metadata().ok().filter(|node| !is_open_to_all(node));
+            groups.extend(restricted.map(|node| node.gid()));
+        }
     }
     for group in &container.group_add {
         // `getent` also knows directory services, which a static program cannot ask itself.
@@ -52,6 +66,38 @@ pub fn groups(container: &Container) -> Result<Vec<u32>> {
     Ok(groups)
 }
 
+/// Refuses what no runtime can do whose containers have just the caller's rights.
+pub fn check_unprivileged(container: &Container, kind: Kind) -> Result<()> {
+    let refuse = |option: String, why| Err(cannot_honour(kind, &option, why));
+    if let Some(user) = container.user.as_deref().filter(|user| !super::is_root(user)) {
+        return refuse(format!("user = \"{user}\""), "it runs as the caller or as root");
+    }
+    if container.privileged {
+        return refuse("privileged".to_owned(), "it gives no more rights than the caller has");
+    }
+    // It filters no system calls and relabels nothing, so these two already hold.
+    for option in &container.security_opt {
+        if !matches!(option.as_str(), "seccomp=unconfined" | "label=disable") {
+            return refuse(format!("security_opt = \"{option}\""), "it has no such option");
+        }
+    }
+    let (uid, gid) = caller();
+    let own_groups = rustix::process::getgroups().unwrap_or_default();
+    for group in groups(container)? {
+        if uid != 0 && group != gid && own_groups.iter().all(|own| own.as_raw() != group) {
+            let why = "it keeps the caller's groups, and that is none of them";
+            return refuse(format!("the group {group}"), why);
+        }
+    }
+    for (path, inside) in devices(container) {
+        if path != Path::new(&inside) {
+            let device = format!("the device {}:{inside}", path.display());
+            return refuse(device, "it can neither rename a device nor limit access to it");
+        }
+    }
+    Ok(())
+}
+
 pub struct Mount<'a> {
     pub host: &'a str,
     pub inside: &'a str,
@@ -59,7 +105,7 @@ pub struct Mount<'a> {
 }
 
 impl Mount<'_> {
-    /// As `type=bind,...`, a CSV row that all three runtimes read, and that can hold any path.
+    /// As `type=bind,...`, a CSV row that Docker, Podman and Apptainer read, and that can hold any path.
     pub fn flags(&self) -> [String; 2] {
         let field = |text: String| {
             if text.contains([',', '"']) {
@@ -92,18 +138,14 @@ pub fn mounts(container: &Container) -> Result<Vec<Mount<'_>>> {
     Ok(mounts)
 }
 
-/// The flags for the step's folder and those of its dependencies, at the same paths inside.
-pub fn folder_flags(invocation: &super::Invocation) -> Vec<String> {
-    let folders = invocation
-        .read_only
-        .iter()
-        .map(|path| (&**path, true))
-        .chain(invocation.folder.map(|path| (path, false)));
-    let mount = |(path, is_read_only): (&Path, bool)| {
-        let path = path.to_string_lossy();
-        Mount { host: &path, inside: &path, is_read_only }.flags()
+/// The folders of the step's dependencies and its own, at the same paths inside.
+pub fn folders<'a>(invocation: &super::Invocation<'a>) -> Result<Vec<Mount<'a>>> {
+    let mount = |path: &'a Path, is_read_only| match path.to_str() {
+        Some(path) => Ok(Mount { host: path, inside: path, is_read_only }),
+        None => Err(Error::lacking(format!("cannot mount {}: it is not UTF-8", path.display()))),
     };
-    folders.flat_map(mount).collect()
+    let of_dependencies = invocation.read_only.iter().map(|path| mount(path, true));
+    of_dependencies.chain(invocation.folder.map(|path| mount(path, false))).collect()
 }
 
 pub fn check(container: &Container, kind: Kind) -> Result<()> {
@@ -128,7 +170,7 @@ pub fn check(container: &Container, kind: Kind) -> Result<()> {
         Some(Vendor::None) => {
             faults.push(Error::lacking("the container asks for GPUs, and this machine has none"))
         }
-        Some(Vendor::Nvidia) if kind != Kind::Apptainer && !has_toolkit() => {
+        Some(Vendor::Nvidia) if matches!(kind, Kind::Docker | Kind::Podman) && !has_toolkit() => {
             faults.push(Error::lacking(format!(
                 "{} needs the NVIDIA Container Toolkit to pass in GPUs",
                 kind.name()

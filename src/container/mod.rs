@@ -1,19 +1,22 @@
-//! Containers, through the command lines of Docker, Podman and Apptainer.
+//! Containers, through the command lines of Docker, Podman, Apptainer and Enroot.
 
 mod apptainer;
 mod engine;
+mod enroot;
+mod gpus;
 mod host;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 pub use crate::model::RuntimeKind as Kind;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::{Launch, Tool};
-use crate::store::Store;
 use crate::store::key::Key;
 use crate::store::runner::Runner;
+use crate::store::{Found, Store};
+use crate::{files, text};
 
 /// An image that is on this machine.
 #[derive(Clone, Debug)]
@@ -86,10 +89,30 @@ pub trait Instance: Send {
     /// The process that runs it and passes its output on.
     fn launch(&self) -> Launch;
 
-    /// After that process has exited with 0: whether the command in the container did too.
-    fn confirm_success(&self) -> Result<()> {
+    /// After that process has exited with 0. Fails unless the command in the container did too, and
+    /// the container is gone.
+    fn finish(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// A container that is a plain child process, and the temporary folder that it needs.
+struct ChildContainer {
+    launch: Launch,
+    _scratch: tempfile::TempDir,
+}
+
+impl Instance for ChildContainer {
+    fn launch(&self) -> Launch {
+        self.launch.clone()
+    }
+}
+
+/// What a launcher starts for each task of an MPI program.
+pub struct MpiTask {
+    pub launch: Launch,
+    /// For a runtime that is a plugin of Slurm.
+    pub srun_options: Vec<String>,
 }
 
 pub trait Runtime: Send + Sync {
@@ -111,6 +134,10 @@ pub trait Runtime: Send + Sync {
 
     fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>>;
 
+    /// Fails unless the tasks of an MPI program can reach their launcher from its containers.
+    fn check_mpi(&self, is_by_srun: bool) -> Result<()>;
+    /// The step's folder is inside `shared`, all of which the task needs to write in.
+    fn mpi_task(&self, invocation: &Invocation, shared: &Path) -> Result<MpiTask>;
     /// Writes an image to one file.
     fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat>;
 
@@ -124,16 +151,8 @@ pub trait Runtime: Send + Sync {
 /// The runtime that is asked for, or else the first that works.
 pub fn runtime(wanted: Option<Kind>) -> Result<Box<dyn Runtime>> {
     let mut faults = Vec::new();
-    for kind in wanted.map_or(vec![Kind::Docker, Kind::Podman, Kind::Apptainer], |kind| vec![kind])
-    {
-        let runtime: Result<Box<dyn Runtime>> = match kind {
-            _ if which::which(kind.name()).is_err() => Err(Error::lacking("not on the PATH")),
-            Kind::Apptainer => {
-                apptainer::Apptainer::connect().map(|runtime| Box::new(runtime) as _)
-            }
-            _ => engine::Engine::connect(kind).map(|runtime| Box::new(runtime) as _),
-        };
-        match runtime {
+    for kind in wanted.map_or(Kind::ALL.to_vec(), |kind| vec![kind]) {
+        match connect(kind) {
             Ok(runtime) => return Ok(runtime),
             Err(error) => faults.push(format!("{}: {}", kind.name(), error.headline())),
         }
@@ -142,11 +161,30 @@ pub fn runtime(wanted: Option<Kind>) -> Result<Box<dyn Runtime>> {
     Err(Error::lacking(format!("no container runtime works: {}", faults.join("; "))))
 }
 
-/// A runtime's flags, with no look at the machine, for showing a plan.
+fn connect(kind: Kind) -> Result<Box<dyn Runtime>> {
+    let Some(program) = program_of(kind) else { return Err(Error::lacking("not on the PATH")) };
+    Ok(match kind {
+        Kind::Docker | Kind::Podman => Box::new(engine::Engine::connect(kind)?),
+        Kind::Apptainer => Box::new(apptainer::Apptainer::connect(program)?),
+        Kind::Enroot => Box::new(enroot::Enroot::connect()?),
+    })
+}
+
+/// The name under which a runtime is installed, if it is.
+pub fn program_of(kind: Kind) -> Option<&'static str> {
+    let is_installed = |program: &&str| which::which(program).is_ok();
+    match kind {
+        Kind::Apptainer => ["apptainer", "singularity"].into_iter().find(is_installed),
+        Kind::Docker | Kind::Podman | Kind::Enroot => Some(kind.name()).filter(is_installed),
+    }
+}
+
+/// A runtime's flags, with no call to it, for showing a plan.
 pub fn describe(kind: Kind, container: &Container) -> Result<Vec<String>> {
     match kind {
-        Kind::Apptainer => apptainer::Apptainer.flags(container),
-        _ => engine::Engine::assumed(kind).flags(container),
+        Kind::Docker | Kind::Podman => engine::Engine::assumed(kind).flags(container),
+        Kind::Apptainer => apptainer::Apptainer { program: kind.name() }.flags(container),
+        Kind::Enroot => enroot::Enroot::default().flags(container),
     }
 }
 
@@ -187,15 +225,48 @@ pub fn probe(
     let output = tool.within(Duration::from_secs(300)).run()?;
     let is_absent =
         ["not found", "no such file", "No such file", "invalid option", "llegal option"];
-    match output.is_ok() {
-        true => Ok(Some(output.stdout)),
-        false if is_absent.iter().any(|sign| output.stderr.contains(sign)) => Ok(None),
-        false => Err(Error::lacking(format!(
-            "{} cannot start the image: {}",
-            runtime.kind().name(),
-            output.complaint()
-        ))),
+    if output.is_ok() {
+        return Ok(Some(output.stdout));
+    } else if is_absent.iter().any(|sign| output.stderr.contains(sign)) {
+        return Ok(None);
     }
+    let name = runtime.kind().name();
+    Err(Error::lacking(format!("{name} cannot start the image: {}", output.complaint())))
+}
+
+/// An image that is a file or a folder: `name` itself, or `file` in the tree that it was pulled to.
+fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Option<Image>> {
+    let path = if name.starts_with('/') {
+        PathBuf::from(name)
+    } else if let Found::Ready(tree) = store.find(&key.id)? {
+        tree.dir.join(file)
+    } else {
+        return Ok(None);
+    };
+    let id = if path.is_dir() {
+        let mut listing = String::new();
+        for (name, file) in files::walk(&path, |_| true)? {
+            if !file.is_dir() {
+                listing += &format!("{name:?} {} {}\n", file.len(), files::modified_ns(&file));
+            }
+        }
+        format!("folder:{}", text::digest(listing))
+    } else if path.exists() {
+        format!("sha256:{}", store.fingerprints.of_file(&path)?)
+    } else {
+        return Err(Error::lacking(format!("the image {name} does not exist")));
+    };
+    let digest = name.contains('@').then(|| name.to_owned());
+    Ok(Some(Image { reference: path.display().to_string(), id, digest }))
+}
+
+fn scratch_folder() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().context(|| "cannot make the container's /tmp".to_owned())
+}
+
+/// Whether a container's `user` is root.
+fn is_root(user: &str) -> bool {
+    matches!(user, "root" | "0" | "0:0")
 }
 
 fn cannot_honour(kind: Kind, option: &str, why: &str) -> Error {
@@ -207,6 +278,7 @@ fn cannot_read(kind: Kind, format: ImageFormat) -> Error {
     let (saver, runtime) = match format {
         ImageFormat::DockerArchive => ("Docker or Podman", Kind::Docker),
         ImageFormat::Sif => ("Apptainer", Kind::Apptainer),
+        ImageFormat::Squashfs => ("Enroot", Kind::Enroot),
     };
     Error::lacking(format!("{saver} saved it, and {} cannot read that", kind.name()))
         .help(format!("run with --runtime {}", runtime.name()))

@@ -32,10 +32,11 @@ const PASSED: [&str; 15] = [
 
 /// The starts of the names that bear on performance, which the record keeps and containers are given.
 #[rustfmt::skip]
-const PERFORMANCE: [&str; 28] = [
+const PERFORMANCE: [&str; 33] = [
     "NCCL_", "RCCL_", "CUDA_", "CUBLAS", "CUDNN_", "NVIDIA_TF32", "NVSHMEM_", "HIP_", "HIPBLAS", "HSA_",
     "ROCR_", "ROCBLAS_", "GPU_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "UCX_", "UCC_", "FI_",
     "OMPI_MCA_", "I_MPI_", "MPICH_", "PYTORCH_", "TORCH_", "MALLOC_", "GLIBC_TUNABLES",
+    "SHARP_", "HCOLL_", "OFI_NCCL_", "PRTE_MCA_", "PMIX_MCA_",
 ];
 
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -62,7 +63,7 @@ fn is_proxy(name: &str) -> bool {
         .any(|proxy| name.eq_ignore_ascii_case(proxy))
 }
 
-fn is_for_performance(name: &str) -> bool {
+pub fn is_for_performance(name: &str) -> bool {
     PERFORMANCE.iter().any(|start| name.starts_with(start))
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Work;
-use super::launcher::Participants;
+use super::across::Participants;
 use super::measurement::Measurement;
 use super::service::Services;
 use crate::error::Result;
@@ -21,6 +21,15 @@ pub enum Turn {
     Repeat(u32),
 }
 
+impl Turn {
+    pub(super) fn in_file_name(self) -> String {
+        match self {
+            Turn::WarmUp(number) => format!("warmup{number}"),
+            Turn::Repeat(number) => number.to_string(),
+        }
+    }
+}
+
 /// What an execution needs to be alive beside it. Either holds the quiet lock already.
 #[derive(Clone, Copy)]
 pub(super) struct Surroundings<'a, 'scope, 'env> {
@@ -36,11 +45,7 @@ impl Surroundings<'_, '_, '_> {
     }
 
     fn end_on(&self) -> EndOn<'_> {
-        match (self.participants, self.services) {
-            (Some(participants), _) => EndOn::Cancelled(&participants.fleet_host.is_cancelled),
-            (None, Some(services)) => EndOn::Cancelled(&services.has_died),
-            (None, None) => EndOn::Signal,
-        }
+        self.services.map_or(EndOn::Signal, |services| EndOn::Cancelled(&services.has_died))
     }
 }
 

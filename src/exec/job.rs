@@ -26,6 +26,11 @@ pub struct Ready {
 }
 
 impl Ready {
+    /// A process with no container to remove.
+    pub fn plain(launch: Launch) -> Ready {
+        Ready { launch, container: None }
+    }
+
     /// The process's end, and whether that is a success.
     pub fn run(
         &self,
@@ -34,8 +39,7 @@ impl Ready {
         on_output: &mut dyn FnMut(&[u8]),
     ) -> Result<(Ended, Result<()>)> {
         let ended = self.launch.run(logs, end_on, on_output)?;
-        let confirm =
-            || self.container.as_ref().map_or(Ok(()), |container| container.confirm_success());
+        let confirm = || self.container.as_ref().map_or(Ok(()), |container| container.finish());
         let outcome = ended.ending.check().and_then(|()| confirm());
         Ok((ended, outcome))
     }
@@ -206,7 +210,7 @@ impl Work<'_> {
     }
 
     /// What a container sees of the host besides its own folder.
-    fn visible_paths(&self, node: NodeId) -> Vec<PathBuf> {
+    pub(super) fn visible_paths(&self, node: NodeId) -> Vec<PathBuf> {
         let used = self.plan.all_used_by(node).into_iter().filter_map(|used| self.made(used));
         let mut paths: Vec<PathBuf> = used.map(|made| made.tree.dir.clone()).collect();
         let recipe = self.plan.recipe();

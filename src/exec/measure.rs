@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
+use super::across::Participants;
 use super::across::{Outcome, Outcomes};
 use super::execution::{self, Surroundings, Turn};
 use super::history::PointHistory;
-use super::launcher::Participants;
 use super::service::Services;
 use super::task::{Notice, Task};
 use super::{Settled, Work};

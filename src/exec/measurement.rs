@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
 
+use super::across::{Participants, Tasks};
 use super::execution::Turn;
 use super::folder::WorkFolder;
 use super::job::{self, Ready};
-use super::launcher::{Participants, Tasks};
 use super::output::Output;
 use super::task::Task;
 use super::{Work, libraries};
@@ -29,18 +29,19 @@ pub(super) struct Measurement<'a> {
     run: Option<Box<Run>>,
     ready: Option<Ready>,
     /// For an execution across nodes.
-    tasks: Option<Tasks>,
+    tasks: Option<Tasks<'a>>,
     pub outcome: Result<()>,
 }
 
 impl<'a> Measurement<'a> {
     pub fn new(work: &'a Work, node: NodeId, turn: Turn) -> Measurement<'a> {
         let id = work.id(node);
-        let (execution, name) = match turn {
-            Turn::WarmUp(number) => (0, format!("warmup{number}")),
-            Turn::Repeat(number) => (number, number.to_string()),
+        let execution = match turn {
+            Turn::WarmUp(_) => 0,
+            Turn::Repeat(number) => number,
         };
-        let folder = WorkFolder::new(work, node, &format!("{}.{name}", id.file_stem()));
+        let stem = format!("{}.{}", id.file_stem(), turn.in_file_name());
+        let folder = WorkFolder::new(work, node, &stem);
         let logs = ["stdout", "stderr"]
             .map(|stream| Log::new(work.log_path(&format!("{}.{stream}", folder.stem))));
         let task =
@@ -68,7 +69,7 @@ impl<'a> Measurement<'a> {
         }
     }
 
-    pub fn prepare(&mut self, participants: Option<&Participants>) -> Result<()> {
+    pub fn prepare(&mut self, participants: Option<&'a Participants>) -> Result<()> {
         let work = self.work;
         for log in &mut self.logs {
             log.append(&[])?;
@@ -90,21 +91,32 @@ impl<'a> Measurement<'a> {
         if !run.libraries.is_empty() {
             run.job.env.extend(libraries::tracing_variables(&self.folder.path));
         }
-        let mut ready = work.ready(self.node, &run.job, &command, &self.folder.path)?;
-        if let Some(participants) = participants {
-            let (launcher, tasks) =
-                participants.spread(&mut ready.launch, run, &work.recorder.folder)?;
-            self.record.command = format!("{launcher} {}", self.record.command);
-            self.tasks = Some(tasks);
-        }
+        let mut ready = match participants {
+            Some(participants) => {
+                let (ready, tasks) =
+                    participants.prepare(work, self.node, run, &self.folder.path)?;
+                self.record.command = tasks.command(&self.record.command);
+                self.tasks = Some(tasks);
+                ready
+            }
+            None => work.ready(self.node, &run.job, &command, &self.folder.path)?,
+        };
         ready.launch.is_measured = run.has_own_processes();
         self.ready = Some(ready);
         Ok(())
     }
 
     pub fn execute(&mut self, end_on: EndOn) {
-        if self.ready.is_some() {
-            self.outcome = self.run_command(end_on);
+        if self.ready.is_none() {
+            return;
+        }
+        match self.tasks.take() {
+            Some(tasks) => {
+                let own = self.run_command(EndOn::Cancelled(tasks.start()));
+                self.outcome = tasks.finish(own, &mut self.logs);
+                self.tasks = Some(tasks);
+            }
+            None => self.outcome = self.run_command(end_on),
         }
     }
 
@@ -115,8 +127,7 @@ impl<'a> Measurement<'a> {
         let (ended, outcome) =
             ready.run(&mut self.logs, end_on, &mut |output| self.task.show(output))?;
         self.note_ending(&ended, ready.launch.is_measured);
-        outcome?;
-        self.tasks.as_ref().map_or(Ok(()), Tasks::check_started)
+        outcome
     }
 
     fn note_ending(&mut self, ended: &Ended, has_usage: bool) {

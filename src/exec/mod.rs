@@ -13,7 +13,7 @@ mod history;
 mod images;
 mod job;
 mod jobs;
-mod launcher;
+
 mod libraries;
 mod measure;
 mod measurement;
@@ -47,12 +47,14 @@ use crate::record::snapshot::Snapshot;
 use crate::record::{self, Event, Recorder, StepId};
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
-pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Report};
+pub use across::{
+    Arrival, FleetHost, Instruction, InstructionKind, Launcher, Peer, Report, TaskResult,
+};
 pub use conclude::{Finished, conclude};
 pub use environment::{build_variables, performance_variables, recorded_value};
 pub use fetch::Fetch;
 pub use job::is_executable_format;
-pub use launcher::Launcher;
+
 use memo::Memo;
 pub use resolver::{Bundles, Replay, Resolver};
 pub use task::{Activity, Failure, Label, Notice, Observer, TaskId};

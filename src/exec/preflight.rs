@@ -27,7 +27,9 @@ impl Resolver {
                 .or(place)
                 .expect("a node's step exists");
             faults.extend(
-                super::across::check(plan, node, fleet_host).map_err(|error| error.at(place)).err(),
+                super::across::check(plan, node, fleet_host, || self.runtime())
+                    .map_err(|error| error.at(place))
+                    .err(),
             );
             let scope = plan.scope(node, &Bindings::UNKNOWN);
             let of_builds =

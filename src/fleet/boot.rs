@@ -66,7 +66,7 @@ exec 8<&0 9>&1 </dev/null >&2
 pipe_watcher=$! pipe_prelude=$1 pipe_start=$2
 disown
 set --
-trap 'echo "exit $? from: $BASH_COMMAND"; exit 1' ERR
+trap 'pipe_status=$?; [[ $BASH_COMMAND == return* ]] || echo "exit $pipe_status from: $BASH_COMMAND"; exit 1' ERR
 trap 'kill -KILL $pipe_watcher' EXIT
 eval "$pipe_prelude" 8<&- 9>&-
 trap - ERR

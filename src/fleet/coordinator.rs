@@ -2,21 +2,20 @@
 //!
 //! Every host comes to each execution that it is part of. When all have come they take their quiet
 //! locks, in an order that every run shares, so that two runs cannot each hold what the other needs.
-//! The first host then launches the tasks, and all go their ways when it is done.
+//! The first host then leads the execution, and all go on when it is done.
 
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::wire::Identity;
-use crate::exec::{Arrival, Instruction, InstructionKind, Report};
+use crate::exec::{Arrival, Instruction, InstructionKind, Peer, Report, TaskResult};
 use crate::hostlist::brief;
 
 pub struct Coordinator {
     names: Vec<String>,
     positions: HashMap<String, usize>,
     recipes: Vec<String>,
-    identities: Vec<Identity>,
+    identities: Vec<Peer>,
     /// The hosts that have ended, and whether by a failure.
     gone: HashMap<usize, bool>,
     open: IndexMap<String, Rendezvous>,
@@ -28,11 +27,13 @@ struct Rendezvous {
     /// The leader first.
     members: Vec<usize>,
     arrived: HashSet<usize>,
-    /// The leader's record, which all must see.
+    /// The leader's record.
     folder: String,
-    /// Those that have yet to be asked to hold still, the next one last.
+    /// Those that have yet to be asked to take their lock, the next one last.
     unasked: Vec<usize>,
     is_contested: bool,
+    /// The points whose tasks have been told to stop since they last started.
+    stopped_points: HashSet<String>,
 }
 
 impl Rendezvous {
@@ -46,7 +47,7 @@ type Instructions = Vec<(usize, Instruction)>;
 impl Coordinator {
     pub fn new(names: Vec<String>, recipes: Vec<String>) -> Coordinator {
         let positions = names.iter().cloned().zip(0..).collect();
-        let identities = vec![Identity::default(); names.len()];
+        let identities = vec![Peer::default(); names.len()];
         Coordinator {
             names,
             positions,
@@ -57,7 +58,7 @@ impl Coordinator {
         }
     }
 
-    pub fn greet(&mut self, host: usize, identity: Identity) {
+    pub fn greet(&mut self, host: usize, identity: Peer) {
         self.identities[host] = identity;
     }
 
@@ -65,15 +66,24 @@ impl Coordinator {
         let mut instructions = match report {
             Report::Arrived(arrival) => self.arrive(host, arrival),
             Report::Locked { rendezvous, is_contested } => {
-                self.open
-                    .get_mut(&rendezvous)
-                    .into_iter()
-                    .for_each(|m| m.is_contested |= is_contested);
+                if let Some(open) = self.open.get_mut(&rendezvous) {
+                    open.is_contested |= is_contested;
+                }
                 self.go_on(&rendezvous)
             }
             Report::Unable { rendezvous, cause } => {
                 self.close(&rendezvous, InstructionKind::Cancelled(cause))
             }
+            Report::Starting { rendezvous, point, endpoints } => {
+                if let Some(open) = self.open.get_mut(&rendezvous) {
+                    open.stopped_points.remove(&point);
+                }
+                let mut all =
+                    self.to_all(&rendezvous, InstructionKind::RunTasks { point, endpoints });
+                all.retain(|(other, _)| *other != host);
+                all
+            }
+            Report::TasksEnded { rendezvous, result } => self.pass_on(&rendezvous, result),
             Report::Led { rendezvous, outcome } => {
                 self.close(&rendezvous, InstructionKind::Finished(outcome))
             }
@@ -105,6 +115,7 @@ impl Coordinator {
                 folder: String::new(),
                 unasked: Vec::new(),
                 is_contested: false,
+                stopped_points: HashSet::new(),
             });
         rendezvous.arrived.insert(host);
         if rendezvous.members.first() == Some(&host) {
@@ -129,24 +140,41 @@ impl Coordinator {
         self.go_on(&arrival.rendezvous)
     }
 
-    /// Asks the next host to hold still, or once all do, the leader to launch.
+    /// Asks the next host to take its lock, or once all have, the leader to begin.
     fn go_on(&mut self, name: &str) -> Instructions {
         let Some(rendezvous) = self.open.get_mut(name) else { return Vec::new() };
-        let instruction = |kind| Instruction { rendezvous: name.to_owned(), kind };
-        if let Some(next) = rendezvous.unasked.pop() {
-            return vec![(
-                next,
-                instruction(InstructionKind::Lock { folder: rendezvous.folder.clone() }),
-            )];
+        let (host, kind) = match rendezvous.unasked.pop() {
+            Some(next) => (next, InstructionKind::Lock { folder: rendezvous.folder.clone() }),
+            None => {
+                let peers = rendezvous.members.iter().map(|host| self.identities[*host].clone());
+                let is_contested = rendezvous.is_contested;
+                let kind = InstructionKind::Lead { peers: peers.collect(), is_contested };
+                (rendezvous.members[0], kind)
+            }
+        };
+        vec![(host, Instruction { rendezvous: name.to_owned(), kind })]
+    }
+
+    fn to_all(&self, name: &str, kind: InstructionKind) -> Instructions {
+        let members = self.open.get(name).into_iter().flat_map(|open| &open.members);
+        let instruction = Instruction { rendezvous: name.to_owned(), kind };
+        members.map(|host| (*host, instruction.clone())).collect()
+    }
+
+    /// Gives a host's result to the leader. The first failure stops the point's tasks on all hosts.
+    fn pass_on(&mut self, name: &str, result: TaskResult) -> Instructions {
+        let Some(rendezvous) = self.open.get_mut(name) else { return Vec::new() };
+        let leader = rendezvous.members[0];
+        let mut instructions = Vec::new();
+        if let Some(failure) = &result.failure
+            && rendezvous.stopped_points.insert(result.point.clone())
+        {
+            let (point, cause) = (result.point.clone(), format!("{}: {failure}", result.host));
+            instructions = self.to_all(name, InstructionKind::StopTasks { point, cause });
         }
-        let identities = rendezvous.members.iter().map(|host| &self.identities[*host]);
-        let own_names = identities.clone().map(|identity| identity.name.clone()).collect();
-        let machines = identities.map(|identity| &identity.machine).collect::<HashSet<_>>().len();
-        let is_contested = rendezvous.is_contested;
-        vec![(
-            rendezvous.members[0],
-            instruction(InstructionKind::Lead { own_names, machines, is_contested }),
-        )]
+        let kind = InstructionKind::TasksEnded(result);
+        instructions.push((leader, Instruction { rendezvous: name.to_owned(), kind }));
+        instructions
     }
 
     fn close(&mut self, name: &str, kind: InstructionKind) -> Instructions {
@@ -190,8 +218,7 @@ mod tests {
         let names = ["a", "b", "c"][..machines.len()].iter().map(|name| name.to_string());
         let mut coordinator = Coordinator::new(names.collect(), vec!["r".into()]);
         for (host, machine) in machines.iter().enumerate() {
-            coordinator
-                .greet(host, Identity { name: machine.to_string(), machine: machine.to_string() });
+            coordinator.greet(host, Peer { machine: machine.to_string(), ..Peer::default() });
         }
         coordinator
     }
@@ -209,23 +236,23 @@ mod tests {
     fn said(instructions: Instructions) -> String {
         let line = |(host, instruction): &(usize, Instruction)| match &instruction.kind {
             InstructionKind::Lock { .. } => format!("{host} holds"),
-            InstructionKind::Lead { machines, .. } => format!("{host} leads {machines}"),
-            InstructionKind::Finished(_) => format!("{host} goes"),
+            InstructionKind::Lead { peers, .. } => format!("{host} leads {}", peers.len()),
             InstructionKind::Cancelled(cause) => format!("{host}: {cause}"),
+            _ => format!("{host} goes on"),
         };
         let lines: std::collections::BTreeSet<String> = instructions.iter().map(line).collect();
         Vec::from_iter(lines).join("; ")
     }
 
     #[test]
-    fn each_machine_holds_still_once_and_in_a_fixed_order_before_the_launch() {
+    fn each_machine_takes_its_lock_once_and_in_a_fixed_order_before_the_launch() {
         let mut all = coordinator(&["y", "x", "y"]);
         let holding = || Report::Locked { rendezvous: "0".into(), is_contested: false };
         assert_eq!(said(all.hear(0, arrival(0, "a,b,c"))), "");
         assert_eq!(said(all.hear(1, arrival(0, "a,b,c"))), "");
         assert_eq!(said(all.hear(2, arrival(0, "a,b,c"))), "1 holds");
         assert_eq!(said(all.hear(1, holding())), "0 holds");
-        assert_eq!(said(all.hear(0, holding())), "0 leads 2");
+        assert_eq!(said(all.hear(0, holding())), "0 leads 3");
     }
 
     #[test]

@@ -36,7 +36,8 @@ pub struct FleetPlan {
     pub recipes: Vec<String>,
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
-    pub launcher: Launcher,
+    /// Absent where none reaches the other hosts.
+    pub launcher: Option<Launcher>,
     pub most_at_once: usize,
     pub patience: Duration,
 }
@@ -282,14 +283,5 @@ impl Head<'_> {
         let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
         let exit = ending.exit.map(Exit::code);
         let _ = self.recorder.emit(Event::Host(record::HostEnd { name, exit, failure }));
-    }
-}
-
-/// `gemm[host=a m=8]` for `gemm[m=8]`. A step across nodes names its hosts already.
-pub fn on_host(label: &str, host: &str) -> String {
-    match label.split_once('[') {
-        Some((_, variables)) if variables.contains("hosts=") => label.to_owned(),
-        Some((step, variables)) => format!("{step}[host={host} {variables}"),
-        None => format!("{label}[host={host}]"),
     }
 }

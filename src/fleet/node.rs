@@ -13,9 +13,9 @@ use super::Cache;
 use super::mirror::Mirror;
 use super::relay::Failed;
 pub use super::wire::Order;
-use super::wire::{self, FromNode, Identity, LastContact, Outbox, ToNode, TrackedReader};
+use super::wire::{self, FromNode, LastContact, Outbox, ToNode, TrackedReader};
 use crate::error::{Context, Error, Exit, Result};
-use crate::exec::{FleetHost, Notice, Observer, TaskId};
+use crate::exec::{FleetHost, Notice, Observer, Peer, TaskId};
 use crate::machine::{self, quiet};
 use crate::process::stop;
 use crate::store::Store;
@@ -78,10 +78,15 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     Ok(Exit::Ok)
 }
 
-fn identity() -> Identity {
+fn identity() -> Peer {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let (name, lock) = (machine::host_name(), quiet::lock_path());
-    Identity { machine: text::digest(format!("{boot} {name} {}", lock.display())), name }
+    let (own_name, lock) = (machine::host_name(), quiet::lock_path());
+    let address = std::env::var("PIPE_ADDRESS").ok().filter(|address| !address.is_empty());
+    Peer {
+        machine: text::digest(format!("{boot} {own_name} {}", lock.display())),
+        address: address.unwrap_or_else(|| own_name.clone()),
+        own_name,
+    }
 }
 
 impl Node {

@@ -245,8 +245,12 @@ impl Session {
         let said = String::from_utf8_lossy(&bytes);
         let lines = said.lines().map(|line| line.trim().trim_start_matches("× "));
         let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
-        // The prelude's failure is the last line, and may have been explained in the one before.
-        let last = lines[lines.len().saturating_sub(2)..].join("; ");
+        // A failure is the last line, and may have been explained in the one before. But Lmod
+        // follows its error with many lines of advice.
+        let of_lmod = lines.iter().rposition(|line| line.starts_with("Lmod has detected"));
+        let first = of_lmod.unwrap_or(lines.len().saturating_sub(2));
+        let separator = if of_lmod.is_some() { " " } else { "; " };
+        let last = lines[first..lines.len().min(first + 2)].join(separator);
         (!last.is_empty()).then(|| text::shorten(&text::printable(&last), 300).into_owned())
     }
 }

@@ -1,5 +1,6 @@
 //! Hosts that the user's `ssh` reaches.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -14,11 +15,17 @@ use crate::record::Recorder;
 /// behind one jump host.
 const MOST_CONNECTING: usize = 8;
 
+/// Unless the prelude says otherwise, a host's address is the one at which sshd was reached.
+const FIND_ADDRESS: &str = r#"set -- ${SSH_CONNECTION-}
+case ${3-} in 127.* | ::1) ;; *) export PIPE_ADDRESS="${PIPE_ADDRESS:-${3-}}" ;; esac"#;
+
 pub struct Ssh {
     /// By its name, each host as `ssh` takes it, perhaps with `user@`.
     destinations: IndexMap<String, String>,
     /// A file to read in place of the user's own config.
     config: Option<PathBuf>,
+    /// OpenSSH before 7.6 refuses the option `RemoteCommand`.
+    knows_remote_command: Cell<bool>,
 }
 
 impl Ssh {
@@ -27,7 +34,7 @@ impl Ssh {
             return Err(Error::usage(format!("{} does not exist", file.display())));
         }
         let named = hosts.into_iter().map(|host| (hostlist::name_of(&host).to_owned(), host));
-        Ok(Ssh { destinations: named.collect(), config })
+        Ok(Ssh { destinations: named.collect(), config, knows_remote_command: Cell::new(true) })
     }
 }
 
@@ -46,17 +53,24 @@ impl Transport for Ssh {
             command.arg("-F").arg(file);
         }
         // Nobody could answer the prompts of many hosts. An unknown key then fails the host.
-        command.args(["-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none"]);
+        command.args(["-T", "-o", "BatchMode=yes"]);
+        if self.knows_remote_command.get() {
+            command.args(["-o", "RemoteCommand=none"]);
+        }
         command.args(["--", &self.destinations[host], "exec /bin/sh"]);
-        Shell { command, logs_in: true, setup: String::new() }
+        Shell { command, logs_in: true, setup: FIND_ADDRESS.to_owned() }
     }
 
     fn most_connecting(&self) -> usize {
         MOST_CONNECTING
     }
 
-    /// An sshd that is over its limit closes the connection before the key exchange.
     fn should_retry(&self, last_words: &str) -> bool {
+        if last_words.contains("Bad configuration option: remotecommand") {
+            self.knows_remote_command.set(false);
+            return true;
+        }
+        // An sshd that is over its limit closes the connection before the key exchange.
         let signs = ["_exchange_identification", "Connection closed by", "Connection reset by"];
         signs.iter().any(|sign| last_words.contains(sign))
     }

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::relay::Failed;
 use crate::error::Exit;
-use crate::exec::{Instruction, Launcher, Report};
+use crate::exec::{Instruction, Launcher, Peer, Report};
 
 /// A node's first line. Both ends must be the same version of `pipe`.
 pub const GREETING: &str = "@pipe node ";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LONGEST_LINE: u64 = 16 << 20;
+const LONGEST_LINE: u64 = 32 << 20;
 
 /// What one node is to do.
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Order {
     pub bundle: String,
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
-    pub launcher: Launcher,
+    pub launcher: Option<Launcher>,
     /// After so long without a word, each end takes the other for gone.
     pub patience: Duration,
 }
@@ -47,7 +47,7 @@ pub enum ToNode {
 
 #[derive(Serialize, Deserialize)]
 pub enum FromNode {
-    Hello(Identity),
+    Hello(Peer),
     WantBundle,
     /// What it is doing now.
     Status(String),
@@ -85,14 +85,6 @@ enum ExitOnWire {
     FailedGate,
     Lacking,
     Signal(u8),
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Identity {
-    /// What the machine calls itself.
-    pub name: String,
-    /// The same for two hosts only if they are one machine with one quiet lock.
-    pub machine: String,
 }
 
 /// How often each end says that it is alive.

@@ -10,9 +10,10 @@ use crate::process::Tool;
 /// Whether a variable describes one Slurm step, or would shape a new step after it.
 pub fn is_of_step(name: &OsStr) -> bool {
     #[rustfmt::skip]
-    const STARTS: [&str; 15] = [
+    const STARTS: [&str; 20] = [
         "CPU_BIND", "MEM_BIND", "STEP", "NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE", "DISTRIBUTION",
         "LABELIO", "UNBUFFEREDIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "EXCLUSIVE", "EXACT",
+        "GPUS_PER_", "GPU_BIND", "TRES_BIND", "GRES", "CPUS_PER_GPU",
     ];
     let name = name.to_str().unwrap_or_default();
     name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_")).is_some_and(|rest| {
@@ -40,33 +41,40 @@ pub fn should_ask_for_pmix() -> bool {
     })
 }
 
-/// The variable that gives a step on `hosts` their GPUs. In a job that asked for a total, by
-/// `--gpus`, the step would otherwise ask these hosts for all of it, and be refused.
-pub fn gpus_for_step(hosts: &[impl AsRef<str>]) -> Option<(&'static str, String)> {
+/// The options of `srun` by which every task of a step on `hosts` sees all the job's GPUs there.
+///
+/// Left to itself, a step repeats the job's request. It then gets one task's share of the GPUs, or
+/// asks a few nodes for the job's total, or gets none of those that came with an exclusive job.
+pub fn gpu_options(hosts: &[impl AsRef<str>]) -> Vec<String> {
+    let Some(count) = gpus_on_each(hosts) else { return Vec::new() };
+    // Slurm 22.05 refuses a count for each node on one node, and all spread a total unevenly.
+    let option = if hosts.len() == 1 { "--gpus" } else { "--gpus-per-node" };
+    vec![format!("{option}={count}"), "--gpu-bind=none".to_owned()]
+}
+
+/// The fewest GPUs that the job has on any of `hosts`, unless that is none.
+pub fn gpus_on_each(hosts: &[impl AsRef<str>]) -> Option<u32> {
     static COUNTS: OnceLock<HashMap<String, u32>> = OnceLock::new();
     let job = std::env::var("SLURM_JOB_ID").ok()?;
     let counts =
         COUNTS.get_or_init(|| gpus_by_node(&ask("scontrol", &["-d", "show", "job", &job])));
     let fewest = hosts.iter().filter_map(|host| counts.get(host.as_ref())).min()?;
-    // Slurm 22.05 refuses a count for each node on one node, and spreads a total unevenly on several.
-    Some((if hosts.len() == 1 { "SLURM_GPUS" } else { "SLURM_GPUS_PER_NODE" }, fewest.to_string()))
+    (*fewest > 0).then_some(*fewest)
 }
 
-/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0 GRES=gpu:h100:2(IDX:0-1)`, of a job that has a total.
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0 GRES=gpu:h100:2(IDX:0-1)`.
 fn gpus_by_node(job: &str) -> HashMap<String, u32> {
-    fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-        text.split_whitespace().find_map(|word| word.strip_prefix(name))
-    }
     let count = |resource: &str| {
         resource.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok()
     };
-    let of_line = |line| {
-        let gpus: u32 = field(line, "GRES=")?.split(',').filter_map(count).sum();
-        let nodes = crate::hostlist::parse(field(line, "Nodes=")?).ok()?;
-        Some(nodes.into_iter().map(move |node| (node, gpus)))
-    };
-    match field(job, "TresPerJob=") {
-        Some(total) if total.contains("gpu") => job.lines().filter_map(of_line).flatten().collect(),
-        _ => HashMap::new(),
+    let mut counts = HashMap::new();
+    for line in job.lines() {
+        let field = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
+        if let (Some(nodes), Some(resources)) = (field("Nodes="), field("GRES=")) {
+            let gpus: u32 = resources.split(',').filter_map(count).sum();
+            let nodes = crate::hostlist::parse(nodes).unwrap_or_default();
+            counts.extend(nodes.into_iter().map(|node| (node, gpus)));
+        }
     }
+    counts
 }

@@ -74,4 +74,5 @@ pub struct Image {
 pub enum ImageFormat {
     DockerArchive,
     Sif,
+    Squashfs,
 }

@@ -8,17 +8,19 @@ pub enum RuntimeKind {
     Docker,
     Podman,
     Apptainer,
+    Enroot,
 }
 
 impl RuntimeKind {
     pub const ALL: &[RuntimeKind] =
-        &[RuntimeKind::Docker, RuntimeKind::Podman, RuntimeKind::Apptainer];
+        &[RuntimeKind::Docker, RuntimeKind::Podman, RuntimeKind::Apptainer, RuntimeKind::Enroot];
 
     pub fn name(self) -> &'static str {
         match self {
             RuntimeKind::Docker => "docker",
             RuntimeKind::Podman => "podman",
             RuntimeKind::Apptainer => "apptainer",
+            RuntimeKind::Enroot => "enroot",
         }
     }
 }

@@ -69,8 +69,20 @@ pub struct Run {
     pub gpus: Option<Vec<usize>>,
     /// Shared libraries by name, each with the folder that it must come from, if any.
     pub libraries: Vec<(String, Option<PathBuf>)>,
-    /// For a step with `nodes`, its machines, and how many tasks start on each.
-    pub across: Option<(Vec<String>, u32)>,
+    pub across: Option<Across>,
+}
+
+/// Where the tasks of a step with `nodes` start.
+pub struct Across {
+    pub hosts: Vec<String>,
+    pub tasks_per_node: u32,
+    pub is_mpi: bool,
+}
+
+impl Across {
+    pub fn task_count(&self) -> usize {
+        self.hosts.len() * self.tasks_per_node as usize
+    }
 }
 
 /// Commands and all that surrounds them.
@@ -319,12 +331,18 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         job.env.extend(show_only(device, scope)?);
     }
     let across = match step.nodes {
-        Some(_) => Some((
-            template::words(&scope(&Ref::Name("hosts".into()))?)?,
-            at_least_one(&step.tasks_per_node)?,
-        )),
+        Some(_) => Some(Across {
+            hosts: template::words(&scope(&Ref::Name("hosts".into()))?)?,
+            tasks_per_node: at_least_one(&step.tasks_per_node)?,
+            is_mpi: step.mpi.unwrap_or(true),
+        }),
         None => None,
     };
+    // Tasks reach one another through the host's network and its shared memory.
+    if let (Some(_), Some(container)) = (&across, &mut job.container) {
+        container.network.get_or_insert_with(|| "host".to_owned());
+        container.ipc.get_or_insert_with(|| "host".to_owned());
+    }
     let gpus = match (device, step.gpus.get(scope)?) {
         (Some(device), _) => Some(vec![device]),
         (None, Some(count)) => Some(gpu_indices(scope)?.into_iter().take(count as usize).collect()),
@@ -522,7 +540,8 @@ fn container(
     let setup = syntax.setup.as_ref().filter(|command| !is_blank(command));
     let mut env = Vec::new();
     add_variables(&mut env, &syntax.env, scope)?;
-    let is_path = image.starts_with('.') || image.ends_with(".sif") && !image.contains(':');
+    let is_file = image.ends_with(".sif") || image.ends_with(".sqsh");
+    let is_path = image.starts_with('.') || is_file && !image.contains(':');
     Ok(Container {
         pinned: recipe.pins.image.get(&image).cloned(),
         image: if is_path {

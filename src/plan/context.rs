@@ -9,7 +9,7 @@ use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::model::Membership;
 use crate::recipe::setting::Optional;
-use crate::recipe::{Member, Param, Recipe, Step};
+use crate::recipe::{Member, Param, Recipe, Step, TASK};
 use crate::secrets;
 use crate::template::{self, Ref, Value, check_choice, read_as};
 
@@ -193,6 +193,13 @@ impl Context {
     ) -> impl Fn(&Ref) -> Result<Value> + 'a {
         move |target| {
             let own = match target {
+                Ref::Name(name) if name == TASK && self.recipe.has_task_in_scope(step) => {
+                    let mut variables = step.variables.iter().flatten().zip(values);
+                    let hosts = variables.find(|(variable, _)| *variable == "hosts");
+                    let hosts =
+                        hosts.map(|(_, hosts)| crate::template::words(hosts)).transpose()?;
+                    hosts.map(|hosts| super::TaskPlace::stand_in(&hosts))
+                }
                 Ref::Name(name) => {
                     let position =
                         step.variables.iter().flatten().position(|variable| variable == name);

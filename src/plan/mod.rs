@@ -6,6 +6,7 @@ mod expand;
 mod hosts;
 mod lint;
 mod table;
+mod task;
 
 use std::collections::HashSet;
 
@@ -22,6 +23,7 @@ pub use action::Action;
 pub use context::Context;
 pub use hosts::needs_a_fleet;
 pub use table::PlannedTable;
+pub use task::TaskPlace;
 
 pub type NodeId = NodeIndex;
 

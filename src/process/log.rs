@@ -29,6 +29,16 @@ impl Log {
         self.length == 0
     }
 
+    /// Adds a line break, unless the log is at the start of a line.
+    pub fn end_line(&mut self) -> Result<()> {
+        let mut last = [b'\n'];
+        if let Some(position) = self.length.checked_sub(1) {
+            let read = File::open(&self.path).and_then(|it| it.read_exact_at(&mut last, position));
+            read.cannot("read", &self.path)?;
+        }
+        if last == [b'\n'] { Ok(()) } else { self.append(b"\n") }
+    }
+
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.write(bytes)?;
         self.length += bytes.len() as u64;

@@ -62,7 +62,9 @@ fn takes(verb: Verb, key: &str) -> bool {
         "ready" => verb == Verb::Serve,
         "duration" => verb == Verb::Run,
         "repeat" | "warmup" | "pause" | "retries" | "expect" | "reject" | "record"
-        | "exclusive" | "together" | "per_gpu" | "nodes" | "tasks_per_node" => verb == Verb::Run,
+        | "exclusive" | "together" | "per_gpu" | "nodes" | "tasks_per_node" | "mpi" => {
+            verb == Verb::Run
+        }
         _ => VERBS.iter().any(|(word, _)| *word == key) || verb == Verb::Extract,
     }
 }
@@ -366,8 +368,12 @@ impl Checker<'_> {
         self.sweep(step, &variables);
         self.before_steps(step.when.iter().flat_map(|when| when.uses()), &variables, "`when`");
         self.before_steps(step.requires.iter().flat_map(|it| it.uses()), &variables, "`requires`");
+        let mut names = variables;
+        if self.recipe.has_task_in_scope(step) {
+            names.push(super::TASK);
+        }
         for used in self.recipe.uses_of(step) {
-            self.used(used, &variables);
+            self.used(used, &names);
         }
     }
 
@@ -385,7 +391,7 @@ impl Checker<'_> {
             Verb::Download => "sha256",
             Verb::Serve => "ready",
             Verb::Extract => "from",
-            Verb::Run if has("tasks_per_node") => "nodes",
+            Verb::Run if has("tasks_per_node") || has("mpi") => "nodes",
             _ => return,
         };
         if !has(required) && !self.is_damaged("step", name) {

@@ -277,3 +277,15 @@ pub fn includes_of(path: &Path) -> Vec<PathBuf> {
     let paths = paths.filter_map(|include| path.with_file_name(include).canonicalize().ok());
     paths.filter(|include| Some(include) != path.canonicalize().ok().as_ref()).collect()
 }
+
+/// The name under which a step with `mpi = false` sees its task.
+pub const TASK: &str = "task";
+
+impl Recipe {
+    /// A param or a sweep variable of the same name comes first.
+    pub fn has_task_in_scope(&self, step: &Step) -> bool {
+        step.mpi == Some(false)
+            && !self.params.contains_key(TASK)
+            && step.variables.iter().flatten().all(|variable| variable != TASK)
+    }
+}

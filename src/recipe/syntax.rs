@@ -263,6 +263,8 @@ pub struct Step {
     pub nodes: Option<Setting<Nodes>>,
     /// How many tasks start on each machine of a step with `nodes`. Defaults to 1.
     pub tasks_per_node: Option<Setting<u32>>,
+    /// False if the tasks of a step with `nodes` find one another by address, and need no launcher.
+    pub mpi: Option<bool>,
     /// A pattern for the line with which the service says that it is ready.
     pub ready: Option<Pattern>,
 

@@ -104,8 +104,9 @@ fn measurement(run: &Run) -> String {
         (!run.pause.is_zero()).then(|| format!("{} apart", text::duration(run.pause))),
         (run.retries > 0).then(|| format!("retries: {}", run.retries)),
         run.together.as_ref().map(|name| format!("with each other {name} at once")),
-        run.across.as_ref().map(|(hosts, tasks)| {
-            format!("{} on each of {}", text::count(*tasks as usize, "task"), hosts.join(", "))
+        run.across.as_ref().map(|across| {
+            let tasks = text::count(across.tasks_per_node as usize, "task");
+            format!("{tasks} on each of {}", across.hosts.join(", "))
         }),
         (!run.is_exclusive).then(|| "beside other work".to_owned()),
     ];

@@ -1,6 +1,10 @@
-//! Steps in containers, on real Docker, Podman and Apptainer. `tests/beds/images` makes the images.
+//! Steps in containers, on real Docker, Podman and Apptainer, and on the stand-in for Enroot.
+//! `tests/beds/images` makes the images.
 
+mod across;
 mod amd;
+mod devices;
+mod enroot;
 mod lacking;
 mod registry;
 
@@ -27,6 +31,12 @@ impl Bed {
         let mut sandbox = Sandbox::new();
         sandbox.sh(&format!("{} {IMAGES}", repository("tests/beds/images")));
         use_test_podman(&mut sandbox);
+        if runtime == "enroot" {
+            sandbox
+                .sh(&format!("install -D {} bin/enroot", repository("tests/beds/enroot/enroot")));
+            sandbox.set_env("ENROOT_DATA_PATH", &format!("{}/enroot", sandbox.root()));
+            sandbox.set_env("ENROOT_REGISTRY", IMAGES);
+        }
         Bed { sandbox, runtime }
     }
 
@@ -55,6 +65,7 @@ impl Bed {
     fn containers(&self) -> String {
         match self.runtime {
             "apptainer" => String::new(),
+            "enroot" => self.sandbox.sh("mkdir -p enroot; ls enroot"),
             engine => self.sandbox.sh(&format!(
                 "for id in $({engine} ps -aq --filter label=pipe); do {engine} inspect $id 2>/dev/null || true; done | grep -F $SANDBOX/ || true"
             )),
@@ -82,13 +93,15 @@ macro_rules! on_runtimes {
 use on_runtimes;
 
 on_runtimes! {
-    only_setup_and_the_steps_folder_persist: docker podman apptainer;
-    failures_inside_are_failures: docker podman apptainer;
-    an_image_without_bash_works: docker podman apptainer;
-    no_container_outlives_its_step: docker podman apptainer;
+    only_setup_and_the_steps_folder_persist: docker podman apptainer enroot;
+    failures_inside_are_failures: docker podman apptainer enroot;
+    an_image_without_bash_works: docker podman apptainer enroot;
+    no_container_outlives_its_step: docker podman apptainer enroot;
     a_changed_image_rebuilds: docker podman apptainer;
-    runs_at_once_do_not_clash: docker podman apptainer;
+    runs_at_once_do_not_clash: docker podman apptainer enroot;
     mounts_and_variables_arrive: docker podman apptainer;
+    another_user_can_write_in_the_steps_folder: docker podman;
+    a_container_that_cannot_be_removed_fails_its_step: docker;
     files_belong_to_the_caller: docker;
     a_user_without_an_account_has_a_name: docker podman;
 }
@@ -261,4 +274,21 @@ fn files_belong_to_the_caller(bed: Bed) {
         assert_eq!(sandbox.sh(&format!("find store {inside} ! -uid 60001")), "");
     }
     run(60_001, "denied").exits(4).says("this user has no permission");
+}
+
+fn another_user_can_write_in_the_steps_folder(bed: Bed) {
+    let step = "[step.r]\ncontainer = 'c'\nwrite.'d/given' = ''\nrun = 'id -u > d/who'";
+    bed.recipe("bare", &format!("user = '4321:4321'\n{step}"));
+    bed.run("--out one").exits(0);
+    assert_eq!(bed.sandbox.read("one/work/r.r.1/d/who"), "4321\n");
+    assert_eq!(bed.sandbox.sh("find one ! -uid 0"), "");
+}
+
+fn a_container_that_cannot_be_removed_fails_its_step(bed: Bed) {
+    let docker = bed.sandbox.sh("type -P docker");
+    let wrapper =
+        format!("{docker} \"$@\"; [[ $1 != rm ]] || {{ echo device is busy >&2; exit 1; }}");
+    bed.sandbox.script("bin/docker", &wrapper);
+    bed.recipe("bare", "[step.r]\ncontainer = 'c'\nrun = ['true']");
+    bed.run("").exits(1).says("cannot remove pipe-").says("device is busy");
 }

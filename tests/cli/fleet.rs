@@ -2,6 +2,8 @@
 
 mod across;
 pub mod cluster;
+mod direct;
+mod own_node;
 mod slurm;
 mod slurm_faults;
 mod ssh;

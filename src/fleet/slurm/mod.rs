@@ -75,7 +75,7 @@ impl Transport for Slurm {
         for (name, _) in std::env::vars_os().filter(|(name, _)| slurm::is_of_step(name)) {
             command.env_remove(name);
         }
-        command.envs(slurm::gpus_for_step(&[host]));
+        command.args(slurm::gpu_options(&[host]));
         // A step for each node, so that one node's failure ends no other's.
         command.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--overlap"]);
         command.args(["--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);

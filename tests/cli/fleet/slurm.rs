@@ -59,7 +59,7 @@ fn in_a_job_with_a_total_of_gpus_each_step_has_those_of_its_nodes() {
     let cluster = Cluster::slurm(3, recipe);
     cluster.ask("salloc -N3 --gpus=5 pipe run r.toml --slurm");
     assert_eq!(cluster.sh("sort bed/shared/own"), "node1 0,1\nnode2 0,1\nnode3 0");
-    assert_eq!(cluster.sh("sort bed/shared/pairs | xargs"), "0 0 0 0 0,1 0,1");
+    assert_eq!(cluster.sh("sort bed/shared/pairs | xargs"), "0 0 0,1 0,1 0,1 0,1");
 }
 
 #[test]
@@ -136,4 +136,31 @@ fn a_pending_job_says_why_and_goes_with_its_pipe() {
         running.wait().exits(code);
         eventually("the job to go", || cluster.ask("squeue --noheader --format %T") == "RUNNING");
     }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_that_one_of_its_partitions_can_run_is_not_cancelled() {
+    let cluster = Cluster::slurm(1, FIGURES);
+    cluster.ask("scontrol update partition=other maxtime=1");
+    cluster.ask("sbatch --exclusive --output /dev/null --wrap 'sleep 4'");
+    cluster.run("r.toml --partition main,other --time 5").exits(0);
+}
+
+#[test]
+fn a_job_on_another_cluster_is_followed_and_cancelled_there() {
+    let mut sandbox = crate::sandbox::Sandbox::with_recipe(FIGURES);
+    sandbox.set_env("SLURM_JOB_ID", "");
+    sandbox.script("bin/sbatch", "echo '77;east'");
+    let answer = "[[ -e scancel.calls ]] && echo 'CANCELLED|None' || echo 'PENDING|Priority'";
+    for program in ["squeue", "scancel", "scontrol", "sacct"] {
+        sandbox
+            .script(&format!("bin/{program}"), &format!("echo \"$*\" >>{program}.calls; {answer}"));
+    }
+    let running = sandbox.start("run r.toml --slurm");
+    sandbox.await_file("squeue.calls");
+    signal(running.pid(), libc::SIGINT);
+    running.wait().exits(130);
+    assert_eq!(sandbox.read("scancel.calls"), "--clusters=east 77\n");
+    assert_eq!(sandbox.sh("cat *.calls | grep -v '^--clusters=east ' || true"), "");
 }

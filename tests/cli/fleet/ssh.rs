@@ -77,11 +77,11 @@ fn a_prelude_has_a_login_shells_functions_and_its_failure_fails_the_host() {
     let cluster = Cluster::ssh(2, FIGURES);
     cluster.write(
         "bed/node1/home/.bash_profile",
-        "module() { echo loading; cat; false; export FIGURE=$2; }",
+        "site() { echo loading; cat; false; export FIGURE=$2; }",
     );
-    let ran = cluster.run("r.toml --hosts node1,node2 --prelude 'module load 42; true'").exits(1);
+    let ran = cluster.run("r.toml --hosts node1,node2 --prelude 'site load 42; true'").exits(1);
     assert_eq!(ran.column("v"), ["42", ""]);
-    ran.shows("the prelude failed").shows("module: command not found");
+    ran.shows("the prelude failed").shows("site: command not found");
 }
 
 #[test]
@@ -123,4 +123,28 @@ fn a_host_that_does_not_fit_or_whose_step_fails_gets_a_failed_row() {
     assert!(cluster.read("junit.xml").contains("exit 9"));
     cluster.pipe("logs --failed").prints("broken\n");
     cluster.run("r.toml --hosts node2").exits(4);
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_home_that_executes_nothing_and_a_profile_that_never_returns_are_explained() {
+    let cluster = Cluster::ssh(2, FIGURES);
+    let on_node1 = "ssh -F bed/ssh_config node1";
+    cluster.ask(&format!("{on_node1} mount -o remount,bind,noexec /root"));
+    cluster.write("bed/node2/home/.bash_profile", "exec sh");
+    let ran = cluster.run("r.toml --hosts node1,node2 --host-timeout 8s").exits(1);
+    ran.says("export PIPE_CACHE=DIR").says("not `exec` a shell");
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn an_ssh_from_before_remote_command_works() {
+    let cluster = Cluster::ssh(1, FIGURES);
+    let refusal =
+        "echo 'command-line: line 0: Bad configuration option: remotecommand' >&2; exit 255";
+    cluster.script(
+        "bin/ssh",
+        &format!("[[ $* != *RemoteCommand* ]] || {{ {refusal}; }}; exec /usr/bin/ssh \"$@\""),
+    );
+    cluster.run("r.toml --hosts node1").exits(0);
 }

@@ -1,0 +1,112 @@
+//! What the hosts of a step across nodes and the head say to each other.
+
+use serde::{Deserialize, Serialize};
+
+/// What a host tells the head. A rendezvous is one turn of the points that run together.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Arrived(Arrival),
+    Locked {
+        rendezvous: String,
+        is_contested: bool,
+    },
+    Unable {
+        rendezvous: String,
+        cause: String,
+    },
+    /// The leader starts its own tasks of a point, and the other hosts are to start theirs.
+    Starting {
+        rendezvous: String,
+        point: String,
+        endpoints: Endpoints,
+    },
+    TasksEnded {
+        rendezvous: String,
+        result: TaskResult,
+    },
+    Led {
+        rendezvous: String,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Arrival {
+    pub rendezvous: String,
+    pub recipe: String,
+    /// The step's position in its recipe.
+    pub step: usize,
+    /// The leader first.
+    pub hosts: Vec<String>,
+    /// The sender's record, in which the tasks of an MPI program work if it leads.
+    pub folder: String,
+}
+
+/// What the head tells a host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Instruction {
+    pub rendezvous: String,
+    pub kind: InstructionKind,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum InstructionKind {
+    /// Take the quiet lock. `folder` is the leader's record.
+    Lock {
+        folder: String,
+    },
+    Lead {
+        peers: Vec<Peer>,
+        is_contested: bool,
+    },
+    RunTasks {
+        point: String,
+        endpoints: Endpoints,
+    },
+    /// The point's tasks have failed on some host.
+    StopTasks {
+        point: String,
+        cause: String,
+    },
+    /// For the leader, from another host.
+    TasksEnded(TaskResult),
+    Finished(Outcome),
+    /// With why it cannot take place, or go on.
+    Cancelled(String),
+}
+
+/// A host, as it knows itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Peer {
+    pub own_name: String,
+    /// Where the tasks of other hosts can reach it.
+    pub address: String,
+    /// The same for two hosts only if they are one machine with one quiet lock.
+    pub machine: String,
+}
+
+/// Where tasks find one another.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Endpoints {
+    /// In the order of the hosts.
+    pub addresses: Vec<String>,
+    /// It was free on the first host a moment ago.
+    pub port: u16,
+}
+
+/// How one host's tasks of one point have ended.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct TaskResult {
+    pub point: String,
+    pub host: String,
+    /// Stdout and stderr.
+    pub output: [String; 2],
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Outcome {
+    pub is_ok: bool,
+    /// `--until` calls for another execution.
+    pub is_unsettled: bool,
+}

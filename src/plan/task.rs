@@ -1,0 +1,72 @@
+//! One task of a step with `mpi = false`, as its templates and its variables describe it.
+
+use super::action::{self, Job};
+use super::{Action, Bindings, NodeId, Plan};
+use crate::error::Result;
+use crate::recipe::TASK;
+use crate::template::{Ref, Value};
+
+pub struct TaskPlace<'a> {
+    /// The position of its host.
+    pub node_rank: usize,
+    pub local_rank: usize,
+    pub per_node: usize,
+    /// Of each host.
+    pub addresses: &'a [String],
+    pub port: u16,
+}
+
+impl TaskPlace<'_> {
+    /// What a plan shows of a task: the first, on hosts whose addresses are their names.
+    pub(super) fn stand_in(hosts: &[String]) -> Value {
+        TaskPlace { node_rank: 0, local_rank: 0, per_node: 1, addresses: hosts, port: 0 }.value()
+    }
+
+    fn rank(&self) -> usize {
+        self.node_rank * self.per_node + self.local_rank
+    }
+
+    fn count(&self) -> usize {
+        self.addresses.len() * self.per_node
+    }
+
+    fn value(&self) -> Value {
+        let addresses = self.addresses.iter().map(|address| Value::from(address.as_str()));
+        minijinja::context! {
+            rank => self.rank(),
+            local_rank => self.local_rank,
+            node_rank => self.node_rank,
+            count => self.count(),
+            addresses => Value::from_iter(addresses),
+            port => self.port,
+        }
+    }
+
+    /// By the names that `torchrun` gives them.
+    pub fn variables(&self) -> [(&'static str, String); 7] {
+        [
+            ("RANK", self.rank().to_string()),
+            ("LOCAL_RANK", self.local_rank.to_string()),
+            ("GROUP_RANK", self.node_rank.to_string()),
+            ("WORLD_SIZE", self.count().to_string()),
+            ("LOCAL_WORLD_SIZE", self.per_node.to_string()),
+            ("MASTER_ADDR", self.addresses[0].clone()),
+            ("MASTER_PORT", self.port.to_string()),
+        ]
+    }
+}
+
+impl Plan {
+    pub fn job_of_task(&self, node: NodeId, bindings: &Bindings, task: &TaskPlace) -> Result<Job> {
+        let (recipe, step) = (self.recipe(), self.step(node).1);
+        let of_point = self.scope(node, bindings);
+        let scope = |target: &Ref| match target {
+            Ref::Name(name) if name == TASK && recipe.has_task_in_scope(step) => Ok(task.value()),
+            _ => of_point(target),
+        };
+        match action::render(recipe, step, &scope, &self.selection, &self.context)? {
+            Action::Run(run) => Ok(run.job),
+            _ => unreachable!("only a run step has tasks"),
+        }
+    }
+}
