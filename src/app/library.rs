@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use crate::bundle;
 use crate::error::{Context as _, Error, Result};
+use crate::machine::facts::Facts;
+use crate::plan::Context;
 use crate::recipe::{Recipe, builtin};
 
 #[derive(Clone)]
@@ -24,6 +26,13 @@ pub fn bundles(loaded: &[Loaded]) -> crate::exec::Bundles {
 }
 
 impl Loaded {
+    /// What its templates see, with these `--set` values.
+    pub fn context(&self, facts: &Arc<Facts>, given: &[(String, String)]) -> Result<Context> {
+        let mut context = Context::new(self.recipe.clone(), facts.clone(), &self.set(given))?;
+        context.packed_steps = self.bundle.iter().flat_map(|packed| packed.built_steps()).collect();
+        Ok(context)
+    }
+
     /// The `--set` values in rising order of rank: those that it was bundled with, those that are
     /// `given` for any recipe, and those given as `RECIPE.NAME`.
     pub fn set(&self, given: &[(String, String)]) -> Vec<(String, String)> {

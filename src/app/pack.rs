@@ -26,6 +26,8 @@ pub struct Request<'a> {
     pub loaded: &'a [Loaded],
     pub values: Values,
     pub packing: Packing,
+    /// Portable builds are made and packed too.
+    pub with_builds: bool,
     pub build: BuildOptions,
     pub out: &'a Path,
 }
@@ -38,15 +40,15 @@ pub struct Written {
 }
 
 pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
-    let Request { loaded, values, packing, build, out } = request;
+    let Request { loaded, values, packing, with_builds, build, out } = request;
     check_target(out)?;
     let facts = Arc::new(Facts::new(&values.fact)?);
     let quiet = Quiet::new("bundle", false);
     let mut engine = Engine::new(Store::open()?, quiet, facts, build.for_engine(), observer);
     engine.resolver.bundles = library::bundles(loaded);
-    let contents = gather(&engine, loaded, &values, packing)?.write(out)?;
-
-    let mut warnings = Vec::new();
+    let mut contents = gather(&engine, loaded, &values, packing)?;
+    let mut warnings = if with_builds { contents.add_builds()? } else { Vec::new() };
+    let contents = contents.write(out)?;
     for recipe in loaded.iter().map(|one| &one.recipe) {
         if !packing.with_images && recipe.steps.values().any(|step| step.container.is_some()) {
             warnings.push(format!("{} can use an image, which only --images packs", recipe.name));

@@ -9,7 +9,7 @@ use super::library::Loaded;
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::model::Heading;
-use crate::plan::{Context, Plan, Selection};
+use crate::plan::{Plan, Selection};
 use crate::recipe::Recipe;
 use crate::template::Ref;
 
@@ -80,7 +80,7 @@ pub fn plan(
     };
     let mut errors = Vec::new();
     for one in loaded {
-        let context = Context::new(one.recipe.clone(), facts.clone(), &one.set(&values.set));
+        let context = one.context(facts, &values.set);
         let plan = context.and_then(|context| {
             if let Some(membership) = context.membership()? {
                 planned.members.insert(one.recipe.name.clone(), membership);

@@ -58,12 +58,7 @@ impl Read for Part {
 impl Part {
     /// Unpacks a part that [`pack_folder`] made into `folder`, outside of which nothing can land.
     pub fn unpack(&self, folder: &Path) -> Result<()> {
-        let mut stream = flate2::read::GzDecoder::new(self.clone());
-        download::unpack_tar(&mut stream, folder)?;
-        // Only at its end does gzip notice a bundle that was written over after it was checked.
-        io::copy(&mut stream, &mut io::sink())
-            .map(drop)
-            .context(|| "the bundle has changed".to_owned())
+        unpack_folder(self.clone(), folder)
     }
 
     pub fn copy_to(&self, path: &Path) -> Result<()> {
@@ -183,6 +178,16 @@ fn is_reflog(root: &Path, path: &Path) -> bool {
     path.starts_with(".git")
         && path.ends_with("logs")
         && root.join(path).with_file_name("objects").is_dir()
+}
+
+/// Unpacks what [`pack_folder`] made into `folder`, outside of which nothing can land.
+pub fn unpack_folder(packed: impl Read, folder: &Path) -> Result<()> {
+    let mut stream = flate2::read::GzDecoder::new(packed);
+    download::unpack_tar(&mut stream, folder)?;
+    // Only at its end does gzip notice a file that was written over after it was checked.
+    io::copy(&mut stream, &mut io::sink())
+        .map(drop)
+        .context(|| "the archive has changed".to_owned())
 }
 
 /// Makes the part `file` of all that is in `folder`.

@@ -4,13 +4,15 @@
 //! format, described in `docs/bundles.md`.
 
 mod archive;
+mod builds;
 mod manifest;
 mod needs;
 mod open;
 mod pack;
 
-pub use archive::{Part, is_bundle};
+pub use archive::{Part, is_bundle, pack_folder, unpack_folder};
+pub use builds::Offer;
 pub use manifest::{Image, ImageFormat};
 pub use needs::{Needs, needs};
 pub use open::{Packed, Source, open};
-pub use pack::{Fetched, Packer};
+pub use pack::{Built, Fetched, Packer};

@@ -98,10 +98,9 @@ pub fn needs(
             return Ok(None);
         }
         let context = Context::new(wide.clone(), facts.clone(), set)?;
-        let plan = Plan::possibly_empty(context, &Selection { only, ..Selection::default() })
-            .map_err(|error| {
-                error.help("--fact and --set describe the machine that will run it")
-            })?;
+        let plan = Plan::unchecked(context, &Selection { only, ..Selection::default() }).map_err(
+            |error| error.help("--fact and --set describe the machine that will run it"),
+        )?;
         for step in &plan.empty_sweeps {
             warnings.push(format!(
         "`{step}` is left out, as its sweep has no point here; --fact describes another machine"

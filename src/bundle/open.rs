@@ -73,7 +73,9 @@ fn check(entry: &manifest::Recipe, parts: &IndexMap<String, Part>) -> Result<()>
     let of_clones = entry.clones.iter().map(|clone| clone.part.as_str());
     let of_downloads = entry.downloads.iter().map(|file| file.part.as_str());
     let of_images = entry.images.iter().map(|image| image.part.as_str());
-    let mut named = of_clones.chain(of_downloads).chain(of_images).chain([RECIPES]);
+    let of_builds = entry.builds.iter().map(|build| build.part.as_str());
+    let mut named =
+        of_clones.chain(of_downloads).chain(of_images).chain(of_builds).chain([RECIPES]);
     match named.find(|name| !parts.contains_key(*name)) {
         Some(name) => Err(damaged(format!("it has no `{name}`"))),
         None => Ok(()),
@@ -121,6 +123,10 @@ impl Packed {
         let image =
             self.entry.images.iter().find(|image| manifest::is_image_for(image, container))?;
         Some((image, &self.parts[&image.part]))
+    }
+
+    pub fn builds(&self) -> impl Iterator<Item = (&manifest::Build, &Part)> {
+        self.entry.builds.iter().map(|build| (build, &self.parts[&build.part]))
     }
 
     /// Refuses a plan that has a source which the bundle lacks.

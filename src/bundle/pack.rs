@@ -23,6 +23,15 @@ pub struct Fetched {
     pub commit: Option<String>,
 }
 
+/// A portable build that is in the store.
+pub struct Built {
+    pub step: String,
+    pub label: String,
+    pub target: manifest::BuildTarget,
+    pub origin: crate::model::BuildOrigin,
+    pub tree: Tree,
+}
+
 /// Writes an image to a file. It gives what a run would record of the image, and the ID and format
 /// of what it wrote.
 pub type SaveImage<'a> = &'a dyn Fn(&Path) -> Result<(record::Image, String, ImageFormat)>;
@@ -190,6 +199,27 @@ impl Packer {
         Ok(place)
     }
 
+    /// Adds builds to the recipe that was added last, and then those for other targets that the bundle
+    /// which it came in has.
+    pub fn add_builds(&mut self, builds: &[Built], came_in: Option<&Packed>) -> Result<()> {
+        for Built { step, label, target, origin, tree } in builds {
+            let part = format!("build-{}.tar.gz", self.parts.len());
+            archive::pack_folder(&tree.dir, &self.stage.path().join(&part))?;
+            self.add_part(&part, describe_build(label, target));
+            let (step, target, origin) = (step.clone(), target.clone(), origin.clone());
+            self.last_recipe().builds.push(manifest::Build { step, target, origin, part });
+        }
+        for (old, content) in came_in.iter().flat_map(|packed| packed.builds()) {
+            if builds.iter().all(|new| new.step != old.step || new.target != old.target) {
+                let part = format!("build-{}.tar.gz", self.parts.len());
+                content.copy_to(&self.stage.path().join(&part))?;
+                self.add_part(&part, describe_build(&old.step, &old.target));
+                self.last_recipe().builds.push(manifest::Build { part, ..old.clone() });
+            }
+        }
+        Ok(())
+    }
+
     /// Adds a container's image to the recipe that was added last.
     pub fn add_image(&mut self, container: &Container, save: SaveImage) -> Result<()> {
         let image = self.image(container, save)?;
@@ -233,6 +263,11 @@ impl Packer {
         self.of_image.insert(identity, image.clone());
         Ok(image)
     }
+}
+
+fn describe_build(label: &str, target: &manifest::BuildTarget) -> String {
+    let archs = [&target.cpu_arch].into_iter().chain(&target.gpu_archs).map(String::as_str);
+    format!("build {label}, for {}", Vec::from_iter(archs).join(" and "))
 }
 
 /// A recipe's text without the credentials in its sources' URLs, of which a bundle has no need.

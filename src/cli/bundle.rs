@@ -18,6 +18,7 @@ use crate::{render, text};
   pipe bundle nccl hbm -o gpu.bundle     where there is a network; it needs no GPU
   pipe run gpu.bundle                    where there is none
   pipe run gpu.bundle/hbm                one of its recipes
+  pipe bundle gpu-check --builds --fact gpu.vendor=nvidia --fact gpu.arch=sm_90 -o check.bundle
   pipe bundle gemm-hipblaslt --images -o amd.bundle")]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, `all`, or a folder
@@ -29,6 +30,12 @@ pub struct Arguments {
     /// Also pack the images of containers, as they are after their `setup`
     #[arg(long)]
     images: bool,
+    /// Also make and pack the builds that are `portable`, for machines with no compiler
+    #[arg(long)]
+    builds: bool,
+    /// With --builds, the most build jobs at once [default: the number of CPUs]
+    #[arg(short, long, value_name = "N", requires = "builds", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    jobs: Option<u16>,
     #[command(flatten)]
     values: ValueFlags,
     /// Refuse a branch, tag or image that `pipe pin` has not pinned
@@ -38,18 +45,20 @@ pub struct Arguments {
     #[arg(long)]
     offline: bool,
     /// The container runtime that has or pulls the images [default: the first that works]
-    #[arg(long, value_enum, requires = "images")]
+    #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipes, out, images, values, locked, offline, runtime } = arguments;
+    let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime } =
+        arguments;
     let library = Library::default();
     let request = Request {
         loaded: &library.all(&recipes)?,
         values: values.into(),
         packing: Packing { with_images: images, is_locked: locked },
-        build: BuildOptions { offline, runtime, ..BuildOptions::default() },
+        with_builds: builds,
+        build: BuildOptions { jobs, offline, runtime, ..BuildOptions::default() },
         out: &out,
     };
     let written = Progress::during(|progress| pack::write(request, progress))?;

@@ -43,9 +43,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
     let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
     resolver.bundles = library::bundles(&loaded);
-    let context = |loaded: &Loaded| {
-        Context::new(loaded.recipe.clone(), facts.clone(), &loaded.set(&values.set))
-    };
+    let context = |loaded: &Loaded| loaded.context(&facts, &values.set);
     let check_fit = |loaded: &Loaded| {
         for one in loaded.clone().with_members()? {
             let context = context(&one)?;

@@ -1,5 +1,7 @@
 //! Makes the tree of a build step, unless the store has one for its key.
 
+pub(super) mod travel;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +9,9 @@ use std::time::Instant;
 use super::jobs::Ticket;
 use super::task::{Activity, Notice, Task};
 use super::{Made, Settled, Work, environment};
+use crate::bundle::Offer;
 use crate::error::{Error, Result};
+use crate::model::BuildOrigin;
 use crate::plan::action::Build;
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Log, stop};
@@ -23,8 +27,16 @@ pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
     };
     let id = work.id(node);
     let record = record::Build { id, commands: commands_of(planned), ..record::Build::default() };
-    let mut attempt =
-        Attempt { work, node, planned, label: record.id.label(), record, log: None, command: None };
+    let mut attempt = Attempt {
+        work,
+        node,
+        planned,
+        label: record.id.label(),
+        record,
+        log: None,
+        command: None,
+        origin: BuildOrigin::default(),
+    };
     let made = attempt.tree(ticket);
     let Attempt { label, mut record, log, command, .. } = attempt;
 
@@ -52,27 +64,60 @@ struct Attempt<'a> {
     log: Option<Log>,
     /// The command that ran last.
     command: Option<String>,
+    /// What a portable build will say of itself, as far as that is known before it is made.
+    origin: BuildOrigin,
 }
 
 impl Attempt<'_> {
-    fn tree(&mut self, mut ticket: Ticket) -> Result<Tree> {
+    fn tree(&mut self, ticket: Ticket) -> Result<Tree> {
         let (work, engine) = (self.work, self.work.engine);
+        match engine.packed_build(work.plan, self.node) {
+            Offer::Fits(build, part) => return self.unpack_from_bundle(&build.origin, part),
+            Offer::Unfit(reason) => {
+                self.tell(&format!("the bundle's build is not used, as {reason}"))
+            }
+            Offer::Nothing => {}
+        }
         let key = self.key()?;
         self.record.key.clone_from(&key.id);
-
         self.record.variables_passed = environment::passed_variables(&self.planned.job);
-        // Even with --rebuild, a key is built once in a run.
-        let is_trusted = || {
-            !engine.options.rebuild
-                || work.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
+
+        let exchange = engine.fleet_host.and_then(|host| host.builds.as_deref());
+        let shared_key = exchange.map(|_| work.share_key(self.node, &key));
+        let tree = match exchange.zip(shared_key).filter(|_| self.planned.is_portable) {
+            Some((exchange, shared_key)) => {
+                self.agree_with_fleet(exchange, &shared_key, &key, ticket)?
+            }
+            None => self.find_or_build(&key, ticket)?,
         };
-        let outputs = &self.planned.outputs;
-        let find = || match &work.index {
-            Some(index) => index.find_with(&key.id, outputs),
-            None => engine.store.find_with(&key.id, outputs),
-        };
-        self.record.reason = match find()? {
-            Found::Ready(tree) if is_trusted() => {
+        if self.planned.is_portable && self.record.origin.is_none() {
+            self.record.origin = engine.store.origin_of(&tree);
+        }
+        Ok(tree)
+    }
+
+    fn find(&self, key: &Key) -> Result<Found> {
+        match &self.work.index {
+            Some(index) => index.find_with(&key.id, &self.planned.outputs),
+            None => self.work.engine.store.find_with(&key.id, &self.planned.outputs),
+        }
+    }
+
+    /// Even with --rebuild, a key is built once in a run.
+    fn trusts_store(&self, key: &Key) -> bool {
+        !self.work.engine.options.rebuild
+            || self.work.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
+    }
+
+    /// What `pipe cache` calls it.
+    fn store_label(&self) -> String {
+        format!("{}: {}", self.work.plan.recipe().name, self.label)
+    }
+
+    fn find_or_build(&mut self, key: &Key, mut ticket: Ticket) -> Result<Tree> {
+        let (work, engine) = (self.work, self.work.engine);
+        self.record.reason = match self.find(key)? {
+            Found::Ready(tree) if self.trusts_store(key) => {
                 engine.observer.notice(Notice::Cached { label: &self.label });
                 self.record.cached = true;
                 return Ok(tree);
@@ -82,7 +127,7 @@ impl Attempt<'_> {
             Found::Absent => {
                 let last_keys =
                     work.last_keys.get_or_init(|| engine.store.last_keys(&work.plan.recipe().name));
-                last_keys.get(&self.label).map(|last| engine.store.explain(&key, last))
+                last_keys.get(&self.label).map(|last| engine.store.explain(key, last))
             }
         };
 
@@ -94,15 +139,15 @@ impl Attempt<'_> {
         };
         let task = Task::start(engine, &self.label, activity);
         let _claim = task.claim(&[&key.id])?;
-        if let Found::Ready(tree) = find()?
-            && is_trusted()
+        if let Found::Ready(tree) = self.find(key)?
+            && self.trusts_store(key)
         {
             (self.record.cached, self.record.reason) = (true, None);
             task.succeed("another step built the same");
             return Ok(tree);
         }
         let started = Instant::now();
-        let tree = self.build(&key, jobs, &task);
+        let tree = self.build(key, jobs, &task);
         self.record.seconds = (started.elapsed().as_secs_f64() * 1e3).round() / 1e3;
         tree.inspect(|_| task.succeed("built"))
     }
@@ -125,6 +170,10 @@ impl Attempt<'_> {
             image,
             &before_hashing,
         )?;
+        if self.planned.is_portable {
+            self.origin.tools = keyed.tools.to_vec();
+            self.origin.image = image.map(String::from);
+        }
         let mut noted = work.noted.lock().unwrap();
         if !noted.iter().any(|tools| Arc::ptr_eq(tools, &keyed.tools)) {
             keyed.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
@@ -140,7 +189,7 @@ impl Attempt<'_> {
             unreachable!("the node is a build")
         };
         self.record.commands = commands_of(&build);
-        let (draft, outcome) = loop {
+        let (mut draft, outcome) = loop {
             let trees = work.use_trees(&[self.node], User::Build, task)?;
             let draft = work.engine.store.draft(key)?;
             work.fill_folder(self.node, &build.job, &draft.tree.dir)?;
@@ -151,9 +200,19 @@ impl Attempt<'_> {
             }
         };
         let folder = draft.tree.dir.clone();
+        if build.is_portable {
+            let own_name = work.engine.fleet_host.map(|fleet_host| fleet_host.host.clone());
+            draft.origin = Some(BuildOrigin {
+                id: crate::text::digest(&draft.tree.id),
+                host: own_name.unwrap_or_else(crate::machine::host_name),
+                os: work.engine.facts.real("host.os").as_str().unwrap_or_default().to_owned(),
+                at: jiff::Timestamp::now(),
+                commands: self.record.commands.clone(),
+                ..self.origin.clone()
+            });
+        }
         match outcome.and(super::job::mask_written_files(&build.job, &folder)) {
-            Ok(()) => draft
-                .publish(&format!("{}: {}", work.plan.recipe().name, self.label), &build.outputs),
+            Ok(()) => draft.publish(&self.store_label(), &build.outputs),
             Err(error) if stop::requested().is_some() || files::is_nearly_full(&folder) => {
                 Err(error)
             }

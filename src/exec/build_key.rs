@@ -75,7 +75,7 @@ impl Resolver {
             let name = plan.step(used).0;
             let part =
                 if origin == Some(used) { "from".to_owned() } else { format!("step {name}") };
-            parts.add_labelled(&part, name, &tree.id);
+            parts.add_tree(&part, name, tree);
         }
 
         let mut inputs = BTreeMap::new();
@@ -129,6 +129,10 @@ fn own_parts(build: &Build) -> Parts {
         if let Some(value) = std::env::var_os(name) {
             parts.add(format!("${name}"), value.as_encoded_bytes());
         }
+    }
+    // Only the marker of a portable build says where it was made.
+    if build.is_portable {
+        parts.add("portable", "true");
     }
     if let Some(text) = &job.stdin {
         parts.add("stdin", text);

@@ -104,7 +104,10 @@ impl Engine<'_> {
     /// Makes every image of a plan ready, before any of its steps runs.
     pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
         let mut checked = std::collections::HashSet::new();
-        for job in plan.graph.node_weights().filter_map(|node| node.action.job()) {
+        let is_packed =
+            |node| matches!(self.packed_build(plan, node), crate::bundle::Offer::Fits(..));
+        let nodes = plan.graph.node_indices().filter(|node| !is_packed(*node));
+        for job in nodes.filter_map(|node| plan.graph[node].action.job()) {
             let Some(container) = &job.container else { continue };
             self.adopt_bundled(plan, container, recorder)?;
             let (image, runtime) = (self.image(container, recorder)?, self.runtime()?);

@@ -50,6 +50,7 @@ use crate::store::{Store, Tree};
 pub use across::{
     Arrival, FleetHost, Instruction, InstructionKind, Launcher, Peer, Report, TaskResult,
 };
+pub use build::travel::{Answer as BuildAnswer, BuildExchange};
 pub use conclude::{Finished, conclude};
 pub use environment::{build_variables, performance_variables, recorded_value};
 pub use fetch::Fetch;
@@ -137,6 +138,7 @@ impl<'a> Engine<'a> {
             programs: Memo::default(),
             unfetched: Memo::default(),
             removals: Mutex::default(),
+            shared_keys: Mutex::default(),
         };
         scheduler::run(&work);
         let mut keys = work.keys.into_inner().unwrap();
@@ -175,6 +177,8 @@ struct Work<'a> {
     /// The files of each tree that were not fetched from Git LFS.
     unfetched: Memo<NodeId, Vec<String>>,
     removals: Mutex<Vec<used_trees::Removal>>,
+    /// In a fleet, the name by which all hosts know each build.
+    shared_keys: Mutex<HashMap<NodeId, String>>,
 }
 
 /// How a node has ended.

@@ -1,11 +1,13 @@
 //! Gets all that goes into a bundle: fetches the sources, and saves the images.
 
+mod builds;
+
 use std::collections::HashMap;
 use std::path::Path;
 
 use super::{Engine, Fetch, Made};
-use crate::bundle::{Fetched, Needs, Packer};
-use crate::error::{Context, Error, Result};
+use crate::bundle::{Built, Fetched, Needs, Packer};
+use crate::error::{Context, Error, Exit, Result};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::Log;
 use crate::text;
@@ -20,6 +22,7 @@ pub struct Contents<'a> {
 struct Gathered {
     needs: Needs,
     sources: Vec<Fetched>,
+    builds: Vec<Built>,
 }
 
 impl<'a> Contents<'a> {
@@ -34,19 +37,54 @@ impl<'a> Contents<'a> {
                 Some(plan) => fetch_all(engine, plan, &|| contents.log())?,
                 None => Vec::new(),
             };
-            contents.recipes.push(Gathered { needs, sources });
+            contents.recipes.push(Gathered { needs, sources, builds: Vec::new() });
         }
         Ok(contents)
+    }
+
+    /// Makes the recipes' portable builds, to be packed too. Gives a warning for each recipe that will
+    /// still need a compiler.
+    pub fn add_builds(&mut self) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for Gathered { needs, builds, .. } in &mut self.recipes {
+            let recipe = &needs.context.recipe;
+            match builds::make(self.engine, needs, &self.logs.path().join(text::unique())) {
+                Ok(made) => *builds = made,
+                // A folder can hold recipes for other kinds of machine.
+                Err(error)
+                    if needs.is_optional && matches!(error.exit, Exit::Lacking | Exit::Usage) =>
+                {
+                    let cause = error.headline();
+                    warnings.push(format!("{}: no build is packed: {cause}", recipe.name));
+                    continue;
+                }
+                Err(error) => return Err(error.during(format!("cannot build {}", recipe.name))),
+            }
+            for (name, step) in recipe.steps.iter().filter(|(_, step)| step.verb.is_build()) {
+                if builds.iter().all(|build| build.step != name.text) {
+                    let reason = if step.portable.is_some() {
+                        "is left out here"
+                    } else {
+                        "is not `portable`"
+                    };
+                    warnings.push(format!(
+                        "{}: `{name}` {reason}, so its build is not packed",
+                        recipe.name
+                    ));
+                }
+            }
+        }
+        Ok(warnings)
     }
 
     fn log(&self) -> Log {
         Log::new(self.logs.path().join(text::unique()))
     }
 
-    /// A hash that is the same whenever the recipes, their `--set` values and their sources are.
+    /// A hash that is the same whenever the recipes, their `--set` values, sources and builds are.
     pub fn id(&self) -> String {
         let mut all = Vec::new();
-        for Gathered { needs, sources } in &self.recipes {
+        for Gathered { needs, sources, builds } in &self.recipes {
             let recipe = &needs.context.recipe;
             let files = recipe.with_suites().flat_map(|recipe| &recipe.files);
             let texts = Vec::from_iter(files.map(|file| &file.text));
@@ -59,6 +97,10 @@ impl<'a> Contents<'a> {
                 texts,
                 keys
             ]));
+            let came_in = self.engine.bundle(recipe).into_iter().flat_map(|packed| packed.builds());
+            let origins =
+                builds.iter().map(|it| &it.origin).chain(came_in.map(|(it, _)| &it.origin));
+            all.extend(origins.map(|origin| origin.id.as_str().into()));
         }
         text::digest(serde_json::Value::from(all).to_string())
     }
@@ -66,9 +108,10 @@ impl<'a> Contents<'a> {
     /// Writes the bundle, and gives a line for each thing in it.
     pub fn write(&self, out: &Path) -> Result<Vec<String>> {
         let mut packer = Packer::new(out)?;
-        for Gathered { needs, sources } in &self.recipes {
+        for Gathered { needs, sources, builds } in &self.recipes {
             let hold = self.engine.share_machine("the bundle")?;
             packer.add_recipe(needs, sources, self.engine.bundle(&needs.context.recipe))?;
+            packer.add_builds(builds, self.engine.bundle(&needs.context.recipe))?;
             drop(hold);
             let nodes = needs.contained.iter().flat_map(|plan| plan.graph.node_weights());
             for container in nodes.filter_map(|node| node.action.job()?.container.as_deref()) {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::job::find_program;
 use super::{FleetHost, Resolver, environment, step_id};
+use crate::bundle::Offer;
 use crate::container;
 use crate::error::{Error, Result};
 
@@ -16,8 +17,22 @@ impl Resolver {
     pub fn preflight(&self, plan: &Plan, fleet_host: Option<&FleetHost>) -> Result<()> {
         let (mut faults, mut looked_for, mut containers) =
             (Vec::new(), HashSet::new(), HashSet::new());
+        let mut unfit = Vec::new();
         for node in plan.graph.node_indices() {
             let (action, (name, step)) = (&plan.graph[node].action, plan.step(node));
+            match self.packed_build(plan, node) {
+                Offer::Fits(..) => continue,
+                Offer::Unfit(reason) => {
+                    unfit.push(format!("the bundle's build of `{name}` is not used, as {reason}"))
+                }
+                Offer::Nothing => {}
+            }
+            if let Action::Build(build) = action
+                && let Some(error) = &build.unplanned
+            {
+                faults.push(error.clone().with_exit(crate::error::Exit::Lacking));
+                continue;
+            }
             let place =
                 plan.recipe().steps.get_index(plan.graph[node].step).map(|(name, _)| &name.place);
             let place = step
@@ -95,6 +110,9 @@ impl Resolver {
             || !containers.is_empty()
         {
             faults.extend(self.store.prepare().err());
+        }
+        if !faults.is_empty() {
+            faults.extend(unfit.into_iter().map(Error::lacking));
         }
         let mut said = HashSet::new();
         faults.retain(|error| said.insert(error.headline()));

@@ -2,6 +2,7 @@
 
 use super::source::files_key;
 use super::{Made, Resolver, step_id};
+use crate::bundle::Offer;
 use crate::error::Result;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::Key;
@@ -13,6 +14,8 @@ pub enum Forecast {
     Cached(Made),
     /// It would be made, for this reason if it has been made before.
     Needed(Option<String>),
+    /// A build that would be unpacked from the bundle, with the host that made it.
+    Packed(String),
     Unknown(String),
     /// A measurement or service, which is never cached.
     Runs,
@@ -62,6 +65,15 @@ pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>
                     ))),
                 }
             }
+            Action::Build(build)
+                if let Offer::Fits(packed, part) = engine.packed_build(plan, node) =>
+            {
+                match find(&super::build::travel::packed_key(part), None, &build.outputs)? {
+                    Forecast::Needed(_) => Ok(Forecast::Packed(packed.origin.host.clone())),
+                    cached => Ok(cached),
+                }
+            }
+            Action::Build(build) if let Some(error) = &build.unplanned => Err(error.clone()),
             Action::Build(build) => {
                 let lacking: Vec<NodeId> =
                     plan.used_by(node).filter(|used| made(*used).is_none()).collect();

@@ -16,6 +16,8 @@ const MONTH: Duration = Duration::from_secs(30 * 86_400);
 pub enum Cache {
     Programs,
     Bundles,
+    /// The archives of portable builds.
+    Builds,
     /// A node's records, until the head has them.
     Runs,
 }
@@ -26,6 +28,7 @@ impl Cache {
         store.base().join(format!("fleet-{}", crate::process::caller().0)).join(match self {
             Cache::Programs => "programs",
             Cache::Bundles => "bundles",
+            Cache::Builds => "builds",
             Cache::Runs => "runs",
         })
     }
@@ -39,7 +42,7 @@ impl Cache {
 
     /// Removes what has not been used for a month. What cannot be removed only takes room.
     pub fn clear_old(store: &Store) {
-        for cache in [Cache::Programs, Cache::Bundles, Cache::Runs] {
+        for cache in [Cache::Programs, Cache::Bundles, Cache::Builds, Cache::Runs] {
             let Ok(entries) = fs::read_dir(cache.folder(store)) else { continue };
             for entry in entries.flatten() {
                 let modified = entry.metadata().and_then(|metadata| metadata.modified());

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::boot::Stage;
+use super::builds::{self, head::Builds};
 use super::coordinator::Coordinator;
 use super::session::{Ending, Heard, Session};
 use super::transport::Readiness;
@@ -59,6 +60,7 @@ struct Head<'a> {
     waiting: IndexMap<usize, Waiting>,
     sessions: IndexMap<usize, Session>,
     coordinator: Coordinator,
+    builds: Builds,
     sender: mpsc::Sender<(usize, Heard)>,
 }
 
@@ -82,6 +84,7 @@ pub fn run(
         unstarted: (0..names.len()).collect(),
         waiting: IndexMap::new(),
         sessions: IndexMap::new(),
+        builds: Builds::default(),
         coordinator: Coordinator::new(names.clone(), plan.recipes.clone()),
         names,
         sender,
@@ -248,6 +251,10 @@ impl Head<'_> {
                 let instructions = self.coordinator.hear(host, report);
                 self.instruct(instructions);
             }
+            FromNode::Build(request) => {
+                let replies = self.builds.hear(host, *request);
+                self.reply(replies);
+            }
             FromNode::Done(done) => session.note_done(done),
             FromNode::File { .. } | FromNode::Alive => {}
         }
@@ -261,7 +268,17 @@ impl Head<'_> {
         }
     }
 
+    fn reply(&self, replies: Vec<(usize, builds::Reply)>) {
+        for (host, reply) in replies {
+            if let Some(session) = self.sessions.get(&host) {
+                builds::head::send(reply, &session.outbox);
+            }
+        }
+    }
+
     fn end(&mut self, host: usize, ending: Ending) {
+        let replies = self.builds.leave(host);
+        self.reply(replies);
         let name = self.names[host].clone();
         self.transport.release(&name);
         let has_failed = ending.error.is_some() || ending.exit == Some(Exit::Failed);

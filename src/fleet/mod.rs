@@ -5,6 +5,7 @@
 //! grows. The head is the user's `pipe`, or with `sbatch` the job's first process.
 
 mod boot;
+mod builds;
 mod cache;
 mod coordinator;
 pub mod head;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use super::Cache;
+use super::builds::node::Exchange;
 use super::mirror::Mirror;
 use super::relay::Failed;
 pub use super::wire::Order;
@@ -31,6 +32,7 @@ pub struct Node {
     /// Where its record goes.
     pub folder: PathBuf,
     outbox: Outbox,
+    builds: Arc<Exchange>,
     mirror: Mutex<Mirror>,
     tasks: Mutex<IndexMap<TaskId, Active>>,
     is_cut_off: AtomicBool,
@@ -97,8 +99,14 @@ impl Node {
         let folder = runs.canonicalize().cannot("find", &runs)?.join(name);
         let reports = outbox.clone();
         let report = Box::new(move |report| reports.send(&FromNode::Report(report)));
+        let builds = Arc::new(Exchange::new(outbox.clone()));
+        let mut fleet_host = FleetHost::new(order.host.clone(), order.launcher, report);
+        if order.hosts.len() > 1 {
+            fleet_host.builds = Some(builds.clone());
+        }
         Ok(Node {
-            fleet_host: FleetHost::new(order.host.clone(), order.launcher, report),
+            fleet_host,
+            builds,
             mirror: Mutex::new(Mirror::new(folder.clone(), outbox.clone())),
             tasks: Mutex::default(),
             is_cut_off: AtomicBool::new(false),
@@ -132,6 +140,7 @@ impl Node {
             match message {
                 ToNode::Bundle(length) => drop(answer.send(keep(&mut input, length, bundle))),
                 ToNode::Instruction(instruction) => self.fleet_host.hear(instruction),
+                ToNode::Build(reply) => self.builds.hear(reply, &mut input),
                 ToNode::Stop if stop::requested().is_none() => stop::request(libc::SIGINT),
                 ToNode::Received => return drop(answer.send(Ok(()))),
                 ToNode::Order(_) | ToNode::Alive | ToNode::Stop => {}
@@ -173,8 +182,8 @@ impl Node {
     }
 }
 
-/// Saves the bundle. All of its bytes are read whatever happens, so that the link stays in step.
-fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
+/// Saves a file that comes over the link. All of its bytes are read whatever happens, so that the link stays in step.
+pub(super) fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
     let (folder, mut bytes) = (path.parent().unwrap_or(path), io::Read::take(input, length));
     let saved = files::create_folder(folder).and_then(|()| {
         files::make_whole(path, folder, |draft| {

@@ -298,6 +298,10 @@ fn listen(
                     io::Error::new(error.kind(), format!("cannot keep its record: {error}"))
                 })?
             }
+            FromNode::Build(request) => {
+                super::builds::head::receive(&request, input)?;
+                hear(Heard::Message(FromNode::Build(request)))?
+            }
             FromNode::Alive => {}
             message => hear(Heard::Message(message))?,
         }

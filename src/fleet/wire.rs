@@ -39,6 +39,7 @@ pub enum ToNode {
     /// So many bytes follow.
     Bundle(u64),
     Instruction(Instruction),
+    Build(super::builds::Reply),
     Alive,
     Stop,
     /// The head has the whole record.
@@ -63,6 +64,7 @@ pub enum FromNode {
         is_executable: bool,
     },
     Report(Report),
+    Build(Box<super::builds::Request>),
     Alive,
     Done(Done),
 }

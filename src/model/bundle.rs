@@ -1,8 +1,12 @@
 //! What a bundle says that it holds. A new field needs a default; any other change needs a new
 //! [`FORMAT`], and the old one must still open.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use super::BuildOrigin;
 
 pub const FORMAT: u32 = 1;
 
@@ -34,6 +38,28 @@ pub struct Recipe {
     pub clones: Vec<Checkout>,
     pub downloads: Vec<Download>,
     pub images: Vec<Image>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
+}
+
+/// One point of a portable build.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Build {
+    pub step: String,
+    #[serde(flatten)]
+    pub target: BuildTarget,
+    pub origin: BuildOrigin,
+    pub part: String,
+}
+
+/// What a build is for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct BuildTarget {
+    pub cpu_arch: String,
+    /// Empty if it was made for no GPU in particular.
+    pub gpu_archs: BTreeSet<String>,
+    /// The sweep variables, params and facts that it and the steps before it follow.
+    pub values: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

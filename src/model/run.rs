@@ -267,6 +267,9 @@ pub struct Build {
     /// The values of its `pass_env`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub variables_passed: BTreeMap<String, String>,
+    /// For a portable build, which need not have been made on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<BuildOrigin>,
     /// Why an earlier build did not serve.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
@@ -276,6 +279,22 @@ pub struct Build {
     pub log: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<String>,
+}
+
+/// Where and with what a portable build was made.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BuildOrigin {
+    /// The same wherever these very files are.
+    pub id: String,
+    pub host: String,
+    pub os: String,
+    pub at: Timestamp,
+    pub commands: Vec<String>,
+    pub tools: Vec<Tool>,
+    /// The ID of the image that it was made in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
 }
 
 /// A program or script that a run step or service names.

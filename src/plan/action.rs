@@ -43,6 +43,7 @@ pub struct Download {
     pub sha256: String,
 }
 
+#[derive(Default)]
 pub struct Build {
     pub job: Job,
     pub outputs: Vec<PathBuf>,
@@ -50,6 +51,9 @@ pub struct Build {
     pub inputs: Vec<PathBuf>,
     /// It can use several of the jobs that `-j` allows.
     pub is_parallel: bool,
+    pub is_portable: bool,
+    /// Why its commands cannot be worked out on this machine. Only a bundle's copy can serve then.
+    pub unplanned: Option<Error>,
 }
 
 pub struct Run {
@@ -86,6 +90,7 @@ impl Across {
 }
 
 /// Commands and all that surrounds them.
+#[derive(Default)]
 pub struct Job {
     pub commands: Vec<CommandLine>,
     /// Without a value, the variable is unset.
@@ -285,6 +290,8 @@ pub(super) fn render(
                 job: job(recipe, step, scope, context)?,
                 outputs: outputs.collect::<Result<_>>()?,
                 inputs: inputs.collect(),
+                is_portable: step.portable.get_or(scope, false)?,
+                unplanned: None,
                 is_parallel: step.verb != Verb::Build
                     || recipe.uses_of(step).any(|used| used.target == Ref::Jobs),
             }))

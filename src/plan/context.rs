@@ -13,6 +13,7 @@ use crate::recipe::{Member, Param, Recipe, Step, TASK};
 use crate::secrets;
 use crate::template::{self, Ref, Value, check_choice, read_as};
 
+#[derive(Clone)]
 pub struct Context {
     pub recipe: Arc<Recipe>,
     pub facts: Arc<Facts>,
@@ -20,6 +21,8 @@ pub struct Context {
     pub set: IndexMap<String, String>,
     /// That of the suite that uses the recipe.
     pub suite: Option<Box<Context>>,
+    /// The steps of which the recipe's bundle has builds.
+    pub packed_steps: Vec<String>,
     /// Each is evaluated on first use, so that an unused one probes nothing.
     params: Vec<OnceLock<Result<Value>>>,
 }
@@ -44,7 +47,8 @@ impl Context {
             }
         }
         let params = recipe.params.iter().map(|_| OnceLock::new()).collect();
-        let context = Context { recipe, facts, set: own_set, suite, params };
+        let context =
+            Context { recipe, facts, set: own_set, suite, params, packed_steps: Vec::new() };
         let errors = context.set.keys().filter_map(|name| context.param(name)?.err());
         Error::gather(errors.filter(|error| error.exit == Exit::Usage))?;
         Ok(context)

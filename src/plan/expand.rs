@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Bindings, Edge, Node, NodeId, Plan, Skip, action, hosts};
+use super::{Bindings, Edge, Node, NodeId, Plan, Skip, hosts};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::recipe::setting::{Optional, PerGpu};
@@ -83,7 +83,7 @@ impl Plan {
             let scope = self.context.scope(step, &values, &Bindings::UNKNOWN, |_| None);
             let action = match &step.when {
                 Some(when) if !when.holds(&scope)? => Err(format!("`{}` is false", when.source)),
-                _ => Ok(action::render(&recipe, step, &scope, &self.selection, &self.context)?),
+                _ => Ok(self.render(position, &scope)?),
             };
             drop(scope);
             match action {

@@ -5,6 +5,7 @@ mod context;
 mod expand;
 mod hosts;
 mod lint;
+mod portable;
 mod table;
 mod task;
 
@@ -87,7 +88,8 @@ impl Bindings<'_> {
 impl Plan {
     /// Fails with exit 4 if the machine does not meet `requires`, or if nothing is left to run.
     pub fn new(context: Context, selection: &Selection) -> Result<Plan> {
-        let plan = Plan::possibly_empty(context, selection)?;
+        context.check_requirements()?;
+        let plan = Plan::unchecked(context, selection)?;
         let wanted = wanted_steps(plan.recipe(), &selection.only);
 
         let mut steps = plan.recipe().steps.values().zip(&wanted);
@@ -106,9 +108,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// As [`Plan::new`], but a plan with nothing to run is no error.
-    pub fn possibly_empty(context: Context, selection: &Selection) -> Result<Plan> {
-        context.check_requirements()?;
+    /// As [`Plan::new`], but `requires` is passed over, and the plan may have nothing to run.
+    pub fn unchecked(context: Context, selection: &Selection) -> Result<Plan> {
         let wanted = wanted_steps(&context.recipe, &selection.only);
         let mut plan = Plan {
             context,
@@ -190,8 +191,23 @@ impl Plan {
 
     /// What the node does, given what its dependencies turned out to be.
     pub fn action(&self, node: NodeId, bindings: &Bindings) -> Result<Action> {
-        let scope = self.scope(node, bindings);
-        action::render(self.recipe(), self.step(node).1, &scope, &self.selection, &self.context)
+        self.render(self.graph[node].step, &self.scope(node, bindings))
+    }
+
+    fn render(&self, position: usize, scope: crate::template::Scope) -> Result<Action> {
+        let (name, step) = self.step_at(position);
+        match action::render(self.recipe(), step, scope, &self.selection, &self.context) {
+            // Such as a command with the path of a compiler that this machine lacks.
+            Err(error) if self.context.packed_steps.iter().any(|packed| packed == name) => {
+                let build = action::Build {
+                    is_portable: true,
+                    unplanned: Some(error),
+                    ..Default::default()
+                };
+                Ok(Action::Build(Box::new(build)))
+            }
+            rendered => rendered,
+        }
     }
 
     /// The names that the node's templates see. Any other is undefined.

@@ -57,7 +57,7 @@ fn takes(verb: Verb, key: &str) -> bool {
         }
         "requires" => has_command,
         "warn" | "libraries" | "gpus" => verb == Verb::Run,
-        "outputs" | "inputs" => verb.is_build(),
+        "outputs" | "inputs" | "portable" => verb.is_build(),
         "cleanup" => matches!(verb, Verb::Run | Verb::Serve),
         "ready" => verb == Verb::Serve,
         "duration" => verb == Verb::Run,

@@ -224,6 +224,9 @@ pub struct Step {
     pub outputs: Option<Words>,
     /// Files or folders outside the build's tree whose content joins the key.
     pub inputs: Option<Words>,
+    /// The build works from any path, on any machine with the same CPU and GPU architecture whose
+    /// libraries suffice. A fleet builds it once, and `pipe bundle --builds` packs it.
+    pub portable: Option<Setting<bool>>,
     /// Variables of the caller that the build or container sees. They join the key.
     pub pass_env: Option<Words>,
 

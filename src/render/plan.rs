@@ -91,6 +91,7 @@ fn state(forecast: &Forecast, action: &Action) -> String {
         (_, Action::Run(run)) => measurement(run),
         (Forecast::Runs, _) => "a service".to_owned(),
         (Forecast::Cached(made), _) => format!("cached in {}", made.tree.dir.display()),
+        (Forecast::Packed(host), _) => format!("in the bundle, as built on {host}"),
         (Forecast::Needed(None), _) => "not cached".to_owned(),
         (Forecast::Needed(Some(reason)), _) => format!("not cached, {reason}"),
         (Forecast::Unknown(reason), _) => format!("unknown whether cached, as {reason}"),

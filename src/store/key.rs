@@ -16,19 +16,24 @@ struct Part {
     /// What messages call it, if not by its name. This is no part of the key.
     label: Option<String>,
     value: blake3::Hash,
+    /// It names a tree of this store, which another store has under another name.
+    is_tree: bool,
 }
 
 impl Parts {
     pub fn add(&mut self, name: impl Into<String>, value: impl AsRef<[u8]>) {
-        self.0.push(Part { name: name.into(), label: None, value: blake3::hash(value.as_ref()) });
+        let value = blake3::hash(value.as_ref());
+        self.0.push(Part { name: name.into(), label: None, value, is_tree: false });
     }
 
     pub fn add_labelled(&mut self, name: &str, label: &str, value: &str) {
-        self.0.push(Part {
-            name: name.into(),
-            label: Some(label.into()),
-            value: blake3::hash(value.as_ref()),
-        });
+        let value = blake3::hash(value.as_ref());
+        self.0.push(Part { name: name.into(), label: Some(label.into()), value, is_tree: false });
+    }
+
+    pub fn add_tree(&mut self, name: &str, label: &str, tree: &super::Tree) {
+        let value = blake3::hash(tree.id.as_ref());
+        self.0.push(Part { name: name.into(), label: Some(label.into()), value, is_tree: true });
     }
 
     /// The same in whatever order they were added.
@@ -47,12 +52,15 @@ impl Parts {
 
 /// Parts that many keys have in common, hashed once.
 #[derive(Clone, Default)]
-pub struct Common(Arc<(Parts, String)>);
+pub struct Common {
+    parts: Arc<Parts>,
+    digest: Arc<str>,
+}
 
 impl From<Parts> for Common {
     fn from(mut parts: Parts) -> Common {
         let digest = parts.digest("");
-        Common(Arc::new((parts, digest)))
+        Common { parts: Arc::new(parts), digest: digest.into() }
     }
 }
 
@@ -64,7 +72,7 @@ pub struct Key {
 
 impl Key {
     pub fn new(mut own: Parts, common: Common) -> Key {
-        Key { id: own.digest(&common.0.1), own, common }
+        Key { id: own.digest(&common.digest), own, common }
     }
 
     /// The key of a source, which depends on nothing of this machine.
@@ -74,8 +82,18 @@ impl Key {
         Key::new(own, Common::default())
     }
 
+    /// A hash that is the same in every store. `tree_id` gives such a hash for each step whose tree
+    /// the key covers.
+    pub fn shared_id(&self, tree_id: impl Fn(&str) -> String) -> String {
+        let mut own = self.own.clone();
+        for part in own.0.iter_mut().filter(|part| part.is_tree) {
+            part.value = blake3::hash(tree_id(part.label.as_deref().unwrap_or_default()).as_ref());
+        }
+        own.digest(&self.common.digest)
+    }
+
     pub(super) fn parts(&self) -> IndexMap<String, String> {
-        let all = self.own.0.iter().chain(&self.common.0.0.0);
+        let all = self.own.0.iter().chain(&self.common.parts.0);
         all.map(|part| {
             (
                 part.label.as_ref().unwrap_or(&part.name).clone(),

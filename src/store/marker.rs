@@ -14,6 +14,7 @@ use super::key::Key;
 use super::lfs;
 use crate::error::{Context, Result};
 use crate::files;
+use crate::model::BuildOrigin;
 
 /// A marker's time tells garbage collection when it was last used, to within this.
 pub const USE_GRAIN: Duration = Duration::from_secs(3600);
@@ -38,6 +39,8 @@ struct Stamp(String, u64, i64, u32, Option<String>);
 pub struct About {
     pub label: String,
     pub parts: IndexMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<BuildOrigin>,
 }
 
 fn mode(metadata: &fs::Metadata) -> u32 {
@@ -137,8 +140,14 @@ impl Marker {
         Ok(Some(marker))
     }
 
-    pub fn write(&self, path: &Path, label: &str, key: &Key) -> Result<()> {
-        let about = About { label: crate::secrets::mask(label), parts: key.parts() };
+    pub fn write(
+        &self,
+        path: &Path,
+        label: &str,
+        key: &Key,
+        origin: Option<BuildOrigin>,
+    ) -> Result<()> {
+        let about = About { label: crate::secrets::mask(label), parts: key.parts(), origin };
         let mut text = serde_json::to_vec(self).cannot("write", path)?;
         text.push(b'\n');
         serde_json::to_writer(&mut text, &about).cannot("write", path)?;

@@ -24,6 +24,7 @@ use std::sync::OnceLock;
 
 use crate::error::{Context, Error, Exit, Result};
 use crate::lock::{LockFile, Mode};
+use crate::model::BuildOrigin;
 use crate::{files, text};
 use fingerprint::Fingerprints;
 use key::Key;
@@ -81,6 +82,8 @@ pub struct Draft<'a> {
     store: &'a Store,
     key: &'a Key,
     pub tree: Tree,
+    /// For a portable build.
+    pub origin: Option<BuildOrigin>,
     is_published: bool,
 }
 
@@ -224,6 +227,12 @@ impl Store {
         self.marker_of(tree).map(|marker| marker.unfetched(&tree.dir)).unwrap_or_default()
     }
 
+    /// Where a portable build was made, as long as its tree is still its key's.
+    pub fn origin_of(&self, tree: &Tree) -> Option<BuildOrigin> {
+        let origin = marker::read_about(&self.marker_path(tree.key()))?.origin;
+        self.marker_of(tree).and(origin)
+    }
+
     fn marker_of(&self, tree: &Tree) -> Option<Marker> {
         let (key, attempt) = tree.id.split_once('.')?;
         let marker = Marker::read(&self.marker_path(key), false).ok()??;
@@ -253,7 +262,7 @@ impl Store {
     pub fn draft<'a>(&'a self, key: &'a Key) -> Result<Draft<'a>> {
         let tree = self.tree(&key.id, &text::unique()[..8]);
         fs::create_dir(&tree.dir).cannot("create", &tree.dir)?;
-        Ok(Draft { store: self, key, tree, is_published: false })
+        Ok(Draft { store: self, key, tree, origin: None, is_published: false })
     }
 
     /// The key that each step of a recipe last had, by its label.
@@ -319,7 +328,7 @@ impl Draft<'_> {
         let marker = Marker::of(attempt, &self.tree.dir, outputs)?;
         let path = self.store.marker_path(&self.key.id);
         let replaces_one = path.exists();
-        marker.write(&path, label, self.key)?;
+        marker.write(&path, label, self.key, self.origin.take())?;
         self.is_published = true;
         if replaces_one {
             self.store.end_epoch()?;

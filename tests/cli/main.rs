@@ -14,6 +14,7 @@ mod git;
 mod language;
 mod new;
 mod pin;
+mod portable;
 mod records;
 mod report;
 mod reproduce;

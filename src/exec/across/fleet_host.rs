@@ -11,6 +11,8 @@ use crate::process::stop;
 
 pub struct FleetHost {
     pub host: String,
+    /// Absent if it is the fleet's only host.
+    pub builds: Option<Arc<dyn crate::exec::BuildExchange>>,
     /// Absent where no launcher reaches the other hosts.
     pub(super) launcher: Option<Launcher>,
     report: Box<dyn Fn(Report) + Send + Sync>,
@@ -46,6 +48,7 @@ impl FleetHost {
     ) -> FleetHost {
         FleetHost {
             host,
+            builds: None,
             launcher,
             report,
             inbox: Mutex::default(),

@@ -1,0 +1,89 @@
+//! A node's side: it puts the engine's questions to the head, and hands back the answers.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Read};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, mpsc};
+use std::time::Duration;
+
+use super::{Reply, ReplyKind, Request, RequestKind, archive_path};
+use crate::error::{Context, Result};
+use crate::exec::{BuildAnswer, BuildExchange};
+use crate::fleet::wire::{FromNode, Outbox};
+use crate::model::BuildOrigin;
+use crate::process::stop;
+
+/// How often a build that waits looks whether a signal has come.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Exchange {
+    outbox: Outbox,
+    next_number: AtomicU64,
+    /// Where the answer to each open request goes.
+    open: Mutex<HashMap<u64, mpsc::Sender<BuildAnswer>>>,
+}
+
+impl Exchange {
+    pub fn new(outbox: Outbox) -> Exchange {
+        Exchange { outbox, next_number: AtomicU64::new(0), open: Mutex::default() }
+    }
+
+    /// Takes a reply, and the archive that follows it in `input` if one does.
+    pub fn hear(&self, reply: Reply, input: &mut impl BufRead) {
+        let answer = match reply.kind {
+            ReplyKind::Keep => BuildAnswer::Keep,
+            ReplyKind::Build => BuildAnswer::Build,
+            ReplyKind::Send => BuildAnswer::Send,
+            ReplyKind::AskAgain => BuildAnswer::AskAgain,
+            ReplyKind::Take(origin, length) => {
+                let mut bytes = input.take(length);
+                let saved = archive_path(&crate::text::unique()).and_then(|path| {
+                    crate::fleet::node::keep(&mut bytes, length, &path).map(|()| path)
+                });
+                let _ = io::copy(&mut bytes, &mut io::sink());
+                BuildAnswer::Take(origin, saved)
+            }
+        };
+        if let Some(asker) = self.open.lock().unwrap().remove(&reply.number) {
+            let _ = asker.send(answer);
+        }
+    }
+
+    /// Has `send` send the request, and waits for its answer. If the head is lost, a stop comes.
+    fn request(
+        &self,
+        key: &str,
+        kind: RequestKind,
+        send: impl FnOnce(&FromNode),
+    ) -> Result<BuildAnswer> {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let (sender, answers) = mpsc::channel();
+        self.open.lock().unwrap().insert(number, sender);
+        send(&FromNode::Build(Box::new(Request { number, key: key.to_owned(), kind })));
+        loop {
+            if let Ok(answer) = answers.recv_timeout(CHECK_INTERVAL) {
+                return Ok(answer);
+            }
+            stop::check()?;
+        }
+    }
+}
+
+impl BuildExchange for Exchange {
+    fn ask(&self, key: &str, have: Option<&BuildOrigin>) -> Result<BuildAnswer> {
+        self.request(key, RequestKind::Ask(have.cloned()), |message| self.outbox.send(message))
+    }
+
+    fn send(&self, key: &str, origin: &BuildOrigin, archive: &Path) -> Result<BuildAnswer> {
+        let length = archive.metadata().cannot("read", archive)?.len();
+        self.request(key, RequestKind::Archive(origin.clone(), length), |message| {
+            self.outbox.send_with(message, archive.to_owned(), 0..length)
+        })
+    }
+
+    fn give_up(&self, key: &str) {
+        let request = Request { number: 0, key: key.to_owned(), kind: RequestKind::GiveUp };
+        self.outbox.send(&FromNode::Build(Box::new(request)));
+    }
+}
