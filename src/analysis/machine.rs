@@ -36,6 +36,11 @@ impl<'a> Machine<'a> {
             .collect()
     }
 
+    /// One that the scheduler could not give, and of which nothing was asked.
+    pub fn unavailable(name: &'a str) -> Machine<'a> {
+        Machine { state: RunState::Ok, ..Machine::new(name, None, None) }
+    }
+
     fn new(name: &'a str, record: Option<&'a Record>, failure: Option<&'a str>) -> Machine<'a> {
         let run = record.map(|record| &record.run);
         let mut state = record.map_or(RunState::Incomplete, Record::state);

@@ -85,6 +85,14 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     }
     findings.extend(failures::of_run(record, &findings));
 
-    let findings = causes::one_for_each_fault(findings, &machines);
+    let mut findings = causes::one_for_each_fault(findings, &machines);
+    // These have a verdict, and no part in any table.
+    let mut machines = machines;
+    for (name, reason) in &record.run.unavailable {
+        machines.push(Machine::unavailable(name));
+        findings.push(
+            Finding::suspect(Kind::Unreachable, format!("not tested: {reason}")).on_host(name),
+        );
+    }
     verdict::conclude(record, &machines, tables, findings, criteria)
 }

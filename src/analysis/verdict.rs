@@ -252,7 +252,7 @@ fn of_recipes(
                 let mut later = run.recipes.iter().skip_while(|recipe| recipe.name != name).skip(1);
                 run.has_recipe(name) && !later.any(|recipe| absence::has_started(run, &recipe.name))
             }
-            None => true,
+            None => !machine.state.has_ended(),
         })
     };
 

@@ -1,6 +1,6 @@
 //! Runs recipes on many machines.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use super::run::{self, Request};
 use crate::error::{Error, Exit, Problem, Result};
 use crate::exec::{Engine, Finished, Launcher, Notice, Observer};
 use crate::fleet::head::{self, FleetPlan};
-use crate::fleet::{Cache, Payload, Ssh, Transport, slurm};
+use crate::fleet::kubernetes::{self, Kubernetes};
+use crate::fleet::{Cache, NodeCount, Payload, Ssh, Transport, slurm};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::process::stop;
@@ -29,17 +30,30 @@ const USUAL_PATIENCE: Duration = Duration::from_secs(60);
 pub struct FleetOptions {
     /// A list as `--hosts` takes it.
     pub hosts: Option<String>,
-    pub slurm: bool,
+    pub scheduler: Scheduler,
     pub prelude: Vec<String>,
     pub program: Option<PathBuf>,
     pub parallel: Option<usize>,
     pub host_timeout: Option<Duration>,
     pub launcher: Option<Launcher>,
-    pub ssh_config: Option<PathBuf>,
-    pub nodes: Option<usize>,
-    /// The options for sbatch, but for the nodes.
-    pub sbatch: Vec<String>,
-    pub detach: bool,
+    pub nodes: Option<NodeCount>,
+}
+
+pub enum Scheduler {
+    /// The hosts are reached by SSH.
+    None { ssh_config: Option<PathBuf> },
+    Slurm {
+        /// For sbatch, but for the nodes.
+        options: Vec<String>,
+        detach: bool,
+    },
+    Kubernetes {
+        image: Option<String>,
+        namespace: Option<String>,
+        selector: Option<String>,
+        gpus_per_node: Option<u64>,
+        pod_template: Option<PathBuf>,
+    },
 }
 
 pub enum Ended {
@@ -58,37 +72,62 @@ enum Target {
 }
 
 impl FleetOptions {
-    fn target(&self) -> Result<Target> {
-        let listed = self.hosts.as_deref().map(hostlist::parse).transpose();
-        let listed = listed.map_err(|error| error.during("--hosts"))?;
-        if !self.slurm {
-            if self.nodes.is_some() || self.detach || !self.sbatch.is_empty() {
-                return Err(Error::usage("the flags for a Slurm job need --slurm"));
-            } else if self.launcher == Some(Launcher::Srun) {
-                return Err(Error::usage("--launcher srun needs --slurm"));
+    fn target(&self, hosts: Option<Vec<String>>, most_at_once: usize) -> Result<Target> {
+        let transport: Box<dyn Transport> = match &self.scheduler {
+            Scheduler::None { ssh_config } => {
+                Box::new(Ssh::new(hosts.unwrap_or_default(), ssh_config.clone())?)
             }
-            let ssh = Ssh::new(listed.unwrap_or_default(), self.ssh_config.clone())?;
-            return Ok(Target::Ready(Box::new(ssh)));
-        }
-        let (count, mut options) = (self.nodes, self.sbatch.clone());
-        let Some(mut current) = slurm::Slurm::current()? else {
-            let count = count.or(listed.as_ref().map(Vec::len));
-            options.extend(count.map(|count| format!("--nodes={count}")));
-            options.extend(listed.map(|hosts| {
-                format!("--nodelist={}", hostlist::brief(hosts.iter().map(|host| &**host)))
-            }));
-            return Ok(Target::Queue(slurm::BatchJob { options }));
+            Scheduler::Slurm { options, detach } => {
+                let Some(mut current) = slurm::Slurm::current()? else {
+                    require("sbatch")?;
+                    let job = slurm::BatchJob::new(options.clone(), hosts, self.nodes, *detach)?;
+                    return Ok(Target::Queue(job));
+                };
+                let for_new_job = options.first().map(String::as_str);
+                if let Some(option) = for_new_job.or(detach.then_some("--detach")) {
+                    let job = &current.job;
+                    let message =
+                        format!("{option} is for a new job, and this is inside job {job}");
+                    return Err(
+                        Error::usage(message).help("run it outside the job to submit another")
+                    );
+                }
+                current.select(hosts, self.nodes.and_then(NodeCount::number))?;
+                Box::new(current)
+            }
+            Scheduler::Kubernetes { image, namespace, selector, gpus_per_node, pod_template } => {
+                require("kubectl")?;
+                Box::new(Kubernetes::connect(kubernetes::Options {
+                    image: image.clone(),
+                    namespace: namespace.clone(),
+                    hosts,
+                    selector: selector.clone(),
+                    count: self.nodes,
+                    gpus_per_node: *gpus_per_node,
+                    pod_template: pod_template.clone(),
+                    patience: self.patience(),
+                    most_at_once,
+                })?)
+            }
         };
-        let job = &current.job;
-        if let Some(option) =
-            options.first().map(String::as_str).or(self.detach.then_some("--detach"))
-        {
-            let error =
-                Error::usage(format!("{option} is for a new job, and this is inside job {job}"));
-            return Err(error.help("run it outside the job to submit another"));
-        }
-        current.select(listed, count)?;
-        Ok(Target::Ready(Box::new(current)))
+        require(transport.program())?;
+        Ok(Target::Ready(transport))
+    }
+
+    fn is_slurm(&self) -> bool {
+        matches!(self.scheduler, Scheduler::Slurm { .. })
+    }
+
+    fn patience(&self) -> Duration {
+        self.host_timeout.unwrap_or(USUAL_PATIENCE)
+    }
+
+    fn launcher(&self) -> Option<Launcher> {
+        self.launcher.or(match self.scheduler {
+            Scheduler::None { .. } => Some(Launcher::Mpirun),
+            Scheduler::Slurm { .. } => Some(Launcher::Srun),
+            Scheduler::Kubernetes { .. } => None,
+        })
     }
 
     fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
@@ -100,25 +139,34 @@ impl FleetOptions {
                 )))
             }
             (_, Some(most)) => Ok(most),
-            (None, None) if !self.slurm => Ok(USUAL_AT_ONCE),
+            (None, None) if !self.is_slurm() => Ok(USUAL_AT_ONCE),
             _ => Ok(usize::MAX),
         }
     }
 
     fn program(&self, store: &Store) -> Result<Payload> {
-        let executable = |path: &Path| match crate::exec::is_executable_format(path) {
-            true => Payload::of(path),
-            false => Err(Error::usage(format!("{} is not a program", path.display()))),
+        let program = match &self.program {
+            Some(path) if !crate::exec::is_executable_format(path) => {
+                return Err(Error::usage(format!(
+                    "--program: {} is not a program",
+                    path.display()
+                )));
+            }
+            Some(path) => Payload::of(path)
+                .map_err(|error| error.during("--program").with_exit(Exit::Usage))?,
+            None => Payload::of_this_program()?,
         };
-        let named = self.program.as_deref().map(executable).transpose();
-        let named = named.map_err(|error| error.during("--program").with_exit(Exit::Usage))?;
-        let program = named.map_or_else(Payload::of_this_program, Ok)?;
-        // Nodes that share this store then find it there.
-        match self.slurm {
-            true => program.copy_to(Cache::Programs.folder(store).join(&program.id)),
-            false => Ok(program),
+        if self.is_slurm() {
+            // Nodes that share this store then find it there.
+            return program.copy_to(Cache::Programs.folder(store).join(&program.id));
         }
+        Ok(program)
     }
+}
+
+fn require(program: &str) -> Result<()> {
+    let found = which::which(program);
+    found.map(drop).map_err(|_| Error::lacking(format!("`{program}` is not on the PATH")))
 }
 
 /// `names` are the recipes as the command line has them.
@@ -128,15 +176,15 @@ pub fn run(
     names: &[PathBuf],
     observer: &dyn Observer,
 ) -> Result<Ended> {
-    let target = fleet.target()?;
-    let carrier = match &target {
-        Target::Ready(transport) => transport.program(),
-        Target::Queue(_) => "sbatch",
-    };
-    let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose()?;
-    which::which(carrier).map_err(|_| Error::lacking(format!("`{carrier}` is not on the PATH")))?;
+    let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
+    let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
-    let most_at_once = fleet.most_at_once(&request.loaded, hosts.map(|hosts| hosts.len()))?;
+    let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
+    let target = fleet.target(hosts, most_at_once)?;
+    if matches!(fleet.scheduler, Scheduler::Kubernetes { .. }) {
+        // It is the pods' image, so their steps need no container.
+        request.options.image = None;
+    }
 
     let (bundle, store) = pack(&request, names, observer)?;
     let plan = FleetPlan {
@@ -145,13 +193,9 @@ pub fn run(
         bundle,
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
         options: serde_json::json!(HostRequest::of(&request)),
-        launcher: fleet.launcher.or(Some(if fleet.slurm {
-            Launcher::Srun
-        } else {
-            Launcher::Mpirun
-        })),
+        launcher: fleet.launcher(),
         most_at_once,
-        patience: fleet.host_timeout.unwrap_or(USUAL_PATIENCE),
+        patience: fleet.patience(),
     };
     let start = describe::fleet(&request.loaded, &request.values, request.recorded_options());
     let recorder = Recorder::create(request.options.out.as_deref(), start)?;
@@ -164,7 +208,8 @@ pub fn run(
             let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
             let job = job.submit(plan, recorder)?;
             let watch = slurm::Watch::new(&job, &folder, observer, patience);
-            if fleet.detach && stop::requested().is_none() {
+            let is_detached = matches!(fleet.scheduler, Scheduler::Slurm { detach: true, .. });
+            if is_detached && stop::requested().is_none() {
                 watch.until_accepted()?;
                 return Ok(Ended::Submitted { job: job.to_string(), folder });
             }

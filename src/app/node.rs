@@ -57,6 +57,7 @@ pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
             duration,
             hosts,
             own_host: Some(node.order.host.clone()),
+            ..Selection::default()
         },
         until,
         options: RunOptions { out: Some(node.folder.clone()), ..options },

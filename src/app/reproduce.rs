@@ -32,6 +32,7 @@ pub fn request(
     let mut selection = resume::selection(recorded, &loaded);
     selection.repeat = repeat.or(selection.repeat);
     options.wrap.get_or_insert(recorded.wrap.clone());
+    options.image.clone_from(&recorded.image);
     let set = resume::explicit_params(old, &loaded, values.set)?;
     warn_of_surroundings(&old.run, observer);
     Ok(Request {

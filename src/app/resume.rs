@@ -36,6 +36,7 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
     loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
     let options = &record.run.options;
     given.options.wrap = Some(options.wrap.clone());
+    given.options.image.clone_from(&options.image);
     given.options.build.runtime = given.options.build.runtime.or(options.runtime);
     Ok(Request {
         selection: selection(options, &loaded),

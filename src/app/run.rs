@@ -30,6 +30,8 @@ pub struct RunOptions {
     pub fail_fast: bool,
     pub no_wait: bool,
     pub no_telemetry: bool,
+    /// The image of the steps that name no container.
+    pub image: Option<String>,
     /// The program and arguments that go before each measurement.
     pub wrap: Option<Vec<String>>,
     pub verbose: bool,
@@ -84,6 +86,7 @@ impl Request {
             strict: self.criteria.strict || library::any_is_strict(&self.loaded),
             duration_s: self.selection.duration.map(|time| time.as_secs_f64()),
             wrap: self.options.wrap.clone().unwrap_or_default(),
+            image: self.options.image.clone(),
             until: self.until,
             fact: self.values.fact.clone(),
             runtime: self.options.build.runtime,
@@ -132,6 +135,9 @@ pub(super) fn execute(
     engine.resolver.bundles = library::bundles(&loaded);
     engine.fleet_host = fleet_host;
 
+    let _image_in_place_of_host =
+        options.image.as_deref().map(|it| engine.look_in(it)).transpose()?;
+    let selection = Selection { image: options.image.clone(), ..selection };
     let planned = planning::plan(loaded, &facts, &values, &selection, &|plan| {
         if options.locked {
             pin::check_locked(plan)?;

@@ -120,6 +120,7 @@ impl From<RunFlags> for RunOptions {
             fail_fast: flags.fail_fast,
             no_wait: flags.no_wait,
             no_telemetry: flags.no_telemetry,
+            image: None,
             wrap: flags.wrap,
             verbose: flags.verbose,
             build: flags.build.into(),

@@ -1,28 +1,42 @@
-//! The flags of `pipe run` that choose many machines.
+//! The flags that say where a run takes place.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ArgGroup;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::app::fleet::FleetOptions;
+use crate::app::fleet::{FleetOptions, Scheduler};
+use crate::error::{Error, Result};
 use crate::exec::Launcher;
-use crate::fleet::slurm;
+use crate::fleet::{NodeCount, prelude, slurm};
+use crate::process::guard;
 use crate::text;
 
-/// Where a run takes place, if not here.
 #[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Many machines")]
-#[command(group(clap::ArgGroup::new("fleet").args(["hosts", "slurm"]).multiple(true).conflicts_with("resume")))]
+#[command(next_help_heading = "Where it runs")]
+#[command(group(ArgGroup::new("fleet").args(["hosts", "slurm", "kubernetes"]).multiple(true).conflicts_with("resume")))]
 pub struct FleetFlags {
-    /// Run on each of these through ssh: a,b or node[01-64] or @FILE. With --slurm, the job's nodes
+    /// Run on each of these through ssh: a,b or node[01-64] or @FILE. With --slurm or --kubernetes, the nodes to use
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
     /// Run on each node of a Slurm job: a new one, or the one that this is in
     #[arg(long)]
     slurm: bool,
-    /// Bash that prepares each node's environment, such as 'module load cuda'
-    #[arg(long, value_name = "COMMAND", requires = "fleet")]
+    /// Run in one pod on each of a cluster's nodes, through your kubectl
+    #[arg(long, conflicts_with_all = ["slurm", "launcher"])]
+    kubernetes: bool,
+    /// How many nodes of Slurm or Kubernetes, or `all` that can be had now [default: 1, or all of the job that this is in]
+    #[arg(long, value_name = "N|all", value_parser = parse_node_count)]
+    nodes: Option<NodeCount>,
+    /// The GPUs of each node: 8, or for Slurm also h100:8 [default: all]
+    #[arg(long, value_name = "N")]
+    gpus_per_node: Option<String>,
+    /// Run the steps that name no container in this image, with the GPUs. With --kubernetes, the pods' image
+    #[arg(long, value_name = "IMAGE", value_parser = parse_image)]
+    pub image: Option<String>,
+    /// Bash that prepares each machine's environment, such as 'module load cuda'
+    #[arg(long, value_name = "COMMAND")]
     prelude: Vec<String>,
     /// The pipe to run on the nodes, such as a static one [default: this one]
     #[arg(long, value_name = "FILE", requires = "fleet")]
@@ -33,23 +47,21 @@ pub struct FleetFlags {
     /// Give up on a host that has not answered for this long [default: 60s]
     #[arg(long, value_name = "DURATION", requires = "fleet", value_parser = parse_patience)]
     host_timeout: Option<Duration>,
-    /// What starts steps across nodes [default: srun with --slurm, else mpirun]
+    /// What starts MPI programs across nodes [default: srun with --slurm, else mpirun]
     #[arg(long, requires = "fleet", value_parser = launcher_parser())]
     launcher: Option<Launcher>,
     /// The config file for ssh [default: your own]
-    #[arg(long, value_name = "FILE", requires = "hosts", conflicts_with = "slurm")]
+    #[arg(long, value_name = "FILE", requires = "hosts", conflicts_with_all = ["slurm", "kubernetes"])]
     ssh_config: Option<PathBuf>,
     #[command(flatten)]
-    job: Job,
+    job: JobFlags,
+    #[command(flatten)]
+    pods: PodFlags,
 }
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Slurm")]
-#[group(requires = "slurm")]
-struct Job {
-    /// How many nodes [default: 1, or all of the job that this is in]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    nodes: Option<u16>,
+struct JobFlags {
     /// The job's partition
     #[arg(long, value_name = "NAME")]
     partition: Option<String>,
@@ -59,15 +71,44 @@ struct Job {
     /// The job's time limit, as sbatch takes it: 30 is minutes, 2:00:00 two hours
     #[arg(long, value_name = "TIME")]
     time: Option<String>,
-    /// The GPUs of each node: 8, or h100:8
-    #[arg(long, value_name = "N")]
-    gpus_per_node: Option<String>,
     /// Any other option for sbatch, such as --sbatch=--qos=high
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true, value_parser = parse_option)]
     sbatch: Vec<String>,
     /// Return once the job is queued; `pipe show` collects it later
     #[arg(long, conflicts_with = "junit")]
     detach: bool,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Kubernetes")]
+struct PodFlags {
+    /// Use the nodes with these labels, such as pool=h100
+    #[arg(long, value_name = "LABELS", conflicts_with = "hosts")]
+    selector: Option<String>,
+    /// The pods' namespace [default: that of your context]
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// A Pod in YAML or JSON that the pods start from, for tolerations, volumes or RDMA devices
+    #[arg(long, value_name = "FILE")]
+    pod_template: Option<PathBuf>,
+}
+
+fn parse_node_count(text: &str) -> Result<NodeCount, &'static str> {
+    match text.parse::<u16>() {
+        Ok(count @ 1..) => Ok(NodeCount::Exactly(count.into())),
+        _ if text == "all" => Ok(NodeCount::All),
+        _ => Err("give `all`, or a number from 1 to 65535"),
+    }
+}
+
+fn parse_image(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.starts_with('-') || text.contains(char::is_control) {
+        return Err("this is not the name of an image".to_owned());
+    } else if !crate::plan::action::is_image_path(text) {
+        return Ok(text.to_owned());
+    }
+    let path = std::path::absolute(text).map_err(|error| error.to_string())?;
+    Ok(path.display().to_string())
 }
 
 fn parse_patience(text: &str) -> Result<Duration, String> {
@@ -87,39 +128,88 @@ fn launcher_parser() -> impl TypedValueParser<Value = Launcher> {
     })
 }
 
-impl Job {
-    /// The options for sbatch, but for the nodes.
-    fn options(&self) -> Vec<String> {
-        let named = [
-            ("partition", &self.partition),
-            ("account", &self.account),
-            ("time", &self.time),
-            ("gpus-per-node", &self.gpus_per_node),
-        ];
-        let named =
-            named.iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-        named.chain(self.sbatch.clone()).collect()
-    }
-}
-
 impl FleetFlags {
-    /// None for a run on this machine.
-    pub fn options(self) -> Option<FleetOptions> {
-        if !self.slurm && self.hosts.is_none() {
-            return None;
+    fn is_for_fleet(&self) -> bool {
+        self.slurm || self.kubernetes || self.hosts.is_some()
+    }
+
+    /// Runs the prelude of a run on this machine, and splits the process as every run does.
+    pub fn enter(&self) -> Result<()> {
+        if self.prelude.is_empty() || self.is_for_fleet() {
+            return guard::enter();
         }
-        Some(FleetOptions {
-            sbatch: self.job.options(),
-            nodes: self.job.nodes.map(usize::from),
-            detach: self.job.detach,
+        prelude::run_here(&self.prelude)?;
+        guard::enter_on_node()
+    }
+
+    /// The options for sbatch, but for the nodes.
+    fn sbatch_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        for (name, value) in [
+            ("partition", &self.job.partition),
+            ("account", &self.job.account),
+            ("time", &self.job.time),
+            ("gpus-per-node", &self.gpus_per_node),
+        ] {
+            options.extend(value.iter().map(|value| format!("--{name}={value}")));
+        }
+        [options, self.job.sbatch.clone()].concat()
+    }
+
+    fn check_they_belong_together(&self) -> Result<()> {
+        let (job, pods) = (&self.job, &self.pods);
+        let has_job_flag = job.detach
+            || !job.sbatch.is_empty()
+            || [&job.partition, &job.account, &job.time].iter().any(|flag| flag.is_some());
+        let has_pod_flag =
+            pods.selector.is_some() || pods.namespace.is_some() || pods.pod_template.is_some();
+        let has_scheduler = self.slurm || self.kubernetes;
+        let mistake = if has_job_flag && !self.slurm {
+            "the flags for a Slurm job need --slurm"
+        } else if has_pod_flag && !self.kubernetes {
+            "--selector, --namespace and --pod-template need --kubernetes"
+        } else if (self.nodes.is_some() || self.gpus_per_node.is_some()) && !has_scheduler {
+            "--nodes and --gpus-per-node need --slurm or --kubernetes"
+        } else if self.launcher == Some(Launcher::Srun) && !self.slurm {
+            "--launcher srun needs --slurm"
+        } else if self.kubernetes && self.image.is_none() && pods.pod_template.is_none() {
+            "--kubernetes needs --image, for the pods"
+        } else {
+            return Ok(());
+        };
+        Err(Error::usage(mistake))
+    }
+
+    /// None for a run on this machine.
+    pub fn options(self) -> Result<Option<FleetOptions>> {
+        self.check_they_belong_together()?;
+        if !self.is_for_fleet() {
+            return Ok(None);
+        }
+        let scheduler = if self.slurm {
+            Scheduler::Slurm { options: self.sbatch_options(), detach: self.job.detach }
+        } else if self.kubernetes {
+            let gpus = self.gpus_per_node.map(|count| count.parse()).transpose();
+            Scheduler::Kubernetes {
+                image: self.image,
+                namespace: self.pods.namespace,
+                selector: self.pods.selector,
+                gpus_per_node: gpus
+                    .map_err(|_| Error::usage("with --kubernetes, --gpus-per-node is a number"))?,
+                pod_template: self.pods.pod_template,
+            }
+        } else {
+            Scheduler::None { ssh_config: self.ssh_config }
+        };
+        Ok(Some(FleetOptions {
+            scheduler,
             hosts: self.hosts,
-            slurm: self.slurm,
+            nodes: self.nodes,
             prelude: self.prelude,
             program: self.program,
             parallel: self.parallel.map(usize::from),
             host_timeout: self.host_timeout,
             launcher: self.launcher,
-            ssh_config: self.ssh_config,
-        })
+        }))
     }
 }

@@ -83,7 +83,7 @@ pub fn main() -> Exit {
 
 fn carry_out(command: Command) -> Result<Exit> {
     match command {
-        Command::Run(arguments) => guard::enter().and_then(|()| run::run(*arguments)),
+        Command::Run(arguments) => arguments.fleet.enter().and_then(|()| run::run(*arguments)),
         Command::Plan(arguments) => plan::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),

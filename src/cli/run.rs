@@ -24,7 +24,8 @@ use crate::{files, render, text};
   pipe run recipes/nccl.toml --set algo=Ring --repeat 3
   pipe run all --within 5%       all built-in recipes that fit, against published figures
   pipe run hbm --hosts 'node[01-64]'       find the slow host, through ssh
-  pipe run hbm --slurm --nodes 64 --gpus-per-node 8")]
+  pipe run hbm --slurm --nodes 64 --gpus-per-node 8
+  pipe run hbm --kubernetes --nodes all --image nvidia/cuda:12.8.1-devel-ubuntu24.04")]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, a bundle, `all`, or a folder, of which those that fit run
     #[arg(value_name = "RECIPE", required_unless_present = "resume")]
@@ -46,7 +47,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
     pub max_repeat: u32,
     /// Do only what is missing from a run that was stopped
-    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "fact", "rebuild"])]
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "image", "fact", "rebuild"])]
     pub resume: Option<PathBuf>,
     #[command(flatten)]
     pub run: RunFlags,
@@ -69,10 +70,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         options: arguments.run.into(),
         ..Request::default()
     };
+    request.options.image.clone_from(&arguments.fleet.image);
     if let Some(run) = &arguments.resume {
         request = app::resume::request(run, request)?;
     }
-    let Some(fleet) = arguments.fleet.options() else {
+    let Some(fleet) = arguments.fleet.options()? else {
         return report(
             &Progress::during(|progress| app::run::run(request, progress))?,
             junit.as_deref(),

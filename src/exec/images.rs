@@ -8,11 +8,12 @@ use super::job::BASH;
 use super::task::{Failure, Label, Notice, Task};
 use super::{Engine, Resolver, environment};
 use crate::container::{self, Image, Invocation, Runtime};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Context, Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::Log;
 use crate::record::{self, Event, Recorder};
+use crate::template::software::InImage;
 use crate::text;
 
 /// For an image without bash, the nearest that its `sh` comes to a recipe's rules.
@@ -71,8 +72,12 @@ fn essence(container: &Container) -> Container {
 
 impl Resolver {
     pub(super) fn runtime(&self) -> Result<&dyn Runtime> {
-        let runtime = self.runtime.get_or_init(|| container::runtime(self.options.runtime));
-        runtime.as_deref().map_err(Error::clone)
+        self.shared_runtime().map(Arc::as_ref)
+    }
+
+    fn shared_runtime(&self) -> Result<&Arc<dyn Runtime>> {
+        let connect = || container::runtime(self.options.runtime).map(Arc::from);
+        self.runtime.get_or_init(connect).as_ref().map_err(Error::clone)
     }
 
     /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
@@ -101,6 +106,18 @@ impl Resolver {
 }
 
 impl Engine<'_> {
+    /// Pulls an image, and has recipes look for their tools in it in place of this machine.
+    pub fn look_in(&self, name: &str) -> Result<InImage> {
+        let scratch =
+            tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
+        let container = Container { image: name.to_owned(), ..Container::default() };
+        let image = self.pull(&container, &mut Log::new(scratch.path().join("pull.log")))?;
+        let runtime = self.shared_runtime()?.clone();
+        InImage::begin(Box::new(move |words| {
+            container::probe(&*runtime, &image, Vec::new(), words)
+        }))
+    }
+
     /// Makes every image of a plan ready, before any of its steps runs.
     pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
         let mut checked = std::collections::HashSet::new();

@@ -24,7 +24,7 @@ pub struct Resolver {
     pub options: Options,
     pub replay: Replay,
     pub bundles: Bundles,
-    pub(super) runtime: OnceLock<Result<Box<dyn Runtime>>>,
+    pub(super) runtime: OnceLock<Result<Arc<dyn Runtime>>>,
     pub(super) toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
     pub(super) finder: super::named::Finder,
     /// The hashes of the programsthat builds name.

@@ -76,7 +76,7 @@ exec /bin/sh -c "$pipe_start" <&8 >&9 8<&- 9>&-
 "#;
 
 /// Gives a shell that has not logged in the site's functions, such as `module`. Its variables stay.
-const SITE_FUNCTIONS: &str = r#"
+pub const SITE_FUNCTIONS: &str = r#"
 if ! declare -F module >/dev/null && [ -r /etc/profile ]; then
   pipe_variables=$(export -p)
   . /etc/profile </dev/null >&2

@@ -72,7 +72,10 @@ pub fn run(
     observer: &dyn Observer,
 ) -> Result<()> {
     Link::allow_many();
-    let names = transport.acquire(recorder)?;
+    let names = transport.acquire(recorder).inspect_err(|_| {
+        // Nothing has run, so there is nothing to keep.
+        let _ = crate::files::remove_tree(&recorder.folder);
+    })?;
     // A record that cannot be written says so when it is finished.
     let _ = recorder.emit(Event::Hosts { names: names.clone() });
     let (sender, receiver) = mpsc::channel();
@@ -90,6 +93,13 @@ pub fn run(
         sender,
     };
     head.run(&receiver);
+    for image in transport.images() {
+        let _ = recorder.emit(Event::Image(image));
+    }
+    if let Err(error) = transport.release_all() {
+        let label = &Label::named(transport.program());
+        observer.notice(Notice::Failed(Failure { label, error: &error, command: None, logs: &[] }));
+    }
     Ok(())
 }
 

@@ -1,16 +1,18 @@
 //! Many machines: the same engine on each, reached through a [`Transport`].
 //!
-//! One process, the head, opens a link to each host: the input and output of `ssh` or `srun`. Over
-//! it a shell script starts `pipe node`, which runs the recipes and sends its record back as it
-//! grows. The head is the user's `pipe`, or with `sbatch` the job's first process.
+//! One process, the head, opens a link to each host: the input and output of `ssh`, `srun` or
+//! `kubectl exec`. Over it a shell script starts `pipe node`, which runs the recipes and sends its
+//! record back as it grows. The head is the user's `pipe`, or with `sbatch` the job's first process.
 
 mod boot;
 mod builds;
 mod cache;
 mod coordinator;
 pub mod head;
+pub mod kubernetes;
 mod mirror;
 pub mod node;
+pub mod prelude;
 mod relay;
 mod session;
 pub mod slurm;
@@ -20,4 +22,5 @@ mod wire;
 
 pub use cache::{Cache, Payload};
 pub use ssh::Ssh;
-pub use transport::Transport;
+use transport::with_reasons;
+pub use transport::{NodeCount, Transport};

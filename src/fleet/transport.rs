@@ -2,8 +2,40 @@
 
 use std::process::Command;
 
-use crate::error::Result;
+use indexmap::IndexMap;
+
+use crate::error::{Error, Result};
+use crate::hostlist;
 use crate::record::Recorder;
+
+/// How many nodes a scheduler is asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeCount {
+    Exactly(usize),
+    /// All that it can give now.
+    All,
+}
+
+impl NodeCount {
+    pub fn number(self) -> Option<usize> {
+        match self {
+            NodeCount::Exactly(count) => Some(count),
+            NodeCount::All => None,
+        }
+    }
+}
+
+/// Adds to an error why each of some hosts cannot be had.
+pub fn with_reasons(mut error: Error, reasons: &IndexMap<String, String>) -> Error {
+    let mut hosts_by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for (host, reason) in reasons {
+        hosts_by_reason.entry(reason).or_default().push(host);
+    }
+    for (reason, hosts) in hosts_by_reason.into_iter().take(10) {
+        error.problems[0].message += &format!("\n{}: {reason}", hostlist::brief(hosts));
+    }
+    error
+}
 
 /// Whether a shell can be started on a host now.
 pub enum Readiness {
@@ -60,6 +92,16 @@ pub trait Transport {
         None
     }
 
-    /// Gives back a host that has ended. Dropping the transport gives back all the rest.
+    /// The images that its hosts have run, if they are containers.
+    fn images(&self) -> Vec<crate::model::Image> {
+        Vec::new()
+    }
+
+    /// Gives back a host that has ended.
     fn release(&mut self, _host: &str) {}
+
+    /// Gives back all the rest. Dropping the transport does so too, but cannot tell of a failure.
+    fn release_all(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

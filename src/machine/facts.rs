@@ -177,14 +177,15 @@ fn value_in(path: &str, key: &str, separator: char) -> Option<String> {
 }
 
 fn toolkit(variables: &[&str], compiler: &str, usual: &str) -> Option<String> {
-    let chosen = variables.iter().filter_map(std::env::var_os).map(PathBuf::from);
-    let on_path = std::iter::once_with(|| {
-        Some(which::which(compiler).ok()?.canonicalize().ok()?.parent()?.parent()?.to_owned())
-    });
-    let mut homes = chosen.chain(on_path.flatten()).chain([usual.into()]);
-    homes
-        .find(|home| home.join("bin").join(compiler).exists())
-        .map(|home| home.display().to_string())
+    use crate::template::software;
+    let chosen = variables.iter().filter_map(|name| software::variable(name));
+    let mut compilers =
+        Vec::from_iter(chosen.map(|it| PathBuf::from(it).join("bin").join(compiler)));
+    let on_path = software::find_program(compiler);
+    compilers
+        .extend(on_path.and_then(|it| Some(it.parent()?.parent()?.join("bin").join(compiler))));
+    compilers.push(PathBuf::from(usual).join("bin").join(compiler));
+    Some(software::first_existing(&compilers)?.parent()?.parent()?.display().to_string())
 }
 
 fn cpu_model() -> Option<String> {

@@ -24,6 +24,9 @@ pub enum Event {
     Hosts {
         names: Vec<String>,
     },
+    Unavailable {
+        hosts: indexmap::IndexMap<String, String>,
+    },
     Host(HostEnd),
     Job(Job),
     End {
@@ -73,6 +76,7 @@ impl Run {
                     *host = end;
                 }
             }
+            Event::Unavailable { hosts } => self.unavailable = hosts,
             Event::Job(job) => self.job = Some(job),
             Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
             Event::Unknown => {}

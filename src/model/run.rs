@@ -68,6 +68,9 @@ pub struct Run {
     pub hosts: Vec<HostEnd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
+    /// The nodes that `--nodes all` could not have, each with the scheduler's reason.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub unavailable: IndexMap<String, String>,
 }
 
 /// How one host of a fleet has ended.
@@ -100,6 +103,8 @@ pub struct Options {
     /// `--duration`, in seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The words of `--wrap`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wrap: Vec<String>,

@@ -287,7 +287,7 @@ pub(super) fn render(
                 .into_iter()
                 .map(|path| normalize(&folder.join(path)));
             Action::Build(Box::new(Build {
-                job: job(recipe, step, scope, context)?,
+                job: job(recipe, step, scope, selection, context)?,
                 outputs: outputs.collect::<Result<_>>()?,
                 inputs: inputs.collect(),
                 is_portable: step.portable.get_or(scope, false)?,
@@ -296,10 +296,13 @@ pub(super) fn render(
                     || recipe.uses_of(step).any(|used| used.target == Ref::Jobs),
             }))
         }
-        Verb::Run => {
-            Action::Run(Box::new(run(job(recipe, step, scope, context)?, step, scope, selection)?))
-        }
-        Verb::Serve => Action::Serve(Box::new(job(recipe, step, scope, context)?)),
+        Verb::Run => Action::Run(Box::new(run(
+            job(recipe, step, scope, selection, context)?,
+            step,
+            scope,
+            selection,
+        )?)),
+        Verb::Serve => Action::Serve(Box::new(job(recipe, step, scope, selection, context)?)),
         Verb::Extract => unreachable!("a table is no node"),
     })
 }
@@ -445,7 +448,13 @@ fn environment(
     Ok(all)
 }
 
-fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<Job> {
+fn job(
+    recipe: &Recipe,
+    step: &Step,
+    scope: Scope,
+    selection: &Selection,
+    context: &Context,
+) -> Result<Job> {
     let mut workdir = inner_path(&step.workdir.get_or(scope, String::new())?)?;
     let mut verb_tools = Vec::new();
     let jobs = scope(&Ref::Jobs)?;
@@ -476,6 +485,7 @@ fn job(recipe: &Recipe, step: &Step, scope: Scope, context: &Context) -> Result<
         Some(syntax) => container(recipe, syntax, scope, context).map(Box::new),
         None => Err(Error::unknown("container", &name, recipe.containers.keys())),
     });
+    let container = container.or_else(|| Some(with_gpus(selection.image.as_ref()?, context)));
     let write = step.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
     Ok(Job {
         commands,
@@ -519,6 +529,26 @@ fn cmake(step: &Step, source: &Path, jobs: &str, scope: Scope) -> Result<Vec<Com
     Ok(vec![CommandLine::Words(configure), CommandLine::Words(build)])
 }
 
+/// The container that `--image` gives.
+fn with_gpus(image: &str, context: &Context) -> Result<Box<Container>> {
+    let gpus = Some(gpu_vendor(context)?).filter(|vendor| *vendor != Vendor::None);
+    Ok(Box::new(Container { image: image.to_owned(), gpus, ..Container::default() }))
+}
+
+fn gpu_vendor(context: &Context) -> Result<Vendor> {
+    Ok(match context.facts.get("gpu.vendor")?.as_str() {
+        Some("nvidia") => Vendor::Nvidia,
+        Some("amd") => Vendor::Amd,
+        _ => Vendor::None,
+    })
+}
+
+/// Whether an image is a file or folder whose path may be relative.
+pub fn is_image_path(image: &str) -> bool {
+    let is_file = image.ends_with(".sif") || image.ends_with(".sqsh");
+    image.starts_with('.') || is_file && !image.contains(':')
+}
+
 fn container(
     recipe: &Recipe,
     syntax: &syntax::Container,
@@ -530,16 +560,7 @@ fn container(
     let text = |setting: &Option<Setting<String>>| {
         Ok::<_, Error>(setting.get(scope)?.filter(|text| !text.is_empty()))
     };
-    let gpus = match syntax
-        .gpus
-        .get_or(scope, false)?
-        .then(|| context.facts.get("gpu.vendor"))
-        .transpose()?
-    {
-        Some(vendor) if vendor.as_str() == Some("nvidia") => Some(Vendor::Nvidia),
-        Some(vendor) if vendor.as_str() == Some("amd") => Some(Vendor::Amd),
-        other => other.map(|_| Vendor::None),
-    };
+    let gpus = syntax.gpus.get_or(scope, false)?.then(|| gpu_vendor(context)).transpose()?;
     // A shared container can take its `setup` from a param, which may be empty.
     let is_blank = |command: &&Command| {
         command.0.value(scope).is_ok_and(|value| value.to_string().trim().is_empty())
@@ -547,11 +568,10 @@ fn container(
     let setup = syntax.setup.as_ref().filter(|command| !is_blank(command));
     let mut env = Vec::new();
     add_variables(&mut env, &syntax.env, scope)?;
-    let is_file = image.ends_with(".sif") || image.ends_with(".sqsh");
-    let is_path = image.starts_with('.') || is_file && !image.contains(':');
+
     Ok(Container {
         pinned: recipe.pins.image.get(&image).cloned(),
-        image: if is_path {
+        image: if is_image_path(&image) {
             normalize(&recipe.dir.join(image)).display().to_string()
         } else {
             image

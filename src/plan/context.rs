@@ -179,7 +179,9 @@ impl Context {
         Ok(match target {
             Ref::Name(name) => self.param(name).transpose()?.unwrap_or_default(),
             Ref::Fact(name) => self.facts.get(name)?,
-            Ref::Env(name) => std::env::var(name).map(Value::from).unwrap_or_default(),
+            Ref::Env(name) => {
+                crate::template::software::variable(name).map(Value::from).unwrap_or_default()
+            }
             Ref::RecipeDir => self.recipe.dir.to_string_lossy().into(),
             Ref::Jobs => 1.into(),
             Ref::StepDir(name) => format!("@{name}.dir@").into(),

@@ -60,6 +60,8 @@ pub struct Selection {
     pub hosts: Vec<String>,
     /// Which of them this is, in a fleet.
     pub own_host: Option<String>,
+    /// The image of the steps that name no container.
+    pub image: Option<String>,
 }
 
 pub struct Plan {

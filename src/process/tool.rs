@@ -77,6 +77,11 @@ impl Tool {
         Tool { expression: adjust(&self.expression), ..self }
     }
 
+    /// Gives the program this on its input, in place of nothing.
+    pub fn input(self, text: String) -> Tool {
+        Tool { expression: self.expression.stdin_bytes(text), ..self }
+    }
+
     pub fn within(self, limit: Duration) -> Tool {
         Tool { limit: Some(limit), ..self }
     }

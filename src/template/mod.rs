@@ -6,6 +6,7 @@ mod functions;
 mod probes;
 mod rewrite;
 pub mod shell;
+pub mod software;
 mod typed;
 
 pub use minijinja::Value;

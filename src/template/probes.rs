@@ -1,15 +1,15 @@
 //! The functions by which an expression asks what is installed on this machine.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use minijinja::{Environment, Value};
 
 use super::functions::invalid;
+use super::software;
 use crate::error::Result;
-use crate::process::Tool;
 
 const NAMES: [&str; 6] =
     ["exists", "python_package", "find_program", "find_header", "find_library", "program_version"];
@@ -29,13 +29,13 @@ pub fn looks_at_machine(source: &str) -> bool {
 
 pub(super) fn add_to(environment: &mut Environment) {
     environment.add_function("exists", |path: Value| {
-        path.as_str().is_some_and(|path| Path::new(path).exists())
+        path.as_str().is_some_and(|path| software::first_existing(&[path.into()]).is_some())
     });
     environment.add_function("python_package", |name: &str| {
         python_package(name).map_err(|error| invalid(error.headline()))
     });
     environment.add_function("find_program", |name: &str| {
-        Some(which::which(name).ok()?.canonicalize().ok()?.display().to_string())
+        Some(software::find_program(name)?.display().to_string())
     });
     environment.add_function("find_header", |name: &str| {
         find(name, &["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"], &["include"])
@@ -49,17 +49,17 @@ pub(super) fn add_to(environment: &mut Environment) {
 /// The version of a package of `python3`, or nothing if either is absent.
 fn python_package(name: &str) -> Result<String> {
     static KNOWN: Mutex<BTreeMap<String, Result<String>>> = Mutex::new(BTreeMap::new());
-    let ask = || match which::which("python3") {
-        Ok(python) => Tool::new(python, ["-B", "-c", PYTHON_SCRIPT, name])
-            .within(Duration::from_secs(60))
-            .read(),
-        Err(_) => Ok(String::new()),
+    let ask = || match software::find_program("python3") {
+        Some(_) => {
+            software::output("python3", &["-B", "-c", PYTHON_SCRIPT, name], Duration::from_secs(60))
+        }
+        None => Ok(String::new()),
     };
     KNOWN.lock().unwrap().entry(name.to_owned()).or_insert_with(ask).clone()
 }
 
 fn folders_in(variable: &str) -> Vec<PathBuf> {
-    std::env::var_os(variable)
+    software::variable(variable)
         .map(|list| std::env::split_paths(&list).collect())
         .unwrap_or_default()
 }
@@ -77,15 +77,15 @@ fn find(name: &str, variables: &[&str], subfolders: &[&str]) -> Option<String> {
             folders.extend([prefix.join(subfolder), prefix.join(subfolder).join(&multiarch)]);
         }
     }
-    let found = folders.into_iter().map(|folder| folder.join(name)).find(|path| path.exists());
-    found.map(|path| path.display().to_string())
+    let paths = Vec::from_iter(folders.iter().map(|folder| folder.join(name)));
+    software::first_existing(&paths).map(|path| path.display().to_string())
 }
 
 /// The parts of the first number such as `12.8` that a program says to `--version`.
 fn program_version(program: &str) -> Option<Vec<u64>> {
     static KNOWN: Mutex<BTreeMap<String, Option<Vec<u64>>>> = Mutex::new(BTreeMap::new());
     let ask = || {
-        let said = Tool::new(program, ["--version"]).within(Duration::from_secs(10)).read().ok()?;
+        let said = software::output(program, &["--version"], Duration::from_secs(10)).ok()?;
         said.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
             let parts: Vec<u64> = word.split('.').map_while(|part| part.parse().ok()).collect();
             (parts.len() > 1).then_some(parts)

@@ -103,6 +103,7 @@ on_runtimes! {
     another_user_can_write_in_the_steps_folder: docker podman;
     a_container_that_cannot_be_removed_fails_its_step: docker;
     files_belong_to_the_caller: docker;
+    image_takes_the_machines_place_for_steps_and_for_requirements: docker apptainer enroot;
     a_user_without_an_account_has_a_name: docker podman;
 }
 
@@ -291,4 +292,26 @@ fn a_container_that_cannot_be_removed_fails_its_step(bed: Bed) {
     bed.sandbox.script("bin/docker", &wrapper);
     bed.recipe("bare", "[step.r]\ncontainer = 'c'\nrun = ['true']");
     bed.run("").exits(1).says("cannot remove pipe-").says("device is busy");
+}
+
+fn image_takes_the_machines_place_for_steps_and_for_requirements(bed: Bed) {
+    let recipe = r#"
+requires = [
+  "not exists('/usr/bin/git') and find_program('git') is none and find_program('sh') == '/bin/busybox'",
+  "exists(recipe.dir ~ '/r.toml') and env.SANDBOX is defined and env.SANDBOX not in env.PATH",
+  "program_version('bash') >= [4] and find_header('stdio.h') is none",
+]
+step.b.build = "test ! -e /usr/bin/git; echo 7 > out"
+step.r.run = "test ! -e /usr/bin/git; echo v=$(cat {{ step.b.dir }}/out)"
+step.t = { from = "r", extract = 'v=(?<v>.+)' }
+"#;
+    bed.sandbox.write("r.toml", recipe);
+    bed.run("").exits(4);
+    let ran = bed.run(&format!("--image {} --out one --format csv", bed.image("full")));
+    ran.exits(0).prints("v,samples,status\n7,1,ok\n");
+    assert_eq!(bed.sandbox.json("one/run.json")["images"][0]["name"], bed.image("full"));
+    bed.sandbox.pipe("reproduce one --out two").says("b: cached");
+    assert_eq!(bed.sandbox.json("two/run.json")["executions"][0]["image"], bed.image("full"));
+    bed.run("--image localhost/absent:1 --offline").exits(4).says("is not on this machine");
+    assert_eq!(bed.containers(), "");
 }

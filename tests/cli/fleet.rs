@@ -1,8 +1,9 @@
-//! `pipe run --hosts` and `--slurm`, on clusters that `tests/beds/cluster` starts for each test.
+//! `pipe run --hosts`, `--slurm` and `--kubernetes`, on clusters that `tests/beds/` starts for each test.
 
 mod across;
 pub mod cluster;
 mod direct;
+mod kubernetes;
 mod own_node;
 mod slurm;
 mod slurm_faults;

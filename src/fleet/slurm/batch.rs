@@ -4,14 +4,18 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use regex::Regex;
 
 use super::job::{self, JobId, tool};
+use super::nodes::{self, Availability};
 use super::{Slurm, shell_program};
 use crate::error::{Context, Error, Exit, Result};
+use crate::fleet::NodeCount;
 use crate::fleet::head::{self, FleetPlan};
 use crate::fleet::relay::ProgressFile;
 use crate::fleet::wire;
+use crate::hostlist;
 use crate::process::{self, stop};
 use crate::record::{self, Event, Record, Recorder};
 use crate::template::shell::quote;
@@ -37,13 +41,43 @@ pub fn check_sbatch_option(option: &str) -> Result<(), &'static str> {
 /// A job that is yet to be queued.
 pub struct BatchJob {
     /// For `sbatch`.
-    pub options: Vec<String>,
+    options: Vec<String>,
+    /// The nodes that were asked for by `--nodes all` and cannot be had, with the reasons.
+    unavailable: IndexMap<String, String>,
 }
 
 impl BatchJob {
+    /// A job that `may_wait` is also queued for a node that is out of service.
+    pub fn new(
+        mut options: Vec<String>,
+        mut named: Option<Vec<String>>,
+        count: Option<NodeCount>,
+        may_wait: bool,
+    ) -> Result<BatchJob> {
+        let mut unavailable = IndexMap::new();
+        if count == Some(NodeCount::All) {
+            let Availability { free, others } = Availability::now(&options, named.as_deref())?;
+            (named, unavailable) = (Some(free), others);
+        }
+        let count = count.and_then(NodeCount::number).or(named.as_ref().map(Vec::len));
+        options.extend(count.map(|count| format!("--nodes={count}")));
+        if let Some(named) = named {
+            // Given more nodes than it is asked for, a new Slurm chooses among them.
+            if !may_wait && count >= Some(named.len()) {
+                nodes::check_in_service(&options, &named)?;
+            }
+            options
+                .push(format!("--nodelist={}", hostlist::brief(named.iter().map(String::as_str))));
+        }
+        Ok(BatchJob { options, unavailable })
+    }
+
     /// Queues the plan, and hands the record over to the job.
     pub fn submit(&self, plan: FleetPlan, recorder: Recorder) -> Result<JobId> {
         let folder = &recorder.folder;
+        if !self.unavailable.is_empty() {
+            recorder.emit(Event::Unavailable { hosts: self.unavailable.clone() })?;
+        }
         let id = match self.queue(plan, folder, &recorder.with_run(|run| run.name.clone())) {
             Ok(id) => id,
             // Nothing has run, so there is nothing to keep.

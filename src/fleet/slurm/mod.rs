@@ -5,6 +5,7 @@
 
 mod batch;
 mod job;
+mod nodes;
 mod state;
 mod watch;
 
@@ -17,6 +18,7 @@ use crate::record::{self, Event, Recorder};
 use crate::template::shell::quote;
 use crate::{hostlist, text};
 pub use batch::{BatchJob, check_sbatch_option, lead};
+
 pub use watch::{Watch, collect};
 
 pub struct Slurm {

@@ -139,6 +139,9 @@ impl State {
             "PartitionTimeLimit" => "the partition allows less time",
             "PartitionConfig" => "the partition lacks what the job asks for",
             "BadConstraints" => "no nodes meet its constraints",
+            reason if reason.starts_with("ReqNodeNotAvail") => {
+                "a node is drained, down or reserved"
+            }
             reason => return format!("pending ({reason})"),
         };
         format!("pending, as {meaning} ({})", self.reason)

@@ -16,7 +16,8 @@ pub struct Cluster {
 impl Cluster {
     /// Each node has a store of its own, and sees nothing of the sandbox but `bed/`.
     pub fn ssh(nodes: usize, recipe: &str) -> Cluster {
-        let mut cluster = Cluster::start("ssh", nodes, Sandbox::with_recipe(recipe));
+        let mut cluster =
+            Cluster::start(&format!("cluster bed ssh {nodes}"), Sandbox::with_recipe(recipe));
         let bed = format!("{}/bed", cluster.root());
         cluster.flags =
             format!("--ssh-config {bed}/ssh_config --prelude 'export SHARED={bed}/shared'");
@@ -29,7 +30,7 @@ impl Cluster {
     }
 
     pub fn slurm_around(nodes: usize, sandbox: Sandbox) -> Cluster {
-        let mut cluster = Cluster::start("slurm", nodes, sandbox);
+        let mut cluster = Cluster::start(&format!("cluster bed slurm {nodes}"), sandbox);
         let root = cluster.root();
         cluster.sandbox.set_env("PIPE_LOCK", &format!("{root}/%h.lock"));
         cluster.sandbox.set_env("SHARED", &format!("{root}/bed/shared"));
@@ -38,12 +39,19 @@ impl Cluster {
         cluster
     }
 
-    fn start(kind: &str, nodes: usize, sandbox: Sandbox) -> Cluster {
-        let mut command = sandbox.command(&repository("tests/beds/cluster"));
-        command
-            .args(["bed", kind, &nodes.to_string()])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::inherit());
+    /// Pods see nothing of the sandbox.
+    pub fn kubernetes(nodes: usize, recipe: &str) -> Cluster {
+        let mut cluster =
+            Cluster::start(&format!("kubernetes bed {nodes}"), Sandbox::with_recipe(recipe));
+        cluster.flags = "--kubernetes".to_owned();
+        cluster
+    }
+
+    /// `line` is a script of `tests/beds` with its arguments.
+    fn start(line: &str, sandbox: Sandbox) -> Cluster {
+        let (script, arguments) = line.split_once(' ').unwrap();
+        let mut command = sandbox.command(&repository(&format!("tests/beds/{script}")));
+        command.args(arguments.split(' ')).stdin(Stdio::piped()).stderr(Stdio::inherit());
         let (mut bed, mut line) = (command.spawn().unwrap(), String::new());
         BufReader::new(bed.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let cluster = Cluster { bed, sandbox, flags: String::new() };

@@ -164,3 +164,25 @@ fn a_job_on_another_cluster_is_followed_and_cancelled_there() {
     assert_eq!(sandbox.read("scancel.calls"), "--clusters=east 77\n");
     assert_eq!(sandbox.sh("cat *.calls | grep -v '^--clusters=east ' || true"), "");
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn all_nodes_are_those_that_are_idle_and_a_drained_one_can_be_tested_again() {
+    let cluster = Cluster::slurm(3, FIGURES);
+    assert_eq!(cluster.run("r.toml --nodes all --strict").exits(0).column("host").len(), 3);
+    await_empty_queue(&cluster);
+    cluster.ask("scontrol update nodename=node2 state=drain 'reason=slow GPU'");
+    let ran = cluster.run("r.toml --nodes all").exits(0);
+    assert_eq!(ran.says("drained (slow GPU)").column("host"), ["node1", "node3"]);
+    cluster.pipe("show --bad-hosts").prints("node2\n");
+    cluster.pipe("show --strict").exits(3);
+
+    // The advice is followed to the letter.
+    let refused =
+        cluster.run("r.toml --hosts node2").exits(4).says("node2: Slurm has it as drained");
+    for line in refused.stderr.lines().map(str::trim).filter(|line| line.starts_with("scontrol")) {
+        cluster.ask(&line.replace("$USER", "root"));
+    }
+    let again = cluster.run("r.toml --hosts node2 --sbatch=--reservation=retest");
+    assert_eq!(again.exits(0).column("host"), ["node2"]);
+}

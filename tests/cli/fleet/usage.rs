@@ -6,7 +6,7 @@ use crate::sandbox::Sandbox;
 /// A sandbox in which any call to ssh or Slurm leaves the file `called`.
 fn sandbox(recipe: &str) -> Sandbox {
     let mut sandbox = Sandbox::with_recipe(recipe);
-    for program in ["ssh", "sbatch", "srun"] {
+    for program in ["ssh", "sbatch", "srun", "kubectl"] {
         sandbox.script(&format!("bin/{program}"), "touch \"$SANDBOX/called\"; exit 1");
     }
     sandbox.set_env("SLURM_JOB_ID", "");
@@ -31,7 +31,14 @@ fn a_wrong_command_line_reaches_no_host() {
         ("--hosts a --detach", "--slurm"),
         ("--hosts a --ssh-config list --partition p", "need --slurm"),
         ("--hosts a --program list", "list is not a program"),
-        ("--prelude true", "--hosts"),
+        ("--parallel 2", "--hosts"),
+        ("--slurm --nodes some", "give `all`, or a number"),
+        ("--kubernetes", "needs --image"),
+        ("--kubernetes --slurm --image i", "cannot be used with"),
+        ("--kubernetes --image i --partition p", "need --slurm"),
+        ("--kubernetes --image i --gpus-per-node h100:8", "is a number"),
+        ("--hosts a --namespace n", "need --kubernetes"),
+        ("--image=--privileged", "not the name of an image"),
         ("--slurm --sbatch=--array=1-3", "cannot follow a job with this option"),
         ("--slurm --sbatch other.sh", "one option as one word"),
     ] {
@@ -70,4 +77,23 @@ fn a_link_that_exits_0_having_run_nothing_is_no_pass() {
     sandbox.script("bin/ssh", "exit 0");
     sandbox.pipe("run r.toml --hosts a,b").exits(1).says("unreachable: ssh exited with 0");
     sandbox.pipe("show").exits(1).says("failed: a,b");
+}
+
+#[test]
+fn a_prelude_prepares_a_run_on_this_machine() {
+    let recipe =
+        format!("{FIGURES}\n[step.limit]\nrun = 'test $(ulimit -c) = 0 -a $(umask) = 0077'");
+    let sandbox = sandbox(&recipe);
+    let prelude =
+        "echo once >>log; echo noise; export FIGURE=7; ulimit -c 0; umask 77; cd /; sleep 600 &";
+    let ran = sandbox.pipe(&format!("run r.toml --format csv --prelude '{prelude}'"));
+    ran.exits(0).prints("v,samples,status\n7,1,ok\n");
+    assert_eq!(sandbox.read("log"), "once\n");
+    sandbox.assert_nothing_left();
+    for prelude in ["false; true", "exit 0", "if"] {
+        sandbox
+            .pipe(&format!("run r.toml --prelude '{prelude}'"))
+            .exits(4)
+            .says("the prelude failed");
+    }
 }

@@ -1,0 +1,174 @@
+//! The pod that a node gets: the user's template, if there is one, with what a run needs added.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Options;
+use super::kubectl::Kubectl;
+use super::nodes::{GPU_RESOURCES, Node};
+use crate::error::{Error, Exit, Result};
+
+/// The pods of all runs have this label, with the value `pipe`.
+pub const APP_LABEL: &str = "app.kubernetes.io/managed-by";
+/// Its value tells one run's pods from another's.
+pub const RUN_LABEL: &str = "pipe-run";
+/// The container in which a run takes place.
+pub const CONTAINER: &str = "pipe";
+/// A volume that lasts as long as the pod.
+const SCRATCH: &str = "/pipe";
+
+/// What `kubectl exec` runs. It fails if it has run in this pod before.
+pub const ATTACH: &str = "set -C; echo $$ >/pipe/session && exec /bin/sh";
+
+/// The pod's first process. It ends with the session, or after ten minutes if none begins, so that a
+/// pod that nobody deletes still gives its GPUs back.
+const AWAIT_SESSION: &str = r#"trap 'exit 0' TERM
+pause() { sleep 5 & wait; }
+rounds=0
+until [ -s /pipe/session ]; do
+    [ $((rounds += 1)) -le 120 ] || exit 0
+    pause
+done
+read -r session </pipe/session
+while [ -e "/proc/$session" ]; do pause; done"#;
+
+pub struct Template {
+    pod: Value,
+    gpus_per_node: Option<u64>,
+}
+
+impl Template {
+    pub fn new(options: &Options, kubectl: &Kubectl) -> Result<Template> {
+        let mut pod = match &options.pod_template {
+            Some(file) => read(file, kubectl).map_err(|error| {
+                error.during(format!("--pod-template {}", file.display())).with_exit(Exit::Usage)
+            })?,
+            None => json!({ "apiVersion": "v1", "kind": "Pod", "spec": { "containers": [{}] } }),
+        };
+        let container = &mut pod["spec"]["containers"][0];
+        if let Some(image) = &options.image {
+            container["image"] = json!(image);
+        } else if !container["image"].is_string() {
+            return Err(Error::usage("the pod template names no image").help("--image gives one"));
+        }
+        complete_container(container);
+        complete_spec(&mut pod["spec"]);
+        Ok(Template { pod, gpus_per_node: options.gpus_per_node })
+    }
+
+    pub fn pod_for(&self, node: &Node, name: &str, run: &str) -> Value {
+        let mut pod = self.pod.clone();
+        pod["metadata"]["name"] = json!(name);
+        pod["metadata"]["labels"][APP_LABEL] = json!("pipe");
+        pod["metadata"]["labels"][RUN_LABEL] = json!(run);
+        let spec = &mut pod["spec"];
+        spec["hostname"] = json!(host_name(&node.name));
+        // Unlike `nodeName`, this goes through the scheduler, which says why a node will not do.
+        let is_node = json!({ "key": "metadata.name", "operator": "In", "values": [node.name] });
+        spec["affinity"]["nodeAffinity"][REQUIRED] =
+            json!({ "nodeSelectorTerms": [{ "matchFields": [is_node] }] });
+
+        let resources = &mut spec["containers"][0]["resources"];
+        let resource = node.gpus.as_ref().map_or(GPU_RESOURCES[0], |gpus| gpus.resource);
+        let is_in_template = resources["limits"].get(resource).is_some();
+        // A node that has lost all its GPUs must not pass for one that never had any.
+        let all = node.gpus.as_ref().map(|gpus| gpus.capacity.max(1)).filter(|_| !is_in_template);
+        if let Some(count) = self.gpus_per_node.or(all) {
+            resources["limits"][resource] = json!(count.to_string());
+            resources["requests"][resource] = json!(count.to_string());
+        }
+        pod
+    }
+}
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+/// kubectl reads the YAML, and checks it against the cluster's schema where it may.
+fn read(file: &Path, kubectl: &Kubectl) -> Result<Value> {
+    let file = format!("--filename={}", std::path::absolute(file).unwrap_or_default().display());
+    let mut pod = kubectl.json(&["create", "--dry-run=client", &file])?;
+    if pod["kind"] != "Pod" || !pod["spec"]["containers"][0].is_object() {
+        return Err(Error::usage("it must be one Pod with a container"));
+    }
+    // These paths are written to, and the file is the user's.
+    #[rustfmt::skip]
+    const TABLES: [&str; 8] = [
+        "/metadata", "/metadata/labels", "/spec/affinity", "/spec/affinity/nodeAffinity",
+        "/spec/affinity/podAntiAffinity", "/spec/containers/0/resources",
+        "/spec/containers/0/resources/limits", "/spec/containers/0/resources/requests",
+    ];
+    for path in TABLES {
+        if pod.pointer(path).is_some_and(|value| !value.is_object() && !value.is_null()) {
+            return Err(Error::usage(format!("{path} must be a mapping")));
+        }
+    }
+    let (labels, annotations) =
+        (pod["metadata"]["labels"].take(), pod["metadata"]["annotations"].take());
+    pod["metadata"] = json!({ "labels": labels, "annotations": annotations });
+    pod["spec"]["nodeName"] = Value::Null;
+    Ok(pod)
+}
+
+fn append(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+/// Appends `item` unless the list has one with the same value of `key`.
+fn append_new(list: &mut Value, key: &str, item: Value) {
+    if list.as_array().into_iter().flatten().all(|other| other[key] != item[key]) {
+        append(list, item);
+    }
+}
+
+fn complete_container(container: &mut Value) {
+    container["name"] = json!(CONTAINER);
+    container["command"] = json!(["/bin/sh", "-c", AWAIT_SESSION]);
+    container["args"] = Value::Null;
+    let pod_address = json!({ "fieldRef": { "fieldPath": "status.podIP" } });
+    for variable in [
+        json!({ "name": "PIPE_CACHE", "value": format!("{SCRATCH}/store") }),
+        json!({ "name": "PIPE_LOCK", "value": format!("{SCRATCH}/quiet.lock") }),
+        json!({ "name": "PIPE_ADDRESS", "valueFrom": pod_address }),
+    ] {
+        append_new(&mut container["env"], "name", variable);
+    }
+    let mounts = &mut container["volumeMounts"];
+    append(mounts, json!({ "name": "pipe-scratch", "mountPath": SCRATCH }));
+    append_new(mounts, "mountPath", json!({ "name": "pipe-shm", "mountPath": "/dev/shm" }));
+}
+
+fn complete_spec(spec: &mut Value) {
+    spec["restartPolicy"] = json!("Never");
+    for (key, default) in [
+        ("terminationGracePeriodSeconds", json!(5)),
+        ("automountServiceAccountToken", json!(false)),
+        ("enableServiceLinks", json!(false)),
+    ] {
+        if spec[key].is_null() {
+            spec[key] = default;
+        }
+    }
+    append(&mut spec["volumes"], json!({ "name": "pipe-scratch", "emptyDir": {} }));
+    append(&mut spec["volumes"], json!({ "name": "pipe-shm", "emptyDir": { "medium": "Memory" } }));
+    // A node is cordoned while it is tested after a repair.
+    for key in GPU_RESOURCES.into_iter().chain(["node.kubernetes.io/unschedulable"]) {
+        append(&mut spec["tolerations"], json!({ "key": key, "operator": "Exists" }));
+    }
+    // Pods do not share a quiet lock, so no two runs get the same node.
+    let other_runs = json!({
+        "labelSelector": { "matchLabels": { APP_LABEL: "pipe" } },
+        "namespaceSelector": {},
+        "topologyKey": "kubernetes.io/hostname",
+    });
+    append(&mut spec["affinity"]["podAntiAffinity"][REQUIRED], other_runs);
+}
+
+/// A pod's host name has no dots, and at most 63 characters.
+fn host_name(node: &str) -> String {
+    let name: String = node.replace('.', "-").chars().take(63).collect();
+    name.trim_end_matches('-').to_owned()
+}

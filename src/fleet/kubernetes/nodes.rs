@@ -1,0 +1,79 @@
+//! What the cluster says of its nodes.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::kubectl::Kubectl;
+use crate::error::{Exit, Result};
+
+/// The names under which the vendors' device plugins offer GPUs.
+pub const GPU_RESOURCES: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
+pub const UNKNOWN: &str = "the cluster has no such node";
+
+#[derive(Clone)]
+pub struct Node {
+    pub name: String,
+    pub gpus: Option<Gpus>,
+    is_ready: bool,
+    is_cordoned: bool,
+}
+
+#[derive(Clone)]
+pub struct Gpus {
+    pub resource: &'static str,
+    pub capacity: u64,
+    /// Less than the capacity if the device plugin has found some unhealthy.
+    allocatable: u64,
+}
+
+pub fn list(kubectl: &Kubectl, selector: Option<&str>) -> Result<IndexMap<String, Node>> {
+    let items = kubectl.list("nodes", selector.unwrap_or_default());
+    let items = items.map_err(|error| error.with_exit(Exit::Lacking))?;
+    Ok(items.iter().map(Node::of).map(|node| (node.name.clone(), node)).collect())
+}
+
+impl Node {
+    fn of(object: &Value) -> Node {
+        let status = &object["status"];
+        let count = |list: &str, resource| status[list][resource].as_str()?.parse::<u64>().ok();
+        let mut offered = Vec::new();
+        for resource in GPU_RESOURCES {
+            if let Some(capacity) = count("capacity", resource) {
+                let allocatable = count("allocatable", resource).unwrap_or(0);
+                offered.push(Gpus { resource, capacity, allocatable });
+            }
+        }
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        Node {
+            name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
+            gpus: offered.into_iter().max_by_key(|gpus| gpus.capacity),
+            is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            is_cordoned: object["spec"]["unschedulable"] == true,
+        }
+    }
+
+    /// Also true of a node whose GPUs have all gone, as its capacity then reads 0.
+    pub fn has_gpus(&self) -> bool {
+        self.gpus.is_some()
+    }
+
+    pub fn why_unavailable(&self) -> Option<&'static str> {
+        if !self.is_ready {
+            Some("the node is not ready")
+        } else if self.is_cordoned {
+            Some("the node is cordoned")
+        } else {
+            None
+        }
+    }
+
+    /// Says so if the node offers fewer GPUs than it has.
+    pub fn lost_gpus(&self) -> Option<String> {
+        let Gpus { resource, capacity, allocatable } = self.gpus.as_ref()?;
+        if *capacity == 0 {
+            return Some(format!("the node no longer offers any {resource}"));
+        }
+        (allocatable < capacity)
+            .then(|| format!("only {allocatable} of its {capacity} GPUs are healthy"))
+    }
+}

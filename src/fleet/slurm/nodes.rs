@@ -1,0 +1,121 @@
+//! Which nodes Slurm can give now, as `sinfo` tells it.
+
+use indexmap::IndexMap;
+
+use super::job::tool;
+use crate::error::{Error, Exit, Result};
+use crate::fleet::with_reasons;
+use crate::{hostlist, text};
+
+struct Node {
+    name: String,
+    /// Such as `idle`, `idle~` for one that is powered down, or `down*`.
+    state: String,
+    reason: String,
+    /// The default partition's name ends with `*`.
+    partition: String,
+}
+
+impl Node {
+    fn is_free(&self) -> bool {
+        matches!(self.state.as_str(), "idle" | "idle~" | "idle#")
+    }
+
+    /// It runs no job until an administrator has resumed it.
+    fn is_out_of_service(&self) -> bool {
+        ["drain", "down", "fail"].iter().any(|start| self.state.starts_with(start))
+    }
+
+    fn why_unavailable(&self) -> String {
+        let state = format!("Slurm has it as {}", self.state);
+        match self.reason.as_str() {
+            "none" | "" => state,
+            reason => format!("{state} ({})", text::printable(reason)),
+        }
+    }
+}
+
+/// `options` are those of the job, of which the partition and the cluster count.
+fn list(options: &[String]) -> Result<Vec<Node>> {
+    let mut arguments = vec!["--noheader", "--Node", "--format=%N|%T|%P|%E"];
+    let starts = ["--partition=", "--clusters=", "--cluster=", "-p", "-M"];
+    let passed = options.iter().filter(|it| starts.iter().any(|start| it.starts_with(start)));
+    arguments.extend(passed.map(String::as_str));
+    let sinfo = tool("sinfo", &arguments).with(|call| {
+        let mut call = call.clone();
+        for (of_sbatch, of_sinfo) in
+            [("SBATCH_PARTITION", "SINFO_PARTITION"), ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
+        {
+            if let Some(value) = std::env::var_os(of_sbatch) {
+                call = call.env(of_sinfo, value);
+            }
+        }
+        call
+    });
+    let mut nodes = Vec::new();
+    for line in sinfo.read()?.lines() {
+        if let [name, state, partition, reason] = Vec::from_iter(line.splitn(4, '|'))[..] {
+            let [name, state, partition, reason] =
+                [name, state, partition, reason].map(String::from);
+            nodes.push(Node { name, state, reason, partition });
+        }
+    }
+    Ok(nodes)
+}
+
+/// The nodes of a partition that can be had now, and why each other cannot.
+pub struct Availability {
+    pub free: Vec<String>,
+    pub others: IndexMap<String, String>,
+}
+
+impl Availability {
+    /// With `named`, only those nodes count.
+    pub fn now(options: &[String], named: Option<&[String]>) -> Result<Availability> {
+        let mut nodes = list(options).map_err(|error| error.with_exit(Exit::Lacking))?;
+        let has_partition = std::env::var_os("SBATCH_PARTITION").is_some()
+            || options.iter().any(|it| it.starts_with("--partition=") || it.starts_with("-p"));
+        nodes.retain(|node| has_partition || node.partition.ends_with('*'));
+        let mut others = IndexMap::new();
+        if let Some(named) = named {
+            nodes.retain(|node| named.contains(&node.name));
+            for name in named.iter().filter(|name| nodes.iter().all(|node| node.name != **name)) {
+                others.insert(name.clone(), "it is not in the partition".to_owned());
+            }
+        }
+        let mut free = indexmap::IndexSet::new();
+        for node in nodes {
+            if node.is_free() {
+                free.insert(node.name);
+            } else {
+                others.insert(node.name.clone(), node.why_unavailable());
+            }
+        }
+        if free.is_empty() {
+            return Err(with_reasons(Error::lacking("the partition has no idle node"), &others));
+        }
+        Ok(Availability { free: Vec::from_iter(free), others })
+    }
+}
+
+/// Refuses to wait for nodes that Slurm will not give, and says how to test them.
+pub fn check_in_service(options: &[String], named: &[String]) -> Result<()> {
+    let mut reasons = IndexMap::new();
+    // If sinfo fails, sbatch or the job's state will tell what is wrong.
+    for node in list(options).unwrap_or_default() {
+        if named.contains(&node.name) && node.is_out_of_service() {
+            reasons.insert(node.name.clone(), node.why_unavailable());
+        }
+    }
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    let nodes = hostlist::brief(reasons.keys().map(String::as_str));
+    let error = Error::lacking("Slurm starts no job on a node that is drained or down");
+    Err(with_reasons(error, &reasons).help(format!(
+        "leave out --slurm to test through ssh. Or keep other jobs off and resume it:\n  \
+         scontrol create res=retest nodes={nodes} user=$USER start=now dur=60\n  \
+         scontrol update nodename={nodes} state=resume\n\
+         and add --sbatch=--reservation=retest"
+    )))
+}

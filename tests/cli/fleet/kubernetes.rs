@@ -1,0 +1,194 @@
+//! Runs on a real Kubernetes, whose GPUs exist only as numbers. A cluster takes long to start, so
+//! each test goes through several cases.
+
+use super::FIGURES;
+use super::cluster::Cluster;
+use super::direct::{BY_ADDRESS, rows_of};
+use crate::sandbox::{Ran, Running, eventually, signal};
+
+const IMAGE: &str = "--image localhost/bed:1";
+
+fn set_gpus(cluster: &Cluster, node: &str, count: u32) {
+    let patch = format!(r#"{{"status": {{"capacity": {{"nvidia.com/gpu": "{count}"}}}}}}"#);
+    cluster.ask(&format!("kubectl patch node {node} --subresource=status --patch '{patch}'"));
+    let ask =
+        format!(r"kubectl get node {node} -o 'jsonpath={{.status.allocatable.nvidia\.com/gpu}}'");
+    eventually("the GPUs to be offered", || cluster.ask(&ask) == count.to_string());
+}
+
+fn pods(cluster: &Cluster) -> String {
+    cluster.ask("kubectl get pods --all-namespaces --selector pipe-run --output name")
+}
+
+/// No pod is left after it.
+#[track_caller]
+fn run(cluster: &Cluster, flags: &str) -> Ran {
+    let ran = cluster.run(&format!("r.toml {flags}"));
+    assert_eq!(pods(cluster), "", "{}", ran.stderr);
+    ran
+}
+
+/// Each host's name, verdict and reason, of the latest run.
+fn verdicts(cluster: &Cluster) -> Vec<String> {
+    let shown: serde_json::Value =
+        serde_json::from_str(&cluster.pipe("show --format json").stdout).unwrap();
+    let line = |host: &serde_json::Value| {
+        ["name", "verdict", "reason"].map(|key| host[key].as_str().unwrap()).join(" ")
+    };
+    shown["hosts"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn pods_give_the_same_record_as_other_hosts_with_only_the_documented_rights() {
+    let cluster = Cluster::kubernetes(2, FIGURES);
+    for line in [
+        "create namespace lab",
+        "create clusterrole nodes --verb=list --resource=nodes",
+        "create clusterrolebinding nodes --clusterrole=nodes --user=user",
+        "-n lab create role pods --verb=create,get,list,delete --resource=pods",
+        "-n lab create rolebinding pods --role=pods --user=user",
+        "-n lab create role exec --verb=create --resource=pods/exec",
+        "label node node2 pool=b",
+    ] {
+        cluster.ask(&format!("kubectl {line}"));
+    }
+    cluster.sh("sed 's/token: admin/token: user/' bed/config >bed/as-user");
+    let as_user = |cluster: &Cluster, flags: &str| {
+        let run = format!("pipe run r.toml --kubernetes --format csv --namespace lab {flags}");
+        let ran = cluster.enter(&format!("env KUBECONFIG=bed/as-user {run}")).wait();
+        assert_eq!(pods(cluster), "");
+        ran
+    };
+    as_user(&cluster, IMAGE).exits(4).says("you lack the right to create pods/exec\n");
+    assert!(!cluster.path("results").exists());
+    cluster.ask("kubectl -n lab create rolebinding exec --role=exec --user=user");
+
+    let slow = "--prelude '[[ $(hostname) != node2 ]] || export FIGURE=50'";
+    let ran = as_user(&cluster, &format!("{IMAGE} --nodes 2 --within 5% --out one {slow}"));
+    ran.exits(3).prints("host,v,samples,status\nnode1,100,1,ok\nnode2,50,1,ok\n");
+    assert_eq!(cluster.json("one/hosts/node2/run.json")["facts"]["host.name"], "node2");
+    assert_eq!(cluster.json("one/run.json")["images"][0]["name"], "localhost/bed:1");
+
+    let template = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: mine
+    image: localhost/bed:1\n    env: [{name: FIGURE, value: '7'}]";
+    cluster.write("pod.yaml", template);
+    let ran = as_user(&cluster, "--pod-template pod.yaml --selector pool=b");
+    ran.exits(0).prints("host,v,samples,status\nnode2,7,1,ok\n");
+    as_user(&cluster, "--pod-template r.toml").exits(2).says("--pod-template r.toml");
+    as_user(&cluster, &format!("{IMAGE} --selector pool=z")).exits(4).says("no node matches");
+
+    cluster.write("r.toml", BY_ADDRESS);
+    let ran = as_user(&cluster, &format!("{IMAGE} --nodes all")).exits(0);
+    assert_eq!(rows_of(&ran.stdout, "node1,node2")[0], "0,0,2,1,ok");
+    cluster.write("r.toml", "step.a = { nodes = 'all', run = 'true' }");
+    as_user(&cluster, &format!("{IMAGE} --nodes all")).exits(4).says("`mpi = false`");
+
+    cluster.sh("sed -i s,:6443,:1, bed/config");
+    cluster.run(&format!("r.toml {IMAGE}")).exits(4).says("kubectl cannot use the cluster");
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_pod_that_cannot_start_is_a_finding_for_its_node() {
+    let cluster = Cluster::kubernetes(3, FIGURES);
+    let quick = format!("{IMAGE} --host-timeout 15s");
+    for (node, gpus) in [("node1", 8), ("node2", 7), ("node3", 8)] {
+        set_gpus(&cluster, node, gpus);
+    }
+    cluster.ask("kubectl taint node node1 nvidia.com/gpu=present:NoSchedule");
+    cluster.ask("kubectl taint node node3 repair=yes:NoSchedule");
+    run(&cluster, &format!("{quick} --hosts 'node[1-4]' --gpus-per-node 8")).exits(1);
+    let hosts = verdicts(&cluster);
+    assert!(hosts[0].starts_with("node1 pass"), "{hosts:?}");
+    assert_eq!(hosts[1], "node2 unknown its pod cannot be scheduled: Insufficient nvidia.com/gpu");
+    assert!(hosts[2].contains("untolerated taint"), "{hosts:?}");
+    assert_eq!(hosts[3], "node4 unknown the cluster has no such node");
+
+    // Nodes that cannot be had are listed, and fail the run only if it is strict.
+    cluster.ask("kubectl cordon node1");
+    assert_eq!(run(&cluster, &format!("{quick} --nodes all")).exits(0).column("host"), ["node2"]);
+    let hosts = verdicts(&cluster);
+    assert_eq!(hosts[1], "node1 unknown not tested: the node is cordoned");
+    assert!(
+        hosts[2].starts_with("node3 unknown not tested: its pod cannot be scheduled"),
+        "{hosts:?}"
+    );
+    cluster.pipe("show --strict").exits(3);
+    run(&cluster, &format!("{quick} --nodes 2"))
+        .exits(4)
+        .says("can give 1 of 2 nodes")
+        .says("cordoned");
+
+    // A cordoned node is tested if it is named, and one that has lost all its GPUs does not pass.
+    set_gpus(&cluster, "node2", 0);
+    run(&cluster, &format!("{quick} --hosts node1,node2 --parallel 1")).exits(1);
+    let hosts = verdicts(&cluster);
+    assert!(
+        hosts[0].starts_with("node1 pass") && hosts[1].contains("no longer offers any"),
+        "{hosts:?}"
+    );
+
+    run(&cluster, "--image localhost/absent:1 --host-timeout 15s --hosts node1").exits(1);
+    assert!(verdicts(&cluster)[0].contains("localhost/absent:1"), "{:?}", verdicts(&cluster));
+    cluster.ask("kubectl create quota none --hard=pods=0");
+    run(&cluster, &format!("{quick} --hosts node1")).exits(1);
+    assert!(verdicts(&cluster)[0].contains("quota"), "{:?}", verdicts(&cluster));
+}
+
+const STUCK: &str = r#"
+step.measure = { sweep.n = [1, 2], run = "[[ {{ n }} == 1 ]] || { touch /tmp/stuck; sleep 600; }; echo v=1" }
+step.figures = { from = "measure", extract = 'v=(?<v>\S+)' }
+"#;
+
+/// Starts a run, and gives its pod once that is in the second point.
+fn stuck(cluster: &Cluster) -> (Running, String) {
+    let running = cluster.start_run(&format!("r.toml {IMAGE}"));
+    eventually("the second point", || {
+        let pod = pods(cluster);
+        !pod.is_empty()
+            && cluster.enter(&format!("kubectl exec {pod} -- test -e /tmp/stuck")).wait().code == 0
+    });
+    (running, pods(cluster))
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_pod_is_never_run_twice_and_never_outlives_its_run() {
+    let cluster = Cluster::kubernetes(1, STUCK);
+    set_gpus(&cluster, "node1", 4);
+
+    let (running, pod) = stuck(&cluster);
+    let limits = cluster.ask(&format!("kubectl get {pod} -o 'jsonpath={{..limits}}'"));
+    assert!(limits.contains(r#""nvidia.com/gpu":"4""#), "{limits}");
+    let second = cluster.run(&format!("r.toml {IMAGE} --gpus-per-node 0 --host-timeout 6s"));
+    second.exits(4).says("another run of pipe");
+    cluster.ask(&format!("kubectl delete {pod}"));
+    assert_eq!(running.wait().exits(1).says("its pod was deleted").column("v"), ["1", ""]);
+
+    let (running, pod) = stuck(&cluster);
+    let name = pod.trim_start_matches("pod/");
+    let eviction = format!(
+        r#"{{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {{"name": "{name}"}}}}"#
+    );
+    cluster.write("eviction.json", eviction);
+    cluster.ask(&format!(
+        "kubectl create --raw /api/v1/namespaces/default/pods/{name}/eviction -f eviction.json"
+    ));
+    assert_eq!(running.wait().exits(1).says("its pod was").column("v"), ["1", ""]);
+    assert_eq!(pods(&cluster), "");
+
+    let (running, _) = stuck(&cluster);
+    signal(running.pid(), libc::SIGINT);
+    running.wait().exits(130);
+    assert_eq!(pods(&cluster), "");
+
+    // Both of its processes at once, so that neither can clean up.
+    let (running, _) = stuck(&cluster);
+    let worker = running.worker();
+    signal(worker, libc::SIGSTOP);
+    signal(running.pid(), libc::SIGKILL);
+    signal(worker, libc::SIGKILL);
+    running.wait();
+    eventually("the pod to go", || pods(&cluster).is_empty());
+}
