@@ -28,10 +28,13 @@ pub struct Arguments {
     /// Make published figures and a fleet's hosts a gate at this, and count a smaller change as none
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
+    /// Show the run as failed unless every host passes, and ask for every recipe of a folder
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { runs, out, title, within } = arguments;
+    let Arguments { runs, out, title, within, strict } = arguments;
     let is_to_stdout = out == Path::new("-");
     if !is_to_stdout {
         check_target(&out)?;
@@ -40,7 +43,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let labels: Vec<String> = records.iter().map(|record| label(record, &records)).collect();
     let reported = records.into_iter().zip(labels).map(|(record, label)| Reported {
         label,
-        assessment: assess(&record, Criteria { within, strict: false }),
+        assessment: assess(&record, Criteria { within, strict }),
 
         record,
     });

@@ -65,10 +65,6 @@ impl HostGroup {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str)
     }
-
-    pub fn contains(&self, host: &str) -> bool {
-        self.names().any(|name| name == host)
-    }
 }
 
 impl Display for HostGroup {

@@ -132,6 +132,18 @@ pub fn write_fleet(sandbox: &Sandbox, folder: &str, hosts: &[Measured], exit: Op
     run
 }
 
+/// Takes the lock by which a `pipe` shows that it is writing a record, until the file is dropped.
+pub fn hold_as_its_writer(sandbox: &Sandbox, folder: &str) -> std::fs::File {
+    use std::os::fd::AsRawFd;
+    let path = sandbox.path(&format!("{folder}/events.jsonl"));
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    let first_byte =
+        libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 1, l_pid: 0 };
+    // SAFETY: the file is open, and the structure outlives the call.
+    assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &first_byte) }, 0);
+    file
+}
+
 /// `n1`, `n2` and so on, each with one GPU at its rate.
 pub fn hosts_at(rates: &[f64]) -> Vec<Measured> {
     let host = |(index, rate): (usize, &f64)| Measured::new(&format!("n{}", index + 1), &[*rate]);
