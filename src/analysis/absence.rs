@@ -31,8 +31,7 @@ pub fn of_table(table: &mut Table) -> Vec<Finding> {
         findings.extend((0..row.values.len()).filter_map(|metric| of_figure(table, row, metric)));
     }
     if let Some(first) = findings.first() {
-        let part = first.part.as_ref().map(|part| format!("{part}: ")).unwrap_or_default();
-        table.warnings.push(format!("{part}{}{}", first.evidence, gates::more(findings.len() - 1)));
+        table.warnings.push(first.on_its_part() + &gates::more(findings.len() - 1));
     }
     findings
 }
@@ -69,7 +68,7 @@ pub fn of_recipes(
             let why = if machine.state == RunState::Running {
                 "it is still running"
             } else {
-                "it has not finished"
+                "its run is incomplete"
             };
             add(Finding::suspect(Kind::NotMeasured, why).exiting(Exit::Failed));
             continue;
@@ -81,11 +80,11 @@ pub fn of_recipes(
             }
             if let Some(status) = unfinished.get(&(machine.name.to_owned(), name)) {
                 add(not_measured(name, &why_unfinished(status, machine)).exiting(Exit::Failed));
-            } else if !has_started(run, name)
+            } else if machine.state == RunState::Failed
+                && !has_started(run, name)
                 && !across.contains(name)
-                && !run.membership(name).optional
             {
-                why_idle(recipe, machine).into_iter().for_each(|why| add(not_measured(name, &why)));
+                add(not_measured(name, "the run stopped after a failure"));
             }
         }
         for (name, reason) in &run.left_out {
@@ -140,15 +139,6 @@ fn why_unfinished(status: &RowStatus, machine: &Machine) -> String {
         }
         explained => explained.to_string(),
     }
-}
-
-/// Why no step of a recipe has been tried.
-fn why_idle(recipe: &Recipe, machine: &Machine) -> Option<String> {
-    if machine.state == RunState::Failed {
-        return Some("the run stopped after a failure".to_owned());
-    }
-    let skip = recipe.skipped.first()?;
-    Some(format!("all its steps are left out, `{}` as {}", skip.step, skip.reason))
 }
 
 /// A note if a run of several recipes has measured none of the machine's GPUs, or only some.

@@ -62,6 +62,12 @@ pub fn of_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     findings.into_iter().map(|finding| finding.of_table(table)).collect()
 }
 
+/// Puts a warning under the table, and gives it as a note.
+pub fn warn(table: &mut Table, warning: String) -> Finding {
+    table.warnings.push(warning.clone());
+    Finding::note(Kind::Warning, warning).of_table(table)
+}
+
 fn disturbed(disturbance: &Disturbance) -> Finding {
     let note = |evidence| Finding::note(Kind::Disturbed, evidence);
     match disturbance {

@@ -28,6 +28,8 @@ pub enum Kind {
     Reference,
     /// A row or a value that is absent.
     Missing,
+    /// A figure that has got worse while its step repeated.
+    Sinking,
     /// Output that could not be read.
     Unreadable,
     /// A few peers are clearly better than all the others.
@@ -50,7 +52,7 @@ pub enum Kind {
 impl Kind {
     /// Whether it is told of a table's figures, of which one fault can touch many.
     pub fn is_of_figures(self) -> bool {
-        matches!(self, Kind::Gate | Kind::Outlier | Kind::Reference | Kind::Missing)
+        matches!(self, Kind::Gate | Kind::Outlier | Kind::Reference | Kind::Missing | Kind::Sinking)
     }
 
     /// Whether it leaves open how good the host is.
@@ -301,6 +303,12 @@ impl Finding {
         }
     }
 
+    /// The evidence, after the part that it is about.
+    pub fn on_its_part(&self) -> String {
+        let part = self.part.as_ref().map(|part| format!("{part}: "));
+        part.unwrap_or_default() + &self.all_evidence()
+    }
+
     /// All of it but the host, in one line.
     pub fn text(&self) -> String {
         let table = self.table.as_ref().filter(|_| self.kind.is_of_figures());
@@ -345,7 +353,8 @@ pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
     }
     let rank = |finding: &Finding| {
         let is_main = finding.figure.as_ref().is_some_and(|figure| Some(figure.position) == main);
-        (finding.severity, is_main)
+        // A figure that has sunk is also behind its peers, but that it sank says more.
+        (finding.severity, is_main, finding.kind == Kind::Sinking)
     };
     let by_rank = |a: &Finding, b: &Finding| {
         rank(a).cmp(&rank(b)).then(a.shortfall().total_cmp(&b.shortfall()))

@@ -7,7 +7,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::finding::{self, Finding, Kind};
 use super::gates::Gate;
 use super::machine::Machine;
-use super::{Criteria, absence, conditions, outliers, pairs, references, tables};
+use super::{
+    Criteria, absence, baseline, conditions, outliers, pairs, references, sinking, tables,
+};
 use crate::hostlist::brief;
 use crate::model::{
     Cell, Execution, Fault, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec, StepId,
@@ -36,7 +38,10 @@ pub fn tables(
             Some(key) => across_hosts(&record.run, machines, spec, key, within),
             None => by_host(machines, spec, within),
         };
-        is_judged |= joined.judge_hosts(spec, within) || !spec.gates.references.is_empty();
+        is_judged |= joined.judge_hosts(spec, within)
+            || !spec.gates.references.is_empty()
+            || joined.table.has_reference();
+        note_earlier_hosts(&mut joined.table, machines);
         let merged = finding::merged_by_part(joined.findings, &joined.table);
         findings.extend(pairs::assign(merged, &groups_in(&joined.table)));
         tables.push(joined.table);
@@ -64,6 +69,18 @@ fn usual_specs<'a>(record: &Record, machines: &[Machine<'a>]) -> Vec<&'a Spec> {
         record.run.recipes.iter().position(|it| it.name == spec.heading.recipe)
     });
     specs
+}
+
+fn note_earlier_hosts(table: &mut Table, machines: &[Machine]) {
+    let mut by_run: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for machine in machines {
+        if let Some(run) = machine.earlier_run {
+            by_run.entry(run).or_default().push(machine.name);
+        }
+    }
+    for (run, hosts) in by_run {
+        table.add_note(format!("the rows of {} are from the earlier run {run}", brief(hosts)));
+    }
 }
 
 fn groups_in(table: &Table) -> IndexSet<HostGroup> {
@@ -130,11 +147,7 @@ impl Joined {
         gate.count(found.judged);
         for finding in finding::merged_by_part(found.behind, table) {
             let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
-            let part = finding.part.as_ref().map(|part| format!("{part}: ")).unwrap_or_default();
-            gate.miss(
-                format!("{}: {part}{}", who.unwrap_or_default(), finding.all_evidence()),
-                [finding],
-            );
+            gate.miss(format!("{}: {}", who.unwrap_or_default(), finding.on_its_part()), [finding]);
         }
         self.findings.extend(gate.close(table, "no two hosts of one GPU model have the same row"));
         has_judged
@@ -162,10 +175,8 @@ fn by_host(machines: &[Machine], usual: &Spec, within: Option<f64>) -> Joined {
                 findings.extend(own);
                 if !has_peers && hosts_by_model.len() > 1 {
                     let note = "no other host has its GPU model, so it has no peer";
-                    findings.push(
-                        Finding::note(Kind::Warning, note).of_table(&table).on_host(machine.name),
-                    );
-                    table.warnings.push(note.to_owned());
+                    findings
+                        .push(conditions::warn(&mut table, note.to_owned()).on_host(machine.name));
                 }
                 table
             }
@@ -276,7 +287,16 @@ fn across_hosts(
     let spec = Spec { points: numbered.collect(), ..usual.clone() };
     let run = joined_run(fleet, machines, &spec, &points);
     let mut table = tables::summarize(&run, &spec);
-    let mut findings = tables::judge(&spec, &mut table, within, None);
+    // A baseline has figures for pairs of hosts that have one GPU model.
+    let models: IndexSet<_> =
+        machines.iter().filter(|it| it.run.is_some()).map(Machine::gpu_model).collect();
+    let is_of_pairs = models.len() == 1 && points.iter().all(|point| point.members.len() == 2);
+    let pairs_baseline = fleet.options.baseline.as_ref().filter(|_| is_of_pairs);
+    let (with_baseline, warning) =
+        baseline::apply(pairs_baseline, &spec, fleet, models.first().copied().flatten());
+    let mut findings = tables::judge(&with_baseline, &mut table, within, None);
+    findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
+    findings.extend(sinking::of_table(&table, &run, &spec));
     for row in &mut table.rows {
         let models =
             members_of(&row.keys[key]).into_iter().filter_map(|it| machines[it].gpu_model());
@@ -286,8 +306,7 @@ fn across_hosts(
     findings.extend(conditions::of_table(&mut table, &run, &spec));
     if let Some(name) = unlike_variable(machines) {
         let warning = format!("${name} differs between the hosts, and so between the tasks");
-        findings.push(Finding::note(Kind::Warning, &warning).of_table(&table));
-        table.warnings.push(warning);
+        findings.push(conditions::warn(&mut table, warning));
     }
     Joined { table, findings, lacking: Vec::new() }
 }

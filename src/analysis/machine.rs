@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::finding::{Gpu, Part};
-use crate::model::{Run, RunState};
-use crate::record::Record;
+use crate::model::{Baseline, Run, RunState};
+use crate::record::{Host, Record};
 use crate::table::Table;
 use crate::template;
 
@@ -16,6 +16,9 @@ pub struct Machine<'a> {
     /// What went wrong outside any step.
     pub failure: Option<&'a str>,
     pub gpus: Vec<ListedGpu>,
+    /// The run that its results come from, if a retest has kept them.
+    pub earlier_run: Option<&'a str>,
+    pub baseline: Option<&'a Baseline>,
 }
 
 /// A GPU among a machine's facts.
@@ -26,29 +29,41 @@ pub struct ListedGpu {
 
 impl<'a> Machine<'a> {
     pub fn all(record: &'a Record) -> Vec<Machine<'a>> {
+        let baseline = record.run.options.baseline.as_ref();
         if !record.is_of_fleet() {
             let name = record.run.text_fact("host.name").unwrap_or("this machine");
-            return vec![Machine::new(name, Some(record), None)];
+            return vec![Machine { baseline, ..Machine::new(name, Some(record)) }];
         }
-        let hosts = record.hosts.iter();
-        hosts
-            .map(|host| Machine::new(&host.name, host.record.as_ref(), host.failure.as_deref()))
-            .collect()
+        let of_host = |host: &'a Host| Machine {
+            failure: host.failure.as_deref(),
+            earlier_run: host.earlier_run.as_deref(),
+            baseline,
+            ..Machine::new(&host.name, host.record.as_ref())
+        };
+        record.hosts.iter().map(of_host).collect()
     }
 
     /// One that the scheduler could not give, and of which nothing was asked.
     pub fn unavailable(name: &'a str) -> Machine<'a> {
-        Machine { state: RunState::Ok, ..Machine::new(name, None, None) }
+        Machine { state: RunState::Ok, ..Machine::new(name, None) }
     }
 
-    fn new(name: &'a str, record: Option<&'a Record>, failure: Option<&'a str>) -> Machine<'a> {
+    fn new(name: &'a str, record: Option<&'a Record>) -> Machine<'a> {
         let run = record.map(|record| &record.run);
         let mut state = record.map_or(RunState::Incomplete, Record::state);
         // A run that is being concluded has no exit status of its own yet.
         if state.has_ended() && run.is_some_and(|run| run.failures().next().is_some()) {
             state = RunState::Failed;
         }
-        Machine { name, run, state, failure, gpus: run.map(listed_gpus).unwrap_or_default() }
+        Machine {
+            name,
+            run,
+            state,
+            failure: None,
+            earlier_run: None,
+            baseline: None,
+            gpus: run.map(listed_gpus).unwrap_or_default(),
+        }
     }
 
     pub fn gpu_model(&self) -> Option<&'a str> {

@@ -2,6 +2,7 @@
 //! and every output are functions of its result.
 
 mod absence;
+pub mod baseline;
 mod causes;
 pub mod compare;
 mod conditions;
@@ -17,6 +18,7 @@ pub mod peers;
 #[cfg(test)]
 mod random;
 mod references;
+pub mod sinking;
 mod tables;
 mod verdict;
 

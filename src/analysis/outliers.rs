@@ -64,7 +64,9 @@ pub fn ahead(table: &Table, standings: &[Standing]) -> Option<Finding> {
         -table.heading.metrics[standing.metric].shortfall(value, standing.usual)
     };
     let ahead = standings.iter().filter(|standing| standing.rank == Rank::Ahead);
-    let best = ahead.max_by(|a, b| lead(a).total_cmp(&lead(b)))?;
+    let best = ahead
+        .max_by(|a, b| lead(a).total_cmp(&lead(b)))
+        .filter(|it| lead(it) > peers::USUAL_LIMIT)?;
     let (row, metric) = (&table.rows[best.row], &table.heading.metrics[best.metric]);
     let lead = if lead(best).is_finite() { percent(lead(best)) } else { "far".to_owned() };
     let evidence = format!(

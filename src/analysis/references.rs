@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::absence;
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, Kind, Severity};
 use super::gates::{self, Gate};
 use super::peers::{USUAL_LIMIT, exceeds};
-use crate::model::{Cell, Reference, Spec, label};
+use crate::model::{Cell, KeyRole, Reference, Spec, label};
 use crate::table::Table;
 use crate::template::Ref;
 use crate::text::percent;
@@ -50,7 +50,9 @@ pub fn judge(
         }
         if let Some(evidence) = matches.unmeasured(spec, reference, table) {
             table.warnings.push(evidence.clone());
-            miss(evidence.clone(), Finding::note(Kind::Reference, evidence).of_table(table));
+            // Whether a published row was asked for is not known, but a baseline's hosts had it.
+            let severity = if reference.is_baseline { Severity::Suspect } else { Severity::Note };
+            miss(evidence.clone(), Finding::new(Kind::Missing, severity, evidence).of_table(table));
         }
         for &Published { row, metric, figure } in &matches.figures {
             table.rows[row].references.resize(spec.heading.metrics.len(), None);
@@ -64,7 +66,7 @@ pub fn judge(
                 absence::of_figure(table, row, metric)
             };
             if let Some(finding) = finding {
-                miss(format!("{}: {}", table.name_of(row), finding.evidence), finding);
+                miss(finding.on_its_part(), finding);
             }
         }
 
@@ -137,11 +139,13 @@ impl Matches {
             return None;
         }
         let could_give = |planned: &[Cell], entry: &Entry| {
-            let mut keys =
-                spec.heading.keys.iter().zip(planned).filter(|(_, cell)| **cell != Cell::Missing);
-            keys.all(|(key, cell)| {
-                entry.get(&key.name).is_none_or(|wanted| wanted.agrees_with(cell))
-            })
+            let agrees = |key: usize| match entry.get(&spec.heading.keys[key].name) {
+                // A host with fewer GPUs than the baseline's has not chosen to have fewer.
+                _ if reference.is_baseline && table.roles[key] == KeyRole::Gpu => true,
+                Some(wanted) => planned[key] == Cell::Missing || wanted.agrees_with(&planned[key]),
+                None => true,
+            };
+            (0..planned.len()).all(agrees)
         };
         let unused =
             reference.entries.iter().enumerate().filter(|(entry, _)| !self.used.contains(entry));

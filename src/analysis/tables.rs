@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::finding::{self, Finding, Kind};
 use super::machine::Machine;
-use super::{Criteria, absence, conditions, gates, outliers, references};
+use super::{Criteria, absence, baseline, conditions, gates, outliers, references, sinking};
 use crate::error::Exit;
 use crate::model::{HOST, Run, Spec, Verdict};
 use crate::table::{Outcome, Table};
@@ -58,7 +58,11 @@ pub fn of_machine(
     let within = run.membership(&spec.heading.recipe).within.or(within);
     let mut table = summarize(run, spec);
     machine.set_gpu_models(&mut table);
-    let mut findings = judge(spec, &mut table, within, machine.gpu_model());
+    let (with_baseline, warning) =
+        baseline::apply(machine.baseline, spec, run, machine.gpu_model());
+    let mut findings = judge(&with_baseline, &mut table, within, machine.gpu_model());
+    findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
+    findings.extend(sinking::of_table(&table, run, spec));
     // Another host's GPU in the same slot is the better peer, as slots can differ by design.
     if !has_peers && spec.gates.peers.as_ref().is_none_or(|peers| peers.over == HOST) {
         findings.extend(outliers::of_gpus(&table));
@@ -85,9 +89,9 @@ pub fn of_one_machine(
         findings.extend(finding::merged_by_part(own, &table));
         tables.push(table);
     }
-    if let (Some(last), Some(within)) = (tables.last_mut(), criteria.within)
-        && run.specs().all(|spec| spec.gates.references.is_empty())
-    {
+    let has_reference = run.specs().any(|spec| !spec.gates.references.is_empty())
+        || tables.iter().any(Table::has_reference);
+    if let (Some(last), Some(within), false) = (tables.last_mut(), criteria.within, has_reference) {
         let misses = references::none_applies(last, within, false);
         findings.extend(misses.into_iter().map(|miss| miss.on_host(machine.name)));
     }

@@ -75,6 +75,8 @@ pub struct HostVerdict {
     pub verdict: Verdict,
     /// Its most serious finding, in one line.
     pub reason: String,
+    /// The run that its results come from, if a retest has kept them.
+    pub earlier_run: Option<String>,
     /// Whether it is a reason why the run does not exit 0.
     #[serde(skip)]
     pub fails_the_run: bool,
@@ -229,6 +231,7 @@ fn of_host(
         name: machine.name.to_owned(),
         verdict,
         reason: crate::text::printable(&first.map_or("nothing is wrong".to_owned(), Finding::text)),
+        earlier_run: machine.earlier_run.map(String::from),
         fails_the_run: serious.iter().any(|it| criteria.strict || findings[*it].exit != Exit::Ok),
         gpus,
     }
@@ -294,7 +297,7 @@ fn summary(
 ) -> String {
     let bad = hosts.iter().filter(|host| host.verdict != Verdict::Pass).count();
     let all = count(hosts.len(), "host");
-    let sentence = match (outcome, hosts) {
+    let mut sentence = match (outcome, hosts) {
         (Outcome::Queued, _) => {
             "the job is in the queue or at work, so there is no verdict yet".to_owned()
         }
@@ -308,6 +311,9 @@ fn summary(
         }
         _ => format!("{bad} of {all} {} attention", if bad == 1 { "needs" } else { "need" }),
     };
+    if let kept @ 1.. = hosts.iter().filter(|host| host.earlier_run.is_some()).count() {
+        sentence += &format!(" ({} tested again, {kept} from earlier runs)", hosts.len() - kept);
+    }
     let runs = record.runs();
     let measures_gpu =
         |run: &&crate::model::Run| run.gpu_recipes.iter().any(|name| run.has_recipe(name));

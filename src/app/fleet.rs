@@ -72,6 +72,15 @@ enum Target {
 }
 
 impl FleetOptions {
+    /// Asks for just these hosts, however the hosts were chosen before.
+    pub fn narrow_to(&mut self, hosts: &[String]) {
+        self.hosts = Some(hosts.join(","));
+        self.nodes = None;
+        if let Scheduler::Kubernetes { selector, .. } = &mut self.scheduler {
+            *selector = None;
+        }
+    }
+
     fn target(&self, hosts: Option<Vec<String>>, most_at_once: usize) -> Result<Target> {
         let transport: Box<dyn Transport> = match &self.scheduler {
             Scheduler::None { ssh_config } => {
@@ -197,8 +206,12 @@ pub fn run(
         most_at_once,
         patience: fleet.patience(),
     };
-    let start = describe::fleet(&request.loaded, &request.values, request.recorded_options());
+    let mut start = describe::fleet(&request.loaded, &request.values, request.recorded_options());
+    start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
     let recorder = Recorder::create(request.options.out.as_deref(), start)?;
+    if let Some(earlier) = &request.earlier {
+        earlier.copy_hosts_to(&recorder.folder)?;
+    }
     match target {
         Target::Ready(mut transport) => {
             head::run(&plan, &mut *transport, &recorder, observer)?;

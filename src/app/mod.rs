@@ -1,6 +1,7 @@
 //! The work of each command, from a plain request. Nothing here reads flags or prints: progress goes to
 //! an [`Observer`](crate::exec::Observer), and results are returned.
 
+pub mod baseline;
 pub mod check;
 pub mod compare;
 mod describe;
@@ -16,4 +17,5 @@ pub mod planning;
 pub mod report;
 pub mod reproduce;
 pub mod resume;
+pub mod retest;
 pub mod run;

@@ -41,6 +41,7 @@ pub fn request(
         selection,
         criteria: Criteria { within: recorded.within, strict: recorded.strict },
         until: recorded.until,
+        baseline: recorded.baseline.clone(),
         options,
         replay: Replay::of(old),
         ..Request::default()

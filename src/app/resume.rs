@@ -51,6 +51,7 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
         options: given.options,
         replay: Replay::of(&record),
         resumed: Some(record),
+        ..Request::default()
     })
 }
 

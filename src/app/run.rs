@@ -74,6 +74,9 @@ pub struct Request {
     pub replay: Replay,
     /// The record to go on with, in place of a new one.
     pub resumed: Option<Record>,
+    pub baseline: Option<model::Baseline>,
+    /// Present for a retest.
+    pub earlier: Option<super::retest::Earlier>,
 }
 
 impl Request {
@@ -87,6 +90,7 @@ impl Request {
             duration_s: self.selection.duration.map(|time| time.as_secs_f64()),
             wrap: self.options.wrap.clone().unwrap_or_default(),
             image: self.options.image.clone(),
+            baseline: self.baseline.clone(),
             until: self.until,
             fact: self.values.fact.clone(),
             runtime: self.options.build.runtime,
@@ -117,8 +121,19 @@ pub(super) fn execute(
     fleet_host: Option<&FleetHost>,
 ) -> Result<(Recorder, Option<Error>)> {
     let recorded_options = request.recorded_options();
-    let Request { loaded, values, selection, criteria, until, table, options, replay, resumed } =
-        request;
+    let Request {
+        loaded,
+        values,
+        selection,
+        criteria,
+        until,
+        table,
+        options,
+        replay,
+        resumed,
+        earlier,
+        ..
+    } = request;
     let facts = Arc::new(Facts::new(&values.fact)?);
     let names: Vec<&str> = loaded.iter().map(|one| one.recipe.name.as_str()).collect();
     let quiet = Quiet::new(&names.join(", "), options.no_wait);
@@ -154,10 +169,11 @@ pub(super) fn execute(
             resume::check_unchanged(&record, &planned, &engine)?;
             Recorder::resume(record)?
         }
-        None => Recorder::create(
-            options.out.as_deref(),
-            describe::run(&planned, recorded_options, &facts),
-        )?,
+        None => {
+            let mut start = describe::run(&planned, recorded_options, &facts);
+            start.retest = earlier.map(|earlier| earlier.retest);
+            Recorder::create(options.out.as_deref(), start)?
+        }
     };
     // Also for a resumed run, which may have been killed before its copies were whole.
     for (_, plan) in &planned.plans {

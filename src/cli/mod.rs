@@ -17,11 +17,12 @@ mod pin;
 mod plan;
 mod report;
 mod reproduce;
+mod retest;
 mod run;
 mod runs;
 mod show;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Exit, Result};
 use crate::process::guard;
@@ -71,8 +72,8 @@ enum Command {
 }
 
 pub fn main() -> Exit {
-    let command = Arguments::parse().command;
-    let outcome = carry_out(command);
+    let words = retest::with_earlier_flags(Arguments::command, std::env::args_os().collect());
+    let outcome = words.and_then(|words| carry_out(Arguments::parse_from(words).command));
     guard::leave();
     let exit = outcome.unwrap_or_else(|error| {
         render::show_error(&error);

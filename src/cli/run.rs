@@ -11,6 +11,7 @@ use crate::app::{self, fleet::Ended};
 use crate::error::{Exit, Result};
 use crate::exec::Finished;
 use crate::model::Until;
+use crate::record::Record;
 use crate::render::junit::Junit;
 use crate::render::progress::Progress;
 use crate::render::tables::View;
@@ -28,7 +29,7 @@ use crate::{files, render, text};
   pipe run hbm --kubernetes --nodes all --image nvidia/cuda:12.8.1-devel-ubuntu24.04")]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, a bundle, `all`, or a folder, of which those that fit run
-    #[arg(value_name = "RECIPE", required_unless_present = "resume")]
+    #[arg(value_name = "RECIPE", required_unless_present_any = ["resume", "retest"])]
     pub recipes: Vec<PathBuf>,
     #[command(flatten)]
     pub values: ValueFlags,
@@ -40,6 +41,12 @@ pub struct Arguments {
     /// Exit 3 unless every host passes, and ask for every recipe of a folder
     #[arg(long)]
     pub strict: bool,
+    /// Take the medians of this run's passing hosts as the references, for each GPU model
+    #[arg(long, value_name = "RUN", conflicts_with = "resume")]
+    pub baseline: Option<PathBuf>,
+    /// Repeat a run's command on its hosts that did not pass, and keep the others' results
+    #[arg(long, value_name = "RUN", conflicts_with = "resume")]
+    pub retest: Option<PathBuf>,
     /// Repeat each measurement until its 95% interval is within this of its mean, such as 1%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent, conflicts_with = "resume")]
     pub until: Option<f64>,
@@ -68,13 +75,28 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         until: arguments.until.map(|within| Until { within, most: arguments.max_repeat }),
         table: view.table.clone(),
         options: arguments.run.into(),
+        baseline: arguments.baseline.as_deref().map(app::baseline::load).transpose()?,
         ..Request::default()
     };
     request.options.image.clone_from(&arguments.fleet.image);
     if let Some(run) = &arguments.resume {
         request = app::resume::request(run, request)?;
     }
-    let Some(fleet) = arguments.fleet.options()? else {
+    let mut fleet = arguments.fleet.options()?;
+    if let Some(run) = &arguments.retest {
+        let old =
+            Progress::during(|progress| app::fleet::collected(Record::find(Some(run))?, progress))?;
+        let old = Finished::of(old, request.criteria);
+        if !old.assessment.hosts.is_empty() && old.assessment.bad_hosts().next().is_none() {
+            render::say(format!(
+                "every host of {} has passed, so none is tested again",
+                old.record.name()
+            ));
+            return report(&old, junit.as_deref(), &view);
+        }
+        app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())?;
+    }
+    let Some(fleet) = fleet else {
         return report(
             &Progress::during(|progress| app::run::run(request, progress))?,
             junit.as_deref(),

@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Exit 3 unless every host passes, and ask for every recipe of a folder
     #[arg(long)]
     strict: bool,
+    /// Take the medians of this run's passing hosts as the references, for each GPU model
+    #[arg(long, value_name = "RUN")]
+    baseline: Option<PathBuf>,
     /// Print only the hosts that did not pass, one a line
     #[arg(long, conflicts_with_all = ["format", "table", "samples"])]
     bad_hosts: bool,
@@ -38,9 +41,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { run, within, strict, bad_hosts, junit, view } = arguments;
+    let Arguments { run, within, strict, baseline, bad_hosts, junit, view } = arguments;
     let (record, view) = (Record::find(run.as_deref())?, View::from(view));
-    let record = Progress::during(|progress| app::fleet::collected(record, progress))?;
+    let mut record = Progress::during(|progress| app::fleet::collected(record, progress))?;
+    if let Some(baseline) = baseline {
+        record.run.options.baseline = Some(app::baseline::load(&baseline)?);
+    }
     let assessment = assess(&record, Criteria { within, strict });
     let tables = &assessment.tables;
     planning::check_table(view.table.as_deref(), tables.iter().map(|table| &table.heading))?;

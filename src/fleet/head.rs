@@ -309,6 +309,11 @@ impl Head<'_> {
         self.instruct(instructions);
         let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
         let exit = ending.exit.map(Exit::code);
-        let _ = self.recorder.emit(Event::Host(record::HostEnd { name, exit, failure }));
+        let _ = self.recorder.emit(Event::Host(record::HostEnd {
+            name,
+            exit,
+            failure,
+            earlier_run: None,
+        }));
     }
 }

@@ -69,7 +69,12 @@ impl Run {
             Event::Fault(fault) => self.faults.push(fault),
             Event::Hosts { names } => {
                 let unended = |name| HostEnd { name, ..HostEnd::default() };
-                self.hosts = names.into_iter().map(unended).collect();
+                let earlier = self.retest.iter().flat_map(|retest| retest.hosts.clone());
+                // A host that runs again takes the place of its earlier self.
+                let hosts = earlier.chain(names.into_iter().map(unended));
+                let by_name: indexmap::IndexMap<_, _> =
+                    hosts.map(|host| (host.name.clone(), host)).collect();
+                self.hosts = by_name.into_values().collect();
             }
             Event::Host(end) => {
                 if let Some(host) = self.hosts.iter_mut().find(|host| host.name == end.name) {

@@ -41,4 +41,7 @@ pub struct Reference {
     pub filter: Option<String>,
     /// Each has figures by metric, and may have keys that their row must have.
     pub entries: Vec<IndexMap<String, Cell>>,
+    /// It comes from `--baseline`, whose hosts had every one of these rows.
+    #[serde(skip)]
+    pub is_baseline: bool,
 }

@@ -29,7 +29,7 @@ impl Spec {
         let [device, bus_id] = GPU_VARIABLES;
         let mut roles = Vec::new();
         for (position, key) in self.heading.keys.iter().enumerate() {
-            let is_swept = self.points.iter().any(|point| point.keys[position] != Cell::Missing);
+            let is_swept = self.points.iter().all(|point| point.keys[position] != Cell::Missing);
             let name = key.name.as_str();
             roles.push(if name == HOSTS && is_swept {
                 KeyRole::Hosts

@@ -4,6 +4,7 @@
 
 pub mod bundle;
 mod cell;
+mod earlier;
 mod event;
 mod gates;
 mod keys;
@@ -16,6 +17,7 @@ mod state;
 mod telemetry;
 
 pub use cell::*;
+pub use earlier::*;
 pub use event::*;
 pub use gates::*;
 pub use keys::*;

@@ -71,6 +71,8 @@ pub struct Run {
     /// The nodes that `--nodes all` could not have, each with the scheduler's reason.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub unavailable: IndexMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retest: Option<super::Retest>,
 }
 
 /// How one host of a fleet has ended.
@@ -82,6 +84,9 @@ pub struct HostEnd {
     pub exit: Option<u8>,
     /// What went wrong other than in a step.
     pub failure: Option<String>,
+    /// The run that its results come from, if a retest has kept them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_run: Option<String>,
 }
 
 /// The Slurm job of a run.
@@ -113,6 +118,8 @@ pub struct Options {
     pub strict: bool,
     pub within: Option<f64>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<super::Baseline>,
     pub until: Option<Until>,
     pub fact: Vec<(String, String)>,
     pub runtime: Option<RuntimeKind>,

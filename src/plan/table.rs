@@ -290,6 +290,7 @@ fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {
                 source: reference.source.clone(),
                 filter,
                 entries: entries.collect::<Result<_>>()?,
+                is_baseline: false,
             });
             expressions.extend(&reference.filter);
         }

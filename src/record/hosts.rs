@@ -1,10 +1,11 @@
 //! The hosts of a run across a fleet, each of which has a record of its own.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Record, file_part};
 use crate::error::Exit;
-use crate::model::{HostEnd, Run};
+use crate::model::{HostEnd, HostGroup, Run};
 
 pub struct Host {
     pub name: String,
@@ -12,6 +13,8 @@ pub struct Host {
     pub record: Option<Record>,
     /// Why it did not finish.
     pub failure: Option<String>,
+    /// The run that its results come from, if a retest has kept them.
+    pub earlier_run: Option<String>,
 }
 
 pub fn host_folder(record: &Path, host: &str) -> PathBuf {
@@ -33,7 +36,12 @@ impl Host {
             (.., Err(error)) if !is_cut_short => Some(error.headline()),
             _ => None,
         };
-        Host { name: end.name.clone(), record: opened.ok(), failure }
+        Host {
+            name: end.name.clone(),
+            record: opened.ok(),
+            failure,
+            earlier_run: end.earlier_run.clone(),
+        }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -45,5 +53,31 @@ impl Record {
     pub(super) fn open_hosts(&mut self) {
         self.hosts =
             self.run.hosts.iter().map(|end| Host::open(end, &self.run, &self.folder)).collect();
+        let ran_now = self.run.hosts.iter().filter(|host| host.earlier_run.is_none());
+        let ran_now: HashSet<&str> = ran_now.map(|host| host.name.as_str()).collect();
+        for host in self.hosts.iter_mut().filter(|host| host.earlier_run.is_some()) {
+            if let Some(record) = &mut host.record {
+                drop_work_with(&ran_now, record);
+            }
+        }
+    }
+}
+
+/// Forgets what a host has done together with any of `others`, which have been repaired since.
+fn drop_work_with(others: &HashSet<&str>, record: &mut Record) {
+    let is_current = |group: Option<HostGroup>| {
+        group.is_none_or(|it| !it.names().any(|name| others.contains(name)))
+    };
+    let run = &mut record.run;
+    let had_failures = run.failures().next().is_some();
+    run.executions.retain(|execution| is_current(execution.id.hosts()));
+    run.faults.retain(|fault| is_current(fault.id.hosts()));
+    for spec in run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
+        if let Some(key) = spec.hosts_key() {
+            spec.points.retain(|point| is_current(Some(HostGroup::of(&point.keys[key]))));
+        }
+    }
+    if had_failures && run.failures().next().is_none() && run.exit == Some(Exit::Failed.code()) {
+        run.exit = Some(Exit::Ok.code());
     }
 }

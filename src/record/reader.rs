@@ -10,10 +10,15 @@ use super::{EVENTS, Event, FORMAT, RESULTS, Record, Run, SUMMARY};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 
-/// What every format starts with.
+/// What every format has.
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+/// What a run is found by.
 #[derive(Deserialize)]
 struct Head {
-    format: u32,
     #[serde(default)]
     started: jiff::Timestamp,
     #[serde(default)]
@@ -161,7 +166,7 @@ fn read_summary(path: &Path) -> Result<Run> {
         .as_ref()
         .map(|run| run.format)
         .ok()
-        .or_else(|| Some(parse::<Head>(text, "").ok()?.format))
+        .or_else(|| Some(parse::<Versioned>(text, "").ok()?.format))
     {
         check_format(format)?;
     }
@@ -174,7 +179,7 @@ fn read_summary(path: &Path) -> Result<Run> {
 fn read_events(path: &Path) -> Result<Run> {
     let text = fs::read(path).cannot("read", path)?;
     let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    check_format(parse::<Head>(first, EVENTS)?.format)?;
+    check_format(parse::<Versioned>(first, EVENTS)?.format)?;
     let mut run = Run::default();
     // A last line without its end was being written when the run was killed.
     for (index, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {

@@ -245,6 +245,10 @@ impl Table {
         }
     }
 
+    pub fn has_reference(&self) -> bool {
+        self.rows.iter().any(|row| !row.references.is_empty())
+    }
+
     /// The rows that some execution gave.
     pub fn measured(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.samples > 0)

@@ -63,7 +63,7 @@ size     old     new  change      95% interval  samples  verdict       repeats
     ran.shows(table)
         .says("worse r.t size=1: rate 100.00 GB/s to 80.00 GB/s, -20.0%")
         .says("1 inconclusive figure may be worse")
-        .says("wanting: 1 worse, 1 inconclusive, 1 better, 1 same (threshold 5%); new against old");
+        .says("worse: 1 worse, 1 inconclusive, 1 better, 1 same (threshold 5%); new against old");
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn every_format_has_the_verdicts() {
     assert_eq!(json["differences"][0]["what"], "param values");
 
     let markdown = sandbox.pipe("compare old new --format markdown").exits(3);
-    assert!(markdown.stdout.starts_with("**wanting**: 1 worse, "), "{}", markdown.stdout);
+    assert!(markdown.stdout.starts_with("**worse**: 1 worse, "), "{}", markdown.stdout);
     markdown.shows("| 1 | 100.00 | 80.00 | -20.0% |").shows("### What differed\n\n| what |");
 
     let samples = sandbox.pipe("compare old new --samples --format csv").exits(3);
@@ -130,7 +130,7 @@ fn zeros_and_negative_values_are_compared() {
 }
 
 #[test]
-fn a_row_or_value_that_has_gone_is_wanting_and_a_new_one_is_not() {
+fn a_row_or_value_that_has_gone_exits_3_and_a_new_one_is_not() {
     let sandbox = with_runs("1:100/2:100/3:100", "1:100/3:nan");
     let ran = sandbox.pipe("compare old new --format csv").exits(3);
     assert_eq!(ran.column("verdict"), ["same", "gone", "gone"]);
@@ -139,7 +139,7 @@ fn a_row_or_value_that_has_gone_is_wanting_and_a_new_one_is_not() {
 }
 
 #[test]
-fn nothing_in_common_is_wanting() {
+fn nothing_in_common_exits_3() {
     let sandbox = with_runs("1:100", "2:100");
     sandbox.pipe("compare old new").exits(3).says("nothing in common");
     edit(&sandbox, "size", "length");
@@ -200,7 +200,7 @@ fn tables_and_metrics_can_be_chosen() {
 fn with_no_names_the_latest_run_meets_the_one_before_it() {
     let sandbox = sandbox();
     measure(&sandbox, "results/a", "1:10");
-    sandbox.pipe("compare").exits(2).says("no whole run of r before a");
+    sandbox.pipe("compare").exits(2).says("no run of r before a that passed its steps");
     measure(&sandbox, "results/b", "1:100");
     measure(&sandbox, "results/c", "1:50");
     sandbox.pipe("compare").exits(3).says("c against b");

@@ -50,16 +50,11 @@ fn a_power_cap_is_only_noted_and_the_samples_are_recorded() {
 
 #[test]
 fn slowdowns_errors_and_rivals_are_warned_of_with_advice() {
-    let gpu = "warning: GPU 0 (0000:1b:00.0)";
+    let gpu = "warning: GPU 0, 0000:1b:00.0";
     for (mask, errors, clients, warning) in [
-        (
-            "0x20",
-            "5, 0",
-            "",
-            format!("{gpu} had a thermal slowdown, at up to 88 °C. Check its cooling"),
-        ),
-        ("0x8", "5, 0", "", format!("{gpu} had a hardware slowdown")),
-        ("0x0", "7, 0", "", format!("{gpu} had 2 corrected ECC errors")),
+        ("0x20", "5, 0", "", format!("{gpu}: thermal slowdown, at up to 88 °C. Check its cooling")),
+        ("0x8", "5, 0", "", format!("{gpu}: hardware slowdown")),
+        ("0x0", "7, 0", "", format!("{gpu}: 2 corrected ECC errors")),
         (
             "0x0",
             "5, 0",

@@ -12,8 +12,10 @@ mod ssh_faults;
 mod usage;
 mod verdict;
 
+pub use verdict::fleet as local_hosts;
+
 /// Each host's figure is `$FIGURE`, or 100.
-const FIGURES: &str = r#"
+pub const FIGURES: &str = r#"
 [step.measure]
 run = 'echo "v=${FIGURE:-100}"'
 

@@ -60,12 +60,12 @@ fn an_assert_sees_statistics_and_the_count_of_samples() {
 fn peers_names_only_who_is_worse_than_the_median() {
     let peers = "peers = { over = 'device', within = '5%' }";
     let lines = "0 1 10,1 1 10,2 1 10,3 1 10,4 1 10,0 8 100,1 8 95,2 8 80,3 8 150,4 8 100";
-    let miss = "device=2: rate at size=8 is 80.00 GB/s, 20% worse than the median of 100.0 GB/s";
+    let miss = "device=2: rate 80.00 GB/s at size=8, 80% of peers' 100.0 GB/s";
     let ran = gated(lines, peers).pipe("run r.toml").exits(3).says(miss);
-    ran.never_says("device=1").never_says("device=3");
+    ran.never_says("device=1").never_says("device 3").says("device=3 size=8: rate is 50% better");
 
     let latency = Sandbox::with_recipe(&recipe(lines, peers).replace("GB/s", "us"));
-    latency.pipe("run r.toml").exits(3).says("device=3: rate").never_says("device=2");
+    latency.pipe("run r.toml").exits(3).says("device=3: rate").never_says("device=2: ");
     gated("0 1 10,1 1 10,2 1 nan", peers).pipe("run r.toml").exits(3).says("size=1 is missing");
 }
 
@@ -74,7 +74,10 @@ fn a_reference_is_a_percentage_until_within_makes_it_a_gate() {
     let sandbox = gated("0 1 5,0 8 90", REFERENCE);
     let ran = sandbox.pipe("run r.toml --fact gpu.name=G1").exits(0).shows("90.0%");
     ran.says("reference: the maker's sheet").says("90% of the reference");
-    sandbox.pipe("show --within 5%").exits(3).says("rate is 90.00 GB/s, 90% of 100.0 GB/s");
+    sandbox
+        .pipe("show --within 5%")
+        .exits(3)
+        .says("rate 90.00 GB/s at size=8, 90% of the reference 100.0 GB/s");
     sandbox.pipe("run r.toml --fact gpu.name=G1 --within 10%").exits(0).says("1 gate held");
     sandbox.pipe("run r.toml --fact gpu.name=G1 --within 9.9%").exits(3);
     sandbox.pipe("show").exits(3);
@@ -113,14 +116,21 @@ fn suite() -> Sandbox {
 fn a_folder_runs_what_fits_and_ends_with_a_line_for_each_recipe() {
     let sandbox = suite();
     let ran = sandbox.pipe("run suite --out out").exits(3);
-    let verdict = ran.stderr.rsplit("\n\n").next().unwrap();
-    let starts =
-        ["ok fast", "wanting slow", "missed slow.t", "device=0", "left out gpu", "left out tool"];
+    let verdict = ran.stderr.split("\n\nFAIL").next().unwrap().rsplit("\n\n").next().unwrap();
+    let starts = [
+        "pass fast",
+        "failed a gate slow",
+        "missed slow.t",
+        "device=0",
+        "left out gpu",
+        "left out tool",
+        "warning: no GPU",
+    ];
     let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
     let lines: Vec<String> = verdict.lines().map(words).collect();
-    assert_eq!(lines.len(), starts.len() + 1, "{verdict}");
+    assert_eq!(lines.len(), starts.len(), "{verdict}");
     assert!(lines.iter().zip(starts).all(|(line, start)| line.starts_with(start)), "{verdict}");
-    ran.says("but gpu.count is 0").says("needs `no-such-tool`").says("wanting: 2 rows");
+    ran.says("but gpu.count is 0").says("needs `no-such-tool`").says("2 rows, 1 of 2 gates held");
     sandbox.pipe("run suite --set floor=10").exits(0);
     sandbox.sh("rm suite/fast.toml suite/slow.toml");
     sandbox.pipe("run suite").exits(4).says("gpu cannot run here");

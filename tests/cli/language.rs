@@ -169,7 +169,7 @@ fn plan_and_check_change_nothing_and_need_no_tools() {
     let facts =
         "--fact gpu.vendor=nvidia --fact gpu.count=8 --fact gpu.sm=90 --fact cuda.home=/cuda";
     let before = sandbox.sh("find . | sort");
-    sandbox.pipe(&format!("plan nccl {facts}")).exits(0).shows("NCCL_ALGO=NVLS").shows("-g 8");
+    sandbox.pipe(&format!("plan nccl {facts}")).exits(0).shows("all_reduce_perf").shows("-g 8");
     sandbox.pipe("check all").exits(0);
     assert_eq!(sandbox.sh("find . | sort"), before);
 

@@ -74,7 +74,7 @@ fn the_verdict_comes_first_and_the_page_needs_nothing_else() {
     sandbox.write("rows", "read 12.5\nwrite 25\n");
     sandbox.pipe("run r.toml --set threads=2").exits(0);
     let page = Page::of(&sandbox, "");
-    page.verdict().reads("OK Every step ran. 2 of 2 rows").reads("no gates judged this run");
+    page.verdict().reads("PASS").reads("passed 2 of 2 rows").reads("no gates judged this run");
     page.reads("read 12.5 1 ok write 25.0 1 ok").reads("threads 2 (given by --set)");
     page.reads("bench cat $SANDBOX/rows").reads("host.kernel");
     let order =
@@ -89,18 +89,26 @@ fn a_failure_a_missed_gate_and_a_missed_reference_each_lead_the_page() {
     let gates = "assert = ['rate > 10']\n[[step.t.reference]]\nrate = 40\nsource = 'a data sheet'";
     let sandbox = Sandbox::with_recipe(&format!("{RECIPE}{gates}"));
     assert_eq!(measure(&sandbox, "none", "", ""), 1);
-    Page::of(&sandbox, "none").verdict().reads("Failed").reads("Steps that failed r.bench:");
+    Page::of(&sandbox, "none")
+        .verdict()
+        .reads("FAIL")
+        .reads("failed a step")
+        .reads("bench: no rows");
     assert_eq!(measure(&sandbox, "low", "a 8\nb 20\n", ""), 3);
     let page = Page::of(&sandbox, "low");
-    page.verdict().reads("Wanting").reads("r.t missed: assert rate &gt; 10 name=a: rate is 8");
+    page.verdict().reads("failed a gate").reads("rate is 8 at name=a, which fails `rate &gt; 10`");
     assert_eq!(measure(&sandbox, "short", "a 30\n", ""), 0);
     let page = Page::of(&sandbox, "short");
     page.verdict()
-        .reads("Note: a published figure is missed")
+        .reads("SUSPECT")
+        .reads("75% of the reference 40.00 GB/s")
         .reads("75% of the published")
         .reads("1 of 1 gates held");
     page.reads("reference: a data sheet");
-    Page::of(&sandbox, "short --within 5%").verdict().reads("Wanting").reads("1 of 2 gates held");
+    Page::of(&sandbox, "short --within 5%")
+        .verdict()
+        .reads("failed a gate")
+        .reads("1 of 2 gates held");
 }
 
 #[test]
@@ -110,7 +118,7 @@ fn the_latest_run_is_judged_against_the_first_in_whatever_order_they_are_named()
     sandbox.write("r.toml", RECIPE.replace("GB/s", "MB/s"));
     measure(&sandbox, "new", "a 80000\nb 101000\n", "--repeat 2 --set threads=8");
     let page = Page::of(&sandbox, "new old old");
-    page.verdict().reads("Worse").reads("1 figure got worse and 1 figure went missing");
+    page.verdict().reads("WORSE").reads("1 figure got worse and 1 figure went missing");
     page.verdict().reads("name=a: rate 100000 MB/s to 80000 MB/s, -20.0%");
     page.reads("a 80000 worse -20.0%").reads("b 101000 +1.0%").reads("the last of 2 runs");
     page.part("What differs", "</section>").reads("threads 1 8");
@@ -118,7 +126,7 @@ fn the_latest_run_is_judged_against_the_first_in_whatever_order_they_are_named()
     sandbox.write("r.toml", RECIPE.replace("GB/s", "TFLOPS"));
     measure(&sandbox, "other", "a 1\n", "");
     let page = Page::of(&sandbox, "old other");
-    page.verdict().reads("Note: 1 table could not be compared").reads("do not convert");
+    page.verdict().reads("1 table could not be compared").reads("do not convert");
     page.reads("the plots of rate leave out old");
 }
 
@@ -129,10 +137,10 @@ fn a_table_is_gone_only_if_a_later_run_of_the_whole_recipe_lacks_it() {
     let sandbox = Sandbox::with_recipe(&format!("{RECIPE}{more}"));
     measure(&sandbox, "all", "a 1\n", "");
     measure(&sandbox, "part", "a 1\n", "--only bench");
-    Page::of(&sandbox, "all part").verdict().reads("OK").reads("2 of 2 rows");
+    Page::of(&sandbox, "all part").verdict().reads("PASS").reads("2 of 2 rows");
     sandbox.write("r.toml", RECIPE);
     measure(&sandbox, "less", "a 1\n", "");
-    Page::of(&sandbox, "all less").verdict().reads("Worse").reads("1 figure went missing");
+    Page::of(&sandbox, "all less").verdict().reads("WORSE").reads("1 figure went missing");
 }
 
 #[test]
@@ -142,7 +150,7 @@ fn a_failed_run_of_another_recipe_is_not_hidden_by_a_later_good_one() {
     sandbox.pipe("run bad.toml --out a/run").exits(1);
     measure(&sandbox, "b/run", "a 1\n", "");
     let page = Page::of(&sandbox, "a/run b/run");
-    page.verdict().reads("Failed").reads("bad.go: exit 7");
+    page.verdict().reads("FAIL").reads("go: exit 7");
     page.reads("Provenance a/run").reads("Provenance b/run");
 }
 
@@ -201,7 +209,7 @@ fn a_record_that_is_not_whole_gets_an_error() {
 
     sandbox.sh("mkdir killed; head -n 1 good/events.jsonl > killed/events.jsonl");
     sandbox.pipe("report killed").exits(1).says("the page shows only a part of it");
-    Page(sandbox.read("report.html")).verdict().reads("Incomplete");
+    Page(sandbox.read("report.html")).verdict().reads("INCOMPLETE");
 }
 
 #[test]

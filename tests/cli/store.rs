@@ -311,7 +311,7 @@ fn a_full_disk_and_a_read_only_store_are_named() {
         "PIPE_CACHE=disk $PIPE run r.toml --set built=9000000 || echo exit=$?; PIPE_CACHE=disk $PIPE run r.toml",
     );
     assert!(
-        said.contains("No space left") && said.contains("exit=1") && said.contains("ok: 1 row"),
+        said.contains("No space left") && said.contains("exit=1") && said.contains("PASS"),
         "{said}"
     );
     let said = on_a_disk(

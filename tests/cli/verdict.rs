@@ -1,6 +1,7 @@
 //! The one judgement of a run, and that every output shows it.
 
 mod absence;
+mod earlier;
 mod screen;
 
 use std::fs::File;

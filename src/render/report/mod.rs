@@ -4,6 +4,7 @@ mod axis;
 mod bars;
 mod chart;
 mod curves;
+mod duration;
 mod fleet;
 mod history;
 mod hosts;

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::html::{self, Html, html};
 use super::series::Series;
-use super::{Report, Topic, bars, curves, fleet, history, telemetry};
+use super::{Report, Topic, bars, curves, duration, fleet, history, telemetry};
 use crate::analysis::compare::{Compared, Figure, Verdict};
 use crate::model::KeyRole;
 use crate::render::Tone;
@@ -194,8 +194,8 @@ fn add_changes<'a>(
     }
 }
 
-/// Clocks and power while the table's step ran, unless an earlier table of that step shows them. Of
-/// a fleet, on the first hosts that are named and on one that is not.
+/// The figures over the step's `duration`, and the GPUs' clocks and power unless an earlier table of that
+/// step shows them. Of a fleet, on the first hosts that are named and on one that is not.
 fn gpu_state(report: &Report, topic: &Topic, named: &Named) -> Html {
     let machines = topic.run().machines();
     let spec_of = |topic: &Topic| {
@@ -207,13 +207,17 @@ fn gpu_state(report: &Report, topic: &Topic, named: &Named) -> Html {
         spec_of(other)
             .is_some_and(|it| (&it.from, &it.heading.recipe) == (&spec.from, &spec.heading.recipe))
     };
-    if report.topics.iter().take_while(|other| other.anchor != topic.anchor).any(is_same_step) {
-        return Html::default();
-    }
+    let is_shown_above =
+        report.topics.iter().take_while(|other| other.anchor != topic.anchor).any(is_same_step);
     let (suspects, others): (Vec<_>, Vec<_>) =
         machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
     let plot = |(host, run): &(Option<&str>, &crate::record::Run)| {
-        telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host)
+        let own = run.specs().find(|own| own.heading == spec.heading);
+        let mut plots = own.map(|own| duration::plot(run, own, *host)).unwrap_or_default();
+        if !is_shown_above {
+            plots += telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host);
+        }
+        plots
     };
     let usual = others.into_iter().map(plot).find(|plots| !plots.is_empty());
     suspects.into_iter().take(2).map(plot).chain(usual).collect()

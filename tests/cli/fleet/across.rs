@@ -85,14 +85,15 @@ fn pairs_run_in_disjoint_rounds_and_name_the_host_that_slow_or_failed_ones_share
     cluster.write("bed/shared/task", task);
     let ran = cluster.run("r.toml --hosts 'node[1-4]' --within 5%").exits(3);
     assert_eq!(ran.column("v"), ["100", "70", "100", "70", "100", "70"]);
-    ran.says("outlier node3\n    r.figures: 3 of its 3 pairs are slow").says("(outlier: node3)");
+    ran.says("node3  suspect  bad in 3 of its 3 pairs").says("1 of 4 hosts needs attention");
     assert_eq!(sorted_log(&cluster).len(), 12);
 
     cluster.write("bed/shared/task", "[[ $(hostname) != node2 ]]");
     cluster
         .run("r.toml --hosts 'node[1-4]'")
         .exits(1)
-        .says("failed  node2\n    tasks: 3 of its 3 pairs failed");
+        .says("node2  fail     bad in 3 of its 3 pairs")
+        .says("1 of 4 hosts needs attention");
 }
 
 #[test]

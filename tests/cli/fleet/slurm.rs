@@ -71,7 +71,7 @@ fn a_jobs_verdict_is_its_hosts() {
             "r.toml --hosts node2,node3 --prelude '[[ $(hostname) != node3 ]] || export FIGURE={figure}'"
         )
     };
-    cluster.run(&format!("{} --within 5%", with("80"))).exits(3).says("outlier node3");
+    cluster.run(&format!("{} --within 5%", with("80"))).exits(3).says("node3  fail");
     let ran = cluster.run(&with("fast")).exits(1).says("measure[host=node3]: failed");
     assert_eq!(ran.column("v"), ["100", ""]);
 }

@@ -76,7 +76,7 @@ fn when_another_node_fails_the_rest_finish() {
     cluster.sh("bed/crash node2");
     cluster.ask("scontrol update nodename=node2 state=down reason=crashed");
     cluster.write("bed/shared/go", "");
-    let ran = running.wait().exits(1).says("failed: node2");
+    let ran = running.wait().exits(1).says("node2  unknown");
     assert_eq!(ran.column("v"), ["100", "100", "100", ""]);
 }
 

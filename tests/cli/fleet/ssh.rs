@@ -119,7 +119,9 @@ fn a_host_that_does_not_fit_or_whose_step_fails_gets_a_failed_row() {
     let status = ran.column("status");
     assert_eq!([&status[0], &status[2]], ["ok", "exit 9"]);
     assert!(status[1].contains("it needs host.name != 'node2'"), "{status:?}");
-    ran.says("measure[host=node3]: failed: exit 9").says("│ broken").says("failed: node[2-3]");
+    ran.says("measure[host=node3]: failed: exit 9")
+        .says("│ broken")
+        .says("2 of 3 hosts need attention");
     assert!(cluster.read("junit.xml").contains("exit 9"));
     cluster.pipe("logs --failed").prints("broken\n");
     cluster.run("r.toml --hosts node2").exits(4);

@@ -76,7 +76,7 @@ fn a_link_that_exits_0_having_run_nothing_is_no_pass() {
     let sandbox = sandbox(FIGURES);
     sandbox.script("bin/ssh", "exit 0");
     sandbox.pipe("run r.toml --hosts a,b").exits(1).says("unreachable: ssh exited with 0");
-    sandbox.pipe("show").exits(1).says("failed: a,b");
+    sandbox.pipe("show").exits(1).says("a,b   unknown");
 }
 
 #[test]

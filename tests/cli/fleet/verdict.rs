@@ -4,7 +4,7 @@
 use super::FIGURES;
 use crate::sandbox::Sandbox;
 
-fn fleet(recipe: &str) -> Sandbox {
+pub fn fleet(recipe: &str) -> Sandbox {
     let sandbox = Sandbox::with_recipe(recipe);
     let ssh = r#"host=${*: -2:1}; export PIPE_LOCK=$SANDBOX/$host.lock
         set -a; [[ ! -e $host.env ]] || . "./$host.env"; exec sh -c "${*: -1}""#;
@@ -13,18 +13,18 @@ fn fleet(recipe: &str) -> Sandbox {
 }
 
 #[test]
-fn a_slow_host_is_named_first_and_within_makes_that_a_gate() {
+fn a_slow_host_is_named_with_how_it_differs_and_within_makes_that_a_gate() {
     let sandbox = fleet(FIGURES);
     sandbox.write("n3.env", "FIGURE=90 NCCL_ALGO=Tree");
     sandbox.write("n4.env", "FIGURE=97");
-    let lead = "outlier n3
-    r.figures: v is 90.00 GB/s, 10% worse than its peers' 100.0 GB/s
-    differs: $NCCL_ALGO is Tree, and on n1 absent
-";
-    sandbox.pipe("run r.toml --hosts 'n[1-5]'").exits(0).says(lead).says("5 hosts (outlier: n3)");
-    assert!(sandbox.sh("$PIPE show 2>&1").starts_with(lead));
-    sandbox.pipe("show --within 10%").exits(0).says("1 gate held").never_says("outlier");
-    sandbox.pipe("show --within 2%").exits(3).says("outlier: n[3-4]");
+    let line = "n3    suspect  v 90.00 GB/s, 90% of peers' 100.0 GB/s  $NCCL_ALGO is Tree, and on n1 absent";
+    sandbox
+        .pipe("run r.toml --hosts 'n[1-5]'")
+        .exits(0)
+        .says(line)
+        .says("1 of 5 hosts needs attention");
+    sandbox.pipe("show --within 10%").exits(0).says("1 gate held").says("all 5 hosts passed");
+    sandbox.pipe("show --within 2% --bad-hosts").exits(3).prints("n3\nn4\n");
     sandbox.pipe("run r.toml --hosts 'n[1-3]' --within 5%").exits(3).says("each host within 5%");
     sandbox.pipe("run r.toml --hosts n1 --within 5%").exits(3).says("nothing to judge");
 }
@@ -40,7 +40,7 @@ fn a_recipes_own_gates_hold_on_each_host_and_between_hosts() {
         .pipe("run r.toml --hosts a,b,c")
         .exits(3)
         .says("each host within 2%")
-        .says("c: v is 97");
+        .says("c: v 97.00");
     sandbox.write("c.env", "FIGURE=9");
     sandbox.pipe("run r.toml --hosts c,a").exits(3).says("c: the row: v is 9");
 }
@@ -52,9 +52,9 @@ fn a_host_that_leaves_out_what_the_others_run_is_named() {
     sandbox.write("suite/picky.toml", format!("requires = ['env.LOST is undefined']\n{FIGURES}"));
     sandbox.write("c.env", "LOST=1");
     let ran = sandbox.pipe("run suite --hosts a,b,c --within 5%").exits(3);
-    ran.says(
-        "outlier c\n    picky.figures: it lacks this table, which others have: it needs env.LOST",
-    );
+    ran.says("c: it lacks this table, which others have: it needs env.LOST");
+    let ran = sandbox.pipe("run suite --hosts a,b,c").exits(0);
+    ran.says("c     unknown  picky was not measured: it needs env.LOST");
 }
 
 #[test]
@@ -62,5 +62,5 @@ fn a_hosts_damaged_record_is_a_failure() {
     let sandbox = fleet(FIGURES);
     sandbox.pipe("run r.toml --hosts a,b --out out").exits(0);
     sandbox.write("out/hosts/b/run.json", "{");
-    sandbox.pipe("show out").exits(1).says("run.json is cut off").says("failed: b");
+    sandbox.pipe("show out").exits(1).says("run.json is cut off").says("b     unknown");
 }

@@ -17,7 +17,7 @@ fn a_browser_finds_no_markup_in_users_text_and_prints_the_whole_page() {
 
     sandbox.sh(&format!("{chromium} --print-to-pdf=page.pdf \"file://$PWD/page.html\""));
     let printed = sandbox.sh("pdftotext page.pdf -");
-    for text in ["<x-evil>", "Failed", "rate over time", "Provenance", "Made by pipe"] {
+    for text in ["<x-evil>", "failed a step", "rate over time", "Provenance", "Made by pipe"] {
         assert!(printed.contains(text), "no {text} in {printed}");
     }
 }

@@ -18,7 +18,8 @@ fn in_both_ways(mut machine: Machine, run: &str, slow_one: &str, check: impl Fn(
         machine.set_env("STAND_IN_SLOW", "1");
         machine.forget_calls();
         let ran = machine.pipe(&run).exits(3).says(slow_one);
-        let named: Vec<_> = ran.stderr.lines().filter(|line| line.contains("worse than")).collect();
+        let named: Vec<_> =
+            ran.stderr.lines().filter(|line| line.starts_with("    device=")).collect();
         assert!(!named.is_empty() && named.iter().all(|line| line.contains(slow_one)), "{named:?}");
         check(&machine, ran);
     }

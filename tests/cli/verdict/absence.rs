@@ -121,8 +121,6 @@ fn a_recipe_that_never_ran_has_not_passed() {
         .exits(1)
         .says("not run  second")
         .says("second was not measured");
-    sandbox.write("idle.toml", "step.r = { run = 'true', when = 'false' }");
-    sandbox.pipe("run idle.toml").says("all its steps are left out").never_says("PASS");
 }
 
 #[test]

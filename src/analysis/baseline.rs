@@ -1,0 +1,153 @@
+//! `--baseline`: the medians of one run's passing hosts as another run's references.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Assessment, Verdict, peers};
+use crate::error::{Error, Result};
+use crate::model::{Baseline, BaselineTable, Cell, HostGroup, KeyRole, Reference, Run, Spec, Stat};
+use crate::record::Record;
+use crate::table::{Row, Table, units};
+use crate::text::count;
+
+pub fn of_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
+    let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
+    let passing: HashSet<&str> = passing.map(|host| host.name.as_str()).collect();
+    let mut tables = Vec::new();
+    for table in assessment.tables.iter().filter(|_| !passing.is_empty()) {
+        let is_good = |row: &&Row| {
+            let hosts = table.host_key().map(|key| HostGroup::of(&row.keys[key]));
+            // What a larger group reaches depends on its size.
+            hosts.is_none_or(|hosts| {
+                hosts.0.len() <= 2 && hosts.names().all(|it| passing.contains(it))
+            })
+        };
+        let good = table.with_rows(table.measured().filter(is_good).cloned().collect());
+        let mut recipes = record.runs().into_iter().flat_map(|run| &run.recipes);
+        let set = recipes
+            .find(|recipe| recipe.name == table.heading.recipe)
+            .map(|recipe| recipe.set.clone());
+        tables.extend(medians(&good, &set.unwrap_or_default()));
+    }
+    if tables.is_empty() {
+        let why = if passing.is_empty() {
+            "none of its hosts passed"
+        } else {
+            "it has no rate and no time"
+        };
+        return Err(Error::usage(format!("{} cannot be a baseline: {why}", record.name())));
+    }
+    Ok(Baseline { run: record.name(), tables })
+}
+
+/// A table for each GPU model.
+fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> {
+    let (heading, keys) = (&table.heading, table.common_keys());
+    let metrics =
+        || heading.metrics.iter().enumerate().filter(|(_, metric)| metric.better.is_some());
+    let mut by_model: IndexMap<Option<String>, BaselineTable> = IndexMap::new();
+    for group in peers::groups(table, &keys).into_iter().filter(|_| metrics().next().is_some()) {
+        let rows: Vec<&Row> = group.iter().map(|row| &table.rows[*row]).collect();
+        let mut entry = IndexMap::new();
+        for key in &keys {
+            entry.insert(heading.keys[*key].name.clone(), rows[0].keys[*key].clone());
+        }
+        for (position, metric) in metrics() {
+            let values: Vec<f64> = rows.iter().filter_map(|row| row.median(position)).collect();
+            entry.extend(
+                Stat::Median.of(&values).map(|median| (metric.name.clone(), Cell::real(median))),
+            );
+        }
+        let gpu_model =
+            rows[0].gpu_model.as_deref().filter(|name| !name.is_empty()).map(String::from);
+        let own = by_model.entry(gpu_model.clone()).or_insert_with(|| BaselineTable {
+            table: heading.name(),
+            gpu_model,
+            set: set.clone(),
+            units: metrics()
+                .map(|(_, metric)| (metric.name.clone(), metric.unit.clone()))
+                .collect(),
+            ..BaselineTable::default()
+        });
+        let hosts = table
+            .host_key()
+            .into_iter()
+            .flat_map(|key| rows.iter().flat_map(move |row| HostGroup::of(&row.keys[key]).0));
+        own.hosts = own.hosts.max(hosts.collect::<IndexSet<String>>().len().max(1));
+        own.entries.push(entry);
+    }
+    by_model.into_values().collect()
+}
+
+/// A table's spec with the baseline's figures as its references, and a warning if they may not suit it.
+pub fn apply<'a>(
+    baseline: Option<&Baseline>,
+    spec: &'a Spec,
+    run: &Run,
+    gpu_model: Option<&str>,
+) -> (Cow<'a, Spec>, Option<String>) {
+    let Some(Baseline { run: name, tables }) =
+        baseline.filter(|_| spec.heading.metrics.iter().any(|it| it.better.is_some()))
+    else {
+        return (Cow::Borrowed(spec), None);
+    };
+    let is_it = |table: &&BaselineTable| {
+        table.table == spec.heading.name() && table.gpu_model.as_deref() == gpu_model
+    };
+    let unused = |why: String| {
+        (Cow::Borrowed(spec), Some(format!("the baseline {name} is not used here: {why}")))
+    };
+    let Some(table) = tables.iter().find(is_it) else {
+        return unused(format!(
+            "no host passed it with this table and {}",
+            gpu_model.unwrap_or("no GPU")
+        ));
+    };
+    let entries = match entries_for(spec, table) {
+        Ok(entries) => entries,
+        Err(why) => return unused(why),
+    };
+    let source = Some(format!("the median of {} in {name}", count(table.hosts, "host")));
+    let mut spec = spec.clone();
+    spec.gates.references = vec![Reference { source, filter: None, entries, is_baseline: true }];
+
+    let recipe = run.recipes.iter().find(|recipe| recipe.name == spec.heading.recipe);
+    let warning = recipe
+        .filter(|recipe| recipe.set != table.set)
+        .map(|_| format!("the baseline {name} was measured with other --set values"));
+    (Cow::Owned(spec), warning)
+}
+
+/// The baseline's rows in the units of `spec`, or why they do not fit it.
+fn entries_for(spec: &Spec, table: &BaselineTable) -> Result<Vec<IndexMap<String, Cell>>, String> {
+    let keys = spec.heading.keys.iter().zip(spec.key_roles());
+    let keys = keys.filter(|(_, role)| ![KeyRole::Hosts, KeyRole::BusId].contains(role));
+    let keys: HashSet<&String> = keys.map(|(key, _)| &key.name).collect();
+    let own_keys = table
+        .entries
+        .iter()
+        .take(1)
+        .flat_map(IndexMap::keys)
+        .filter(|it| !table.units.contains_key(*it));
+    if keys != own_keys.collect() {
+        return Err("its table has other keys".to_owned());
+    }
+    let mut entries = table.entries.clone();
+    for metric in &spec.heading.metrics {
+        let Some(unit) = table.units.get(&metric.name).filter(|unit| **unit != metric.unit) else {
+            continue;
+        };
+        let factor = unit
+            .as_deref()
+            .zip(metric.unit.as_deref())
+            .and_then(|(from, to)| units::factor(from, to));
+        let factor = factor
+            .ok_or_else(|| format!("its `{}` has a unit that does not convert", metric.name))?;
+        for cell in entries.iter_mut().filter_map(|entry| entry.get_mut(&metric.name)) {
+            *cell = cell.number().map_or(Cell::Missing, |figure| Cell::real(figure * factor));
+        }
+    }
+    Ok(entries)
+}
