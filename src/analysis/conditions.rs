@@ -25,7 +25,9 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
     let mut findings: Vec<Finding> = run.gpu_problems.iter().map(of_problem).collect();
     let has_table = |execution: &&Execution| run.specs().any(|spec| spec.reads(&execution.id));
     let others = run.executions.iter().filter(|it| it.execution > 0 && !has_table(it));
-    findings.extend(of_gpus(&others.collect::<Vec<_>>()));
+    let others: Vec<&Execution> = others.collect();
+    findings.extend(others.iter().flat_map(|execution| &execution.disturbances).map(disturbed));
+    findings.extend(of_gpus(&others));
     findings.into_iter().map(|finding| finding.on_host(machine.name)).collect()
 }
 

@@ -111,6 +111,7 @@ pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
             .map(|name| name.text.clone())
             .collect(),
         suites: snapshot::suites(context),
+        commands: exec::changes::command_hashes(plan, None),
         skipped: plan.skipped.clone(),
         tables: plan.tables.iter().map(|table| table.spec.clone()).collect(),
     }

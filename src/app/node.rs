@@ -12,6 +12,7 @@ use crate::error::{Context, Exit, Result};
 use crate::fleet::node::Node;
 use crate::model::Until;
 use crate::plan::Selection;
+use crate::store::redirects::{self, Redirects};
 
 /// What a host is sent of a request. The criteria stay with the head, which alone can judge peers.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +23,7 @@ pub struct HostRequest {
     duration: Option<std::time::Duration>,
     until: Option<Until>,
     options: RunOptions,
+    mirrors: Redirects,
 }
 
 impl HostRequest {
@@ -33,14 +35,16 @@ impl HostRequest {
             duration: request.selection.duration,
             until: request.until,
             options: request.options.clone(),
+            mirrors: redirects::all().clone(),
         }
     }
 }
 
 pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
     let sent = serde_json::from_value(node.order.options.clone());
-    let HostRequest { values, only, repeat, duration, until, options } =
+    let HostRequest { values, only, repeat, duration, until, options, mirrors } =
         sent.context(|| "cannot read the order".to_owned())?;
+    redirects::set(mirrors);
     let (library, hosts) = (Library::default(), node.order.hosts.clone());
     // A bundle that is damaged is sent afresh next time.
     let loaded = library.all(&[bundle.to_owned()]).inspect_err(|error| {

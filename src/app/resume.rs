@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::library::Loaded;
 use super::planning::{Planned, Values};
 use super::run::Request;
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{self, Engine, Replay};
-use crate::plan::Selection;
+use crate::exec::{Engine, Replay, changes};
+use crate::plan::{Plan, Selection};
 use crate::recipe::{Recipe, builtin};
 use crate::record::{self, Record, snapshot};
 use crate::store::local::Listing;
@@ -17,11 +19,11 @@ use crate::{files, secrets};
 
 /// `given` is what the command line asks for beside the record.
 pub fn request(run: &Path, mut given: Request) -> Result<Request> {
-    let record = Record::find(Some(run))?;
+    let record = Record::open_events(&record::find(Some(run))?)?;
     if record.is_live {
         return Err(Error::usage(format!("{} is still running", record.name())));
     }
-    if !record.hosts.is_empty() {
+    if !record.run.hosts.is_empty() || record.run.job.is_some() {
         return Err(Error::usage(format!(
             "cannot resume {}: it ran on many machines",
             record.name()
@@ -45,7 +47,10 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
             fact: options.fact.clone(),
         },
         loaded,
-        criteria: Criteria { within: given.criteria.within.or(options.within), ..given.criteria },
+        criteria: Criteria {
+            within: given.criteria.within.or(options.within),
+            strict: given.criteria.strict || options.strict,
+        },
         until: options.until,
         table: given.table,
         options: given.options,
@@ -120,115 +125,74 @@ pub fn explicit_params(
 
 /// Refuses to mix measurements of different things in one record.
 pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> Result<()> {
-    let refuse = |changes: Vec<String>, what: &str, exit| match changes.is_empty() {
-        true => Ok(()),
-        false => Err(Error::new(
+    let refuse = |what: &str, changes: Vec<String>, exit| {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let (name, changes) = (record.name(), changes.join("; "));
+        Err(Error::new(
             exit,
-            format!(
-                "cannot resume {}, as the {what} has changed: {}",
-                record.name(),
-                changes.join("; ")
-            ),
+            format!("cannot resume {name}, because the {what} has changed: {changes}"),
         )
-        .help("start a new run; what this one measured stays in its record")),
+        .help("start a new run. What this one measured stays in its record"))
     };
-    refuse(machine_changes(&record.run, engine), "machine", Exit::Lacking)?;
-    refuse(recipe_changes(&record.run, planned, engine)?, "recipe", Exit::Usage)
-}
+    let run = &record.run;
+    refuse("machine", engine.machine_changes(run), Exit::Lacking)?;
 
-fn machine_changes(run: &record::Run, engine: &Engine) -> Vec<String> {
-    let (facts, mut variables) = (engine.facts.all(), exec::performance_variables());
-    let mut earlier = run.variables.clone();
-    // Until something is measured, a build that failed may be put right by a variable.
-    let is_built = !run.executions.is_empty() && !run.builds.is_empty();
-    if is_built && !(run.tools.is_empty() && run.build_variables.is_empty()) {
-        earlier.extend(run.build_variables.clone());
-        variables.extend(exec::build_variables());
-    }
-    let builds = || run.builds.iter().filter(|build| is_built && build.failure.is_none());
-    for (name, value) in builds().flat_map(|build| &build.variables_passed) {
-        earlier.insert(name.clone(), value.clone());
-        variables.insert(name.clone(), exec::recorded_value(name));
-    }
-    let text = |value: Option<&minijinja::Value>| serde_json::json!(value);
-    // The memory that the kernel leaves over differs a little from boot to boot.
-    let names = run.facts.keys().filter(|name| *name != "host.memory_mib");
-    let mut changes: Vec<String> = names
-        .filter(|name| text(run.facts.get(*name)) != text(facts.get(*name)))
-        .map(|name| {
-            crate::text::shorten(
-                &format!(
-                    "{name} was {} and is {}",
-                    text(run.facts.get(name)),
-                    text(facts.get(name))
-                ),
-                200,
-            )
-            .into_owned()
-        })
-        .collect();
-    let names: indexmap::IndexSet<_> = earlier.keys().chain(variables.keys()).collect();
-    changes.extend(
-        names
-            .into_iter()
-            .filter(|name| earlier.get(*name) != variables.get(*name))
-            .map(|name| format!("${name} differs")),
-    );
-    let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
-    let programs = run
-        .programs
-        .iter()
-        .filter(|program| program.path.starts_with('/'))
-        .map(|program| (&program.path, &program.sha256));
-    let files: indexmap::IndexSet<_> = tools.chain(programs).collect();
-    let is_other = |(path, hash): &(&String, &String)| {
-        engine.store.fingerprints.of_file(Path::new(path)).is_ok_and(|now| now != **hash)
-    };
-    changes.extend(
-        files.into_iter().filter(is_other).map(|(path, _)| format!("{path} is another program")),
-    );
-    let inputs: indexmap::IndexSet<_> = builds().flat_map(|build| &build.inputs).collect();
-    let has_changed = |(path, hash): &(&String, &String)| {
-        engine.store.hash_input(Path::new(path)).is_ok_and(|now| now != **hash)
-    };
-    changes
-        .extend(inputs.into_iter().filter(has_changed).map(|(path, _)| format!("{path} differs")));
-    changes
-}
-
-fn recipe_changes(run: &record::Run, planned: &Planned, engine: &Engine) -> Result<Vec<String>> {
     let names = planned.plans.iter().map(|(_, plan)| &plan.recipe().name);
     if !names.eq(run.recipes.iter().map(|recipe| &recipe.name)) {
-        return Ok(vec!["these are other recipes".to_owned()]);
+        return refuse("recipe", vec!["these are other recipes".to_owned()], Exit::Usage);
     }
     let mut changes = Vec::new();
     for ((loaded, plan), old) in planned.plans.iter().zip(&run.recipes) {
-        let new = secrets::mask_data(super::describe::recipe(loaded, plan));
-        if snapshot::hash(plan.recipe()) != old.hash {
-            changes.push(format!("{} was edited", plan.recipe().files[0].path.display()));
+        changes.extend(recipe_changes(run, old, loaded, plan));
+        changes.extend(changed_files(run, plan, engine)?);
+    }
+    refuse("recipe", changes, Exit::Usage)
+}
+
+/// The changes of the first kind that there are, since each kind can cause the later ones.
+fn recipe_changes(
+    run: &record::Run,
+    old: &record::Recipe,
+    loaded: &Loaded,
+    plan: &Plan,
+) -> Vec<String> {
+    let new = secrets::mask_data(super::describe::recipe(loaded, plan));
+    if new.hash != old.hash {
+        let file = plan.recipe().files[0].path.display();
+        let others = plan.recipe().with_suites().flat_map(|recipe| &recipe.files).count() > 1;
+        return vec![format!(
+            "{file}{} was edited",
+            if others { " or a file that goes with it" } else { "" }
+        )];
+    }
+    let mut changes = Vec::new();
+    for (name, value) in &old.params {
+        if json!(new.params.get(name)) != json!(value) {
+            changes.push(format!("the param `{name}` differs"));
+        }
+    }
+    if changes.is_empty() && json!(new.tables) != json!(old.tables) {
+        changes.push("its sweeps have other points".to_owned());
+    }
+    if changes.is_empty() {
+        changes = changes::changed_commands(run, old, plan);
+    }
+    changes
+}
+
+fn changed_files(run: &record::Run, plan: &Plan, engine: &Engine) -> Result<Vec<String>> {
+    let mut changes = Vec::new();
+    let own = run.sources.iter().filter(|source| source.id.recipe == plan.recipe().name);
+    for source in own.filter(|source| source.copy.is_some()) {
+        let path = plan.recipe().locate(Path::new(&source.location));
+        if !path.exists() {
             continue;
         }
-        let differs = |name: &&String| {
-            serde_json::json!(new.params.get(*name)) != serde_json::json!(old.params.get(*name))
-        };
-        changes.extend(
-            old.params.keys().filter(differs).map(|name| format!("the param `{name}` differs")),
-        );
-        if changes.is_empty() && serde_json::json!(new.tables) != serde_json::json!(old.tables) {
-            changes.push("its sweeps have other points".to_owned());
-        }
-        for source in run
-            .sources
-            .iter()
-            .filter(|source| source.id.recipe == old.name && source.copy.is_some())
-        {
-            let path = plan.recipe().locate(Path::new(&source.location));
-            if path.exists()
-                && Some(Listing::of(&path, snapshot::is_copy(&path), &engine.store)?.digest())
-                    != source.content
-            {
-                changes.push(format!("the files in {} differ", files::shown(&path)));
-            }
+        let listing = Listing::of(&path, snapshot::is_copy(&path), &engine.store)?;
+        if Some(listing.digest()) != source.content {
+            changes.push(format!("the files in {} differ", files::shown(&path)));
         }
     }
     Ok(changes)

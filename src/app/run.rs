@@ -165,8 +165,10 @@ pub(super) fn execute(
     engine.quiet.check()?;
 
     let recorder = match resumed {
-        Some(record) => {
+        Some(mut record) => {
             resume::check_unchanged(&record, &planned, &engine)?;
+            record.run.options.within = recorded_options.within;
+            record.run.options.strict |= recorded_options.strict;
             Recorder::resume(record)?
         }
         None => {

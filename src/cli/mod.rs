@@ -4,6 +4,7 @@ mod bundle;
 mod cache;
 mod check;
 mod compare;
+mod config;
 mod extract;
 mod facts;
 mod flags;
@@ -34,6 +35,9 @@ use crate::render;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// The site's profiles and mirrors [default: $PIPE_CONFIG, else ~/.config/pipe/config.toml]
+    #[arg(long, value_name = "FILE", global = true, display_order = 900)]
+    config: Option<std::path::PathBuf>,
 }
 
 const AFTER_HELP: &str = "\
@@ -72,14 +76,23 @@ enum Command {
 }
 
 pub fn main() -> Exit {
-    let words = retest::with_earlier_flags(Arguments::command, std::env::args_os().collect());
-    let outcome = words.and_then(|words| carry_out(Arguments::parse_from(words).command));
+    let outcome = read_arguments().and_then(carry_out);
     guard::leave();
     let exit = outcome.unwrap_or_else(|error| {
         render::show_error(&error);
         error.exit
     });
     crate::process::stop::requested().unwrap_or(exit)
+}
+
+fn read_arguments() -> Result<Command> {
+    let words = retest::with_earlier_flags(Arguments::command, std::env::args_os().collect())?;
+    let arguments: Arguments = config::parse_with_profile(words)?;
+    // A host of a fleet is sent the mirrors of its head.
+    if !matches!(arguments.command, Command::Node(_)) {
+        crate::store::redirects::set(config::Config::load(arguments.config.as_ref())?.mirrors()?);
+    }
+    Ok(arguments.command)
 }
 
 fn carry_out(command: Command) -> Result<Exit> {

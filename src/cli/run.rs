@@ -56,6 +56,9 @@ pub struct Arguments {
     /// Do only what is missing from a run that was stopped
     #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "image", "fact", "rebuild"])]
     pub resume: Option<PathBuf>,
+    /// Take further flags from [profile.NAME] of the config file
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
     #[command(flatten)]
     pub run: RunFlags,
     #[command(flatten)]

@@ -1,31 +1,68 @@
 //! What each point of a run step has been through, in this run and before it was resumed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::model::{Cell, Execution, Run, Until, Verdict};
+use crate::model::{Cell, Execution, Program, Run, Until, Verdict};
 use crate::plan::{Node, Plan};
 use crate::table::stats;
 
-/// The points that the record had at the start, by the positions of their step and themselves.
-pub struct History(Mutex<HashMap<(usize, usize), PointHistory>>);
+/// What the record had of one recipe at the start.
+pub struct History {
+    points: Mutex<HashMap<Position, PointHistory>>,
+    /// Those that have figures.
+    measured: HashSet<Position>,
+    /// By the step's position.
+    programs: HashMap<usize, Vec<Program>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Position {
+    step: usize,
+    point: usize,
+}
+
+impl Position {
+    fn of(node: &Node) -> Position {
+        Position { step: node.step, point: node.point }
+    }
+}
 
 impl History {
     pub fn of(plan: &Plan, run: &Run) -> History {
         let recipe = plan.recipe();
         let mut points: HashMap<_, PointHistory> = HashMap::new();
+        let mut measured = HashSet::new();
         for execution in run.executions.iter().filter(|each| each.id.recipe == recipe.name) {
-            if let Some(step) = recipe.steps.get_index_of(execution.id.step.as_str()) {
-                let point = points.entry((step, execution.id.point)).or_default();
-                point.add(execution, run.options.until.is_some());
+            let Some(step) = recipe.steps.get_index_of(execution.id.step.as_str()) else {
+                continue;
+            };
+            let position = Position { step, point: execution.id.point };
+            points.entry(position).or_default().add(execution, run.options.until.is_some());
+            if execution.verdict == Verdict::Ok && execution.execution > 0 {
+                measured.insert(position);
             }
         }
-        History(Mutex::new(points))
+        let mut programs: HashMap<_, Vec<Program>> = HashMap::new();
+        for program in run.programs.iter().filter(|program| program.recipe == recipe.name) {
+            if let Some(step) = recipe.steps.get_index_of(program.step.as_str()) {
+                programs.entry(step).or_default().push(program.clone());
+            }
+        }
+        History { points: Mutex::new(points), measured, programs }
     }
 
     pub fn take(&self, node: &Node) -> PointHistory {
-        self.0.lock().unwrap().remove(&(node.step, node.point)).unwrap_or_default()
+        self.points.lock().unwrap().remove(&Position::of(node)).unwrap_or_default()
+    }
+
+    /// The programs that the node's step has run, if the node has figures from before a resume.
+    pub fn programs_of(&self, node: &Node) -> &[Program] {
+        match self.programs.get(&node.step) {
+            Some(programs) if self.measured.contains(&Position::of(node)) => programs,
+            _ => &[],
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use crate::plan::Plan;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::Log;
 use crate::record::{self, Event, Recorder};
+use crate::store::redirects;
 use crate::template::software::InImage;
 use crate::text;
 
@@ -90,7 +91,12 @@ impl Resolver {
             return Ok(earlier.id.clone());
         }
         let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
-        Ok(pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone()))
+        let own =
+            pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone());
+        match redirects::of_image(&own) {
+            Some(at_mirror) if self.runtime()?.find(&own, &self.store)?.is_none() => Ok(at_mirror),
+            _ => Ok(own),
+        }
     }
 
     /// The image that a container would start from, if it is here and needs no more work.
@@ -247,6 +253,15 @@ impl Engine<'_> {
 
     /// The container's own image, which is pulled unless it is here.
     pub fn pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
+        let mut image = self.find_or_pull(container, log)?;
+        if redirects::of_image(&container.image).is_some() {
+            image.digest =
+                image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
+        }
+        Ok(image)
+    }
+
+    fn find_or_pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
         let (runtime, wanted) = (self.runtime()?, self.wanted(container)?);
         if let Some(image) = runtime.find(&wanted, &self.store)? {
             return Ok(image);

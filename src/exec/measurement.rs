@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::across::{Participants, Tasks};
 use super::execution::Turn;
@@ -87,7 +87,9 @@ impl<'a> Measurement<'a> {
         self.record.image = run.job.container.as_ref().map(|container| container.image.clone());
 
         self.folder.fill(work, &run.job)?;
-        work.note_programs(self.node, &run.job, &self.folder.path);
+        let programs = work.programs_of(self.node, &run.job, &self.folder.path);
+        work.check_same_programs(self.node, &programs)?;
+        work.note_programs(&programs);
         if !run.libraries.is_empty() {
             run.job.env.extend(libraries::tracing_variables(&self.folder.path));
         }
@@ -204,6 +206,9 @@ impl<'a> Measurement<'a> {
         if let Some(run) = self.run.as_mut().filter(|run| !run.libraries.is_empty()) {
             run.job.env.retain(|(name, _)| !libraries::TRACING.contains(&name.as_str()));
             let checked = libraries::check(run, &self.folder.path, &mut self.record.libraries);
+            if run.job.container.is_none() {
+                self.work.note_libraries(self.record.libraries.values().map(Path::new));
+            }
             self.also(checked);
         }
     }

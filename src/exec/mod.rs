@@ -3,6 +3,7 @@
 mod across;
 mod build;
 mod build_key;
+pub mod changes;
 mod conclude;
 mod echo;
 mod environment;
@@ -31,7 +32,7 @@ mod source;
 mod task;
 mod used_trees;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -52,7 +53,7 @@ pub use across::{
 };
 pub use build::travel::{Answer as BuildAnswer, BuildExchange};
 pub use conclude::{Finished, conclude};
-pub use environment::{build_variables, performance_variables, recorded_value};
+pub use environment::{build_variables, performance_variables};
 pub use fetch::Fetch;
 pub use job::is_executable_format;
 
@@ -136,6 +137,7 @@ impl<'a> Engine<'a> {
             keys: Mutex::default(),
             noted: Mutex::default(),
             programs: Memo::default(),
+            noted_programs: Mutex::default(),
             unfetched: Memo::default(),
             removals: Mutex::default(),
             shared_keys: Mutex::default(),
@@ -173,7 +175,9 @@ struct Work<'a> {
     keys: Mutex<Vec<(String, String)>>,
     /// The toolchains that the record already has.
     noted: Mutex<Vec<Arc<[record::Tool]>>>,
-    programs: Memo<programs::Lookup, ()>,
+    programs: Memo<programs::Lookup, Option<programs::FoundProgram>>,
+    /// The programs that the record has gained from this plan.
+    noted_programs: Mutex<HashSet<record::Program>>,
     /// The files of each tree that were not fetched from Git LFS.
     unfetched: Memo<NodeId, Vec<String>>,
     removals: Mutex<Vec<used_trees::Removal>>,

@@ -22,9 +22,17 @@ pub const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "pl", "rb", "js", "jl", "lua
 /// A step, a program as it is recorded, the tree that it came from, and the loader's search path.
 pub type Lookup = (usize, String, Option<String>, Option<String>);
 
+#[derive(Clone)]
+pub struct FoundProgram {
+    pub record: Program,
+    /// Its libraries by the loader's own names, so that a link that is pointed elsewhere is noticed.
+    links: Vec<PathBuf>,
+}
+
 impl Work<'_> {
     /// This is evidence, not a check: a program that cannot be read is left to fail by itself.
-    pub(super) fn note_programs(&self, node: NodeId, job: &Job, folder: &Path) {
+    pub(super) fn programs_of(&self, node: NodeId, job: &Job, folder: &Path) -> Vec<FoundProgram> {
+        let mut found = Vec::new();
         let (path, dir) = (environment::value(job, "PATH"), folder.join(&job.workdir));
         let origin =
             self.plan.origin(node).and_then(|origin| Some(self.made(origin)?.tree.id.clone()));
@@ -52,10 +60,10 @@ impl Work<'_> {
                 .display()
                 .to_string();
             let version = inside.map(|_| format!("{origin:?} {:?}", job.write));
-            self.programs.get(
+            let known = self.programs.get(
                 (position, shown.clone(), version, environment::value(job, "LD_LIBRARY_PATH")),
                 || {
-                    let Ok(sha256) = fingerprints.of_file(&program) else { return };
+                    let sha256 = fingerprints.of_file(&program).ok()?;
                     // A script may take `--version` for a request to do its work.
                     if on_host && job.tools.contains(word) && !fingerprint::is_script(&program) {
                         let said = fingerprints
@@ -69,20 +77,36 @@ impl Work<'_> {
                             &said,
                         )));
                     }
-                    let libraries = on_host
+                    let links = on_host
                         .then(|| libraries(&program, job, &dir))
                         .flatten()
                         .unwrap_or_default();
+                    let real = |path: &PathBuf| {
+                        path.canonicalize().unwrap_or(path.clone()).display().to_string()
+                    };
+                    let libraries = links.iter().map(real).collect();
                     let id = self.id(node);
-                    self.emit(Event::Program(Program {
+                    let record = Program {
                         recipe: id.recipe,
                         step: id.step,
                         path: shown,
                         sha256,
                         libraries,
-                    }));
+                    };
+                    Some(FoundProgram { record, links })
                 },
             );
+            found.extend(known);
+        }
+        found
+    }
+
+    pub(super) fn note_programs(&self, programs: &[FoundProgram]) {
+        for FoundProgram { record, links } in programs {
+            if self.noted_programs.lock().unwrap().insert(record.clone()) {
+                self.note_libraries(links.iter().map(PathBuf::as_path));
+                self.emit(Event::Program(record.clone()));
+            }
         }
     }
 }
@@ -111,7 +135,7 @@ fn candidates(command: &CommandLine) -> Vec<String> {
 }
 
 /// Asks the program's own loader, as `ldd` would, without the cost of that script.
-fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<String>> {
+fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<PathBuf>> {
     let call =
         Tool::new(loader(program)?, ["--list".as_ref(), program.canonicalize().ok()?.as_os_str()]);
     let listing = call
@@ -121,9 +145,7 @@ fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<String>> {
         .ok()?;
     let path = |line: &str| {
         let path = line.rsplit("=> ").next()?.trim().rsplit_once(" (0x")?.0;
-        path.contains('/').then(|| {
-            dir.join(path).canonicalize().map_or(path.to_owned(), |real| real.display().to_string())
-        })
+        path.contains('/').then(|| dir.join(path))
     };
     Some(listing.stdout.lines().filter_map(path).collect())
 }

@@ -241,7 +241,7 @@ impl Service<'_> {
         let Service { work, node, job, cancel, pid } = self;
         let pattern = work.plan.step(*node).1.ready.as_ref().expect("a service has `ready`");
         let mut ready = work.ready(*node, job, &job.commands[0], &folder.path)?;
-        work.note_programs(*node, job, &folder.path);
+        work.note_programs(&work.programs_of(*node, job, &folder.path));
         ready.launch.timeout = None;
         let mut line = Vec::new();
         let echo = Echo::new(work.engine, &work.plan.label(*node));

@@ -12,12 +12,20 @@ pub enum Event {
     Start(Box<Run>),
     Resume {
         at: Timestamp,
+        /// A `--within` that holds from here on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        within: Option<f64>,
+        #[serde(default)]
+        strict: bool,
     },
     Tool(Tool),
     Image(Image),
     Source(Source),
     Build(Build),
     Program(Program),
+    Libraries {
+        stamps: std::collections::BTreeMap<String, String>,
+    },
     Execution(Box<Execution>),
     Fault(Fault),
     /// A fleet's hosts, once they are known.
@@ -49,7 +57,9 @@ impl Run {
         match event {
             Event::Start(run) => *self = *run,
             // What kept steps from running gets another chance. What was measured stands.
-            Event::Resume { .. } => {
+            Event::Resume { within, strict, .. } => {
+                self.options.within = within.or(self.options.within);
+                self.options.strict |= strict;
                 (self.ended, self.exit) = (None, None);
                 self.sources.retain(|source| source.failure.is_none());
                 self.builds.retain(|build| build.failure.is_none());
@@ -65,6 +75,7 @@ impl Run {
             Event::Source(source) => self.sources.push(source),
             Event::Build(build) => self.builds.push(build),
             Event::Program(program) => self.programs.push(program),
+            Event::Libraries { stamps } => self.libraries.extend(stamps),
             Event::Execution(execution) => self.executions.push(*execution),
             Event::Fault(fault) => self.faults.push(fault),
             Event::Hosts { names } => {

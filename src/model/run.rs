@@ -60,6 +60,9 @@ pub struct Run {
     pub sources: Vec<Source>,
     pub builds: Vec<Build>,
     pub programs: Vec<Program>,
+    /// The size and time of each of the machine's libraries that they load, by its path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<String, String>,
     pub executions: Vec<Execution>,
     /// Steps that did not run, and services that failed.
     pub faults: Vec<Fault>,
@@ -148,6 +151,9 @@ pub struct Recipe {
     pub set: IndexMap<String, String>,
     /// The params whose defaults come from facts or the environment.
     pub derived: Vec<String>,
+    /// A hash of each step's commands as they came out, by which a resumed run notices a change.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub commands: IndexMap<String, String>,
     pub skipped: Vec<Skip>,
     pub tables: Vec<Spec>,
     /// The suite that used it, the suite that used that one, and so on.
@@ -310,7 +316,7 @@ pub struct BuildOrigin {
 }
 
 /// A program or script that a run step or service names.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Program {
     pub recipe: String,

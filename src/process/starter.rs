@@ -4,8 +4,9 @@
 //! worker starts `pipe` again as the starter, which forks and exits. The worker adopts the fork,
 //! starts the clock, and then lets it execute the step's program.
 
+use std::convert::Infallible;
 use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -84,27 +85,38 @@ pub fn run_if_asked() {
     }
     if let Ok(descriptor) = io::stdin().as_fd().try_clone_to_owned() {
         let mut socket = UnixStream::from(descriptor);
-        let answer = fork_step(&socket)
-            .unwrap_or_else(|error| -error.raw_os_error().unwrap_or(libc::EINVAL));
-        let _ = socket.write_all(&answer.to_ne_bytes());
+        let Err(error) = execute_step(&socket);
+        let number = error.raw_os_error().unwrap_or(libc::EINVAL);
+        let _ = socket.write_all(&(-number).to_ne_bytes());
     }
-    std::process::exit(0);
+    std::process::exit(1);
 }
 
-/// In the starter, gives the fork's id. In the fork, it returns only with an error.
-fn fork_step(mut socket: &UnixStream) -> io::Result<i32> {
+/// The fork comes after all other preparation, whose time and memory would else be the step's.
+fn execute_step(socket: &UnixStream) -> io::Result<Infallible> {
     let mut command = read_request(socket)?;
+    let socket = socket.try_clone()?;
+    // SAFETY: `exec` runs the hook in this process, which has no other thread.
+    unsafe { command.pre_exec(move || fork_and_wait(&socket)) };
+    Err(command.exec())
+}
+
+/// Returns in the fork, once the worker has opened the gate.
+fn fork_and_wait(mut socket: &UnixStream) -> io::Result<()> {
+    let (descriptor, mut byte) = (socket.as_raw_fd(), 0u8);
     // SAFETY: this process has no other thread.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
-        0 => {
-            socket.read_exact(&mut [0])?;
-            Err(command.exec())
-        }
+        // Not through `Read`: each page of code that the fork touches counts towards its memory.
+        // SAFETY: the buffer has room for the one byte.
+        0 => match unsafe { libc::read(descriptor, (&raw mut byte).cast(), 1) } {
+            1 => Ok(()),
+            _ => std::process::exit(1),
+        },
         child => {
-            // The worker may signal the group before the fork has got as far as making it.
             setpgid(Pid::from_raw(child), Pid::from_raw(child))?;
-            Ok(child)
+            socket.write_all(&child.to_ne_bytes())?;
+            std::process::exit(0)
         }
     }
 }

@@ -121,13 +121,23 @@ impl Record {
 
     /// Without the records of its hosts.
     pub fn open_alone(folder: &Path) -> Result<Record> {
+        Record::open_from(folder, |events, summary| {
+            if summary.exists() { read_summary(summary) } else { read_events(events) }
+        })
+    }
+
+    /// From its events alone, to which a resumed run adds. After a full disk, the summary can have more.
+    pub fn open_events(folder: &Path) -> Result<Record> {
+        Record::open_from(folder, |events, _| read_events(events))
+    }
+
+    fn open_from(folder: &Path, read_run: fn(&Path, &Path) -> Result<Run>) -> Result<Record> {
         let read = || {
             let folder = fs::canonicalize(folder).cannot("find", folder)?;
             let (events, summary) = (folder.join(EVENTS), folder.join(SUMMARY));
             // Before reading, so that a run that ends meanwhile is not taken for a killed one.
             let is_live = Record::is_being_written(&folder);
-            let run =
-                if summary.exists() { read_summary(&summary)? } else { read_events(&events)? };
+            let run = read_run(&events, &summary)?;
             check(&run)?;
             Ok(Record { is_live: is_live && run.exit.is_none(), folder, run, hosts: Vec::new() })
         };

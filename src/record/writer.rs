@@ -9,6 +9,7 @@ use super::{EVENTS, Event, RESULTS, Record, Run, SUMMARY, file_part};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 use crate::lock::{LockFile, Mode};
+use crate::model::Options;
 use crate::table::{Table, csv};
 
 pub struct Recorder {
@@ -65,11 +66,19 @@ impl Recorder {
             .map_err(|error| error.with_exit(Exit::Lacking).help("--out puts the record elsewhere"))
     }
 
-    /// Goes on with a record that no `pipe` is writing.
+    /// Goes on with a record, unless another `pipe` has done so since it was read. Its `within` and
+    /// `strict` may have been changed.
     pub fn resume(record: Record) -> Result<Recorder> {
+        let Options { within, strict, .. } = record.run.options;
         let path = record.folder.join(EVENTS);
         let file = File::options().append(true).open(&path).cannot("open", &path)?;
         let recorder = Recorder::with(record.folder, &path, file, record.run)?;
+        let progress = |run: &Run| (run.sources.len(), run.executions.len(), run.ended);
+        if recorder.with_run(progress) != progress(&Record::open_events(&recorder.folder)?.run) {
+            let shown = files::shown(&recorder.folder);
+            return Err(Error::usage(format!("another pipe has resumed {shown} meanwhile"))
+                .help("`pipe show` says whether anything is still missing"));
+        }
         let text = fs::read(&path).cannot("read", &path)?;
         let whole_lines = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
         recorder
@@ -82,7 +91,8 @@ impl Recorder {
             .cannot("write", &path)?;
         // Without its summary, the record is read from its events.
         let _ = fs::remove_file(recorder.folder.join(SUMMARY));
-        recorder.emit(Event::Resume { at: jiff::Timestamp::now() })?;
+
+        recorder.emit(Event::Resume { at: jiff::Timestamp::now(), within, strict })?;
         files::create_folder(&recorder.folder.join("logs"))?;
         Ok(recorder)
     }

@@ -48,6 +48,8 @@ pub fn needs_network(url: &str) -> bool {
 
 /// Fetches the file, checks it, and leaves it or its content in the empty folder `tree`.
 pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
+    let name = file_name(url);
+    let url = &super::redirects::of_url(url).unwrap_or(url.to_owned());
     let shown = secrets::without_credentials(url);
     let file = tree.join(format!(".{}", crate::text::unique()));
     if needs_network(url) {
@@ -69,16 +71,16 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
             "{shown} has the SHA-256 {found}, not the recipe's {sha256}"
         )));
     }
-    if unpack(&file, &file_name(url), tree, run)
+    if unpack(&file, &name, tree, run)
         .map_err(|error| error.during(format!("cannot unpack {shown}")))?
     {
         fs::remove_file(&file).cannot("remove", &file)
-    } else if TAR_ENDINGS.iter().any(|ending| file_name(url).ends_with(ending)) {
+    } else if TAR_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
         Err(Error::failed(format!(
             "{shown} is named like a tar archive, but is damaged or is none"
         )))
     } else {
-        fs::rename(&file, tree.join(file_name(url))).cannot("rename", &file)
+        fs::rename(&file, tree.join(&name)).cannot("rename", &file)
     }
 }
 

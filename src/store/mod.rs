@@ -12,6 +12,7 @@ pub mod key;
 pub mod lfs;
 pub mod local;
 mod marker;
+pub mod redirects;
 pub mod runner;
 pub mod usage;
 

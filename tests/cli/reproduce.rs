@@ -197,7 +197,17 @@ fn a_record_that_lacks_its_end_never_passes() {
 #[test]
 fn the_manual_names_every_field_of_a_record() {
     fn check(value: &serde_json::Value, manual: &str) {
-        let by_users_names = ["facts", "variables", "build_variables", "params", "set", "rows"];
+        let by_users_names = [
+            "commands",
+            "libraries",
+            "members",
+            "facts",
+            "variables",
+            "build_variables",
+            "params",
+            "set",
+            "rows",
+        ];
         value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
         for (name, inner) in value.as_object().into_iter().flatten() {
             assert!(manual.contains(&format!("`{name}`")), "docs/record.md lacks `{name}`");

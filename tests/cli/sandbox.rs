@@ -45,6 +45,8 @@ impl Sandbox {
             ("PIPE_SYSFS", format!("{root}/sys")),
             ("PATH", format!("{root}/bin:{}", std::env::var("PATH").unwrap())),
             ("GIT_CONFIG_GLOBAL", format!("{root}/gitconfig")),
+            ("PIPE_CONFIG", String::new()),
+            ("XDG_CONFIG_HOME", format!("{root}/config")),
             ("SANDBOX", root.clone()),
         ] {
             sandbox.env.insert(name.to_owned(), value);

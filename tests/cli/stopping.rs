@@ -139,7 +139,7 @@ fn killed_before_filling(part: &str) -> Sandbox {
 
 #[test]
 fn a_kill_before_the_first_event_leaves_no_record() {
-    killed_before_filling("events").pipe("show one").exits(2).says("is not a run's record");
+    killed_before_filling(".draft").pipe("show one").exits(2).says("is not a run's record");
 }
 
 #[test]

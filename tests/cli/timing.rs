@@ -130,3 +130,17 @@ fn an_execution_during_which_pipe_was_stopped_is_marked() {
     assert_eq!(executions[0]["disturbances"], serde_json::json!(["paused"]));
     assert!(executions[1]["disturbances"].is_null());
 }
+
+#[test]
+fn a_comparison_says_when_its_sides_did_not_take_turns() {
+    let sweep = "sweep.side = ['a', 'b']";
+    for (of_service, of_run) in [(sweep, "env = {}"), ("env = {}", sweep)] {
+        let sandbox = Sandbox::with_recipe(&format!(
+            "step.s = {{ {of_service}, serve = 'echo up; exec sleep 60', ready = 'up' }}
+             step.r = {{ {of_run}, after = ['s'], repeat = 2, run = 'echo v 1' }}\n{TABLE}"
+        ));
+        sandbox.pipe("run r.toml --out o").exits(0);
+        let ran = sandbox.pipe("compare o --by side").exits(0);
+        assert_eq!((ran.stdout + &ran.stderr).contains("did not take turns"), of_service == sweep);
+    }
+}

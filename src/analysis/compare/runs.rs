@@ -6,7 +6,7 @@ use super::{Comparison, Verdict, pair};
 use crate::analysis::differences::{self, Difference};
 use crate::analysis::{Assessment, Finding};
 use crate::error::{Exit, Result};
-use crate::model::{Cell, RunState, Source};
+use crate::model::{Cell, Run, RunState, Source};
 use crate::record::Record;
 
 #[derive(Clone, Copy)]
@@ -88,6 +88,11 @@ impl RunComparison {
         let tables = pair::by_key(&run.assessment.tables, key, baseline)?;
         let name = run.record.name();
         let mut warnings = one_commit_for_two_values(run.record, key);
+        if !run.record.runs().iter().all(|run| sides_took_turns(run, key)) {
+            warnings.push(format!(
+        "the values of `{key}` did not take turns, as with a swept service, so drift of the machine may look like a difference"
+    ));
+        }
         warnings.extend(doubt(run.assessment, &name));
         Ok(RunComparison {
             comparison: Comparison::new(tables, terms.within),
@@ -148,6 +153,23 @@ fn doubt(assessment: &Assessment, name: &str) -> Option<String> {
         many => format!(" (`pipe show` has {} more)", many - 1),
     };
     Some(format!("{name}: {}{more}", all.first()?))
+}
+
+/// False if a step had its second execution with one value of `key` before its first with another.
+fn sides_took_turns(run: &Run, key: &str) -> bool {
+    let mut started = IndexSet::new();
+    let mut repeating = IndexSet::new();
+    for execution in run.executions.iter().filter(|execution| execution.execution > 0) {
+        let Some(value) = execution.id.variables.get(key) else { continue };
+        let step = (&execution.id.recipe, &execution.id.step);
+        if started.insert((step, value)) && repeating.contains(&step) {
+            return false;
+        }
+        if execution.execution > 1 {
+            repeating.insert(step);
+        }
+    }
+    true
 }
 
 /// What a source holds, if it is a clone.

@@ -140,7 +140,7 @@ fn execute(
     let task = Task::start(work.engine, &id.label(), "running");
     let trees = work.use_trees(&[node], User::Run, &task)?;
     folder.fill(work, &run.job)?;
-    work.note_programs(node, &run.job, &folder.path);
+    work.note_programs(&work.programs_of(node, &run.job, &folder.path));
 
     let node_rank = across_of(&run).hosts.iter().position(|host| *host == fleet_host.host);
     let jobs = local_jobs(work, node, &run, node_rank.unwrap_or_default(), endpoints)?;

@@ -81,7 +81,11 @@ fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
         "safe.bareRepository=all",
     ];
     let start = ["git", "-C", &dir.to_string_lossy()].map(String::from);
-    let settings = settings.into_iter().flat_map(|setting| ["-c", setting]);
+    let mirrors = super::redirects::git_settings();
+    let settings = settings
+        .into_iter()
+        .chain(mirrors.iter().map(String::as_str))
+        .flat_map(|setting| ["-c", setting]);
     start.into_iter().chain(settings.chain(arguments.iter().copied()).map(String::from)).collect()
 }
 

@@ -90,4 +90,13 @@ fn an_absent_image_is_pulled(mut bed: Bed) {
     );
     bed.run("").exits(0).never_says("pulling");
     bed.sandbox.sh(&format!("{} rmi {address}/served:1", bed.runtime));
+
+    bed.sandbox
+        .write("r.toml", format!("[container.c]\nimage = 'images.invalid/served:1'\n{STEPS}"));
+    bed.sandbox.write("site.toml", format!("mirror.'images.invalid/' = '{address}/'"));
+    bed.run("--config site.toml --out two").exits(0).says("pulled in");
+    let image = &bed.sandbox.json("two/run.json")["images"][0];
+    assert_eq!(image["name"], "images.invalid/served:1");
+    assert_eq!(image["digest"], format!("images.invalid/served@{}", registry.digest));
+    bed.sandbox.sh(&format!("{} rmi {address}/served:1", bed.runtime));
 }

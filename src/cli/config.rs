@@ -1,0 +1,189 @@
+//! A site's settings: profiles of flags for `pipe run`, and mirrors.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use crate::error::{Error, Place, Result};
+use crate::store::redirects::Redirects;
+use crate::template::shell;
+use crate::{files, recipe};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    profile: IndexMap<String, IndexMap<Spanned<String>, Value>>,
+    mirror: IndexMap<Spanned<String>, String>,
+}
+
+pub struct Config {
+    file: File,
+    /// All of its text. Absent if there is no config file.
+    place: Option<Place>,
+}
+
+/// Reads the command line, with the flags of the profile that it names.
+pub fn parse_with_profile<T: Parser>(mut words: Vec<OsString>) -> Result<T> {
+    if !words.iter().any(|word| word.as_encoded_bytes().starts_with(b"--profile")) {
+        return Ok(T::parse_from(words));
+    }
+    // A flag that is given may need one that the profile has, so this first look is lenient.
+    let mut program = T::command().ignore_errors(true);
+    let matches = program.try_get_matches_from_mut(&words).unwrap_or_default();
+    let Some((subcommand, given)) = matches.subcommand() else { return Ok(T::parse_from(words)) };
+    let Ok(Some(name)) = given.try_get_one::<String>("profile") else {
+        return Ok(T::parse_from(words));
+    };
+
+    let config = Config::load(given.get_one("config"))?;
+    let find = |name| program.find_subcommand(name).expect("the command exists");
+    let added = config.profile_arguments(name, find("run"), find(subcommand), given)?;
+    let position = words.iter().position(|word| word == subcommand).unwrap_or_default() + 1;
+    words.splice(position..position, added.iter().map(OsString::from));
+    T::try_parse_from(words).map_err(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        let text = error.render().to_string();
+        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        Error::usage(cause).help(format!("the profile `{name}` adds {}", shell::join(&added)))
+    })
+}
+
+impl Config {
+    /// The file that `--config` or `$PIPE_CONFIG` names, which must exist, else the user's own.
+    pub fn load(flag: Option<&PathBuf>) -> Result<Config> {
+        let named = flag.cloned().or_else(|| variable("PIPE_CONFIG"));
+        let Some(path) = named.or_else(|| usual_path().filter(|path| path.exists())) else {
+            return Ok(Config { file: File::default(), place: None });
+        };
+        let text = recipe::read_text(&path)?;
+        let place = Place::whole(&files::shown(&path), &text);
+        let file = toml::from_str(&text).map_err(|error| {
+            let range = error.span().unwrap_or_default();
+            Error::usage(error.message()).at(&Place { range, ..place.clone() })
+        })?;
+        Ok(Config { file, place: Some(place) })
+    }
+
+    pub fn mirrors(&self) -> Result<Redirects> {
+        let mut all = Redirects::new();
+        for (prefix, target) in &self.file.mirror {
+            if prefix.get_ref().is_empty() || target.is_empty() || target.starts_with('-') {
+                let error = Error::usage("a mirror maps the start of an address to another start");
+                return Err(self.at(error, prefix));
+            }
+            all.insert(prefix.get_ref().clone(), target.clone());
+        }
+        Ok(all)
+    }
+
+    /// The arguments that a profile adds to a command line. `run` is the command whose flags a
+    /// profile may have, and `command` the one that was `given`.
+    fn profile_arguments(
+        &self,
+        name: &str,
+        run: &Command,
+        command: &Command,
+        given: &ArgMatches,
+    ) -> Result<Vec<String>> {
+        let Some(profile) = self.file.profile.get(name) else { return Err(self.no_profile(name)) };
+        let mut arguments = Vec::new();
+        for (key, value) in profile {
+            let long = key.get_ref().replace('_', "-");
+            let mut flags = run.get_arguments().filter_map(Arg::get_long);
+            if !flags.any(|flag| flag == long) || ["profile", "config", "help"].contains(&&*long) {
+                let known =
+                    run.get_arguments().filter_map(Arg::get_long).filter(|flag| *flag != long);
+                return Err(self.at(Error::unknown("flag", key.get_ref(), known), key));
+            }
+            let Some(flag) = command.get_arguments().find(|flag| flag.get_long() == Some(&long))
+            else {
+                continue;
+            };
+            // A retest names its nodes.
+            if ["nodes", "selector"].contains(&&*long)
+                && given.try_contains_id("retest").unwrap_or(false)
+            {
+                continue;
+            }
+            // The command line wins. Where a flag can be repeated, it does so by coming later.
+            let is_given =
+                given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+            if !is_given || matches!(flag.get_action(), ArgAction::Append) {
+                arguments.extend(
+                    arguments_for(flag, &long, value).map_err(|error| self.at(error, key))?,
+                );
+            }
+        }
+        Ok(arguments)
+    }
+
+    fn no_profile(&self, name: &str) -> Error {
+        match &self.place {
+            Some(place) => Error::unknown("profile", name, self.file.profile.keys())
+                .during(place.source.name()),
+            None => Error::usage(format!("there is no config file, and so no profile `{name}`"))
+                .help("write ~/.config/pipe/config.toml, or name a file with --config"),
+        }
+    }
+
+    fn at(&self, error: Error, key: &Spanned<String>) -> Error {
+        match &self.place {
+            Some(place) => error.at(&Place { range: key.span(), ..place.clone() }),
+            None => error,
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn usual_path() -> Option<PathBuf> {
+    let folder = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+    Some(folder?.join("pipe/config.toml"))
+}
+
+fn arguments_for(flag: &Arg, long: &str, value: &Value) -> Result<Vec<String>> {
+    if !flag.get_action().takes_values() {
+        return match value {
+            Value::Boolean(true) => Ok(vec![format!("--{long}")]),
+            Value::Boolean(false) => Ok(Vec::new()),
+            _ => Err(Error::usage(format!("`{long}` is true or false"))),
+        };
+    }
+    let mut values = Vec::new();
+    match value {
+        Value::Array(items) => values.extend(items.iter().map(text_of)),
+        Value::Table(table) => add_assignments("", table, &mut values),
+        single => values.push(text_of(single)),
+    }
+    if !matches!(flag.get_action(), ArgAction::Append) {
+        values = vec![values.join(",")];
+    }
+    Ok(values.iter().map(|value| format!("--{long}={value}")).collect())
+}
+
+/// `set.disk.seconds = 30` is `--set disk.seconds=30`.
+fn add_assignments(prefix: &str, table: &toml::Table, all: &mut Vec<String>) {
+    for (name, value) in table {
+        match value {
+            Value::Table(inner) => add_assignments(&format!("{prefix}{name}."), inner, all),
+            _ => {
+                let text = text_of(value);
+                crate::secrets::learn(name, &text);
+                all.push(format!("{prefix}{name}={text}"));
+            }
+        }
+    }
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

@@ -1,0 +1,215 @@
+//! What has changed since a run began. A resumed run must not mix two things in one row.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::json;
+
+use super::programs::FoundProgram;
+use super::{Resolver, Work, environment};
+use crate::error::{Error, Result};
+use crate::model::{Build, Event, Program, Recipe, Run, Verdict};
+use crate::plan::action::Job;
+use crate::plan::{Action, NodeId, Plan};
+use crate::{files, secrets, text};
+
+/// For each step, a hash of its commands at all points, with their variables, input and files.
+/// `earlier_home` is the folder that the recipe had in a run that is resumed.
+pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<String, String> {
+    let recipe = plan.recipe();
+    // A built-in or bundled recipe lies in another folder each time.
+    let homes = [recipe.builtin_dir.as_deref(), Some(&recipe.dir), earlier_home];
+    let mut hashers: IndexMap<&str, blake3::Hasher> = IndexMap::new();
+    for node in plan.graph.node_indices() {
+        let mut description = match &plan.graph[node].action {
+            Action::Clone(checkout) => checkout.pin_name.clone(),
+            Action::Files(path) => path.display().to_string(),
+            Action::Download(file) => file.sha256.clone(),
+            other => other.job().map(describe_job).unwrap_or_default(),
+        };
+        for home in homes.into_iter().flatten() {
+            description = description.replace(&*home.to_string_lossy(), "@recipe.dir@");
+        }
+        hashers
+            .entry(plan.step(node).0)
+            .or_default()
+            .update(secrets::mask(&description).as_bytes());
+    }
+    let hash = |hasher: blake3::Hasher| hasher.finalize().to_hex()[..16].to_owned();
+    hashers.into_iter().map(|(step, hasher)| (step.to_owned(), hash(hasher))).collect()
+}
+
+fn describe_job(job: &Job) -> String {
+    let mut env = job.env.clone();
+    let mut container = job.container.clone();
+    if let Some(container) = &mut container {
+        // The record has the image itself.
+        container.pinned = None;
+        env.append(&mut container.env);
+    }
+    env.retain(|(name, value)| {
+        !value.as_ref().is_some_and(|value| secrets::is_secret(name, value))
+    });
+    let files: Vec<_> =
+        job.write.iter().map(|(path, text)| (path.to_string_lossy(), text)).collect();
+    json!([job.commands, env, job.stdin, files, job.workdir.to_string_lossy(), container])
+        .to_string()
+}
+
+/// The steps that now have other commands, of those that have been measured and what they use. Any
+/// other, such as a build that failed, may be put right.
+pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
+    let mut measured = HashSet::new();
+    for execution in run.executions.iter().filter(|each| each.id.recipe == old.name) {
+        if execution.verdict == Verdict::Ok && execution.execution > 0 {
+            measured.insert(execution.id.step.as_str());
+        }
+    }
+    let mut steps = HashSet::new();
+    for node in plan.graph.node_indices().filter(|node| measured.contains(plan.step(*node).0)) {
+        steps.insert(plan.step(node).0);
+        steps.extend(plan.all_used_by(node).into_iter().map(|used| plan.step(used).0));
+    }
+    let home = old.path.as_deref().and_then(|path| Path::new(path).parent());
+    let mut changes = Vec::new();
+    for (step, hash) in command_hashes(plan, home) {
+        if steps.contains(step.as_str()) && old.commands.get(&step).is_some_and(|old| *old != hash)
+        {
+            changes.push(format!("step `{step}` now has another command, variable or input"));
+        }
+    }
+    changes
+}
+
+impl Resolver {
+    /// How this machine differs from what it was in `run`.
+    pub fn machine_changes(&self, run: &Run) -> Vec<String> {
+        // Until something is measured, a build that failed may be put right by a variable.
+        let mut builds: Vec<&Build> = run.builds.iter().filter(|it| it.failure.is_none()).collect();
+        if run.executions.is_empty() {
+            builds.clear();
+        }
+        let mut changes = self.changed_facts(run);
+        changes.extend(changed_variables(run, &builds));
+        changes.extend(self.changed_files(run, &builds));
+        changes
+    }
+
+    fn changed_facts(&self, run: &Run) -> Vec<String> {
+        let facts = self.facts.all();
+        let mut changes = Vec::new();
+        // The memory that the kernel leaves over differs a little from boot to boot.
+        for (name, old) in run.facts.iter().filter(|(name, _)| *name != "host.memory_mib") {
+            let (old, new) = (json!(old), json!(facts.get(name)));
+            if old != new {
+                changes.push(text::shorten(&format!("{name} was {old} and is {new}"), 200).into());
+            }
+        }
+        changes
+    }
+
+    fn changed_files(&self, run: &Run, builds: &[&Build]) -> Vec<String> {
+        let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
+        let programs = run.programs.iter().map(|program| (&program.path, &program.sha256));
+        let programs: IndexSet<_> =
+            tools.chain(programs.filter(|(path, _)| path.starts_with('/'))).collect();
+        let inputs: IndexSet<_> = builds.iter().flat_map(|build| &build.inputs).collect();
+
+        let mut changes = Vec::new();
+        for (path, hash) in programs {
+            if self.store.fingerprints.of_file(Path::new(path)).is_ok_and(|now| now != *hash) {
+                changes.push(format!("{path} is another program"));
+            }
+        }
+        for (path, hash) in inputs {
+            if self.store.hash_input(Path::new(path)).is_ok_and(|now| now != *hash) {
+                changes.push(format!("{path} differs"));
+            }
+        }
+        for (path, stamp) in &run.libraries {
+            if stamp_of(Path::new(path)).as_ref() != Some(stamp) {
+                changes.push(format!("{path} is another library"));
+            }
+        }
+        changes
+    }
+}
+
+fn changed_variables(run: &Run, builds: &[&Build]) -> Vec<String> {
+    let mut old = run.variables.clone();
+    let mut new = environment::performance_variables();
+    let has_built_on_host = !run.tools.is_empty() || !run.build_variables.is_empty();
+    if !builds.is_empty() && has_built_on_host {
+        old.extend(run.build_variables.clone());
+        new.extend(environment::build_variables());
+    }
+    for (name, value) in builds.iter().flat_map(|build| &build.variables_passed) {
+        old.insert(name.clone(), value.clone());
+        new.insert(name.clone(), environment::recorded_value(name));
+    }
+    let names: IndexSet<&String> = old.keys().chain(new.keys()).collect();
+    let changed = names.into_iter().filter(|name| old.get(*name) != new.get(*name));
+    changed.map(|name| format!("${name} differs")).collect()
+}
+
+/// A library's size and time. GPU libraries are too large to hash before each run.
+fn stamp_of(library: &Path) -> Option<String> {
+    let metadata = library.metadata().ok()?;
+    Some(format!("{} {}", metadata.len(), files::modified_ns(&metadata)))
+}
+
+impl Work<'_> {
+    /// Whether a file is the machine's own, and no part of a source or build.
+    fn is_of_machine(&self, path: &Path) -> bool {
+        path.is_absolute()
+            && !path.starts_with(self.engine.store.base())
+            && !path.starts_with(&self.recorder.folder)
+    }
+
+    /// Puts into the record what a resumed run needs to tell that these libraries are the same.
+    pub(super) fn note_libraries<'a>(&self, paths: impl Iterator<Item = &'a Path>) {
+        let mut stamps = BTreeMap::new();
+        for path in paths.filter(|path| self.is_of_machine(path)) {
+            let name = path.display().to_string();
+            if !self.recorder.with_run(|run| run.libraries.contains_key(&name)) {
+                stamps.extend(stamp_of(path).map(|stamp| (name, stamp)));
+            }
+        }
+        if !stamps.is_empty() {
+            self.emit(Event::Libraries { stamps });
+        }
+    }
+
+    /// Fails if a point that was measured before a resume would now find one of its programs or
+    /// libraries in another place. That shows only once the step's folders exist.
+    pub(super) fn check_same_programs(
+        &self,
+        node: NodeId,
+        programs: &[FoundProgram],
+    ) -> Result<()> {
+        let earlier = self.history.programs_of(&self.plan.graph[node]);
+        for FoundProgram { record: program, .. } in programs {
+            let name = Path::new(&program.path).file_name();
+            let mut namesakes =
+                earlier.iter().filter(|old| Path::new(&old.path).file_name() == name).peekable();
+            let files = self.files_of_machine(program);
+            if namesakes.peek().is_some()
+                && namesakes.all(|old| self.files_of_machine(old) != files)
+            {
+                let message = format!(
+                    "{} or one of its libraries is now found in another place than before the resume",
+                    program.path
+                );
+                return Err(Error::failed(message)
+                    .help("restore PATH and the libraries and resume again, or start a new run"));
+            }
+        }
+        Ok(())
+    }
+
+    fn files_of_machine<'a>(&self, program: &'a Program) -> Vec<&'a String> {
+        let all = program.libraries.iter().chain([&program.path]);
+        all.filter(|path| self.is_of_machine(Path::new(path))).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! A site's `[mirror]` table: where git repositories, downloads and images are really fetched from.
+//! Keys, pins and records keep the recipe's own addresses.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+/// What to put in place of each prefix.
+pub type Redirects = BTreeMap<String, String>;
+
+static REDIRECTS: OnceLock<Redirects> = OnceLock::new();
+
+/// For the start of the program.
+pub fn set(redirects: Redirects) {
+    redirects.values().for_each(|target| crate::secrets::learn("", target));
+    let _ = REDIRECTS.set(redirects);
+}
+
+pub fn all() -> &'static Redirects {
+    static NONE: Redirects = Redirects::new();
+    REDIRECTS.get().unwrap_or(&NONE)
+}
+
+/// The address at the mirror, if there is one. The longest prefix wins.
+pub fn of_url(address: &str) -> Option<String> {
+    // Of two prefixes of one text, the longer sorts last.
+    let mut longest_first = all().iter().rev();
+    longest_first
+        .find_map(|(prefix, target)| Some(format!("{target}{}", address.strip_prefix(prefix)?)))
+}
+
+/// The same for an image. One that names no registry is also tried as Docker Hub's.
+pub fn of_image(name: &str) -> Option<String> {
+    if name.starts_with('/') || name.starts_with("sha256:") {
+        return None;
+    }
+    of_url(name).or_else(|| match name.split_once('/') {
+        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => None,
+        Some(_) => of_url(&format!("docker.io/{name}")),
+        None => of_url(&format!("docker.io/library/{name}")),
+    })
+}
+
+/// The digest of the image `name`, from the one that it has at a mirror.
+pub fn own_digest(name: &str, at_mirror: &str) -> String {
+    let name = name.split('@').next().unwrap_or_default();
+    let repository = match name.rsplit_once(':') {
+        Some((repository, tag)) if !tag.contains('/') => repository,
+        _ => name,
+    };
+    format!("{repository}@{}", at_mirror.rsplit('@').next().unwrap_or_default())
+}
+
+/// Settings with which git does the same, also for submodules.
+pub(super) fn git_settings() -> Vec<String> {
+    let mut settings = Vec::new();
+    for (prefix, target) in all() {
+        settings.push(format!("url.{target}.insteadOf={prefix}"));
+        // Git takes no submodule from a folder unless it is told to.
+        if target.starts_with('/') || target.starts_with("file://") {
+            settings.push("protocol.file.allow=always".to_owned());
+        }
+    }
+    settings
+}
