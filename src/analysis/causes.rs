@@ -24,7 +24,8 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
         let own = by_host.get(&Some(machine.name.to_owned()));
         own.into_iter().flatten().all(|finding| finding.severity == Severity::Note)
     };
-    let typical = typical_hosts(machines.iter().filter(is_good));
+    let mut typical = typical_hosts(machines.iter());
+    typical.extend(typical_hosts(machines.iter().filter(is_good)));
 
     let mut all = Vec::new();
     for (host, mut own) in by_host {
@@ -35,7 +36,8 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
                 }
             }
             own = join_readings(without_repeats(own));
-            let usual = typical.get(&machine.gpu_model()).or(typical.values().next());
+            let others = typical.get(&machine.gpu_model()).into_iter().chain(typical.values());
+            let usual = others.into_iter().find(|other| other.name != machine.name);
             explain_by_differences(&mut own, machine, usual.copied());
         }
         all.extend(own);
@@ -94,7 +96,7 @@ fn join_readings(findings: Vec<Finding>) -> Vec<Finding> {
     others
 }
 
-/// For each GPU model, a good host of the most common kind, to set the others against.
+/// For each GPU model, a host of the most common kind among these, to set the others against.
 fn typical_hosts<'a>(
     good: impl Iterator<Item = &'a Machine<'a>>,
 ) -> IndexMap<Option<&'a str>, &'a Machine<'a>> {

@@ -134,6 +134,14 @@ pub struct Figure {
     pub position: usize,
 }
 
+impl Figure {
+    /// A row's keys but for `host`, which a host's own gates do not see.
+    pub fn keys_of(table: &Table, row: &Row) -> IndexMap<String, Cell> {
+        let keys = table.keys_without(&[KeyRole::Host]).into_iter();
+        keys.map(|key| (table.heading.keys[key].name.clone(), row.keys[key].clone())).collect()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub kind: Kind,
@@ -200,11 +208,23 @@ impl Finding {
         let (name, usual) = (&about.name, about.show(expected));
         let evidence = match row.median(metric) {
             None => format!("{name}{place} is missing, beside {whose} {usual}"),
-            Some(value) if expected > 0.0 && value >= 0.0 => {
-                let share = percent(value / expected);
-                format!("{name} {}{place}, {share} of {whose} {usual}", about.show(value))
+            Some(value) => {
+                // A metric that is named after its unit needs no name.
+                let is_unit =
+                    about.unit.as_ref().is_some_and(|unit| unit.eq_ignore_ascii_case(name));
+                let own = if is_unit {
+                    about.show(value)
+                } else {
+                    format!("{name} {}", about.show(value))
+                };
+                let is_share = expected > 0.0 && value >= 0.0;
+                let relation = if is_share {
+                    format!("{} of", percent(value / expected))
+                } else {
+                    "beside".to_owned()
+                };
+                format!("{own}{place}, {relation} {whose} {usual}")
             }
-            Some(value) => format!("{name} {}{place}, beside {whose} {usual}", about.show(value)),
         };
         Finding::suspect(kind, evidence).of_figure(table, row, metric, Some(expected))
     }
@@ -253,9 +273,8 @@ impl Finding {
         expected: Option<f64>,
     ) -> Finding {
         let (about, value) = (&table.heading.metrics[metric], row.median(metric));
-        let names = table.heading.keys.iter().map(|key| key.name.clone());
         let figure = Figure {
-            keys: names.zip(row.keys.iter().cloned()).collect(),
+            keys: Figure::keys_of(table, row),
             metric: about.name.clone(),
             unit: about.unit.clone(),
             value,

@@ -145,9 +145,10 @@ impl Joined {
 
         let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
         gate.count(found.judged);
+        self.findings.extend(found.behind.iter().cloned().map(Finding::failing_a_gate));
         for finding in finding::merged_by_part(found.behind, table) {
             let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
-            gate.miss(format!("{}: {}", who.unwrap_or_default(), finding.on_its_part()), [finding]);
+            gate.miss(format!("{}: {}", who.unwrap_or_default(), finding.on_its_part()), []);
         }
         self.findings.extend(gate.close(table, "no two hosts of one GPU model have the same row"));
         has_judged

@@ -26,7 +26,7 @@ use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
 use crate::table::Table;
-pub use finding::{Finding, Gpu, Kind, Part, Severity};
+pub use finding::{Figure, Finding, Gpu, Kind, Part, Severity};
 use machine::Machine;
 pub use tables::assess_extracted;
 pub use verdict::{GpuState, HostVerdict, Outcome, RecipeState, RecipeVerdict, Verdict};

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Kind};
+use super::finding::{Finding, Kind};
 use super::peers::{self, Rank, Rule, Standing, TwoPeers};
 use crate::model::{Better, Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 use crate::text::{count, percent};
 
-const ACTION: &str = "Measure it again, and have it checked if it stays slow";
+const ACTION: &str = "Retest, and have it checked if it stays slow";
 
 pub struct Outliers {
-    /// One for each part that is behind.
+    /// One for each figure that is behind.
     pub behind: Vec<Finding>,
     pub notes: Vec<Finding>,
     /// How many figures had peers.
@@ -31,7 +31,7 @@ pub fn of_hosts(table: &Table, within: Option<f64>) -> Outliers {
     let mut behind = behind(table, &standings);
     behind.extend(lacking_rows(table));
     let notes = Vec::from_iter(ahead(table, &standings));
-    Outliers { behind: finding::merged_by_part(behind, table), notes, judged: standings.len() }
+    Outliers { behind, notes, judged: standings.len() }
 }
 
 /// The GPUs of one machine that are behind its others, in a table that `per_gpu` made.

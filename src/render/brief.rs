@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::analysis::{Assessment, Severity, peers};
-use crate::model::{Cell, HostGroup, RowStatus};
+use crate::analysis::{Assessment, Figure, Severity, peers};
+use crate::model::{Cell, HostGroup, KeyRole, RowStatus};
 use crate::table::{Row, Table};
 use crate::text::count;
 
@@ -30,7 +30,7 @@ pub fn of(table: &Table, assessment: &Assessment) -> Option<Table> {
         rows.push(median);
     }
     let named = Named::in_table(table, assessment);
-    let shown = table.rows.iter().filter(|row| !row.is_ok() || named.has_row(row));
+    let shown = table.rows.iter().filter(|row| !row.is_ok() || named.has_row(table, row));
     rows.extend(shown.take(MOST_NAMED_ROWS).cloned());
 
     let mut short = table.with_rows(rows);
@@ -45,7 +45,8 @@ pub fn of(table: &Table, assessment: &Assessment) -> Option<Table> {
 /// The hosts and rows of one table that findings above a note name.
 pub struct Named<'a> {
     hosts: HashSet<&'a str>,
-    rows: HashSet<Vec<Cell>>,
+    /// Each has the keys of a finding's figure, and its host where the table has that key.
+    rows: HashSet<(Option<&'a str>, Vec<Cell>)>,
 }
 
 impl<'a> Named<'a> {
@@ -57,12 +58,9 @@ impl<'a> Named<'a> {
         {
             named.hosts.extend(finding.host.as_deref());
             if let Some(figure) = &finding.figure {
-                let mut keys: Vec<Cell> = figure.keys.values().cloned().collect();
-                // A host's own gates have judged the row before it got the key `host`.
-                if keys.len() < table.roles.len() {
-                    keys.insert(0, Cell::Text(finding.host.as_deref().unwrap_or_default().into()));
-                }
-                named.rows.insert(keys);
+                let host =
+                    finding.host.as_deref().filter(|_| table.key_with(KeyRole::Host).is_some());
+                named.rows.insert((host, figure.keys.values().cloned().collect()));
             }
         }
         named
@@ -73,8 +71,12 @@ impl<'a> Named<'a> {
     }
 
     /// Whether it is the row by which a finding is told.
-    pub fn has_row(&self, row: &Row) -> bool {
-        self.rows.contains(&row.keys)
+    pub fn has_row(&self, table: &Table, row: &Row) -> bool {
+        let host = table.key_with(KeyRole::Host).map(|key| row.keys[key].to_string());
+        let rows: &HashSet<(Option<&str>, Vec<Cell>)> = &self.rows;
+        !rows.is_empty()
+            && rows
+                .contains(&(host.as_deref(), Figure::keys_of(table, row).into_values().collect()))
     }
 
     /// Whether a host of the row is named.

@@ -174,6 +174,7 @@ fn one_fault_is_one_finding_in_the_main_metric_however_many_gates_it_misses() {
     records::write_fleet(&sandbox, "run", &hosts, Some(3));
     let findings = &verdict_json(&sandbox, "run --within 5%")["findings"];
     assert_eq!(findings.as_array().unwrap().len(), 1, "{findings:#}");
+    assert!(findings[0]["text"].as_str().unwrap().contains("(and 1 more figure)"), "{findings:#}");
     let expected = json!({
         "severity": "fault", "host": "n2", "device": 2, "bus_id": "0000:38:00.0", "uuid": "GPU-n2-2",
         "serial": null, "table": "bench.copy", "metric": "rate", "value": 26.0, "expected": 52.0, "unit": "GB/s",

@@ -207,6 +207,11 @@ fn one_commit_for_two_values(record: &Record, key: &str) -> Vec<String> {
             by_value.entry(value).or_default().push(source);
         }
     }
+    // Sources are recorded in the order in which they are ready.
+    by_value.sort_by_cached_key(|_, sources| sources.iter().map(|source| source.id.point).min());
+    by_value
+        .values_mut()
+        .for_each(|sources| sources.sort_by_key(|it| (&it.id.recipe, &it.id.step, it.id.point)));
     let mut by_commits: IndexMap<Vec<_>, Vec<String>> = IndexMap::new();
     for (value, sources) in by_value {
         let commits = sources.into_iter().filter_map(state_of).collect();

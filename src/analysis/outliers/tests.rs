@@ -43,6 +43,7 @@ fn named(table: &Table, within: Option<f64>) -> Vec<usize> {
     let mut hosts: Vec<usize> =
         findings.iter().map(|it| it.host.as_ref().unwrap()[1..].parse().unwrap()).collect();
     hosts.sort_unstable();
+    hosts.dedup();
     hosts
 }
 

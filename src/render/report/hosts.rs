@@ -1,10 +1,11 @@
 //! The verdict by host: the table of what is wrong, and a map of the hosts and their GPUs.
 
-use super::html::{self, Html, html};
+use super::html::{Html, html};
 use crate::analysis::{Assessment, GpuState, HostVerdict, Verdict};
 use crate::render::Tone;
-use crate::render::grid::{Column, Role};
+use crate::render::grid::Role;
 use crate::render::verdict::lines::{self, Line};
+use crate::render::verdict::tie_numbers;
 
 /// In a larger map, only the hosts that did not pass have their names on them.
 const MOST_NAMED: usize = 256;
@@ -17,17 +18,24 @@ pub fn table(assessment: &Assessment) -> Html {
     if lines.is_empty() {
         return Html::default();
     }
-    let mut columns = lines::columns(&lines);
-    columns[0].role = Role::Prose;
-    // A vendor knows a GPU by these.
-    let identities =
-        Column::text("serial number or UUID", Role::Optional, lines.iter().map(identity));
-    if identities.cells.iter().any(|cell| !cell.is_empty()) {
-        columns.push(identities);
+    let columns = lines::columns(&lines);
+    let titles = columns.iter().map(|column| html!(r#"<th scope="col">{}</th>"#, column.title));
+    let mut rows = Html::default();
+    for (index, line) in lines.iter().enumerate() {
+        let mut cells = Html::default();
+        for column in &columns {
+            let text = tie_numbers(&crate::text::shorten(&column.cells[index], 400));
+            let class =
+                if column.role == Role::Prose { "prose" } else { column.tone(index).class() };
+            let identity = identity(line).filter(|_| column.title == lines::PART);
+            cells += html!(r#"<td class="{}">{}{}</td>"#, class, text, identity);
+        }
+        rows += html!("<tr>{}</tr>\n", cells);
     }
     html!(
-        "<div class=\"findings\">{}{}</div>\n",
-        html::table(&columns, &|_| ""),
+        "<div class=\"findings\"><table><thead><tr>{}</tr></thead><tbody>\n{}</tbody></table>{}</div>\n",
+        Html::from_iter(titles),
+        rows,
         more.map(|more| html!(
             "<p class=\"dim\">and {} more, which <code>pipe show --format json</code> lists</p>",
             more
@@ -35,9 +43,11 @@ pub fn table(assessment: &Assessment) -> Html {
     )
 }
 
-fn identity(line: &Line) -> &str {
-    let gpu = line.gpu.as_ref();
-    gpu.and_then(|gpu| gpu.serial.as_deref().or(gpu.uuid.as_deref())).unwrap_or_default()
+/// What a vendor knows a GPU by.
+fn identity(line: &Line) -> Option<Html> {
+    let gpu = line.gpu.as_ref()?;
+    let serial = gpu.serial.as_ref().map(|serial| format!("serial {serial}"));
+    Some(html!("<small>{}</small>", serial.or(gpu.uuid.clone())?))
 }
 
 /// Nothing for one machine with at most one GPU.

@@ -123,7 +123,7 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
 fn rows(report: &Report, topic: &Topic, named: &Named) -> Html {
     let table = topic.table();
     let is_named = |row: &Row| {
-        named.has_row(row)
+        named.has_row(table, row)
             || table.key_with(KeyRole::Gpu).is_none() && named.has_host_of(table, row)
     };
     let mut chosen: Vec<&Row> = table.rows.iter().collect();

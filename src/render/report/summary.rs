@@ -21,10 +21,7 @@ pub fn hardware(run: &Reported) -> String {
     let describe = |(_, run): (_, &crate::record::Run)| {
         let fact = |name: &str| run.facts.get(name).filter(|value| !value.is_none());
         match (fact("gpu.name"), fact("gpu.count")) {
-            (Some(name), Some(count)) => {
-                let driver = fact("gpu.driver").map(|driver| format!(", driver {driver}"));
-                Some(format!("{count} × {name}{}", driver.unwrap_or_default()))
-            }
+            (Some(name), Some(count)) => Some(format!("{count} × {name}")),
             _ => Some(format!("{}, {} CPUs", fact("cpu.model")?, fact("cpu.count")?)),
         }
     };
@@ -35,7 +32,13 @@ pub fn hardware(run: &Reported) -> String {
         many => Some(format!("{many} kinds of machine")),
     };
     let hosts = Some(run.record.hosts.len()).filter(|hosts| *hosts > 0).map(|it| count(it, "host"));
-    Vec::from_iter(hosts.into_iter().chain(kind)).join(": ")
+    let mut text = Vec::from_iter(hosts.into_iter().chain(kind)).join(": ");
+    let drivers: IndexSet<&str> =
+        run.record.runs().iter().filter_map(|run| run.text_fact("gpu.driver")).collect();
+    if (1..=3).contains(&drivers.len()) {
+        text += &format!(", driver {}", Vec::from_iter(drivers).join(" and "));
+    }
+    text
 }
 
 pub fn of(report: &Report, title: &str) -> Html {

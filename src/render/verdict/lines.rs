@@ -11,6 +11,9 @@ use crate::text::{count, printable};
 /// From so many on, the GPUs of a host that have the same fault share a line.
 const FEWEST_JOINED_GPUS: usize = 3;
 
+/// The title of a column.
+pub const PART: &str = "part";
+
 #[derive(Clone)]
 pub struct Line {
     /// None for what concerns the whole run.
@@ -84,7 +87,8 @@ fn of_host(findings: &[&Finding], names_tables: bool) -> Vec<Line> {
     for (index, own) in faults.values().enumerate() {
         let lead = own[0];
         let apart = lead.gpu().and_then(|gpu| gpu.device).is_none().then_some(index);
-        alike.entry((apart, lead.kind, &lead.table, &lead.action)).or_default().push(own);
+        let kind = Some(lead.kind).filter(|kind| !kind.is_of_figures());
+        alike.entry((apart, kind, &lead.action)).or_default().push(own);
     }
 
     let verdict = findings[0].verdict();
@@ -138,7 +142,7 @@ pub fn columns(lines: &[Line]) -> Vec<Column> {
     let mut columns = vec![
         Column::text("host", Role::Key, lines.iter().map(Line::host_list)),
         verdicts.in_tones(tones),
-        Column::text("part", Role::Value, lines.iter().map(|line| &line.part)),
+        Column::text(PART, Role::Value, lines.iter().map(|line| &line.part)),
         Column::text("evidence", Role::Prose, lines.iter().map(|line| &line.evidence)),
         Column::text("likely cause", Role::Prose, lines.iter().map(|line| &line.cause)),
         Column::text("action", Role::Prose, lines.iter().map(|line| &line.action)),

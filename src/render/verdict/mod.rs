@@ -19,6 +19,19 @@ use screen::Screen;
 const MOST_MISSES: usize = 8;
 const MOST_MISSES_OF_MANY: usize = 3;
 
+const NO_BREAK: char = '\u{a0}';
+
+/// `text` with a space that allows no line break after each number.
+pub fn tie_numbers(text: &str) -> String {
+    let mut tied = String::new();
+    for character in text.chars() {
+        let follows_a_number =
+            character == ' ' && tied.ends_with(|last: char| last.is_ascii_digit());
+        tied.push(if follows_a_number { NO_BREAK } else { character });
+    }
+    tied
+}
+
 /// A line for each gate that was missed, with the rows that missed it.
 pub fn misses<'a>(tables: impl IntoIterator<Item = &'a Table>, most: usize) -> Vec<String> {
     let mut lines = Vec::new();

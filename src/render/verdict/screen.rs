@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use console::measure_text_width;
 use indexmap::{IndexMap, IndexSet};
 
+use super::NO_BREAK;
 use super::lines::{self, Line};
 use crate::analysis::Verdict;
 use crate::hostlist::brief;
@@ -19,7 +20,6 @@ const MARGIN: usize = 6;
 const WIDEST_HOSTS: usize = 24;
 /// The most lines of one text.
 const MOST_WRAPPED: usize = 3;
-const NO_BREAK: char = '\u{a0}';
 
 #[derive(Clone, Copy)]
 pub struct Screen {
@@ -150,12 +150,7 @@ fn joined(parts: [&String; 2], between: &str) -> String {
 
 /// Breaks lines between words only, and never between a number and its unit.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut tied = String::new();
-    for character in text.chars() {
-        let follows_a_number =
-            character == ' ' && tied.ends_with(|last: char| last.is_ascii_digit());
-        tied.push(if follows_a_number { NO_BREAK } else { character });
-    }
+    let tied = super::tie_numbers(text);
     let options = textwrap::Options::new(width.saturating_sub(2))
         .break_words(false)
         .word_separator(textwrap::WordSeparator::AsciiSpace)
