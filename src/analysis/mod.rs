@@ -3,6 +3,7 @@
 
 mod absence;
 pub mod baseline;
+pub mod bisect;
 mod causes;
 pub mod compare;
 mod conditions;
@@ -74,6 +75,11 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     let criteria =
         Criteria { within: given.within.or(own.within), strict: given.strict || own.strict };
     let machines = Machine::all(record);
+    if let Some(search) = &record.run.bisect {
+        let tables = Vec::from_iter(bisect::table(search, &record.run.name));
+        let assessment = verdict::conclude(record, &machines, tables, Vec::new(), criteria);
+        return Assessment { summary: bisect::sentence(search), ..assessment };
+    }
 
     let mut findings = failures::of_machines(&machines);
     let tables = if record.is_of_fleet() {

@@ -2,6 +2,7 @@
 //! an [`Observer`](crate::exec::Observer), and results are returned.
 
 pub mod baseline;
+pub mod bisect;
 pub mod check;
 pub mod compare;
 mod describe;

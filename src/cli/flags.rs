@@ -82,9 +82,9 @@ pub struct RunFlags {
 }
 
 /// A program and its arguments. Clap would take a plain `Vec` for a flag that is repeated.
-type Wrapper = Vec<String>;
+pub type Wrapper = Vec<String>;
 
-fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
+pub fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
     let mut words = shlex::split(text).ok_or("a quote is not closed")?;
     let program = words.first_mut().ok_or("it names no program")?;
     // Each measurement starts in a folder of its own.

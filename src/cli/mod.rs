@@ -1,5 +1,6 @@
 //! The command line: one module for each command or family of commands.
 
+mod bisect;
 mod bundle;
 mod cache;
 mod check;
@@ -60,6 +61,7 @@ enum Command {
     Runs(runs::Arguments),
     Logs(logs::Arguments),
     Compare(compare::Arguments),
+    Bisect(bisect::Arguments),
     Report(report::Arguments),
     Pin(pin::Arguments),
     Reproduce(reproduce::Arguments),
@@ -105,6 +107,7 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Runs(arguments) => runs::run(arguments),
         Command::Logs(arguments) => logs::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
+        Command::Bisect(arguments) => guard::enter().and_then(|()| bisect::run(arguments)),
         Command::Report(arguments) => report::run(arguments),
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
         Command::Reproduce(arguments) => guard::enter().and_then(|()| reproduce::run(arguments)),

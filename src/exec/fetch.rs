@@ -171,6 +171,19 @@ impl Fetch<'_> {
         Ok(Made { tree, commit: Some(commit) })
     }
 
+    /// As [`Fetch::commit`], and makes sure that the mirror has the commit.
+    pub fn mirrored_commit(&mut self, checkout: &Checkout) -> Result<String> {
+        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
+        if !mirror.has(&commit)? {
+            let task = Task::start(self.engine, &self.label, "fetching");
+            let _claim = task.claim(&[&mirror.name])?;
+            let run: Runner = &mut |launch| task.run(&launch, &mut self.log);
+            obtain(&mirror, checkout, &commit, self.engine.options.offline, run)?;
+            task.succeed("fetched");
+        }
+        Ok(commit)
+    }
+
     /// The commit that a checkout means: for a branch or tag, as the repository has it now.
     pub fn commit(&mut self, checkout: &Checkout) -> Result<String> {
         if let Some(commit) = checkout.commit() {

@@ -37,6 +37,9 @@ pub enum Event {
     },
     Host(HostEnd),
     Job(Job),
+    Bisect {
+        update: super::bisect::Update,
+    },
     End {
         at: Timestamp,
         exit: u8,
@@ -94,6 +97,7 @@ impl Run {
             }
             Event::Unavailable { hosts } => self.unavailable = hosts,
             Event::Job(job) => self.job = Some(job),
+            Event::Bisect { update } => self.bisect.get_or_insert_default().apply(update),
             Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
             Event::Unknown => {}
         }

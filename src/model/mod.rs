@@ -2,6 +2,7 @@
 //!
 //! A change here can change a stored format. A new field needs a default.
 
+pub mod bisect;
 pub mod bundle;
 mod cell;
 mod earlier;

@@ -76,6 +76,9 @@ pub struct Run {
     pub unavailable: IndexMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retest: Option<super::Retest>,
+    /// For `pipe bisect`. Each commit has a record of its own in `commits/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bisect: Option<super::bisect::Bisect>,
 }
 
 /// How one host of a fleet has ended.

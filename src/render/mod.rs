@@ -1,5 +1,6 @@
 //! All that people and programs read: tables in each format, progress, verdicts and errors.
 
+pub mod bisect;
 mod brief;
 pub mod compare;
 pub mod grid;

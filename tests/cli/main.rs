@@ -1,6 +1,7 @@
 //! Tests of the `pipe` program, one module for each feature, linked into one binary.
 
 mod bad_input;
+mod bisect;
 mod bundle;
 mod compare;
 mod containers;

@@ -2,6 +2,7 @@
 
 mod axis;
 mod bars;
+mod bisect;
 mod chart;
 mod curves;
 mod duration;

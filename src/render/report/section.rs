@@ -70,7 +70,9 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
     plots += fleet::hosts(table, named);
     plots += fleet::pairs(table, named);
     let is_by_host = !plots.is_empty();
-    for metric in 0..table.heading.metrics.len() {
+    let bisect = topic.run().record.run.bisect.as_ref();
+    plots += bisect.and_then(super::bisect::plot).unwrap_or_default();
+    for metric in (0..table.heading.metrics.len()).filter(|_| bisect.is_none()) {
         let series = Series::of(topic, metric);
         let name = &series.metric.name;
         if !series.left_out.is_empty() {

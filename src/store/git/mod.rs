@@ -1,6 +1,7 @@
 //! Git mirrors, and checkouts from them, through the `git` program so that the user's config applies.
 
 mod checkout;
+mod history;
 mod local;
 mod mirror;
 mod worktree;
@@ -13,6 +14,7 @@ use super::key::Key;
 use crate::error::{Context, Result};
 use crate::process::{Launch, Tool};
 use crate::secrets;
+pub use history::History;
 pub use local::{LocalRepository, is_in_work_tree, kept_files};
 pub use mirror::Mirror;
 

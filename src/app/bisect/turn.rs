@@ -1,0 +1,185 @@
+//! One execution of the recipe at one commit. Each commit has an ordinary record, which every turn
+//! resumes with one more repeat.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Request;
+use crate::app::run::{self, RunOptions};
+use crate::error::{Error, Exit, Result};
+use crate::exec::{Finished, Observer, Replay};
+use crate::model::bisect::{Figure, short};
+use crate::model::{Cell, Source, Verdict};
+use crate::plan::Selection;
+use crate::process::stop;
+use crate::record::Record;
+use crate::table::units;
+use crate::{files, text};
+
+/// The part of the recipe that a bisection runs.
+pub struct Setup {
+    /// The extract steps.
+    pub tables: Vec<String>,
+    /// The points of the `clone` step, which lack only a commit.
+    pub sources: Vec<Source>,
+}
+
+pub struct Bench<'a> {
+    request: &'a Request,
+    setup: Setup,
+    /// Where the commits' records are.
+    folder: PathBuf,
+    /// The record whose other sources and images every commit uses.
+    first: Option<PathBuf>,
+}
+
+pub struct Turn {
+    pub execution: u32,
+    values: Vec<(Figure, f64)>,
+    /// The position in `values` of each table, row and metric.
+    positions: HashMap<(String, Vec<Cell>, String), usize>,
+    /// The first step that went wrong.
+    pub failure: Option<String>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(request: &'a Request, setup: Setup, record: &Path) -> Bench<'a> {
+        Bench { request, setup, folder: record.join("commits"), first: None }
+    }
+
+    pub fn take_turn(&mut self, commit: &str, observer: &dyn Observer) -> Result<Turn> {
+        let folder = self.folder.join(short(commit));
+        let mut request = self.run_request(&folder);
+        let mut execution = 1;
+        if let Ok(mut record) = Record::open(&folder) {
+            let ended =
+                record.run.executions.iter().filter(|it| it.verdict != Verdict::Interrupted);
+            execution += ended.map(|it| it.execution).max().unwrap_or(0);
+            record.run.options.repeat = Some(execution);
+            for spec in record.run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
+                spec.points.iter_mut().for_each(|point| point.repeat = execution);
+            }
+            request.options.build.rebuild = false;
+            request.resumed = Some(record);
+        } else {
+            // What a kill has left before the record's first line.
+            files::remove_tree(&folder)?;
+        }
+        request.selection.repeat = Some(execution);
+        request.replay = self.replay(commit)?;
+        let is_resumed = request.resumed.is_some();
+        let finished = run::run(request, observer).map_err(|error| match error.exit {
+            Exit::Usage | Exit::Lacking if is_resumed => error.help("a new --out starts afresh"),
+            _ => error,
+        })?;
+        stop::check()?;
+        check_machine(&finished)?;
+        self.first.get_or_insert(folder);
+        Ok(Turn::of(&finished, execution, self.request))
+    }
+
+    fn run_request(&self, folder: &Path) -> run::Request {
+        let recipe = &self.request.loaded.recipe;
+        let has_duration = recipe.steps.values().any(|step| step.duration.is_some());
+        run::Request {
+            loaded: vec![self.request.loaded.clone()],
+            values: self.request.values.clone(),
+            selection: Selection {
+                only: self.setup.tables.clone(),
+                duration: has_duration.then_some(Duration::ZERO),
+                ..Selection::default()
+            },
+            options: RunOptions { out: Some(folder.to_owned()), ..self.request.options.clone() },
+            ..run::Request::default()
+        }
+    }
+
+    /// Holds the `clone` step to `commit`, and all else to what the first commit had. A branch of
+    /// another repository that moved meanwhile would pass for a change.
+    fn replay(&mut self, commit: &str) -> Result<Replay> {
+        if self.first.is_none() {
+            let folders = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+            let mut records = folders.filter_map(|entry| Record::open(&entry.path()).ok());
+            self.first = records.find(|it| !it.run.executions.is_empty()).map(|it| it.folder);
+        }
+        let mut replay = match &self.first {
+            Some(folder) => Replay::of(&Record::open(folder)?),
+            None => Replay::default(),
+        };
+        replay.sources.retain(|source| source.id.step != self.setup.sources[0].id.step);
+        for source in &self.setup.sources {
+            replay.sources.push(Source { commit: Some(commit.to_owned()), ..source.clone() });
+        }
+        Ok(replay)
+    }
+}
+
+/// Stops the bisection at a failure that is not the commit's, so that no commit is passed over for it.
+fn check_machine(finished: &Finished) -> Result<()> {
+    let run = &finished.record.run;
+    if let Some(error) = &finished.unsaved {
+        Err(error.clone())
+    } else if let Some(source) = run.sources.iter().find(|source| source.failure.is_some()) {
+        Err(Error::failed(source.failure.as_deref().unwrap_or_default()).during(source.id.label()))
+    } else if finished.assessment.exit == Exit::Lacking {
+        Err(Error::lacking("this machine lacks an image that the recipe needs"))
+    } else if files::is_nearly_full(&finished.record.folder) {
+        Err(Error::failed("the disk is full"))
+    } else {
+        Ok(())
+    }
+}
+
+impl Turn {
+    fn of(finished: &Finished, execution: u32, request: &Request) -> Turn {
+        let failure =
+            finished.record.run.failures().last().map(|(id, cause)| {
+                format!("`{}` failed: {}", id.label(), text::shorten(cause, 200))
+            });
+        let mut turn = Turn { execution, values: Vec::new(), positions: HashMap::new(), failure };
+        for table in &finished.assessment.tables {
+            let heading = &table.heading;
+            let own =
+                table.samples.iter().filter(|it| it.execution == execution && it.status.is_ok());
+            for rows in own.map(|samples| &samples.rows) {
+                for row in 0..rows.len() {
+                    let keys = rows.keys(row);
+                    for (metric, value) in heading.metrics.iter().zip(rows.values(row)) {
+                        let Some(value) =
+                            value.filter(|it| it.is_finite() && request.wants(&metric.name))
+                        else {
+                            continue;
+                        };
+                        let figure = Figure {
+                            table: heading.step.clone(),
+                            keys: keys.to_vec(),
+                            row: heading.describe(keys, 0..keys.len()),
+                            metric: metric.clone(),
+                        };
+                        turn.positions.insert(identity(&figure), turn.values.len());
+                        turn.values.push((figure, value));
+                    }
+                }
+            }
+        }
+        turn
+    }
+
+    pub fn figures(&self) -> Vec<Figure> {
+        self.values.iter().map(|(figure, _)| figure.clone()).collect()
+    }
+
+    /// In the figure's own unit.
+    pub fn value(&self, figure: &Figure) -> Option<f64> {
+        let (own, value) = &self.values[*self.positions.get(&identity(figure))?];
+        match (&own.metric.unit, &figure.metric.unit) {
+            (Some(from), Some(to)) if from != to => Some(value * units::factor(from, to)?),
+            (from, to) => (from == to).then_some(*value),
+        }
+    }
+}
+
+fn identity(figure: &Figure) -> (String, Vec<Cell>, String) {
+    (figure.table.clone(), figure.keys.clone(), figure.metric.name.clone())
+}
