@@ -10,12 +10,12 @@ fn with_source(recipe: &str) -> Sandbox {
 }
 
 /// Each point makes `made` in the source's folder unless it is there, and keeps a copy.
-fn swept_build(before_copy: &str, after_copy: &str) -> Sandbox {
+fn swept_build(before_making: &str, after_copy: &str) -> Sandbox {
     with_source(&format!(
         "[step.b]\nsweep.n = [1, 2, 3]\nbuild = '''
 made={{{{ step.s.dir }}}}/deep/made
+{before_making}
 test -e $made || echo {{{{ n }}}} > $made
-{before_copy}
 cp $made .
 {after_copy}'''\n[step.r]\nrun = 'cat {{{{ step.b.dir }}}}/made'"
     ))
@@ -32,9 +32,14 @@ fn builds_in_turn_do_not_see_what_the_last_one_added() {
 
 #[test]
 fn builds_at_once_that_write_in_one_folder_are_made_again_in_turn() {
-    let meet = "touch $HOME/at{{ n }}; until test $(ls $HOME/at? | wc -l) = 3; do sleep 0.01; done";
-    for after_copy in ["", "rm -f $made"] {
-        let mut sandbox = swept_build(meet, after_copy);
+    // All have started before any writes, since a build that finds an added file waits at once.
+    let meet = |place: &str| {
+        format!(
+            "touch $HOME/{place}{{{{ n }}}}; until test $(ls $HOME/{place}? | wc -l) = 3; do sleep 0.01; done"
+        )
+    };
+    for cleanup in ["", "rm -f $made"] {
+        let mut sandbox = swept_build(&meet("started"), &format!("{}; {cleanup}", meet("copied")));
         sandbox.set_env("HOME", &sandbox.root());
         assert_eq!(figures(&sandbox, "-j3"), ["1", "2", "3"]);
     }
