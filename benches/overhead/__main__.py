@@ -13,6 +13,7 @@ from pathlib import Path
 
 from figures import compare, row, verdict
 from fleets import many_hosts, ssh_hosts
+from records import history, json_log
 from timing import Contender, in_turn, peak_mib
 
 
@@ -146,7 +147,7 @@ def extraction(work: str, rounds: int, one_in: int, most: float) -> None:
 
 
 def few_rows(rounds: int) -> None:
-    extraction("100 MB log, 1% rows", rounds, 100, 1)
+    extraction("100 MB log, 1% rows", rounds, 100, 0.7)
 
 
 def all_rows(rounds: int) -> None:
@@ -196,7 +197,7 @@ def idle(rounds: int) -> None:
 
 
 def main() -> None:
-    alone = (cold, cached, one_step, few_rows, all_rows, flood, idle, runners)
+    alone = (cold, cached, one_step, few_rows, all_rows, json_log, history, flood, idle, runners)
     cases = {case.__name__: case for case in (*alone, ssh_hosts, many_hosts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")

@@ -67,18 +67,31 @@ const HOST_NAME: &str = "host.name";
 /// The differences between two runs on one machine each, the machine's first. Only recipes that
 /// both have count, unless each has just one.
 pub fn between(old: &Run, new: &Run) -> Vec<Difference> {
-    of_many(&[old], &[new])
+    of_many(&[old], &[new], None)
 }
 
 /// The same for records, of which either may be a fleet's.
 pub fn between_records(old: &Record, new: &Record) -> Vec<Difference> {
-    of_many(&old.runs(), &new.runs())
+    of_many(&old.runs(), &new.runs(), None)
 }
 
-fn of_many(old: &[&Run], new: &[&Run]) -> Vec<Difference> {
+/// What may explain a change in one recipe's figures: its own differences first, then the machine's.
+pub fn of_recipe(old: &Record, new: &Record, recipe: &str) -> Vec<Difference> {
+    let mut all = of_many(&old.runs(), &new.runs(), Some(recipe));
+    // A program's bytes follow from its source, and so say something only if nothing else does.
+    if all.iter().any(|difference| difference.kind == Kind::Source) {
+        all.retain(|difference| difference.kind != Kind::Program);
+    }
+    all.sort_by_key(|difference| difference.kind != Kind::Source);
+    all
+}
+
+fn of_many(old: &[&Run], new: &[&Run], only: Option<&str>) -> Vec<Difference> {
     let names = |run: &Run| IndexSet::<_>::from_iter(run.recipes.iter().map(|r| r.name.clone()));
     let (old_names, new_names) = (names(old[0]), names(new[0]));
-    let (common, is_pair) = (&old_names & &new_names, old_names.len() == 1 && new_names.len() == 1);
+    let (mut common, is_pair) =
+        (&old_names & &new_names, old_names.len() == 1 && new_names.len() == 1);
+    common.retain(|name| only.is_none_or(|only| name == only));
     let recipes = new.iter().flat_map(|run| &run.recipes);
     let derived: Vec<&String> = recipes.flat_map(|recipe| &recipe.derived).collect();
     let [old, new] = [old, new].map(|runs| {

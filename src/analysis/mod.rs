@@ -12,6 +12,7 @@ mod failures;
 mod finding;
 mod fleet;
 mod gates;
+pub mod history;
 mod machine;
 pub mod outliers;
 mod pairs;

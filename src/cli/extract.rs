@@ -3,7 +3,8 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use super::flags::{ValueFlags, ViewFlags};
+use super::flags::ValueFlags;
+use super::output::OutputFlags;
 use crate::app::extract::{self, Request};
 use crate::error::{Exit, Result};
 use crate::render::tables::View;
@@ -31,12 +32,12 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
     #[command(flatten)]
-    view: ViewFlags,
+    view: OutputFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipe, logs, values, explain, within, view } = arguments;
-    let view = View::from(view);
+    let view = View::try_from(view)?;
     logs.iter().for_each(|log| announce_stdin(log));
     let extracted = extract::run(&Request {
         recipe,
@@ -48,6 +49,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         explain: explain.then_some(&|text: &str| render::say(text)),
     })?;
     extracted.errors.iter().for_each(render::show_error);
+    view.check_pivot(&extracted.tables)?;
     view.print(&extracted.tables)?;
     verdict::misses(&extracted.tables, 20).into_iter().for_each(render::say);
     Ok(extracted.exit)

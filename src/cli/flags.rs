@@ -151,7 +151,7 @@ pub struct ViewFlags {
 
 impl From<ViewFlags> for View {
     fn from(ViewFlags { format, table, samples }: ViewFlags) -> View {
-        View { format, table, samples }
+        View { format, table, samples, ..View::default() }
     }
 }
 

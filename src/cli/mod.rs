@@ -10,11 +10,13 @@ mod extract;
 mod facts;
 mod flags;
 mod fleet;
+mod history;
 mod list;
 mod logs;
 mod manual;
 mod new;
 mod node;
+mod output;
 mod pin;
 mod plan;
 mod report;
@@ -62,6 +64,7 @@ enum Command {
     Logs(logs::Arguments),
     Compare(compare::Arguments),
     Bisect(bisect::Arguments),
+    History(history::Arguments),
     Report(report::Arguments),
     Pin(pin::Arguments),
     Reproduce(reproduce::Arguments),
@@ -108,6 +111,7 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Logs(arguments) => logs::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Bisect(arguments) => guard::enter().and_then(|()| bisect::run(arguments)),
+        Command::History(arguments) => history::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
         Command::Reproduce(arguments) => guard::enter().and_then(|()| reproduce::run(arguments)),

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::flags::{PartFlags, RunFlags, ValueFlags, ViewFlags};
+use super::flags::{PartFlags, RunFlags, ValueFlags};
 use super::fleet::FleetFlags;
+use super::output::OutputFlags;
 use crate::analysis::Criteria;
 use crate::app::library::Library;
 use crate::app::run::Request;
@@ -62,13 +63,13 @@ pub struct Arguments {
     #[command(flatten)]
     pub run: RunFlags,
     #[command(flatten)]
-    pub view: ViewFlags,
+    pub view: OutputFlags,
     #[command(flatten)]
     pub fleet: FleetFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (library, view) = (Library::default(), View::from(arguments.view));
+    let (library, view) = (Library::default(), View::try_from(arguments.view)?);
     let junit = arguments.run.junit.clone();
     let mut request = Request {
         loaded: library.all(&arguments.recipes)?,

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::flags::{ViewFlags, junit_file};
+use super::flags::junit_file;
+use super::output::OutputFlags;
 use crate::analysis::{Criteria, assess};
 use crate::app::{self, planning};
 use crate::error::{Exit, Result};
@@ -31,18 +32,18 @@ pub struct Arguments {
     #[arg(long, value_name = "RUN")]
     baseline: Option<PathBuf>,
     /// Print only the hosts that did not pass, one a line
-    #[arg(long, conflicts_with_all = ["format", "table", "samples"])]
+    #[arg(long, conflicts_with_all = ["format", "table", "samples", "pivot"])]
     bad_hosts: bool,
     /// Also write the steps, gates and hosts to this file as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = junit_file())]
     junit: Option<PathBuf>,
     #[command(flatten)]
-    view: ViewFlags,
+    view: OutputFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { run, within, strict, baseline, bad_hosts, junit, view } = arguments;
-    let (record, view) = (Record::find(run.as_deref())?, View::from(view));
+    let (record, view) = (Record::find(run.as_deref())?, View::try_from(view)?);
     let mut record = Progress::during(|progress| app::fleet::collected(record, progress))?;
     if let Some(baseline) = baseline {
         record.run.options.baseline = Some(app::baseline::load(&baseline)?);
@@ -50,6 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let assessment = assess(&record, Criteria { within, strict });
     let tables = &assessment.tables;
     planning::check_table(view.table.as_deref(), tables.iter().map(|table| &table.heading))?;
+    view.check_pivot(tables)?;
     planning::check_within(within, !tables.is_empty() || record.is_incomplete())?;
     if let Some(path) = junit {
         Junit::default().run(&record, &assessment).save(&path)?;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 pub use crate::model::*;
 use crate::text;
 pub use hosts::{Host, host_folder};
-pub use reader::{all_folders, find};
+pub use reader::{all_folders, find, folders_in};
 pub use writer::Recorder;
 
 /// Where records go without `--out`.

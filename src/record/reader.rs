@@ -46,9 +46,14 @@ fn is_record(folder: &Path) -> bool {
 
 /// The records under `results/`, the oldest first.
 pub fn all_folders() -> Vec<PathBuf> {
+    folders_in(Path::new(RESULTS))
+}
+
+/// The records in a folder, the oldest first.
+pub fn folders_in(results: &Path) -> Vec<PathBuf> {
     let started = |folder: &PathBuf| Some(head(folder)?.started);
     let modified = |folder: &PathBuf| folder.metadata().ok()?.modified().ok()?.try_into().ok();
-    let entries = fs::read_dir(RESULTS).into_iter().flatten().flatten();
+    let entries = fs::read_dir(results).into_iter().flatten().flatten();
     let mut folders: Vec<PathBuf> =
         entries.map(|entry| entry.path()).filter(|path| is_record(path)).collect();
     folders.sort_by_cached_key(|folder| {

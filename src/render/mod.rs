@@ -3,7 +3,10 @@
 pub mod bisect;
 mod brief;
 pub mod compare;
+pub mod export;
 pub mod grid;
+pub mod history;
+pub mod pivot;
 pub mod run;
 pub mod runs;
 mod tone;

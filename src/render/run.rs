@@ -10,7 +10,12 @@ use crate::text::printable;
 
 /// The verdict is said even if the tables cannot be written.
 pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()> {
-    let printed = print_tables(assessment, view);
+    let printed = match view.export {
+        Some(export) => {
+            view.print_export(export, &view.chosen(&assessment.tables), Some((record, assessment)))
+        }
+        None => print_tables(assessment, view),
+    };
     say_verdict(record, assessment);
     printed
 }
@@ -20,8 +25,15 @@ pub fn say_verdict(record: &Record, assessment: &Assessment) {
 }
 
 fn print_tables(assessment: &Assessment, view: &View) -> Result<()> {
-    let mut tables: Vec<&Table> = view.chosen(&assessment.tables);
-    let is_for_reading = !view.samples && view.table.is_none() && console::user_attended();
+    // A slip in the key must not cost a run its tables.
+    if let Err(error) = view.check_pivot(&assessment.tables) {
+        say(super::warning(&format!("--pivot is passed over: {}", error.headline())));
+    }
+    let pivoted = view.pivoted(&assessment.tables);
+    let mut tables: Vec<&Table> =
+        pivoted.as_ref().map_or(view.chosen(&assessment.tables), Vec::from_iter);
+    let is_for_reading =
+        !view.samples && view.table.is_none() && pivoted.is_none() && console::user_attended();
     let in_brief: Vec<Option<Table>>;
     match view.format {
         Format::Json => {

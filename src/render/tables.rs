@@ -4,10 +4,13 @@ use std::io::{self, Write};
 
 use console::style;
 
+use super::export::Export;
 use super::grid::{self, Column, Role};
 use super::{Format, Tone, json, say, to_stdout, warning};
+use crate::analysis::Assessment;
 use crate::error::Result;
 use crate::model::RowStatus;
+use crate::record::Record;
 use crate::table::csv;
 use crate::table::{Cell, Heading, Table, stats};
 use crate::text;
@@ -23,6 +26,10 @@ pub struct View {
     pub table: Option<String>,
     /// Each extracted row, in place of the summary.
     pub samples: bool,
+    /// The key whose values are to be the columns.
+    pub pivot: Option<String>,
+    /// In place of `format`.
+    pub export: Option<Export>,
 }
 
 impl View {
@@ -34,7 +41,36 @@ impl View {
 
     /// Prints the tables on stdout, each with its notes and warnings under it on stderr.
     pub fn print(&self, tables: &[Table]) -> Result<()> {
-        self.print_chosen(&self.chosen(tables))
+        let (pivoted, chosen) = (self.pivoted(tables), self.chosen(tables));
+        match self.export {
+            Some(export) => self.print_export(export, &chosen, None),
+            None => self.print_chosen(&pivoted.as_ref().map_or(chosen, Vec::from_iter)),
+        }
+    }
+
+    pub fn check_pivot(&self, tables: &[Table]) -> Result<()> {
+        self.pivot.as_ref().map_or(Ok(()), |key| super::pivot::check(key, &self.chosen(tables)))
+    }
+
+    /// The chosen tables, if a pivot was asked for. One that lacks the key stays as it is.
+    pub(super) fn pivoted(&self, tables: &[Table]) -> Option<Vec<Table>> {
+        let key = self.pivot.as_ref()?;
+        let is_for_people = matches!(self.format, Format::Table | Format::Markdown);
+        let pivot = |table: &Table| {
+            super::pivot::of(table, key, is_for_people).unwrap_or_else(|| table.clone())
+        };
+        Some(self.chosen(tables).into_iter().map(pivot).collect())
+    }
+
+    pub(super) fn print_export(
+        &self,
+        export: Export,
+        tables: &[&Table],
+        run: Option<(&Record, &Assessment)>,
+    ) -> Result<()> {
+        export.print(tables, run)?;
+        tables.iter().for_each(|table| self.say_remarks(table, tables.len()));
+        Ok(())
     }
 
     pub(super) fn print_chosen(&self, tables: &[&Table]) -> Result<()> {

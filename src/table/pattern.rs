@@ -88,6 +88,11 @@ impl Pattern {
         !is_ascii || self.0.sieve.passes(line)
     }
 
+    /// A text by which to find the ASCII lines that it may match.
+    pub fn needle(&self) -> Option<&memchr::memmem::Finder<'static>> {
+        self.0.sieve.needle()
+    }
+
     pub fn is_match(&self, text: &str) -> bool {
         self.regex(text.is_ascii()).is_match(text.as_bytes())
     }

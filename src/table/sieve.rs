@@ -26,6 +26,11 @@ impl Sieve {
         }
     }
 
+    /// A text in every match, if there is one that is long enough to be rare.
+    pub fn needle(&self) -> Option<&Finder<'static>> {
+        self.literal.as_ref().filter(|literal| literal.needle().trim_ascii().len() >= 3)
+    }
+
     /// False only if the pattern cannot match this line, which must be ASCII.
     pub fn passes(&self, line: &str) -> bool {
         if let Some(first_bytes) = &self.first_bytes {

@@ -114,6 +114,13 @@ fn equal_keys_fail_unless_they_are_pooled() {
 }
 
 #[test]
+fn a_pooled_value_that_some_lines_lack_is_reported_and_misses_a_gate() {
+    let table = format!("{PAIRS}\npool = 'min'\nassert = ['v > 1']");
+    reading(&table, "a 5\na nan\n").pipe("run r.toml").exits(3).says("lines that were pooled");
+    reading(&table, "a 5\na 6\n").pipe("run r.toml").exits(0).never_says("pooled");
+}
+
+#[test]
 fn too_few_rows_fail_and_a_miss_shows_the_nearest_lines() {
     extract(&format!("{PAIRS}\nrows = 2"), "a 1\n")
         .exits(1)

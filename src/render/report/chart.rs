@@ -198,6 +198,13 @@ impl Chart {
         self.add(segment("level", (self.left, y), (self.right, y)));
     }
 
+    /// A dashed upright line with a number at its top.
+    pub fn mark(&mut self, x: f64, number: usize, name: &str) {
+        let x = self.place((x, 0.0)).0;
+        let line = segment("level", (x, TOP + 2.0), (x, self.bottom));
+        self.add(html!("<g><title>{}</title>{}{}</g>", name, line, label("mid", (x, TOP), number)));
+    }
+
     pub fn finish(self) -> Html {
         self.figure.around(self.bottom + 40.0, self.drawing)
     }

@@ -1,9 +1,15 @@
 //! A metric over time, across many runs.
 
+use super::Reported;
 use super::axis::{Axis, extent};
 use super::chart::{COLOURS, Chart, Figure, Size, colour};
-use super::html::Html;
+use super::html::{self, Html, html};
 use super::series::{Series, Trace, Value};
+use crate::analysis::differences;
+use crate::analysis::history::{
+    self, Change, Collector, Entry, FEWEST_RUNS as FEWEST_JUDGED, History,
+};
+use crate::render::history::Story;
 use crate::table::{Cell, Stat};
 
 const FEWEST_RUNS: usize = 3;
@@ -23,7 +29,39 @@ fn time(trace: &Trace) -> f64 {
     trace.run.record.run.started.as_millisecond() as f64 / 1000.0
 }
 
-pub fn plot(series: &Series) -> Option<Html> {
+/// The steps and drifts over the report's runs.
+pub fn of(runs: &[Reported], within: f64) -> History {
+    let mut collector = Collector::default();
+    for run in runs.iter().filter(|_| runs.len() >= FEWEST_JUDGED) {
+        collector.add(&run.record, &|_, _| true);
+    }
+    let record =
+        |entry: &Entry| runs.iter().map(|run| &run.record).find(|it| it.folder == entry.folder);
+    History::new(collector.finish(), within, &|series, old, new| match (record(old), record(new)) {
+        (Some(old), Some(new)) => differences::of_recipe(old, new, &series.identity.recipe),
+        _ => Vec::new(),
+    })
+}
+
+/// Each of a table's changes in words, under the number that marks it in the plots.
+pub fn stories(changes: &[Change], history: &History) -> Html {
+    let mut all = Html::default();
+    for (index, group) in history::by_run(changes).iter().enumerate() {
+        let story = Story::of(group, history);
+        all += html!(
+            "<div class=\"change\"><b class=\"{}\">{}. {}</b>{}{}</div>\n",
+            story.tone.class(),
+            index + 1,
+            story.title,
+            html::list("remarks", &story.figures, usize::MAX),
+            html::list("remarks dim", &story.differences, usize::MAX),
+        );
+    }
+    all
+}
+
+/// `changes` are those of the whole table.
+pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Html> {
     let traces = Some(&series.traces).filter(|traces| traces.len() >= FEWEST_RUNS)?;
     let line = |keys| {
         let points = traces.iter().filter_map(|trace| Some((trace, (*trace.rows.get(keys)?)?)));
@@ -56,6 +94,15 @@ pub fn plot(series: &Series) -> Option<Html> {
     let x = Axis::time(extent(traces.iter().map(time)));
     let mut chart = Chart::new(figure, x, axis, &format!("{days}, UTC"));
 
+    for (index, group) in history::by_run(changes).iter().enumerate() {
+        if let Some(change) =
+            group.iter().find(|change| change.figure.metric.name == series.metric.name)
+        {
+            let story = Story::of(group, history);
+            let tip = format!("{}: {}", story.title, story.differences.join("; "));
+            chart.mark(change.run().time.as_millisecond() as f64 / 1000.0, index + 1, &tip);
+        }
+    }
     let median_at = |trace: &Trace| {
         let of_line = |line: &Line| Some(y(line, (*trace.rows.get(line.keys)?)?.median));
         Some((time(trace), Stat::Median.of(&Vec::from_iter(lines.iter().filter_map(of_line)))?))

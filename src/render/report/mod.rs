@@ -20,6 +20,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::brief::Named;
 use crate::analysis::compare::{self, Comparison};
+use crate::analysis::history::History;
 use crate::analysis::{Assessment, Finding, Severity};
 use crate::model::Run;
 use crate::record::Record;
@@ -92,6 +93,7 @@ struct Report<'a> {
     comparison: Comparison,
     /// Why a table could not be compared.
     uncompared: Vec<String>,
+    history: History,
 }
 
 impl<'a> Report<'a> {
@@ -131,7 +133,8 @@ impl<'a> Report<'a> {
                 Err(error) => uncompared.push(error.headline()),
             }
         }
-        Report { runs, current, topics, comparison: Comparison::new(compared, within), uncompared }
+        let (comparison, history) = (Comparison::new(compared, within), history::of(runs, within));
+        Report { runs, current, topics, comparison, uncompared, history }
     }
 }
 

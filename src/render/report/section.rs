@@ -72,6 +72,8 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
     let is_by_host = !plots.is_empty();
     let bisect = topic.run().record.run.bisect.as_ref();
     plots += bisect.and_then(super::bisect::plot).unwrap_or_default();
+    let mut changes = report.history.changes();
+    changes.retain(|change| change.series.name_of(change.table) == table.heading.name());
     for metric in (0..table.heading.metrics.len()).filter(|_| bisect.is_none()) {
         let series = Series::of(topic, metric);
         let name = &series.metric.name;
@@ -84,10 +86,11 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
         let is_one_bar = series.keys().len() == 1 && series.traces.len() == 1;
         if series.extent() != (0.0, 0.0) && !(is_by_host && is_one_bar) {
             plots += curves::plot(&series).unwrap_or_else(|| bars::plot(&series));
-            over_time += history::plot(&series).unwrap_or_default();
+            over_time += history::plot(&series, &changes, &report.history).unwrap_or_default();
         }
     }
     plots += over_time;
+    plots += history::stories(&changes, &report.history);
     let compared = report.comparison.tables.iter();
     let compared = compared.filter(|it| it.heading.name() == table.heading.name());
     notes.extend(compared.flat_map(|it| it.notes.clone()));

@@ -18,7 +18,8 @@ pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
     let mut reader = Reader::new(builder);
     for log in logs {
         reader.grid.leave_table(&mut reader.sink);
-        let warning = log.each_line(prefix, |line| reader.line(&line))?;
+        let patterns = reader.all_patterns.clone().unwrap_or_default();
+        let warning = log.each_line_for(&patterns, prefix, |line| reader.line(&line))?;
         reader.sink.builder.gaps.extend(warning);
     }
     reader.finish()

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
+use memchr::memmem::Finder;
+
 use super::prefix::Prefix;
 use crate::error::{Context, Error, Result};
 use crate::limits;
@@ -115,13 +117,36 @@ impl LogFile {
         prefix: Option<&Pattern>,
         visit: impl FnMut(Line) -> Result<()>,
     ) -> Result<Option<String>> {
-        self.each_line_up_to(limits::LINE_BYTES, prefix, visit)
+        self.scan(limits::LINE_BYTES, prefix, &[], visit)
+    }
+
+    /// The same, but lines that none of the patterns matches may be passed over.
+    pub fn each_line_for(
+        &self,
+        patterns: &[&Pattern],
+        prefix: Option<&Pattern>,
+        visit: impl FnMut(Line) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let needles: Option<Vec<&Finder>> =
+            patterns.iter().map(|pattern| pattern.needle()).collect();
+        self.scan(limits::LINE_BYTES, prefix, &needles.unwrap_or_default(), visit)
     }
 
     pub fn each_line_up_to(
         &self,
         longest: usize,
         prefix: Option<&Pattern>,
+        visit: impl FnMut(Line) -> Result<()>,
+    ) -> Result<Option<String>> {
+        self.scan(longest, prefix, &[], visit)
+    }
+
+    /// If there are `needles`, only the lines that have one are needed.
+    fn scan(
+        &self,
+        longest: usize,
+        prefix: Option<&Pattern>,
+        needles: &[&Finder],
         mut visit: impl FnMut(Line) -> Result<()>,
     ) -> Result<Option<String>> {
         let reader = self.open()?;
@@ -146,12 +171,20 @@ impl LogFile {
                 Some(_) => Prefix::default(),
                 None => Prefix::detect(&text, self.is_saved),
             });
-            let is_unfinished = !text.ends_with('\n');
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', text.as_bytes())
-                .chain(is_unfinished.then_some(text.len()))
-            {
-                let is_unfinished = end == text.len();
+            let (all, mut start) = (text.as_bytes(), 0);
+            let mut places: Vec<usize> =
+                needles.iter().map(|it| it.find(all).unwrap_or(all.len())).collect();
+            while start < all.len() {
+                if is_ascii && !needles.is_empty() {
+                    let next = next_line_with(all, start, needles, &mut places);
+                    number += memchr::memchr_iter(b'\n', &all[start..next]).count();
+                    start = next;
+                    if start == all.len() {
+                        break;
+                    }
+                }
+                let end = memchr::memchr(b'\n', &all[start..]).map_or(all.len(), |end| start + end);
+                let is_unfinished = end == all.len();
                 let mut text = &text[std::mem::replace(&mut start, end + 1)..end];
                 let is_ascii = is_ascii || text.is_ascii();
                 if let Some(found) =
@@ -175,6 +208,20 @@ impl LogFile {
             let (count, most) = (crate::text::count(overlong.len(), "line"), longest >> 20);
             format!("{}:{first}: passed over {count} longer than {most} MiB", self.name)
         }))
+    }
+}
+
+/// The start of the first line from `start` on that has a needle, or else the end of the text. `places`
+/// has where each needle was last found.
+fn next_line_with(text: &[u8], start: usize, needles: &[&Finder], places: &mut [usize]) -> usize {
+    for (needle, place) in needles.iter().zip(&mut *places).filter(|(_, place)| **place < start) {
+        *place = needle.find(&text[start..]).map_or(text.len(), |at| start + at);
+    }
+    match places.iter().min().filter(|place| **place < text.len()) {
+        Some(place) => {
+            memchr::memrchr(b'\n', &text[start..*place]).map_or(start, |end| start + end + 1)
+        }
+        None => text.len(),
     }
 }
 

@@ -101,7 +101,10 @@ impl Matcher {
             (regex.clone(), regex.capture_locations())
         });
         let text = text.as_bytes();
-        regex.is_match_at(text, start) && regex.captures_read_at(places, text, start).is_some()
+        // Most lines fail sooner without captures, but few of those that have passed a needle fail.
+        let is_likely = self.pattern.is_anchored() && self.pattern.needle().is_some();
+        (is_likely || regex.is_match_at(text, start))
+            && regex.captures_read_at(places, text, start).is_some()
     }
 
     pub fn matched(&self) -> Range<usize> {

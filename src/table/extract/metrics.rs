@@ -239,6 +239,9 @@ impl Builder<'_> {
                 let given = given.as_deref().or_else(|| row[shared?].as_unit());
                 let given = if unit == Unit::Thousands { Some("k") } else { given };
                 let word = given.or(row[source.word].as_text()).unwrap_or_default();
+                if word.is_empty() && self.units.is_always_bare(field) {
+                    continue;
+                }
                 let is_alone = inputs.is_unchanged && inputs.sources.len() == 1;
                 let keys = &self.rows.keys[self.rows.keys.len() - heading.keys.len()..];
                 let sighting = Sighting {

@@ -25,11 +25,12 @@ impl Prefix {
     pub fn detect(text: &str, is_saved: bool) -> Prefix {
         let mut lines: Vec<&str> = text.lines().filter(|line| !line.is_empty()).take(400).collect();
         let mut found = Vec::new();
-        let may_have_one = |line: &&&str| match is_saved {
-            true => line.bytes().take(48).any(|byte| b":]|".contains(&byte)),
-            false => line.trim_start().split(' ').next().is_some_and(|word| {
-                word.starts_with('[') || word.ends_with(':') && word.starts_with(char::is_numeric)
-            }),
+        let may_have_one = |line: &&&str| {
+            if is_saved {
+                return line.bytes().take(48).any(|byte| b":]|".contains(&byte));
+            }
+            let word = line.trim_start().split(' ').next().unwrap_or_default();
+            word.starts_with('[') || word.ends_with(':') && word.starts_with(char::is_numeric)
         };
         while found.len() < 3 && lines.iter().filter(may_have_one).count() * 2 >= lines.len().max(1)
         {
@@ -48,6 +49,9 @@ impl Prefix {
 
     /// The rest of a line that has a prefix.
     pub fn strip<'a>(&self, line: &'a str) -> Option<&'a str> {
+        if self.0.is_empty() {
+            return None;
+        }
         let rest = self.0.iter().fold(line, |rest, regex| after(regex, rest));
         (rest.len() < line.len()).then_some(rest)
     }

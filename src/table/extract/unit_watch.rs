@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use crate::table::units;
 
@@ -52,7 +52,7 @@ fn next_word(text: &str) -> &str {
 
 /// The units that a table's numbers have had so far, by field.
 #[derive(Clone, Default)]
-pub struct UnitsSeen(HashMap<usize, Vec<Seen>>);
+pub struct UnitsSeen(Vec<Vec<Seen>>);
 
 #[derive(Clone)]
 struct Seen {
@@ -77,15 +77,21 @@ pub(super) struct Sighting<'a> {
 impl UnitsSeen {
     pub(super) fn is_new(&self, field: usize, word: &str) -> bool {
         self.0
-            .get(&field)
+            .get(field)
             .is_none_or(|all| all.len() < MOST_WORDS && all.iter().all(|it| it.word != word))
+    }
+
+    /// Whether the field has been seen, and never with a word. That is the usual case, and needs no more.
+    pub(super) fn is_always_bare(&self, field: usize) -> bool {
+        self.0.get(field).is_some_and(|all| matches!(&all[..], [only] if only.word.is_empty()))
     }
 
     /// Notes a unit, and says how it conflicts with an earlier one, if it does.
     pub(super) fn note(&mut self, sighting: &Sighting) -> Option<String> {
         let Sighting { field, word, is_certain, stated, row } = *sighting;
         let is_new = self.is_new(field, word);
-        let all = self.0.entry(field).or_default();
+        self.0.resize_with(self.0.len().max(field + 1), Vec::new);
+        let all = &mut self.0[field];
         let is_stated =
             |word: &str| stated.is_some_and(|stated| units::factor(word, stated) == Some(1.0));
         for earlier in all.iter().filter(|earlier| earlier.word != word) {
@@ -113,7 +119,7 @@ impl UnitsSeen {
     }
 
     pub(super) fn end_execution(&mut self) {
-        for seen in self.0.values_mut().flatten() {
+        for seen in self.0.iter_mut().flatten() {
             seen.is_of_earlier_execution = true;
         }
     }

@@ -36,6 +36,15 @@ fn a_line_with_further_figures_is_one_row() {
     is_silent(named, "copy 5 stddev 0.1\nadd 6 stddev 0.2\n", &["5", "6"]);
 }
 
+#[test]
+fn lines_that_are_skipped_still_count_in_a_lines_number() {
+    let noise = "some other line\n".repeat(30_000);
+    let table = "extract = '^rate (?<v>\\S+)'\ncarry = ['^size (?<k>\\d+)']\nkeys = ['k']";
+    let log = format!("size 1\n{noise}rate 5\n{noise}size 2\nrate 6\n{noise}");
+    is_silent(table, &log, &["5", "6"]);
+    extract(table, &format!("{log}rate x\n")).exits(1).says("log:90005: rate x");
+}
+
 const JSON: &str = "extract.json = ''\npool = 'max'\nmetric.v = {}";
 
 #[test]

@@ -1,0 +1,242 @@
+//! Sorts the figures of records into series: one recipe with its settings, on one kind of machine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use indexmap::{IndexMap, IndexSet};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::detect::Detected;
+use crate::analysis::tables::summarize;
+use crate::model::{Cell, Key, Metric, Recipe, Run, Stat, label};
+use crate::record::Record;
+use crate::table::{Table, units};
+
+/// What the runs of a series have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Identity {
+    pub recipe: String,
+    /// The `--set` values, less any that chooses a commit.
+    pub set: BTreeMap<String, String>,
+    pub cpu: String,
+    pub gpu: Option<String>,
+    pub gpu_count: usize,
+}
+
+impl Identity {
+    fn of(run: &Run, recipe: &Recipe) -> Identity {
+        let own_sources = || run.sources.iter().filter(|source| source.id.recipe == recipe.name);
+        // A revision can be the value itself, or such as `v{{ version }}`.
+        let chooses_commit = |value: &str| {
+            let mut revisions = own_sources().filter_map(|source| source.revision.as_deref());
+            revisions.any(|revision| {
+                revision == value
+                    || value.len() > 2 && revision.contains(value) && !is_hash(revision)
+            })
+        };
+        let of_suites = recipe.suites.iter().flat_map(|suite| &suite.set);
+        let set = of_suites.chain(&recipe.set).filter(|(_, value)| !chooses_commit(value));
+        Identity {
+            recipe: recipe.name.clone(),
+            set: set.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            cpu: run.text_fact("cpu.model").unwrap_or_default().to_owned(),
+            gpu: run.text_fact("gpu.name").map(String::from),
+            gpu_count: run.facts.get("gpu.count").and_then(|count| count.as_usize()).unwrap_or(0),
+        }
+    }
+
+    /// `nccl algo=Ring`
+    pub fn work(&self) -> String {
+        format!("{} {}", self.recipe, label(&self.set)).trim_end().to_owned()
+    }
+
+    /// `8 × NVIDIA H100, AMD EPYC 9654`
+    pub fn machine(&self) -> String {
+        match &self.gpu {
+            Some(gpu) => format!("{} × {gpu}, {}", self.gpu_count, self.cpu),
+            None => self.cpu.clone(),
+        }
+    }
+}
+
+fn is_hash(revision: &str) -> bool {
+    revision.len() >= 7 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// One run of a series.
+#[derive(Clone)]
+pub struct Entry {
+    pub name: String,
+    pub folder: PathBuf,
+    pub time: Timestamp,
+    pub hosts: IndexSet<String>,
+    pub commits: IndexSet<String>,
+}
+
+/// One metric of one row, over the runs of a series.
+pub struct Figure {
+    pub keys: Vec<(Key, Cell)>,
+    /// As the latest run that has the figure describes it.
+    pub metric: Metric,
+    /// One for each run. It is absent where the run failed or lacks the figure.
+    pub values: Vec<Option<f64>>,
+    pub detected: Detected,
+}
+
+impl Figure {
+    /// `size=8 GiB op=sum`
+    pub fn row(&self) -> String {
+        let known = self.keys.iter().filter(|(_, cell)| *cell != Cell::Missing);
+        label(known.map(|(key, cell)| (&key.name, key.show(cell))))
+    }
+}
+
+pub struct TableHistory {
+    pub step: String,
+    pub figures: Vec<Figure>,
+}
+
+pub struct Series {
+    pub identity: Identity,
+    /// The earliest first.
+    pub runs: Vec<Entry>,
+    pub tables: Vec<TableHistory>,
+}
+
+impl Series {
+    /// `RECIPE.STEP`
+    pub fn name_of(&self, table: &TableHistory) -> String {
+        format!("{}.{}", self.identity.recipe, table.step)
+    }
+
+    pub fn figures(&self) -> impl Iterator<Item = &Figure> {
+        self.tables.iter().flat_map(|table| &table.figures)
+    }
+}
+
+/// Takes the figures out of records, which then need not be kept. They must come in order of time.
+#[derive(Default)]
+pub struct Collector(IndexMap<Identity, Collected>);
+
+#[derive(Default)]
+struct Collected {
+    runs: Vec<Entry>,
+    /// By the table's step and the names of its keys, then by the row's keys and the metric's name.
+    tables: IndexMap<(String, Vec<String>), IndexMap<(Vec<Cell>, String), Figure>>,
+}
+
+impl Collector {
+    /// Adds the tables of those recipes that are `wanted`. A fleet gives the median of its like hosts.
+    pub fn add(&mut self, record: &Record, wanted: &dyn Fn(&Run, &Recipe) -> bool) {
+        let mut alike: IndexMap<Identity, Vec<(&Run, &Recipe)>> = IndexMap::new();
+        let mut runs = record.runs();
+        // The hosts that a retest has kept are in the history already.
+        let kept = record.hosts.iter().filter(|host| host.earlier_run.is_some());
+        for kept in kept.filter_map(|host| host.run()) {
+            runs.retain(|run| !std::ptr::eq(*run, kept));
+        }
+        for run in runs.into_iter().filter(|run| run.bisect.is_none()) {
+            for recipe in run.recipes.iter().filter(|it| !it.tables.is_empty() && wanted(run, it)) {
+                alike.entry(Identity::of(run, recipe)).or_default().push((run, recipe));
+            }
+        }
+        for (identity, machines) in alike {
+            let mut entry = Entry {
+                name: record.name(),
+                folder: record.folder.clone(),
+                time: record.run.started,
+                hosts: IndexSet::new(),
+                commits: IndexSet::new(),
+            };
+            let mut tables: IndexMap<&str, Vec<Table>> = IndexMap::new();
+            for (run, recipe) in machines {
+                entry.hosts.extend(run.text_fact("host.name").map(String::from));
+                let sources = run.sources.iter().filter(|source| source.id.recipe == recipe.name);
+                entry.commits.extend(sources.filter_map(|source| source.commit.clone()));
+                for spec in &recipe.tables {
+                    tables.entry(&spec.heading.step).or_default().push(summarize(run, spec));
+                }
+            }
+            let collected = self.0.entry(identity).or_default();
+            for of_hosts in tables.values() {
+                collected.add_table(of_hosts);
+            }
+            collected.runs.push(entry);
+        }
+    }
+
+    /// The series that have a figure.
+    pub fn finish(self) -> Vec<Series> {
+        let mut all = Vec::new();
+        for (identity, Collected { runs, tables }) in self.0 {
+            let mut series = Series { identity, runs, tables: Vec::new() };
+            for ((step, _), figures) in
+                tables.into_iter().filter(|(_, figures)| !figures.is_empty())
+            {
+                let mut figures: Vec<Figure> = figures.into_values().collect();
+                figures.iter_mut().for_each(|figure| figure.values.resize(series.runs.len(), None));
+                series.tables.push(TableHistory { step, figures });
+            }
+            if !series.tables.is_empty() {
+                all.push(series);
+            }
+        }
+        all
+    }
+}
+
+impl Collected {
+    /// Adds one table of the next run, as each of its hosts has it.
+    fn add_table(&mut self, of_hosts: &[Table]) {
+        let (heading, common) = (&of_hosts[0].heading, of_hosts[0].common_keys());
+        let mut medians: IndexMap<(Vec<Cell>, usize), Vec<f64>> = IndexMap::new();
+        for table in of_hosts.iter().filter(|table| table.heading == *heading) {
+            for row in table.rows.iter().filter(|row| row.is_ok()) {
+                for metric in 0..heading.metrics.len() {
+                    let Some(median) = row.median(metric) else { continue };
+                    let keys = common.iter().map(|key| row.keys[*key].clone()).collect();
+                    medians.entry((keys, metric)).or_default().push(median);
+                }
+            }
+        }
+        let names = common.iter().map(|key| heading.keys[*key].name.clone()).collect();
+        let figures = self.tables.entry((heading.step.clone(), names)).or_default();
+        for ((cells, metric), values) in medians {
+            let metric = &heading.metrics[metric];
+            let figure =
+                figures.entry((cells, metric.name.clone())).or_insert_with_key(|(cells, _)| {
+                    Figure {
+                        keys: common
+                            .iter()
+                            .map(|key| heading.keys[*key].clone())
+                            .zip(cells.clone())
+                            .collect(),
+                        metric: metric.clone(),
+                        values: Vec::new(),
+                        detected: Detected::default(),
+                    }
+                });
+            if figure.metric != *metric {
+                figure.change_to(metric);
+            }
+            figure.values.resize(self.runs.len(), None);
+            figure.values.push(Stat::Median.of(&values));
+        }
+    }
+}
+
+impl Figure {
+    /// Earlier values in a unit that cannot be converted become gaps.
+    fn change_to(&mut self, metric: &Metric) {
+        if self.metric.unit != metric.unit {
+            let units = self.metric.unit.as_deref().zip(metric.unit.as_deref());
+            for value in &mut self.values {
+                *value = value
+                    .zip(units)
+                    .and_then(|(value, (from, to))| units::convert(value, from, to));
+            }
+        }
+        self.metric = metric.clone();
+    }
+}

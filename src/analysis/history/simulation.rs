@@ -1,0 +1,104 @@
+//! How often a history is judged rightly, on seeded noise. `--nocapture` prints the rates.
+
+use super::DEFAULT_WITHIN;
+use super::detect::{Detected, Shape};
+use super::rows::{Tests, judge};
+use crate::analysis::random::Random;
+
+const RUNS: usize = 40;
+const ROWS: usize = 31;
+const NOISE: f64 = 0.02;
+const TRIALS: usize = 100;
+
+/// How much of the variance between runs is the same in all rows, as on a busy machine.
+const SHARES: [f64; 2] = [0.0, 0.9];
+
+/// `effect` gives the true factor for a row in a run.
+fn simulate(
+    random: &mut Random,
+    runs: usize,
+    share: f64,
+    effect: impl Fn(usize, usize) -> f64,
+) -> Vec<Detected> {
+    let mut rows = vec![Vec::new(); ROWS];
+    for run in 0..runs {
+        let common = random.normal() * share.sqrt();
+        for (row, values) in rows.iter_mut().enumerate() {
+            let noise = NOISE * (common + random.normal() * (1.0 - share).sqrt());
+            values.push(Some((row + 1) as f64 * effect(row, run) * (1.0 + noise)));
+        }
+    }
+    let rows: Vec<&[Option<f64>]> = rows.iter().map(Vec::as_slice).collect();
+    judge(&rows, Tests { figures: ROWS, metrics: 1 }, DEFAULT_WITHIN)
+}
+
+fn rate(name: &str, mut trial: impl FnMut(&mut Random) -> bool) -> f64 {
+    let mut random = Random(16);
+    let rate = (0..TRIALS).filter(|_| trial(&mut random)).count() as f64 / TRIALS as f64;
+    println!("{name}: {:.1}%", rate * 100.0);
+    rate
+}
+
+fn between(random: &mut Random, first: usize, last: usize) -> usize {
+    first + (random.uniform() * (last + 1 - first) as f64) as usize
+}
+
+#[test]
+fn a_step_of_8_percent_is_placed_within_one_run() {
+    for share in SHARES {
+        for moved in [1, ROWS] {
+            let placed = rate(&format!("step in {moved} rows, share {share}"), |random| {
+                let at = between(random, 5, RUNS - 5);
+                let found = simulate(random, RUNS, share, |row, run| {
+                    if row < moved && run >= at { 0.92 } else { 1.0 }
+                });
+                matches!(found[0].shifts[..], [only] if only.run.abs_diff(at) <= 1)
+            });
+            assert!(placed >= 0.95);
+        }
+    }
+}
+
+#[test]
+fn a_drift_of_1_percent_a_run_is_reported_by_its_tenth_run() {
+    for share in SHARES {
+        for moved in [1, ROWS] {
+            let (mut as_drift, name) = (0, format!("drift in {moved} rows, share {share}"));
+            let reported =
+                rate(&name, |random| {
+                    let steady = between(random, 10, RUNS - 10);
+                    let fall = |run: usize| 0.99f64.powi((run + 1).saturating_sub(steady) as i32);
+                    let found = simulate(random, steady + 10, share, |row, run| {
+                        if row < moved { fall(run) } else { 1.0 }
+                    });
+                    as_drift += usize::from(
+                        found[0].shifts.iter().any(|shift| shift.shape == Shape::Drift),
+                    );
+                    found[0].shifts.iter().any(|shift| shift.size() < 0.0)
+                });
+            println!("  as a drift and not a step: {as_drift} of {TRIALS}");
+            assert!(reported >= 0.95 && as_drift > TRIALS / 2);
+        }
+    }
+    let from_the_start = rate("drift in all rows from the first of ten runs", |random| {
+        let found = simulate(random, 10, 0.0, |_, run| 0.99f64.powi(run as i32));
+        found.iter().any(|row| !row.shifts.is_empty())
+    });
+    assert!(from_the_start >= 0.95);
+}
+
+#[test]
+fn a_steady_history_seldom_raises_an_alarm_even_with_a_wild_run() {
+    for share in SHARES {
+        for (wild, is_last) in [(1.0, false), (0.7, false), (0.92, true)] {
+            let alarms =
+                rate(&format!("steady, share {share}, wild {wild}, last {is_last}"), |random| {
+                    let at = if is_last { RUNS - 1 } else { between(random, 0, RUNS - 1) };
+                    let found =
+                        simulate(random, RUNS, share, |_, run| if run == at { wild } else { 1.0 });
+                    found.iter().any(|row| !row.shifts.is_empty())
+                });
+            assert!(alarms <= 0.05);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads the records of a history.
+
+use std::path::{Path, PathBuf};
+
+use crate::analysis::differences;
+use crate::analysis::history::{Collector, Entry, History, Series};
+use crate::error::{Error, Result};
+use crate::model::{Recipe, Run};
+use crate::record::{self, Record};
+
+pub struct Request {
+    /// A recipe's or a suite's name, or its file.
+    pub recipe: Option<PathBuf>,
+    pub results: PathBuf,
+    /// Earlier runs are left out.
+    pub since: Option<PathBuf>,
+    pub table: Option<String>,
+    pub metrics: Vec<String>,
+    pub within: f64,
+}
+
+pub struct Read {
+    pub history: History,
+    /// Why each record that was left out could not be read.
+    pub unreadable: Vec<Error>,
+}
+
+pub fn read(request: &Request) -> Result<Read> {
+    let mut folders = record::folders_in(&request.results);
+    if folders.is_empty() {
+        return Err(Error::usage(format!("there is no run in {}", request.results.display()))
+            .help("name the folder that holds the records with --results"));
+    }
+    if let Some(since) = &request.since {
+        folders.drain(..position_of(since, &folders)?);
+    }
+    let (mut collector, mut unreadable) = (Collector::default(), Vec::new());
+    let mut recipes = indexmap::IndexSet::new();
+    let file = request.recipe.as_ref().and_then(|file| file.canonicalize().ok());
+    let is_wanted = |run: &Run, recipe: &Recipe| {
+        request.recipe.as_deref().is_none_or(|name| is_named(name, file.as_deref(), run, recipe))
+    };
+    for folder in &folders {
+        match Record::open(folder) {
+            Ok(record) => {
+                recipes.extend(record.run.recipes.iter().map(|recipe| recipe.name.clone()));
+                collector.add(&record, &is_wanted);
+            }
+            Err(error) => unreadable.push(error),
+        }
+    }
+    let mut series = collector.finish();
+    if series.is_empty() {
+        return Err(match request.recipe.as_ref().map(|name| stem(name)) {
+            Some(name) if !recipes.contains(&name) => Error::unknown("recipe", &name, &recipes),
+            _ => Error::failed("none of these runs gave a figure")
+                .help("`pipe runs` says how each ended"),
+        });
+    }
+    choose(&mut series, request)?;
+    Ok(Read { history: History::new(series, request.within, &between), unreadable })
+}
+
+fn between(series: &Series, old: &Entry, new: &Entry) -> Vec<differences::Difference> {
+    match (Record::open(&old.folder), Record::open(&new.folder)) {
+        (Ok(old), Ok(new)) => differences::of_recipe(&old, &new, &series.identity.recipe),
+        _ => Vec::new(),
+    }
+}
+
+fn stem(name: &Path) -> String {
+    let name = name.file_name().unwrap_or_default().to_string_lossy();
+    name.strip_suffix(".toml").unwrap_or(&name).to_owned()
+}
+
+/// `file` is the full path of `name`, if there is such a file.
+fn is_named(name: &Path, file: Option<&Path>, run: &Run, recipe: &Recipe) -> bool {
+    let (name, path) = (stem(name), recipe.path.as_deref().map(Path::new));
+    recipe.name == name
+        || run.name == name
+        || recipe.suites.iter().any(|suite| suite.name == name)
+        || file.is_some() && path == file
+}
+
+fn position_of(run: &Path, folders: &[PathBuf]) -> Result<usize> {
+    if let Some(position) =
+        folders.iter().position(|folder| folder.file_name() == Some(run.as_os_str()))
+    {
+        return Ok(position);
+    } else if run == Path::new("latest") {
+        return Ok(folders.len() - 1);
+    }
+    let wanted = record::find(Some(run))?.canonicalize().ok();
+    let position = folders.iter().position(|folder| folder.canonicalize().ok() == wanted);
+    position.ok_or_else(|| {
+        Error::usage(format!("{} is not among the runs of this history", run.display()))
+    })
+}
+
+/// Keeps only the table and the metrics that were asked for.
+fn choose(all: &mut Vec<Series>, request: &Request) -> Result<()> {
+    if let Some(name) = &request.table {
+        let steps: Vec<String> =
+            all.iter().flat_map(|it| &it.tables).map(|it| it.step.clone()).collect();
+        for series in all.iter_mut() {
+            let recipe = &series.identity.recipe;
+            series
+                .tables
+                .retain(|it| [&it.step, recipe, &format!("{recipe}.{}", it.step)].contains(&name));
+        }
+        if all.iter().all(|series| series.tables.is_empty()) {
+            return Err(Error::unknown("table", name, steps));
+        }
+    }
+    for name in &request.metrics {
+        let known = || all.iter().flat_map(Series::figures).map(|figure| &figure.metric.name);
+        if !known().any(|known| known == name) {
+            return Err(Error::unknown("metric", name, known()));
+        }
+    }
+    for series in all.iter_mut().filter(|_| !request.metrics.is_empty()) {
+        for table in &mut series.tables {
+            table.figures.retain(|figure| request.metrics.contains(&figure.metric.name));
+        }
+        series.tables.retain(|table| !table.figures.is_empty());
+    }
+    all.retain(|series| !series.tables.is_empty());
+    Ok(())
+}

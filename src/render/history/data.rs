@@ -1,0 +1,113 @@
+//! A history as CSV and as JSON, at full precision.
+
+use std::io::{self, Write};
+
+use indexmap::IndexSet;
+use serde::ser::{SerializeMap, Serializer};
+use serde_json::{Value, json};
+
+use crate::analysis::history::{Change, Entry, Figure, History, Series};
+use crate::model::Cell;
+use crate::render::json::Streamed;
+use crate::table::csv;
+
+const BEFORE_KEYS: [&str; 7] = ["time", "run", "commit", "host", "machine", "set", "table"];
+const AFTER_KEYS: [&str; 3] = ["metric", "value", "unit"];
+
+fn joined(names: &IndexSet<String>) -> String {
+    Vec::from_iter(names.iter().map(String::as_str)).join(" ")
+}
+
+/// One line for each figure in each run, with a column for each key that any table has.
+pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
+    let figures = history.series.iter().flat_map(Series::figures);
+    let keys: IndexSet<&str> = figures.flat_map(|it| &it.keys).map(|(key, _)| &*key.name).collect();
+    let mut csv = csv::Writer::new(out);
+    BEFORE_KEYS.iter().try_for_each(|name| csv.text(name))?;
+    for key in &keys {
+        let is_taken = BEFORE_KEYS.contains(key) || AFTER_KEYS.contains(key);
+        csv.text(&format!("{}{key}", if is_taken { "key." } else { "" }))?;
+    }
+    AFTER_KEYS.iter().try_for_each(|name| csv.text(name))?;
+    csv.end_row()?;
+    for series in &history.series {
+        let set = series.identity.set.iter().map(|(name, value)| format!("{name}={value}"));
+        let (machine, set) = (series.identity.machine(), Vec::from_iter(set).join(" "));
+        for (index, run) in series.runs.iter().enumerate() {
+            let (time, commit, host) =
+                (format!("{:.0}", run.time), joined(&run.commits), joined(&run.hosts));
+            for table in &series.tables {
+                let name = series.name_of(table);
+                for figure in &table.figures {
+                    for text in [&time, &run.name, &commit, &host, &machine, &set, &name] {
+                        csv.text(text)?;
+                    }
+                    for name in &keys {
+                        let own = figure.keys.iter().find(|(key, _)| key.name == *name);
+                        csv.cell(own.map_or(&Cell::Missing, |(_, cell)| cell))?;
+                    }
+                    csv.text(&figure.metric.name)?;
+                    csv.number(figure.values[index])?;
+                    csv.text(figure.metric.unit.as_deref().unwrap_or_default())?;
+                    csv.end_row()?;
+                }
+            }
+        }
+    }
+    csv.finish()
+}
+
+pub fn write_json(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
+    let mut serializer = serde_json::Serializer::pretty(&mut *out);
+    let mut document = serializer.serialize_map(None)?;
+    document.serialize_entry("outcome", history.outcome())?;
+    document.serialize_entry("summary", &history.summary())?;
+    document.serialize_entry("changes", &Streamed(|| changes.iter().map(change)))?;
+    document.serialize_entry("series", &Streamed(|| history.series.iter().map(series)))?;
+    document.end()?;
+    writeln!(out)
+}
+
+fn keys(figure: &Figure) -> Value {
+    figure.keys.iter().map(|(key, cell)| (&key.name, json!(cell))).collect()
+}
+
+fn change(change: &Change) -> Value {
+    json!({
+        "run": change.run().name,
+        "table": change.series.name_of(change.table),
+        "keys": keys(change.figure),
+        "metric": change.figure.metric.name,
+        "change": change.shift.size(),
+        "kind": change.shift.shape,
+        "verdict": change.verdict(),
+        "regression": change.is_regression,
+        "before": change.shift.before,
+        "after": change.shift.after,
+        "unit": change.figure.metric.unit,
+        "series": change.series.identity,
+        "differences": change.differences,
+    })
+}
+
+fn series(series: &Series) -> Value {
+    let run = |run: &Entry| json!({ "name": run.name, "time": run.time, "hosts": run.hosts, "commits": run.commits });
+    let mut figures = Vec::new();
+    for table in &series.tables {
+        figures.extend(table.figures.iter().map(|figure| {
+            json!({
+                "table": series.name_of(table),
+                "keys": keys(figure),
+                "metric": figure.metric.name,
+                "unit": figure.metric.unit,
+                "noise": figure.detected.noise,
+                "values": figure.values,
+            })
+        }));
+    }
+    let mut document = json!(series.identity);
+    document["runs"] = series.runs.iter().map(run).collect();
+    document["figures"] = figures.into();
+    document["warnings"] = series.warnings().into();
+    document
+}

@@ -1,0 +1,267 @@
+//! Prints a history: for people, a sparkline for each figure and then the changes.
+
+mod data;
+
+use std::io::{self, Write};
+
+use console::style;
+
+use super::grid::{self, Column, Role, markdown_text};
+use super::{Format, Tone, say, stdout_width, to_stdout, warning};
+use crate::analysis::differences::Difference;
+use crate::analysis::history::{self, Change, Figure, History, Series, Shape, TableHistory};
+use crate::error::Result;
+use crate::model::{Cell, Stat};
+use crate::template::shell;
+use crate::text::{self, count, printable};
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const GAP: char = '·';
+const LONGEST_SPARKLINE: usize = 40;
+/// A sparkline spans at least this fraction, so that little noise looks little.
+const LEAST_SPAN: f64 = 0.2;
+/// How many figures, and how many differences, are listed for one change.
+const MOST_LISTED: usize = 6;
+
+pub fn print(history: &History, format: Format) -> Result<()> {
+    let changes = history.changes();
+    to_stdout(|out| match format {
+        Format::Csv => data::write_csv(out, history),
+        Format::Json => data::write_json(out, history, &changes),
+        Format::Markdown => write_markdown(out, history, &changes),
+        Format::Table => write_tables(out, history, &changes),
+    })?;
+    for series in &history.series {
+        let name = if history.series.len() > 1 {
+            format!("{}: ", series.identity.work())
+        } else {
+            String::new()
+        };
+        series.warnings().iter().for_each(|text| say(warning(&format!("{name}{text}"))));
+    }
+    say_verdict(history, &changes);
+    Ok(())
+}
+
+fn say_verdict(history: &History, changes: &[Change]) {
+    let regressions = changes.iter().filter(|change| change.is_regression);
+    let latest = regressions.max_by_key(|change| change.run().time);
+    let tone = match latest {
+        Some(_) => Tone::Bad,
+        None if history.is_judged() => Tone::Good,
+        None => Tone::Warn,
+    };
+    say(format!("\n{}  {}", tone.on_stderr(history.outcome().to_uppercase()), history.summary()));
+    if let Some(change) = latest.filter(|change| change.shift.shape == Shape::Step) {
+        say(format!(
+            "To accept this, add --since {}",
+            printable(&shell::quote(&change.run().name))
+        ));
+    }
+}
+
+/// `nccl algo=Ring on 8 × NVIDIA H100: 40 runs, 2026-01-01 to 2026-02-09`
+fn title(series: &Series) -> String {
+    let day =
+        |run: Option<&history::Entry>| run.map(|run| run.time.strftime("%Y-%m-%d").to_string());
+    let days: indexmap::IndexSet<String> =
+        [series.runs.first(), series.runs.last()].into_iter().filter_map(day).collect();
+    let (work, machine, runs) =
+        (series.identity.work(), series.identity.machine(), count(series.runs.len(), "run"));
+    printable(&format!("{work} on {machine}: {runs}, {}", Vec::from_iter(days).join(" to ")))
+}
+
+fn write_tables(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
+    for (index, series) in history.series.iter().enumerate() {
+        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, style(title(series)).bold())?;
+        for table in &series.tables {
+            writeln!(out, "\n{}", style(printable(&series.name_of(table))).bold().cyan())?;
+            grid::write(out, &columns(table, changes), stdout_width())?;
+        }
+    }
+    for group in history::by_run(changes) {
+        let story = Story::of(&group, history);
+        writeln!(out, "\n{}", story.tone.style().bold().apply_to(printable(&story.title)))?;
+        for line in story.figures.iter().chain(&story.differences) {
+            writeln!(out, "  {}", printable(line))?;
+        }
+    }
+    Ok(())
+}
+
+fn write_markdown(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
+    writeln!(out, "**{}**: {}", history.outcome().to_uppercase(), history.summary())?;
+    for group in history::by_run(changes) {
+        let story = Story::of(&group, history);
+        writeln!(out, "\n**{}**\n", markdown_text(&story.title))?;
+        for line in story.figures.iter().chain(&story.differences) {
+            writeln!(out, "- {}", markdown_text(line))?;
+        }
+    }
+    for series in &history.series {
+        writeln!(out, "\n### {}", markdown_text(&title(series)))?;
+        for table in &series.tables {
+            writeln!(out, "\n#### {}\n", markdown_text(&series.name_of(table)))?;
+            grid::write_markdown(out, &columns(table, changes))?;
+        }
+    }
+    Ok(())
+}
+
+fn columns(table: &TableHistory, changes: &[Change]) -> Vec<Column> {
+    let mut figures: Vec<&Figure> = table.figures.iter().collect();
+    let metrics: indexmap::IndexSet<&str> =
+        figures.iter().map(|figure| &*figure.metric.name).collect();
+    figures.sort_by_key(|figure| metrics.get_index_of(&*figure.metric.name));
+    let mut columns = Vec::new();
+    for (index, (key, _)) in figures[0].keys.iter().enumerate() {
+        let cells = || figures.iter().map(|figure| &figure.keys[index].1);
+        let is_numeric = cells().all(|cell| cell.number().is_some());
+        let shown = cells()
+            .map(|cell| if *cell == Cell::Missing { "-".to_owned() } else { key.show(cell) });
+        columns.push(Column { is_numeric, ..Column::text(&key.name, Role::Key, shown) });
+    }
+    let latest = figures.iter().map(|figure| match figure.values.last() {
+        Some(Some(value)) => figure.metric.show(*value),
+        _ => "-".to_owned(),
+    });
+    let noise = figures.iter().map(|it| {
+        it.detected.noise.map(|noise| format!("{:.1}%", noise * 100.0)).unwrap_or_default()
+    });
+    let mut own: std::collections::HashMap<*const Figure, Vec<&Change>> = Default::default();
+    for change in changes {
+        own.entry(change.figure).or_default().push(change);
+    }
+    let (mut told, mut tones) = (Vec::new(), Vec::new());
+    for figure in &figures {
+        let own = own.remove(&std::ptr::from_ref(*figure)).unwrap_or_default();
+        let each = own.iter().map(|change| match change.shift.shape {
+            Shape::Step => signed(change.shift.size()),
+            Shape::Drift => format!("drift {}", signed(change.shift.size())),
+        });
+        let is_worse = own.iter().any(|change| change.is_regression);
+        told.push(format!(
+            "{}{}",
+            if is_worse { "worse: " } else { "" },
+            Vec::from_iter(each).join(", ")
+        ));
+        tones.push(if is_worse { Tone::Bad } else { Tone::Plain });
+    }
+    columns.extend([
+        Column::text("metric", Role::Key, figures.iter().map(|figure| &figure.metric.name)),
+        Column::text("history", Role::Value, figures.iter().map(|it| sparkline(&it.values)))
+            .in_tones(tones.clone()),
+        Column::figures("latest", Role::Value, latest),
+        Column::figures("noise", Role::Optional, noise),
+        Column::text("changes", Role::Prose, told).in_tones(tones),
+    ]);
+    columns
+}
+
+/// A bar for each run, or in a long history for the median of several.
+fn sparkline(values: &[Option<f64>]) -> String {
+    let chunks = values.rchunks(values.len().div_ceil(LONGEST_SPARKLINE)).rev();
+    let medians: Vec<Option<f64>> = chunks
+        .map(|runs| Stat::Median.of(&Vec::from_iter(runs.iter().flatten().copied())))
+        .collect();
+    let present: Vec<f64> = medians.iter().flatten().copied().collect();
+    let [low, high] = [Stat::Min, Stat::Max].map(|stat| stat.of(&present).unwrap_or(0.0));
+    let middle = (low + high) / 2.0;
+    let span = (high - low).max(LEAST_SPAN * middle.abs()).max(f64::MIN_POSITIVE);
+    let bar = |value: f64| BARS[((((value - middle) / span + 0.5) * 8.0) as usize).min(7)];
+    medians.into_iter().map(|median| median.map_or(GAP, bar)).collect()
+}
+
+fn signed(change: f64) -> String {
+    if change.is_finite() { format!("{:+.1}%", change * 100.0) } else { "from 0".to_owned() }
+}
+
+/// What is said of changes that happened together.
+pub(super) struct Story {
+    pub title: String,
+    pub tone: Tone,
+    pub figures: Vec<String>,
+    pub differences: Vec<String>,
+}
+
+impl Story {
+    pub(super) fn of(group: &[Change], history: &History) -> Story {
+        let mut by_size = group.to_vec();
+        by_size.sort_by(|a, b| b.shift.size().abs().total_cmp(&a.shift.size().abs()));
+        by_size.sort_by_key(|change| !change.is_regression);
+        // The earliest, whose differences cover those of the others.
+        let first = &group[0];
+        let (run, day) = (&first.run().name, first.run().time.strftime("%Y-%m-%d"));
+        let mut title = match first.shift.shape {
+            Shape::Step => format!("Step at {run} ({day})"),
+            Shape::Drift => format!("Drift since about {run} ({day})"),
+        };
+        if history.series.len() > 1 {
+            title += &format!(
+                " in {} on {}",
+                first.series.identity.work(),
+                first.series.identity.machine()
+            );
+        }
+        let tone = if by_size[0].is_regression {
+            Tone::Bad
+        } else if group.iter().all(|change| change.verdict() == "better") {
+            Tone::Good
+        } else {
+            Tone::Plain
+        };
+        let mut differences =
+            listed(first.differences.iter().map(difference).collect(), "more difference");
+        if differences.is_empty() {
+            differences.push("nothing else that the records hold has changed".to_owned());
+        }
+        Story {
+            title,
+            tone,
+            figures: listed(by_size.iter().map(figure_line).collect(), "more figure"),
+            differences,
+        }
+    }
+}
+
+fn listed(mut lines: Vec<String>, noun: &str) -> Vec<String> {
+    if lines.len() > MOST_LISTED + 1 {
+        let more = lines.split_off(MOST_LISTED).len();
+        lines.push(format!("and {}", count(more, noun)));
+    }
+    lines
+}
+
+/// `worse: nccl.bandwidth busbw at size=8 GiB, 478.9 GB/s to 440.6 GB/s (-8.0%)`
+fn figure_line(change: &Change) -> String {
+    let (metric, row, shift) = (&change.figure.metric, change.figure.row(), change.shift);
+    let place = if row.is_empty() { row } else { format!(" at {row}") };
+    let is_over = change.verdict() == "worse" && !change.is_regression;
+    format!(
+        "{}: {} {}{place}, {} to {} ({}){}",
+        change.verdict(),
+        change.series.name_of(change.table),
+        metric.name,
+        metric.show(shift.before),
+        metric.show(shift.after),
+        signed(shift.size()),
+        if is_over { ", since recovered" } else { "" },
+    )
+}
+
+fn difference(Difference { what, old, new, .. }: &Difference) -> String {
+    let [old, new] = [old, new].map(|side| text::shorten(side.as_deref().unwrap_or("none"), 60));
+    format!("{what} went from {old} to {new}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sparkline_shows_gaps_and_keeps_small_noise_small() {
+        assert_eq!(sparkline(&[Some(100.0), None, Some(50.0), Some(76.0)]), "█·▁▅");
+        assert_eq!(sparkline(&[Some(100.0), Some(101.0)]), "▄▅");
+        assert_eq!(sparkline(&[Some(0.0); 1000]).chars().count(), LONGEST_SPARKLINE);
+    }
+}
