@@ -41,6 +41,7 @@ pub fn has_started(run: &Run, recipe: &str) -> bool {
     let made = run.sources.iter().map(|it| &it.id).chain(run.builds.iter().map(|it| &it.id));
     let ran = run.executions.iter().map(|it| &it.id).chain(run.faults.iter().map(|it| &it.id));
     made.chain(ran).any(|id| id.recipe == recipe)
+        || run.recipes.iter().any(|it| it.name == recipe && it.only_checks)
 }
 
 /// The recipes that were asked of a machine and not measured on it, unless one of `known` explains that.

@@ -36,6 +36,12 @@ pub enum Kind {
     FastPeers,
     /// The driver reports a GPU as lost or broken.
     GpuProblem,
+    /// A health check has missed.
+    Health,
+    /// Health checks whose readings could not be had.
+    NotChecked,
+    /// A host or a part is not set up as its peers are.
+    UnlikePeers,
     Throttling,
     MemoryErrors,
     /// Another process was on a GPU.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::finding::{Gpu, Part};
-use crate::model::{Baseline, Run, RunState};
+use crate::model::{Baseline, Health, Run, RunState};
 use crate::record::{Host, Record};
 use crate::table::Table;
 use crate::template;
@@ -66,6 +66,10 @@ impl<'a> Machine<'a> {
         }
     }
 
+    pub fn health(&self) -> Option<(&'a Run, &'a Health)> {
+        Some((self.run?, self.run?.health.as_ref()?))
+    }
+
     pub fn gpu_model(&self) -> Option<&'a str> {
         self.run?.text_fact("gpu.name")
     }
@@ -109,11 +113,13 @@ fn listed_gpus(run: &Run) -> Vec<ListedGpu> {
     let mut gpus = Vec::new();
     for device in devices {
         let text = |name| Some(device.get_attr(name).ok()?.as_str()?.to_owned());
+        let mut checked = run.health.iter().flat_map(|health| &health.before.gpus);
+        let checked = checked.find(|gpu| Some(&gpu.device.bus_id) == text("bus_id").as_ref());
         let identity = Gpu {
             device: device.get_attr("index").ok().and_then(|index| index.as_usize()),
             bus_id: text("bus_id"),
             uuid: text("uuid"),
-            serial: None,
+            serial: checked.and_then(|gpu| gpu.device.serial.clone()),
         };
         gpus.push(ListedGpu { identity, model: text("name").map(Arc::from) });
     }

@@ -5,6 +5,7 @@ mod absence;
 pub mod baseline;
 pub mod bisect;
 mod causes;
+mod checks;
 pub mod compare;
 mod conditions;
 pub mod differences;
@@ -22,6 +23,7 @@ mod random;
 mod references;
 pub mod sinking;
 mod tables;
+mod unlike_peers;
 mod verdict;
 
 use crate::error::Exit;
@@ -92,6 +94,8 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     for machine in &machines {
         findings.extend(conditions::of_machine(machine));
     }
+    checks::apply(&machines, &mut findings);
+    findings.extend(unlike_peers::findings(&machines, &findings));
     findings.extend(failures::of_run(record, &findings));
 
     let mut findings = causes::one_for_each_fault(findings, &machines);

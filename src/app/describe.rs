@@ -112,6 +112,7 @@ pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
             .collect(),
         suites: snapshot::suites(context),
         commands: exec::changes::command_hashes(plan, None),
+        only_checks: recipe.steps.is_empty(),
         skipped: plan.skipped.clone(),
         tables: plan.tables.iter().map(|table| table.spec.clone()).collect(),
     }

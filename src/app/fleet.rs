@@ -140,7 +140,9 @@ impl FleetOptions {
     }
 
     fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
-        let mut steps = loaded.iter().flat_map(|one| &one.recipe.steps);
+        let recipes = loaded.iter().map(|one| &one.recipe);
+        let mut steps =
+            recipes.flat_map(|recipe| recipe.steps.iter().filter(|(name, _)| recipe.offers(name)));
         match (steps.find(|(_, step)| step.nodes.is_some()), self.parallel) {
             (Some((name, _)), Some(most)) if hosts.is_none_or(|hosts| most < hosts) => {
                 Err(Error::usage(format!(
@@ -236,6 +238,9 @@ pub fn run(
 /// leaves out.
 fn check_names(request: &mut Request) -> Result<()> {
     request.values.check(&request.loaded)?;
+    for expression in &request.options.assert {
+        crate::recipe::health::assertion(expression)?;
+    }
     planning::keep_selected(&mut request.loaded, &request.selection.only)?;
     let (mut steps, mut names) = (Vec::new(), Vec::new());
     for one in &request.loaded {

@@ -41,6 +41,10 @@ impl Loaded {
         self.bundle.iter().flat_map(|packed| packed.set()).chain(given).collect()
     }
 
+    pub fn is_in_strict_suite(&self) -> bool {
+        self.recipe.suites().any(|suite| suite.strict)
+    }
+
     /// What runs when it is named: for a suite, the recipes that it uses.
     pub fn with_members(self) -> Result<Vec<Loaded>> {
         // A bundle holds a suite's members one by one.

@@ -8,6 +8,7 @@ pub mod compare;
 mod describe;
 pub mod extract;
 pub mod fleet;
+pub mod health;
 pub mod history;
 pub mod library;
 pub mod logs;

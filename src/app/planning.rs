@@ -95,10 +95,11 @@ pub fn plan(
         match plan.and_then(|plan| check(&plan).map(|()| plan)) {
             Ok(plan) => planned.plans.push((one, plan)),
             // GPUs that cannot be asked are a fault of the machine, not a reason to test it less.
+            // A strict suite cannot pass without them, and goes on so that its checks say why.
             Err(error)
                 if error.exit == Exit::Lacking
                     && one.is_optional
-                    && !facts.is_probe_failure(&error) =>
+                    && (!facts.is_probe_failure(&error) || one.is_in_strict_suite()) =>
             {
                 let reasons: Vec<&str> =
                     error.problems.iter().map(|problem| problem.message.as_str()).collect();
@@ -127,7 +128,14 @@ pub fn keep_selected(loaded: &mut Vec<Loaded>, only: &[String]) -> Result<()> {
     let unknown = only.iter().filter(|name| steps().all(|step| step.text != **name));
     Error::gather(unknown.map(|name| Error::unknown("step", name, steps())))?;
     if !only.is_empty() {
-        loaded.retain(|one| only.iter().any(|name| one.recipe.steps.contains_key(name.as_str())));
+        // A step that every suite has left out runs if it is named.
+        let is_offered = |name: &String| loaded.iter().any(|one| one.recipe.offers(name));
+        let (offered, others): (Vec<&String>, Vec<&String>) =
+            only.iter().partition(|it| is_offered(it));
+        loaded.retain(|one| {
+            offered.iter().any(|name| one.recipe.offers(name))
+                || others.iter().any(|name| one.recipe.steps.contains_key(name.as_str()))
+        });
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::library::{self, Loaded};
 use super::planning::{self, Values};
-use super::{describe, pin, resume};
+use super::{describe, health, pin, resume};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Engine, Failure, Finished, FleetHost, Label, Notice, Observer, Replay};
@@ -32,6 +32,8 @@ pub struct RunOptions {
     pub no_telemetry: bool,
     /// The image of the steps that name no container.
     pub image: Option<String>,
+    /// Expressions over the facts that each host must satisfy.
+    pub assert: Vec<String>,
     /// The program and arguments that go before each measurement.
     pub wrap: Option<Vec<String>>,
     pub verbose: bool,
@@ -145,7 +147,14 @@ pub(super) fn execute(
         until,
         ..options.build.for_engine()
     };
-    let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), for_engine, observer);
+    let store = match Store::open() {
+        // Checks store nothing, and Slurm runs its health program without a HOME.
+        Err(_) if loaded.iter().all(|one| one.recipe.steps.is_empty()) => {
+            Store::at(&std::env::temp_dir())?
+        }
+        store => store?,
+    };
+    let mut engine = Engine::new(store, quiet, facts.clone(), for_engine, observer);
     engine.resolver.replay = replay;
     engine.resolver.bundles = library::bundles(&loaded);
     engine.fleet_host = fleet_host;
@@ -172,7 +181,9 @@ pub(super) fn execute(
             Recorder::resume(record)?
         }
         None => {
+            let health = health::before(&planned, &options, &facts)?;
             let mut start = describe::run(&planned, recorded_options, &facts);
+            start.health = health;
             start.retest = earlier.map(|earlier| earlier.retest);
             Recorder::create(options.out.as_deref(), start)?
         }
@@ -187,13 +198,14 @@ pub(super) fn execute(
         announce(plan, planned.plans.len() > 1, observer);
         engine.run(plan, &recorder);
     }
+    health::after(&recorder, &facts);
     Ok((recorder, unready))
 }
 
 fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     const MOST_SKIPS: usize = 10;
     let say = |line: String| observer.notice(Notice::Message(&line));
-    if is_one_of_many {
+    if is_one_of_many && !plan.recipe().steps.is_empty() {
         observer.notice(Notice::Recipe(&plan.recipe().name));
     }
     for warning in &plan.warnings() {

@@ -31,7 +31,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     let mut rows = Vec::new();
     for (name, value) in &known {
-        match template::items(value) {
+        match template::items(value).filter(|_| *name == "gpu.devices") {
             Some(devices) => rows.extend(devices.iter().enumerate().map(|(index, device)| {
                 let parts = ["index", "uuid", "bus_id", "numa_node", "partition"]
                     .map(|key| (key, Cell::from(&device.get_attr(key).unwrap_or_default())));

@@ -68,9 +68,12 @@ pub struct RunFlags {
     /// Measure even while another pipe is at work, and mark the results
     #[arg(long)]
     pub no_wait: bool,
-    /// Do not sample the GPUs and the CPU load during measurements
+    /// Do not sample the GPUs and the CPU load, and leave out the built-in health checks
     #[arg(long)]
     pub no_telemetry: bool,
+    /// Exit 3 unless this is true of each host's facts, such as 'gpu.count == 8'
+    #[arg(long, value_name = "EXPRESSION")]
+    pub assert: Vec<String>,
     /// Put this before the command of each measurement, such as 'taskset -c 0-3' or 'perf stat'
     #[arg(long, value_name = "COMMAND", value_parser = parse_wrapper)]
     pub wrap: Option<Wrapper>,
@@ -121,6 +124,7 @@ impl From<RunFlags> for RunOptions {
             no_wait: flags.no_wait,
             no_telemetry: flags.no_telemetry,
             image: None,
+            assert: flags.assert,
             wrap: flags.wrap,
             verbose: flags.verbose,
             build: flags.build.into(),

@@ -15,7 +15,7 @@ use crate::text;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Where it runs")]
-#[command(group(ArgGroup::new("fleet").args(["hosts", "slurm", "kubernetes"]).multiple(true).conflicts_with("resume")))]
+#[command(group(ArgGroup::new("fleet").args(["hosts", "slurm", "kubernetes"]).multiple(true)))]
 pub struct FleetFlags {
     /// Run on each of these through ssh: a,b or node[01-64] or @FILE. With --slurm or --kubernetes, the nodes to use
     #[arg(long, value_name = "LIST")]

@@ -10,6 +10,7 @@ mod extract;
 mod facts;
 mod flags;
 mod fleet;
+mod health;
 mod history;
 mod list;
 mod logs;
@@ -56,6 +57,7 @@ Exit status:
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Arguments>),
+    Health(Box<health::Arguments>),
     Plan(plan::Arguments),
     Check(check::Arguments),
     Extract(extract::Arguments),
@@ -103,6 +105,9 @@ fn read_arguments() -> Result<Command> {
 fn carry_out(command: Command) -> Result<Exit> {
     match command {
         Command::Run(arguments) => arguments.fleet.enter().and_then(|()| run::run(*arguments)),
+        Command::Health(arguments) => {
+            arguments.fleet.enter().and_then(|()| health::run(*arguments))
+        }
         Command::Plan(arguments) => plan::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),

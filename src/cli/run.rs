@@ -55,7 +55,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
     pub max_repeat: u32,
     /// Do only what is missing from a run that was stopped
-    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "image", "fact", "rebuild"])]
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "image", "fact", "assert", "fleet", "rebuild"])]
     pub resume: Option<PathBuf>,
     /// Take further flags from [profile.NAME] of the config file
     #[arg(long, value_name = "NAME")]
@@ -111,15 +111,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         app::fleet::run(&fleet, request, &arguments.recipes, progress)
     })? {
         Ended::Finished(finished) => report(&finished, junit.as_deref(), &view),
-        Ended::Submitted { job, folder } => {
-            let folder = files::shown(&folder);
-            render::say(format!(
-                "submitted job {job}; `pipe show {}` collects it",
-                shell::quote(&folder)
-            ));
-            Ok(Exit::Ok)
-        }
+        Ended::Submitted { job, folder } => Ok(say_submitted(&job, &folder)),
     }
+}
+
+pub fn say_submitted(job: &str, folder: &Path) -> Exit {
+    let folder = shell::quote(&files::shown(folder)).to_string();
+    render::say(format!("submitted job {job}; `pipe show {folder}` collects it"));
+    Exit::Ok
 }
 
 /// Writes the JUnit file, prints the tables and the verdict, and gives the exit status.

@@ -99,8 +99,8 @@ impl Resolver {
     fn changed_facts(&self, run: &Run) -> Vec<String> {
         let facts = self.facts.all();
         let mut changes = Vec::new();
-        // The memory that the kernel leaves over differs a little from boot to boot.
-        for (name, old) in run.facts.iter().filter(|(name, _)| *name != "host.memory_mib") {
+        let is_lasting = |name: &str| !crate::machine::facts::PASSING.contains(&name);
+        for (name, old) in run.facts.iter().filter(|(name, _)| is_lasting(name)) {
             let (old, new) = (json!(old), json!(facts.get(name)));
             if old != new {
                 changes.push(text::shorten(&format!("{name} was {old} and is {new}"), 200).into());

@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::gpu::{self, Client, Device, Gpus, ProblemKind, Reading, Vendor};
-use super::pci::Card;
+use super::gpu::{self, Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Vendor};
+use super::pci::{self, Card};
 use super::{can_open, devfs, entries, read_trimmed, sysfs};
 use crate::error::{Context, Exit, Result};
 
@@ -56,7 +56,9 @@ pub fn probe() -> Result<Option<Gpus>> {
     if usable.is_empty() {
         usable = nodes.iter().collect();
     }
-    if usable.is_empty() {
+    let lost = |card: Card| GpuProblem::of(ProblemKind::Lost, 0, &card.bus_id);
+    let problems: Vec<GpuProblem> = pci::amd_gpus_without_driver().into_iter().map(lost).collect();
+    if usable.is_empty() && problems.is_empty() {
         return Ok(None);
     }
     let mut devices: Vec<Device> =
@@ -69,7 +71,7 @@ pub fn probe() -> Result<Option<Gpus>> {
     }
     let in_tree = || Some(format!("kernel {}", read_trimmed("/proc/sys/kernel/osrelease")?));
     let driver = read_trimmed(sysfs("module/amdgpu/version")).or_else(in_tree);
-    Ok(Some(Gpus { vendor: Vendor::Amd, driver, devices, ..Gpus::default() }))
+    Ok(Some(Gpus { vendor: Vendor::Amd, driver, devices, problems, ..Gpus::default() }))
 }
 
 fn nodes() -> Result<Vec<Node>> {
@@ -140,11 +142,20 @@ fn scaled(path: &Path, divisor: f64) -> Option<f64> {
     Some(read_trimmed(path)?.parse::<f64>().ok()? / divisor)
 }
 
+fn monitor_folder(device: &Device) -> PathBuf {
+    entries(&device.folder.join("hwmon")).into_iter().next().unwrap_or_default()
+}
+
+pub fn sensor(device: &Device, name: &str, divisor: f64) -> Option<f64> {
+    scaled(&monitor_folder(device).join(name), divisor)
+}
+
 /// These files tell no throttle reasons.
 pub fn read(device: &Device) -> Reading {
-    let monitor = entries(&device.folder.join("hwmon")).into_iter().next().unwrap_or_default();
+    let monitor = monitor_folder(device);
     let sensor = |name: &str, divisor| scaled(&monitor.join(name), divisor);
     let label = |n: &u32| read_trimmed(monitor.join(format!("temp{n}_label")));
+    let link = link_to_host(device).link();
     let hottest = (1..4).find(|n| label(n).as_deref() == Some("junction")).unwrap_or(1);
     let errors = |kind: &str| {
         let files = entries(&device.folder.join("ras")).into_iter();
@@ -164,7 +175,19 @@ pub fn read(device: &Device) -> Reading {
         ecc_corrected: errors("ce:"),
         ecc_uncorrected: errors("ue:"),
         problem: (!device.folder.exists()).then_some(ProblemKind::Lost),
+        busy_percent: scaled(&device.folder.join("gpu_busy_percent"), 1.0),
+        pcie_width: link.width,
+        pcie_generation: link.generation,
     }
+}
+
+/// The GPU lies behind bridges on its own card, of which the outermost has the link to the host.
+pub fn link_to_host(device: &Device) -> Card {
+    let mut card = Card::at(&device.bus_id);
+    while let Some(bridge) = card.upstream_port().filter(Card::is_amd_graphics) {
+        card = bridge;
+    }
+    card
 }
 
 pub fn clients(devices: &[Device]) -> Vec<Client> {

@@ -14,11 +14,15 @@ use super::read_trimmed;
 use crate::error::{Error, Result};
 
 #[rustfmt::skip]
-const NAMES: [&str; 20] = [
+const NAMES: [&str; 21] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
     "gpu.partition", "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
     "cpu.cores", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
+    "host.rdma_ports",
 ];
+/// These can change with no change of the machine. The memory that the kernel leaves over differs a
+/// little from boot to boot, and a port can come up.
+pub const PASSING: [&str; 2] = ["host.memory_mib", "host.rdma_ports"];
 const NUMBERS: [&str; 6] =
     ["gpu.count", "gpu.sm", "gpu.memory_mib", "cpu.count", "cpu.cores", "host.memory_mib"];
 
@@ -52,7 +56,7 @@ impl Facts {
                 return Err(Error::unknown("fact", name, NAMES));
             }
             let like = match name.as_str() {
-                "gpu.devices" => Value::from(Vec::<Value>::new()),
+                "gpu.devices" | "host.rdma_ports" => Value::from(Vec::<Value>::new()),
                 "host.numa_nodes" => Value::from(vec![0]),
                 name if NUMBERS.contains(&name) => Value::from(0),
                 _ => Value::from(""),
@@ -159,6 +163,7 @@ fn probe(name: &str) -> Value {
                 .into()
         }
         "host.numa_nodes" => numa_nodes().into(),
+        "host.rdma_ports" => super::health::rdma::usable_ports().into(),
         "host.os" => value_in("/etc/os-release", "PRETTY_NAME", '=').into(),
         "host.kernel" => read_trimmed("/proc/sys/kernel/osrelease").into(),
         _ => ().into(),

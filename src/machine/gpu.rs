@@ -11,6 +11,9 @@ pub use crate::model::{GpuProblem, ProblemKind, Throttle};
 /// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
 const READING_LIMIT: Duration = Duration::from_secs(5);
 
+/// A GPU is under load if it has work for this share of the time.
+pub(super) const BUSY_PERCENT: f64 = 80.0;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
@@ -68,6 +71,20 @@ pub struct Reading {
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
     pub problem: Option<ProblemKind>,
+    pub busy_percent: Option<f64>,
+    pub pcie_width: Option<u32>,
+    pub pcie_generation: Option<u32>,
+}
+
+impl Reading {
+    /// A GPU in MIG mode does not tell how busy it is, so there its power decides.
+    pub fn is_busy(&self) -> bool {
+        match (self.busy_percent, self.power_w, self.power_limit_w) {
+            (Some(percent), ..) => percent >= BUSY_PERCENT,
+            (None, Some(power), Some(limit)) => power > limit / 3.0,
+            _ => false,
+        }
+    }
 }
 
 /// A process that has a GPU open.

@@ -4,6 +4,7 @@ mod amd;
 mod cpu_load;
 pub mod facts;
 pub mod gpu;
+pub mod health;
 mod nvidia;
 mod pci;
 pub mod quiet;
@@ -33,6 +34,10 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// The trimmed text of a small file, unless it is absent or empty.

@@ -188,6 +188,12 @@ impl GpuTrace {
 
     fn add(&mut self, reading: Reading, seconds: f64) {
         let Reading { clock_mhz, memory_clock_mhz, power_w, temperature_c, .. } = reading;
+        if reading.is_busy() {
+            let best = self.under_load.get_or_insert_default();
+            best.pcie_width = best.pcie_width.max(reading.pcie_width);
+            best.pcie_generation = best.pcie_generation.max(reading.pcie_generation);
+            best.clock_mhz = best.clock_mhz.into_iter().chain(clock_mhz).reduce(f64::max);
+        }
         if self.samples.len() >= MOST_SAMPLES {
             self.samples = self.samples.iter().step_by(2).cloned().collect();
         }

@@ -28,6 +28,8 @@ pub enum Event {
     },
     Execution(Box<Execution>),
     Fault(Fault),
+    /// The host's health after the measurements.
+    Health(super::Readings),
     /// A fleet's hosts, once they are known.
     Hosts {
         names: Vec<String>,
@@ -81,6 +83,7 @@ impl Run {
             Event::Libraries { stamps } => self.libraries.extend(stamps),
             Event::Execution(execution) => self.executions.push(*execution),
             Event::Fault(fault) => self.faults.push(fault),
+            Event::Health(readings) => self.health.get_or_insert_default().after = Some(readings),
             Event::Hosts { names } => {
                 let unended = |name| HostEnd { name, ..HostEnd::default() };
                 let earlier = self.retest.iter().flat_map(|retest| retest.hosts.clone());

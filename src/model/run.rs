@@ -55,6 +55,9 @@ pub struct Run {
     /// What the driver said was wrong with the GPUs when they were listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpu_problems: Vec<GpuProblem>,
+    /// Absent without telemetry, and on a host with nothing to check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<super::Health>,
     pub tools: Vec<Tool>,
     pub images: Vec<Image>,
     pub sources: Vec<Source>,
@@ -157,6 +160,9 @@ pub struct Recipe {
     /// A hash of each step's commands as they came out, by which a resumed run notices a change.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub commands: IndexMap<String, String>,
+    /// It has health checks and no step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub only_checks: bool,
     pub skipped: Vec<Skip>,
     pub tables: Vec<Spec>,
     /// The suite that used it, the suite that used that one, and so on.

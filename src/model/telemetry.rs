@@ -40,6 +40,9 @@ pub struct GpuTrace {
     /// Other processes that had it open.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rivals: Vec<String>,
+    /// Absent if no sample found it busy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under_load: Option<super::UnderLoad>,
     pub samples: Vec<Sample>,
 }
 

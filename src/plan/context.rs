@@ -23,6 +23,8 @@ pub struct Context {
     pub suite: Option<Box<Context>>,
     /// The steps of which the recipe's bundle has builds.
     pub packed_steps: Vec<String>,
+    /// How many hosts the run has. It is 1 until a plan is made.
+    pub(super) host_count: usize,
     /// Each is evaluated on first use, so that an unused one probes nothing.
     params: Vec<OnceLock<Result<Value>>>,
 }
@@ -47,8 +49,15 @@ impl Context {
             }
         }
         let params = recipe.params.iter().map(|_| OnceLock::new()).collect();
-        let context =
-            Context { recipe, facts, set: own_set, suite, params, packed_steps: Vec::new() };
+        let context = Context {
+            recipe,
+            facts,
+            set: own_set,
+            suite,
+            host_count: 1,
+            params,
+            packed_steps: Vec::new(),
+        };
         let errors = context.set.keys().filter_map(|name| context.param(name)?.err());
         Error::gather(errors.filter(|error| error.exit == Exit::Usage))?;
         Ok(context)
@@ -184,6 +193,7 @@ impl Context {
             }
             Ref::RecipeDir => self.recipe.dir.to_string_lossy().into(),
             Ref::Jobs => 1.into(),
+            Ref::HostCount => self.host_count.into(),
             Ref::StepDir(name) => format!("@{name}.dir@").into(),
             Ref::StepCommit(_) => "0".repeat(40).into(),
         })

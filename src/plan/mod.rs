@@ -97,7 +97,8 @@ impl Plan {
         let mut steps = plan.recipe().steps.values().zip(&wanted);
         let should_measure = steps.any(|(step, is_wanted)| *is_wanted && step.verb == Verb::Run);
         let measures = plan.graph.node_weights().any(|node| matches!(node.action, Action::Run(_)));
-        if plan.graph.node_count() == 0 || should_measure && !measures {
+        let only_checks = plan.recipe().steps.is_empty() && !plan.recipe().checks.is_empty();
+        if plan.graph.node_count() == 0 && !only_checks || should_measure && !measures {
             let why = plan
                 .skipped
                 .first()
@@ -111,7 +112,8 @@ impl Plan {
     }
 
     /// As [`Plan::new`], but `requires` is passed over, and the plan may have nothing to run.
-    pub fn unchecked(context: Context, selection: &Selection) -> Result<Plan> {
+    pub fn unchecked(mut context: Context, selection: &Selection) -> Result<Plan> {
+        context.host_count = selection.hosts.len().max(1);
         let wanted = wanted_steps(&context.recipe, &selection.only);
         let mut plan = Plan {
             context,
@@ -232,6 +234,9 @@ fn variables(step: &Step, values: &[Value]) -> IndexMap<String, Cell> {
 /// Without `only`, a suite's own goes.
 fn wanted_steps(recipe: &Recipe, only: &[String]) -> Vec<bool> {
     let mut only: Vec<&str> = only.iter().map(String::as_str).collect();
+    if only.iter().any(|name| recipe.offers(name)) {
+        only.retain(|name| recipe.offers(name));
+    }
     if let Some(member) = recipe.as_member().filter(|_| only.is_empty()) {
         only.extend(member.only.iter().map(|name| &**name));
     }

@@ -47,6 +47,12 @@ pub fn holds(path: &Path) -> bool {
     real.is_some_and(|folder| path.starts_with(folder))
 }
 
+/// The name and text of each file of built-in health checks.
+pub fn health_files() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let files = RECIPES.get_dir("health").into_iter().flat_map(Dir::files);
+    files.filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)))
+}
+
 /// For the end of the program.
 pub fn remove_folder() {
     UNPACKED.lock().unwrap().take();

@@ -3,6 +3,7 @@
 pub mod builtin;
 mod check;
 mod check_table;
+pub mod health;
 mod lint;
 mod merge;
 mod parse;
@@ -51,6 +52,7 @@ pub struct Recipe {
     pub containers: IndexMap<Name, Using<syntax::Container>>,
     /// In an order in which each step follows those that it depends on.
     pub steps: IndexMap<Name, Step>,
+    pub checks: health::CheckTables,
     pub warnings: Vec<Problem>,
 }
 
@@ -174,7 +176,11 @@ impl Recipe {
             }
         }
         mistakes.extend(check::check(&mut recipe, &damaged));
-        if recipe.steps.is_empty() && recipe.members.is_empty() && mistakes.is_empty() {
+        let is_whole = |name: &str| !damaged.contains(&format!("check.{name}"));
+        mistakes.extend(health::mistakes(&recipe, is_whole));
+        let is_empty =
+            recipe.steps.is_empty() && recipe.members.is_empty() && recipe.checks.is_empty();
+        if is_empty && mistakes.is_empty() {
             let error = Error::usage(format!("{} has no steps", shown.display()));
             return Err(error.help("add one, such as [step.bench] with run = \"...\""));
         }
@@ -208,6 +214,7 @@ impl Recipe {
         self.build_requires = file.build_requires;
         self.env = file.env;
         self.pins = file.pins;
+        self.checks = file.check;
         self.containers = file.container;
         for (name, param) in file.params {
             let (default, help, choices) = match param {

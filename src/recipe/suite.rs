@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::setting::Name;
-use super::{Member, Recipe, builtin};
+use super::{Member, Recipe, Verb, builtin};
 use crate::error::{Error, Result};
 use crate::{files, limits};
 
@@ -27,7 +27,7 @@ impl Recipe {
             }
         }
         Error::gather(errors)?;
-        if !self.steps.is_empty() {
+        if !self.steps.is_empty() || self.members.is_empty() {
             all.push(self);
         }
         Ok(all)
@@ -51,6 +51,23 @@ impl Recipe {
     /// The `[use]` table by which it is in a suite.
     pub fn as_member(&self) -> Option<&Member> {
         self.suite.as_ref()?.members.get(self.name.as_str())
+    }
+
+    /// Whether it has this step, and its suite's `only` has not left that measurement out.
+    pub fn offers(&self, name: &str) -> bool {
+        let Some(step) = self.steps.get(name) else { return false };
+        let only = self.as_member().map_or(&[][..], |member| &member.only);
+        let is_named = |name: &str| only.iter().any(|wanted| wanted.text == name);
+        let is_read = || {
+            let mut tables = self.steps.iter().filter(|(table, _)| is_named(table));
+            tables.any(|(_, table)| table.from.as_deref() == Some(name))
+        };
+        match step.verb {
+            _ if only.is_empty() || is_named(name) => true,
+            Verb::Extract => step.from.as_deref().is_some_and(is_named),
+            Verb::Run => is_read(),
+            _ => true,
+        }
     }
 
     /// Puts it back into the suites that a record or a bundle has kept, the innermost first.

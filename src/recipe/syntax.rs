@@ -73,6 +73,8 @@ pub struct File {
     pub pins: Pins,
     /// Containers that steps can run in, by name.
     pub container: IndexMap<Name, Using<Container>>,
+    /// Health checks, by name. They add to the built-in ones, or change them.
+    pub check: super::health::CheckTables,
     /// The steps, by name. Each has exactly one verb.
     pub step: IndexMap<Name, Box<Using<Step>>>,
 }

@@ -5,6 +5,7 @@ mod brief;
 pub mod compare;
 pub mod export;
 pub mod grid;
+pub mod health;
 pub mod history;
 pub mod pivot;
 pub mod run;

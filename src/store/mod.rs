@@ -99,8 +99,11 @@ impl Store {
             .ok_or_else(|| {
                 Error::lacking("there is no folder for the store").help("set PIPE_CACHE or HOME")
             })?;
-        let root =
-            files::normalize(&std::path::absolute(&base).cannot("find", &base)?).join(LAYOUT);
+        Store::at(&base)
+    }
+
+    pub fn at(base: &Path) -> Result<Store> {
+        let root = files::normalize(&std::path::absolute(base).cannot("find", base)?).join(LAYOUT);
         let fingerprints = Fingerprints::new(root.join("hashes"));
         Ok(Store { root, is_read_only: false, lease: OnceLock::new(), fingerprints })
     }

@@ -35,6 +35,7 @@ pub enum Ref {
     StepCommit(String),
     RecipeDir,
     Jobs,
+    HostCount,
 }
 
 impl std::fmt::Display for Ref {
@@ -46,6 +47,7 @@ impl std::fmt::Display for Ref {
             Ref::StepCommit(name) => write!(f, "step.{name}.commit"),
             Ref::RecipeDir => f.write_str("recipe.dir"),
             Ref::Jobs => f.write_str("pipe.jobs"),
+            Ref::HostCount => f.write_str("pipe.hosts"),
         }
     }
 }

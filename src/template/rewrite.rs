@@ -150,7 +150,8 @@ impl Rewriter<'_> {
             ["env", name] => Ref::Env(name.to_owned()),
             ["recipe", "dir"] => Ref::RecipeDir,
             ["pipe", "jobs"] => Ref::Jobs,
-            ["recipe" | "pipe", _] => return unknown(&["recipe.dir", "pipe.jobs"]),
+            ["pipe", "hosts"] => Ref::HostCount,
+            ["recipe" | "pipe", _] => return unknown(&["recipe.dir", "pipe.jobs", "pipe.hosts"]),
             [_, _] => Ref::Fact(path.join(".")),
             _ => return Ok(None),
         }))

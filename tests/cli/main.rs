@@ -13,6 +13,7 @@ mod extraction;
 mod fleet;
 mod gates;
 mod git;
+mod health;
 mod history;
 mod language;
 mod layers;

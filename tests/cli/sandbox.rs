@@ -43,6 +43,7 @@ impl Sandbox {
             ("PIPE_CACHE", format!("{root}/store")),
             ("PIPE_LOCK", format!("{root}/quiet.lock")),
             ("PIPE_SYSFS", format!("{root}/sys")),
+            ("PIPE_KMSG", format!("{root}/kmsg")),
             ("PATH", format!("{root}/bin:{}", std::env::var("PATH").unwrap())),
             ("GIT_CONFIG_GLOBAL", format!("{root}/gitconfig")),
             ("PIPE_CONFIG", String::new()),

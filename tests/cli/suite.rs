@@ -2,10 +2,11 @@
 
 mod amd;
 mod devices;
+pub mod fabric;
 mod host;
 mod lacking;
 mod logs;
-mod machine;
+pub mod machine;
 mod nvidia;
 mod per_gpu;
 mod verbs;

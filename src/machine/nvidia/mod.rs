@@ -2,7 +2,7 @@
 
 mod mig;
 pub mod readings;
-mod smi;
+pub mod smi;
 
 use std::time::Duration;
 

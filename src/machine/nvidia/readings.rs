@@ -11,7 +11,8 @@ use crate::process::Monitor;
 /// Newer drivers call the throttle reasons event reasons, but still answer to the old name.
 const FIELDS: &str = "index,clocks.sm,clocks.mem,power.draw,power.limit,temperature.gpu,\
     memory.used,clocks_throttle_reasons.active,ecc.errors.corrected.volatile.total,\
-    ecc.errors.uncorrected.volatile.total,pci.bus_id";
+    ecc.errors.uncorrected.volatile.total,pci.bus_id,utilization.gpu,pcie.link.width.current,\
+    pcie.link.gen.current";
 const BUS_ID: usize = 10;
 const CLIENT_FIELDS: &str = "gpu_uuid,pid,process_name";
 /// The exit status for a GPU that has fallen off the bus.
@@ -58,7 +59,6 @@ fn is_of(row: &Row, device: &Device) -> bool {
 }
 
 fn reading(row: &Row) -> Reading {
-    let mask = row.text(7).and_then(|hex| u64::from_str_radix(hex.strip_prefix("0x")?, 16).ok());
     let signs = [
         ("[GPU is lost]", ProblemKind::Lost),
         ("[GPU requires reset]", ProblemKind::NeedsReset),
@@ -71,14 +71,19 @@ fn reading(row: &Row) -> Reading {
         power_limit_w: row.number(4),
         temperature_c: row.number(5),
         memory_used_mib: row.number(6),
-        throttle: throttle_reasons(mask.unwrap_or(0)),
+        throttle: throttle_reasons(row.text(7)),
+        busy_percent: row.number(11),
+        pcie_width: row.number(12),
+        pcie_generation: row.number(13),
         ecc_corrected: row.number(8),
         ecc_uncorrected: row.number(9),
         problem: signs.into_iter().find(|(text, _)| row.0.contains(text)).map(|(_, kind)| kind),
     }
 }
 
-fn throttle_reasons(mask: u64) -> Vec<Throttle> {
+pub fn throttle_reasons(cell: Option<&str>) -> Vec<Throttle> {
+    let mask = cell.and_then(|hex| u64::from_str_radix(hex.strip_prefix("0x")?, 16).ok());
+    let mask = mask.unwrap_or(0);
     let bits = (0..64).map(|shift| mask & 1 << shift);
     let reason = |bit| match bit {
         // Not set; idle; application clocks; sync boost; display.

@@ -82,6 +82,18 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("WARNING"))
 }
 
+/// The lines under one GPU's heading, in an answer that has a heading for each.
+pub fn lines_about<'a>(text: &'a str, uuid: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+    let heading_end = format!("(UUID: {})", uuid.unwrap_or_default());
+    let after = lines(text).skip_while(move |line| !line.ends_with(&heading_end)).skip(1);
+    after.take_while(|line| !line.starts_with("GPU "))
+}
+
+/// None where the tool has no value.
+pub fn value(cell: &str) -> Option<&str> {
+    (!cell.starts_with('[') && cell != "N/A").then_some(cell)
+}
+
 /// One line of the answer to a query.
 pub struct Row<'a>(pub Vec<&'a str>);
 
@@ -91,9 +103,8 @@ impl<'a> Row<'a> {
         Row(line.splitn(width, ',').map(str::trim).collect())
     }
 
-    /// None where the tool has no value.
     pub fn text(&self, position: usize) -> Option<&'a str> {
-        self.0.get(position).copied().filter(|cell| !cell.starts_with('[') && *cell != "N/A")
+        value(self.0.get(position)?)
     }
 
     pub fn number<T: std::str::FromStr>(&self, position: usize) -> Option<T> {

@@ -24,6 +24,7 @@ impl Machine {
     pub fn nvidia(count: usize, (name, capability, mib): Model) -> Machine {
         let mut machine = Machine::with_toolkit("cuda", "CUDA_HOME");
         machine.install("nvidia-smi", "bin/nvidia-smi");
+        machine.write("kmsg", "");
         machine.set_env("STAND_IN_COUNT", &count.to_string());
         machine.set_env("STAND_IN_NAME", name);
         machine.set_env("STAND_IN_CAPABILITY", capability);

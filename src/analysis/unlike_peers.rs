@@ -1,0 +1,204 @@
+//! Names the hosts and parts that are not set up as their peers are. Peers have the same GPU model.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use super::checks::part_of;
+use super::finding::{Finding, Kind, Part, Severity};
+use super::machine::Machine;
+use crate::model::{NicHealth, Readings};
+use crate::text::count;
+
+struct Host<'a> {
+    name: &'a str,
+    driver: Option<&'a str>,
+    readings: &'a Readings,
+}
+
+/// One host's or part's value of something of which more is better.
+struct Amount<'a> {
+    host: &'a str,
+    part: Option<Part>,
+    value: f64,
+}
+
+/// `known` are the findings of the checks. A part that they have named is not named again.
+pub fn findings(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
+    let mut by_model: IndexMap<Option<&str>, Vec<Host>> = IndexMap::new();
+    for machine in machines {
+        let Some((run, health)) = machine.health() else { continue };
+        if health.before.driver.error.is_none() {
+            let host = Host {
+                name: machine.name,
+                driver: run.text_fact("gpu.driver"),
+                readings: &health.before,
+            };
+            by_model.entry(machine.gpu_model()).or_default().push(host);
+        }
+    }
+    let mut findings = Vec::new();
+    for hosts in by_model.values() {
+        findings.extend(drivers(hosts));
+        findings.extend(of_gpus(hosts));
+        findings.extend(of_ports(hosts));
+    }
+    let is_telling =
+        |it: &&Finding| it.kind == Kind::Health && it.can_slow && it.severity > Severity::Note;
+    let named: HashSet<_> =
+        known.iter().filter(is_telling).map(|it| (&it.host, &it.part)).collect();
+    findings.retain(|it| it.part.is_none() || !named.contains(&(&it.host, &it.part)));
+    findings
+}
+
+/// The highest value that at least two peers and a quarter of all reach. Of two peers, the higher.
+fn usual(amounts: &[Amount]) -> Option<f64> {
+    let mut values: Vec<f64> = amounts.iter().map(|amount| amount.value).collect();
+    values.sort_by(|a, b| b.total_cmp(a));
+    let enough = if values.len() == 2 { 1 } else { values.len().div_ceil(4).max(2) };
+    values.get(enough - 1).copied()
+}
+
+/// A finding for each amount that is not the usual one. `evidence` is given the own and the usual.
+fn unlike(
+    amounts: Vec<Amount>,
+    evidence: fn(f64, f64) -> String,
+    cause: &str,
+    action: &str,
+) -> Vec<Finding> {
+    let Some(usual) = usual(&amounts) else { return Vec::new() };
+    let mut findings = Vec::new();
+    for Amount { host, part, value } in amounts {
+        let finding = if value < usual {
+            let finding = Finding::suspect(Kind::UnlikePeers, evidence(value, usual));
+            Finding { can_slow: part.is_some(), ..finding.because(cause).action(action) }
+        } else if value > usual {
+            Finding::note(Kind::UnlikePeers, evidence(value, usual))
+        } else {
+            continue;
+        };
+        findings.push(Finding { part, ..finding.on_host(host) });
+    }
+    findings
+}
+
+/// The usual driver is the most common one, and among equally common ones the newest.
+fn drivers(hosts: &[Host]) -> Vec<Finding> {
+    let mut holders: IndexMap<&str, usize> = IndexMap::new();
+    for driver in hosts.iter().filter_map(|host| host.driver) {
+        *holders.entry(driver).or_default() += 1;
+    }
+    let numbers = |version: &str| -> Vec<u64> {
+        version
+            .split(|sign: char| !sign.is_ascii_digit())
+            .filter_map(|part| part.parse().ok())
+            .collect()
+    };
+    let usual = holders.iter().max_by_key(|(version, holders)| (**holders, numbers(version)));
+    let Some((usual, holders)) = usual else { return Vec::new() };
+    let mut findings = Vec::new();
+    for host in hosts {
+        if let Some(own) = host.driver.filter(|own| own != usual) {
+            let evidence = format!("driver {own}, against {usual} on {}", count(*holders, "peer"));
+            let age = if numbers(own) < numbers(usual) { "An older" } else { "A newer" };
+            let finding =
+                Finding::suspect(Kind::UnlikePeers, evidence).because(format!("{age} driver"));
+            findings.push(finding.action(format!("Install driver {usual}")).on_host(host.name));
+        }
+    }
+    findings
+}
+
+fn of_gpus(hosts: &[Host]) -> Vec<Finding> {
+    let (mut counts, mut limits, mut links) = (Vec::new(), Vec::new(), Vec::new());
+    for host in hosts {
+        // A GPU that is on the bus and lost has a check of its own.
+        counts.push(Amount {
+            host: host.name,
+            part: None,
+            value: host.readings.driver.gpus_on_bus as f64,
+        });
+        let model = host.readings.gpus.first().map(|gpu| &gpu.device.name);
+        for gpu in host.readings.gpus.iter().filter(|gpu| Some(&gpu.device.name) == model) {
+            let amount = |value| Amount { host: host.name, part: Some(part_of(gpu)), value };
+            limits.extend(gpu.power.limit_w.map(amount));
+            // A card without bridges, or in MIG mode, has no link up.
+            links.extend(gpu.nvlink.active.filter(|active| *active > 0).map(f64::from).map(amount));
+        }
+    }
+    let count_of = |own, usual| format!("{own} GPUs, where its peers have {usual}");
+    let limit_of = |own, usual| format!("power limit {own} W, where its peers have {usual} W");
+    let links_of = |own, usual| format!("{own} NVLinks are up, where its peers have {usual}");
+    let mut findings = unlike(
+        counts,
+        count_of,
+        "A GPU is missing from the PCI bus",
+        "Power the host off and on; reseat the GPU if it stays missing",
+    );
+    findings.extend(unlike(
+        limits,
+        limit_of,
+        "A lower power limit",
+        "Give it the limit of its peers",
+    ));
+    findings.extend(unlike(
+        links,
+        links_of,
+        "NVLink down",
+        "Reboot. If it stays down, have the GPU or its baseboard serviced",
+    ));
+    findings
+}
+
+fn of_ports(hosts: &[Host]) -> Vec<Finding> {
+    let active =
+        |host: &Host| host.readings.nics.iter().filter(|it| it.port.is_active).count() as f64;
+    let counts: Vec<Amount> = hosts
+        .iter()
+        .map(|host| Amount { host: host.name, part: None, value: active(host) })
+        .collect();
+    let mut rates: IndexMap<_, Vec<Amount>> = IndexMap::new();
+    for host in hosts {
+        for nic in host.readings.nics.iter().filter(|it| it.port.is_active) {
+            let amount =
+                |value| Amount { host: host.name, part: Some(Part::Nic(nic.nic.label())), value };
+            let place = (nic.nic.label(), &nic.nic.model, &nic.port.link_layer);
+            rates.entry(place).or_default().extend(nic.port.rate_gbps.map(amount));
+        }
+    }
+
+    let usual_count = usual(&counts);
+    let good = hosts.iter().find(|host| Some(active(host)) == usual_count);
+    let count_of = |own, usual| format!("{own} active ports, where its peers have {usual}");
+    let action = "Check its cable, its transceivers and the switch's port";
+    let mut findings = Vec::new();
+    for finding in unlike(counts, count_of, "Link down", action) {
+        let host = hosts.iter().find(|host| Some(host.name) == finding.host.as_deref());
+        let down = host.zip(good).map(|(host, good)| down_only_on(host, good)).unwrap_or_default();
+        if down.is_empty() || finding.severity == Severity::Note {
+            findings.push(finding);
+        } else {
+            findings
+                .extend(down.into_iter().map(|nic| finding.clone().on(Part::Nic(nic)).slowing()));
+        }
+    }
+    let rate_of = |own, usual| format!("port at {own} Gb/s, where its peers have {usual} Gb/s");
+    for amounts in rates.into_values() {
+        findings.extend(unlike(
+            amounts,
+            rate_of,
+            "The link has trained below its rate",
+            "Reseat or replace its cable",
+        ));
+    }
+    findings
+}
+
+/// The ports that are active on the `good` host, and not on this one.
+fn down_only_on(host: &Host, good: &Host) -> Vec<String> {
+    let labels = |nics: &[NicHealth]| -> Vec<String> {
+        nics.iter().filter(|it| it.port.is_active).map(|it| it.nic.label()).collect()
+    };
+    let own = labels(&host.readings.nics);
+    labels(&good.readings.nics).into_iter().filter(|label| !own.contains(label)).collect()
+}

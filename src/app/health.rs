@@ -1,0 +1,101 @@
+//! The health of a host in a run, and `pipe health`, which is a run of nothing but checks.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::library::{Library, Loaded};
+use super::planning::Planned;
+use super::run::RunOptions;
+use crate::error::{Context, Error, Result};
+use crate::machine::facts::Facts;
+use crate::machine::health::read;
+use crate::model::{Check, Event, Health, Subject};
+use crate::process::stop;
+use crate::recipe::health;
+use crate::record::Recorder;
+
+/// The built-in recipe that has the built-in checks as its own, which makes them gates.
+const RECIPE: &str = "health";
+
+/// That recipe, and then the files with a site's checks.
+pub fn recipes(library: &Library, files: &[PathBuf]) -> Result<Vec<Loaded>> {
+    let mut loaded = vec![library.builtin(RECIPE)?];
+    for file in files {
+        let one = library.one(file)?;
+        if !one.recipe.steps.is_empty() || !one.recipe.members.is_empty() {
+            let error = Error::usage(format!("{} has more than checks", file.display()));
+            return Err(error.help("move its checks to a file of their own, and include that"));
+        }
+        loaded.push(one);
+    }
+    Ok(loaded)
+}
+
+/// A place for a record that nobody has asked for. The nodes of a Slurm job must see it too.
+pub fn temporary_folder(is_for_slurm: bool) -> Result<tempfile::TempDir> {
+    let parent = if is_for_slurm { PathBuf::from(".") } else { std::env::temp_dir() };
+    let folder = tempfile::Builder::new().prefix(".pipe-health-").tempdir_in(&parent);
+    folder.cannot("make a folder in", Path::new(&parent))
+}
+
+/// The checks of a run and its first readings, unless there is nothing to check.
+pub(super) fn before(
+    planned: &Planned,
+    options: &RunOptions,
+    facts: &Facts,
+) -> Result<Option<Health>> {
+    let own = own_checks(planned, &options.assert)?;
+    if own.is_empty() && options.no_telemetry {
+        return Ok(None);
+    }
+    if !own.is_empty() {
+        // A gate gives the vendor's tool as long as a recipe that needs it would.
+        let _ = facts.get("gpu.count");
+    }
+    let before = read(facts.gpus_if_quick());
+    let has_gpus = !before.gpus.is_empty() || before.driver.error.is_some();
+    let has_parts = has_gpus || !before.nics.is_empty();
+    if own.is_empty() && !has_parts {
+        return Ok(None);
+    }
+
+    let mut checks = IndexMap::new();
+    let built_in = if options.no_telemetry { Vec::new() } else { health::built_in_checks() };
+    for check in built_in.into_iter().chain(own) {
+        checks.insert(check.name.clone(), check);
+    }
+    checks.retain(|_, check| match check.each {
+        Subject::Host => true,
+        Subject::Gpu | Subject::Xid => has_gpus,
+        Subject::Nic => !before.nics.is_empty(),
+    });
+    Ok(Some(Health { checks: checks.into_values().collect(), before, after: None }))
+}
+
+/// Of two checks with one name the later wins, so a suite's come after those of its recipes.
+fn own_checks(planned: &Planned, assertions: &[String]) -> Result<Vec<Check>> {
+    let contexts = || planned.plans.iter().map(|(_, plan)| &plan.context);
+    let mut checks = Vec::new();
+    for context in contexts().chain(contexts().flat_map(|context| context.suites())) {
+        checks.extend(health::own_checks(&context.recipe, &|target| context.look_up(target))?);
+    }
+    for expression in assertions {
+        checks.push(health::assertion(expression)?);
+    }
+    Ok(checks)
+}
+
+/// Adds the last readings to a record that has the first.
+pub(super) fn after(recorder: &Recorder, facts: &Facts) {
+    if recorder.with_run(|run| run.health.is_none() || run.recipes.iter().all(|it| it.only_checks))
+    {
+        return;
+    }
+    let readings = read(facts.gpus_if_quick());
+    // A signal ends the vendor's tool, which is then not at fault.
+    if stop::requested().is_none() {
+        // The recorder keeps a failure to write, for the run's end.
+        let _ = recorder.emit(Event::Health(readings));
+    }
+}

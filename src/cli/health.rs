@@ -1,0 +1,100 @@
+//! `pipe health`
+
+use std::path::PathBuf;
+
+use super::flags::{self, ValueFlags};
+use super::fleet::FleetFlags;
+use crate::analysis::Criteria;
+use crate::app;
+use crate::app::fleet::{Ended, Scheduler};
+use crate::app::library::Library;
+use crate::app::run::{Request, RunOptions};
+use crate::error::{Error, Exit, Result};
+use crate::exec::{Notice, Observer};
+use crate::render::progress::Progress;
+use crate::render::{self, Format};
+
+/// Check the GPUs, the network ports and the kernel log, without measuring
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe health
+  pipe health --hosts 'node[01-64]' --assert 'gpu.count == 8'
+  pipe health --quiet            for Slurm's HealthCheckProgram or a prolog")]
+pub struct Arguments {
+    /// Exit 3 unless this is true of each host's facts, such as 'gpu.count == 8'
+    #[arg(long, value_name = "EXPRESSION")]
+    assert: Vec<String>,
+    /// Also apply the [check.NAME] tables of this file
+    #[arg(long, value_name = "FILE")]
+    checks: Vec<PathBuf>,
+    /// Exit 3 unless every host passes. Without it, only a fault does that
+    #[arg(long)]
+    strict: bool,
+    /// Print only a line with the reason for each host that does not pass
+    #[arg(short, long, conflicts_with = "format")]
+    quiet: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Keep a record in this folder, which must be new or empty
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Also write the result to this file as JUnit XML
+    #[arg(long, value_name = "FILE", value_parser = flags::junit_file())]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    values: ValueFlags,
+    #[command(flatten)]
+    pub fleet: FleetFlags,
+}
+
+struct Silent;
+
+impl Observer for Silent {
+    fn notice(&self, _: Notice) {}
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (library, fleet) = (Library::default(), arguments.fleet.options()?);
+    let mut temporary = None;
+    if arguments.out.is_none() {
+        let scheduler = fleet.as_ref().map(|fleet| &fleet.scheduler);
+        if matches!(scheduler, Some(Scheduler::Slurm { detach: true, .. })) {
+            return Err(Error::usage("--detach needs --out, for the record that it leaves"));
+        }
+        let is_for_slurm = matches!(scheduler, Some(Scheduler::Slurm { .. }));
+        temporary = Some(app::health::temporary_folder(is_for_slurm)?);
+    }
+    let request = Request {
+        loaded: app::health::recipes(&library, &arguments.checks)?,
+        values: arguments.values.into(),
+        criteria: Criteria { strict: arguments.strict, ..Criteria::default() },
+        options: RunOptions {
+            out: temporary.as_ref().map(|folder| folder.path().to_owned()).or(arguments.out),
+            assert: arguments.assert,
+            no_wait: true,
+            ..RunOptions::default()
+        },
+        ..Request::default()
+    };
+    let check = |observer: &dyn Observer| match &fleet {
+        Some(fleet) => app::fleet::run(fleet, request, &[], observer),
+        None => Ok(Ended::Finished(app::run::run(request, observer)?.into())),
+    };
+    let ended = if arguments.quiet { check(&Silent) } else { Progress::during(|it| check(it)) };
+    let mut finished = match ended? {
+        Ended::Finished(finished) => finished,
+        Ended::Submitted { job, folder } => return Ok(super::run::say_submitted(&job, &folder)),
+    };
+
+    let exit = super::run::save(&finished, arguments.junit.as_deref());
+    if temporary.is_some() {
+        finished.record.folder.clear();
+    }
+    if arguments.quiet {
+        render::health::print_reasons(&finished.record, &finished.assessment)?;
+    } else {
+        render::health::print(&finished.record, &finished.assessment, arguments.format)?;
+    }
+    Ok(exit)
+}

@@ -1,0 +1,31 @@
+//! What the kernel's files say about an AMD GPU's health.
+
+use crate::machine::gpu::Device;
+
+use crate::machine::{amd, read_trimmed};
+use crate::model::{GpuHealth, ProblemKind, Remap};
+
+pub fn read(device: &Device, health: &mut GpuHealth) {
+    let file = |name| read_trimmed(device.folder.join(name));
+    let reading = amd::read(device);
+    health.device.serial = file("serial_number");
+    health.state.is_lost = reading.problem == Some(ProblemKind::Lost);
+    health.state.is_busy = reading.is_busy();
+    health.state.clock_mhz = reading.clock_mhz;
+    health.state.temperature_c = reading.temperature_c;
+    health.ecc.corrected = reading.ecc_corrected;
+    health.ecc.uncorrected = reading.ecc_uncorrected;
+    health.power.limit_w = reading.power_limit_w;
+    health.power.default_limit_w = amd::sensor(device, "power1_cap_default", 1e6);
+    health.pcie = amd::link_to_host(device).link_with_errors();
+    health.pcie.replays = file("pcie_replay_count").and_then(|count| count.parse().ok());
+    if let Ok(pages) = std::fs::read_to_string(device.folder.join("ras/gpu_vram_bad_pages")) {
+        // A line ends in R if its page is set aside, in P if that is pending, and in F if it failed.
+        let has = |flag| pages.lines().any(|line| line.trim_end().ends_with(flag));
+        health.remap = Remap {
+            uncorrectable: Some(pages.lines().count() as u64),
+            pending: Some(has(": P")),
+            failed: Some(has(": F")),
+        };
+    }
+}

@@ -1,0 +1,97 @@
+//! Reads what the GPUs, the network ports and the kernel log say about this host. It judges nothing.
+
+mod amd;
+mod kernel_log;
+mod nvidia;
+mod nvlink;
+
+pub mod rdma;
+
+use super::gpu::{Gpus, Vendor};
+use super::pci::{self, Card};
+use crate::error::Result;
+use crate::model::{GpuHealth, GpuIdentity, GpuState, ProblemKind, Readings};
+
+/// Takes one look. `probed` is what the driver listed when the run began.
+pub fn read(probed: Result<&Gpus>) -> Readings {
+    let mut readings =
+        Readings { at: jiff::Timestamp::now(), nics: rdma::ports(), ..Readings::default() };
+    let is_nvidia = match probed {
+        Ok(gpus) => {
+            read_gpus(gpus, &mut readings);
+            gpus.vendor == Vendor::Nvidia || (gpus.devices.is_empty() && !gpus.problems.is_empty())
+        }
+        Err(error) => {
+            readings.driver.error = Some(error.headline());
+            readings.driver.gpus_on_bus = pci::nvidia_gpus().len();
+            true
+        }
+    };
+    if is_nvidia {
+        read_xids(&mut readings);
+    }
+    readings
+}
+
+fn read_gpus(gpus: &Gpus, readings: &mut Readings) {
+    let mut cards = Vec::new();
+    for device in &gpus.devices {
+        if readings.gpus.iter().any(|known| known.device.bus_id == device.bus_id) {
+            continue;
+        }
+        let identity = GpuIdentity {
+            index: Some(device.parent.unwrap_or(device.index)),
+            bus_id: device.bus_id.clone(),
+            name: device.name.clone(),
+            uuid: device.parent_uuid.clone().or(device.uuid.clone()),
+            serial: None,
+        };
+        readings.gpus.push(GpuHealth { device: identity, ..GpuHealth::default() });
+        cards.push(device);
+    }
+    match gpus.vendor {
+        Vendor::Nvidia => {
+            let outcome = nvidia::read(gpus, readings);
+            readings.driver.error = outcome.err().map(|error| error.headline());
+        }
+        Vendor::Amd => {
+            for (health, device) in readings.gpus.iter_mut().zip(cards) {
+                amd::read(device, health);
+            }
+        }
+        Vendor::None => {}
+    }
+
+    for problem in &gpus.problems {
+        readings.driver.has_corrupt_inforom |= problem.kind == ProblemKind::CorruptInforom;
+        if problem.kind == ProblemKind::Lost {
+            let bus_id = problem.bus_id.clone().unwrap_or_default();
+            readings.gpus.push(GpuHealth {
+                device: GpuIdentity { bus_id, ..GpuIdentity::default() },
+                state: GpuState { is_lost: true, ..GpuState::default() },
+                ..GpuHealth::default()
+            });
+        }
+    }
+    for lost in readings.gpus.iter_mut().filter(|gpu| gpu.state.is_lost) {
+        lost.device.index = None;
+    }
+    readings.driver.gpus_on_bus = readings.gpus.len();
+    readings.driver.gpus_answering = readings.gpus.iter().filter(|gpu| !gpu.state.is_lost).count();
+}
+
+/// The log is the whole machine's. A job or container that has some of its GPUs answers only for those.
+fn read_xids(readings: &mut Readings) {
+    let mut xids = match kernel_log::xids() {
+        Ok(xids) => xids,
+        Err(error) => {
+            readings.unread.push(format!("Xid errors ({})", error.headline()));
+            return;
+        }
+    };
+    let is_ours = |bus_id: &str| {
+        readings.gpus.is_empty() || readings.gpus.iter().any(|gpu| gpu.device.bus_id == bus_id)
+    };
+    xids.retain(|xid| xid.is_of_switch || is_ours(&xid.bus_id) || !Card::at(&xid.bus_id).exists());
+    readings.xids = xids;
+}

@@ -1,0 +1,120 @@
+//! Prints what `pipe health` has read, and its verdict.
+
+use super::grid::{self, Column, Role};
+use super::tables::View;
+use super::{Format, run, to_stdout, verdict};
+use crate::analysis::Assessment;
+use crate::error::Result;
+use crate::model::{GpuHealth, NicHealth, Pcie};
+use crate::record::Record;
+use crate::text::printable;
+
+/// A GPU or a port.
+struct Line {
+    host: String,
+    part: String,
+    bus_id: String,
+    model: String,
+    serial: String,
+    pcie: String,
+    state: String,
+}
+
+pub fn print(record: &Record, assessment: &Assessment, format: Format) -> Result<()> {
+    let printed = match format {
+        // A fleet has too many parts to read.
+        Format::Table if record.is_of_fleet() => Ok(()),
+        Format::Table | Format::Csv => print_parts(record, format),
+        Format::Markdown => to_stdout(|out| verdict::write_markdown(out, assessment))
+            .and_then(|()| print_parts(record, format)),
+        _ => return run::print(record, assessment, &View { format, ..View::default() }),
+    };
+    run::say_verdict(record, assessment);
+    printed
+}
+
+/// A line for each host that did not pass. In a fleet it starts with the host's name.
+pub fn print_reasons(record: &Record, assessment: &Assessment) -> Result<()> {
+    to_stdout(|out| {
+        for host in assessment.bad_hosts() {
+            if record.is_of_fleet() {
+                write!(out, "{}: ", printable(&host.name))?;
+            }
+            writeln!(out, "{}", host.reason)?;
+        }
+        Ok(())
+    })
+}
+
+fn print_parts(record: &Record, format: Format) -> Result<()> {
+    let mut runs = vec![(record.run.text_fact("host.name").unwrap_or_default(), &record.run)];
+    for host in &record.hosts {
+        runs.extend(host.record.as_ref().map(|own| (host.name.as_str(), &own.run)));
+    }
+    let mut lines = Vec::new();
+    for (host, run) in runs {
+        let Some(health) = &run.health else { continue };
+        lines.extend(health.before.gpus.iter().map(|gpu| of_gpu(host, gpu)));
+        lines.extend(health.before.nics.iter().map(|nic| of_nic(host, nic)));
+    }
+    if lines.is_empty() && format == Format::Table {
+        super::say("this host shows no GPU, and no InfiniBand or RoCE port");
+        return Ok(());
+    }
+    let column = |title, role, cell: fn(&Line) -> &String| {
+        Column::text(title, role, lines.iter().map(|line| printable(cell(line))))
+    };
+    let columns = [
+        column("host", Role::Key, |line| &line.host),
+        column("part", Role::Key, |line| &line.part),
+        column("bus_id", Role::Value, |line| &line.bus_id),
+        column("model", Role::Value, |line| &line.model),
+        column("serial", Role::Value, |line| &line.serial),
+        column("pcie", Role::Value, |line| &line.pcie),
+        column("state", Role::Prose, |line| &line.state),
+    ];
+    to_stdout(|out| grid::write_as(out, &columns[usize::from(format == Format::Table)..], format))
+}
+
+fn of_gpu(host: &str, gpu: &GpuHealth) -> Line {
+    let mut state = Vec::new();
+    if gpu.state.is_lost {
+        state.push("lost".to_owned());
+    }
+    state.extend(gpu.state.temperature_c.map(|degrees| format!("{degrees:.0} °C")));
+    state.extend(gpu.power.limit_w.map(|watts| format!("limit {watts:.0} W")));
+    state.extend(gpu.ecc.enabled.map(|is_on| format!("ECC {}", if is_on { "on" } else { "off" })));
+    state.extend(gpu.nvlink.active.map(|links| format!("{links} NVLinks")));
+    Line {
+        host: host.to_owned(),
+        part: gpu.device.index.map_or("GPU".to_owned(), |index| format!("GPU {index}")),
+        bus_id: gpu.device.bus_id.clone(),
+        model: gpu.device.name.clone(),
+        serial: gpu.device.serial.clone().unwrap_or_default(),
+        pcie: link(&gpu.pcie),
+        state: state.join(", "),
+    }
+}
+
+fn of_nic(host: &str, nic: &NicHealth) -> Line {
+    let mut state = Vec::from_iter(nic.port.link_layer.clone());
+    state.extend(nic.port.state.as_ref().map(|word| word.to_lowercase()));
+    let rate = nic.port.rate_gbps.filter(|_| nic.port.is_active);
+    state.extend(rate.map(|rate| format!("{rate} Gb/s")));
+    Line {
+        host: host.to_owned(),
+        part: format!("NIC {}", nic.nic.label()),
+        bus_id: nic.nic.bus_id.clone().unwrap_or_default(),
+        model: nic.nic.model.clone().unwrap_or_default(),
+        serial: String::new(),
+        pcie: link(&nic.pcie),
+        state: state.join(", "),
+    }
+}
+
+fn link(pcie: &Pcie) -> String {
+    match (pcie.generation, pcie.width) {
+        (Some(generation), Some(width)) => format!("gen {generation} x{width}"),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,115 @@
+//! The `burn-in` recipe and the `accept` suite.
+
+use super::node::{Verdicts, node, simulate};
+use crate::fleet::cluster::Cluster;
+use crate::suite::machine::Machine;
+
+const BURN: &str = "run burn-in --set duration=0 --repeat 2";
+/// CPU memory is real here, and as uneven as the machine that runs the tests.
+const ACCEPT: &str = "run accept --set burn=0 --set memory.mib=16 --set memory.threads=1";
+
+fn with_nccl(mut machine: Machine) -> Machine {
+    machine.write("toolkit/include/nccl.h", "");
+    machine.sh("install -m 755 stand-ins/machine/ib_write_bw.py bin/ib_write_bw");
+    machine.set_env("STAND_IN_AT_ONCE", "any");
+    machine
+}
+
+fn accept(plant: &str, exit: i32) -> Verdicts {
+    let port = crate::suite::fabric::free_ports();
+    Verdicts::of_run(&with_nccl(node(plant)), &format!("{ACCEPT} --set rdma.port={port}"), exit)
+}
+
+#[test]
+fn burn_in_loads_all_gpus_at_once_and_names_the_one_that_is_wrong() {
+    let mut machine = node("true");
+    machine.set_env("STAND_IN_AT_ONCE", "4");
+    let ran = machine.pipe(&format!("{BURN} --strict --table rate --format csv")).exits(0);
+    assert_eq!(ran.column("tflops"), ["650"; 4]);
+
+    machine.write("gpus/2/wrong", "");
+    let verdicts = Verdicts::of_run(&machine, BURN, 1);
+    let [finding] = verdicts.serious(None)[..] else { panic!("{}", verdicts.0) };
+    assert_eq!(finding["bus_id"], "0000:12:00.0");
+    assert!(finding["text"].as_str().unwrap().contains("1 wrong in 651 matrix products"));
+}
+
+#[test]
+fn burn_in_fails_on_a_flipped_bit_and_on_memory_that_it_cannot_test() {
+    let machine = node("true");
+    machine
+        .pipe(&format!("{BURN} --set flip_a_bit=product"))
+        .exits(1)
+        .says("computes wrong results");
+    machine
+        .pipe(&format!("{BURN} --set flip_a_bit=memory"))
+        .exits(1)
+        .says("gives back wrong words");
+    machine.write("gpus/1/rival", "python3");
+    machine.pipe(BURN).exits(1).says("only 60% of the GPU's memory");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn accept_passes_a_healthy_node() {
+    let verdicts = accept("true", 0);
+    let tables = verdicts.0["tables"].as_array().unwrap();
+    let names: Vec<&str> = tables.iter().map(|table| table["step"].as_str().unwrap()).collect();
+    for wanted in ["hbm", "gemm", "copy", "allreduce", "rate", "memory", "bandwidth", "loopback"] {
+        assert!(names.contains(&wanted), "{names:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn accept_refuses_gpus_at_two_thirds_though_all_are_alike() {
+    let slow = "for index in 0 1 2 3; do gpu $index percent 66; done";
+    for model in ["true", "gpu all name 'NVIDIA Unheard Of'"] {
+        assert_eq!(accept(&format!("{slow}; {model}"), 3).0["hosts"][0]["verdict"], "fail");
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn accept_gives_a_slow_copy_its_narrow_link_as_the_cause() {
+    let verdicts = accept("gpu 2 pcie.link.width.current 8", 3);
+    let findings = verdicts.serious(None);
+    assert!(!findings.is_empty());
+    for finding in findings {
+        assert_eq!(
+            [&finding["bus_id"], &finding["cause"]],
+            ["0000:12:00.0", "PCIe link x8 of x16"]
+        );
+        assert!(finding["table"].as_str().unwrap().starts_with("gpu-check.copy"), "{finding}");
+    }
+}
+
+#[test]
+fn accept_names_a_driver_that_hangs() {
+    let mut machine = node("touch hang");
+    machine.set_env("PIPE_PROBE_TIMEOUT", "0.3");
+    let verdicts = Verdicts::of_run(&machine, ACCEPT, 3);
+    assert_eq!(verdicts.0["hosts"][0]["verdict"], "fail");
+    assert!(verdicts.0["hosts"][0]["reason"].as_str().unwrap().contains("gave no answer"));
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn accept_gives_each_node_of_a_cluster_its_verdict() {
+    let cluster = Cluster::ssh(4, "");
+    let plants = [
+        "true",
+        "gpu 1 percent 72",
+        "gpu 3 lost ''; xid 3 79 'GPU has fallen off the bus.'",
+        "true",
+    ];
+    let flags =
+        format!("--hosts node[1-4] --ssh-config bed/ssh_config {}", simulate(&cluster, &plants));
+    let only = "--only run_hbm,run_gemm,run_copy,burn,test_memory";
+    cluster
+        .enter(&format!("pipe {ACCEPT} {only} {flags} --out delivery"))
+        .wait()
+        .exits(3)
+        .says("Xid 79");
+    cluster.pipe("show delivery --bad-hosts").prints("node2\nnode3\n");
+}

@@ -1,0 +1,66 @@
+//! Faults planted on simulated nodes behind real sshd and Slurm.
+
+use super::faults::{AGAINST_PEERS, AT_REST, Fault, HEALTHY, IN_A_RUN};
+use super::node::{Verdicts, recipe, simulate};
+use crate::fleet::cluster::Cluster;
+
+const NODES: usize = 8;
+
+/// Runs a command on nodes with these faults. The other nodes are healthy.
+fn finds(cluster: &Cluster, command: &str, faults: &[Vec<&Fault>]) {
+    let script = |own: &Vec<&Fault>| own.iter().map(|it| it.plant).collect::<Vec<_>>().join("; ");
+    let mut plants: Vec<String> = faults.iter().map(script).collect();
+    plants.resize(NODES, "true".to_owned());
+    let prelude = simulate(cluster, &plants.iter().map(String::as_str).collect::<Vec<_>>());
+    let ran = cluster.enter(&format!("pipe {command} {prelude} --strict --format json")).wait();
+    let verdicts = Verdicts::of(&ran);
+    for index in 0..NODES {
+        let own = faults.get(index).map_or(&[][..], Vec::as_slice);
+        verdicts.has_just(Some(&format!("node{}", index + 1)), own);
+    }
+    ran.exits(3);
+}
+
+fn one_on_each(cluster: &Cluster, command: &str, faults: &[Fault], at_once: usize) {
+    for some in faults.chunks(at_once) {
+        finds(cluster, command, &some.iter().map(|fault| vec![fault]).collect::<Vec<_>>());
+    }
+}
+
+fn with(cause: &str) -> &'static Fault {
+    let mut all = AT_REST.iter().chain(IN_A_RUN).chain(AGAINST_PEERS);
+    all.find(|fault| fault.cause.contains(cause)).unwrap()
+}
+
+fn every_fault_is_named(cluster: &Cluster, hosts: &str) {
+    let (health, run) = (format!("health {hosts}"), format!("run r.toml {hosts}"));
+    one_on_each(cluster, &health, AT_REST, NODES - 1);
+    one_on_each(cluster, &run, IN_A_RUN, NODES);
+    one_on_each(cluster, &health, AGAINST_PEERS, NODES);
+
+    let several = ["x8 of x16", "loaded: 2", "Thermal", "flapping", "An older driver"].map(with);
+    finds(cluster, &run, &[several.to_vec()]);
+    let on_half =
+        ["An older driver", "missing from the PCI bus", "x8 of x16", "port at 200"].map(with);
+    finds(cluster, &health, &vec![on_half.to_vec(); NODES / 2]);
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn every_fault_is_named_over_ssh() {
+    let cluster = Cluster::ssh(NODES, &recipe());
+    let hosts = format!("--hosts node[1-{NODES}] --ssh-config bed/ssh_config");
+    every_fault_is_named(&cluster, &hosts);
+
+    for some in HEALTHY.chunks(NODES) {
+        let prelude = simulate(&cluster, some);
+        let hosts = format!("--hosts node[1-{}] --ssh-config bed/ssh_config", some.len());
+        cluster.enter(&format!("pipe run r.toml {hosts} {prelude} --strict")).wait().exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn every_fault_is_named_under_slurm() {
+    every_fault_is_named(&Cluster::slurm(NODES, &recipe()), &format!("--slurm --nodes {NODES}"));
+}
