@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 from figures import compare, row, verdict
-from fleets import many_hosts, ssh_hosts
+from fleets import large_fleet, many_hosts, ssh_hosts
 from records import history, json_log
 from timing import Contender, in_turn, peak_mib
 
@@ -198,7 +198,7 @@ def idle(rounds: int) -> None:
 
 def main() -> None:
     alone = (cold, cached, one_step, few_rows, all_rows, json_log, history, flood, idle, runners)
-    cases = {case.__name__: case for case in (*alone, ssh_hosts, many_hosts)}
+    cases = {case.__name__: case for case in (*alone, ssh_hosts, large_fleet, many_hosts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; all by default")

@@ -2,9 +2,9 @@
 
 import json
 import random
-import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +14,7 @@ from timing import Contender, in_turn, peak_mib, shell
 
 CLUSTER = Path(__file__).resolve().parents[2] / "tests/beds/cluster"
 RUN = "bed/enter pipe run r.toml --ssh-config bed/ssh_config --out out --format csv --hosts"
+SLEEPER = "[step.r]\nrun = 'sleep 2; echo v=1'\n[step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'\n"
 
 
 @contextmanager
@@ -26,9 +27,7 @@ def cluster(nodes: int) -> Iterator[None]:
 
 
 def ssh_hosts(rounds: int) -> None:
-    Path("r.toml").write_text(
-        "[step.r]\nrun = 'sleep 2; echo v=1'\n[step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'\n"
-    )
+    Path("r.toml").write_text(SLEEPER)
 
     def on(name: str, hosts: int) -> Contender:
         leaves = f"test $(grep -c ',ok$' stdout) = {hosts}"
@@ -37,6 +36,43 @@ def ssh_hosts(rounds: int) -> None:
     with cluster(16):
         costs = in_turn(rounds, on("pipe", 16), on("one host", 1))
     compare("a 2 s step on 16 SSH hosts", costs, "one host", 2)
+
+
+def memory_of_tree_kib(pid: int) -> int:
+    """Of a process and its descendants. A page that several share counts once."""
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    own = sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return own + sum(memory_of_tree_kib(int(child)) for child in " ".join(lists).split())
+
+
+def large_fleet(_rounds: int) -> None:
+    """The first run also copies the program to every host. The last host is the jump host."""
+    hosts = 128
+    Path("r.toml").write_text(SLEEPER)
+    with cluster(hosts + 1):
+        jump = f"node{hosts + 1}"
+        for way, config in [("directly", ""), ("behind one jump host", f"ProxyJump {jump}")]:
+            with Path("bed/ssh_config").open("a") as file:
+                file.write(f"Host * !{jump}\n{config}\n")
+            shell("rm -rf out")
+            start, peak_kib = time.perf_counter(), 0
+            with Path("stdout").open("w") as out, Path("stderr").open("w") as err:
+                run = subprocess.Popen([*RUN.split(), f"node[1-{hosts}]"], stdout=out, stderr=err)
+            while run.poll() is None:
+                peak_kib = max(peak_kib, memory_of_tree_kib(run.pid))
+                time.sleep(0.5)
+            seconds, mib = time.perf_counter() - start, peak_kib / 1024
+            finished = Path("stdout").read_text().count(",ok\n")
+            row(
+                f"a 2 s step on {hosts} SSH hosts, {way}",
+                f"pipe {seconds:.0f} s, {mib:.0f} MiB with its ssh processes",
+                f"{finished} finished",
+                f"all, 200 MiB: {verdict(finished == hosts and mib < 200)}",
+            )
 
 
 def simulate(hosts: int, slow: str) -> None:
@@ -65,7 +101,7 @@ def simulate(hosts: int, slow: str) -> None:
 def many_hosts(rounds: int) -> None:
     slow = "n617"
     simulate(1000, slow)
-    names_it_alone = f"test \"$(grep '^outlier' stderr)\" = {shlex.quote(f'outlier {slow}')}"
+    names_it_alone = f'test "$(pipe show fleet --bad-hosts)" = {slow}'
     leaves = f"{names_it_alone}; test $(wc -l < stdout) = 31001"
     pipe = Contender("pipe", ["pipe", "show", "fleet", "--format=csv"], "", leaves)
     seconds, mib = in_turn(rounds, pipe)["pipe"].seconds, peak_mib(pipe)

@@ -177,7 +177,9 @@ impl Head<'_> {
         for (host, session) in ended.collect::<Vec<_>>() {
             let can_retry = session.attempt < MOST_ATTEMPTS && stop::requested().is_none();
             if can_retry && session.was_turned_away(self.transport) {
-                let not_before = Instant::now() + RETRY_PAUSE * session.attempt;
+                // Hosts that were turned away together must not come back together.
+                let stagger = RETRY_PAUSE * (host % 8) as u32 / 4;
+                let not_before = Instant::now() + (RETRY_PAUSE + stagger) * session.attempt;
                 self.waiting.insert(host, Waiting { attempts: session.attempt, not_before });
             } else {
                 let ending = session.ending(self.transport, &self.names[host]);

@@ -91,8 +91,10 @@ impl Mirror {
     fn send_all_in(&mut self, folder: &str) -> Result<()> {
         for (path, metadata) in files::walk(&self.folder.join(folder), |_| true)? {
             let path = Path::new(folder).join(path);
-            let path = path.to_str().filter(|path| metadata.is_file() && *path != SUMMARY);
-            path.into_iter().for_each(|path| self.send(path));
+            if let Some(path) = path.to_str().filter(|path| metadata.is_file() && *path != SUMMARY)
+            {
+                self.send(path);
+            }
         }
         Ok(())
     }

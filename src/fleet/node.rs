@@ -1,7 +1,7 @@
 //! A node's end of its link: it takes an order, tells of its work, and stops when the head is gone.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
@@ -47,8 +47,7 @@ struct Active {
 pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     let last_contact = LastContact::new();
     let outbox = Outbox::new(io::stdout(), last_contact.clone());
-    let mut input =
-        BufReader::with_capacity(64 << 10, TrackedReader(io::stdin(), last_contact.clone()));
+    let mut input = TrackedReader::buffered(io::stdin(), &last_contact);
     outbox.send_text(&format!("{}{}", wire::GREETING, wire::VERSION));
     outbox.send(&FromNode::Hello(identity()));
     let Ok(Some(ToNode::Order(order))) = wire::read(&mut input) else {

@@ -1,7 +1,7 @@
 //! The head's end of the link to one host.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -89,8 +89,7 @@ impl Session {
         let outbox = Outbox::new(input, last_contact.clone());
         outbox.send_text(&script);
 
-        let output = TrackedReader(output, last_contact.clone());
-        let mut output = BufReader::with_capacity(64 << 10, output);
+        let mut output = TrackedReader::buffered(output, &last_contact);
         let (host_folder, own_log) = (record::host_folder(folder, host), log.clone());
         std::thread::spawn(move || {
             let pass_on =

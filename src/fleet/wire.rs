@@ -113,11 +113,21 @@ impl LastContact {
 }
 
 /// A stream whose every read is a sign of life.
-pub struct TrackedReader<R>(pub R, pub LastContact);
+pub struct TrackedReader<R> {
+    inner: R,
+    last_contact: LastContact,
+}
+
+impl<R: Read> TrackedReader<R> {
+    pub fn buffered(inner: R, last_contact: &LastContact) -> io::BufReader<TrackedReader<R>> {
+        let last_contact = last_contact.clone();
+        io::BufReader::with_capacity(64 << 10, TrackedReader { inner, last_contact })
+    }
+}
 
 impl<R: Read> Read for TrackedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|_| self.1.note())
+        self.inner.read(buffer).inspect(|_| self.last_contact.note())
     }
 }
 
@@ -175,10 +185,7 @@ impl Outbox {
             if let Some((path, part)) = &outgoing.file {
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(part.start))?;
-                let tracked = io::BufReader::with_capacity(
-                    64 << 10,
-                    TrackedReader(file, last_contact.clone()),
-                );
+                let tracked = TrackedReader::buffered(file, &last_contact);
                 copy(tracked, part.end - part.start, &mut out)?;
                 // srun holds output back until a line ends.
                 out.write_all(b"\n")?;

@@ -16,6 +16,25 @@ pub fn is_private(folder: &Path) -> bool {
     }
 }
 
+/// Whether `folder` is on a network file system whose locks other machines do not see.
+pub fn has_local_locks(folder: &Path) -> bool {
+    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    folder.canonicalize().is_ok_and(|folder| has_local_locks_by(&mounts, &folder))
+}
+
+fn has_local_locks_by(mountinfo: &str, folder: &Path) -> bool {
+    const OPTIONS: [&str; 4] = ["localflock", "nolock", "local_lock=all", "local_lock=posix"];
+    let line = mount_of(mountinfo, folder).unwrap_or_default();
+    line.rsplit(' ').next().unwrap_or_default().split(',').any(|option| OPTIONS.contains(&option))
+}
+
+/// The line of the mount that holds `folder`. Of two at one place, the later hides the earlier.
+fn mount_of<'a>(mountinfo: &'a str, folder: &Path) -> Option<&'a str> {
+    let mount_point = |line: &'a str| line.split(' ').nth(4).unwrap_or_default();
+    let holders = mountinfo.lines().filter(|line| folder.starts_with(mount_point(line)));
+    holders.max_by_key(|line| mount_point(line).len())
+}
+
 /// Where a folder really is.
 #[derive(Debug, PartialEq)]
 struct Origin {
@@ -25,20 +44,10 @@ struct Origin {
 }
 
 fn origin(mountinfo: &str, folder: &Path) -> Option<Origin> {
-    let mut found = None;
-    let mut longest = 0;
-    for line in mountinfo.lines() {
-        let fields: Vec<&str> = line.split(' ').collect();
-        let [_, _, device, root, mount_point, ..] = fields[..] else { continue };
-        // Of two mounts at one place, the later hides the earlier.
-        if let Ok(rest) = folder.strip_prefix(mount_point)
-            && mount_point.len() >= longest
-        {
-            longest = mount_point.len();
-            found = Some(Origin { device: device.to_owned(), path: Path::new(root).join(rest) });
-        }
-    }
-    found
+    let fields: Vec<&str> = mount_of(mountinfo, folder)?.split(' ').collect();
+    let [_, _, device, root, mount_point, ..] = fields[..] else { return None };
+    let rest = folder.strip_prefix(mount_point).ok()?;
+    Some(Origin { device: device.to_owned(), path: Path::new(root).join(rest) })
 }
 
 #[cfg(test)]
@@ -51,6 +60,16 @@ mod tests {
     fn is_same_tmp(further_mount: &str) -> bool {
         let own = format!("{MACHINE}{further_mount}");
         origin(&own, Path::new("/tmp")) == origin(MACHINE, Path::new("/tmp"))
+    }
+
+    #[test]
+    fn only_some_options_of_nfs_and_lustre_make_locks_local() {
+        let are_local = |options: &str| {
+            let mounts = format!("{MACHINE}40 22 0:50 / /home rw - nfs4 server:/home {options}");
+            has_local_locks_by(&mounts, Path::new("/home/store"))
+        };
+        assert!(are_local("rw,vers=3,nolock,local_lock=all") && are_local("rw,localflock"));
+        assert!(!are_local("rw,vers=4.2,local_lock=none") && !are_local("rw,flock"));
     }
 
     #[test]

@@ -31,6 +31,8 @@ pub struct Entry {
     pub parts: IndexMap<String, String>,
 }
 
+const LONGEST_RUN: Duration = Duration::from_secs(7 * 86_400);
+
 fn disk_use(path: &Path) -> u64 {
     files::walk(path, |_| true)
         .unwrap_or_default()
@@ -55,12 +57,15 @@ impl Store {
     /// Tells whether a running process has reserved a name.
     fn leased(&self) -> Result<impl Fn(&str) -> bool + use<>> {
         let mut names = HashSet::new();
+        // A lease of another machine then seems free. One that is left is rare, as only a kill does it.
+        let are_locks_local = crate::process::mounts::has_local_locks(&self.root);
+        let is_recent = |path: &Path| !modified(path).elapsed().is_ok_and(|age| age > LONGEST_RUN);
         for path in self.list("leases") {
             let file = match File::open(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 file => file.cannot("read", &path)?,
             };
-            if crate::lock::is_held(&file, 0) {
+            if crate::lock::is_held(&file, 0) || are_locks_local && is_recent(&path) {
                 names.extend(
                     std::io::read_to_string(file).cannot("read", &path)?.lines().map(String::from),
                 );

@@ -251,6 +251,8 @@ impl Store {
                 return Ok(None);
             }
         }
+        // NFS remembers that a marker was absent until its folder is opened again.
+        let _ = fs::read_dir(self.root.join("trees"));
         Ok(Some(lock))
     }
 

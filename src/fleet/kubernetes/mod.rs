@@ -156,6 +156,7 @@ impl Transport for Kubernetes {
                 Some(lost) => format!("{lost}, so {reason}"),
                 None => reason,
             }),
+            PodState::Completed => Readiness::Failed("its pod ended before it was used".to_owned()),
             PodState::Ended(reason) => Readiness::Failed(reason),
         }
     }

@@ -9,7 +9,7 @@ use crate::text;
 /// Each has a line for the user.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodState {
-    /// The scheduler has yet to look at it, or the cluster does not answer.
+    /// The scheduler has yet to look at it.
     Unknown(String),
     Unschedulable(String),
     /// It has been unschedulable for too long.
@@ -19,6 +19,8 @@ pub enum PodState {
     /// The node has failed to start it, and tries again.
     Stuck(String),
     Running,
+    /// It has ended by itself, as its session is over or never began.
+    Completed,
     Ended(String),
 }
 
@@ -78,6 +80,8 @@ impl PodState {
             return PodState::Ended("its pod was deleted".to_owned());
         } else if status["phase"] == "Failed" && status["reason"].is_string() {
             return PodState::Ended(format!("its pod failed ({})", reason_of(status)));
+        } else if own["terminated"]["exitCode"] == 0 {
+            return PodState::Completed;
         } else if let Some(end) = own.get("terminated") {
             let (reason, code) = (reason_of(end), &end["exitCode"]);
             return PodState::Ended(format!("its pod ended with exit {code} ({reason})"));

@@ -33,6 +33,8 @@ pub struct Pods {
     to_create: Vec<Value>,
     to_delete: Vec<String>,
     next_look: Instant,
+    /// Since when the cluster has not answered.
+    silent_since: Option<Instant>,
     /// More than one if the nodes have different images under the one name.
     pub images: Vec<Image>,
     /// Absent once all pods are gone.
@@ -83,6 +85,7 @@ impl Pods {
             to_create: Vec::new(),
             to_delete: Vec::new(),
             images: Vec::new(),
+            silent_since: None,
             next_look: Instant::now(),
         })
     }
@@ -166,9 +169,13 @@ impl Pods {
     }
 
     fn look(&mut self) {
-        let listed = self.kubectl.list("pods", &self.selector());
+        let listed = match self.kubectl.list("pods", &self.selector()) {
+            Ok(listed) => listed,
+            Err(error) => return self.note_silence(&error),
+        };
+        self.silent_since = None;
         let mut found = HashMap::new();
-        for object in listed.iter().flatten() {
+        for object in &listed {
             if let Some(image) = pod_state::image_of(object).filter(|it| !self.images.contains(it))
             {
                 self.images.push(image);
@@ -179,15 +186,26 @@ impl Pods {
             if matches!(pod.state, PodState::Ended(_)) {
                 continue;
             }
-            pod.state = match (&listed, found.get(pod.name.as_str())) {
-                (Err(error), _) => PodState::Unknown(one_line(&error.headline())),
-                (_, Some(object)) => PodState::of(object),
-                (_, None) => PodState::Ended("its pod was deleted".to_owned()),
+            pod.state = match found.get(pod.name.as_str()) {
+                Some(object) => PodState::of(object),
+                None => PodState::Ended("its pod was deleted".to_owned()),
             };
             if matches!(pod.state, PodState::Unschedulable(_) | PodState::Stuck(_)) {
                 pod.in_trouble.get_or_insert_with(Instant::now);
-            } else if listed.is_ok() {
+            } else {
                 pod.in_trouble = None;
+            }
+        }
+    }
+
+    /// A cluster that fails to answer once has not lost its pods.
+    fn note_silence(&mut self, error: &Error) {
+        if self.silent_since.get_or_insert_with(Instant::now).elapsed() < self.patience {
+            return;
+        }
+        for pod in self.by_host.values_mut() {
+            if !matches!(pod.state, PodState::Running | PodState::Ended(_)) {
+                pod.state = PodState::Ended(one_line(&error.headline()));
             }
         }
     }
@@ -201,6 +219,8 @@ impl Pods {
     /// What has ended a host's pod, if the cluster has.
     pub fn why_ended(&mut self, host: &str) -> Option<String> {
         if !matches!(self.by_host.get(host)?.state, PodState::Ended(_)) {
+            // A pod that is wanted and not yet made would be taken for deleted.
+            self.create_wanted();
             self.look();
         }
         match &self.by_host.get(host)?.state {

@@ -1,7 +1,7 @@
 //! Asks Slurm how a job stands, and says what that means.
 
 use super::job::JobId;
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 use crate::{hostlist, text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -148,24 +148,27 @@ impl State {
     }
 
     /// What is wrong with how the job has ended, given the exit status in its record, if it has one.
-    pub fn fault(&self, job: &str, exit: Option<u8>) -> Option<String> {
+    pub fn fault(&self, job: &str, exit: Option<Exit>) -> Option<String> {
         let State { name, reason, .. } = self;
-        let words = ENDED.iter().find(|(ended, _)| ended == name).map(|(_, words)| words);
-        let detail = if ["None", ""].contains(&reason.as_str()) {
-            name.clone()
-        } else {
-            format!("{name}, {reason}")
+        // The job's script is the head, so Slurm's state follows from the head's exit status.
+        let expected = match exit {
+            Some(Exit::Ok) => Some("COMPLETED"),
+            Some(Exit::Signal(_)) | None => None,
+            Some(_) => Some("FAILED"),
         };
-        Some(match (name.as_str(), exit, words) {
-            ("COMPLETED", Some(0), _) | ("FAILED", Some(1..=4), _) => return None,
-            _ if self.can_never_start() => {
-                format!("job {job} can never start: it is {}", self.why_pending())
-            }
-            (.., None) => format!("job {job} is in the state {name}, which pipe does not know"),
-            ("COMPLETED" | "FAILED", None, Some(words)) => {
-                format!("job {job} {words} without a result ({detail})")
-            }
-            (.., Some(words)) => format!("job {job} {words} ({name})"),
+        if expected == Some(name) {
+            return None;
+        } else if self.can_never_start() {
+            return Some(format!("job {job} can never start: it is {}", self.why_pending()));
+        }
+        let Some((_, words)) = ENDED.iter().find(|(ended, _)| ended == name) else {
+            return Some(format!("job {job} is in the state {name}, which pipe does not know"));
+        };
+        let has_ended_by_itself = name == "COMPLETED" || name == "FAILED";
+        Some(match reason.as_str() {
+            _ if exit.is_some() || !has_ended_by_itself => format!("job {job} {words} ({name})"),
+            "None" | "" => format!("job {job} {words} without a result ({name})"),
+            _ => format!("job {job} {words} without a result ({name}, {reason})"),
         })
     }
 }
@@ -181,7 +184,10 @@ mod tests {
                 let state =
                     State { name: name.to_owned(), reason: "None".to_owned(), ..State::default() };
                 let is_sound = [("COMPLETED", Some(0)), ("FAILED", Some(1)), ("FAILED", Some(3))];
-                assert_eq!(state.fault("7", exit).is_none(), is_sound.contains(&(name, exit)));
+                assert_eq!(
+                    state.fault("7", exit.map(Exit::from_code)).is_none(),
+                    is_sound.contains(&(name, exit))
+                );
             }
         }
     }

@@ -268,7 +268,7 @@ fn settle(folder: &Path, state: Option<&State>, so_far: Exit) -> Result<()> {
     let (exit, ended) = (record.run.exit, record.run.ended);
     let mut failure = match state {
         _ if matches!(so_far, Exit::Signal(_)) => None,
-        Some(state) => state.fault(&id, exit),
+        Some(state) => state.fault(&id, exit.map(Exit::from_code)),
         None if !record.is_incomplete() => None,
         None => Some(format!("job {id} ended before its run had, and Slurm no longer knows why")),
     };

@@ -85,7 +85,7 @@ fn pairs_run_in_disjoint_rounds_and_name_the_host_that_slow_or_failed_ones_share
     cluster.write("bed/shared/task", task);
     let ran = cluster.run("r.toml --hosts 'node[1-4]' --within 5%").exits(3);
     assert_eq!(ran.column("v"), ["100", "70", "100", "70", "100", "70"]);
-    ran.says("node3  suspect  bad in 3 of its 3 pairs").says("1 of 4 hosts needs attention");
+    ran.says("node3  fail     bad in 3 of its 3 pairs").says("1 of 4 hosts needs attention");
     assert_eq!(sorted_log(&cluster).len(), 12);
 
     cluster.write("bed/shared/task", "[[ $(hostname) != node2 ]]");
@@ -126,7 +126,7 @@ fn all_its_hosts_are_held_quiet() {
 fn a_dead_host_fails_only_its_own_pairs() {
     let cluster = Cluster::ssh(3, &recipe("nodes = 'pairs'")).with_shared_store();
     cluster.sh("bed/crash node1");
-    let ran = cluster.run("r.toml --hosts 'node[1-3]'").exits(1).says("(failed: node1)");
+    let ran = cluster.run("r.toml --hosts 'node[1-3]'").exits(1).says("node1  unknown  unreachable");
     assert_eq!(ran.column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
     assert_eq!(ran.column("v"), ["", "", "100"]);
     assert!(ran.column("status")[0].starts_with("node1: unreachable"), "{}", ran.stdout);
@@ -175,5 +175,5 @@ fn what_would_run_on_fewer_hosts_than_asked_fails() {
     cluster
         .run("r.toml --hosts node1,node2")
         .exits(1)
-        .says("a: not run, as node2 did not come to this step");
+        .says("not run, as node2 did not come to this step");
 }

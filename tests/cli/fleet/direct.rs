@@ -119,3 +119,17 @@ fn only_a_step_without_mpi_has_a_task() {
     sandbox.write("r.toml", recipe("", "echo {{ task.rnak }}"));
     sandbox.pipe("plan r.toml").exits(2);
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn the_prelude_chooses_the_address_and_a_flood_of_output_fails() {
+    let cluster = Cluster::ssh(2, &recipe("", "echo {{ task.addresses }} >$SHARED/addresses"));
+    cluster.run("r.toml --hosts node1,node2").exits(0);
+    assert_eq!(cluster.shared("addresses"), "10.231.0.1 10.231.0.2\n");
+    cluster
+        .run("r.toml --hosts node1,node2 --prelude 'export PIPE_ADDRESS=$(hostname)-ib'")
+        .exits(0);
+    assert_eq!(cluster.shared("addresses"), "node1-ib node2-ib\n");
+    cluster.write("r.toml", recipe("", "seq 400000"));
+    cluster.run("r.toml --hosts node1,node2").exits(1).says("node2: its tasks printed over 2 MiB");
+}

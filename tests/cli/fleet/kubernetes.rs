@@ -75,6 +75,10 @@ fn pods_give_the_same_record_as_other_hosts_with_only_the_documented_rights() {
     cluster.write("pod.yaml", template);
     let ran = as_user(&cluster, "--pod-template pod.yaml --selector pool=b");
     ran.exits(0).prints("host,v,samples,status\nnode2,7,1,ok\n");
+    cluster.script("other", "exit 1");
+    as_user(&cluster, &format!("{IMAGE} --program other"))
+        .exits(1)
+        .says("cannot execute pipe there");
     as_user(&cluster, "--pod-template r.toml").exits(2).says("--pod-template r.toml");
     as_user(&cluster, &format!("{IMAGE} --selector pool=z")).exits(4).says("no node matches");
 

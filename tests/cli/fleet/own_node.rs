@@ -46,6 +46,7 @@ fn mpi_tasks_have_their_own_hosts_variables_through_ssh() {
 fn mpi_tasks_have_their_own_hosts_variables_in_a_job() {
     let cluster = Cluster::slurm(2, VARIABLES);
     assert_tasks_have_their_hosts_variables(&cluster, "--nodes 2 --gpus-per-node 2");
+    assert!(cluster.sh("cat results/*/hosts/node1/run.json").contains("--cpu-bind=none"));
     assert_tasks_have_their_hosts_variables(&cluster, "--nodes 2 --launcher mpirun");
 }
 

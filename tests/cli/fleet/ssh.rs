@@ -150,3 +150,14 @@ fn an_ssh_from_before_remote_command_works() {
     );
     cluster.run("r.toml --hosts node1").exits(0);
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn hosts_that_a_busy_jump_host_turns_away_are_tried_again() {
+    let cluster = Cluster::ssh(4, FIGURES);
+    let config = cluster.read("bed/ssh_config");
+    cluster.write("bed/ssh_config", config + "Host * !node4\nProxyJump node4\n");
+    cluster.sh("echo MaxStartups 1 >>bed/sshd_config");
+    cluster.enter("ssh -F bed/ssh_config node4 'kill -HUP $(cat /run/sshd.pid)'").wait().exits(0);
+    assert_eq!(cluster.run("r.toml --hosts 'node[1-3]'").exits(0).column("v"), ["100"; 3]);
+}
