@@ -24,6 +24,9 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// `text` with nothing in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
+    if !text.contains(char::is_control) {
+        return text.to_owned();
+    }
     let plain = console::strip_ansi_codes(text);
     let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     plain.chars().map(|c| if c.is_control() || turns_text(c) { ' ' } else { c }).collect()

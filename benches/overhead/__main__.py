@@ -13,6 +13,7 @@ from pathlib import Path
 
 from figures import compare, row, verdict
 from fleets import large_fleet, many_hosts, ssh_hosts
+from large import many_gpus, million_rows
 from records import history, json_log
 from timing import Contender, in_turn, peak_mib
 
@@ -198,7 +199,8 @@ def idle(rounds: int) -> None:
 
 def main() -> None:
     alone = (cold, cached, one_step, few_rows, all_rows, json_log, history, flood, idle, runners)
-    cases = {case.__name__: case for case in (*alone, ssh_hosts, large_fleet, many_hosts)}
+    large = (ssh_hosts, large_fleet, many_hosts, many_gpus, million_rows)
+    cases = {case.__name__: case for case in (*alone, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; all by default")

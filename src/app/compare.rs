@@ -3,10 +3,10 @@
 use indexmap::IndexSet;
 
 use super::planning;
-use crate::analysis::compare::{Judged, RunComparison, Terms};
+use crate::analysis::compare::{Judged, RunComparison, Terms, Values};
 use crate::error::{Error, Result};
 use crate::exec::Finished;
-use crate::model::{Cell, KeyRole, Rows};
+use crate::model::{Cell, Heading, KeyRole, Rows};
 use crate::record::{self, Record};
 use crate::table::Table;
 
@@ -16,6 +16,17 @@ pub struct Scope {
     /// Empty for all.
     pub metrics: Vec<String>,
     pub terms: Terms,
+    /// The executions' own values will be printed.
+    pub keeps_samples: bool,
+}
+
+/// A run that is ready to be compared.
+pub struct Taken {
+    /// Its tables have no rows any more.
+    pub run: Finished,
+    /// Those of all its tables, whether they are compared or not.
+    pub headings: Vec<Heading>,
+    values: Vec<Values>,
 }
 
 fn judged(run: &Finished) -> Judged<'_> {
@@ -23,39 +34,49 @@ fn judged(run: &Finished) -> Judged<'_> {
 }
 
 impl Scope {
-    /// Both runs are left with the tables and metrics that were compared.
-    pub fn between(&self, old: &mut Finished, new: &mut Finished) -> Result<RunComparison> {
-        self.check(old.assessment.tables.iter().chain(&new.assessment.tables))?;
-        self.narrow(&mut old.assessment.tables);
-        self.narrow(&mut new.assessment.tables);
-        RunComparison::between(judged(old), judged(new), self.terms)
+    /// Keeps of a run what is compared, and frees its rows.
+    pub fn take(&self, mut run: Finished) -> Taken {
+        let headings = run.assessment.tables.iter().map(|table| table.heading.clone()).collect();
+        self.narrow(&mut run.assessment.tables);
+        if !self.keeps_samples {
+            run.assessment.tables.iter_mut().for_each(|table| table.samples.clear());
+            run.record.run.executions.iter_mut().for_each(|execution| execution.rows.clear());
+        }
+        let values = run.assessment.tables.iter().map(Values::of).collect();
+        run.assessment.tables.iter_mut().for_each(|table| table.rows = Vec::new());
+        Taken { run, headings, values }
+    }
+
+    pub fn between(&self, old: &mut Taken, new: &mut Taken) -> Result<RunComparison> {
+        self.check(old.headings.iter().chain(&new.headings))?;
+        let values = [std::mem::take(&mut old.values), std::mem::take(&mut new.values)];
+        RunComparison::between(judged(&old.run), judged(&new.run), values, self.terms)
     }
 
     /// `by` is `KEY` or `KEY=VALUE`.
     pub fn by_key(&self, run: &mut Finished, by: &str) -> Result<RunComparison> {
         let (key, baseline) = by.split_once('=').map_or((by, None), |(key, at)| (key, Some(at)));
-        self.check(&run.assessment.tables)?;
+        self.check(run.assessment.tables.iter().map(|table| &table.heading))?;
         self.narrow(&mut run.assessment.tables);
         RunComparison::by_key(judged(run), key, baseline, self.terms)
     }
 
-    fn includes(&self, table: &Table) -> bool {
-        self.table.as_ref().is_none_or(|name| table.heading.is_called(name))
+    fn includes(&self, heading: &Heading) -> bool {
+        self.table.as_ref().is_none_or(|name| heading.is_called(name))
     }
 
     /// Refuses a `--table` or `--metric` that none of these tables has.
-    pub fn check<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Result<()> {
-        let tables: Vec<&Table> = tables.into_iter().collect();
-        planning::check_table(self.table.as_deref(), tables.iter().map(|table| &table.heading))?;
+    pub fn check<'a>(&self, headings: impl Iterator<Item = &'a Heading> + Clone) -> Result<()> {
+        planning::check_table(self.table.as_deref(), headings.clone())?;
         let metrics =
-            tables.iter().filter(|table| self.includes(table)).flat_map(|it| &it.heading.metrics);
+            headings.filter(|heading| self.includes(heading)).flat_map(|heading| &heading.metrics);
         let known: IndexSet<&String> = metrics.map(|metric| &metric.name).collect();
         let unknown = self.metrics.iter().filter(|name| !known.contains(name));
         Error::gather(unknown.map(|name| Error::unknown("metric", name, &known)))
     }
 
     fn narrow(&self, tables: &mut Vec<Table>) {
-        tables.retain(|table| self.includes(table));
+        tables.retain(|table| self.includes(&table.heading));
         if !self.metrics.is_empty() {
             tables.iter_mut().for_each(|table| keep_metrics(table, &self.metrics));
             tables.retain(|table| !table.heading.metrics.is_empty());

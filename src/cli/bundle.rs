@@ -12,7 +12,7 @@ use crate::render::progress::Progress;
 use crate::template::shell;
 use crate::{render, text};
 
-/// Pack recipes and their sources into one file, which `pipe run` runs with no network
+/// Pack recipes and their sources into one file. `pipe run` runs it with no network
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pipe bundle nccl hbm -o gpu.bundle     where there is a network; it needs no GPU

@@ -8,7 +8,7 @@ use crate::analysis::compare::{DEFAULT_WITHIN, RunComparison, Terms};
 use crate::app::compare::{self, Scope};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Finished;
-use crate::record::Record;
+use crate::record::{self, Record};
 use crate::render::junit::Junit;
 use crate::render::tables::View;
 use crate::{render, text};
@@ -56,7 +56,15 @@ impl CompareFlags {
     pub fn split(self) -> (Scope, View) {
         let view = View::from(self.view);
         let terms = Terms { within: self.within.unwrap_or(DEFAULT_WITHIN), is_strict: self.strict };
-        (Scope { table: view.table.clone(), metrics: self.metric, terms }, view)
+        (
+            Scope {
+                table: view.table.clone(),
+                metrics: self.metric,
+                terms,
+                keeps_samples: view.samples,
+            },
+            view,
+        )
     }
 }
 
@@ -71,9 +79,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         print(&runs, TITLE, &view, [run])?;
         runs
     } else {
-        let [mut old, mut new] = both_runs(old, new)?.map(judge);
+        let [old, new] = both_runs(old, new)?;
+        // One after the other, so that only one run's rows are held at a time.
+        let mut old = scope.take(judge(Record::open(&old)?));
+        let mut new = scope.take(judge(Record::open(&new)?));
         let runs = scope.between(&mut old, &mut new)?;
-        print(&runs, TITLE, &view, [old, new])?;
+        print(&runs, TITLE, &view, [old.run, new.run])?;
         runs
     };
     if let Some(path) = junit {
@@ -82,14 +93,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(runs.exit())
 }
 
-fn both_runs(old: Option<PathBuf>, new: Option<PathBuf>) -> Result<[Record; 2]> {
+fn both_runs(old: Option<PathBuf>, new: Option<PathBuf>) -> Result<[PathBuf; 2]> {
     match (old, new) {
-        (Some(old), Some(new)) => Ok([Record::find(Some(&old))?, Record::find(Some(&new))?]),
+        (Some(old), Some(new)) => Ok([record::find(Some(&old))?, record::find(Some(&new))?]),
         (Some(_), None) => Err(Error::usage("one run is named, and nothing to compare it with")
             .help("name a second, such as `latest`, or compare within this one with --by KEY")),
         (None, _) => {
             let latest = Record::find(None)?;
-            Ok([compare::baseline_for(&latest)?, latest])
+            Ok([compare::baseline_for(&latest)?.folder, latest.folder])
         }
     }
 }

@@ -5,7 +5,7 @@ use clap::CommandFactory;
 use crate::error::{Exit, Result};
 use crate::render::to_stdout;
 
-/// Print the JSON schema of a recipe, with which editors complete and explain its keys
+/// Print the JSON schema of a recipe. Editors use it to complete and explain the keys
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  pipe schema > recipe.json      then start a recipe with the line  #:schema recipe.json"

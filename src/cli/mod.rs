@@ -11,6 +11,7 @@ mod facts;
 mod flags;
 mod fleet;
 mod health;
+mod help;
 mod history;
 mod list;
 mod logs;
@@ -33,7 +34,7 @@ use crate::error::{Exit, Result};
 use crate::process::guard;
 use crate::render;
 
-/// Runs benchmarks from TOML recipes, and gives tables that can be trusted and reproduced
+/// Runs benchmarks from TOML recipes, and says which machine is bad or which commit is slow
 #[derive(Parser)]
 #[command(name = "pipe", version, max_term_width = 100, arg_required_else_help = true, after_help = AFTER_HELP)]
 struct Arguments {
@@ -46,11 +47,12 @@ struct Arguments {
 
 const AFTER_HELP: &str = "\
 Examples:
-  pipe run memory          measure this machine's memory bandwidth
-  pipe list                see the built-in recipes, and which fit this machine
+  pipe run memory                          measure this machine's memory bandwidth
+  pipe run accept --hosts 'node[01-64]'    give each node of a cluster a verdict
+  pipe run --help                          see all that a command takes
 
 Exit status:
-  0  all held                     3  a gate or a comparison failed
+  0  every step and gate passed   3  a gate or a comparison failed
   1  a step failed                4  this machine lacks what the recipe needs
   2  a wrong command or recipe    128+N  stopped by signal N";
 
@@ -94,6 +96,10 @@ pub fn main() -> Exit {
 
 fn read_arguments() -> Result<Command> {
     let words = retest::with_earlier_flags(Arguments::command, std::env::args_os().collect())?;
+    if let [_] | [_, _] = words.as_slice() {
+        // This prints the first page of help and exits, if that is what is asked for.
+        help::grouped(Arguments::command()).get_matches_from(&words);
+    }
     let arguments: Arguments = config::parse_with_profile(words)?;
     // A host of a fleet is sent the mirrors of its head.
     if !matches!(arguments.command, Command::Node(_)) {

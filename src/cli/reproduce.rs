@@ -35,11 +35,11 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { run, values, repeat, flags, compare } = arguments;
     let (junit, (scope, view)) = (flags.junit.clone(), compare.split());
-    let mut old = Finished::of(Record::find(Some(&run))?, Criteria::default());
-    let mut new = Progress::during(|progress| {
+    let old = Finished::of(Record::find(Some(&run))?, Criteria::default());
+    let new = Progress::during(|progress| {
         let request =
             app::reproduce::request(&old.record, values.into(), repeat, flags.into(), progress)?;
-        scope.check(&old.assessment.tables)?;
+        scope.check(old.assessment.tables.iter().map(|table| &table.heading))?;
         app::run::run(request, progress)
     })?;
     let exit = super::run::save(&new, junit.as_deref());
@@ -51,8 +51,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         return Ok(exit);
     }
     let cases = Junit::default().run(&new.record, &new.assessment);
+    let (mut old, mut new) = (scope.take(old), scope.take(new));
     let runs = scope.between(&mut old, &mut new)?;
-    super::compare::print(&runs, "What could not be held equal", &view, [old, new])?;
+    super::compare::print(&runs, "What could not be held equal", &view, [old.run, new.run])?;
     if let Some(path) = junit {
         cases.comparison(&runs).save(&path)?;
     }

@@ -4,7 +4,7 @@ use crate::error::{Exit, Result};
 use crate::record::{self, Record};
 use crate::render::{self, Format};
 
-/// List the runs in ./results, the latest last
+/// List the runs in the folder results, the latest last
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pipe runs")]
 pub struct Arguments {

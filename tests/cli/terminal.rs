@@ -37,16 +37,14 @@ fn a_closed_pipe_is_no_error_and_hides_no_failure() {
 fn every_command_has_an_example_a_completion_and_a_place_in_the_manuals() {
     let sandbox = Sandbox::new();
     let help = sandbox.pipe("--help").exits(0).stdout;
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    let commands: Vec<&str> = listed
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-        .filter(|name| !["", "help"].contains(name))
-        .collect();
+    let groups =
+        help.split("Measure and judge machines:").nth(1).unwrap().split("Options:").next().unwrap();
+    let commands: Vec<&str> =
+        groups.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
     assert!(commands.len() > 15, "{help}");
+    // The man page lists the commands by itself, so it shows one that is in no group.
+    let sections = sandbox.pipe("man").stdout.matches(".SH \"PIPE ").count();
+    assert_eq!(sections, commands.len(), "{help}");
     let (man, completions) = (
         sandbox.pipe("man").exits(0).stdout,
         sandbox.sh("$PIPE completions bash | tee file; bash -n file"),

@@ -1,7 +1,7 @@
 //! How large a change between two sets of executions is, and how sure. `docs/comparing.md` gives the
 //! reasons for the method.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 use crate::model::tidy;
 
@@ -64,7 +64,8 @@ impl Noise {
     }
 
     fn half_width(self) -> f64 {
-        self.distribution().map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - TAIL) * self.error)
+        self.distribution()
+            .map_or(f64::INFINITY, |_| super::quantile::of_student(self.freedom) * self.error)
     }
 }
 
@@ -177,7 +178,13 @@ impl Estimate {
             let [old, new] = [self.old, self.new].map(|one| Sample { count: count.into(), ..one });
             Noise::welch(old, new).chance_of(size) <= level
         };
-        let (mut too_few, mut enough) = (self.old.count.min(self.new.count) as u32, most);
+        // Student's t needs more than normal noise would, but seldom many more.
+        let deviations = Normal::standard().inverse_cdf(1.0 - level);
+        let by_normal = (self.old.variance + self.new.variance) * (deviations / size).powi(2);
+        let mut too_few =
+            (self.old.count.min(self.new.count) as u32).max(by_normal as u32).min(most);
+        let mut enough =
+            Some(too_few + 4).filter(|near| *near < most && is_enough(*near)).unwrap_or(most);
         while too_few + 1 < enough {
             let middle = too_few.midpoint(enough);
             if is_enough(middle) { enough = middle } else { too_few = middle }

@@ -23,7 +23,7 @@ fn tails(table: &Compared, figure: &Figure) -> f64 {
 }
 
 fn chance(table: &Compared, figure: &Figure) -> Option<f64> {
-    Some(figure.estimate.as_ref()?.chance()? * tails(table, figure))
+    Some(figure.chance? * tails(table, figure))
 }
 
 impl<'a> Judge<'a> {

@@ -1,11 +1,14 @@
 //! Compares tables figure by figure: two runs' tables, or one table's rows by a key.
 
+mod along;
 mod estimate;
 mod judge;
 mod pair;
+mod quantile;
 mod runs;
 #[cfg(test)]
 mod simulation;
+mod values;
 
 use serde::Serialize;
 
@@ -14,6 +17,7 @@ use estimate::Estimate;
 use judge::Judge;
 pub use pair::between;
 pub use runs::{Outcome, RunComparison, Side as Judged, Terms};
+pub use values::Values;
 
 /// The change that still counts as `same`, unless the user chooses another.
 pub const DEFAULT_WITHIN: f64 = 0.05;
@@ -36,6 +40,12 @@ pub struct Compared {
     pub notes: Vec<String>,
 }
 
+impl Compared {
+    fn empty(heading: Heading) -> Compared {
+        Compared { heading, baseline: None, figures: Vec::new(), notes: Vec::new() }
+    }
+}
+
 /// One metric of one row.
 pub struct Figure {
     pub keys: Vec<Cell>,
@@ -51,6 +61,8 @@ pub struct Figure {
     /// If it is inconclusive, about how many executions on each side would settle it.
     pub repeats: Option<u32>,
     estimate: Option<Estimate>,
+    /// Its one-sided p-value.
+    chance: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -125,6 +137,7 @@ impl Figure {
             interval: estimate.as_ref().and_then(Estimate::interval),
             verdict,
             repeats: None,
+            chance: estimate.as_ref().and_then(Estimate::chance),
             estimate,
         })
     }

@@ -1,62 +1,74 @@
-//! Finds the rows and metrics that belong together, and brings them to one unit.
+//! Finds the rows and metrics of two runs that belong together, and brings them to one unit.
+
+use std::borrow::Cow;
 
 use indexmap::{IndexMap, IndexSet};
-use minijinja::Value;
 
+use super::values::Values;
 use super::{Compared, Figure};
 use crate::error::{Error, Result};
-use crate::model::{KeyRole, tidy};
-use crate::table::{Cell, Heading, Metric, Row, Table, units};
+use crate::model::{Cell, Heading, KeyRole, Metric, tidy};
+use crate::table::units;
 
 /// Pairs tables by name, or by step alone where each side has one recipe. Refuses units that do not
 /// convert.
-pub fn between(old: &[Table], new: &[Table]) -> Result<Vec<Compared>> {
+pub fn between(old: &[Values], new: &[Values]) -> Result<Vec<Compared>> {
     let is_one_recipe =
-        |tables: &[Table]| tables.iter().all(|t| t.heading.recipe == tables[0].heading.recipe);
+        |tables: &[Values]| tables.iter().all(|it| it.heading.recipe == tables[0].heading.recipe);
     let by_step = is_one_recipe(old) && is_one_recipe(new);
-    let is_same = |a: &Table, b: &Table| {
+    let is_same = |a: &Values, b: &Values| {
         a.heading.step == b.heading.step && (by_step || a.heading.recipe == b.heading.recipe)
     };
     let mut all = Vec::new();
     for table in old {
-        match new.iter().find(|other| is_same(table, other)) {
-            Some(other) if key_names(table).is_subset(&key_names(other)) => {
-                all.push(pair(table, other, &other.heading)?);
-            }
-            Some(other) if key_names(other).is_subset(&key_names(table)) => {
-                all.push(pair(table, other, &table.heading)?);
-            }
-            Some(other) => {
-                let [was, is] = [table, other].map(|one| Vec::from_iter(key_names(one)).join(", "));
-                let note = format!("its rows do not pair: the keys were {was} and are {is}");
-                all.push(Compared { notes: vec![note], ..alone(table, true) });
-                all.push(alone(other, false));
-            }
-            None => all.push(alone(table, true)),
+        let Some(other) = new.iter().find(|other| is_same(table, other)) else {
+            all.push(only_old(table));
+            continue;
+        };
+        let (old_keys, new_keys) = (key_names(table), key_names(other));
+        if old_keys.is_subset(&new_keys) {
+            all.push(pair(table, other, &other.heading)?);
+        } else if new_keys.is_subset(&old_keys) {
+            all.push(pair(table, other, &table.heading)?);
+        } else {
+            let [was, is] = [old_keys, new_keys].map(|keys| Vec::from_iter(keys).join(", "));
+            let note = format!("its rows do not pair: the keys were {was} and are {is}");
+            all.push(Compared { notes: vec![note], ..only_old(table) });
+            all.push(only_new(other));
         }
     }
-    let added = new.iter().filter(|table| old.iter().all(|other| !is_same(other, table)));
-    all.extend(added.map(|table| alone(table, false)));
+    all.extend(
+        new.iter().filter(|table| old.iter().all(|other| !is_same(other, table))).map(only_new),
+    );
     Ok(all)
 }
 
 /// The keys by which rows pair. A GPU's bus ID differs between machines, and `device` says as much.
-fn key_names(table: &Table) -> IndexSet<&str> {
-    let paired = table.keys_without(&[KeyRole::BusId]).into_iter();
-    paired.map(|key| table.heading.keys[key].name.as_str()).collect()
+fn key_names(table: &Values) -> IndexSet<&str> {
+    let keys = table.heading.keys.iter().zip(&table.roles);
+    keys.filter(|(_, role)| **role != KeyRole::BusId).map(|(key, _)| key.name.as_str()).collect()
 }
 
-/// A table that the other side lacks.
-fn alone(table: &Table, is_old: bool) -> Compared {
-    let of_row = |row: &Row| -> Vec<Figure> {
-        let figure = |(metric, values): (usize, &Vec<f64>)| match is_old {
-            true => Figure::new(row.keys.clone(), metric, values, &[]),
-            false => Figure::new(row.keys.clone(), metric, &[], values),
-        };
-        row.values.iter().enumerate().filter_map(figure).collect()
-    };
-    let figures = table.measured().flat_map(of_row).collect();
-    Compared { heading: table.heading.clone(), baseline: None, figures, notes: Vec::new() }
+fn only_old(table: &Values) -> Compared {
+    alone(table, |keys, metric, values| Figure::new(keys, metric, values, &[]))
+}
+
+fn only_new(table: &Values) -> Compared {
+    alone(table, |keys, metric, values| Figure::new(keys, metric, &[], values))
+}
+
+fn alone(table: &Values, figure: fn(Vec<Cell>, usize, &[f64]) -> Option<Figure>) -> Compared {
+    let mut compared = Compared::empty(table.heading.clone());
+    for row in 0..table.len() {
+        for metric in 0..table.heading.metrics.len() {
+            compared.figures.extend(figure(
+                table.keys(row).to_vec(),
+                metric,
+                table.values(row, metric),
+            ));
+        }
+    }
+    compared
 }
 
 /// What turns an old value into the new unit.
@@ -75,180 +87,186 @@ fn factor(table: &Heading, name: &str, old: &Option<String>, new: &Option<String
     })
 }
 
+/// Where one side has a key or a metric of both, and what turns it into their unit.
+#[derive(Clone, Copy)]
+struct Source {
+    position: usize,
+    factor: f64,
+}
+
 /// One side of a pair of tables, seen through the keys and metrics of both.
 struct Aligned<'a> {
-    /// The rows by the keys that pair them, each with its cells for all keys.
-    rows: IndexMap<Vec<Cell>, Vec<(Vec<Cell>, &'a Row)>>,
-    /// For each metric that it has, its own position and the factor to the common unit.
-    metrics: Vec<Option<(usize, f64)>>,
+    table: &'a Values,
+    keys: Vec<Option<Source>>,
+    metrics: Vec<Option<Source>>,
 }
 
 impl<'a> Aligned<'a> {
-    fn new(table: &'a Table, common: &Heading, pairing: &IndexSet<&str>) -> Result<Aligned<'a>> {
+    fn new(table: &'a Values, common: &Heading) -> Result<Aligned<'a>> {
         let own = &table.heading;
-        let keys = common.keys.iter().map(|key| {
-            let at = own.keys.iter().position(|other| other.name == key.name)?;
+        let mut aligned = Aligned {
+            table,
+            keys: vec![None; common.keys.len()],
+            metrics: vec![None; common.metrics.len()],
+        };
+        for (key, source) in common.keys.iter().zip(&mut aligned.keys) {
+            let Some(position) = own.keys.iter().position(|other| other.name == key.name) else {
+                continue;
+            };
             // A key's unit is often only a label that one side lacks.
             let unit =
-                own.keys[at].unit.clone().filter(|_| key.unit.is_some()).or(key.unit.clone());
-            Some(factor(common, &key.name, &unit, &key.unit).map(|factor| (at, factor)))
-        });
-        let keys = keys.map(Option::transpose).collect::<Result<Vec<_>>>()?;
-        let metrics = common.metrics.iter().map(|metric| {
-            let at = own.metrics.iter().position(|other| other.name == metric.name)?;
-            let factor = factor(common, &metric.name, &own.metrics[at].unit, &metric.unit);
-            Some(factor.map(|factor| (at, factor)))
-        });
-        let metrics = metrics.map(Option::transpose).collect::<Result<_>>()?;
-        let mut rows: IndexMap<_, Vec<_>> = IndexMap::new();
-        for row in table.measured() {
-            let cell = |(at, factor): (usize, f64)| match row.keys[at].number() {
-                Some(number) if factor != 1.0 => Cell::from(&Value::from(tidy(number * factor))),
-                _ => row.keys[at].clone(),
-            };
-            let cells: Vec<Cell> = keys.iter().map(|key| key.map_or(Cell::Missing, cell)).collect();
-            let named = common.keys.iter().zip(&cells);
-            let shared = named.filter(|(key, _)| pairing.contains(key.name.as_str()));
-            let shared = shared.map(|(_, cell)| cell.clone()).collect();
-            rows.entry(shared).or_default().push((cells, row));
+                own.keys[position].unit.clone().filter(|_| key.unit.is_some()).or(key.unit.clone());
+            *source =
+                Some(Source { position, factor: factor(common, &key.name, &unit, &key.unit)? });
         }
-        Ok(Aligned { rows, metrics })
+        for (metric, source) in common.metrics.iter().zip(&mut aligned.metrics) {
+            let Some(position) = own.metrics.iter().position(|other| other.name == metric.name)
+            else {
+                continue;
+            };
+            let unit = &own.metrics[position].unit;
+            *source = Some(Source {
+                position,
+                factor: factor(common, &metric.name, unit, &metric.unit)?,
+            });
+        }
+        Ok(aligned)
     }
 
-    fn values(&self, row: Option<&Row>, metric: usize) -> Vec<f64> {
-        let Some((row, (at, factor))) = row.zip(self.metrics[metric]) else { return Vec::new() };
-        row.values[at].iter().map(|value| value * factor).collect()
+    fn cell(&self, row: Option<usize>, key: usize) -> Cell {
+        let Some((row, Source { position, factor })) = row.zip(self.keys[key]) else {
+            return Cell::Missing;
+        };
+        let cell = &self.table.keys(row)[position];
+        match cell.number() {
+            Some(number) if factor != 1.0 => Cell::real(tidy(number * factor)),
+            _ => cell.clone(),
+        }
+    }
+
+    /// The cells of these keys for all rows, one row after another.
+    fn cells(&self, keys: &[usize]) -> Vec<Cell> {
+        (0..self.table.len())
+            .flat_map(|row| keys.iter().map(move |key| self.cell(Some(row), *key)))
+            .collect()
+    }
+
+    fn values(&self, row: Option<usize>, metric: usize) -> Cow<'a, [f64]> {
+        let Some((row, Source { position, factor })) = row.zip(self.metrics[metric]) else {
+            return Cow::Borrowed(&[]);
+        };
+        let values = self.table.values(row, position);
+        if factor == 1.0 {
+            values.into()
+        } else {
+            values.iter().map(|value| value * factor).collect()
+        }
     }
 }
 
-/// Pairs two tables, of which `wider` has all the keys of both. If the other lacks some, its row
-/// stands against every row that agrees with it in the rest.
-fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
-    let (mut heading, mut notes) = (new.heading.clone(), Vec::new());
-    heading.keys.clone_from(&wider.keys);
+/// The heading of both tables, of which `wider` has all the keys, with notes on how they differ.
+fn common_heading(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
+    let mut compared = Compared::empty(Heading { keys: wider.keys.clone(), ..new.heading.clone() });
+    let Compared { heading, notes, .. } = &mut compared;
     for metric in &old.heading.metrics {
-        match heading.metrics.iter_mut().find(|other| other.name == metric.name) {
-            None => heading.metrics.push(metric.clone()),
-            Some(Metric { name, unit, better, .. }) => {
-                if better.zip(metric.better).is_some_and(|(new, old)| new != old) {
-                    return Err(Error::usage(format!(
-                        "cannot compare `{name}` of {}: the runs differ on whether higher is better",
-                        new.heading.name()
-                    ))
-                    .help("--table and --metric choose what is compared"));
-                }
-                *better = better.or(metric.better);
-                if let Some((from, to)) = metric.unit.as_ref().zip(unit.as_ref())
-                    && from != to
-                {
-                    notes.push(format!("the old `{name}` is converted from {from} to {to}"));
-                }
-            }
+        let Some(Metric { name, unit, better, .. }) =
+            heading.metrics.iter_mut().find(|it| it.name == metric.name)
+        else {
+            heading.metrics.push(metric.clone());
+            continue;
+        };
+        if better.zip(metric.better).is_some_and(|(new, old)| new != old) {
+            let table = new.heading.name();
+            let message = format!(
+                "cannot compare `{name}` of {table}: the runs differ on whether higher is better"
+            );
+            return Err(Error::usage(message).help("--table and --metric choose what is compared"));
+        }
+        *better = better.or(metric.better);
+        if let Some((from, to)) =
+            metric.unit.as_ref().zip(unit.as_ref()).filter(|(from, to)| from != to)
+        {
+            notes.push(format!("the old `{name}` is converted from {from} to {to}"));
         }
     }
     let (old_keys, new_keys) = (key_names(old), key_names(new));
     for key in old_keys.symmetric_difference(&new_keys) {
         let (has, lacks) = if old_keys.contains(key) { ("old", "new") } else { ("new", "old") };
-        notes.push(format!(
-            "only the {has} table has the key `{key}`, so each of its values meets the same {lacks} row"
-        ));
+        notes.push(format!("only the {has} table has the key `{key}`, so each of its values meets the same {lacks} row"));
     }
-    let pairing = &old_keys & &new_keys;
-    // Against one known-good machine, each host must have every row.
-    let host_key = new.key_with(KeyRole::Host).filter(|_| old.key_with(KeyRole::Host).is_none());
-    let hosts: IndexSet<&Cell> =
-        new.rows.iter().filter_map(|row| Some(&row.keys[host_key?])).collect();
-    let (old, new) =
-        (Aligned::new(old, &heading, &pairing)?, Aligned::new(new, &heading, &pairing)?);
+    Ok(compared)
+}
 
-    let mut figures = Vec::new();
-    for shared in old.rows.keys().chain(new.rows.keys()).collect::<IndexSet<_>>() {
-        let [before, after] = [&old, &new].map(|side| match side.rows.get(shared) {
-            Some(rows) => rows.iter().map(Some).collect(),
-            None => vec![None],
-        });
-        for (before, after) in before.iter().flat_map(|a| after.iter().map(move |b| (*a, *b))) {
-            let cell = |at: usize| {
-                let mut cells = after.iter().chain(&before).map(|(cells, _)| &cells[at]);
-                cells.find(|cell| **cell != Cell::Missing).cloned().unwrap_or(Cell::Missing)
-            };
-            let keys: Vec<Cell> = (0..heading.keys.len()).map(cell).collect();
-            figures.extend((0..heading.metrics.len()).filter_map(|metric| {
-                let before = old.values(before.map(|(_, row)| *row), metric);
-                let after = new.values(after.map(|(_, row)| *row), metric);
-                Figure::new(keys.clone(), metric, &before, &after)
-            }));
-        }
-        let Some((key, present)) = host_key.zip(new.rows.get(shared)) else { continue };
-        let present: IndexSet<&Cell> = present.iter().map(|(cells, _)| &cells[key]).collect();
-        for host in hosts.difference(&present) {
-            for (cells, row) in before.iter().flatten() {
-                let mut keys = cells.clone();
-                keys[key] = (*host).clone();
-                for metric in 0..heading.metrics.len() {
-                    figures.extend(Figure::new(
-                        keys.clone(),
-                        metric,
-                        &old.values(Some(row), metric),
-                        &[],
-                    ));
+/// If one table lacks some keys, its row stands against every row that agrees with it in the rest.
+fn pair(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
+    let mut compared = common_heading(old, new, wider)?;
+    let Compared { heading, figures, .. } = &mut compared;
+    let pairing = &key_names(old) & &key_names(new);
+    let shared: Vec<usize> =
+        (0..heading.keys.len()).filter(|key| pairing.contains(&*heading.keys[*key].name)).collect();
+    // Against one known-good machine, each host must have every row.
+    let host_key = new.host_key().filter(|_| old.host_key().is_none());
+    let hosts = &new.hosts;
+    let (old, new) = (Aligned::new(old, heading)?, Aligned::new(new, heading)?);
+
+    figures.reserve(old.table.len().max(new.table.len()) * heading.metrics.len());
+    let mut add = |before: Option<usize>, after: Option<usize>, host: Option<&Cell>| {
+        for metric in 0..heading.metrics.len() {
+            let cell = |key: usize| match new.cell(after, key) {
+                Cell::Missing => {
+                    host.filter(|_| host_key == Some(key)).cloned().unwrap_or(old.cell(before, key))
                 }
+                cell => cell,
+            };
+            let keys = (0..heading.keys.len()).map(cell).collect();
+            figures.extend(Figure::new(
+                keys,
+                metric,
+                &old.values(before, metric),
+                &new.values(after, metric),
+            ));
+        }
+    };
+    for group in groups(&old, &new, &shared).chunk_by(|a, b| a.group == b.group) {
+        let (before, after) = group.split_at(group.partition_point(|member| !member.is_new));
+        for (old_row, new_row) in rows_of(before).flat_map(|a| rows_of(after).map(move |b| (a, b)))
+        {
+            add(old_row, new_row, None);
+        }
+        if let Some(key) = host_key.filter(|_| !before.is_empty() && !after.is_empty()) {
+            let present: IndexSet<Cell> = rows_of(after).map(|row| new.cell(row, key)).collect();
+            for host in hosts.difference(&present) {
+                rows_of(before).for_each(|row| add(row, None, Some(host)));
             }
         }
     }
-    Ok(Compared { heading, baseline: None, figures, notes })
+    Ok(compared)
 }
 
-/// In each table that has `key`, sets the rows of each of its values against those of `baseline`, or
-/// else of its first value. Keys that are zipped with it move with it.
-pub fn by_key(tables: &[Table], key: &str, baseline: Option<&str>) -> Result<Vec<Compared>> {
-    let having = tables.iter().filter(|table| !table.heading.moving_with(key).is_empty());
-    let all = having.map(|table| along(table, key, baseline)).collect::<Result<Vec<_>>>()?;
-    let known = tables.iter().flat_map(|table| &table.heading.keys).map(|key| &key.name);
-    match all.is_empty() {
-        true => Err(Error::unknown("key", key, known.collect::<IndexSet<_>>())),
-        false => Ok(all),
-    }
+/// A row of either side, in the group of those that agree in the shared keys.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Member {
+    group: u32,
+    is_new: bool,
+    row: u32,
 }
 
-fn along(table: &Table, key: &str, baseline: Option<&str>) -> Result<Compared> {
-    let (heading, moving) = (&table.heading, table.heading.moving_with(key));
-    let at = heading.keys.iter().position(|each| each.name == key).expect("the table has the key");
-    // For each value, its rows by their other keys. A value whose point failed is there, with none.
-    let mut values: IndexMap<Vec<&Cell>, IndexMap<Vec<&Cell>, &Row>> = IndexMap::new();
-    let mut first = None;
-    for row in table.rows.iter().filter(|row| row.samples > 0 || row.keys[at] != Cell::Missing) {
-        let others = (0..row.keys.len()).filter(|index| !moving.contains(index));
-        let value = values.entry(moving.iter().map(|index| &row.keys[*index]).collect());
-        let is_named = |name: &str| {
-            row.keys[at].agrees_with(&Cell::Text(name.into()))
-                || heading.keys[at].show(&row.keys[at]) == name
-        };
-        first = first.or(baseline.is_none_or(is_named).then(|| (value.index(), row)));
-        let rows = value.or_default();
-        rows.extend((row.samples > 0).then(|| (others.map(|at| &row.keys[at]).collect(), row)));
-    }
-    let mut compared = Compared { figures: Vec::new(), ..alone(table, true) };
-    let Some((first, example)) = first else {
-        let known = table.rows.iter().map(|row| row.keys[at].to_string()).collect::<IndexSet<_>>();
-        let unknown = |name| Error::unknown(&format!("value of {key}"), name, known);
-        return baseline.map_or(Ok(compared), |name| Err(unknown(name).during(heading.name())));
-    };
-    compared.baseline = Some(heading.describe(&example.keys, moving.iter().copied()));
-    let (_, old) = values.shift_remove_index(first).expect("the baseline is among the values");
-    if values.is_empty() {
-        compared.notes.push(format!("`{key}` has only one value"));
-    }
-    for (value, new) in &values {
-        for others in old.keys().chain(new.keys()).collect::<IndexSet<_>>() {
-            let mut keys: Vec<Cell> = others.iter().copied().cloned().collect();
-            moving.iter().zip(value).for_each(|(at, cell)| keys.insert(*at, (*cell).clone()));
-            compared.figures.extend((0..heading.metrics.len()).filter_map(|metric| {
-                let [old, new] = [&old, new]
-                    .map(|rows| rows.get(others).map_or(&[][..], |row| &row.values[metric]));
-                Figure::new(keys.clone(), metric, old, new)
-            }));
+/// All rows by group, and in each group the old ones first.
+fn groups(old: &Aligned, new: &Aligned, shared: &[usize]) -> Vec<Member> {
+    let cells = [old, new].map(|side| side.cells(shared));
+    let mut known: IndexMap<&[Cell], (), foldhash::fast::RandomState> = IndexMap::default();
+    let mut members = Vec::with_capacity(old.table.len() + new.table.len());
+    for (side, cells, is_new) in [(old, &cells[0], false), (new, &cells[1], true)] {
+        for row in 0..side.table.len() {
+            let (group, _) = known.insert_full(&cells[row * shared.len()..][..shared.len()], ());
+            members.push(Member { group: group as u32, is_new, row: row as u32 });
         }
     }
-    Ok(compared)
+    members.sort_unstable();
+    members
+}
+
+/// The rows of one side of a group, or a single None if it has none.
+fn rows_of(members: &[Member]) -> impl Iterator<Item = Option<usize>> {
+    members.iter().map(|member| Some(member.row as usize)).chain(members.is_empty().then_some(None))
 }

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Comparison, Verdict, pair};
+use super::{Comparison, Values, Verdict, along, pair};
 use crate::analysis::differences::{self, Difference};
 use crate::analysis::{Assessment, Finding};
 use crate::error::{Exit, Result};
@@ -17,7 +17,7 @@ pub struct Terms {
     pub is_strict: bool,
 }
 
-/// One of the runs, with the tables of it that are compared.
+/// One of the runs.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub record: &'a Record,
@@ -47,8 +47,15 @@ pub enum Outcome {
 }
 
 impl RunComparison {
-    pub fn between(old: Side, new: Side, terms: Terms) -> Result<RunComparison> {
-        let tables = pair::between(&old.assessment.tables, &new.assessment.tables)?;
+    /// `values` has the old run's tables, and then the new one's.
+    pub fn between(
+        old: Side,
+        new: Side,
+        values: [Vec<Values>; 2],
+        terms: Terms,
+    ) -> Result<RunComparison> {
+        let tables = pair::between(&values[0], &values[1])?;
+        drop(values);
         // Folders such as main/out and branch/out are only told apart by their paths.
         let is_one_name = old.record.name() == new.record.name();
         let [old_name, new_name] = [old, new].map(|Side { record, .. }| {
@@ -85,7 +92,7 @@ impl RunComparison {
         baseline: Option<&str>,
         terms: Terms,
     ) -> Result<RunComparison> {
-        let tables = pair::by_key(&run.assessment.tables, key, baseline)?;
+        let tables = along::by_key(&run.assessment.tables, key, baseline)?;
         let name = run.record.name();
         let mut warnings = one_commit_for_two_values(run.record, key);
         if !run.record.runs().iter().all(|run| sides_took_turns(run, key)) {

@@ -21,6 +21,8 @@ use crate::text::{self, count, percent, printable};
 const MOST_LISTED: usize = 5;
 /// In Markdown, a longer table in which nothing moved is folded away.
 const MOST_UNFOLDED: usize = 10;
+/// A longer table is laid out in parts, so that its text need not all be held at once.
+const MOST_LAID_OUT: usize = 10_000;
 
 fn outcome_word(runs: &RunComparison) -> (&'static str, Tone) {
     match runs.outcome() {
@@ -131,8 +133,10 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
     for table in &runs.comparison.tables {
         for (title, figures) in sections(table) {
             writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
-            grid::write(out, &columns(table, &figures), stdout_width())?;
-            writeln!(out)?;
+            for page in figures.chunks(MOST_LAID_OUT) {
+                grid::write(out, &columns(table, page), stdout_width())?;
+                writeln!(out)?;
+            }
         }
         for note in notes(table) {
             let text = printable(&format!("{}: {note}", table.heading.name()));

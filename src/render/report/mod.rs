@@ -19,7 +19,7 @@ mod telemetry;
 use indexmap::{IndexMap, IndexSet};
 
 use super::brief::Named;
-use crate::analysis::compare::{self, Comparison};
+use crate::analysis::compare::{self, Comparison, Values};
 use crate::analysis::history::History;
 use crate::analysis::{Assessment, Finding, Severity};
 use crate::model::Run;
@@ -127,8 +127,8 @@ impl<'a> Report<'a> {
 
         let (mut compared, mut uncompared) = (Vec::new(), Vec::new());
         for topic in topics.iter().filter(|topic| topic.versions.len() > 1 || topic.is_gone) {
-            let new = if topic.is_gone { &[] } else { std::slice::from_ref(topic.table()) };
-            match compare::between(std::slice::from_ref(topic.versions[0].1), new) {
+            let new = (!topic.is_gone).then(|| Values::of(topic.table()));
+            match compare::between(&[Values::of(topic.versions[0].1)], new.as_slice()) {
                 Ok(tables) => compared.extend(tables),
                 Err(error) => uncompared.push(error.headline()),
             }

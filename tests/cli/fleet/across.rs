@@ -126,7 +126,8 @@ fn all_its_hosts_are_held_quiet() {
 fn a_dead_host_fails_only_its_own_pairs() {
     let cluster = Cluster::ssh(3, &recipe("nodes = 'pairs'")).with_shared_store();
     cluster.sh("bed/crash node1");
-    let ran = cluster.run("r.toml --hosts 'node[1-3]'").exits(1).says("node1  unknown  unreachable");
+    let ran =
+        cluster.run("r.toml --hosts 'node[1-3]'").exits(1).says("node1  unknown  unreachable");
     assert_eq!(ran.column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
     assert_eq!(ran.column("v"), ["", "", "100"]);
     assert!(ran.column("status")[0].starts_with("node1: unreachable"), "{}", ran.stdout);
