@@ -76,7 +76,7 @@ pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
     for (step, hash) in command_hashes(plan, home) {
         if steps.contains(step.as_str()) && old.commands.get(&step).is_some_and(|old| *old != hash)
         {
-            changes.push(format!("step `{step}` now has another command, variable or input"));
+            changes.push(format!("step `{step}` now has a different command, variable or input"));
         }
     }
     changes
@@ -119,7 +119,7 @@ impl Resolver {
         let mut changes = Vec::new();
         for (path, hash) in programs {
             if self.store.fingerprints.of_file(Path::new(path)).is_ok_and(|now| now != *hash) {
-                changes.push(format!("{path} is another program"));
+                changes.push(format!("the program {path} has changed"));
             }
         }
         for (path, hash) in inputs {
@@ -129,7 +129,7 @@ impl Resolver {
         }
         for (path, stamp) in &run.libraries {
             if stamp_of(Path::new(path)).as_ref() != Some(stamp) {
-                changes.push(format!("{path} is another library"));
+                changes.push(format!("the library {path} has changed"));
             }
         }
         changes

@@ -40,6 +40,6 @@ pub fn conclude(recorder: Recorder, criteria: Criteria, so_far: Exit, at: Timest
     Finished {
         record,
         assessment,
-        unsaved: unsaved.map(|error| error.during("the record is not whole")),
+        unsaved: unsaved.map(|error| error.during("a part of the record could not be written")),
     }
 }

@@ -287,8 +287,8 @@ impl Engine<'_> {
             )?;
         }
         task.succeed("pulled");
-        runtime
-            .find(&wanted, &self.store)?
-            .ok_or_else(|| Error::lacking(format!("the image {wanted} is absent after its pull")))
+        runtime.find(&wanted, &self.store)?.ok_or_else(|| {
+            Error::lacking(format!("the image {wanted} was pulled, but the runtime cannot find it"))
+        })
     }
 }

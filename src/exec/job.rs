@@ -73,7 +73,7 @@ pub fn on_host(command: &CommandLine, dir: &Path, env: Environment) -> Result<La
             };
             let error = Error::failed(format!("the program `{}` {fault}", words[0]));
             return Err(if words[0].contains(' ') {
-                error.help("in a list, each word is an item of its own")
+                error.help("in a list, write each word as a separate item")
             } else {
                 error
             });
@@ -145,7 +145,7 @@ impl Work<'_> {
         if job.workdir != Path::new("") && !folder.join(&job.workdir).is_dir() {
             if origin.is_some() {
                 return Err(Error::failed(format!(
-                    "the tree has no folder `{}` to work in",
+                    "the `workdir` `{}` does not exist in the step's folder",
                     job.workdir.display()
                 )));
             }

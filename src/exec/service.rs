@@ -220,7 +220,7 @@ impl Service<'_> {
                 let limit = text::duration(self.job.timeout.unwrap_or(DEFAULT_READY_LIMIT));
                 let help =
                     "check the `ready` pattern. If the program buffers its output, try stdbuf -oL";
-                Err(Error::failed(format!("it did not say that it is ready within {limit}"))
+                Err(Error::failed(format!("it did not print its `ready` line within {limit}"))
                     .help(help))
             }
             _ => {

@@ -38,7 +38,7 @@ impl Work<'_> {
             self.check_fetched(*user)?;
         }
         let usages = self.engine.store.start_using(&trees, kind, &mut || {
-            task.waiting("waiting for another step that writes in a folder that it uses".to_owned())
+            task.waiting("waiting for a folder that another step is writing in".to_owned())
         })?;
         let usages = nodes.into_iter().zip(usages).collect();
         Ok(UsedTrees { work: self, users: users.to_vec(), usages })
@@ -71,7 +71,7 @@ impl Work<'_> {
             if let Some(fault) = self.engine.store.fault_of(&made.tree) {
                 let step = self.plan.step(used).0;
                 return Err(Error::failed(format!("the folder of `{step}` has changed: {fault}"))
-                    .help("a step that is `from` it gets a copy to write in"));
+                    .help("to write in it, use `from`, which gives the step its own copy"));
             }
         }
         Ok(())
@@ -100,7 +100,7 @@ impl UsedTrees<'_> {
             if writes.was_shared || first.is_some() && self.users.len() > 1 {
                 warnings.push(format!(
                     "{what} was written in the folder of `{step}` while several steps used it; \
-                     a step that is `from` it gets a copy to write in"
+                     to write in it, use `from`, which gives the step its own copy"
                 ));
             }
             let mut removals = self.work.removals.lock().unwrap();

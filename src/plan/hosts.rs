@@ -7,7 +7,7 @@ use crate::recipe::setting::Nodes;
 use crate::template::Value;
 
 pub fn needs_a_fleet() -> Error {
-    Error::lacking("it runs across nodes, so it needs --hosts or --slurm or --kubernetes")
+    Error::lacking("it runs across nodes, so it needs --hosts, --slurm or --kubernetes")
 }
 
 /// The values of `hosts`. A host of a fleet gets only the pairs that it is in.

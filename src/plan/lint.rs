@@ -27,7 +27,7 @@ impl Plan {
             if let Some(path) = uncovered {
                 warnings.push(Problem {
                     message: format!(
-                        "this build is not redone when {} changes",
+                        "this build will not run again when {} changes",
                         files::shown(&path)
                     ),
                     help: Some("add it to `inputs`, or build `from` a `files` step".to_owned()),

@@ -4,8 +4,10 @@ pub mod action;
 mod context;
 mod expand;
 mod hosts;
+mod job;
 mod lint;
 mod portable;
+mod render;
 mod table;
 mod task;
 
@@ -200,7 +202,7 @@ impl Plan {
 
     fn render(&self, position: usize, scope: crate::template::Scope) -> Result<Action> {
         let (name, step) = self.step_at(position);
-        match action::render(self.recipe(), step, scope, &self.selection, &self.context) {
+        match render::action(self.recipe(), step, scope, &self.selection, &self.context) {
             // Such as a command with the path of a compiler that this machine lacks.
             Err(error) if self.context.packed_steps.iter().any(|packed| packed == name) => {
                 let build = action::Build {

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
-use super::action::{CommandLine, gpu_indices};
+use super::action::CommandLine;
+use super::render::gpu_indices;
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
 use crate::model::{Gates, Peers, Reference};
@@ -104,7 +105,7 @@ impl Plan {
         let runs = nodes_of[from].clone();
         if step.variables != recipe.steps[from].variables {
             return Err(Error::usage(
-                "a table's command cannot use a step with a sweep that its run step lacks",
+                "a table's command cannot use a swept step unless its run step has the same sweep",
             ));
         }
         // An execution's rows are read straight after it, so what reads them must be built by then.

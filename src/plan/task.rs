@@ -1,6 +1,7 @@
 //! One task of a step with `mpi = false`, as its templates and its variables describe it.
 
-use super::action::{self, Job};
+use super::action::Job;
+use super::render;
 use super::{Action, Bindings, NodeId, Plan};
 use crate::error::Result;
 use crate::recipe::TASK;
@@ -64,7 +65,7 @@ impl Plan {
             Ref::Name(name) if name == TASK && recipe.has_task_in_scope(step) => Ok(task.value()),
             _ => of_point(target),
         };
-        match action::render(recipe, step, &scope, &self.selection, &self.context)? {
+        match render::action(recipe, step, &scope, &self.selection, &self.context)? {
             Action::Run(run) => Ok(run.job),
             _ => unreachable!("only a run step has tasks"),
         }

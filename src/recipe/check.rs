@@ -1,76 +1,18 @@
-//! Finds the mistakes that span several keys, and puts the steps in order.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! Finds the mistakes that span several keys.
 
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::setting::{Dynamic, Name, OrTable};
 use super::syntax::RESERVED;
+use super::verbs::{VERBS, takes};
 use super::{Recipe, Step, Verb, zipped};
-use crate::error::{Error, Place, Result};
+use crate::error::{Error, Place};
 use crate::machine::facts;
-use crate::table::GPU_VARIABLES;
 use crate::template::{self, NAMESPACES, Ref, Use};
 
-const VERBS: [(&str, Verb); 9] = [
-    ("clone", Verb::Clone),
-    ("files", Verb::Files),
-    ("download", Verb::Download),
-    ("cmake", Verb::Cmake),
-    ("make", Verb::Make),
-    ("build", Verb::Build),
-    ("run", Verb::Run),
-    ("serve", Verb::Serve),
-    ("extract", Verb::Extract),
-];
-
-pub fn verb_of(name: &Name, written: &[Name]) -> Result<Verb> {
-    let mut verbs = written.iter().filter_map(|key| {
-        VERBS.iter().find(|(word, _)| *word == &**key).map(|(_, verb)| (key, *verb))
-    });
-    match (verbs.next(), verbs.next()) {
-        (Some((_, verb)), None) => Ok(verb),
-        (Some((first, _)), Some((second, _))) => {
-            Err(Error::usage(format!("step `{name}` has two verbs, `{first}` and `{second}`"))
-                .help("make them two steps, the second with `from`")
-                .at(&second.place))
-        }
-        (None, _) => Err(Error::usage(format!("step `{name}` has no verb"))
-            .help(format!("give it one of {}", VERBS.map(|(word, _)| word).join(", ")))
-            .at(&name.place)),
-    }
-}
-
-fn takes(verb: Verb, key: &str) -> bool {
-    let has_command = verb.is_build() || matches!(verb, Verb::Run | Verb::Serve);
-    match key {
-        "when" => true,
-        "after" | "sweep" => verb != Verb::Extract,
-        "from" => !verb.is_source(),
-        "checkout" | "submodules" => verb == Verb::Clone,
-        "sha256" => verb == Verb::Download,
-        "targets" => verb == Verb::Cmake,
-        "env" | "stdin" | "timeout" | "container" | "workdir" | "write" | "tools" | "pass_env" => {
-            has_command
-        }
-        "requires" => has_command,
-        "warn" | "libraries" | "gpus" => verb == Verb::Run,
-        "outputs" | "inputs" | "portable" => verb.is_build(),
-        "cleanup" => matches!(verb, Verb::Run | Verb::Serve),
-        "ready" => verb == Verb::Serve,
-        "duration" => verb == Verb::Run,
-        "repeat" | "warmup" | "pause" | "retries" | "expect" | "reject" | "record"
-        | "exclusive" | "together" | "per_gpu" | "nodes" | "tasks_per_node" | "mpi" => {
-            verb == Verb::Run
-        }
-        _ => VERBS.iter().any(|(word, _)| *word == key) || verb == Verb::Extract,
-    }
-}
-
 pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
-    let cycle = link(recipe).err();
+    let cycle = super::order::link(recipe).err();
     let mut checker = Checker { recipe, damaged, mistakes: Vec::from_iter(cycle) };
     checker.params();
     for name in recipe.containers.keys() {
@@ -85,87 +27,6 @@ pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
         checker.step(name, step);
     }
     checker.mistakes
-}
-
-/// Works out what each step needs and which variables it sees, and sorts the steps.
-fn link(recipe: &mut Recipe) -> Result<()> {
-    let mut graph = DiGraph::<(), ()>::new();
-    for _ in 0..recipe.steps.len() {
-        graph.add_node(());
-    }
-    for index in 0..recipe.steps.len() {
-        let step = &recipe.steps[index];
-        let used = recipe.uses_of(step).filter_map(|used| match &used.target {
-            Ref::StepDir(name) | Ref::StepCommit(name) => Some(name.as_str()),
-            _ => None,
-        });
-        let mut needs: Vec<String> = Vec::new();
-        for name in step.from.as_deref().into_iter().chain(used) {
-            if recipe.steps.contains_key(name) && !needs.iter().any(|need| need == name) {
-                needs.push(name.to_owned());
-            }
-        }
-        let earlier = needs.iter().map(String::as_str).chain(step.after.iter().map(|name| &**name));
-        for earlier in earlier.filter_map(|name| recipe.steps.get_index_of(name)) {
-            graph.add_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
-        }
-        recipe.steps[index].needs = needs;
-    }
-
-    let order = written_order(&graph);
-    let cycle = petgraph::algo::kosaraju_scc(&graph)
-        .into_iter()
-        .find(|group| group.len() > 1 || graph.contains_edge(group[0], group[0]));
-    let outcome = cycle.map_or(Ok(()), |group| {
-        let name = |node: &NodeIndex| recipe.steps.get_index(node.index()).map(|(name, _)| name);
-        let names: Vec<&Name> = group.iter().filter_map(name).collect();
-        let listed: Vec<String> = names.iter().take(10).map(|name| format!("`{name}`")).collect();
-        let message = match listed.as_slice() {
-            [one] => format!("step {one} depends on itself"),
-            many => format!("steps {} depend on one another", many.join(", ")),
-        };
-        Err(Error::usage(message).at(&names[0].place))
-    });
-    let mut unsorted: Vec<_> = std::mem::take(&mut recipe.steps).into_iter().map(Some).collect();
-    for index in order.into_iter().chain(0..unsorted.len()) {
-        let Some((name, mut step)) = unsorted[index].take() else { continue };
-        step.variables = variables_of(&step, recipe);
-        recipe.steps.insert(name, step);
-    }
-    outcome
-}
-
-/// A topological order that keeps to the order of the file wherever it can.
-fn written_order(graph: &DiGraph<(), ()>) -> Vec<usize> {
-    let needs = |node| graph.neighbors_directed(node, Direction::Incoming).count();
-    let mut waiting: Vec<usize> = graph.node_indices().map(needs).collect();
-    let mut ready: BinaryHeap<_> =
-        (0..waiting.len()).filter(|&i| waiting[i] == 0).map(Reverse).collect();
-    let mut order = Vec::new();
-    while let Some(Reverse(index)) = ready.pop() {
-        order.push(index);
-        for next in graph.neighbors(NodeIndex::new(index)).map(NodeIndex::index) {
-            waiting[next] -= 1;
-            ready.extend((waiting[next] == 0).then_some(Reverse(next)));
-        }
-    }
-    order
-}
-
-fn variables_of(step: &Step, recipe: &Recipe) -> Vec<Vec<String>> {
-    let mut groups: Vec<Vec<String>> = Vec::new();
-    let needed = step.needs.iter().filter_map(|name| recipe.steps.get(name.as_str()));
-    let after = step.after.iter().filter_map(|name| recipe.steps.get(name));
-    let services = after.filter(|earlier| earlier.verb == Verb::Serve);
-    for group in needed.chain(services).flat_map(|earlier| &earlier.variables) {
-        let is_new = |name: &&String| !groups.iter().flatten().any(|known| known == *name);
-        let new: Vec<String> = group.iter().filter(is_new).cloned().collect();
-        groups.extend((!new.is_empty()).then_some(new));
-    }
-    groups.extend(step.nodes.as_ref().map(|_| vec!["hosts".to_owned()]));
-    groups.extend(step.per_gpu.as_ref().map(|_| GPU_VARIABLES.map(String::from).to_vec()));
-    groups.extend(step.sweep.keys().map(|key| zipped(key).map(String::from).collect()));
-    groups
 }
 
 pub struct Checker<'a> {
@@ -275,7 +136,7 @@ impl Checker<'_> {
             match &used.target {
                 Ref::StepDir(_) | Ref::StepCommit(_) => {
                     let error = Error::usage(format!("{what} cannot use `{}`", used.target));
-                    self.report(error.help("it is evaluated before any step runs"), &used.place);
+                    self.report(error.help("it is needed before any step has run"), &used.place);
                 }
                 _ => self.used(used, names),
             }
@@ -290,8 +151,9 @@ impl Checker<'_> {
             Ref::Name(name) if params.contains_key(name.as_str()) => return,
             Ref::Name(name) if self.is_damaged("params", name) => return,
             Ref::Name(name) if NAMESPACES.contains(&name.as_str()) => {
-                let error = Error::usage(format!("`{name}` alone has no value"));
-                error.help(format!("name a part of it, as `{name}.NAME`"))
+                let error =
+                    Error::usage(format!("`{name}` is a group of names, and has no value itself"));
+                error.help(format!("write `{name}.NAME`"))
             }
             Ref::Name(name) => Error::unknown(
                 "name",
@@ -382,7 +244,7 @@ impl Checker<'_> {
             let word =
                 |verb| VERBS.iter().find(|(_, each)| *each == verb).map_or("", |(word, _)| word);
             let takers = VERBS.iter().filter(|(_, verb)| takes(*verb, key)).map(|(word, _)| *word);
-            let error = Error::usage(format!("`{key}` does not go with `{}`", word(step.verb)));
+            let error = Error::usage(format!("a `{}` step has no key `{key}`", word(step.verb)));
             let help = format!("it is a key of {} steps", takers.collect::<Vec<_>>().join(", "));
             self.report(error.help(help), &key.place);
         }
@@ -405,13 +267,13 @@ impl Checker<'_> {
         {
             let fault = match (step.verb, verb) {
                 (Verb::Extract, Verb::Run) => None,
-                (Verb::Extract, _) => Some("an extract step reads a `run` step".to_owned()),
+                (Verb::Extract, _) => Some("an extract step must be `from` a `run` step".to_owned()),
                 (_, Verb::Cmake) => Some(format!(
-                    "a cmake build holds its own path and cannot be copied; use `{{{{ step.{from}.dir }}}}`"
+                    "a cmake build works only in its own folder, so it cannot be copied. Use `{{{{ step.{from}.dir }}}}`"
                 )),
                 (_, verb) if verb.has_tree() => None,
                 _ => Some(
-                    "only sources and builds have a tree to start from; use `after`".to_owned(),
+                    "only a source or a build has files to start from. To wait for another step, use `after`".to_owned(),
                 ),
             };
             if let Some(fault) = fault {
@@ -421,7 +283,9 @@ impl Checker<'_> {
         }
         for earlier in &step.after {
             let fault = match self.step_named(earlier, &earlier.place) {
-                Some(Verb::Extract) => "no step can be `after` a table; name its run step",
+                Some(Verb::Extract) => {
+                    "a step cannot be `after` a table. Name the table's run step"
+                }
                 Some(Verb::Serve) if step.verb.has_tree() => {
                     "only `run` and `serve` steps can be `after` a service"
                 }
@@ -458,7 +322,7 @@ impl Checker<'_> {
                 OrTable::Table(range, place) => {
                     if range.step.is_some() && range.factor.is_some() {
                         self.report(
-                            Error::usage("a range has `step` or `factor`, not both"),
+                            Error::usage("a range can have `step` or `factor`, but not both"),
                             place,
                         );
                     }

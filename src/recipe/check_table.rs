@@ -143,7 +143,7 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
     let of_metrics = step.metric.iter().filter_map(|(name, it)| Some((name, it.unit.as_ref()?)));
     let stated = of_metrics.clone().chain(&step.unit);
     for (name, _) in stated.filter(|(_, unit)| unit.contains("{{")) {
-        checker.report(Error::usage("a unit is plain text, not a template"), &name.place);
+        checker.report(Error::usage("a unit must be plain text, not a template"), &name.place);
     }
     let values = step.metric.values().filter_map(|metric| metric.value.as_ref());
     let expressions = step.filter.iter().chain(step.field.values()).chain(values);
@@ -159,14 +159,14 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
                 if !with_unit.contains(&name)
                     && (metrics.contains(&name) || is_used(name) && !keys.contains(&name)) =>
             {
-                format!("say what to convert to: metric.{name} = {{ unit = ... }}")
+                format!("give the metric a unit to convert to: metric.{name} = {{ unit = ... }}")
             }
             None if field == "unit" && units.len() != 1 => {
                 "call it NAME_unit, and give the metric NAME a `unit` to convert to".to_owned()
             }
             _ => continue,
         };
-        let error = Error::usage(format!("the unit in the field `{field}` would be passed over"));
+        let error = Error::usage(format!("the unit in the field `{field}` would be ignored"));
         checker.report(error.help(help), verb);
     }
 }
@@ -183,20 +183,20 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
     let fault = if kinds.iter().filter(|is_it| **is_it).count() != 1 {
         "`extract` needs exactly one of `header`, `matrix`, `json`, `command` and `usage`"
     } else if layout.usage && step.file.is_some() {
-        "`file` does not go with `usage`, which reads no output"
+        "`file` cannot be used with `usage`, which reads no output"
     } else if layout.columns.is_some() && layout.header.is_none() {
-        "`columns` goes with `header`"
+        "`columns` needs `header`"
     } else if (layout.rest.is_some() || layout.without_header.is_some()) && layout.header.is_none()
     {
-        "`rest` and `without_header` go with `header`"
+        "`rest` and `without_header` need `header`"
     } else if step.row.is_some() && layout.header.is_none() {
-        "`row` goes with a pattern or `header`"
+        "`row` works only with a pattern or `header`"
     } else if layout.separator.as_ref().is_some_and(|separator| !by_line || separator.is_empty()) {
-        "`separator` goes with `header` or `matrix`, and cannot be empty"
+        "`separator` needs `header` or `matrix`, and cannot be empty"
     } else if !(by_line || step.carry.is_empty() && step.carry_back.is_empty()) {
-        "`carry` follows lines, so it does not go with `json`, `command` or `usage`"
+        "`carry` works on lines, so it cannot be used with `json`, `command` or `usage`"
     } else if layout.json.as_ref().is_some_and(|path| !path.is_empty() && !path.starts_with('/')) {
-        "a JSON pointer starts with `/`, as in \"/jobs\""
+        "a JSON pointer must start with `/`, as in \"/jobs\""
     } else {
         let variables: Vec<&str> = step.variables.iter().flatten().map(String::as_str).collect();
         let uses = layout.command.iter().flat_map(|command| command.0.uses());
@@ -212,14 +212,17 @@ fn check_references(checker: &mut Checker, step: &Step, keys: &[&str], metrics: 
         let has_figure =
             |entry: &indexmap::IndexMap<Name, _>| entry.keys().any(|name| !keys.contains(&&**name));
         if reference.entries.is_empty() || !reference.entries.iter().all(has_figure) {
-            let error = Error::usage("this reference gives no figure");
+            let error = Error::usage("this reference has no value for any metric");
             checker.report(error.help("add METRIC = NUMBER"), &reference.place);
         }
         for (name, value) in reference.entries.iter().flatten() {
             let number = value.fixed().filter(|value| value.is_number());
             if metrics.contains(&&**name) {
                 if number.is_none_or(|number| number <= 0.into()) {
-                    checker.report(Error::usage("a figure is a number above 0"), value.place());
+                    checker.report(
+                        Error::usage("a reference value must be a number above 0"),
+                        value.place(),
+                    );
                 }
             } else if !keys.contains(&&**name) {
                 let known = metrics.iter().chain(keys).chain(&["when", "where", "source", "rows"]);

@@ -65,7 +65,7 @@ pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
             && let Some(used) = recipe.use_of_own_folder(step)
         {
             warn(
-                "this build is not redone when the files under `recipe.dir` change",
+                "this build will not run again when the files under `recipe.dir` change",
                 "build `from` a `files` step, or list the files in `inputs`",
                 used.place.clone(),
             );

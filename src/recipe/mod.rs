@@ -6,6 +6,7 @@ mod check_table;
 pub mod health;
 mod lint;
 mod merge;
+mod order;
 mod parse;
 mod read;
 mod schema;
@@ -13,6 +14,7 @@ pub mod setting;
 mod suite;
 mod sweep;
 pub mod syntax;
+mod verbs;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -234,7 +236,7 @@ impl Recipe {
         }
         let mut faulty = Vec::new();
         for ((name, syntax), written) in file.step.into_iter().zip(step_keys) {
-            match check::verb_of(&name, &written) {
+            match verbs::verb_of(&name, &written) {
                 Ok(verb) => {
                     let with_path = written.iter().find(|key| KEYS_WITH_PATHS.contains(&&***key));
                     let folder = folder_of(&with_path.unwrap_or(&name).place);

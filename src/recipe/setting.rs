@@ -1,17 +1,21 @@
 //! The kinds of value that a recipe's keys take, and how each is read from TOML and evaluated.
 
+mod condition;
+mod reference;
+mod typed;
+
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::de::{self, Deserialize, Deserializer};
 
 use super::parse::{note_mistake, note_uses, place_of, uses_during};
-use super::syntax::ConditionTable;
-use crate::error::{Error, Place, Result};
+use crate::error::{Place, Result};
 use crate::table::Pattern;
-use crate::template::{self, Expression, Scope, Template, Use, Value, describe};
-use crate::{limits, text};
+use crate::template::{self, Expression, Scope, Template, Use, Value};
+pub use condition::Condition;
+pub use reference::Reference;
+pub use typed::{FromValue, Nodes, Optional, PerGpu, Percent, Setting};
 
 /// A string that is no template, with its place.
 #[derive(Clone, Debug)]
@@ -273,62 +277,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PatternOr<T> {
     }
 }
 
-/// An expression that must be true, written alone or as `{ test, message }`.
-#[derive(Clone)]
-pub struct Condition {
-    pub test: Expression,
-    pub message: Option<Setting<String>>,
-}
-
-impl Condition {
-    pub fn uses(&self) -> impl Iterator<Item = &Use> {
-        self.test.uses().iter().chain(self.message.iter().flat_map(|message| message.0.uses()))
-    }
-
-    /// What to say of it if it is false, or None if it holds.
-    pub fn miss(&self, scope: Scope) -> Result<Option<String>> {
-        if self.test.holds(scope)? {
-            return Ok(None);
-        }
-        // The message may use a value that is missing, which is then why the test is not true.
-        if let Some(Ok(message)) = self.message.as_ref().map(|message| message.get(scope)) {
-            return Ok(Some(message.split_whitespace().collect::<Vec<_>>().join(" ")));
-        }
-        let mut message = format!("it needs {}", self.test.source);
-        for (index, used) in self.test.uses().iter().enumerate() {
-            let link = if index == 0 { "but" } else { "and" };
-            message += &match scope(&used.target) {
-                Ok(value) if !value.is_none() && !value.is_undefined() => {
-                    format!(", {link} {} is {value}", used.target)
-                }
-                _ => format!(", {link} {} has no value", used.target),
-            };
-        }
-        Ok(Some(message))
-    }
-
-    /// Fails with exit 4 if it is false.
-    pub fn require(&self, scope: Scope) -> Result<()> {
-        match self.miss(scope)? {
-            // The recipe's own words need no excerpt of the expression.
-            Some(message) if self.message.is_some() => Err(Error::lacking(message)),
-            Some(message) => Err(Error::lacking(message).at(&self.test.place)),
-            None => Ok(()),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Condition {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Condition, D::Error> {
-        match placed::<Shape<ConditionTable>, D>(input)? {
-            (Shape::Table(ConditionTable { test, message }), _) => {
-                Ok(Condition { test, message: Some(message) })
-            }
-            (shape, place) => Ok(Condition { test: expression(shape, &place)?, message: None }),
-        }
-    }
-}
-
 /// A list, which is executed directly, or a string, which is a bash script.
 pub struct Command(pub Box<Dynamic>);
 
@@ -342,205 +290,5 @@ impl<'de> Deserialize<'de> for Command {
             _ => return Err(de::Error::custom("expected a command: a string or a list of words")),
         }
         Ok(Command(Box::new(command)))
-    }
-}
-
-/// Published figures, and where they apply.
-pub struct Reference {
-    pub when: Option<Expression>,
-    pub filter: Option<Expression>,
-    pub source: Option<String>,
-    /// Each entry gives figures by metric, and in `rows` also the keys of their row.
-    pub entries: Vec<IndexMap<Name, Dynamic>>,
-    pub place: Place,
-}
-
-impl<'de> Deserialize<'de> for Reference {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Reference, D::Error> {
-        let (mut table, place) = placed::<IndexMap<Name, Dynamic>, D>(input)?;
-        let mut text = |key: &str| {
-            let Some(entry) = table.shift_remove(key) else { return Ok(None) };
-            let wrong = || Error::usage("expected plain text, without `{{ }}`").at(entry.place());
-            let text = template::word(&entry.fixed().ok_or_else(wrong)?).map_err(|_| wrong())?;
-            Ok(Some((text, entry.place().clone())))
-        };
-        let source = text("source").map_err(note_mistake)?.map(|(text, _)| text);
-        let mut expression = |key| {
-            let parsed = text(key)?.map(|(source, place)| Expression::parse(&source, &place));
-            Ok(parsed.transpose()?.inspect(|expression| note_uses(expression.uses())))
-        };
-        let when = expression("when").map_err(note_mistake)?;
-        let filter = expression("where").map_err(note_mistake)?;
-        let row = |row: Dynamic| match row {
-            Dynamic::Table(entries, _) => Ok(entries.into_iter().collect()),
-            other => Err(note_mistake(Error::usage("expected a table").at(other.place()))),
-        };
-        let mut entries = match table.shift_remove("rows") {
-            Some(Dynamic::List(rows, _)) => rows.into_iter().map(row).collect::<Result<_, _>>()?,
-            Some(other) => vec![row(other)?],
-            None => Vec::new(),
-        };
-        entries.extend((!table.is_empty()).then_some(table));
-        Ok(Reference { when, filter, source, entries, place })
-    }
-}
-
-/// A value of type `T`, or a template that gives one.
-#[derive(Clone)]
-pub struct Setting<T>(pub Box<Dynamic>, PhantomData<T>);
-
-impl<T: FromValue> Setting<T> {
-    pub fn get(&self, scope: Scope) -> Result<T> {
-        T::from_value(&self.0.value(scope)?).map_err(|error| error.at(self.place()))
-    }
-
-    /// The value, if it is written out in full.
-    pub fn fixed(&self) -> Option<T> {
-        T::from_value(&self.0.fixed()?).ok()
-    }
-
-    pub fn place(&self) -> &Place {
-        self.0.place()
-    }
-}
-
-/// Evaluates a key that may be absent.
-pub trait Optional<T> {
-    fn get(&self, scope: Scope) -> Result<Option<T>>;
-
-    fn get_or(&self, scope: Scope, default: T) -> Result<T> {
-        Ok(self.get(scope)?.unwrap_or(default))
-    }
-}
-
-impl<T: FromValue> Optional<T> for Option<Setting<T>> {
-    fn get(&self, scope: Scope) -> Result<Option<T>> {
-        self.as_ref().map(|setting| setting.get(scope)).transpose()
-    }
-}
-
-impl<'de, T: FromValue> Deserialize<'de> for Setting<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let value = Dynamic::deserialize(input)?;
-        if let Some(fixed) = value.fixed() {
-            T::from_value(&fixed).map_err(|error| note_mistake(error.at(value.place())))?;
-        }
-        Ok(Setting(Box::new(value), PhantomData))
-    }
-}
-
-pub trait FromValue: Sized {
-    /// The JSON types that the schema allows. A template is always a string.
-    const TYPES: &[&str];
-
-    fn from_value(value: &Value) -> Result<Self>;
-}
-
-fn expected(wanted: &str, value: &Value) -> Error {
-    Error::usage(format!("expected {wanted}, found {}", describe(value)))
-}
-
-impl FromValue for String {
-    const TYPES: &[&str] = &["string", "number", "boolean", "array"];
-
-    fn from_value(value: &Value) -> Result<String> {
-        Ok(template::words(value)?.join(" "))
-    }
-}
-
-impl FromValue for Vec<String> {
-    const TYPES: &[&str] = &["array", "string"];
-
-    fn from_value(value: &Value) -> Result<Vec<String>> {
-        let items = template::items(value).ok_or_else(|| expected("a list", value))?;
-        Ok(items.iter().map(template::words).collect::<Result<Vec<_>>>()?.concat())
-    }
-}
-
-/// None, and the empty list that `{{ x if false }}` gives, both mean that there is no value.
-impl<T: FromValue> FromValue for Option<T> {
-    const TYPES: &[&str] = T::TYPES;
-
-    fn from_value(value: &Value) -> Result<Option<T>> {
-        let is_absent = value.is_none() || template::items(value).is_some_and(|all| all.is_empty());
-        if is_absent { Ok(None) } else { T::from_value(value).map(Some) }
-    }
-}
-
-impl FromValue for bool {
-    const TYPES: &[&str] = &["boolean", "string"];
-
-    fn from_value(value: &Value) -> Result<bool> {
-        bool::try_from(value.clone()).map_err(|_| expected("true or false", value))
-    }
-}
-
-impl FromValue for u32 {
-    const TYPES: &[&str] = &["integer", "string"];
-
-    fn from_value(value: &Value) -> Result<u32> {
-        let most = limits::EXECUTIONS_PER_POINT;
-        let number = u32::try_from(value.clone()).ok().filter(|n| value.is_number() && *n <= most);
-        number.ok_or_else(|| expected(&format!("a whole number from 0 to {most}"), value))
-    }
-}
-
-impl FromValue for Duration {
-    const TYPES: &[&str] = &["string", "number"];
-
-    fn from_value(value: &Value) -> Result<Duration> {
-        text::parse_duration(&template::word(value)?).map_err(Error::usage)
-    }
-}
-
-/// A fraction, written as `5%`.
-pub struct Percent(pub f64);
-
-impl FromValue for Percent {
-    const TYPES: &[&str] = &["string"];
-
-    fn from_value(value: &Value) -> Result<Percent> {
-        text::parse_percent(&template::word(value)?).map(Percent).map_err(Error::usage)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum PerGpu {
-    Off,
-    InTurn,
-    Together,
-}
-
-impl FromValue for PerGpu {
-    const TYPES: &[&str] = &["string"];
-
-    fn from_value(value: &Value) -> Result<PerGpu> {
-        match value.as_str() {
-            Some("off") => Ok(PerGpu::Off),
-            Some("in-turn") => Ok(PerGpu::InTurn),
-            Some("together") => Ok(PerGpu::Together),
-            _ => Err(expected("'off', 'in-turn' or 'together'", value)),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Nodes {
-    All,
-    Pairs,
-    First(usize),
-}
-
-impl FromValue for Nodes {
-    const TYPES: &[&str] = &["string", "integer"];
-
-    fn from_value(value: &Value) -> Result<Nodes> {
-        let word = template::word(value)?;
-        match (word.as_str(), word.parse()) {
-            ("all", _) => Ok(Nodes::All),
-            ("pairs", _) => Ok(Nodes::Pairs),
-            (_, Ok(count @ 1..)) => Ok(Nodes::First(count)),
-            _ => Err(expected("'all', 'pairs' or a number above 0", value)),
-        }
     }
 }

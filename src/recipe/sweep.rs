@@ -38,9 +38,8 @@ pub fn sweep_rows(key: &Name, values: &OrTable<Range>, scope: Scope) -> Result<V
         // Points that print alike could not be told apart in a table.
         let words = row.iter().map(template::words).collect::<Result<Vec<_>>>()?;
         if !seen.insert(words) {
-            return Err(
-                Error::usage(format!("the sweep has {item} twice")).help("use `repeat` for that")
-            );
+            return Err(Error::usage(format!("the sweep has {item} twice"))
+                .help("to run a point more than once, use `repeat`"));
         }
         Ok(row)
     };

@@ -13,7 +13,7 @@ mod summary;
 pub mod units;
 
 pub use crate::model::{
-    Better, Cell, GPU_VARIABLES, GpuUse, Heading, Key, Metric, Point, Rows, SharedRows, Spec, label,
+    Better, Cell, GpuUse, Heading, Key, Metric, Point, Rows, SharedRows, Spec, label,
 };
 pub use extract::MATRIX_FIELDS;
 pub use number::Decimal;

@@ -29,7 +29,7 @@ impl Expression {
     /// Reads a bare expression, one without `{{ }}`.
     pub fn parse(source: &str, place: &Place) -> Result<Expression> {
         if source.trim_start().starts_with("{{") {
-            let error = Error::usage("this key takes a bare expression");
+            let error = Error::usage("this key takes an expression, not a template");
             return Err(error.help("leave out `{{` and `}}`").at(place));
         }
         check_length(source, true, SyntaxConfig::default()).map_err(|error| error.at(place))?;

@@ -176,7 +176,8 @@ impl Template {
 }
 
 fn too_much_work() -> Error {
-    Error::usage("this template does too much work").help("generate large inputs in a build step")
+    Error::usage("this template is too large or takes too long to fill in")
+        .help("generate large inputs in a build step")
 }
 
 /// The items of a list; text is not one.
@@ -192,7 +193,7 @@ pub fn word(value: &Value) -> Result<String> {
         _ if let Some(text) = value.as_str() => Ok(text.to_owned()),
         ValueKind::Number | ValueKind::Plain => Ok(value.to_string()),
         ValueKind::None | ValueKind::Undefined => Err(Error::usage("this has no value here")
-            .help("guard the step with `when` or the recipe with `requires`, or give a default")),
+            .help("give a default with `| default(VALUE)`, or add `when` to the step or `requires` to the recipe")),
         _ => Err(Error::usage(format!("expected a single value, found {}", describe(value)))),
     }
 }
@@ -283,8 +284,10 @@ impl Compiler<'_> {
     }
 
     fn unsupported(&self) -> Error {
-        Error::usage("a recipe's templates have only plain `if`, `for`, `set` and `raw` statements")
-            .at(self.place)
+        Error::usage(
+            "a recipe's templates can use only plain `if`, `for`, `set` and `raw` statements",
+        )
+        .at(self.place)
     }
 }
 

@@ -241,7 +241,7 @@ impl Script {
                 return Ok(());
             }
             let shown = crate::text::shorten(&joined, 60);
-            return Err(Error::usage(format!("the value `{shown}` cannot stay text {place}")).help(
+            return Err(Error::usage(format!("the value `{shown}` cannot be quoted safely {place}")).help(
                 "pass it through `env`, `stdin` or `write`, or mark it `| raw` if it is meant as code",
             ));
         }

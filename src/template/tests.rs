@@ -74,7 +74,7 @@ fn statements_and_shell_lengths_render() {
 #[test]
 fn endless_work_is_refused() {
     let nested = "{% for a in range(9999) %}{% for b in range(9999) %}x{% endfor %}{% endfor %}";
-    assert!(script(nested, 0).unwrap_err().to_string().contains("too much work"));
+    assert!(script(nested, 0).unwrap_err().to_string().contains("takes too long"));
     let long = vec!["x"; 5000].join(" + ");
     assert!(eval(&long, 0).unwrap_err().to_string().contains("too long"));
 }

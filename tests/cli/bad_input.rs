@@ -105,7 +105,7 @@ fn input_past_a_limit_is_refused_in_bounded_memory() {
         (running("") + "\nsweep.a = '{{ range(9999) }}'\nsweep.b = '{{ range(9999) }}'", "200000"),
         (
             running("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"),
-            "too much work",
+            "takes too long",
         ),
         (running("{{ 'x' * 99999999999 }}"), "cannot take"),
         (running("{{ 'x\\\\ny' | indent(99999999999) }}"), "r.toml:2"),

@@ -274,7 +274,7 @@ fn expressions_see_a_figure_in_its_metrics_unit() {
 fn no_unit_is_passed_over() {
     for metric in ["", "metric.v = {}", "metric.per_s = { value = '1 / v', unit = 'Hz' }"] {
         let ran = extract(&format!("{TIMES}{metric}"), "a 2 s\n");
-        ran.exits(2).says("`v_unit` would be passed over");
+        ran.exits(2).says("`v_unit` would be ignored");
     }
     let bare = "extract = '^bw (?<v>[0-9.]+)'\npool = 'mean'\n";
     let in_gb = format!("{bare}metric.v.unit = 'GB/s'");

@@ -27,7 +27,7 @@ fn a_command_that_comes_out_differently_is_not_mixed_in() {
         sandbox.set_env("SIZE", "100");
         sandbox.pipe("run r.toml --out o").exits(143);
         sandbox.set_env("SIZE", "101");
-        sandbox.pipe("run --resume o").exits(2).says("now has another command");
+        sandbox.pipe("run --resume o").exits(2).says("now has a different command");
         sandbox.set_env("SIZE", "100");
         sandbox.pipe("run --resume o -j 3 --format csv").exits(0).shows("100,3,ok");
     }
@@ -60,7 +60,7 @@ fn another_library_is_not_mixed_in() {
     sandbox.pipe("run r.toml --out o").exits(143);
 
     sandbox.sh("ln -sf ../f2.so late/libf.so");
-    sandbox.pipe("run --resume o").exits(4).says("late/libf.so is another library");
+    sandbox.pipe("run --resume o").exits(4).says("late/libf.so has changed");
     sandbox.sh("ln -sf ../f1.so late/libf.so; cp f2.so early/libf.so");
     let shadowed = sandbox.pipe("run --resume o --format csv --samples").exits(1);
     assert_eq!(shadowed.says("found in another place").column("v"), ["1"]);

@@ -61,7 +61,8 @@ impl Engine<'_> {
             return Ok(image);
         }
         let image = runtime.load(&archive, &self.store)?;
-        let image = image.ok_or_else(|| Error::lacking("it is absent after it was loaded"))?;
+        let image =
+            image.ok_or_else(|| Error::lacking("it was loaded, but the runtime cannot find it"))?;
         task.succeed("loaded from the bundle");
         Ok(image)
     }

@@ -51,7 +51,7 @@ fn a_wrong_command_line_reaches_no_host() {
 fn a_step_across_nodes_never_runs_on_one_machine_alone() {
     for nodes in ["'all'", "'pairs'", "1", "2"] {
         let sandbox = sandbox(&format!("[step.a]\nnodes = {nodes}\nrun = 'touch $SANDBOX/ran'"));
-        sandbox.pipe("run r.toml").exits(4).says("needs --hosts or --slurm");
+        sandbox.pipe("run r.toml").exits(4).says("needs --hosts, --slurm");
         sandbox
             .pipe("run r.toml --hosts a,b --parallel 1")
             .exits(2)

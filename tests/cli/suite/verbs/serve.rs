@@ -74,7 +74,7 @@ fn a_service_that_never_gets_ready_fails_its_clients_and_no_other_step() {
     for (service, said) in [
         ("serve = 'echo no licence; exit 3'", "before it was ready: exit 3"),
         ("serve = 'true'", "before it was ready: exit 0"),
-        ("serve = 'sleep 600'\ntimeout = '0.3s'", "did not say that it is ready within"),
+        ("serve = 'sleep 600'\ntimeout = '0.3s'", "did not print its `ready` line within"),
         ("serve = ['no-such-server']", "`no-such-server` is not on the PATH"),
     ] {
         let sandbox = with_table(&format!(

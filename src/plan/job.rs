@@ -1,0 +1,219 @@
+//! Fills in the commands of a build, run step or service, with their variables and container.
+
+use std::path::Path;
+
+use super::action::{CommandLine, Container, Job, is_image_path};
+use super::render::not_an_option;
+use super::{Context, Selection};
+use crate::error::{Error, Result};
+use crate::files::{inner_path, normalize};
+use crate::machine::gpu::Vendor;
+use crate::recipe::setting::{Command, Name, Optional, Setting};
+use crate::recipe::syntax::{self, Variables};
+use crate::recipe::{Recipe, Step, Verb};
+use crate::secrets;
+use crate::template::{self, Ref, Scope, Value};
+
+/// The same scope with every step's folder in another place. A value that comes out the same in both
+/// is known before any step has run.
+fn with_other_folders<'a>(scope: Scope<'a>) -> impl Fn(&Ref) -> Result<Value> + 'a {
+    move |target| match target {
+        Ref::StepDir(_) => Ok("/elsewhere".into()),
+        _ => scope(target),
+    }
+}
+
+/// The words of a setting that do not depend on the folder of any step.
+pub(super) fn outside_steps(setting: &Option<syntax::Words>, scope: Scope) -> Result<Vec<String>> {
+    let mut words = setting.get_or(scope, Vec::new())?;
+    let moved = setting.get_or(&with_other_folders(scope), Vec::new())?;
+    words.retain(|word| moved.contains(word));
+    Ok(words)
+}
+
+/// Whether the PATH that these tables give leads into the folder of a step.
+fn path_leads_into_steps(tables: &[Option<&Variables>], scope: Scope) -> Result<bool> {
+    let Some(path) = tables.iter().flatten().rev().find_map(|table| table.get("PATH")) else {
+        return Ok(false);
+    };
+    Ok(path.get(scope)? != path.get(&with_other_folders(scope))?)
+}
+
+/// Adds variables, in place of any of the same names.
+fn add_variables<'a>(
+    all: &mut Vec<(String, Option<String>)>,
+    settings: impl IntoIterator<Item = (&'a Name, &'a Setting<Option<String>>)>,
+    scope: Scope,
+) -> Result<()> {
+    for (name, setting) in settings {
+        let value = setting.get(scope)?;
+        if value.as_ref().is_some_and(|value| value.contains('\0')) {
+            return Err(Error::usage("a variable cannot hold a NUL character").at(setting.place()));
+        }
+        secrets::learn(name, value.as_deref().unwrap_or_default());
+        all.retain(|(other, _)| *other != name.text);
+        all.push((name.text.clone(), value));
+    }
+    Ok(())
+}
+
+/// The recipe's `[env]`, then that of each of its suites, then the step's own.
+fn environment(
+    step: &Step,
+    scope: Scope,
+    context: &Context,
+) -> Result<Vec<(String, Option<String>)>> {
+    let mut all = Vec::new();
+    add_variables(&mut all, &context.recipe.env.inner, scope)?;
+    for suite in context.suites() {
+        // What uses the suite's own steps, or their sweeps, is for those alone.
+        let is_general = |used: &&template::Use| match &used.target {
+            Ref::StepDir(_) | Ref::StepCommit(_) => false,
+            Ref::Name(name) => suite.recipe.params.contains_key(name.as_str()),
+            _ => true,
+        };
+        let general =
+            suite.recipe.env.iter().filter(|(_, setting)| setting.0.uses().iter().all(is_general));
+        add_variables(&mut all, general, &|target| suite.look_up(target))?;
+    }
+    add_variables(&mut all, &step.env, scope)?;
+    Ok(all)
+}
+
+pub(super) fn job(
+    recipe: &Recipe,
+    step: &Step,
+    scope: Scope,
+    selection: &Selection,
+    context: &Context,
+) -> Result<Job> {
+    let mut workdir = inner_path(&step.workdir.get_or(scope, String::new())?)?;
+    let mut verb_tools = Vec::new();
+    let jobs = scope(&Ref::Jobs)?;
+    let commands = match step.verb {
+        Verb::Cmake => {
+            verb_tools.push("cmake".to_owned());
+            cmake(step, &std::mem::take(&mut workdir), &jobs.to_string(), scope)?
+        }
+        Verb::Make => {
+            verb_tools.push("make".to_owned());
+            let start = vec!["make".to_owned(), format!("-j{jobs}")];
+            vec![CommandLine::Words([start, step.make.get_or(scope, Vec::new())?].concat())]
+        }
+        _ => {
+            let command = [&step.build, &step.run, &step.serve].into_iter().flatten();
+            command.map(|command| CommandLine::render(command, scope)).collect::<Result<_>>()?
+        }
+    };
+    let container_name = step.container.get(scope)?.flatten();
+    let of_container = container_name.as_deref().and_then(|name| recipe.containers.get(name));
+    let env_tables = [of_container.map(|it| &it.env), Some(&recipe.env.inner), Some(&step.env)];
+    let mut installed_tools = Vec::new();
+    if !path_leads_into_steps(&env_tables, scope)? {
+        installed_tools = [outside_steps(&step.tools, scope)?, verb_tools.clone()].concat();
+        installed_tools.retain(|tool| !tool.starts_with('.'));
+    }
+    let container = container_name.map(|name| match recipe.containers.get(name.as_str()) {
+        Some(syntax) => container(recipe, syntax, scope, context).map(Box::new),
+        None => Err(Error::unknown("container", &name, recipe.containers.keys())),
+    });
+    let container = container.or_else(|| Some(with_gpus(selection.image.as_ref()?, context)));
+    let write = step.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
+    Ok(Job {
+        commands,
+        env: environment(step, scope, context)?,
+        pass_env: step.pass_env.get_or(scope, Vec::new())?,
+        stdin: step.stdin.get(scope)?,
+        timeout: step.timeout.get(scope)?.filter(|limit| !limit.is_zero()),
+        container: container.transpose()?,
+        workdir,
+        write: write.collect::<Result<_>>()?,
+        tools: [step.tools.get_or(scope, Vec::new())?, verb_tools].concat(),
+        installed_tools,
+        cleanup: step
+            .cleanup
+            .as_ref()
+            .map(|command| CommandLine::render(command, scope))
+            .transpose()?,
+    })
+}
+
+fn cmake(step: &Step, source: &Path, jobs: &str, scope: Scope) -> Result<Vec<CommandLine>> {
+    let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
+    let source = Path::new(".").join(source);
+    let mut configure =
+        words(&["cmake", "-S", source.to_string_lossy().trim_end_matches('/'), "-B", "build"]);
+    let defines = step.cmake.iter().flatten();
+    if !defines.clone().any(|(name, _)| name.split(':').next() == Some("CMAKE_BUILD_TYPE")) {
+        configure.push("-DCMAKE_BUILD_TYPE=Release".to_owned());
+    }
+    for (name, setting) in defines {
+        let value = setting.value(scope)?;
+        let items = match bool::try_from(value.clone()) {
+            Ok(flag) => words(&[if flag { "ON" } else { "OFF" }]),
+            Err(_) => template::words(&value).map_err(|error| error.at(setting.place()))?,
+        };
+        configure.extend((!items.is_empty()).then(|| format!("-D{name}={}", items.join(";"))));
+    }
+    let mut build = words(&["cmake", "--build", "build", "--parallel", jobs]);
+    let targets = step.targets.get_or(scope, Vec::new())?;
+    build.extend(targets.into_iter().flat_map(|target| ["--target".to_owned(), target]));
+    Ok(vec![CommandLine::Words(configure), CommandLine::Words(build)])
+}
+
+/// The container that `--image` gives.
+fn with_gpus(image: &str, context: &Context) -> Result<Box<Container>> {
+    let gpus = Some(gpu_vendor(context)?).filter(|vendor| *vendor != Vendor::None);
+    Ok(Box::new(Container { image: image.to_owned(), gpus, ..Container::default() }))
+}
+
+fn gpu_vendor(context: &Context) -> Result<Vendor> {
+    Ok(match context.facts.get("gpu.vendor")?.as_str() {
+        Some("nvidia") => Vendor::Nvidia,
+        Some("amd") => Vendor::Amd,
+        _ => Vendor::None,
+    })
+}
+
+fn container(
+    recipe: &Recipe,
+    syntax: &syntax::Container,
+    scope: Scope,
+    context: &Context,
+) -> Result<Container> {
+    let image = not_an_option(&syntax.image, scope)?;
+    let list = |setting: &Option<syntax::Words>| setting.get_or(scope, Vec::new());
+    let text = |setting: &Option<Setting<String>>| {
+        Ok::<_, Error>(setting.get(scope)?.filter(|text| !text.is_empty()))
+    };
+    let gpus = syntax.gpus.get_or(scope, false)?.then(|| gpu_vendor(context)).transpose()?;
+    // A shared container can take its `setup` from a param, which may be empty.
+    let is_blank = |command: &&Command| {
+        command.0.value(scope).is_ok_and(|value| value.to_string().trim().is_empty())
+    };
+    let setup = syntax.setup.as_ref().filter(|command| !is_blank(command));
+    let mut env = Vec::new();
+    add_variables(&mut env, &syntax.env, scope)?;
+
+    Ok(Container {
+        pinned: recipe.pins.image.get(&image).cloned(),
+        image: if is_image_path(&image) {
+            normalize(&recipe.dir.join(image)).display().to_string()
+        } else {
+            image
+        },
+        gpus,
+        setup: setup.map(|command| CommandLine::render(command, scope)).transpose()?,
+        ipc: text(&syntax.ipc)?,
+        network: text(&syntax.network)?,
+        privileged: syntax.privileged.get_or(scope, false)?,
+        devices: list(&syntax.devices)?,
+        group_add: list(&syntax.group_add)?,
+        cap_add: list(&syntax.cap_add)?,
+        security_opt: list(&syntax.security_opt)?,
+        mounts: list(&syntax.mounts)?,
+        env,
+        user: text(&syntax.user)?,
+        args: list(&syntax.args)?,
+    })
+}

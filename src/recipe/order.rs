@@ -1,0 +1,94 @@
+//! Puts a recipe's steps in order, and works out what each takes from those before it.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use super::setting::Name;
+use super::{Recipe, Step, Verb, zipped};
+use crate::error::{Error, Result};
+use crate::model::GPU_VARIABLES;
+use crate::template::Ref;
+
+/// Works out what each step needs and which variables it sees, and sorts the steps.
+pub fn link(recipe: &mut Recipe) -> Result<()> {
+    let mut graph = DiGraph::<(), ()>::new();
+    for _ in 0..recipe.steps.len() {
+        graph.add_node(());
+    }
+    for index in 0..recipe.steps.len() {
+        let step = &recipe.steps[index];
+        let used = recipe.uses_of(step).filter_map(|used| match &used.target {
+            Ref::StepDir(name) | Ref::StepCommit(name) => Some(name.as_str()),
+            _ => None,
+        });
+        let mut needs: Vec<String> = Vec::new();
+        for name in step.from.as_deref().into_iter().chain(used) {
+            if recipe.steps.contains_key(name) && !needs.iter().any(|need| need == name) {
+                needs.push(name.to_owned());
+            }
+        }
+        let earlier = needs.iter().map(String::as_str).chain(step.after.iter().map(|name| &**name));
+        for earlier in earlier.filter_map(|name| recipe.steps.get_index_of(name)) {
+            graph.add_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
+        }
+        recipe.steps[index].needs = needs;
+    }
+
+    let order = written_order(&graph);
+    let cycle = petgraph::algo::kosaraju_scc(&graph)
+        .into_iter()
+        .find(|group| group.len() > 1 || graph.contains_edge(group[0], group[0]));
+    let outcome = cycle.map_or(Ok(()), |group| {
+        let name = |node: &NodeIndex| recipe.steps.get_index(node.index()).map(|(name, _)| name);
+        let names: Vec<&Name> = group.iter().filter_map(name).collect();
+        let listed: Vec<String> = names.iter().take(10).map(|name| format!("`{name}`")).collect();
+        let message = match listed.as_slice() {
+            [one] => format!("step {one} depends on itself"),
+            many => format!("steps {} depend on one another", many.join(", ")),
+        };
+        Err(Error::usage(message).at(&names[0].place))
+    });
+    let mut unsorted: Vec<_> = std::mem::take(&mut recipe.steps).into_iter().map(Some).collect();
+    for index in order.into_iter().chain(0..unsorted.len()) {
+        let Some((name, mut step)) = unsorted[index].take() else { continue };
+        step.variables = variables_of(&step, recipe);
+        recipe.steps.insert(name, step);
+    }
+    outcome
+}
+
+/// A topological order that keeps to the order of the file wherever it can.
+fn written_order(graph: &DiGraph<(), ()>) -> Vec<usize> {
+    let needs = |node| graph.neighbors_directed(node, Direction::Incoming).count();
+    let mut waiting: Vec<usize> = graph.node_indices().map(needs).collect();
+    let mut ready: BinaryHeap<_> =
+        (0..waiting.len()).filter(|&i| waiting[i] == 0).map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(index)) = ready.pop() {
+        order.push(index);
+        for next in graph.neighbors(NodeIndex::new(index)).map(NodeIndex::index) {
+            waiting[next] -= 1;
+            ready.extend((waiting[next] == 0).then_some(Reverse(next)));
+        }
+    }
+    order
+}
+
+fn variables_of(step: &Step, recipe: &Recipe) -> Vec<Vec<String>> {
+    let mut groups: Vec<Vec<String>> = Vec::new();
+    let needed = step.needs.iter().filter_map(|name| recipe.steps.get(name.as_str()));
+    let after = step.after.iter().filter_map(|name| recipe.steps.get(name));
+    let services = after.filter(|earlier| earlier.verb == Verb::Serve);
+    for group in needed.chain(services).flat_map(|earlier| &earlier.variables) {
+        let is_new = |name: &&String| !groups.iter().flatten().any(|known| known == *name);
+        let new: Vec<String> = group.iter().filter(is_new).cloned().collect();
+        groups.extend((!new.is_empty()).then_some(new));
+    }
+    groups.extend(step.nodes.as_ref().map(|_| vec!["hosts".to_owned()]));
+    groups.extend(step.per_gpu.as_ref().map(|_| GPU_VARIABLES.map(String::from).to_vec()));
+    groups.extend(step.sweep.keys().map(|key| zipped(key).map(String::from).collect()));
+    groups
+}

@@ -1,0 +1,64 @@
+//! The conditions of `requires` and `verify`.
+
+use serde::de::{Deserialize, Deserializer};
+
+use super::{Setting, Shape, expression, placed};
+use crate::error::{Error, Result};
+use crate::recipe::syntax::ConditionTable;
+use crate::template::{Expression, Scope, Use};
+
+/// An expression that must be true, written alone or as `{ test, message }`.
+#[derive(Clone)]
+pub struct Condition {
+    pub test: Expression,
+    pub message: Option<Setting<String>>,
+}
+
+impl Condition {
+    pub fn uses(&self) -> impl Iterator<Item = &Use> {
+        self.test.uses().iter().chain(self.message.iter().flat_map(|message| message.0.uses()))
+    }
+
+    /// What to say of it if it is false, or None if it holds.
+    pub fn miss(&self, scope: Scope) -> Result<Option<String>> {
+        if self.test.holds(scope)? {
+            return Ok(None);
+        }
+        // The message may use a value that is missing, which is then why the test is not true.
+        if let Some(Ok(message)) = self.message.as_ref().map(|message| message.get(scope)) {
+            return Ok(Some(message.split_whitespace().collect::<Vec<_>>().join(" ")));
+        }
+        let mut message = format!("it needs {}", self.test.source);
+        for (index, used) in self.test.uses().iter().enumerate() {
+            let link = if index == 0 { "but" } else { "and" };
+            message += &match scope(&used.target) {
+                Ok(value) if !value.is_none() && !value.is_undefined() => {
+                    format!(", {link} {} is {value}", used.target)
+                }
+                _ => format!(", {link} {} has no value", used.target),
+            };
+        }
+        Ok(Some(message))
+    }
+
+    /// Fails with exit 4 if it is false.
+    pub fn require(&self, scope: Scope) -> Result<()> {
+        match self.miss(scope)? {
+            // The recipe's own words need no excerpt of the expression.
+            Some(message) if self.message.is_some() => Err(Error::lacking(message)),
+            Some(message) => Err(Error::lacking(message).at(&self.test.place)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Condition {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Condition, D::Error> {
+        match placed::<Shape<ConditionTable>, D>(input)? {
+            (Shape::Table(ConditionTable { test, message }), _) => {
+                Ok(Condition { test, message: Some(message) })
+            }
+            (shape, place) => Ok(Condition { test: expression(shape, &place)?, message: None }),
+        }
+    }
+}
