@@ -77,10 +77,10 @@ fn each_route_to_the_recipes_folder_is_warned_of_unless_inputs_covers_it() {
     ] {
         let sandbox = Sandbox::with_recipe(route);
         sandbox.sh("touch a.c other");
-        sandbox.pipe("run r.toml").exits(0).says("not redone when the files under `recipe.dir`");
+        sandbox.pipe("run r.toml").exits(0).says("not run again when the files under `recipe.dir`");
         sandbox.write("r.toml", format!("{route}\ninputs = ['other']"));
-        sandbox.pipe("run r.toml").exits(0).says("not redone when a.c changes");
+        sandbox.pipe("run r.toml").exits(0).says("not run again when a.c changes");
         sandbox.write("r.toml", format!("{route}\ninputs = ['a.c']"));
-        sandbox.pipe("run r.toml").exits(0).never_says("not redone");
+        sandbox.pipe("run r.toml").exits(0).never_says("not run again");
     }
 }
