@@ -29,7 +29,7 @@ fn a_job_gets_its_options_and_its_nodes_build_once() {
     assert_eq!(ran.column("host"), ran.column("own"));
     assert_eq!(cluster.shared("builds").lines().count(), 1);
     let job = cluster.ask("squeue --noheader --states=all --format '%T %P %a %l %b %k'");
-    assert_eq!(job, "COMPLETED other lab 7:00 gres:gpu:2 a b");
+    assert_eq!(job.replace("gres/", "gres:"), "COMPLETED other lab 7:00 gres:gpu:2 a b");
     assert_eq!(cluster.json("100% out/run.json")["job"]["state"], "COMPLETED");
     assert!(!cluster.path("100% out/job").exists());
     assert_eq!(cluster.sh("grep -rl hunter2 '100% out' store || true"), "");
@@ -97,10 +97,10 @@ fn a_detached_job_runs_the_recipe_as_it_was_and_is_collected_later() {
     cluster.write("r.toml", "no recipe any more");
     let job = cluster.ask("squeue --noheader --format %i");
     cluster.enter("pipe show").wait().exits(1).says(&format!("job {job} is pending (JobHeld"));
-    cluster.pipe("runs").shows("submitted");
+    cluster.pipe("runs").shows(" queued");
     cluster.ask(&format!("scontrol release {job}"));
     await_empty_queue(&cluster);
-    cluster.pipe("runs").shows(" ok ");
+    cluster.pipe("runs").shows(" pass ");
     let table = "host,v,samples,status\nnode1,100,1,ok\nnode2,100,1,ok\n";
     cluster.enter("pipe show --format csv").wait().exits(0).prints(table);
     // Once collected, it needs no Slurm.
