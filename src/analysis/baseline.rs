@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Assessment, Verdict, peers};
+use super::machine::Machine;
+use super::{Assessment, Finding, Kind, Verdict, peers};
 use crate::error::{Error, Result};
 use crate::model::{Baseline, BaselineTable, Cell, HostGroup, KeyRole, Reference, Run, Spec, Stat};
 use crate::record::Record;
@@ -81,6 +82,25 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
     by_model.into_values().collect()
 }
 
+/// A finding for a machine that was to be judged by a baseline, and has no table in common with it.
+pub(super) fn unjudged(machine: &Machine, within: Option<f64>) -> Option<Finding> {
+    let (baseline, run) = (machine.baseline?, machine.run?);
+    let is_used = |spec: &Spec| {
+        apply(Some(baseline), spec, run, machine.gpu_model())
+            .0
+            .gates
+            .references
+            .iter()
+            .any(|it| it.is_baseline)
+    };
+    if run.specs().any(is_used) {
+        return None;
+    }
+    let evidence = format!("the baseline {} has no figure to judge it by", baseline.run);
+    let finding = Finding::suspect(Kind::NotMeasured, evidence).on_host(machine.name);
+    Some(if within.is_some() { finding.failing_a_gate() } else { finding })
+}
+
 /// A table's spec with the baseline's figures as its references, and a warning if they may not suit it.
 pub fn apply<'a>(
     baseline: Option<&Baseline>,
@@ -101,8 +121,8 @@ pub fn apply<'a>(
     };
     let Some(table) = tables.iter().find(is_it) else {
         return unused(format!(
-            "no host passed it with this table and {}",
-            gpu_model.unwrap_or("no GPU")
+            "none of its passing hosts has this table{}",
+            gpu_model.map(|model| format!(" for the GPU model {model}")).unwrap_or_default()
         ));
     };
     let entries = match entries_for(spec, table) {

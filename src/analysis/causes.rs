@@ -125,7 +125,10 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
     let mut of_setup = None;
     for finding in findings {
         let is_open = is_slow_figure(finding) || finding.kind == Kind::StepFailed;
-        if !is_open || finding.cause.is_some() {
+        // A host with other GPUs shows why a step may fail, but not why a figure is low.
+        let is_comparable =
+            finding.kind == Kind::StepFailed || usual.gpu_model() == machine.gpu_model();
+        if !is_open || !is_comparable || finding.cause.is_some() {
             continue;
         }
         let mut lines = Vec::new();

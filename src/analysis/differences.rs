@@ -299,6 +299,10 @@ impl Traits {
             for (name, path) in &execution.libraries {
                 add(Kind::Recorded, name.clone(), without_store(path));
             }
+            // The variables of a step across nodes name its hosts.
+            if execution.id.hosts().is_some() {
+                continue;
+            }
             // The GPUs' names are among the facts.
             let set = execution.env.iter().filter(|(name, _)| !name.ends_with("_VISIBLE_DEVICES"));
             for (name, value) in set.filter_map(|(name, value)| Some((name, value.as_ref()?))) {

@@ -49,6 +49,12 @@ pub fn tables(
     if let (Some(last), Some(within), false) = (tables.last_mut(), within, is_judged) {
         findings.extend(references::none_applies(last, within, true));
     }
+    // A gate that had nothing to judge has vouched for no host.
+    let is_of_all = |finding: &mut Finding| finding.kind == Kind::Gate && finding.host.is_none();
+    for finding in Vec::from_iter(findings.extract_if(.., is_of_all)) {
+        let reached = machines.iter().filter(|machine| machine.run.is_some());
+        findings.extend(reached.map(|machine| finding.clone().on_host(machine.name)));
+    }
     tables
 }
 

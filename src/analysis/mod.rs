@@ -93,6 +93,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     findings.extend(absence::of_recipes(&machines, &tables, &findings, criteria));
     for machine in &machines {
         findings.extend(conditions::of_machine(machine));
+        findings.extend(baseline::unjudged(machine, criteria.within));
     }
     checks::apply(&machines, &mut findings);
     findings.extend(unlike_peers::findings(&machines, &findings));

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, Kind, Severity};
 use super::peers::{self, Rank, Rule, Standing, TwoPeers};
 use crate::model::{Better, Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
@@ -29,8 +29,10 @@ pub fn standings(table: &Table, within: Option<f64>) -> Vec<Standing> {
 pub fn of_hosts(table: &Table, within: Option<f64>) -> Outliers {
     let standings = standings(table, within);
     let mut behind = behind(table, &standings);
-    behind.extend(lacking_rows(table));
-    let notes = Vec::from_iter(ahead(table, &standings));
+    let (lacking, mut notes): (Vec<_>, Vec<_>) =
+        lacking_rows(table).into_iter().partition(|it| it.severity > Severity::Note);
+    behind.extend(lacking);
+    notes.extend(ahead(table, &standings));
     Outliers { behind, notes, judged: standings.len() }
 }
 
@@ -94,27 +96,74 @@ pub fn all_rates_zero(table: &Table) -> Option<Finding> {
     Some(Finding { part: None, ..finding })
 }
 
-/// Each host that has not failed but lacks rows that most of its peers have, as one that has lost a GPU does.
+/// A finding for each rate that is 0 in some executions only, which a median hides.
+pub fn zero_at_times(table: &Table) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let metrics = table.heading.metrics.iter().enumerate();
+    for (position, metric) in metrics.filter(|(_, metric)| metric.better == Some(Better::Higher)) {
+        for row in &table.rows {
+            let values = &row.values[position];
+            let zeros = values.iter().filter(|value| **value == 0.0).count();
+            if zeros > 0 && values.iter().any(|value| !peers::is_rounding(*value, 0.0)) {
+                let place = super::finding::place(table, row);
+                let evidence = format!(
+                    "{}{place} is 0 in {zeros} of {} executions",
+                    metric.name,
+                    values.len()
+                );
+                findings.push(
+                    Finding::suspect(Kind::Outlier, evidence).of_figure(table, row, position, None),
+                );
+            }
+        }
+    }
+    findings
+}
+
+/// Each host that has not failed but lacks rows that its peers have, as one that has lost a GPU does. Rows
+/// that fewer than a quarter of the peers have give a note.
 fn lacking_rows(table: &Table) -> Vec<Finding> {
     let Some(key) = table.host_key() else { return Vec::new() };
-    let failed: HashSet<&Cell> =
-        table.rows.iter().filter(|row| !row.is_ok()).map(|row| &row.keys[key]).collect();
-    let mut by_model: IndexMap<_, IndexSet<&Cell>> = IndexMap::new();
-    for row in table.measured().filter(|row| !failed.contains(&row.keys[key])) {
-        by_model.entry(&row.gpu_model).or_default().insert(&row.keys[key]);
+    let failed = table.rows.iter().filter(|row| !row.is_ok());
+    let failed: HashSet<&Cell> = failed.map(|row| &row.keys[key]).collect();
+    let groups = peers::groups(table, &table.common_keys());
+    // By GPU model and host, the groups in which the host has a row.
+    let mut by_model: IndexMap<_, IndexMap<&Cell, HashSet<usize>>> = IndexMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        for row in
+            group.iter().map(|row| &table.rows[*row]).filter(|row| !failed.contains(&row.keys[key]))
+        {
+            by_model
+                .entry(&row.gpu_model)
+                .or_default()
+                .entry(&row.keys[key])
+                .or_default()
+                .insert(index);
+        }
     }
 
     let mut lacking: IndexMap<&Cell, Vec<&Row>> = IndexMap::new();
-    for group in peers::groups(table, &table.common_keys()) {
+    let mut rare = None;
+    for (index, group) in groups.iter().enumerate() {
         let example = &table.rows[group[0]];
-        let Some(hosts) = by_model.get(&example.gpu_model) else { continue };
-        // As with slow figures, two hosts that are a quarter of all are a measure for the others.
-        if group.len() >= 2 && 4 * group.len() >= hosts.len() {
-            let present: HashSet<&Cell> =
-                group.iter().map(|row| &table.rows[*row].keys[key]).collect();
-            for host in hosts.iter().filter(|host| !present.contains(*host)) {
-                lacking.entry(host).or_default().push(example);
-            }
+        let Some(hosts) =
+            by_model.get(&example.gpu_model).filter(|hosts| hosts.len() > group.len())
+        else {
+            continue;
+        };
+        // A key may be a host's own, such as a serial number. Then no other host has only a part of its rows.
+        let holder = hosts.get(&example.keys[key]);
+        let is_lacking = |own: &HashSet<usize>| {
+            !own.contains(&index)
+                && (group.len() > 1 || holder.is_some_and(|all| own.is_subset(all)))
+        };
+        let mut without = hosts.iter().filter(|(_, own)| is_lacking(own));
+        if 4 * group.len() >= hosts.len() {
+            without.for_each(|(host, _)| lacking.entry(host).or_default().push(example));
+        } else if rare.is_none()
+            && holder.is_some_and(|all| without.any(|(_, own)| own.is_subset(all)))
+        {
+            rare = Some(example);
         }
     }
 
@@ -128,6 +177,11 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
             KeyRole::Hosts => Finding { group: Some(HostGroup::of(host)), ..finding },
             _ => finding.on_host(&host.to_string()),
         });
+    }
+    if let Some(row) = rare {
+        let evidence =
+            format!("most hosts lack a row that a few have, such as {}", table.name_of(row));
+        findings.push(Finding::note(Kind::Missing, evidence).of_table(table));
     }
     findings
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::pairs;
 use crate::model::{Better, Cell, KeyRole, Metric, Stat};
-use crate::table::{Row, Table};
+use crate::table::{Row, Table, units};
 
 /// Without a limit from the user, how much worse than it should be a figure is when it is named.
 pub const USUAL_LIMIT: f64 = 0.05;
@@ -19,6 +19,10 @@ const MAD_TO_DEVIATION: f64 = 1.4826;
 /// By how many of their own standard deviations two groups lie apart when they are clearly separate.
 /// The halves of one normal distribution lie 2.7 apart, and those of a uniform one 3.5.
 const SEPARATION: f64 = 4.0;
+/// How much better than the median a figure is that casts doubt on all the others, however they scatter.
+const FAR_AHEAD: f64 = 0.25;
+/// A time of 0 is no rounding if a peer takes so many of its units.
+const LONG_TIME: f64 = 5.0;
 
 #[derive(Clone, Copy)]
 pub struct Rule {
@@ -103,14 +107,20 @@ pub fn standings(table: &Table, shared: &[usize], rule: Rule) -> Vec<Standing> {
     standings
 }
 
-/// For each row, the rates that are 0 in it and not in all of its peers. However many such rows there
-/// are, they are no measure for the others.
+/// For each row, the rates and times that are 0 in it and not in all of its peers. However many such rows
+/// there are, they are no measure for the others.
 fn dead_rows(rows: &[&Row], metrics: &[Metric]) -> Vec<Vec<usize>> {
     let mut dead = vec![Vec::new(); rows.len()];
-    for position in (0..metrics.len()).filter(|it| metrics[*it].better == Some(Better::Higher)) {
-        let rates: Vec<Option<f64>> = rows.iter().map(|row| row.median(position)).collect();
-        if rates.iter().flatten().any(|rate| *rate > 0.0 && !is_rounding(*rate, 0.0)) {
-            for index in (0..rows.len()).filter(|index| rates[*index] == Some(0.0)) {
+    for (position, metric) in metrics.iter().enumerate() {
+        let is_time = metric.unit.as_deref().and_then(units::direction) == Some(Better::Lower);
+        let is_alive = |value: &f64| match metric.better {
+            Some(Better::Higher) => *value > 0.0 && !is_rounding(*value, 0.0),
+            Some(Better::Lower) => is_time && *value >= LONG_TIME,
+            None => false,
+        };
+        let figures: Vec<Option<f64>> = rows.iter().map(|row| row.median(position)).collect();
+        if figures.iter().flatten().any(is_alive) {
+            for index in (0..rows.len()).filter(|index| figures[*index] == Some(0.0)) {
                 dead[index].push(position);
             }
         }
@@ -120,7 +130,7 @@ fn dead_rows(rows: &[&Row], metrics: &[Metric]) -> Vec<Vec<usize>> {
 
 /// Whether two figures that were printed with two decimals differ by no more than the last digit, as
 /// the bandwidths of tiny messages do.
-fn is_rounding(a: f64, b: f64) -> bool {
+pub fn is_rounding(a: f64, b: f64) -> bool {
     // The median of an even number of them can end in a half.
     let has_two_decimals = |value: f64| (value * 200.0 - (value * 200.0).round()).abs() < 1e-9;
     has_two_decimals(a) && has_two_decimals(b) && (a - b).abs() < 0.0101
@@ -133,7 +143,10 @@ fn noise(rows: &[&Row], metric: usize) -> f64 {
         let error = Stat::Stddev.of(values)? / (values.len() as f64).sqrt();
         Some(error / row.median(metric)?.abs()).filter(|fraction| fraction.is_finite())
     };
-    Stat::Median.of(&Vec::from_iter(rows.iter().filter_map(error))).unwrap_or(0.0)
+    let mut errors: Vec<f64> = rows.iter().filter_map(error).collect();
+    errors.sort_by(f64::total_cmp);
+    // Of two in the middle the lower, so that a bad peer's own noise is no excuse for it.
+    errors.get(errors.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
 }
 
 /// What the figures of some peers are judged against.
@@ -184,10 +197,13 @@ impl Judge<'_> {
 
     fn rank(&self, value: f64, standard: &Standard) -> Rank {
         let is_last_digit = self.rule.within.is_none() && is_rounding(value, standard.usual);
-        if exceeds(self.metric.shortfall(value, standard.median), standard.limit) && !is_last_digit
-        {
+        let shortfall = self.metric.shortfall(value, standard.median);
+        let is_far_ahead =
+            -shortfall > FAR_AHEAD.max(standard.limit) && !is_rounding(value, standard.usual);
+        if exceeds(shortfall, standard.limit) && !is_last_digit {
             Rank::Behind
-        } else if standard.ahead_from.is_some_and(|from| self.metric.shortfall(value, from) <= 0.0)
+        } else if is_far_ahead
+            || standard.ahead_from.is_some_and(|from| self.metric.shortfall(value, from) <= 0.0)
         {
             Rank::Ahead
         } else {

@@ -44,6 +44,7 @@ pub fn judge(
     findings.extend(references::judge(spec, table, within, gpu_model));
     findings.extend(absence::of_table(table));
     findings.extend(outliers::all_rates_zero(table));
+    findings.extend(outliers::zero_at_times(table));
     findings
 }
 

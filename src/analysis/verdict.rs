@@ -318,7 +318,8 @@ fn summary(
     let measures_gpu =
         |run: &&crate::model::Run| run.gpu_recipes.iter().any(|name| run.has_recipe(name));
     if findings.iter().any(|it| it.kind == Kind::GpuNotMeasured) && !runs.iter().any(measures_gpu) {
-        return format!("{sentence}, but no GPU was measured");
+        let link = if outcome == Outcome::Ended(Verdict::Pass) { "but" } else { "and" };
+        return format!("{sentence}, {link} no GPU was measured");
     }
     sentence
 }

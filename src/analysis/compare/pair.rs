@@ -151,6 +151,11 @@ impl<'a> Aligned<'a> {
             .collect()
     }
 
+    fn has_gap(&self, row: Option<usize>, metric: usize) -> bool {
+        row.zip(self.metrics[metric])
+            .is_some_and(|(row, source)| self.table.has_gap(row, source.position))
+    }
+
     fn values(&self, row: Option<usize>, metric: usize) -> Cow<'a, [f64]> {
         let Some((row, Source { position, factor })) = row.zip(self.metrics[metric]) else {
             return Cow::Borrowed(&[]);
@@ -219,6 +224,10 @@ fn pair(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
                 cell => cell,
             };
             let keys = (0..heading.keys.len()).map(cell).collect();
+            // A figure that every execution had, and that now some lack, has gone.
+            let has_new_gap =
+                before.is_some() && new.has_gap(after, metric) && !old.has_gap(before, metric);
+            let after = after.filter(|_| !has_new_gap);
             figures.extend(Figure::new(
                 keys,
                 metric,

@@ -1,5 +1,7 @@
 //! What a comparison needs of a table.
 
+use std::collections::HashSet;
+
 use indexmap::IndexSet;
 
 use crate::model::{Cell, Heading, KeyRole};
@@ -17,6 +19,8 @@ pub struct Values {
     values: Vec<f64>,
     /// Where the values of each row and metric start, and where the last ones end.
     starts: Vec<usize>,
+    /// The row and metric of each figure that some executions lack.
+    gaps: HashSet<(usize, usize)>,
 }
 
 impl Values {
@@ -30,8 +34,11 @@ impl Values {
             keys: Vec::new(),
             values: Vec::new(),
             starts: vec![0],
+            gaps: HashSet::new(),
         };
         for row in table.measured() {
+            let gaps = (0..row.values.len()).filter(|metric| row.gap(*metric).is_some());
+            flat.gaps.extend(gaps.map(|metric| (flat.rows, metric)));
             flat.rows += 1;
             flat.keys.extend_from_slice(&row.keys);
             for values in &row.values {
@@ -53,6 +60,10 @@ impl Values {
     pub(super) fn values(&self, row: usize, metric: usize) -> &[f64] {
         let figure = row * self.heading.metrics.len() + metric;
         &self.values[self.starts[figure]..self.starts[figure + 1]]
+    }
+
+    pub(super) fn has_gap(&self, row: usize, metric: usize) -> bool {
+        self.gaps.contains(&(row, metric))
     }
 
     pub(super) fn host_key(&self) -> Option<usize> {

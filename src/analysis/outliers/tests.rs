@@ -139,6 +139,37 @@ fn a_host_that_lacks_rows_is_named() {
 }
 
 #[test]
+fn one_host_of_a_few_shows_what_the_others_lack_unless_each_has_keys_of_its_own() {
+    let of = |rows: &[(usize, i64)]| {
+        table(KeyRole::Host, rows.iter().map(|(host, size)| (format!("n{host}"), *size, 1.0)))
+    };
+    assert_eq!(named(&of(&[(0, 1), (0, 2), (1, 1)]), None), [1]);
+    assert_eq!(named(&of(&[(0, 1), (0, 2), (1, 1), (2, 1)]), None), [1, 2]);
+    assert_eq!(named(&of(&[(0, 1), (1, 2), (2, 3)]), None), [0; 0]);
+    let one_of_five = of(&[(0, 1), (0, 2), (1, 1), (2, 1), (3, 1), (4, 1)]);
+    assert_eq!(named(&one_of_five, None), [0; 0]);
+    assert!(of_hosts(&one_of_five, None).notes[0].evidence.starts_with("most hosts lack a row"));
+}
+
+#[test]
+fn a_bad_hosts_own_noise_is_no_excuse() {
+    let mut table = hosts_at(&[100.0, 50.0]);
+    (table.rows[0].values, table.rows[1].values) =
+        (vec![vec![100.0; 3]], vec![vec![30.0, 50.0, 70.0]]);
+    assert_eq!(named(&table, None), [1]);
+}
+
+#[test]
+fn a_time_of_zero_is_no_measure() {
+    let mut table = hosts_at(&[0.0, 0.0, 10.0, 10.0, 10.0]);
+    let metric = &mut table.heading.metrics[0];
+    (metric.better, metric.unit) = (Some(Better::Lower), Some("ms".into()));
+    assert_eq!(named(&table, None), [0, 1]);
+    table.heading.metrics[0].unit = Some("errors".into());
+    assert_eq!(named(&table, None), [2, 3, 4]);
+}
+
+#[test]
 fn the_host_common_to_slow_pairs_is_named_in_a_fleet_of_any_size() {
     let random = &mut Random(3);
     for hosts in 3..12 {
@@ -181,6 +212,7 @@ fn bad_hosts_are_named_though_they_are_in_most_pairs() {
 fn a_small_better_group_gets_a_note() {
     let found = of_hosts(&hosts_at(&[10.0, 10.0, 10.0, 100.0]), None);
     assert!(found.behind.is_empty());
+    assert_eq!(of_hosts(&hosts_at(&[100.0, 50.0, 10.0]), None).notes.len(), 1);
     assert!(found.notes[0].evidence.starts_with("host=n3 size=1: v is 900% better"));
     assert!(of_hosts(&hosts_at(&[100.0, 101.0, 102.0, 50.0]), None).notes.is_empty());
 }

@@ -27,6 +27,7 @@ fn a_slow_host_is_named_with_how_it_differs_and_within_makes_that_a_gate() {
     sandbox.pipe("show --within 2% --bad-hosts").exits(3).prints("n3\nn4\n");
     sandbox.pipe("run r.toml --hosts 'n[1-3]' --within 5%").exits(3).says("each host within 5%");
     sandbox.pipe("run r.toml --hosts n1 --within 5%").exits(3).says("nothing to judge");
+    sandbox.pipe("show --bad-hosts").exits(3).prints("n1\n");
 }
 
 #[test]

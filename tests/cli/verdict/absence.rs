@@ -66,6 +66,23 @@ fn whole_tables_and_metrics_that_no_execution_has_stay_silent() {
 }
 
 #[test]
+fn a_rate_of_zero_in_one_execution_is_suspect() {
+    repeated(r"0 0 1\n", r"0 100 1\n", "")
+        .pipe("run r.toml --strict")
+        .exits(3)
+        .says("is 0 in 1 of 5 executions");
+    repeated(r"0 0.00 1\n", r"0 0.01 1\n", "").pipe("run r.toml --strict").exits(0);
+}
+
+#[test]
+fn a_figure_that_only_some_new_executions_have_is_gone() {
+    let sandbox = repeated(WHOLE, r"0 100 1\n1 nan 1\n", "");
+    sandbox.sh("$PIPE run r.toml --out gaps; rmdir began; $PIPE run r.toml --out whole --repeat 1");
+    sandbox.pipe("compare whole gaps").exits(3).says("gone r.t g=1: v");
+    sandbox.pipe("compare gaps gaps").exits(0);
+}
+
+#[test]
 fn a_value_that_some_pooled_lines_lack_misses_a_gate() {
     let lines = r"0 100 1\n0 nan 1\n";
     let sandbox = repeated(lines, lines, "pool = 'min'\nassert = ['v > 90']");

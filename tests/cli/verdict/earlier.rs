@@ -19,8 +19,8 @@ fn a_baseline_is_the_median_of_the_passing_hosts_of_each_gpu_model() {
     };
     judged("NVIDIA H100", 101.0).says("PASS").says("the median of 3 hosts in good");
     judged("NVIDIA H200", 101.0).says("SUSPECT").says("of the reference 150.0 GB/s");
-    judged("NVIDIA B200", 101.0).says("PASS").says("the baseline good is not used here");
-    sandbox.pipe("show new --baseline good --within 5%").exits(3).says("nothing to judge");
+    judged("NVIDIA B200", 101.0).says("UNKNOWN").says("the baseline good is not used here");
+    sandbox.pipe("show new --baseline good --within 5%").exits(3).says("failed a gate");
     judged("NVIDIA H100", 90.0).says("SUSPECT").says("of the reference 102.0 GB/s");
     sandbox.pipe("show new --baseline good --within 5%").exits(3);
     sandbox.pipe("show new --baseline good --within 15%").exits(0).says("PASS");
