@@ -14,6 +14,7 @@ mod finding;
 mod fleet;
 mod gates;
 pub mod history;
+mod log_units;
 mod machine;
 pub mod outliers;
 mod pairs;
@@ -90,6 +91,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     } else {
         tables::of_one_machine(&machines[0], criteria, &mut findings)
     };
+    findings.extend(tables.iter().flat_map(log_units::of_table));
     findings.extend(absence::of_recipes(&machines, &tables, &findings, criteria));
     for machine in &machines {
         findings.extend(conditions::of_machine(machine));

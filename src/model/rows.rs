@@ -1,6 +1,6 @@
 //! The rows that one execution gave to a table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -17,6 +17,8 @@ pub struct Rows {
     pub values: Vec<f64>,
     /// The row and the metric of each value that was pooled from lines of which some lacked it.
     pub partial: BTreeSet<(usize, usize)>,
+    /// By field: the unit that all of its numbers had in the log, if they were not converted.
+    pub units: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +27,9 @@ struct StoredRow {
     values: Vec<Option<f64>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partial: Vec<usize>,
+    /// Only the first row has them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    units: BTreeMap<String, String>,
 }
 
 impl Rows {
@@ -75,6 +80,7 @@ impl Serialize for Rows {
             keys: self.keys(row).to_vec(),
             values: self.values(row).collect(),
             partial: self.partial_metrics(row).collect(),
+            units: if row == 0 { self.units.clone() } else { BTreeMap::new() },
         }))
     }
 }
@@ -94,13 +100,14 @@ impl<'de> de::Visitor<'de> for Rows {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut stored: A) -> Result<Rows, A::Error> {
-        while let Some(StoredRow { keys, values, partial }) = stored.next_element()? {
+        while let Some(StoredRow { keys, values, partial, units }) = stored.next_element()? {
             let is_as_wide = keys.len() * self.length == self.keys.len()
                 && values.len() * self.length == self.values.len();
             if !is_as_wide || partial.iter().any(|metric| *metric >= values.len()) {
                 return Err(de::Error::custom("rows differ in width"));
             }
             self.partial.extend(partial.into_iter().map(|metric| (self.length, metric)));
+            self.units.extend(units);
             self.push(keys, values);
         }
         Ok(self)

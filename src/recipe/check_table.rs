@@ -151,12 +151,17 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
         expressions.flat_map(Expression::uses).map(|used| used.target.to_string()).collect();
     let is_used = |field: &str| keys.contains(&field) || used.iter().any(|name| name == field);
     let units = std::collections::BTreeSet::from_iter(of_metrics.clone().map(|(_, unit)| unit));
+    let converts = |field: &str| {
+        let mut with_unit = step.metric.values().filter(|metric| metric.unit.is_some());
+        with_unit.any(|metric| metric.value.as_ref().is_some_and(|value| &*value.source == field))
+    };
     let (with_unit, metrics) =
         (Vec::from_iter(of_metrics.map(|(name, _)| &**name)), step.metric_names());
     for field in step.fields().unwrap_or_default().into_iter().filter(|field| !is_used(field)) {
         let help = match field.strip_suffix("_unit") {
             Some(name)
                 if !with_unit.contains(&name)
+                    && !converts(name)
                     && (metrics.contains(&name) || is_used(name) && !keys.contains(&name)) =>
             {
                 format!("give the metric a unit to convert to: metric.{name} = {{ unit = ... }}")

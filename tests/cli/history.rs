@@ -106,6 +106,15 @@ fn other_settings_and_other_hardware_are_other_series() {
 }
 
 #[test]
+fn a_fleets_figure_is_the_median_of_its_hosts() {
+    let sandbox = crate::fleet::local_hosts(crate::fleet::FIGURES);
+    sandbox.write("n1.env", "FIGURE=101");
+    sandbox.write("n2.env", "FIGURE=102");
+    sandbox.pipe("run r.toml --hosts 'n[1-3]'").exits(0);
+    assert_eq!(sandbox.pipe("history --format csv").exits(0).column("value"), ["101"]);
+}
+
+#[test]
 fn the_csv_is_tidy_in_the_latest_unit_and_a_damaged_record_is_left_out() {
     let mut nights = Nights::new();
     nights.run("1 fail 7", "");

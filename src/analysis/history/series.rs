@@ -122,9 +122,12 @@ pub struct Collector(IndexMap<Identity, Collected>);
 #[derive(Default)]
 struct Collected {
     runs: Vec<Entry>,
-    /// By the table's step and the names of its keys, then by the row's keys and the metric's name.
-    tables: IndexMap<(String, Vec<String>), IndexMap<(Vec<Cell>, String), Figure>>,
+    /// By the table's step and the names of its keys.
+    tables: IndexMap<(String, Vec<String>), Figures>,
 }
+
+/// By the row's keys and the metric's name.
+type Figures = IndexMap<(Vec<Cell>, String), Figure>;
 
 impl Collector {
     /// Adds the tables of those recipes that are `wanted`. A fleet gives the median of its like hosts.

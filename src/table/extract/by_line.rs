@@ -79,11 +79,16 @@ impl<'a, 'b> Reader<'a, 'b> {
         if self.all_patterns.as_ref().is_some_and(|all| !all.iter().any(|it| line.may_match(it))) {
             return Ok(());
         }
-        let own = self.own.as_mut().filter(|_| !self.grid.has_header());
-        match own.and_then(|own| joined::parts(line, own)) {
-            Some(parts) => parts.iter().try_for_each(|part| self.single_line(part)),
-            None => self.single_line(line),
+        let Some(own) = self.own.as_mut().filter(|_| !self.grid.has_header()) else {
+            return self.single_line(line);
+        };
+        if let Some(parts) = joined::parts(line, own) {
+            return parts.iter().try_for_each(|part| self.single_line(part));
+        } else if joined::is_fused(line, own) {
+            self.sink.pass_over(line.quoted());
+            return Ok(());
         }
+        self.single_line(line)
     }
 
     fn single_line(&mut self, line: &Line) -> Result<()> {

@@ -10,7 +10,7 @@ pub(super) fn parts<'t>(line: &Line<'t>, matcher: &mut Matcher) -> Option<Vec<Li
     let with_prefix = line.body.and(Some(line.text)).filter(|text| text.starts_with('['));
     for text in with_prefix.into_iter().chain([line.body.unwrap_or(line.text)]) {
         let offset = line.text.len() - text.len();
-        for find_starts in [after_same_start, after_same_end] {
+        for find_starts in [after_same_start, after_same_end, at_same_label] {
             let starts = find_starts(text);
             if starts.is_empty() {
                 continue;
@@ -30,6 +30,55 @@ pub(super) fn parts<'t>(line: &Line<'t>, matcher: &mut Matcher) -> Option<Vec<Li
     None
 }
 
+/// Whether the line is two of which the first ends in a number and the second starts with one, as in
+/// `0 bw 5.51 bw 6`. Nothing can tell where they part.
+pub(super) fn is_fused(line: &Line, matcher: &mut Matcher) -> bool {
+    let text = line.body.unwrap_or(line.text);
+    let Some((label, from)) = first_label(text).filter(|(label, _)| !units::is_unit(label.trim()))
+    else {
+        return false;
+    };
+    let Some(again) = text[from..].find(label).map(|at| line.text.len() - text.len() + from + at)
+    else {
+        return false;
+    };
+    if !line.text[..again].ends_with(|c: char| c.is_ascii_digit()) {
+        return false;
+    }
+    let parts = [line.part(0..again - 1), line.part(again - 1..line.text.len())];
+    let word = label.trim_matches(|c: char| !c.is_alphabetic());
+    if words(parts[0].text) != words(parts[1].text) || !matcher.pattern.source().contains(word) {
+        return false;
+    }
+    let keys = parts.map(|part| Some(matcher.find(&part).ok()??).map(|text| matcher.keys(text)));
+    matches!(keys, [Some(first), Some(second)] if first != second)
+}
+
+/// In a line that starts with a number: the words between that and the next, and where they end.
+fn first_label(text: &str) -> Option<(&str, usize)> {
+    let rest = text.trim_start().strip_prefix(|c: char| c.is_ascii_digit())?;
+    let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let label = &rest[..rest.find(|c: char| c.is_ascii_digit())?];
+    let has_word = label.bytes().filter(u8::is_ascii_alphabetic).nth(1).is_some();
+    has_word.then_some((label, text.len() - rest.len() + label.len()))
+}
+
+/// Where a number and the line's first label come again: `0: bw 5 GB/s1: bw 6 GB/s`.
+fn at_same_label(text: &str) -> Vec<usize> {
+    let Some((label, from)) = first_label(text) else { return Vec::new() };
+    let mut starts = Vec::new();
+    for (at, _) in text[from..].match_indices(label) {
+        let before = text[..from + at].trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        // `5 ms 6 ms` are two columns.
+        let is_column = units::is_unit(label.trim_matches([' ', '\t', ',', ';', '|']))
+            && label.ends_with([' ', '\t', ',', ';', '|']);
+        if before.len() < from + at && !is_column {
+            starts.push(before.len());
+        }
+    }
+    starts
+}
+
 fn are_lines(parts: &[Line], whole: &Line, matcher: &mut Matcher) -> bool {
     let mut rows = Vec::new();
     for part in parts {
@@ -37,15 +86,15 @@ fn are_lines(parts: &[Line], whole: &Line, matcher: &mut Matcher) -> bool {
             rows.push(matcher.keys(text));
         }
     }
+    let has_no_gap = parts.iter().map(|it| it.text.len()).sum::<usize>() == whole.text.len();
+    let is_glued = has_no_gap && parts[0].text.ends_with(|c: char| c.is_ascii_alphanumeric());
+    // A loose pattern also matches both parts of `GPU 0 to GPU 1: 50 GB/s`.
+    let are_alike = parts.iter().all(|part| numbers(part.text) == numbers(parts[0].text));
     match rows.as_slice() {
         [] => false,
         // A row straight after some other line, where the pattern cannot find it.
-        [keys] => {
-            let has_no_gap =
-                parts.iter().map(|it| it.text.len()).sum::<usize>() == whole.text.len();
-            let is_glued = parts[0].text.ends_with(|c: char| c.is_ascii_alphanumeric());
-            has_no_gap && is_glued && !keys.is_empty() && !whole.matches(&matcher.pattern)
-        }
+        [keys] => is_glued && !keys.is_empty() && !whole.matches(&matcher.pattern),
+        _ if !is_glued && !are_alike => false,
         [first, others @ ..] if others.iter().any(|keys| keys != first) => true,
         // Not `time 5 ms, cpu time 4 ms`, whose first part ends unlike a line.
         _ => {
@@ -53,6 +102,15 @@ fn are_lines(parts: &[Line], whole: &Line, matcher: &mut Matcher) -> bool {
             parts.iter().map(ending).all(|end| end == last || units::is_unit(end))
         }
     }
+}
+
+fn words(text: &str) -> usize {
+    text.split_whitespace().count()
+}
+
+fn numbers(text: &str) -> usize {
+    let parts = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    parts.filter(|part| part.contains(|c: char| c.is_ascii_digit())).count()
 }
 
 /// The words after a line's last number.
@@ -112,7 +170,7 @@ fn after_same_end(text: &str) -> Vec<usize> {
             from = start;
         }
     }
-    let words = |part: &str| part.split_whitespace().count();
+
     if starts.first().is_some_and(|first| words(&text[..*first]) != words(&text[from..])) {
         starts.clear();
     }

@@ -47,7 +47,8 @@ impl<'t> Documents<'t> {
         let has_objects = has_members(text);
         let ends_line = after.trim_start_matches([' ', '\t']).starts_with('\n');
         // Not the `[1]` of a note such as `[1] starting`.
-        if !text.starts_with('{') && !has_objects && !(opens_line && ends_line) {
+        let is_document = text.starts_with('{') || has_objects || opens_line && ends_line;
+        if !is_document {
             self.position = start + text.find('{').unwrap_or(text.len());
             return None;
         }

@@ -181,7 +181,8 @@ impl Builder<'_> {
         if let (Field::Value(field), Some(last)) = (&row[source.slot], source.path.last()) {
             let (mut parent, mut found) = (field.clone(), None);
             for member in &source.path {
-                let names = [format!("{last}_unit"), "unit".to_owned(), "units".to_owned()];
+                let names =
+                    [format!("{last}_unit"), format!("{last}Unit"), "unit".into(), "units".into()];
                 let unit_in =
                     |name: &String| Some(parent.get_attr(name).ok()?.as_str()?.trim().to_owned());
                 found = names.iter().find_map(unit_in).or(found);
@@ -193,7 +194,8 @@ impl Builder<'_> {
         }
         let of_kind = source.unit_of_kind.filter(|(kind, _)| matches!(row[*kind], Field::Absent));
         let unit = row[source.unit].as_unit().or_else(|| row[of_kind?.1].as_unit());
-        unit.map(String::from)
+        unit.or_else(|| source.other_units.iter().find_map(|slot| row[*slot].as_unit()))
+            .map(String::from)
     }
 
     /// The field `unit`, if it is meant for this metric. Of several metrics with units, it is meant
@@ -231,7 +233,8 @@ impl Builder<'_> {
                 let is_another_metric =
                     self.metric_with_unit(source.slot).is_some_and(|it| it != index);
                 let unit_slots = [Some(source.unit), source.unit_of_kind.map(|(_, unit)| unit)];
-                let is_handled = unit_slots.into_iter().flatten().any(|slot| self.is_used(slot));
+                let mut unit_slots = unit_slots.iter().flatten().chain(&source.other_units);
+                let is_handled = unit_slots.any(|slot| self.is_used(*slot));
                 if value == 0.0 || unit == Unit::Applied || is_another_metric || is_handled {
                     continue;
                 }
@@ -255,7 +258,12 @@ impl Builder<'_> {
                         foldhash::fast::FixedState::default().hash_one(keys)
                     },
                 };
-                self.check_unit(row, source.slot, &sighting)?;
+                let (slot, word) = (source.slot, bare(word));
+                self.check_unit(row, slot, &sighting)?;
+                match self.log_units.get_mut(&slot) {
+                    Some(only) => drop(only.take_if(|only| only != word)),
+                    None => drop(self.log_units.insert(slot, Some(word.to_owned()))),
+                }
             }
         }
         Ok(())
@@ -269,8 +277,16 @@ impl Builder<'_> {
         {
             conflict = self.conflict_with_metric(slot, sighting.word, stated);
         }
-        let Some(conflict) = conflict else { return Ok(()) };
         let (name, word) = (self.name(slot), bare(sighting.word));
+        let Some(conflict) = conflict else {
+            if is_new && let Some(other) = self.units.doubtful(sighting.field, word) {
+                let warning = format!(
+                    "{name} is in {other} in one row and in {word} in another; if that is right, capture the unit as a key"
+                );
+                self.warnings.push(warning);
+            }
+            return Ok(());
+        };
         let error = if sighting.is_certain {
             Error::failed(printable(&format!("{name} has the unit {word}, and {conflict}")))
                 .help(format!("give a metric whose value is `{name}` a `unit` to convert to"))

@@ -190,6 +190,7 @@ impl Extractor {
             (Layout::Csv, _) => command::read(&mut builder, logs),
             _ => by_line::read(&mut builder, logs),
         };
+        let unconverted = builder.unconverted_units();
         let Builder { mut rows, origins, filtered, gaps, mut warnings, mut units, .. } = builder;
         if read.is_ok() {
             units.end_execution();
@@ -218,6 +219,7 @@ impl Extractor {
                 None => Ok(()),
             }
         });
+        rows.units = unconverted;
         warnings.extend(shortfall.filter(|_| outcome.is_ok()));
         Extraction { rows, outcome, gaps, warnings }
     }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::table::Decimal;
+use crate::table::{Decimal, units};
 
 /// How far from a capture a numeral can reach.
 const REACH: usize = 48;
@@ -73,7 +73,9 @@ static FORMS: LazyLock<Vec<Form>> = LazyLock::new(|| {
             UnlessSpelled,
             Kind::Plain,
         ),
+        (r"\d+[mh][0-5]\d\b|\d+s \d{1,3}ms", UnlessSpelled, Kind::Plain),
         // 1:02.5, 2-01:30:00
+        (r"\d+ days?, \d+:\d\d:\d\d(?:\.\d+)?", Sure, Kind::Plain),
         (r"\d+(?::[0-5]\d)?:0\d\.\d+", Sure, Kind::Plain),
         (r"(?:\d+-)?\d+(?::[0-5]\d){1,2}(?:\.\d+)?", UnlessSpelled, Kind::Plain),
         // 1,234.5, 12,34,567, 1.234,5, 1_234, 1'234, 1 234
@@ -149,7 +151,7 @@ impl Capture<'_> {
         let is_free_on_left = match self.before() {
             [] | [b' '] | [.., b'\t' | b'=' | b'(' | b'|'] => true,
             [.., b'0'..=b'9', b' '] => leading_digits(self.number()) != 3,
-            [.., b'h' | b'm' | b'n' | b'r' | b's' | b'e' | b'x' | b'*', b' '] => {
+            [.., b'h' | b'm' | b'n' | b'r' | b's' | b'e' | b'x' | b'*' | b',', b' '] => {
                 let before = self.before();
                 !before[before.len().saturating_sub(10)..].iter().any(u8::is_ascii_digit)
             }
@@ -159,7 +161,7 @@ impl Capture<'_> {
         let is_free_on_right = match self.after() {
             [] | [b' '] | [b'\t' | b')' | b'|', ..] => true,
             [b' ', rest @ ..] if starts_with_digit(rest) => leading_digits(rest) != 3,
-            [b' ', next, ..] => next.is_ascii() && !b"hmx*".contains(next),
+            [b' ', next, ..] => next.is_ascii() && !b"bdhmtx*".contains(next),
             _ => false,
         };
         is_free_on_left && is_free_on_right
@@ -184,17 +186,24 @@ impl Capture<'_> {
 
     /// As `12.3` out of `12.3k`, unless the metric's unit starts with that letter.
     fn lost_multiplier(&self) -> Option<Cut> {
-        let [letter @ (b'k' | b'K' | b'M' | b'G' | b'T' | b'P'), rest @ ..] = self.after() else {
-            return None;
-        };
-        let initial = self.unit.and_then(|unit| unit.bytes().next());
+        let after = self.line.get(self.span.end..)?;
+        let spaced = after.strip_prefix(' ').unwrap_or(after);
+        let word = spaced.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+        // After a space, a single letter may be anything. Bytes come in whole numbers.
+        let is_near = spaced.len() == after.len() || word.len() > 2;
+        let is_billions = word == "B" && self.number().contains(&b'.');
+        let is_stated = self.unit.is_some_and(|unit| {
+            unit.to_lowercase().starts_with(&word[..word.len().min(1)].to_lowercase())
+        });
         if !ends_in_digit(self.number())
-            || rest.first().is_some_and(u8::is_ascii_alphanumeric)
-            || initial.is_some_and(|initial| initial.eq_ignore_ascii_case(letter))
+            || !is_near
+            || !(units::is_multiplier(word) || is_billions)
+            || is_stated
         {
             return None;
         }
-        self.cut_at(self.span.end, Certainty::UnlessSpelled)
+        let cut = self.cut_at(self.line.len() - spaced.len(), Certainty::UnlessSpelled)?;
+        Some(Cut { whole: self.span.start..cut.joint + word.len(), ..cut })
     }
 
     /// The first form of numeral that goes on across `edge`, one of the capture's ends.

@@ -1,5 +1,7 @@
 //! Turns a row's fields into its keys and values.
 
+use std::collections::BTreeMap;
+
 use minijinja::Value;
 
 use super::sources::{BESIDE, Inputs, Slots};
@@ -28,6 +30,8 @@ pub(super) struct Builder<'a> {
     /// The fields that the recipe's expressions read.
     in_expressions: Vec<Slot>,
     pub units: UnitsSeen,
+    /// For each field that was not converted, its unit in this log, unless it had several.
+    pub log_units: BTreeMap<Slot, Option<String>>,
     pub rows: Rows,
     pub origins: Vec<usize>,
     /// How many rows `where` has left out.
@@ -70,6 +74,7 @@ impl<'a> Builder<'a> {
             computed,
             in_expressions,
             units,
+            log_units: BTreeMap::new(),
             rows: Rows::default(),
             origins: Vec::new(),
             filtered: 0,
@@ -84,6 +89,17 @@ impl<'a> Builder<'a> {
 
     pub fn name(&self, slot: Slot) -> &str {
         self.slots.name(slot)
+    }
+
+    /// What [`Rows::units`] holds.
+    pub fn unconverted_units(&self) -> BTreeMap<String, String> {
+        let mut units = BTreeMap::new();
+        for (slot, unit) in &self.log_units {
+            if let Some(unit) = unit.as_ref().filter(|unit| !unit.is_empty()) {
+                units.insert(self.name(*slot).to_owned(), crate::secrets::mask(unit));
+            }
+        }
+        units
     }
 
     pub fn empty_row(&self) -> Vec<Field<'static>> {

@@ -39,6 +39,8 @@ pub(super) struct Source {
     pub path: Vec<Value>,
     /// `NAME_unit`
     pub unit: Slot,
+    /// `NAME_units`, `nameUnit`, and for a table's only metric `units`.
+    pub other_units: Vec<Slot>,
     /// For `cpu_time`: the slots of `time` and `time_unit`. The second serves if the first is absent.
     pub unit_of_kind: Option<(Slot, Slot)>,
     /// Takes the word that stands beside the number in a line.
@@ -68,6 +70,11 @@ impl Inputs {
         match &extractor.values[metric] {
             Some(value) => inputs.add_expression(value, &extractor.fields, slots),
             None => inputs.add_field(name, Vec::new(), &extractor.fields, slots),
+        }
+        if let ([only], 1) = (inputs.sources.as_mut_slice(), extractor.heading.metrics.len())
+            && slots.name(only.slot) != "units"
+        {
+            only.other_units.push(slots.add("units"));
         }
         inputs
     }
@@ -120,6 +127,10 @@ impl Inputs {
             slot,
             path,
             unit: slots.add(&format!("{name}_unit")),
+            other_units: vec![
+                slots.add(&format!("{name}_units")),
+                slots.add(&format!("{name}unit")),
+            ],
             unit_of_kind: kind.map(|kind| (slots.add(kind), slots.add(&format!("{kind}_unit")))),
             word: slots.add(&format!("{name}{BESIDE}")),
         });

@@ -26,6 +26,13 @@ pub(super) fn unit_beside<'t>(
         let is_taken = (span.end..start + word.len()).any(is_captured);
         return if is_least || is_taken { "" } else { word };
     }
+    if let Some(inside) = after.strip_prefix(['(', '[']).map(next_word)
+        && units::is_unit(inside)
+        && after[1 + inside.len()..].starts_with([')', ']'])
+        && !is_captured(start + 1)
+    {
+        return &after[..inside.len() + 2];
+    }
     let Some(close) = memchr::memrchr2(b')', b']', before.as_bytes()) else { return "" };
     let start = before[..close].rfind(['(', '[']).map_or(close, |open| open + 1);
     let is_unit = units::is_known(&before[start..close]) && !is_captured(start);
@@ -84,6 +91,22 @@ impl UnitsSeen {
     /// Whether the field has been seen, and never with a word. That is the usual case, and needs no more.
     pub(super) fn is_always_bare(&self, field: usize) -> bool {
         self.0.get(field).is_some_and(|all| matches!(&all[..], [only] if only.word.is_empty()))
+    }
+
+    /// An earlier unit of the field that may measure the same thing as `word`, though one of the two is
+    /// not known.
+    pub(super) fn doubtful(&self, field: usize, word: &str) -> Option<&str> {
+        let is_doubtful = |other: &&str| {
+            let (are_units, are_known) = (
+                units::is_unit(word) && units::is_unit(other),
+                units::is_known(word) && units::is_known(other),
+            );
+            are_units
+                && !are_known
+                && units::factor(word, other).is_none()
+                && ![word, other].contains(&"%")
+        };
+        self.0.get(field)?.iter().map(|seen| bare(&seen.word)).find(is_doubtful)
     }
 
     /// Notes a unit, and says how it conflicts with an earlier one, if it does.

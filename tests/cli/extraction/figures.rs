@@ -31,6 +31,11 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
         (r"(?<v>[\d.]+)", "delta\t-5.5"),
         (r"a\D+(?<v>[\d.]+)", "a,-5.5"),
         (r"x (?<v>[\d.]+)", "x 1.2T"),
+        (r"x (?<v>[\d.]+)", "x 1.2Mi"),
+        (r"x (?<v>[\d.]+)", "x 1.2 million"),
+        (r"x (?<v>\d+)", "x 1m30"),
+        (r"(?<v>\d+)ms", "took 5s 200ms"),
+        (r", (?<v>\S+)", "took 1 day, 2:03:04"),
     ] {
         println!("{pattern} on {line}");
         extract(&format!("extract = '{pattern}'"), &format!("{line}\n"))
@@ -87,10 +92,14 @@ fn a_unit_belongs_to_the_field_whatever_metric_takes_it() {
     ] {
         is_silent(&format!("{took}{more}"), "took 17.4 ms\n", &["0.0174"]);
     }
+    let alone = took.replace("metric.t.unit = 'us'", "metric.v = { unit = 's', value = 't' }");
+    is_silent(&alone, "took 17.4 ms\n", &["0.0174"]);
     let scaled = format!("{took}metric.v = {{ unit = 's', value = 't / 1e6' }}");
     is_silent(&scaled, "took 17.4 ms\n", &["0.0174"]);
     for (value, json) in [
         ("t", r#"{"t": 17.4, "t_unit": "ms"}"#),
+        ("score", r#"{"score": 17.4, "scoreUnit": "ms/op"}"#),
+        ("t", r#"{"t": 17.4, "units": "ms"}"#),
         ("real_time", r#"{"real_time": 17.4, "time_unit": "ms"}"#),
         ("lat.mean", r#"{"lat": {"mean": 17.4, "unit": "ms"}}"#),
         ("lat['99.0']", r#"{"lat": {"99.0": "17.4 ms"}}"#),
@@ -113,7 +122,8 @@ fn a_unit_that_changes_is_refused_also_if_it_is_not_known() {
     for log in [
         "a 2.50it/s\nb 4.00s/it\n",
         "a 950.1 Melem/s\nb 1.2 Gelem/s\n",
-        "a 950 widgets\nb 1.2 million widgets\n",
+        "a 950 widgets\nb 1.2 K widgets\n",
+        "a 950 (ms)\nb 1.2 (s)\n",
         "a 950.1 Kpps\nb 1.2 Mpps\n",
         "a 950.1 ns/op\nb 1.2 us/op\n",
         "a 50 s\nb 1.2 min\n",
@@ -123,6 +133,9 @@ fn a_unit_that_changes_is_refused_also_if_it_is_not_known() {
         extract(BARE, log).exits(1).says("an earlier line has");
     }
     extract(&format!("{BARE}metric.v.unit = 'laps'"), "a 5 laps\nb 6 miles\n").exits(1);
+    extract(BARE, "a 5 cycles\nb 6 ns\n")
+        .exits(0)
+        .says("in cycles in one row and in ns in another");
     let json = "extract.json = ''\nkeys = ['k']\nmetric.v.value = 't * 2'";
     let log = "{\"k\": 1, \"t\": 5, \"t_unit\": \"ms\"}\n{\"k\": 2, \"t\": 6, \"t_unit\": \"s\"}\n";
     extract(json, log).exits(1).says("t has the unit s, and an earlier line has ms");
@@ -151,6 +164,17 @@ fn a_unit_that_changes_between_points_or_executions_is_refused() {
     sandbox.write("other", "a 6 ticks\n");
     sandbox.pipe("extract r.toml log other").exits(1).says("an earlier execution has ms");
     sandbox.pipe("extract r.toml log log").exits(0);
+}
+
+#[test]
+fn a_unit_that_differs_between_hosts_is_refused() {
+    let sandbox = crate::fleet::local_hosts(
+        "[step.r]\nrun = 'echo took 5 ${UNIT:-ms}'\n[step.t]\nfrom = 'r'\nextract = 'took (?<v>[\\d.]+)'",
+    );
+    sandbox.pipe("run r.toml --hosts 'n[1-3]'").exits(0);
+    sandbox.write("n2.env", "UNIT=s");
+    sandbox.pipe("run r.toml --hosts 'n[1-3]'").exits(1).says("v is in s, but in ms");
+    sandbox.pipe("show --bad-hosts").exits(1).prints("n2\n");
 }
 
 /// A number as some program would print it, and its value.

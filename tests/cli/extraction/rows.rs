@@ -14,11 +14,16 @@ fn lines_that_ran_together_give_all_their_rows() {
         (r"^rank (?<k>\d+) bw (?<v>\S+)", "rank 0 bw 410.5\nrank 2 is starting uprank 1 bw 12.5\n"),
         (r"^(?<k>[a-z]+) (?<v>\S+)$", "copy 410.5add 12.5\n"),
         (r"^(?<k>[a-z]+) (?<v>\S+) GB/s", "copy 410.5 GB/sadd 12.5 GB/s\n"),
+        (r"^(?<k>\d) bw (?<v>\S+)", "0 bw 410.5 GB/s1 bw 12.5 GB/s\n"),
         (r"^r(?<k>\d) (?<v>\S+)$", "[1,0]<stdout>:r0 410.5[1,1]<stdout>:r1 12.5\n"),
     ] {
         is_silent(&format!("extract = '{pattern}'\nkeys = ['k']"), log, &["410.5", "12.5"]);
     }
     is_silent("extract = 'bw (?<v>[\\d.]+)'\npool = 'min'", "bw 410bw 12\nbw 400\n", &["12"]);
+    is_silent("extract = '(?<v>\\d+) GB/s'\npool = 'min'", "410 GB/s12 GB/s\n", &["12"]);
+    let fused =
+        extract("extract = '^(?<k>\\d) bw (?<v>\\S+)'\nkeys = ['k']", "0 bw 5.51 bw 6\n\n2 bw 7\n");
+    assert_eq!(fused.exits(0).says("left out 1 line like a row").column("v"), ["7"]);
     let pairs = "extract = '(?<k>[a-z]+)=(?<v>\\d+)'\nkeys = ['k']";
     extract(pairs, "a=1 b=2\n").exits(0).says("matches again later in a line");
     let header = "extract = { header = '^n bw' }\nkeys = ['n']\nmetric.bw = {}";
@@ -30,6 +35,17 @@ fn a_line_with_further_figures_is_one_row() {
     is_silent("extract = '(?<v>[\\d.]+) ms'", "min 1 ms max 2 ms\n", &["1"]);
     is_silent("extract = 'x (?<v>[\\d.]+)'", "x 1 max 2\n", &["1"]);
     is_silent("extract = 'time (?<v>\\S+)'", "time 5 ms, cpu time 4 ms\n", &["5"]);
+    is_silent("extract = '(?<v>\\S+) ms'", "1 ms 2 ms 3 ms\n", &["1"]);
+    is_silent(
+        "extract = '^(?<k>\\d+) .* (?<v>\\S+)$'\nkeys = ['k']",
+        "64 by 32 by 16 5.5\n",
+        &["5.5"],
+    );
+    is_silent(
+        "extract = '^GPU (?<k>\\d).* (?<v>\\S+)$'\nkeys = ['k']",
+        "GPU 0 to GPU 1: 50\n",
+        &["50"],
+    );
     is_silent("extract = 'GPU \\d+: (?<v>\\S+)'", "GPU 0 -> GPU 1: 50 GB/s\n", &["50"]);
     is_silent("extract = '^\\s*\\d+\\s+(?<v>\\S+)'", "  8  1.5  16  2.5\n", &["1.5"]);
     let named = "extract = '(?<k>[a-z]+) (?<v>[\\d.]+)'\nkeys = ['k']";
