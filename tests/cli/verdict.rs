@@ -2,7 +2,7 @@
 
 mod absence;
 mod earlier;
-mod screen;
+pub mod screen;
 
 use std::fs::File;
 

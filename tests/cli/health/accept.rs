@@ -113,3 +113,19 @@ fn accept_gives_each_node_of_a_cluster_its_verdict() {
         .says("Xid 79");
     cluster.pipe("show delivery --bad-hosts").prints("node2\nnode3\n");
 }
+
+#[test]
+#[ignore = "needs root, sshd and tmux"]
+fn the_readme_shows_a_real_verdict() {
+    let cluster = Cluster::ssh(4, "");
+    let lost = "gpu 3 lost ''; xid 3 79 'GPU has fallen off the bus.'";
+    let nodes = simulate(&cluster, &["true", "gpu 2 pcie.link.width.current 8", lost, "true"]);
+    let command =
+        format!("pipe health --hosts node[1-4] --ssh-config bed/ssh_config {nodes} --out out");
+    cluster.enter(&command).wait().exits(3);
+
+    let readme = std::fs::read_to_string(crate::sandbox::repository("README.md")).unwrap();
+    let shown = readme.split("--hosts 'node[1-4]'\n").nth(1).unwrap().split("```").next().unwrap();
+    let screen = crate::verdict::screen::after(&cluster, "show out");
+    assert!(screen.contains(shown), "{screen}");
+}

@@ -3,11 +3,15 @@
 use crate::records::{self, Measured};
 use crate::sandbox::{Sandbox, eventually};
 
-/// What stands on a screen of 80 columns and 24 lines after `pipe show`.
 fn screen_after_show(hosts: &[Measured]) -> String {
     let sandbox = Sandbox::new();
     records::write_fleet(&sandbox, "run", hosts, Some(3));
-    sandbox.script("shown", "\"$PIPE\" show run --within 5% || true; printf finished; sleep 600");
+    after(&sandbox, "show run --within 5%")
+}
+
+/// What stands on a screen of 80 columns and 24 lines after `pipe` has run with these arguments.
+pub fn after(sandbox: &Sandbox, arguments: &str) -> String {
+    sandbox.script("shown", &format!("\"$PIPE\" {arguments} || true; printf finished; sleep 600"));
     sandbox.sh("LANG=C.UTF-8 tmux -S tmux new-session -d -x 80 -y 24 ./shown");
     let screen = || sandbox.sh("tmux -S tmux capture-pane -p");
     eventually("the end of the verdict", || screen().contains("finished"));
