@@ -107,7 +107,7 @@ fn accept_gives_each_node_of_a_cluster_its_verdict() {
         format!("--hosts node[1-4] --ssh-config bed/ssh_config {}", simulate(&cluster, &plants));
     let only = "--only run_hbm,run_gemm,run_copy,burn,test_memory";
     cluster
-        .enter(&format!("pipe {ACCEPT} {only} {flags} --out delivery"))
+        .enter(&format!("pipe run accept --set burn=0 {only} {flags} --out delivery"))
         .wait()
         .exits(3)
         .says("Xid 79");

@@ -48,7 +48,7 @@ pub fn simulate(cluster: &Cluster, plants: &[&str]) -> String {
     cluster.write(
         "bed/shared/simulate",
         format!(
-            "export SANDBOX={shared}/$(hostname)
+            "export SANDBOX={shared}/$(hostname); unset CUDA_VISIBLE_DEVICES
              export PATH=$SANDBOX/bin:$PATH PIPE_SYSFS=$SANDBOX/sys PIPE_KMSG=$SANDBOX/kmsg CUDA_HOME=$SANDBOX/toolkit
              export STAND_IN_COUNT=4 STAND_IN_NAME='{name}' STAND_IN_CAPABILITY={capability} STAND_IN_MIB={mib} STAND_IN_AT_ONCE=any\n"
         ),

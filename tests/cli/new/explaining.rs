@@ -68,7 +68,7 @@ fn list_says_which_recipes_fit_and_why_not() {
         ran.column("fits").remove(row)
     };
     assert_eq!(fit("", "memory"), "yes");
-    assert_eq!(fit("", "rccl"), "no: it needs an AMD GPU, but gpu.vendor is none");
+    assert_eq!(fit("", "rccl"), "no: it needs an AMD GPU, and this machine shows none");
     sandbox.amd_gpu();
     assert!(fit("--set toolkit=/absent", "rccl").contains("/absent/bin/hipcc"));
     sandbox.script("rocm/bin/hipcc", "");

@@ -76,6 +76,9 @@ fn transferbench_writes_its_configuration_and_gives_a_row_for_each_transfer() {
 fn recipes_for_the_other_vendor_run_nothing() {
     let machine = Machine::amd(1);
     for recipe in ["nccl", "gemm-cublaslt", "nvbandwidth", "gpu-check"] {
-        machine.pipe(&format!("run {recipe}")).exits(4).says("gpu.vendor is amd");
+        machine
+            .pipe(&format!("run {recipe}"))
+            .exits(4)
+            .says("NVIDIA GPU, and this machine shows none");
     }
 }

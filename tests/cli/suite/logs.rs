@@ -35,6 +35,25 @@ fn a_row_that_a_debug_line_has_split_is_reported() {
 }
 
 #[test]
+fn a_crash_or_an_impossible_figure_in_a_saved_log_fails() {
+    let nccl = |row: &str| format!("{HEADER} time algbw busbw #wrong\n{ROW} {row}\n{FOOTER}");
+    let gemm = |row: &str| format!("8192 8192 8192 1 {row}");
+    for (recipe, log, words) in [
+        ("nccl", nccl("8.5 3.5 4.5 0") + "\nSegmentation fault", "Segmentation fault"),
+        ("nccl", nccl("8.5 3.5 4.5 12"), "wrong results at 1024"),
+        ("nccl", nccl("0 inf inf 0"), "no rate"),
+        ("gemm-cublaslt", gemm("861.6 1276.1\nCUDA error: out of memory"), "CUDA error"),
+        ("gemm-cublaslt", gemm("0.002 549755813.9"), "no GPU reaches"),
+        ("gemm-cublaslt", gemm("861.6 12"), "does not go with"),
+        ("gemm-hipblaslt", "m,n,k,hipblaslt-Gflops,us\n8,8,8,-4194.3,-1".to_owned(), "a rate of"),
+        ("multichase", " 0.000".to_owned(), "no load takes"),
+    ] {
+        extract(recipe, &log).exits(1).says(words);
+    }
+    extract("gemm-cublaslt", &gemm("861.6 1276.1")).exits(0);
+}
+
+#[test]
 fn failures_that_exit_0_fail_the_step() {
     let hipblaslt = "m,n,k,hipblaslt-Gflops,norm_error\n8,8,8,5000,";
     let fio = r#"{"jobs": [{"jobname": "a", "job options": {"rw": "read", "bs": "4k"},

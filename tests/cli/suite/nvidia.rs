@@ -344,7 +344,7 @@ fn nvbandwidth_gives_a_row_for_each_cell_of_each_matrix() {
     ran.shows(&format!(",{both_ways}_total,1,0,670.1,1,ok\n"));
 
     // The published figures are for the SM tests.
-    machine.pipe(&format!("{run} --within 5%")).exits(3).says("nothing to judge");
+    machine.pipe(&format!("{run} --within 5%")).exits(3).says("reference");
     machine.pipe(&format!("{run} --within 5% --set tests=host_to_device_memcpy_sm")).exits(0);
 }
 
