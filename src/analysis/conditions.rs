@@ -73,8 +73,10 @@ pub fn warn(table: &mut Table, warning: String) -> Finding {
 fn disturbed(disturbance: &Disturbance) -> Finding {
     let note = |evidence| Finding::note(Kind::Disturbed, evidence);
     match disturbance {
-        Disturbance::Paused => note("disturbed: pipe was stopped or held up during a measurement")
-            .action("Measure again"),
+        Disturbance::Paused => {
+            note("disturbed: pipe or the step was stopped or held up during a measurement")
+                .action("Measure again")
+        }
         Disturbance::PrivateLock => {
             note("not quiet: /tmp is private here, so the quiet lock cannot keep another pipe away")
                 .action("Set PIPE_LOCK to a file that all of the machine's jobs see")

@@ -85,7 +85,9 @@ enum Command {
 }
 
 pub fn main() -> Exit {
-    let outcome = read_arguments().and_then(carry_out);
+    let outcome = crate::process::thread::check_stack_limit()
+        .and_then(|()| read_arguments())
+        .and_then(carry_out);
     guard::leave();
     let exit = outcome.unwrap_or_else(|error| {
         render::show_error(&error);

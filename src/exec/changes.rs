@@ -26,7 +26,9 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
             Action::Clone(checkout) => checkout.pin_name.clone(),
             Action::Files(path) => path.display().to_string(),
             Action::Download(file) => file.sha256.clone(),
-            other => other.job().map(describe_job).unwrap_or_default(),
+            Action::Build(build) => describe_job(&build.job),
+            Action::Run(run) => describe_with_variables(&run.job),
+            Action::Serve(job) => describe_with_variables(job),
         };
         for home in homes.into_iter().flatten() {
             description = description.replace(&*home.to_string_lossy(), "@recipe.dir@");
@@ -38,6 +40,27 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
     }
     let hash = |hasher: blake3::Hasher| hasher.finalize().to_hex()[..16].to_owned();
     hashers.into_iter().map(|(step, hasher)| (step.to_owned(), hash(hasher))).collect()
+}
+
+/// With the value of each of the caller's variables that its scripts name, as in `$SIZE`.
+fn describe_with_variables(job: &Job) -> String {
+    // These differ from one login or job to the next. Programs on the PATH are checked one by one.
+    const VOLATILE: [&str; 7] = ["PATH", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "TERM", "_"];
+    const VOLATILE_GROUPS: [&str; 6] = ["SLURM_", "PBS_", "LSB_", "SSH_", "XDG_", "PIPE_"];
+    let mut description = describe_job(job);
+    let mut values = String::new();
+    for rest in description.split('$').skip(1) {
+        let mut words =
+            rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_');
+        let name = words.next().unwrap_or_default();
+        let is_volatile =
+            VOLATILE.contains(&name) || VOLATILE_GROUPS.iter().any(|start| name.starts_with(start));
+        if !is_volatile && !name.is_empty() && job.env.iter().all(|(own, _)| own != name) {
+            values += &format!("\n{name}={}", environment::recorded_value(name));
+        }
+    }
+    description += &values;
+    description
 }
 
 fn describe_job(job: &Job) -> String {

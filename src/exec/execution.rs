@@ -1,6 +1,6 @@
 //! Runs one execution of each point of a group, all at once, under the quiet lock and with telemetry.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Work;
 use super::across::Participants;
@@ -65,6 +65,7 @@ pub(super) fn run_group(
         let mode = if is_exclusive { Mode::Alone } else { Mode::Shared };
         hold = members[0].task.hold_quiet(mode).map(Some);
     }
+    let started = Instant::now();
     let is_contested = matches!(&hold, Ok(Some(hold)) if hold.is_contested)
         || services.is_some_and(Services::is_contested)
         || participants.is_some_and(|participants| participants.is_contested);
@@ -98,6 +99,10 @@ pub(super) fn run_group(
         // The next step that uses a tree fails if this cannot be removed by then.
         let warnings = trees.give_back().unwrap_or_else(|error| vec![error.headline()]);
         executions[0].warnings.extend(warnings);
+    }
+    if work.plan.run(group[0]).duration.is_some() {
+        let seconds = started.elapsed().as_secs_f64();
+        executions.iter_mut().for_each(|execution| execution.turn_seconds = Some(seconds));
     }
     executions
 }

@@ -89,7 +89,9 @@ impl PointHistory {
         }
         self.has_failed |= execution.verdict == Verdict::Failed;
         if execution.execution > 0 {
-            let time = Duration::try_from_secs_f64(execution.seconds).unwrap_or_default();
+            let time =
+                Duration::try_from_secs_f64(execution.turn_seconds.unwrap_or(execution.seconds))
+                    .unwrap_or_default();
             self.set_time(execution.execution, time);
         }
         if !keeps_figures {

@@ -1,8 +1,9 @@
 //! One execution of one point, from its preparation to its verdict.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::across::{Participants, Tasks};
 use super::execution::Turn;
@@ -12,7 +13,7 @@ use super::output::Output;
 use super::task::Task;
 use super::{Work, libraries};
 use crate::error::{Error, Exit, Result};
-use crate::model::{Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
+use crate::model::{Cell, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
@@ -256,11 +257,10 @@ impl<'a> Measurement<'a> {
         self.record.gaps = read.gaps.iter().map(for_record).collect();
         self.record.rows = read.rows;
         self.record.recorded = read.recorded;
-        read.outcome?;
         if unmasked.iter().any(Option::<File>::is_some) {
-            self.record.rows.values().try_for_each(|rows| check_keys_survive_masking(rows))?;
+            self.record.rows.values_mut().for_each(|rows| mask_keys(Arc::make_mut(rows)));
         }
-        Ok(())
+        read.outcome
     }
 
     fn clean_up(&self) -> Result<()> {
@@ -305,16 +305,21 @@ fn activity(run: &Run, turn: Turn) -> String {
     }
 }
 
-/// The record keeps no secret, so rows that differ only in one would become a single row.
-fn check_keys_survive_masking(rows: &Rows) -> Result<()> {
-    let mut seen = HashSet::new();
-    for row in 0..rows.len() {
-        if !seen.insert(secrets::mask_data(rows.keys(row).to_vec())) {
-            return Err(Error::failed(
-                "two rows differ only in a secret, which the record cannot keep",
-            )
-            .help("tell the rows apart by another key"));
+/// The record keeps no secret. Keys that differ only in one get numbers, so that their rows stay apart.
+fn mask_keys(rows: &mut Rows) {
+    let mut by_mask: HashMap<String, BTreeSet<String>> = HashMap::new();
+    for key in &rows.keys {
+        if let Cell::Text(text) = key {
+            by_mask.entry(secrets::mask_file(text)).or_default().insert(text.to_string());
         }
     }
-    Ok(())
+    for key in &mut rows.keys {
+        let Cell::Text(text) = key else { continue };
+        let masked = secrets::mask_file(text);
+        let alike = &by_mask[&masked];
+        if alike.len() > 1 {
+            let number = alike.iter().take_while(|other| **other != **text).count() + 1;
+            *text = format!("{masked} {number}").into();
+        }
+    }
 }

@@ -121,17 +121,31 @@ fn candidates(command: &CommandLine) -> Vec<String> {
             .map(|part| shlex::Shlex::new(part).collect())
             .collect(),
     };
-    let of_one = |words: Vec<String>| {
+    let mut found = Vec::new();
+    // Where the script's last `cd` has led.
+    let mut folder = PathBuf::new();
+    for words in commands {
         let first = words.iter().position(|word| {
             !word.contains('=') && !["exec", "then", "do", "time"].contains(&word.as_str())
         });
-        words
-            .into_iter()
-            .enumerate()
-            .filter(move |(index, word)| Some(*index) == first || word.contains('/'))
-            .map(|(_, word)| word)
-    };
-    commands.into_iter().flat_map(of_one).take(MOST_WORDS).collect()
+        if let [command, target] = &words[first.unwrap_or_default()..]
+            && (command == "cd" || command == "pushd")
+        {
+            folder.push(target);
+            continue;
+        }
+        for (index, word) in words.into_iter().enumerate() {
+            let is_script =
+                word.rsplit_once('.').is_some_and(|(_, ending)| SCRIPTS.contains(&ending));
+            if word.contains('/') || is_script && Some(index) != first && folder.is_absolute() {
+                found.push(folder.join(word).display().to_string());
+            } else if Some(index) == first {
+                found.push(word);
+            }
+        }
+    }
+    found.truncate(MOST_WORDS);
+    found
 }
 
 /// Asks the program's own loader, as `ldd` would, without the cost of that script.

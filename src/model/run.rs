@@ -366,6 +366,9 @@ pub struct Execution {
     pub image: Option<String>,
     pub started: Timestamp,
     pub seconds: f64,
+    /// For a step with a `duration`: the seconds that it took with `pipe`'s own work around it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn_seconds: Option<f64>,
     pub exit_code: Option<i32>,
     /// These three are absent for a container, whose processes `pipe` does not see.
     pub user_seconds: Option<f64>,
@@ -458,7 +461,7 @@ impl Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Disturbance {
-    /// `pipe` was stopped or held up, so it neither read the step's output nor kept its timeout.
+    /// The step, a service or `pipe` itself was stopped or held up.
     Paused,
     /// `/tmp` was private to the job, so the quiet lock could not keep other runs away.
     PrivateLock,

@@ -155,7 +155,10 @@ impl CommandLine {
                 "holds a NUL character"
             }
             CommandLine::Script(script) if script.contains('\0') => "holds a NUL character",
-            _ => return Ok(line),
+            _ => {
+                crate::secrets::learn("", &line.to_string());
+                return Ok(line);
+            }
         };
         Err(Error::usage(format!("the command {fault}")).at(command.0.place()))
     }

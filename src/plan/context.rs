@@ -41,6 +41,12 @@ impl Context {
         if let Some(recipe) = &recipe.suite {
             suite = Some(Box::new(Context::new(recipe.clone(), facts.clone(), set)?));
         }
+        for (name, param) in &recipe.params {
+            let written = param.choices.iter().flatten().chain([&param.default]);
+            for value in written.filter_map(|setting| setting.fixed()) {
+                secrets::learn_written(name, value.as_str().unwrap_or_default());
+            }
+        }
         let mut own_set = IndexMap::new();
         for (written, text) in set {
             if let Some(name) = recipe.param_set_by(written) {

@@ -23,7 +23,7 @@ pub struct Ended {
     pub system: Duration,
     /// This is the process's own only if the launch `is_measured`.
     pub peak_memory_kib: u64,
-    /// `pipe` did not run for a while, so the process may have had to wait for it.
+    /// It, a service or `pipe` itself was stopped or held up meanwhile.
     pub was_paused: bool,
 }
 

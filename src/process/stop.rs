@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
-use signal_hook::consts::{SIGCONT, SIGKILL, SIGUSR1, SIGXFSZ};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGKILL, SIGUSR1, SIGXFSZ};
 use signal_hook::low_level::register;
 
 use crate::error::{Error, Exit, Result};
@@ -17,23 +18,32 @@ pub(super) const PARENT_DIED: i32 = SIGUSR1;
 
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
-static CONTINUATIONS: AtomicU32 = AtomicU32::new(0);
+static PAUSES: AtomicU32 = AtomicU32::new(0);
 static IS_ORPHAN: AtomicBool = AtomicBool::new(false);
 /// An eventfd that is readable from the first request on.
 static WAKE: OnceLock<OwnedFd> = OnceLock::new();
 
 pub(super) fn listen(signals: &[i32]) -> io::Result<()> {
     let _ = WAKE.set(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-    // SAFETY: the handlers only touch atomics and call write, which a handler may do.
+    // SAFETY: the handlers only touch atomics and call write and waitid, which a handler may do.
     unsafe {
         for &number in signals.iter().chain(&[PARENT_DIED]) {
             register(number, move || request(number))?;
         }
-        register(SIGCONT, || _ = CONTINUATIONS.fetch_add(1, SeqCst))?;
+        register(SIGCONT, || _ = PAUSES.fetch_add(1, SeqCst))?;
+        register(SIGCHLD, note_paused_children)?;
         // A write past `ulimit -f` then gives an error, and does not kill us.
         register(SIGXFSZ, || {})?;
     }
     Ok(())
+}
+
+/// This collects no child that has exited.
+fn note_paused_children() {
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
+    while let Ok(Some(_)) = waitid(WaitId::All, options) {
+        PAUSES.fetch_add(1, SeqCst);
+    }
 }
 
 /// Acts as if the signal had come.
@@ -60,9 +70,9 @@ pub fn requests() -> u32 {
     REQUESTS.load(SeqCst)
 }
 
-/// How often this process has gone on after SIGSTOP, which itself cannot be caught.
-pub(super) fn continuations() -> u32 {
-    CONTINUATIONS.load(SeqCst)
+/// A count that rises when this process goes on after SIGSTOP, and when a child stops or goes on.
+pub(super) fn pauses() -> u32 {
+    PAUSES.load(SeqCst)
 }
 
 /// After a second signal or a kill, no step gets time to end by itself.

@@ -24,6 +24,17 @@ pub fn can_start() -> bool {
     start(|| {}).is_ok_and(|thread| thread.join().is_ok())
 }
 
+/// Refuses a limit under which the first thread would overflow its stack.
+pub fn check_stack_limit() -> Result<()> {
+    const LEAST_KIB: u64 = if cfg!(debug_assertions) { 512 } else { 128 };
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
+    if limit.is_some_and(|bytes| bytes < LEAST_KIB << 10) {
+        return Err(Error::lacking(format!("pipe needs a stack of {LEAST_KIB} KiB"))
+            .help("raise `ulimit -s`"));
+    }
+    Ok(())
+}
+
 fn refusal(cause: io::Error) -> Error {
     Error::lacking(format!("cannot start a thread: {cause}"))
         .help("raise the limit on processes (ulimit -u) or on memory (ulimit -v)")

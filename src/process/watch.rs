@@ -80,12 +80,12 @@ impl<'a> Watch<'a> {
         let wake = if signals_allowed == 0 { Wake::OnExitOrSignal } else { Wake::OnExit };
         let is_woken = self.exit.is_some() && matches!(end_on, EndOn::Signal);
         let longest = if is_woken { LONG_WAIT } else { SHORT_WAIT };
-        let continuations = stop::continuations();
+        let pauses = stop::pauses();
         let mut last_look = started;
         loop {
             let left = timeout.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
             self.copy(wake, left.min(longest))?;
-            if stop::continuations() != continuations || last_look.elapsed() > longest + STALL {
+            if stop::pauses() != pauses || last_look.elapsed() > longest + STALL {
                 self.was_paused = true;
             }
             last_look = Instant::now();

@@ -117,6 +117,10 @@ fn spellings(c: char) -> Vec<String> {
     if !named.is_empty() {
         all.push(named.to_owned());
     }
+    if c.is_ascii_whitespace() {
+        // A shell turns line ends into spaces, and a logger may indent.
+        all.push(r"[ \t\r\n]{1,16}".to_owned());
+    }
     all.push(format!(r"\x{{{code:x}}}"));
     all
 }

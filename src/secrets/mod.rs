@@ -12,7 +12,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use finder::Finder;
-pub use names::is_secret;
 
 pub const MASK: &str = "***";
 
@@ -32,14 +31,41 @@ static KNOWN: LazyLock<RwLock<Known>> = LazyLock::new(|| {
     RwLock::new(known)
 });
 
+/// The names and values of params that only look like secrets.
+static SETTINGS: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
+
+/// Whether a variable or param holds a secret.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    let is_it = |(own_name, own_value): &(String, String)| own_name == name && own_value == value;
+    names::suggests_secret(name, value) && !SETTINGS.read().unwrap().iter().any(is_it)
+}
+
+/// Takes note of a param's default or choice that is written out in its recipe.
+pub fn learn_written(name: &str, value: &str) {
+    if is_secret(name, value) && names::is_plain_setting(name, value) {
+        SETTINGS.write().unwrap().push((name.to_owned(), value.to_owned()));
+    }
+}
+
 impl Known {
     fn add(&mut self, name: &str, value: &str) {
         for range in credentials(value) {
             let credential = value[range].trim_end_matches('@');
-            self.add_value(credential.split_once(':').map_or(credential, |(_, password)| password));
+            let secret = credential.split_once(':').map_or(credential, |(_, password)| password);
+            // In a script, this is only the name of the variable that has it.
+            if !secret.starts_with('$') {
+                self.add_value(secret);
+            }
+        }
+        for secret in secrets_in_queries(value) {
+            self.add_value(secret);
         }
         if is_secret(name, value) {
             self.add_value(value.trim());
+            // A key of several lines may be printed indented, or in part. Its frame is no secret.
+            for line in value.lines().map(str::trim).filter(|line| !line.starts_with("-----")) {
+                self.add_value(line);
+            }
         }
     }
 
@@ -73,7 +99,7 @@ impl Finder {
 
 /// Takes note of any secret in the variable, param or URL `value`, to mask it from here on.
 pub fn learn(name: &str, value: &str) {
-    if value.contains('@') || is_secret(name, value) {
+    if value.contains("://") || is_secret(name, value) {
         KNOWN.write().unwrap().add(name, value);
     }
 }
@@ -90,6 +116,23 @@ fn credentials(text: &str) -> Vec<Range<usize>> {
             && (is_web || user.contains(':'))
         {
             found.push(start..start + user.len() + 1);
+        }
+    }
+    found
+}
+
+/// The values that grant access in the queries of the URLs in `text`, as in `?token=...`.
+fn secrets_in_queries(text: &str) -> Vec<&str> {
+    let mut found = Vec::new();
+    for url in text.split(|c: char| c.is_whitespace() || "\"'#".contains(c)) {
+        let Some((_, query)) = url.split_once('?').filter(|_| url.contains("://")) else {
+            continue;
+        };
+        for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
+            let is_signature = name == "sig" || name.to_lowercase().ends_with("signature");
+            if (is_signature || is_secret(name, value)) && !value.starts_with('$') {
+                found.push(value);
+            }
         }
     }
     found

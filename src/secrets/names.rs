@@ -13,13 +13,32 @@ const PROPERTIES: [&str; 20] = [
 
 /// After one of these, `TOKEN`, `KEY` and `PASS` have their meanings in benchmarks.
 #[rustfmt::skip]
-const OTHER_MEANINGS: [&str; 32] = [
+const OTHER_MEANINGS: [&str; 38] = [
+    "MAX", "MIN", "NEW", "NUM", "WARM", "OPT",
     "BOS", "EOS", "EOT", "EOD", "PAD", "UNK", "SEP", "CLS", "MASK", "STOP", "START", "END", "SPECIAL",
     "IMAGE", "PER", "FIRST", "LAST", "NEXT", "SORT", "PARTITION", "SHARD", "CACHE", "GROUP", "JOIN",
     "ROW", "JSON", "METRIC", "PUBLIC", "FORWARD", "BACKWARD", "COMPILER", "LLVM",
 ];
 
-pub fn is_secret(name: &str, value: &str) -> bool {
+/// A name with one of these words leaves no doubt that its `TOKEN`, `KEY` or `PASS` is a credential.
+#[rustfmt::skip]
+const OF_LOGINS: [&str; 18] = [
+    "API", "ACCESS", "PRIVATE", "AUTH", "BEARER", "SESSION", "REFRESH", "LOGIN", "USER", "ADMIN", "ROOT",
+    "DB", "HF", "GH", "GITHUB", "GITLAB", "NGC", "REGISTRY",
+];
+
+/// Whether a value that stands in a recipe's own text is a setting, whatever its name suggests. Few
+/// people write a secret there, so the name or the value must leave no doubt.
+pub fn is_plain_setting(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let words: Vec<&str> = name.split('_').collect();
+    let is_certain = |word: &&str| {
+        OF_LOGINS.contains(word) || SECRET_WORDS.iter().any(|ending| word.ends_with(ending))
+    };
+    words.len() > 1 && !words.iter().any(is_certain) && !looks_random(value)
+}
+
+pub fn suggests_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
     let has = |ending: &str| words.iter().any(|word| word.ends_with(ending));
@@ -39,6 +58,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     let is_long = value.len() >= 12;
     match (before_last, last) {
         (Some(_), "PASS" | "PAT" | "AUTH") => true,
+        (Some(_), "PWD") => !value.starts_with('/'),
         (Some("API" | "ACCESS" | "PRIVATE"), "KEY") => true,
         (Some(_), "KEY") if is_long => true,
         _ if last.ends_with("TOKEN") => {
@@ -69,7 +89,7 @@ mod tests {
 
     fn holds(pair: &str) -> bool {
         let (name, value) = pair.split_once('=').unwrap();
-        is_secret(name, value)
+        suggests_secret(name, value)
     }
 
     #[test]
@@ -84,6 +104,7 @@ mod tests {
             "HF_TOKEN_READ=hf_aBcDeFgHiJkLmNoPqRsTuVwXyZ",
             "CACHE_TOKEN=4f9a8c7d6e5b",
             "DB_PASS=x",
+            "MYSQL_PWD=x",
         ] {
             assert!(holds(pair), "{pair}");
         }
@@ -92,12 +113,15 @@ mod tests {
     #[test]
     fn settings_are_not() {
         for name in ["max_tokens", "TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "TOKEN_FILE", "key"] {
-            assert!(!is_secret(name, "a long value like a secret"), "{name}");
+            assert!(!suggests_secret(name, "a long value like a secret"), "{name}");
         }
         for pair in [
             "sort_key=uint64",
             "sort_key=timestamp_descending",
             "RADIX_KEY=8",
+            "PWD=/home",
+            "INIT_PWD=/home",
+            "warm_pass=Inline-Always2",
             "ms_per_token=20",
             "eos_token=<|endoftext|>",
             "pad_token=padding",

@@ -18,6 +18,7 @@ fn recipe(command: &str, keys: &str) -> Sandbox {
 fn a_command_that_comes_out_differently_is_not_mixed_in() {
     for (command, keys) in [
         ("echo v {{ env.SIZE }}", ""),
+        ("echo v ${SIZE}", ""),
         ("echo v $N", "env.N = '{{ env.SIZE }}'"),
         ("cat", "stdin = 'v {{ env.SIZE }}'"),
         ("cat in", "write.in = 'v {{ env.SIZE }}'"),
@@ -34,11 +35,26 @@ fn a_command_that_comes_out_differently_is_not_mixed_in() {
 }
 
 #[test]
-fn a_new_secret_is_no_change() {
-    let mut sandbox = recipe("echo v 1 {{ env.A_TOKEN }}", "env.B_TOKEN = '{{ env.A_TOKEN }}'");
+fn a_script_that_was_edited_is_noticed_also_after_a_cd() {
+    for call in ["./b.sh", "bash b.sh"] {
+        let sandbox = recipe(&format!("cd {{{{ recipe.dir }}}}; {call}"), "");
+        sandbox.script("b.sh", "echo v 1");
+        sandbox.pipe("run r.toml --out o").exits(143);
+        sandbox.script("b.sh", "echo v 22");
+        sandbox.pipe("run --resume o").exits(4).says("b.sh has changed");
+    }
+}
+
+#[test]
+fn a_new_secret_or_job_is_no_change() {
+    let mut sandbox = recipe(
+        "echo v 1 {{ env.A_TOKEN }} $A_TOKEN ${SLURM_STEP_ID-}",
+        "env.B_TOKEN = '{{ env.A_TOKEN }}'",
+    );
     sandbox.set_env("A_TOKEN", "first-token");
     sandbox.pipe("run r.toml --out o").exits(143);
     sandbox.set_env("A_TOKEN", "second-token");
+    sandbox.set_env("SLURM_STEP_ID", "2");
     sandbox.pipe("run --resume o --format csv").exits(0).shows("1,3,ok");
 }
 
@@ -174,14 +190,18 @@ const BUSY: &str = "step.b = { sweep.i = [1, 2, 3], build = 'true' }
     step.r = { after = ['s'], together = 'i', run = ['ls', '{{ step.b.dir }}'] }";
 
 #[test]
-fn low_limits_on_files_give_an_error_and_no_panic() {
+fn low_limits_on_files_and_the_stack_give_an_error_and_no_panic() {
     let sandbox = Sandbox::with_recipe(BUSY);
     let limits = (4..30).step_by(3).map(|files| format!("--nofile={files}"));
-    for limit in limits.chain(["--fsize=0".into(), "--fsize=3000".into()]) {
+    for limit in limits
+        .chain(["--fsize=0", "--fsize=3000", "--stack=100000", "--stack=600000"].map(String::from))
+    {
         let said =
             sandbox.sh(&format!("prlimit {limit} $PIPE run r.toml 2>&1 | cat || echo exit $?"));
         assert!(
-            !said.contains("panicked") && !said.contains("killed by signal"),
+            !said.contains("panicked")
+                && !said.contains("overflowed")
+                && !said.contains("killed by signal"),
             "{limit}: {said}"
         );
     }
@@ -197,7 +217,9 @@ fn a_low_limit_on_processes_gives_an_error_and_no_panic() {
         let said = sandbox
             .sh(&format!("{user} prlimit --nproc={limit} ./pipe run r.toml 2>&1 || echo exit $?"));
         assert!(
-            !said.contains("panicked") && !said.contains("killed by signal"),
+            !said.contains("panicked")
+                && !said.contains("overflowed")
+                && !said.contains("killed by signal"),
             "{limit}: {said}"
         );
     }

@@ -69,7 +69,39 @@ fn rows_that_differ_only_in_a_secret_are_not_pooled() {
     );
     sandbox.set_env("A_TOKEN", "SEKRET_one");
     sandbox.set_env("B_TOKEN", "SEKRET_two");
-    sandbox.pipe("run r.toml").exits(1).says("two rows differ only in a secret");
+    sandbox
+        .pipe("run r.toml --format csv")
+        .exits(0)
+        .prints("who,v,samples,status\n*** 1,1,1,ok\n*** 2,9,1,ok\n");
+}
+
+#[test]
+fn keys_of_several_lines_and_tokens_in_queries_are_masked() {
+    let mut sandbox = Sandbox::with_recipe(
+        r#"params.address = 'https://example.invalid/a?size=123456x&token=SEKRET-in-query'
+        step.r.run = '''echo $MY_PRIVATE_KEY; echo "$MY_PRIVATE_KEY" | sed -n '2s/^/  /p'; echo $MYSQL_PWD {{ address }}
+        echo "https://example.invalid/?X-Amz-Signature=SEKRET-signed"'''"#,
+    );
+    sandbox.set_env(
+        "MY_PRIVATE_KEY",
+        "-----BEGIN KEY-----\nSEKRETline1\nSEKRETline2\n-----END KEY-----\n",
+    );
+    sandbox.set_env("MYSQL_PWD", "SEKRET-of-mysql");
+    sandbox.pipe("run r.toml --out o").exits(0);
+    assert!(sandbox.read("o/logs/r.r.1.stdout").contains("?size=123456x&token=***"));
+    assert_no_secret_in(&sandbox, "o");
+}
+
+#[test]
+fn a_plain_value_in_the_recipes_text_is_no_secret_unless_its_name_leaves_no_doubt() {
+    let sandbox = Sandbox::with_recipe(
+        r#"params = { x_token = 'Llama-3-8B', db_pass = 'SEKRET-a', y_token = '' }
+        step.r.run = 'echo {{ x_token }} 5; echo {{ db_pass }} {{ y_token }} >&2'
+        step.t = { from = 'r', extract = '^(?<k>\S+) (?<v>\d+)$', keys = ['k'] }"#,
+    );
+    let ran = sandbox.pipe("run r.toml --set y_token=SEKRET-b --out o --format csv").exits(0);
+    assert_eq!(ran.column("k"), ["Llama-3-8B"]);
+    assert_no_secret_in(&sandbox, "o");
 }
 
 #[test]

@@ -53,8 +53,10 @@ fn a_step_repeats_for_its_duration_in_whole_rounds() {
     ));
     let samples = numbers(&sandbox.pipe("run r.toml --out o --format csv").exits(0), "samples");
     assert_eq!(samples[0], samples[1]);
-    let seconds: Vec<f64> =
-        executions(&sandbox, "o").iter().map(|each| each["seconds"].as_f64().unwrap()).collect();
+    let seconds: Vec<f64> = executions(&sandbox, "o")
+        .iter()
+        .map(|each| each["turn_seconds"].as_f64().unwrap())
+        .collect();
     assert!(seconds.iter().sum::<f64>() >= 0.4);
     assert!(seconds[..seconds.len() - 2].iter().sum::<f64>() < 0.4);
     assert_eq!(sandbox.json("o/run.json")["recipes"][0]["tables"][0]["duration_s"], 0.4);
@@ -143,4 +145,12 @@ fn a_comparison_says_when_its_sides_did_not_take_turns() {
         let ran = sandbox.pipe("compare o --by side").exits(0);
         assert_eq!((ran.stdout + &ran.stderr).contains("did not take turns"), of_service == sweep);
     }
+}
+
+#[test]
+fn an_execution_whose_step_was_stopped_is_marked() {
+    let sandbox = Sandbox::with_recipe(
+        r#"step.r.run = '(until grep -q "^State:.T" /proc/$$/status; do sleep .01; done; kill -CONT $$) & kill -STOP $$; sleep .2'"#,
+    );
+    sandbox.pipe("run r.toml").exits(0).says("the step was stopped");
 }
