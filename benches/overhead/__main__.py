@@ -45,7 +45,7 @@ def builders(count: int, is_cold: bool) -> list[Contender]:
 
 
 def cold(rounds: int) -> None:
-    compare("1,000 builds, cold", in_turn(rounds, *builders(1000, True)), "ninja", 1.2)
+    compare("1,000 builds, cold", in_turn(rounds, *builders(1000, True)), "ninja", 1)
 
 
 def cached(rounds: int) -> None:
@@ -69,6 +69,15 @@ def cached(rounds: int) -> None:
         f"{time_growth:.1f} × the time, {memory_growth:.1f} × the memory",
         f"12: {verdict(max(time_growth, memory_growth) <= 12)}",
     )
+
+
+def cached_sweep(rounds: int) -> None:
+    contenders = builders(10_000, False)
+    Path("r.toml").write_text(
+        "[step.s]\nsweep.n = { start = 0, end = 9999 }\n"
+        'build = "touch out{{ n }}"\noutputs = ["out{{ n }}"]\n'
+    )
+    compare("10,000 builds, cached, as one sweep", in_turn(rounds, *contenders), "ninja", 2)
 
 
 def one_step(rounds: int) -> None:
@@ -198,7 +207,8 @@ def idle(rounds: int) -> None:
 
 
 def main() -> None:
-    alone = (cold, cached, one_step, few_rows, all_rows, json_log, history, flood, idle, runners)
+    steps = (cold, cached, cached_sweep, one_step)
+    alone = (*steps, few_rows, all_rows, json_log, history, flood, idle, runners)
     large = (ssh_hosts, large_fleet, many_hosts, many_gpus, million_rows)
     cases = {case.__name__: case for case in (*alone, *large)}
     parser = argparse.ArgumentParser(description=__doc__)

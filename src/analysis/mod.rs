@@ -82,7 +82,12 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     if let Some(search) = &record.run.bisect {
         let tables = Vec::from_iter(bisect::table(search, &record.run.name));
         let assessment = verdict::conclude(record, &machines, tables, Vec::new(), criteria);
-        return Assessment { summary: bisect::sentence(search), ..assessment };
+        let outcome = match search.conclusion {
+            Some(crate::model::bisect::Conclusion::Found { .. }) => Outcome::Found,
+            Some(_) => Outcome::Unresolved,
+            None => assessment.outcome,
+        };
+        return Assessment { outcome, summary: bisect::sentence(search), ..assessment };
     }
 
     let mut findings = failures::of_machines(&machines);

@@ -56,6 +56,10 @@ pub enum Outcome {
     Incomplete,
     /// A run that does not exit 0 has failed. Any other has the verdict of its worst host.
     Ended(Verdict),
+    /// A bisection has named the first worse commit.
+    Found,
+    /// A bisection has come to an end with no such commit.
+    Unresolved,
 }
 
 impl Outcome {
@@ -64,6 +68,8 @@ impl Outcome {
             Outcome::Queued => "queued",
             Outcome::Running => "running",
             Outcome::Incomplete => "incomplete",
+            Outcome::Found => "found",
+            Outcome::Unresolved => "unresolved",
             Outcome::Ended(verdict) => verdict.name(),
         }
     }

@@ -125,6 +125,9 @@ pub fn explicit_params(
 
 /// Refuses to mix measurements of different things in one record.
 pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> Result<()> {
+    // Programs, inputs and files are hashed. The GPUs are asked first, as a driver can be slow to answer.
+    let _ = engine.facts.gpus_if_quick();
+    let _hold = engine.share_machine(&record.name())?;
     let refuse = |what: &str, changes: Vec<String>, exit| {
         if changes.is_empty() {
             return Ok(());

@@ -1,9 +1,10 @@
 //! Finds the programs that a build names, wherever it does so: as a command, after `time` or `xargs`,
 //! in `CC=`, in a cmake define, in a variable, or in a script that it writes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::job::{DEFAULT_PATH, find_program};
 use super::memo::Memo;
@@ -25,6 +26,12 @@ pub const COMPILER_VARIABLES: [&str; 5] = ["CC", "CXX", "FC", "CUDACXX", "CUDAHO
 /// Besides scripts, files that tell a build tool what to do.
 const BUILD_FILES: [&str; 2] = ["cmake", "mk"];
 
+/// Those of the caller's variables that name a program other than a compiler, and that are set.
+static TOOL_VARIABLES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let names = ["AR", "AS", "CPP", "LD", "NVCC_CCBIN"].into_iter();
+    names.filter(|name| std::env::var_os(name).is_some()).collect()
+});
+
 /// The programs that one build names.
 #[derive(Default)]
 pub struct Named {
@@ -37,10 +44,31 @@ pub struct Named {
 /// Remembers what is where, as thousands of builds can ask for the same.
 #[derive(Default)]
 pub struct Finder {
-    /// The names in the folders of each PATH.
-    on_path: Memo<String, Arc<HashSet<String>>>,
-    /// The program for each word, under each PATH.
-    found: Memo<(String, String), Option<PathBuf>>,
+    /// By their PATH. None stands for the caller's.
+    searches: Memo<Option<String>, Arc<Search>>,
+    /// Whether each absolute path is a program or a script.
+    is_program: Memo<String, bool>,
+}
+
+/// The programs on one PATH.
+struct Search {
+    path: String,
+    /// Each name in its folders, with the program once it has been looked for.
+    names: foldhash::HashMap<String, OnceLock<Option<PathBuf>>>,
+}
+
+impl Search {
+    fn new(path: String) -> Search {
+        let folders = path.split(':').filter(|folder| folder.starts_with('/'));
+        let entries = folders.flat_map(std::fs::read_dir).flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        Search { names: names.map(|name| (name, OnceLock::new())).collect(), path }
+    }
+
+    fn find(&self, name: &str) -> Option<PathBuf> {
+        let program = self.names.get(name)?;
+        program.get_or_init(|| find_program(name, Some(&self.path), Path::new("/"))).clone()
+    }
 }
 
 fn is_separator(c: char) -> bool {
@@ -64,7 +92,7 @@ fn texts(job: &Job) -> Vec<String> {
     }
     let own = job.env.iter().map(|(name, _)| name.as_str());
     let passed = job.pass_env.iter().map(String::as_str);
-    for name in own.chain(passed).chain(["AR", "AS", "CPP", "LD", "NVCC_CCBIN"]) {
+    for name in own.chain(passed).chain(TOOL_VARIABLES.iter().copied()) {
         // The job's PATH is searched as such.
         if let Some(value) = environment::value(job, name).filter(|_| name != "PATH") {
             texts.push(format!("{name}={value}"));
@@ -88,64 +116,56 @@ fn is_compiler_variable(name: &str) -> bool {
 }
 
 /// A word with a leading `~`, `$NAME` or `${NAME}` as the job would see it.
-fn expanded(word: &str, job: &Job) -> String {
-    let Some((start, rest)) = word.split_once('/') else { return word.to_owned() };
+fn expanded<'a>(word: &'a str, job: &Job) -> Cow<'a, str> {
+    let Some((start, rest)) = word.split_once('/') else { return word.into() };
     let name = if start == "~" { Some("HOME") } else { start.strip_prefix('$') };
     match name.and_then(|name| environment::value(job, name.trim_matches(['{', '}']))) {
-        Some(value) => format!("{value}/{rest}"),
-        None => word.to_owned(),
+        Some(value) => format!("{value}/{rest}").into(),
+        None => word.into(),
     }
 }
 
 impl Finder {
     pub fn named_by(&self, job: &Job) -> Named {
         let mut named = Named::default();
-        let mut words = BTreeSet::new();
-        let mut paths = vec![environment::value(job, "PATH").unwrap_or(DEFAULT_PATH.to_owned())];
-        for text in texts(job) {
+        let texts = texts(job);
+        let mut words = Vec::new();
+        // Those that a command sets for itself.
+        let mut further_paths = Vec::new();
+        for text in &texts {
             for (name, value) in text.split_whitespace().filter_map(|it| it.split_once('=')) {
                 let value = value.trim_start_matches(['"', '\'']);
                 if name == "PATH" {
-                    paths.push(
-                        Vec::from_iter(value.split(':').map(|it| expanded(it, job))).join(":"),
-                    );
+                    let folders = Vec::from_iter(value.split(':').map(|it| expanded(it, job)));
+                    further_paths.push(folders.join(":"));
                 } else if is_compiler_variable(name) {
-                    named
-                        .tools
-                        .extend(value.split(is_separator).next().map(|it| expanded(it, job)));
+                    let compiler = value.split(is_separator).next().unwrap_or_default();
+                    named.tools.insert(expanded(compiler, job).into_owned());
                 }
             }
             words.extend(text.split(is_separator).map(|word| expanded(word, job)));
-            let whole = text.split_once('=').map_or(&*text, |(_, value)| value);
-            words.extend(whole.starts_with('/').then(|| whole.to_owned()));
+            let whole = text.split_once('=').map_or(text.as_str(), |(_, value)| value);
+            words.extend(whole.starts_with('/').then_some(whole.into()));
         }
         named.tools.retain(|tool| tool.starts_with('/') || !tool.contains('/'));
-        named
-            .tools
-            .extend(BUILD_TOOLS.iter().filter(|it| words.contains(**it)).map(|it| it.to_string()));
-        if words.contains("cargo") {
-            named.tools.insert("rustc".to_owned());
-        }
 
-        let (files, names): (Vec<_>, Vec<_>) = words.iter().partition(|word| word.contains('/'));
-        for file in files.into_iter().filter(|file| file.starts_with('/')) {
-            self.add_file(file, &mut named);
-        }
-        for name in &names {
-            let is_keyed = COMPILERS.contains(&name.as_str())
-                || named.tools.contains(*name)
-                || job.tools.contains(name);
-            if let Some(program) = self.find(name, &paths[0]).filter(|_| !is_keyed) {
-                named.programs.insert(name.to_string(), program);
+        let own_path = job.env.iter().find(|(name, _)| name == "PATH");
+        let search = self.search(own_path.map(|(_, path)| path.as_deref().unwrap_or(DEFAULT_PATH)));
+        for word in words.iter().map(|word| &**word) {
+            if word.starts_with('/') {
+                self.add_file(word, &mut named);
+            } else if BUILD_TOOLS.contains(&word) {
+                named.tools.insert(word.to_owned());
+                named.tools.extend((word == "cargo").then(|| "rustc".to_owned()));
+            } else if let Some(program) = search.find(word) {
+                let is_keyed = COMPILERS.contains(&word)
+                    || named.tools.contains(word)
+                    || job.tools.iter().any(|tool| tool == word);
+                named.programs.extend((!is_keyed).then(|| (word.to_owned(), program)));
             }
         }
-        // A PATH that a command sets for itself.
-        for path in &paths[1..] {
-            for name in names.iter().map(|name| name.as_str()).chain(COMPILERS) {
-                if let Some(program) = self.find(name, path) {
-                    named.programs.insert(program.display().to_string(), program);
-                }
-            }
+        for path in &further_paths {
+            self.add_found(path, words.iter().map(|word| &**word).chain(COMPILERS), &mut named);
         }
         named
     }
@@ -153,38 +173,32 @@ impl Finder {
     /// Adds what an absolute path names: a program, a script, or a toolkit's folder with compilers.
     fn add_file(&self, word: &str, named: &mut Named) {
         let path = Path::new(word);
-        let ending = path.extension().and_then(|ending| ending.to_str()).unwrap_or_default();
-        let is_script = programs::SCRIPTS.contains(&ending) || BUILD_FILES.contains(&ending);
-        let program = self.found.get((word.to_owned(), String::new()), || {
-            let is_program =
-                is_script && path.is_file() || find_program(word, None, path).is_some();
-            is_program.then(|| path.to_owned())
+        let is_program = self.is_program.get(word.to_owned(), || {
+            let ending = path.extension().and_then(|ending| ending.to_str()).unwrap_or_default();
+            let is_script = programs::SCRIPTS.contains(&ending) || BUILD_FILES.contains(&ending);
+            is_script && path.is_file() || find_program(word, None, path).is_some()
         });
-        if let Some(program) = program {
-            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            if COMPILERS.contains(&name) || BUILD_TOOLS.contains(&name) {
-                named.tools.insert(word.to_owned());
-            } else if !named.tools.contains(word) {
-                named.programs.insert(word.to_owned(), program);
-            }
-        } else if word != "/" {
-            for compiler in COMPILERS.iter().filter_map(|it| self.find(it, &format!("{word}/bin")))
-            {
-                named.programs.insert(compiler.display().to_string(), compiler);
-            }
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        if !is_program && !name.is_empty() {
+            self.add_found(&format!("{word}/bin"), COMPILERS.into_iter(), named);
+        } else if is_program && (COMPILERS.contains(&name) || BUILD_TOOLS.contains(&name)) {
+            named.tools.insert(word.to_owned());
+        } else if is_program && !named.tools.contains(word) {
+            named.programs.insert(word.to_owned(), path.to_owned());
         }
     }
 
-    fn find(&self, name: &str, path: &str) -> Option<PathBuf> {
-        let names = self.on_path.get(path.to_owned(), || {
-            let folders = path.split(':').filter(|folder| folder.starts_with('/'));
-            let entries = folders.flat_map(std::fs::read_dir).flatten().flatten();
-            Arc::new(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
-        });
-        if !names.contains(name) {
-            return None;
+    fn add_found<'a>(&self, path: &str, names: impl Iterator<Item = &'a str>, named: &mut Named) {
+        let search = self.search(Some(path));
+        for program in names.filter_map(|name| search.find(name)) {
+            named.programs.insert(program.display().to_string(), program);
         }
-        let key = (name.to_owned(), path.to_owned());
-        self.found.get(key, || find_program(name, Some(path), Path::new("/")))
+    }
+
+    fn search(&self, path: Option<&str>) -> Arc<Search> {
+        self.searches.get(path.map(String::from), || {
+            let path = path.map(String::from).or_else(|| std::env::var("PATH").ok());
+            Arc::new(Search::new(path.unwrap_or(DEFAULT_PATH.to_owned())))
+        })
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
 
 impl Engine<'_> {
     /// Waits until nothing is being measured, before work such as hashing that has no task of its own.
-    pub(super) fn share_machine(&self, label: &str) -> Result<Hold> {
+    pub fn share_machine(&self, label: &str) -> Result<Hold> {
         let has_told = std::cell::Cell::new(false);
         self.quiet.hold(Mode::Shared, &|others| {
             if !has_told.replace(true) {

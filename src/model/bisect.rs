@@ -177,9 +177,9 @@ impl Sample {
 }
 
 impl Figure {
-    /// `busbw of bandwidth at size=8 GiB`
+    /// `bandwidth.busbw at size=8 GiB`
     pub fn name(&self) -> String {
-        let name = format!("{} of {}", self.metric.name, self.table);
+        let name = format!("{}.{}", self.table, self.metric.name);
         if self.row.is_empty() { name } else { format!("{name} at {}", self.row) }
     }
 }

@@ -60,6 +60,7 @@ impl From<Outcome> for Tone {
         match outcome {
             Outcome::Ended(verdict) => verdict.into(),
             Outcome::Queued | Outcome::Running => Tone::Warn,
+            Outcome::Found | Outcome::Unresolved => Tone::Warn,
             Outcome::Incomplete => Tone::Bad,
         }
     }

@@ -39,11 +39,11 @@ fn finds(sandbox: &Sandbox, flags: &str, tag: &str) -> crate::sandbox::Ran {
 fn it_finds_the_commit_past_those_that_do_not_build_and_leaves_a_record() {
     let sandbox = project("c a; touch broken; c b1 b2 b3; rm broken; c d; echo 80 > x.n; c slow e");
     finds(&sandbox, "good..main --out out", "slow")
-        .says("v of t at name=speed is worse, 7 commits left")
+        .says("t.v at name=speed is worse, 7 commits left")
         .says("passed over")
         .says("(slow) is the first worse commit")
         .says("-20.0%");
-    let shown = sandbox.pipe("show out --format csv").exits(0).says("first worse commit");
+    let shown = sandbox.pipe("show out --format csv").exits(0).says("FOUND  ");
     let rows = Vec::from_iter(shown.column("subject").into_iter().zip(shown.column("v")));
     let last =
         [("d", "100"), ("slow", "80"), ("e", "80")].map(|(a, b)| (a.to_owned(), b.to_owned()));
@@ -205,5 +205,5 @@ int main(void) {
     let said = sandbox.sh(&format!("cd repo; pipe() {{ $PIPE \"$@\"; }}\n{}", block("sh")));
     assert!(said.starts_with(&format!("commit {planted}")), "{said}");
     let html = sandbox.read("repo/search.html");
-    assert!(html.contains("speed of speed by commit") && html.contains("<circle class=\"bad\""));
+    assert!(html.contains("speed.speed by commit") && html.contains("<circle class=\"bad\""));
 }

@@ -13,8 +13,8 @@ use super::estimate::Estimate;
 const FEWEST_ROUNDS: usize = 3;
 pub const MOST_ROUNDS_OF_ENDS: usize = 50;
 /// A commit that stays open for so long is neither as good as one end nor as bad as the other.
-const MOST_ROUNDS_OF_CANDIDATE: usize = 20;
-const MOST_ROUNDS_OF_PAIR: usize = 30;
+/// Within these bounds, the number is four times what the noise and the step should call for.
+const MOST_ROUNDS_OF_COMMIT: RangeInclusive<f64> = 20.0..=100.0;
 /// If so many suspects are no worse than their parents, the change is not one step.
 const MOST_REFUTED: usize = 4;
 
@@ -28,7 +28,7 @@ const SUSPECTED: f64 = 0.9;
 const BLAMED: f64 = 0.999;
 /// The most that one round can say, as the logarithm of the odds. It bounds a wild execution's harm.
 const MOST_EVIDENCE: f64 = 3.0;
-/// A commit that is built is measured again while it tells this share of what a new one would.
+/// A commit is worth measuring while it tells this share of what the best one would.
 const WORTH_REPEATING: f64 = 0.1;
 
 /// What one round measures.
@@ -107,6 +107,8 @@ pub struct Search<'a> {
     step: f64,
     /// The difference between the ends, by all the rounds that have both.
     ends: Estimate,
+    /// The most rounds that are spent on one candidate. A suspect and its parent get half as many again.
+    most_rounds: usize,
     /// For each commit, the chance that the first worse one is this or an earlier one.
     is_worse: Vec<f64>,
 }
@@ -151,7 +153,9 @@ impl<'a> Search<'a> {
         let sums = running_sums(log_odds.iter().map(|it| (it - highest).exp()));
         let is_worse =
             [0.0].into_iter().chain(sums.iter().map(|sum| sum / sums[last - 1])).collect();
-        Search { rounds, broken, last, step, ends, is_worse }
+        let (fewest, most) = MOST_ROUNDS_OF_COMMIT.into_inner();
+        let most_rounds = (30.0 * variance / step.powi(2)).clamp(fewest, most) as usize;
+        Search { rounds, broken, last, step, ends, most_rounds, is_worse }
     }
 
     pub fn next(&self) -> Next {
@@ -183,7 +187,7 @@ impl<'a> Search<'a> {
             && estimate.chance_above(0.0) < PAIR_DIFFERS
         {
             Next::Found(parent + 1..=suspect)
-        } else if counts.get(&pair).is_some_and(|count| *count >= MOST_ROUNDS_OF_PAIR) {
+        } else if counts.get(&pair).is_some_and(|count| *count >= self.most_rounds * 3 / 2) {
             Next::Undecided
         } else {
             Next::Measure(pair)
@@ -227,11 +231,12 @@ impl<'a> Search<'a> {
         let count = |commit: usize| counts.get(&Probe::Candidate(commit)).copied().unwrap_or(0);
         let doubt = |commit: usize| self.is_worse[commit].min(1.0 - self.is_worse[commit]);
         let by_doubt = |a: &usize, b: &usize| doubt(*a).total_cmp(&doubt(*b));
-        let open = (1..self.last)
-            .filter(|it| !self.broken.contains(it) && count(*it) < MOST_ROUNDS_OF_CANDIDATE);
-        let best = open.clone().max_by(by_doubt).filter(|best| doubt(*best) > 1.0 - BLAMED)?;
+        let usable = (1..self.last).filter(|it| !self.broken.contains(it));
+        let least_doubt = WORTH_REPEATING * doubt(usable.clone().max_by(by_doubt)?);
+        let open = usable.filter(|it| count(*it) < self.most_rounds && doubt(*it) > least_doubt);
+        let best = open.clone().max_by(by_doubt)?;
         let built = open.filter(|commit| count(*commit) > 0).max_by(by_doubt);
-        Some(built.filter(|built| doubt(*built) > WORTH_REPEATING * doubt(best)).unwrap_or(best))
+        Some(built.unwrap_or(best))
     }
 }
 

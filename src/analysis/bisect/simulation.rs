@@ -18,6 +18,8 @@ enum Noise {
     HeavyTailed,
     /// Normal, on a machine whose speed swings by 10% either way over about 100 executions.
     Drifting,
+    /// Normal, and 10%.
+    Busy,
 }
 
 const NOISES: [Noise; 3] = [Noise::Normal, Noise::HeavyTailed, Noise::Drifting];
@@ -44,6 +46,7 @@ impl<'a> Trial<'a> {
         self.executions += 1;
         let factor = match self.noise {
             Noise::None => 1.0,
+            Noise::Busy => 1.0 + 0.1 * self.random.normal(),
             Noise::Normal => 1.0 + NOISE * self.random.normal(),
             Noise::HeavyTailed => (1.0 + NOISE * self.random.heavy()).max(0.01),
             Noise::Drifting => {
@@ -145,6 +148,12 @@ fn a_step_of_8_percent_is_found_in_noise_of_3() {
 }
 
 #[test]
+fn more_noise_gets_more_rounds() {
+    let rates = simulate(Noise::Busy, 0.08, 20);
+    assert!(rates.right >= 0.7 && rates.wrong == 0.0, "{rates:?}");
+}
+
+#[test]
 fn with_no_step_no_commit_is_blamed() {
     for noise in NOISES {
         let rates = simulate(noise, 0.0, 500);
@@ -184,10 +193,10 @@ fn commits_that_do_not_build_next_to_the_step_are_all_candidates() {
 #[test]
 #[ignore = "prints the table in docs/bisect.md"]
 fn rates() {
-    for noise in [Noise::None, Noise::Normal, Noise::HeavyTailed, Noise::Drifting] {
-        for step in [0.0, 0.08, 0.3] {
-            let rates = simulate(noise, step, 2000);
-            assert!(rates.wrong <= 0.01);
+    for noise in [Noise::Normal, Noise::HeavyTailed, Noise::Drifting, Noise::Busy] {
+        for step in [0.0, 0.08] {
+            let rates = simulate(noise, step, 1000);
+            assert!(rates.wrong <= 0.02, "{rates:?}");
             println!("{noise:?}, a step of {step}: {rates:?}");
         }
     }

@@ -110,7 +110,7 @@ pub fn sentence(bisect: &Bisect) -> String {
             format!("the noise hides whether the bad end is worse by over {within}: {of_ends}")
         }
         Conclusion::Undecided { first, last } => format!(
-            "between the ends {of_ends}, but no single commit was shown to cause it; \
+            "the ends differ, as {of_ends}, but no single commit was shown to cause it; \
              the likeliest are from {} to {}",
             short(first),
             short(last)

@@ -62,7 +62,6 @@ impl<'a> Progress<'a> {
         let standing = Line::new(bisect, line).standing(stage.subject);
         let followed = bisect.followed.and_then(|figure| bisect.figures.get(figure));
         let answer = match (stage.purpose, standing.is_worse, followed) {
-            _ if bisect.is_broken(&line[stage.subject]) => "passed over".to_owned(),
             (Purpose::Ends, Some(true), Some(figure)) => format!("{} is worse", figure.name()),
             (Purpose::Ends, Some(false), _) => "not worse".to_owned(),
             (_, Some(true), _) => "worse".to_owned(),
@@ -70,7 +69,11 @@ impl<'a> Progress<'a> {
             (_, None, _) => "still open".to_owned(),
         };
         let left = count(standing.commits_left, "commit");
-        let outcome = format!("{answer}, {left} left; {}", count(stage.rounds, "round"));
+        let outcome = if bisect.is_broken(&line[stage.subject]) {
+            "passed over".to_owned()
+        } else {
+            format!("{answer}, {left} left; {}", count(stage.rounds, "round"))
+        };
         let outcome = Some((outcome.as_str(), stage.started.elapsed()));
         self.observer.notice(Notice::Ended { task: TASK, outcome });
     }

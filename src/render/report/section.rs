@@ -26,6 +26,9 @@ pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
     let table = topic.table();
     let (word, tone) = if topic.is_gone {
         ("gone", Tone::Bad)
+    } else if topic.run().record.run.bisect.is_some() {
+        let outcome = topic.run().assessment.outcome;
+        (outcome.name(), outcome.into())
     } else if table.rows.iter().any(|row| !row.is_ok()) {
         ("failed", Tone::Bad)
     } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {

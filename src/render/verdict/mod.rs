@@ -141,7 +141,10 @@ pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
         last += &format!("; the record is {}", printable(&folder));
         text.extend(screen::wrap(&last, screen.map_or(usize::MAX, |screen| screen.columns)));
     }
-    if assessment.state == RunState::Incomplete && !record.is_of_fleet() {
+    if assessment.state == RunState::Incomplete
+        && record.run.bisect.is_none()
+        && !record.is_of_fleet()
+    {
         text.push(format!("`pipe run --resume {}` does what is missing", shell::quote(&folder)));
     }
     text.join("\n")
