@@ -146,8 +146,8 @@ step.figures = { from = "measure", extract = 'v=(?<v>\S+)' }
 "#;
 
 /// Starts a run, and gives its pod once that is in the second point.
-fn stuck(cluster: &Cluster) -> (Running, String) {
-    let running = cluster.start_run(&format!("r.toml {IMAGE}"));
+fn stuck(cluster: &Cluster, flags: &str) -> (Running, String) {
+    let running = cluster.start_run(&format!("r.toml {IMAGE} {flags}"));
     eventually("the second point", || {
         let pod = pods(cluster);
         !pod.is_empty()
@@ -162,7 +162,7 @@ fn a_pod_is_never_run_twice_and_never_outlives_its_run() {
     let cluster = Cluster::kubernetes(1, STUCK);
     set_gpus(&cluster, "node1", 4);
 
-    let (running, pod) = stuck(&cluster);
+    let (running, pod) = stuck(&cluster, "");
     let limits = cluster.ask(&format!("kubectl get {pod} -o 'jsonpath={{..limits}}'"));
     assert!(limits.contains(r#""nvidia.com/gpu":"4""#), "{limits}");
     let second = cluster.run(&format!("r.toml {IMAGE} --gpus-per-node 0 --host-timeout 6s"));
@@ -170,7 +170,7 @@ fn a_pod_is_never_run_twice_and_never_outlives_its_run() {
     cluster.ask(&format!("kubectl delete {pod}"));
     assert_eq!(running.wait().exits(1).says("its pod was deleted").column("v"), ["1", ""]);
 
-    let (running, pod) = stuck(&cluster);
+    let (running, pod) = stuck(&cluster, "");
     let name = pod.trim_start_matches("pod/");
     let eviction = format!(
         r#"{{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {{"name": "{name}"}}}}"#
@@ -182,15 +182,21 @@ fn a_pod_is_never_run_twice_and_never_outlives_its_run() {
     assert_eq!(running.wait().exits(1).says("its pod was").column("v"), ["1", ""]);
     assert_eq!(pods(&cluster), "");
 
-    let (running, _) = stuck(&cluster);
+    let (running, _) = stuck(&cluster, "");
     signal(running.pid(), libc::SIGINT);
     running.wait().exits(130);
     assert_eq!(pods(&cluster), "");
 
-    // Both of its processes at once, so that neither can clean up.
-    let (running, _) = stuck(&cluster);
+    // A head that has gone silent deletes nothing, and the pod ends by itself.
+    let (running, pod) = stuck(&cluster, "--host-timeout 12s");
     let worker = running.worker();
     signal(worker, libc::SIGSTOP);
+
+    cluster.ask(&format!(
+        "kubectl wait {pod} --for=jsonpath={{.status.phase}}=Succeeded --timeout=100s"
+    ));
+
+    // Both of its processes at once, so that neither can clean up.
     signal(running.pid(), libc::SIGKILL);
     signal(worker, libc::SIGKILL);
     running.wait();
