@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::differences::{self, Subject};
-use super::finding::{Finding, Kind, Part, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::part::Part;
 use crate::model::{Run, Sample, Stat};
 use crate::text::shorten;
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use minijinja::value::{Object, Serde, ValueKind};
 
-use super::finding::{Finding, Gpu, Kind, Part, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::part::{Gpu, Part};
 use crate::error::{Exit, Place, Result};
 use crate::model::{
     Check, CheckSeverity, DRIVER, GpuHealth, GpuTrace, Health, MINUTES, ProblemKind, RISE,

@@ -2,8 +2,9 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{Finding, Kind, Part, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::part::Part;
 use crate::model::{
     Disturbance, Execution, GpuProblem, GpuTrace, ProblemKind, Run, Sample, Spec, Stat, Throttle,
     Until, Verdict,

@@ -2,9 +2,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{Finding, Kind, Part, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::pairs;
+use super::part::Part;
 use crate::error::Exit;
 use crate::model::{Cell, GPU_VARIABLES, HostGroup, RunState, StepId};
 use crate::record::Record;

@@ -1,10 +1,9 @@
 //! One thing that is wrong with a run, or worth knowing about it.
 
-use std::fmt::{self, Display};
-
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::part::{Gpu, Part};
 use crate::error::Exit;
 use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
@@ -74,56 +73,6 @@ pub enum Severity {
     Note,
     Suspect,
     Fault,
-}
-
-/// The part of a host that a finding is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
-    Gpu(Gpu),
-    Nic(String),
-    /// The way between hosts that ran a step together.
-    Link(HostGroup),
-}
-
-/// What is known of a GPU's identity. A lost GPU has no number, as those after it shift.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Gpu {
-    pub device: Option<usize>,
-    pub bus_id: Option<String>,
-    pub uuid: Option<String>,
-    pub serial: Option<String>,
-}
-
-impl Part {
-    pub fn gpu(device: Option<usize>, bus_id: Option<&str>) -> Part {
-        Part::Gpu(Gpu { device, bus_id: bus_id.map(String::from), ..Gpu::default() })
-    }
-
-    /// The GPU or the NIC that a row's keys name.
-    pub fn of_row(table: &Table, row: &Row) -> Option<Part> {
-        let cell = |role| Some(&row.keys[table.key_with(role)?]);
-        if let Some(Cell::Whole(device @ 0..)) = cell(KeyRole::Gpu) {
-            let bus_id = cell(KeyRole::BusId).map(Cell::to_string);
-            return Some(Part::gpu(Some(*device as usize), bus_id.as_deref()));
-        }
-        let nic = cell(KeyRole::Nic).filter(|name| **name != Cell::Missing)?;
-        Some(Part::Nic(nic.to_string()))
-    }
-}
-
-impl Display for Part {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Part::Gpu(gpu) => match (gpu.device, &gpu.bus_id) {
-                (Some(device), Some(bus_id)) => write!(out, "GPU {device}, {bus_id}"),
-                (None, Some(bus_id)) => write!(out, "GPU {bus_id}"),
-                (Some(device), None) => write!(out, "device {device}"),
-                (None, None) => out.write_str("a GPU"),
-            },
-            Part::Nic(name) => write!(out, "NIC {name}"),
-            Part::Link(hosts) => write!(out, "link {}", crate::hostlist::brief(hosts.names())),
-        }
-    }
 }
 
 /// One metric of one row, and what it should have been.
@@ -361,44 +310,4 @@ pub fn place(table: &Table, row: &Row) -> String {
         None => {}
     }
     table.place_of(row, table.keys_without(&told))
-}
-
-/// One finding for several of one fault. The most serious leads; among equals, one in the metric at
-/// the position `main`, and then the largest.
-pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
-    let exit = all.iter().map(|finding| finding.exit).reduce(Exit::worst)?;
-    // Two gates can judge the same figure.
-    let mut figures = std::collections::HashSet::new();
-    let mut touched = 0;
-    for finding in &all {
-        let figure = finding.figure.as_ref();
-        let is_new =
-            figure.is_none_or(|it| figures.insert((it.position, Vec::from_iter(it.keys.values()))));
-        touched += usize::from(is_new) + finding.others;
-    }
-    let rank = |finding: &Finding| {
-        let is_main = finding.figure.as_ref().is_some_and(|figure| Some(figure.position) == main);
-        // A figure that has sunk is also behind its peers, but that it sank says more.
-        (finding.severity, is_main, finding.kind == Kind::Sinking)
-    };
-    let by_rank = |a: &Finding, b: &Finding| {
-        rank(a).cmp(&rank(b)).then(a.shortfall().total_cmp(&b.shortfall()))
-    };
-    let lead = all.into_iter().rev().max_by(by_rank)?;
-    Some(Finding { exit, others: touched - 1, ..lead })
-}
-
-/// One finding for each host and part, from all that are about the figures of `table`.
-pub fn merged_by_part(all: Vec<Finding>, table: &Table) -> Vec<Finding> {
-    let (mut by_part, mut others) = (IndexMap::<_, Vec<Finding>>::new(), Vec::new());
-    for finding in all {
-        if finding.kind.is_of_figures() && finding.severity > Severity::Note {
-            let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
-            by_part.entry(place).or_default().push(finding);
-        } else {
-            others.push(finding);
-        }
-    }
-    let main = if by_part.is_empty() { None } else { table.main_metric() };
-    by_part.into_values().filter_map(|all| merged(all, main)).chain(others).collect()
 }

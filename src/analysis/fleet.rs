@@ -4,16 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Kind};
+use super::finding::{Finding, Kind};
 use super::gates::Gate;
 use super::machine::Machine;
-use super::{
-    Criteria, absence, baseline, conditions, outliers, pairs, references, sinking, tables,
-};
+use super::merge;
+use super::{Criteria, absence, across, conditions, outliers, pairs, references, tables};
 use crate::hostlist::brief;
-use crate::model::{
-    Cell, Execution, Fault, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec, StepId,
-};
+use crate::model::{Cell, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
 use crate::text::{count, percent};
@@ -35,14 +32,14 @@ pub fn tables(
             record.runs().iter().find_map(|run| run.membership(&spec.heading.recipe).within);
         let within = of_suite.or(within);
         let mut joined = match spec.hosts_key() {
-            Some(key) => across_hosts(&record.run, machines, spec, key, within),
+            Some(key) => across::table(&record.run, machines, spec, key, within),
             None => by_host(machines, spec, within),
         };
         is_judged |= joined.judge_hosts(spec, within)
             || !spec.gates.references.is_empty()
             || joined.table.has_reference();
         note_earlier_hosts(&mut joined.table, machines);
-        let merged = finding::merged_by_part(joined.findings, &joined.table);
+        let merged = merge::merged_by_part(joined.findings, &joined.table);
         findings.extend(pairs::assign(merged, &groups_in(&joined.table)));
         tables.push(joined.table);
     }
@@ -95,7 +92,7 @@ fn groups_in(table: &Table) -> IndexSet<HostGroup> {
 }
 
 /// A machine's own version of a table.
-fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a Run, &'a Spec)> {
+pub(super) fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a Run, &'a Spec)> {
     let is_it = |spec: &&Spec| {
         spec.heading.recipe == other.heading.recipe && spec.heading.step == other.heading.step
     };
@@ -103,11 +100,11 @@ fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a Run, &'a Sp
 }
 
 /// A table of the whole fleet, with what has been found in it so far.
-struct Joined {
-    table: Table,
-    findings: Vec<Finding>,
+pub(super) struct Joined {
+    pub table: Table,
+    pub findings: Vec<Finding>,
     /// The hosts that lack the table, each with the reason.
-    lacking: Vec<(String, String)>,
+    pub lacking: Vec<(String, String)>,
 }
 
 impl Joined {
@@ -152,7 +149,7 @@ impl Joined {
         let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
         gate.count(found.judged);
         self.findings.extend(found.behind.iter().cloned().map(Finding::failing_a_gate));
-        for finding in finding::merged_by_part(found.behind, table) {
+        for finding in merge::merged_by_part(found.behind, table) {
             let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
             gate.miss(format!("{}: {}", who.unwrap_or_default(), finding.on_its_part()), []);
         }
@@ -252,108 +249,4 @@ fn with_their_hosts(warnings: Remarks) -> Vec<String> {
         lines.push(format!("{more} are in the hosts' own records"));
     }
     lines
-}
-
-/// One point of a step across nodes.
-struct SharedPoint<'a> {
-    /// The positions of its hosts among the machines.
-    members: Vec<usize>,
-    /// The first of them whose record has the table, and so the point's executions.
-    leader: usize,
-    point: &'a Point,
-}
-
-fn across_hosts(
-    fleet: &Run,
-    machines: &[Machine],
-    usual: &Spec,
-    key: usize,
-    within: Option<f64>,
-) -> Joined {
-    let positions: HashMap<&str, usize> =
-        machines.iter().map(|machine| machine.name).zip(0..).collect();
-    let own_spec =
-        |machine| spec_like(machine, usual).filter(|(_, spec)| spec.heading == usual.heading);
-    let specs: Vec<Option<(&Run, &Spec)>> = machines.iter().map(own_spec).collect();
-    let members_of = |cell: &Cell| -> Vec<usize> {
-        HostGroup::of(cell).names().filter_map(|name| positions.get(name).copied()).collect()
-    };
-    let mut points = Vec::new();
-    for (leader, own) in specs.iter().enumerate() {
-        for point in own.iter().flat_map(|(_, spec)| &spec.points) {
-            let members = members_of(&point.keys[key]);
-            if members.iter().find(|member| specs[**member].is_some()) == Some(&leader) {
-                points.push(SharedPoint { members, leader, point });
-            }
-        }
-    }
-    points.sort_by(|a, b| a.members.cmp(&b.members));
-
-    let numbered =
-        points.iter().enumerate().map(|(point, shared)| Point { point, ..shared.point.clone() });
-    let spec = Spec { points: numbered.collect(), ..usual.clone() };
-    let run = joined_run(fleet, machines, &spec, &points);
-    let mut table = tables::summarize(&run, &spec);
-    // A baseline has figures for pairs of hosts that have one GPU model.
-    let models: IndexSet<_> =
-        machines.iter().filter(|it| it.run.is_some()).map(Machine::gpu_model).collect();
-    let is_of_pairs = models.len() == 1 && points.iter().all(|point| point.members.len() == 2);
-    let pairs_baseline = fleet.options.baseline.as_ref().filter(|_| is_of_pairs);
-    let (with_baseline, warning) =
-        baseline::apply(pairs_baseline, &spec, fleet, models.first().copied().flatten());
-    let mut findings = tables::judge(&with_baseline, &mut table, within, None);
-    findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
-    findings.extend(sinking::of_table(&table, &run, &spec));
-    for row in &mut table.rows {
-        let models =
-            members_of(&row.keys[key]).into_iter().filter_map(|it| machines[it].gpu_model());
-        let models = Vec::from_iter(models.collect::<std::collections::BTreeSet<_>>());
-        row.gpu_model = Some(models.join(" and ").into());
-    }
-    findings.extend(conditions::of_table(&mut table, &run, &spec));
-    if let Some(name) = unlike_variable(machines) {
-        let warning = format!("${name} differs between the hosts, and so between the tasks");
-        findings.push(conditions::warn(&mut table, warning));
-    }
-    Joined { table, findings, lacking: Vec::new() }
-}
-
-/// The executions and faults of all the leaders as one run, with the numbers that `spec` gives their points.
-fn joined_run(fleet: &Run, machines: &[Machine], spec: &Spec, points: &[SharedPoint]) -> Run {
-    let mut run = Run { options: fleet.options.clone(), ..Run::default() };
-    let mut numbers = HashMap::new();
-    let mut explained = HashSet::new();
-    for (point, shared) in points.iter().enumerate() {
-        numbers.insert((shared.leader, shared.point.point), point);
-        let mut members = shared.members.iter().map(|member| &machines[*member]);
-        if let Some(reason) = members.find_map(|it| Some(format!("{}: {}", it.name, it.failure?))) {
-            let (recipe, step) = (spec.heading.recipe.clone(), spec.from.clone());
-            let id = StepId { recipe, step, point, ..StepId::default() };
-            run.faults.push(Fault { id, reason, blocked: true });
-            explained.insert(point);
-        }
-    }
-    for (leader, own) in machines.iter().enumerate().filter_map(|(at, it)| Some((at, it.run?))) {
-        let renumbered = |id: &StepId| {
-            let point = *numbers.get(&(leader, id.point)).filter(|_| spec.reads(id))?;
-            Some(StepId { point, ..id.clone() })
-        };
-        for execution in &own.executions {
-            run.executions
-                .extend(renumbered(&execution.id).map(|id| Execution { id, ..execution.clone() }));
-        }
-        for fault in &own.faults {
-            let id = renumbered(&fault.id).filter(|id| !explained.contains(&id.point));
-            run.faults.extend(id.map(|id| Fault { id, ..fault.clone() }));
-        }
-    }
-    run
-}
-
-/// A variable that bears on performance and is not the same on all hosts.
-fn unlike_variable<'a>(machines: &[Machine<'a>]) -> Option<&'a String> {
-    let all: Vec<_> = machines.iter().filter_map(|machine| Some(&machine.run?.variables)).collect();
-    let names: IndexSet<&String> = all.iter().flat_map(|variables| variables.keys()).collect();
-    let differs = |name: &&String| all.iter().any(|own| own.get(*name) != all[0].get(*name));
-    names.into_iter().filter(|name| !name.ends_with("_VISIBLE_DEVICES")).find(differs)
 }

@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::finding::{self, Finding, Kind};
+use super::merge;
 use super::outliers;
 use super::peers::{self, Rank, Rule, Standing, TwoPeers};
 use crate::error::{Place, Result};
@@ -165,7 +166,7 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Option<Finding>) {
     }
     let main = table.main_metric();
     for (who, findings) in behind {
-        let worst = finding::merged(findings.clone(), main).map(|worst| worst.all_evidence());
+        let worst = merge::merged(findings.clone(), main).map(|worst| worst.all_evidence());
         gate.miss(format!("{who}: {}", worst.unwrap_or_default()), findings);
     }
     for (position, metric) in table.heading.metrics.iter().enumerate() {

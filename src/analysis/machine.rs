@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::finding::{Gpu, Part};
+use super::part::{Gpu, Part};
 use crate::model::{Baseline, Health, Run, RunState};
 use crate::record::{Host, Record};
 use crate::table::Table;

@@ -2,6 +2,7 @@
 //! and every output are functions of its result.
 
 mod absence;
+mod across;
 pub mod baseline;
 pub mod bisect;
 mod causes;
@@ -16,8 +17,10 @@ mod gates;
 pub mod history;
 mod log_units;
 mod machine;
+mod merge;
 pub mod outliers;
 mod pairs;
+mod part;
 pub mod peers;
 #[cfg(test)]
 mod random;
@@ -31,8 +34,9 @@ use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
 use crate::table::Table;
-pub use finding::{Figure, Finding, Gpu, Kind, Part, Severity};
+pub use finding::{Figure, Finding, Kind, Severity};
 use machine::Machine;
+pub use part::{Gpu, Part};
 pub use tables::assess_extracted;
 pub use verdict::{GpuState, HostVerdict, Outcome, RecipeState, RecipeVerdict, Verdict};
 

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Part};
+use super::finding::Finding;
+use super::merge;
+use super::part::Part;
 use crate::model::{Better, HostGroup, Metric, Stat};
 use crate::table::Row;
 
@@ -69,7 +71,7 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
                     bad[*pair].iter().map(|it| Finding { evidence: evidence(it), ..it.clone() }),
                 );
             }
-            if let Some(mut lead) = finding::merged(own, None) {
+            if let Some(mut lead) = merge::merged(own, None) {
                 lead.evidence = format!(
                     "bad in {} of its {all_pairs} pairs; {}",
                     bad_pairs.len(),
@@ -81,7 +83,7 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
         }
         for (index, (group, own)) in bad.iter().enumerate() {
             let Some(mut lead) =
-                finding::merged(own.clone(), None).filter(|_| !explained.contains(&index))
+                merge::merged(own.clone(), None).filter(|_| !explained.contains(&index))
             else {
                 continue;
             };

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::finding::{self, Finding, Kind};
+use super::finding::{Finding, Kind};
 use super::machine::Machine;
+use super::merge;
 use super::{Criteria, absence, baseline, conditions, gates, outliers, references, sinking};
 use crate::error::Exit;
 use crate::model::{HOST, Run, Spec, Verdict};
@@ -87,7 +88,7 @@ pub fn of_one_machine(
             own.push(Finding::note(Kind::Warning, note).of_table(&table).on_host(machine.name));
             table.add_note(note.to_owned());
         }
-        findings.extend(finding::merged_by_part(own, &table));
+        findings.extend(merge::merged_by_part(own, &table));
         tables.push(table);
     }
     let has_reference = run.specs().any(|spec| !spec.gates.references.is_empty())

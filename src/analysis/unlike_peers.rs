@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::checks::part_of;
-use super::finding::{Finding, Kind, Part, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::part::Part;
 use crate::model::{NicHealth, Readings};
 use crate::text::count;
 

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::finding::{Finding, Gpu, Kind, Severity};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::part::Gpu;
 use super::{Assessment, Criteria, absence};
 use crate::error::Exit;
 use crate::model::RunState;

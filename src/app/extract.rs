@@ -12,7 +12,7 @@ use crate::analysis;
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::output::Output;
 use crate::machine::facts::Facts;
-use crate::model::{Cell, Spec, Verdict};
+use crate::model::{self, Cell, Spec, Verdict};
 use crate::plan::{Context, PlannedTable};
 use crate::recipe::setting::PatternOr;
 use crate::recipe::{Recipe, Step, Verb};
@@ -98,7 +98,7 @@ fn chosen_tables(recipe: &Recipe, wanted: Option<&str>) -> Result<Vec<usize>> {
 }
 
 /// The recipe of the run that `recipe` corrects: the one of its name, or the only one.
-fn recipe_in<'a>(record: &'a Record, recipe: &Recipe) -> Result<&'a record::Recipe> {
+fn recipe_in<'a>(record: &'a Record, recipe: &Recipe) -> Result<&'a model::Recipe> {
     let all = &record.run.recipes;
     let found =
         all.iter().find(|old| old.name == recipe.name).or(all.first().filter(|_| all.len() == 1));
@@ -168,7 +168,7 @@ impl Extraction<'_> {
     fn of_run(
         &mut self,
         record: &Record,
-        old: &record::Recipe,
+        old: &model::Recipe,
         positions: &[usize],
     ) -> Result<Vec<(Spec, Table)>> {
         let (recipe, mut tables) = (self.context.recipe.clone(), Vec::new());
@@ -209,14 +209,10 @@ impl Extraction<'_> {
                     );
                 }
                 let output = Output::of_past_execution(execution, &record.folder);
-                let (rows, failure) = match execution.ran_well {
-                    true => {
-                        self.read(output, &table, variables, &execution.stdout, &mut warnings)?
-                    }
-                    false => (
-                        Default::default(),
-                        execution.failure.clone().or(Some("failed".to_owned())),
-                    ),
+                let (rows, failure) = if execution.ran_well {
+                    self.read(output, &table, variables, &execution.stdout, &mut warnings)?
+                } else {
+                    (Default::default(), execution.failure.clone().or(Some("failed".to_owned())))
                 };
                 outcomes.push(Outcome { point, execution: execution.execution, rows, failure });
             }
@@ -253,7 +249,7 @@ impl Extraction<'_> {
         variables: &IndexMap<String, Cell>,
         name: &str,
         warnings: &mut Vec<String>,
-    ) -> Result<(crate::table::SharedRows, Option<String>)> {
+    ) -> Result<(crate::model::SharedRows, Option<String>)> {
         let mut output: Output = output;
         output.explain = self.request.explain;
         let (step, run) = (&self.context.recipe.steps[table.step], self.run_step(table.step).1);
@@ -317,13 +313,14 @@ pub(super) fn saved_log(path: &Path) -> Result<(LogFile, Option<tempfile::NamedT
         return Err(Error::usage(format!("{name} is a folder"))
             .help("name the logs in it, or one run alone"));
     }
-    let mut stream: Box<dyn Read> = match is_stdin {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(
+    let mut stream: Box<dyn Read> = if is_stdin {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(
             std::fs::File::open(path)
                 .cannot("read", path)
                 .map_err(|error| error.with_exit(Exit::Usage))?,
-        ),
+        )
     };
     if !is_stdin && path.is_file() {
         return Ok((LogFile { name, path: path.to_owned(), is_saved: true }, None));

@@ -9,8 +9,9 @@ use super::run::{Request, RunOptions};
 use crate::analysis::Criteria;
 use crate::error::{Error, Place, Problem, Result};
 use crate::exec::{Notice, Observer, Replay};
+use crate::model;
 use crate::recipe::Recipe;
-use crate::record::{self, Record, snapshot};
+use crate::record::{Record, snapshot};
 use crate::secrets::MASK;
 use crate::template::{Ref, shell};
 use crate::{files, text};
@@ -73,7 +74,7 @@ fn check(record: &Record) -> Result<()> {
 /// The record's copy of a recipe.
 fn load(
     record: &Record,
-    old: &record::Recipe,
+    old: &model::Recipe,
     values: &Values,
     observer: &dyn Observer,
 ) -> Result<Loaded> {
@@ -110,7 +111,7 @@ fn load(
 }
 
 /// Refuses to run with the mask in place of a secret that stood in the recipe's text.
-fn check_secrets(recipe: &Recipe, old: &record::Recipe, values: &Values) -> Result<()> {
+fn check_secrets(recipe: &Recipe, old: &model::Recipe, values: &Values) -> Result<()> {
     let is_set = |name: &str| {
         old.set.contains_key(name)
             || values.set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
@@ -152,7 +153,7 @@ fn reads_its_folder(recipe: &Recipe) -> bool {
 }
 
 /// Says before a long run what the user can still put right.
-fn warn_of_surroundings(old: &record::Run, observer: &dyn Observer) {
+fn warn_of_surroundings(old: &model::Run, observer: &dyn Observer) {
     let now = crate::exec::performance_variables();
     let names: indexmap::IndexSet<&String> = old.variables.keys().chain(now.keys()).collect();
     for name in names.into_iter().filter(|name| old.variables.get(*name) != now.get(*name)) {

@@ -11,6 +11,7 @@ use super::run::Request;
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, Replay, changes};
+use crate::model;
 use crate::plan::{Plan, Selection};
 use crate::recipe::{Recipe, builtin};
 use crate::record::{self, Record, snapshot};
@@ -30,7 +31,7 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
         ))
         .help("run again with the hosts that did not finish"));
     }
-    let load = |recipe: &record::Recipe| load(recipe, &record.folder);
+    let load = |recipe: &model::Recipe| load(recipe, &record.folder);
     let mut loaded = given.loaded;
     if loaded.is_empty() {
         loaded = record.run.recipes.iter().map(load).collect::<Result<_>>()?;
@@ -60,7 +61,7 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
     })
 }
 
-fn load(old: &record::Recipe, record: &Path) -> Result<Loaded> {
+fn load(old: &model::Recipe, record: &Path) -> Result<Loaded> {
     let mut recipe = load_file(&old.name, old.path.as_deref(), &record.join(&old.copy))?;
     let mut suites = Vec::new();
     for suite in &old.suites {
@@ -83,7 +84,7 @@ fn load_file(name: &str, path: Option<&str>, copy: &Path) -> Result<Recipe> {
 }
 
 /// The part that a run chose. Its `--only` may also have named steps of recipes that it left out.
-pub fn selection(options: &record::Options, loaded: &[Loaded]) -> Selection {
+pub fn selection(options: &model::Options, loaded: &[Loaded]) -> Selection {
     let is_known =
         |name: &&String| loaded.iter().any(|one| one.recipe.steps.contains_key(name.as_str()));
     let only = options.only.iter().filter(is_known).cloned().collect();
@@ -100,7 +101,7 @@ pub fn explicit_params(
     let mut earlier = Vec::new();
     let mut errors = Vec::new();
     for recipe in &record.run.recipes {
-        for (qualified, value) in record::qualified_set(&recipe.name, &recipe.set, &recipe.suites) {
+        for (qualified, value) in model::qualified_set(&recipe.name, &recipe.set, &recipe.suites) {
             let (owner, plain) = qualified.rsplit_once('.').expect("the name is qualified");
             let mut recipes = loaded.iter().flat_map(|one| one.recipe.with_suites());
             let takes_plain =
@@ -156,8 +157,8 @@ pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> R
 
 /// The changes of the first kind that there are, since each kind can cause the later ones.
 fn recipe_changes(
-    run: &record::Run,
-    old: &record::Recipe,
+    run: &model::Run,
+    old: &model::Recipe,
     loaded: &Loaded,
     plan: &Plan,
 ) -> Vec<String> {
@@ -185,7 +186,7 @@ fn recipe_changes(
     changes
 }
 
-fn changed_files(run: &record::Run, plan: &Plan, engine: &Engine) -> Result<Vec<String>> {
+fn changed_files(run: &model::Run, plan: &Plan, engine: &Engine) -> Result<Vec<String>> {
     let mut changes = Vec::new();
     let own = run.sources.iter().filter(|source| source.id.recipe == plan.recipe().name);
     for source in own.filter(|source| source.copy.is_some()) {

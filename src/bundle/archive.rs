@@ -100,9 +100,12 @@ fn list(file: File) -> Result<(IndexMap<String, Part>, Result<()>)> {
     let (mut parts, mut end) = (IndexMap::new(), 0);
     let mut archive = tar::Archive::new(&*file);
     let ending = archive.entries_with_seek().context(unreadable)?.try_for_each(|entry| {
-        let entry = entry.map_err(|_| match size < end + BLOCK {
-            true => cut_off(),
-            false => damaged(format!("no entry starts at byte {end}")),
+        let entry = entry.map_err(|_| {
+            if size < end + BLOCK {
+                cut_off()
+            } else {
+                damaged(format!("no entry starts at byte {end}"))
+            }
         })?;
         let name = text::shorten(&String::from_utf8_lossy(&entry.path_bytes()), 100).into_owned();
         let (offset, length) = (entry.raw_file_position(), entry.size());

@@ -121,15 +121,12 @@ fn unknown_fact(context: &Context, given: &[(String, String)], uses: &[Use]) -> 
         Ref::Name(name) if !context.set.contains_key(name) => {
             let default = &context.recipe.params.get(name.as_str())?.default;
             let place = default.place();
-            match template::looks_at_machine(
+            if template::looks_at_machine(
                 place.source.inner().get(place.range.clone()).unwrap_or_default(),
             ) {
-                true => Some(format!("the param `{name}`")),
-                false => unknown_fact(
-                    context,
-                    given,
-                    &Vec::from_iter(default.uses().into_iter().cloned()),
-                ),
+                Some(format!("the param `{name}`"))
+            } else {
+                unknown_fact(context, given, &Vec::from_iter(default.uses().into_iter().cloned()))
             }
         }
         _ => None,

@@ -9,10 +9,11 @@ use super::manifest::{self, FORMAT, ImageFormat, Manifest, files_name, image_nam
 use super::needs::Needs;
 use super::open::Packed;
 use crate::error::{Context, Error, Result};
+use crate::model;
 use crate::plan::Action;
 use crate::plan::action::Container;
 use crate::recipe::Recipe;
-use crate::record::{self, snapshot::Snapshot};
+use crate::record::snapshot::Snapshot;
 use crate::store::Tree;
 use crate::{files, secrets, text};
 
@@ -34,7 +35,7 @@ pub struct Built {
 
 /// Writes an image to a file. It gives what a run would record of the image, and the ID and format
 /// of what it wrote.
-pub type SaveImage<'a> = &'a dyn Fn(&Path) -> Result<(record::Image, String, ImageFormat)>;
+pub type SaveImage<'a> = &'a dyn Fn(&Path) -> Result<(model::Image, String, ImageFormat)>;
 
 /// What tells the images of containers apart.
 #[derive(PartialEq, Eq, Hash)]

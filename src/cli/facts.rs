@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 
 use crate::error::{Exit, Result};
 use crate::machine::facts::{self, Facts};
+use crate::model::Cell;
 use crate::render::grid::{self, Column, Role};
 use crate::render::{self};
-use crate::table::Cell;
 use crate::template;
 
 /// Print the facts of this machine that recipes can use
@@ -37,7 +37,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
                     .map(|key| (key, Cell::from(&device.get_attr(key).unwrap_or_default())));
                 (
                     format!("{name}[{index}]"),
-                    crate::table::label(
+                    crate::model::label(
                         parts.into_iter().filter(|(_, cell)| *cell != Cell::Missing),
                     ),
                 )

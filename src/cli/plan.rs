@@ -7,10 +7,10 @@ use super::flags::{BuildFlags, PartFlags, ValueFlags};
 use crate::app::library::{self, Library};
 use crate::app::planning::{self, Values};
 use crate::app::run::BuildOptions;
-use crate::container::Kind;
 use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
+use crate::model::RuntimeKind;
 
 use crate::render;
 use crate::store::Store;
@@ -52,9 +52,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()))?;
     let mut resolver = Resolver::new(Store::read_only()?, facts, build.for_engine());
     resolver.bundles = bundles;
-    let installed =
-        || Kind::ALL.iter().copied().find(|kind| crate::container::program_of(*kind).is_some());
-    let runtime = build.runtime.or_else(installed).unwrap_or(Kind::Docker);
+    let installed = || {
+        RuntimeKind::ALL.iter().copied().find(|kind| crate::container::program_of(*kind).is_some())
+    };
+    let runtime = build.runtime.or_else(installed).unwrap_or(RuntimeKind::Docker);
     for (index, (_, plan)) in planned.plans.iter().enumerate() {
         plan.warnings().iter().for_each(|warning| render::say(render::diagnostic(warning)));
         render::to_stdout(|out| out.write_all(if index > 0 { b"\n" } else { b"" }))?;

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{
-    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, Kind, MpiTask, Runtime,
+    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime,
     cannot_honour, cannot_read, find_on_disk, host, pulled_key, scratch_folder, strings,
 };
 use crate::error::{Context, Result};
 use crate::machine::gpu::Vendor;
+use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::{Launch, Tool, caller};
 use crate::store::key::Key;
@@ -81,12 +82,12 @@ impl Apptainer {
 }
 
 impl Runtime for Apptainer {
-    fn kind(&self) -> Kind {
-        Kind::Apptainer
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::Apptainer
     }
 
     fn flags(&self, container: &Container) -> Result<Vec<String>> {
-        let refuse = |option: String, why| Err(cannot_honour(Kind::Apptainer, &option, why));
+        let refuse = |option: String, why| Err(cannot_honour(RuntimeKind::Apptainer, &option, why));
         let (mut flags, is_root) = (Vec::new(), caller().0 == 0);
         match container.ipc.as_deref() {
             Some("host") => flags.extend(strings(["--bind", "/dev/shm"])),
@@ -104,7 +105,7 @@ impl Runtime for Apptainer {
                 return refuse(format!("network = \"{other}\""), "only root can choose one");
             }
         }
-        host::check_unprivileged(container, Kind::Apptainer)?;
+        host::check_unprivileged(container, RuntimeKind::Apptainer)?;
         if container.user.is_some() && !is_root {
             flags.push("--fakeroot".to_owned());
         }
@@ -229,7 +230,7 @@ impl Runtime for Apptainer {
             ImageFormat::Sif | ImageFormat::DockerArchive => {
                 self.find(&archive.name_in_store(), store)
             }
-            ImageFormat::Squashfs => Err(cannot_read(Kind::Apptainer, archive.format)),
+            ImageFormat::Squashfs => Err(cannot_read(RuntimeKind::Apptainer, archive.format)),
         }
     }
 

@@ -7,9 +7,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{
-    Archive, Image, ImageFormat, Instance, Invocation, Kind, MpiTask, Runtime, cannot_read, strings,
+    Archive, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime, cannot_read, strings,
 };
 use crate::error::{Error, Result};
+use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::{Launch, Tool, caller};
 use crate::store::Store;
@@ -30,12 +31,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn assumed(kind: Kind) -> Engine {
-        let is_podman = kind == Kind::Podman;
+    pub fn assumed(kind: RuntimeKind) -> Engine {
+        let is_podman = kind == RuntimeKind::Podman;
         Engine { program: kind.name(), is_podman, is_rootless: is_podman && caller().0 != 0 }
     }
 
-    pub fn connect(kind: Kind) -> Result<Engine> {
+    pub fn connect(kind: RuntimeKind) -> Result<Engine> {
         let output = Tool::new(kind.name(), ["info", "--format", "{{json .}}"])
             .within(ANSWER_LIMIT)
             .run()?;
@@ -74,8 +75,8 @@ fn setup_tag(key: &Key) -> String {
 }
 
 impl Runtime for Engine {
-    fn kind(&self) -> Kind {
-        if self.program == "podman" { Kind::Podman } else { Kind::Docker }
+    fn kind(&self) -> RuntimeKind {
+        if self.program == "podman" { RuntimeKind::Podman } else { RuntimeKind::Docker }
     }
 
     fn flags(&self, container: &Container) -> Result<Vec<String>> {

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::host::{self, Mount};
 use super::{
-    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, Kind, MpiTask, Runtime,
+    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime,
     cannot_honour, cannot_read, find_on_disk, scratch_folder, strings,
 };
 use crate::error::{Context, Error, Result};
 use crate::machine::gpu::Vendor;
+use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::guard::IfKilled;
 use crate::process::{Launch, Tool};
@@ -81,7 +82,7 @@ fn paths_of(mount: &Mount, separators: &str) -> Result<String> {
         if let Some(found) = path.chars().find(|it| it.is_whitespace() || separators.contains(*it))
         {
             let why = format!("a path cannot have {found:?}");
-            return Err(cannot_honour(Kind::Enroot, &format!("the mount {path}"), &why));
+            return Err(cannot_honour(RuntimeKind::Enroot, &format!("the mount {path}"), &why));
         }
     }
     Ok(format!("{}:{}", mount.host, mount.inside))
@@ -141,8 +142,8 @@ impl Enroot {
 }
 
 impl Runtime for Enroot {
-    fn kind(&self) -> Kind {
-        Kind::Enroot
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::Enroot
     }
 
     fn flags(&self, container: &Container) -> Result<Vec<String>> {
@@ -150,14 +151,14 @@ impl Runtime for Enroot {
         for (key, value) in [("ipc", &container.ipc), ("network", &container.network)] {
             if let Some(other) = value.as_deref().filter(|value| *value != "host") {
                 let option = format!("{key} = \"{other}\"");
-                return Err(cannot_honour(Kind::Enroot, &option, "it has only the host's"));
+                return Err(cannot_honour(RuntimeKind::Enroot, &option, "it has only the host's"));
             }
         }
         if !container.cap_add.is_empty() {
             let option = format!("cap_add = {}", container.cap_add.join(","));
-            return Err(cannot_honour(Kind::Enroot, &option, "it cannot add capabilities"));
+            return Err(cannot_honour(RuntimeKind::Enroot, &option, "it cannot add capabilities"));
         }
-        host::check_unprivileged(container, Kind::Enroot)?;
+        host::check_unprivileged(container, RuntimeKind::Enroot)?;
         let mut flags = Vec::from_iter(container.user.iter().map(|_| "--root".to_owned()));
         for (name, value) in gpu_variables(container) {
             flags.extend(["--env".to_owned(), format!("{name}={value}")]);
@@ -265,7 +266,7 @@ impl Runtime for Enroot {
     fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
         match archive.format {
             ImageFormat::Squashfs => find_on_disk("", &archive.key(), FILE, store),
-            format => Err(cannot_read(Kind::Enroot, format)),
+            format => Err(cannot_read(RuntimeKind::Enroot, format)),
         }
     }
 

@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Kind, cannot_honour, gpus};
+use super::{cannot_honour, gpus};
 use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
+use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::caller;
 
@@ -67,7 +68,7 @@ pub fn groups(container: &Container) -> Result<Vec<u32>> {
 }
 
 /// Refuses what no runtime can do whose containers have just the caller's rights.
-pub fn check_unprivileged(container: &Container, kind: Kind) -> Result<()> {
+pub fn check_unprivileged(container: &Container, kind: RuntimeKind) -> Result<()> {
     let refuse = |option: String, why| Err(cannot_honour(kind, &option, why));
     if let Some(user) = container.user.as_deref().filter(|user| !super::is_root(user)) {
         return refuse(format!("user = \"{user}\""), "it runs as the caller or as root");
@@ -148,7 +149,7 @@ pub fn folders<'a>(invocation: &super::Invocation<'a>) -> Result<Vec<Mount<'a>>>
     of_dependencies.chain(invocation.folder.map(|path| mount(path, false))).collect()
 }
 
-pub fn check(container: &Container, kind: Kind) -> Result<()> {
+pub fn check(container: &Container, kind: RuntimeKind) -> Result<()> {
     let absent = |what: &str, path: &Path| {
         let message =
             format!("the container needs the {what} {}, which this machine lacks", path.display());
@@ -170,7 +171,9 @@ pub fn check(container: &Container, kind: Kind) -> Result<()> {
         Some(Vendor::None) => {
             faults.push(Error::lacking("the container asks for GPUs, and this machine has none"))
         }
-        Some(Vendor::Nvidia) if matches!(kind, Kind::Docker | Kind::Podman) && !has_toolkit() => {
+        Some(Vendor::Nvidia)
+            if matches!(kind, RuntimeKind::Docker | RuntimeKind::Podman) && !has_toolkit() =>
+        {
             faults.push(Error::lacking(format!(
                 "{} needs the NVIDIA Container Toolkit to pass in GPUs",
                 kind.name()

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-pub use crate::model::RuntimeKind as Kind;
+use crate::model::RuntimeKind;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::{Launch, Tool};
 use crate::store::key::Key;
@@ -116,7 +116,7 @@ pub struct MpiTask {
 }
 
 pub trait Runtime: Send + Sync {
-    fn kind(&self) -> Kind;
+    fn kind(&self) -> RuntimeKind;
 
     /// The runtime's flags for a container's options, or an error for one that it cannot honour.
     fn flags(&self, container: &Container) -> Result<Vec<String>>;
@@ -149,9 +149,9 @@ pub trait Runtime: Send + Sync {
 }
 
 /// The runtime that is asked for, or else the first that works.
-pub fn runtime(wanted: Option<Kind>) -> Result<Box<dyn Runtime>> {
+pub fn runtime(wanted: Option<RuntimeKind>) -> Result<Box<dyn Runtime>> {
     let mut faults = Vec::new();
-    for kind in wanted.map_or(Kind::ALL.to_vec(), |kind| vec![kind]) {
+    for kind in wanted.map_or(RuntimeKind::ALL.to_vec(), |kind| vec![kind]) {
         match connect(kind) {
             Ok(runtime) => return Ok(runtime),
             Err(error) => faults.push(format!("{}: {}", kind.name(), error.headline())),
@@ -161,30 +161,32 @@ pub fn runtime(wanted: Option<Kind>) -> Result<Box<dyn Runtime>> {
     Err(Error::lacking(format!("no container runtime works: {}", faults.join("; "))))
 }
 
-fn connect(kind: Kind) -> Result<Box<dyn Runtime>> {
+fn connect(kind: RuntimeKind) -> Result<Box<dyn Runtime>> {
     let Some(program) = program_of(kind) else { return Err(Error::lacking("not on the PATH")) };
     Ok(match kind {
-        Kind::Docker | Kind::Podman => Box::new(engine::Engine::connect(kind)?),
-        Kind::Apptainer => Box::new(apptainer::Apptainer::connect(program)?),
-        Kind::Enroot => Box::new(enroot::Enroot::connect()?),
+        RuntimeKind::Docker | RuntimeKind::Podman => Box::new(engine::Engine::connect(kind)?),
+        RuntimeKind::Apptainer => Box::new(apptainer::Apptainer::connect(program)?),
+        RuntimeKind::Enroot => Box::new(enroot::Enroot::connect()?),
     })
 }
 
 /// The name under which a runtime is installed, if it is.
-pub fn program_of(kind: Kind) -> Option<&'static str> {
+pub fn program_of(kind: RuntimeKind) -> Option<&'static str> {
     let is_installed = |program: &&str| which::which(program).is_ok();
     match kind {
-        Kind::Apptainer => ["apptainer", "singularity"].into_iter().find(is_installed),
-        Kind::Docker | Kind::Podman | Kind::Enroot => Some(kind.name()).filter(is_installed),
+        RuntimeKind::Apptainer => ["apptainer", "singularity"].into_iter().find(is_installed),
+        RuntimeKind::Docker | RuntimeKind::Podman | RuntimeKind::Enroot => {
+            Some(kind.name()).filter(is_installed)
+        }
     }
 }
 
 /// A runtime's flags, with no call to it, for showing a plan.
-pub fn describe(kind: Kind, container: &Container) -> Result<Vec<String>> {
+pub fn describe(kind: RuntimeKind, container: &Container) -> Result<Vec<String>> {
     match kind {
-        Kind::Docker | Kind::Podman => engine::Engine::assumed(kind).flags(container),
-        Kind::Apptainer => apptainer::Apptainer { program: kind.name() }.flags(container),
-        Kind::Enroot => enroot::Enroot::default().flags(container),
+        RuntimeKind::Docker | RuntimeKind::Podman => engine::Engine::assumed(kind).flags(container),
+        RuntimeKind::Apptainer => apptainer::Apptainer { program: kind.name() }.flags(container),
+        RuntimeKind::Enroot => enroot::Enroot::default().flags(container),
     }
 }
 
@@ -269,16 +271,16 @@ fn is_root(user: &str) -> bool {
     matches!(user, "root" | "0" | "0:0")
 }
 
-fn cannot_honour(kind: Kind, option: &str, why: &str) -> Error {
+fn cannot_honour(kind: RuntimeKind, option: &str, why: &str) -> Error {
     Error::lacking(format!("{} cannot honour {option}: {why}", kind.name()))
         .help("--runtime chooses another")
 }
 
-fn cannot_read(kind: Kind, format: ImageFormat) -> Error {
+fn cannot_read(kind: RuntimeKind, format: ImageFormat) -> Error {
     let (saver, runtime) = match format {
-        ImageFormat::DockerArchive => ("Docker or Podman", Kind::Docker),
-        ImageFormat::Sif => ("Apptainer", Kind::Apptainer),
-        ImageFormat::Squashfs => ("Enroot", Kind::Enroot),
+        ImageFormat::DockerArchive => ("Docker or Podman", RuntimeKind::Docker),
+        ImageFormat::Sif => ("Apptainer", RuntimeKind::Apptainer),
+        ImageFormat::Squashfs => ("Enroot", RuntimeKind::Enroot),
     };
     Error::lacking(format!("{saver} saved it, and {} cannot read that", kind.name()))
         .help(format!("run with --runtime {}", runtime.name()))

@@ -11,11 +11,10 @@ use super::task::{Activity, Notice, Task};
 use super::{Made, Settled, Work, environment};
 use crate::bundle::Offer;
 use crate::error::{Error, Result};
-use crate::model::BuildOrigin;
+use crate::model::{self, BuildOrigin, Event};
 use crate::plan::action::Build;
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Log, stop};
-use crate::record::{self, Event};
 use crate::store::key::Key;
 use crate::store::usage::User;
 use crate::store::{Found, Tree};
@@ -26,7 +25,7 @@ pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
         unreachable!("the node is a build")
     };
     let id = work.id(node);
-    let record = record::Build { id, commands: commands_of(planned), ..record::Build::default() };
+    let record = model::Build { id, commands: commands_of(planned), ..model::Build::default() };
     let mut attempt = Attempt {
         work,
         node,
@@ -60,7 +59,7 @@ struct Attempt<'a> {
     node: NodeId,
     planned: &'a Build,
     label: String,
-    record: record::Build,
+    record: model::Build,
     log: Option<Log>,
     /// The command that ran last.
     command: Option<String>,

@@ -12,9 +12,9 @@ use super::{Made, Resolver, environment};
 use crate::error::Result;
 use crate::machine::facts;
 use crate::machine::quiet::Hold;
+use crate::model;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
-use crate::record;
 use crate::store::key::{Common, Key, Parts};
 use crate::template::Ref;
 
@@ -24,7 +24,7 @@ pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
 /// A build's key, and what the record keeps of its parts.
 pub struct Keyed {
     pub key: Key,
-    pub tools: Arc<[record::Tool]>,
+    pub tools: Arc<[model::Tool]>,
     /// The hash of each of its `inputs`.
     pub inputs: BTreeMap<String, String>,
 }
@@ -43,7 +43,7 @@ pub enum Surroundings {
 #[derive(Clone)]
 pub struct Toolchain {
     common: Common,
-    tools: Arc<[record::Tool]>,
+    tools: Arc<[model::Tool]>,
 }
 
 impl Resolver {
@@ -222,7 +222,7 @@ impl Resolver {
 }
 
 /// `said` is the program's answer to `--version`.
-pub(super) fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> record::Tool {
+pub(super) fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> model::Tool {
     let has_version = |line: &&str| {
         line.as_bytes()
             .windows(3)
@@ -235,5 +235,5 @@ pub(super) fn tool_record(name: String, path: &Path, sha256: String, said: &str)
         .unwrap_or_default()
         .trim()
         .to_owned();
-    record::Tool { name, path: path.display().to_string(), sha256, version }
+    model::Tool { name, path: path.display().to_string(), sha256, version }
 }

@@ -9,10 +9,11 @@ use super::task::{Failure, Label, Notice, Task};
 use super::{Engine, Resolver, environment};
 use crate::container::{self, Image, Invocation, Runtime};
 use crate::error::{Context, Error, Exit, Result};
+use crate::model::{self, Event};
 use crate::plan::Plan;
 use crate::plan::action::{CommandLine, Container};
 use crate::process::Log;
-use crate::record::{self, Event, Recorder};
+use crate::record::Recorder;
 use crate::store::redirects;
 use crate::template::software::InImage;
 use crate::text;
@@ -195,7 +196,7 @@ impl Engine<'_> {
         })
     }
 
-    fn prepare(&self, container: &Container, log: &mut Log) -> Result<(Prepared, record::Image)> {
+    fn prepare(&self, container: &Container, log: &mut Log) -> Result<(Prepared, model::Image)> {
         let (runtime, name) = (self.runtime()?, &container.image);
         let base = self.pull(container, log)?;
         if let Some(pin) =
@@ -241,7 +242,7 @@ impl Engine<'_> {
         }
         let setup_id = container.setup.as_ref().map(|_| image.id.clone());
         let runtime = runtime.kind().name().to_owned();
-        let noted = record::Image {
+        let noted = model::Image {
             name: name.clone(),
             runtime,
             id: base.id,

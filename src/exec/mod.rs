@@ -37,15 +37,15 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::container::Kind;
 use crate::error::{Error, Result};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
+use crate::model::{self, Event, RuntimeKind, StepId};
 use crate::plan::action::Container;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::stop;
+use crate::record::Recorder;
 use crate::record::snapshot::Snapshot;
-use crate::record::{self, Event, Recorder, StepId};
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
 pub use across::{
@@ -68,8 +68,8 @@ pub struct Options {
     pub rebuild: bool,
     pub offline: bool,
     pub no_telemetry: bool,
-    pub runtime: Option<Kind>,
-    pub until: Option<record::Until>,
+    pub runtime: Option<RuntimeKind>,
+    pub until: Option<model::Until>,
     /// The words that go before the command of each execution.
     pub wrap: Vec<String>,
     /// Steps' output is shown as it comes.
@@ -174,10 +174,10 @@ struct Work<'a> {
     /// The label and key of each build that has a tree.
     keys: Mutex<Vec<(String, String)>>,
     /// The toolchains that the record already has.
-    noted: Mutex<Vec<Arc<[record::Tool]>>>,
+    noted: Mutex<Vec<Arc<[model::Tool]>>>,
     programs: Memo<programs::Lookup, Option<programs::FoundProgram>>,
     /// The programs that the record has gained from this plan.
-    noted_programs: Mutex<HashSet<record::Program>>,
+    noted_programs: Mutex<HashSet<model::Program>>,
     /// The files of each tree that were not fetched from Git LFS.
     unfetched: Memo<NodeId, Vec<String>>,
     removals: Mutex<Vec<used_trees::Removal>>,
@@ -275,7 +275,7 @@ impl Work<'_> {
             self.engine
                 .observer
                 .notice(Notice::Blocked { label: &self.plan.label(node), reason: &reason });
-            self.emit(Event::Fault(record::Fault { id: self.id(node), reason, blocked: true }));
+            self.emit(Event::Fault(model::Fault { id: self.id(node), reason, blocked: true }));
         }
         self.settle(node, Settled::Failed(cause));
     }

@@ -11,14 +11,13 @@ use indexmap::IndexMap;
 use super::environment::{self, Environment};
 use super::job::on_host;
 use crate::error::{Context as _, Error, Exit, Result};
-use crate::model::Execution;
+use crate::model::{Cell, Execution, SharedRows};
 use crate::plan::action::CommandLine;
 use crate::plan::{Context, PlannedTable};
 use crate::process::{self, EndOn, Log};
 use crate::recipe::Step;
 use crate::recipe::syntax::USAGE_METRICS;
 use crate::table::extract::{Checks, Extraction, LogFile, Noted, Setting};
-use crate::table::{Cell, SharedRows};
 use crate::template::Scope;
 
 const COMMAND_LIMIT: std::time::Duration = std::time::Duration::from_secs(600);

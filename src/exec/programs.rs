@@ -10,10 +10,10 @@ use elf::endian::AnyEndian;
 
 use super::job::find_program;
 use super::{Work, build_key, environment};
+use crate::model::{Event, Program};
 use crate::plan::NodeId;
 use crate::plan::action::{CommandLine, Job};
 use crate::process::Tool;
-use crate::record::{Event, Program};
 use crate::store::fingerprint;
 
 const MOST_WORDS: usize = 200;

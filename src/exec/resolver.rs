@@ -11,8 +11,9 @@ use crate::bundle::Packed;
 use crate::container::Runtime;
 use crate::error::Result;
 use crate::machine::facts::Facts;
+use crate::model::{self, StepId};
 use crate::recipe::Recipe;
-use crate::record::{self, StepId};
+use crate::record::{self};
 use crate::store::Store;
 
 /// What came with each recipe that is from a bundle, by the recipe's name.
@@ -56,8 +57,8 @@ impl Resolver {
 pub struct Replay {
     /// The folder from which the sources' `copy` paths start.
     pub folder: PathBuf,
-    pub sources: Vec<record::Source>,
-    pub images: Vec<record::Image>,
+    pub sources: Vec<model::Source>,
+    pub images: Vec<model::Image>,
 }
 
 impl Replay {
@@ -68,7 +69,7 @@ impl Replay {
     }
 
     /// By the point's values, as its number may differ on another machine.
-    pub(super) fn source(&self, id: &StepId) -> Option<&record::Source> {
+    pub(super) fn source(&self, id: &StepId) -> Option<&model::Source> {
         let is_it = |old: &StepId| {
             old.recipe == id.recipe && old.step == id.step && old.variables == id.variables
         };

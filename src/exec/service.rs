@@ -14,10 +14,10 @@ use super::{Settled, Work};
 use crate::error::{Error, Result};
 use crate::lock::Mode;
 use crate::machine::quiet::Hold;
+use crate::model::{Event, Fault};
 use crate::plan::action::Job;
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ending, Launch, Log, stop, thread};
-use crate::record::{Event, Fault};
 use crate::store::usage::User;
 use crate::{limits, secrets, text};
 

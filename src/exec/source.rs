@@ -7,10 +7,11 @@ use super::{Engine, Fetch, Made, Resolver, Settled, Work};
 use crate::error::Result;
 use crate::lock::Mode;
 use crate::machine::quiet::Hold;
+use crate::model::{self, Event, StepId};
 use crate::plan::action::Checkout;
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
-use crate::record::{self, Event, StepId};
+use crate::record::{self};
 use crate::store::key::Key;
 use crate::{bundle, secrets};
 
@@ -18,7 +19,7 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
     let log = Log::new(work.log_path(&format!("{}.log", id.file_stem())));
     let mut fetch = Fetch { engine, label: id.label(), log };
-    let mut source = record::Source { id, ..record::Source::default() };
+    let mut source = model::Source { id, ..model::Source::default() };
     let made = work.action(node, 1).and_then(|action| match action {
         _ if let Some(packed) = engine.packed(work.plan, &action, &source.id) => {
             (source.location, source.commit) = (packed.url.to_owned(), packed.commit.clone());

@@ -13,9 +13,8 @@ use super::echo::Echo;
 use crate::error::{Error, Problem, Result};
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
+use crate::model::{Cell, StepId};
 use crate::process::{self, EndOn, Launch, Log};
-use crate::record::StepId;
-use crate::table::Cell;
 
 pub type TaskId = u64;
 
@@ -117,7 +116,7 @@ impl Label {
 
 impl Display for Label {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        out.write_str(&crate::plan::step_label(&self.name, &self.variables))
+        out.write_str(&crate::model::step_label(&self.name, &self.variables))
     }
 }
 

@@ -16,8 +16,9 @@ use super::wire::{self, FromNode, Order, ToNode};
 use super::{Payload, Transport};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Failure, Instruction, Label, Launcher, Notice, Observer, TaskId};
+use crate::model::{self, Event};
 use crate::process::{Link, stop};
-use crate::record::{self, Event, Recorder};
+use crate::record::{self, Recorder};
 use crate::{secrets, text};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -311,7 +312,7 @@ impl Head<'_> {
         self.instruct(instructions);
         let failure = error.map(|error| text::printable(&secrets::mask(&error.headline())));
         let exit = ending.exit.map(Exit::code);
-        let _ = self.recorder.emit(Event::Host(record::HostEnd {
+        let _ = self.recorder.emit(Event::Host(model::HostEnd {
             name,
             exit,
             failure,

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::wire::{self, FromNode, Outbox};
 use crate::error::{Context, Result};
 use crate::files;
-use crate::record::{EVENTS, SUMMARY};
+use crate::model::{EVENTS, SUMMARY};
 
 pub struct Mirror {
     folder: PathBuf,

@@ -3,10 +3,11 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::gpu::{self, Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Vendor};
+use super::gpu::{self, Client, Device, Gpus, Reading, Vendor};
 use super::pci::{self, Card};
 use super::{can_open, devfs, entries, read_trimmed, sysfs};
 use crate::error::{Context, Exit, Result};
+use crate::model::{GpuProblem, ProblemKind};
 
 fn number_in_name<T: std::str::FromStr>(path: &Path) -> Option<T> {
     path.file_name()?.to_str()?.parse().ok()

@@ -44,9 +44,10 @@ impl Others {
         };
         let total =
             |at: &Others| at.processes.values().map(|p| p.ticks + p.children_ticks).sum::<u64>();
-        let ticks = match in_container {
-            true => now.processes.values().map(gain).sum(),
-            false => total(&now).saturating_sub(total(self)),
+        let ticks = if in_container {
+            now.processes.values().map(gain).sum()
+        } else {
+            total(&now).saturating_sub(total(self))
         };
         let busiest =
             now.processes.values().max_by_key(|each| gain(each)).filter(|p| gain(p) > ticks / 10);

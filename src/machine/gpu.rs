@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{amd, nvidia, pci};
 use crate::error::{Exit, Result};
-pub use crate::model::{GpuProblem, ProblemKind, Throttle};
+use crate::model::{GpuProblem, ProblemKind, Throttle};
 
 /// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
 const READING_LIMIT: Duration = Duration::from_secs(5);

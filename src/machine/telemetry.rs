@@ -4,10 +4,10 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::cpu_load::{self, Others};
-use super::gpu::{Client, Device, GpuProblem, Gpus, ProblemKind, Reading, Vendor};
+use super::gpu::{Client, Device, Gpus, Reading, Vendor};
 use super::nvidia::readings::Feed;
 use crate::error::{Exit, Result};
-pub use crate::model::{GpuTrace, Sample, Telemetry};
+use crate::model::{GpuProblem, GpuTrace, ProblemKind, Sample, Telemetry};
 use crate::process::proc;
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(300);

@@ -16,6 +16,7 @@ mod runtime;
 mod spec;
 mod stat;
 mod state;
+mod steps;
 mod telemetry;
 
 pub use cell::*;
@@ -30,4 +31,9 @@ pub use runtime::*;
 pub use spec::*;
 pub use stat::*;
 pub use state::*;
+pub use steps::*;
 pub use telemetry::*;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -82,9 +82,12 @@ impl Heading {
 
     /// The columns of the summary, or of the samples.
     pub fn column_names(&self, samples: bool) -> Vec<String> {
-        let of_metric = |metric: &Metric| match samples {
-            true => vec![metric.name.clone()],
-            false => metric.columns().into_iter().map(|(name, _)| name).collect(),
+        let of_metric = |metric: &Metric| {
+            if samples {
+                vec![metric.name.clone()]
+            } else {
+                metric.columns().into_iter().map(|(name, _)| name).collect()
+            }
         };
         let last = [if samples { "execution" } else { "samples" }, "status"].map(String::from);
         let keys = self.keys.iter().map(|key| key.name.clone());

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Bindings, Edge, Node, NodeId, Plan, Skip, hosts};
+use super::{Bindings, Edge, Node, NodeId, Plan, hosts};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::model::Skip;
 use crate::recipe::setting::{Optional, PerGpu};
 use crate::recipe::{Step, Verb, sweep_rows};
 use crate::template::{self, Ref, Scope, Value};

@@ -18,9 +18,8 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::error::{Error, Result};
-pub use crate::model::{Skip, step_label};
+use crate::model::{Cell, Skip, step_label};
 use crate::recipe::{Recipe, Step, Verb};
-use crate::table::Cell;
 use crate::template::{Ref, Value};
 pub use action::Action;
 pub use context::Context;

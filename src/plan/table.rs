@@ -9,11 +9,11 @@ use super::action::CommandLine;
 use super::render::gpu_indices;
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
-use crate::model::{Gates, Peers, Reference};
+use crate::model::{Cell, Gates, GpuUse, Heading, Key, Metric, Peers, Point, Reference, Spec};
 use crate::recipe::setting::{Condition, Dynamic, Optional, PatternOr};
 use crate::recipe::{Step, syntax};
 use crate::table::extract::{Extractor, Header, Layout, RowCheck};
-use crate::table::{Cell, GpuUse, Heading, Key, Metric, Point, Spec, units};
+use crate::table::units;
 use crate::template::{Expression, Ref, Scope, Use, Value};
 
 pub struct PlannedTable {

@@ -11,7 +11,8 @@ use super::setting::{
     Command, Condition, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference,
     Setting, Using,
 };
-use crate::table::{Better, Decimal, Pattern, Pool, Stat};
+use crate::model::{Better, Stat};
+use crate::table::{Decimal, Pattern, Pool};
 use crate::template::{Expression, NAMESPACES, RESERVED_FUNCTIONS};
 
 const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];

@@ -8,7 +8,7 @@ mod writer;
 
 use std::path::PathBuf;
 
-pub use crate::model::*;
+use crate::model::{Run, RunState, StepId};
 use crate::text;
 pub use hosts::{Host, host_folder};
 pub use reader::{all_folders, find, folders_in};
@@ -71,7 +71,7 @@ impl StepId {
         if self.variables.is_empty() {
             return stem;
         }
-        let values = crate::table::label(&self.variables).replace(' ', ",");
+        let values = crate::model::label(&self.variables).replace(' ', ",");
         format!("{stem}.{}-{}", self.point + 1, text::slug(&crate::secrets::mask(&values)))
     }
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{EVENTS, Event, FORMAT, RESULTS, Record, Run, SUMMARY};
+use super::{RESULTS, Record};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
+use crate::model::{EVENTS, Event, FORMAT, Run, SUMMARY};
 
 /// What every format has.
 #[derive(Deserialize)]
@@ -185,9 +186,12 @@ fn read_summary(path: &Path) -> Result<Run> {
     {
         check_format(format)?;
     }
-    run.map_err(|error| match path.with_file_name(EVENTS).exists() {
-        true => error.help(format!("without that file, the run is read from its {EVENTS}")),
-        false => error,
+    run.map_err(|error| {
+        if path.with_file_name(EVENTS).exists() {
+            error.help(format!("without that file, the run is read from its {EVENTS}"))
+        } else {
+            error
+        }
     })
 }
 

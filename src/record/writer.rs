@@ -5,11 +5,11 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{EVENTS, Event, RESULTS, Record, Run, SUMMARY, file_part};
+use super::{RESULTS, Record, file_part};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
 use crate::lock::{LockFile, Mode};
-use crate::model::Options;
+use crate::model::{EVENTS, Event, Options, Run, SUMMARY};
 use crate::table::{Table, csv};
 
 pub struct Recorder {

@@ -169,16 +169,17 @@ impl Junit {
             add(&all[0].id, of_executions(record, all), all.iter().map(|each| each.seconds).sum());
         }
         for fault in &run.faults {
-            let status = match fault.blocked {
-                true => because(TestCaseStatus::skipped(), &fault.reason),
-                false => failure(&fault.reason, &fault.reason),
+            let status = if fault.blocked {
+                because(TestCaseStatus::skipped(), &fault.reason)
+            } else {
+                failure(&fault.reason, &fault.reason)
             };
             add(&fault.id, status, 0.0);
         }
         for recipe in &run.recipes {
             for skip in &recipe.skipped {
                 let name =
-                    format!("{host}{}", crate::plan::step_label(&skip.step, &skip.variables));
+                    format!("{host}{}", crate::model::step_label(&skip.step, &skip.variables));
                 self.add(&recipe.name, &name, because(TestCaseStatus::skipped(), &skip.reason));
             }
         }

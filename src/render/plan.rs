@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use petgraph::visit::EdgeRef;
 
-use crate::container::{self, Kind};
+use crate::container::{self};
 use crate::exec::preview::Forecast;
+use crate::model::{RuntimeKind, step_label};
 use crate::plan::action::{Container, Job, Run};
-use crate::plan::{Action, Edge, NodeId, Plan, step_label};
+use crate::plan::{Action, Edge, NodeId, Plan};
 use crate::template::shell;
 use crate::{secrets, text};
 
@@ -15,7 +16,7 @@ pub fn write_text(
     out: &mut dyn Write,
     plan: &Plan,
     preview: &[(Forecast, Action)],
-    runtime: Kind,
+    runtime: RuntimeKind,
 ) -> io::Result<()> {
     let mut lines = vec![format!("# recipe {}", plan.recipe().name)];
     let params = plan.context.params().into_iter();
@@ -125,7 +126,7 @@ fn commented(title: &str, text: &str) -> impl Iterator<Item = String> {
     [format!("# {title}:")].into_iter().chain(text.lines().map(|line| format!("#   {line}")))
 }
 
-fn job_lines(job: &Job, runtime: Kind) -> Vec<String> {
+fn job_lines(job: &Job, runtime: RuntimeKind) -> Vec<String> {
     let mut lines: Vec<String> =
         job.container.iter().flat_map(|container| container_lines(container, runtime)).collect();
     lines.extend(job.timeout.map(|limit| format!("# timeout {}", text::duration(limit))));
@@ -146,7 +147,7 @@ fn job_lines(job: &Job, runtime: Kind) -> Vec<String> {
     lines
 }
 
-fn container_lines(container: &Container, runtime: Kind) -> Vec<String> {
+fn container_lines(container: &Container, runtime: RuntimeKind) -> Vec<String> {
     let flags = container::describe(runtime, container)
         .map_or_else(|error| format!("({})", error.headline()), shell::join);
     let image = container

@@ -9,10 +9,10 @@ use super::grid::{self, Column, Role};
 use super::{Format, Tone, json, say, to_stdout, warning};
 use crate::analysis::Assessment;
 use crate::error::Result;
-use crate::model::RowStatus;
+use crate::model::{Cell, Heading, RowStatus};
 use crate::record::Record;
 use crate::table::csv;
-use crate::table::{Cell, Heading, Table, stats};
+use crate::table::{Table, stats};
 use crate::text;
 
 pub const SEVERAL_CSV_TABLES: &str =
@@ -123,7 +123,7 @@ impl View {
 
 /// A column for each key, from each row's keys.
 pub fn key_columns(heading: &Heading, rows: &[&[Cell]]) -> Vec<Column> {
-    let column = |(index, key): (usize, &crate::table::Key)| {
+    let column = |(index, key): (usize, &crate::model::Key)| {
         let cells = rows.iter().map(|keys| &keys[index]);
         let is_numeric =
             cells.clone().all(|cell| cell.number().is_some() || *cell == Cell::Missing);

@@ -15,9 +15,10 @@ const TAR_ENDINGS: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"
 
 /// The name under which a file that is no archive is kept.
 fn file_name(url: &str) -> String {
-    let path = match url.contains("://") {
-        true => unescape(url.split(['?', '#']).next().unwrap_or_default()),
-        false => url.to_owned(),
+    let path = if url.contains("://") {
+        unescape(url.split(['?', '#']).next().unwrap_or_default())
+    } else {
+        url.to_owned()
     };
     let is_usable = |name: &&str| {
         !matches!(*name, "" | "." | "..") && name.len() < 200 && !name.contains(['@', '\0'])

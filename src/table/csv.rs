@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{Cell, Table};
+use super::Table;
+use crate::model::Cell;
 
 /// Writes CSV in which no text can become a spreadsheet's formula.
 pub struct Writer<'a> {

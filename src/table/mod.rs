@@ -12,11 +12,8 @@ pub mod stats;
 mod summary;
 pub mod units;
 
-pub use crate::model::{
-    Better, Cell, GpuUse, Heading, Key, Metric, Point, Rows, SharedRows, Spec, label,
-};
 pub use extract::MATRIX_FIELDS;
 pub use number::Decimal;
 pub use pattern::Pattern;
-pub use stats::{Pool, Stat};
+pub use stats::Pool;
 pub use summary::{GateResult, Outcome, Row, Samples, Table};

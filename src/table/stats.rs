@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-pub use crate::model::Stat;
+use crate::model::Stat;
 
 /// The range of the values as a fraction of their median. None for fewer than two.
 pub fn spread(values: &[f64]) -> Option<f64> {

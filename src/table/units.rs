@@ -1,7 +1,6 @@
 //! Units of time, size and rate, and conversion between them.
 
-use super::Better;
-use super::number::tidy;
+use crate::model::{Better, tidy};
 
 /// A unit as a multiple of `what`, or of `what` per second.
 #[derive(PartialEq)]

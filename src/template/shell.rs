@@ -264,9 +264,8 @@ impl Script {
                         || so_far.contains('{') && (word.contains(',') || word.contains(".."))
                         || self.in_test && word.starts_with(['-', '='])
                 };
-                let write = |word: &String| match needs_quotes(word) {
-                    true => single_quoted(word),
-                    false => quote(word).into_owned(),
+                let write = |word: &String| {
+                    if needs_quotes(word) { single_quoted(word) } else { quote(word).into_owned() }
                 };
                 words.iter().map(write).collect::<Vec<_>>().join(" ")
             }

@@ -13,9 +13,10 @@ pub fn by_key(tables: &[Table], key: &str, baseline: Option<&str>) -> Result<Vec
     let having = tables.iter().filter(|table| !table.heading.moving_with(key).is_empty());
     let all = having.map(|table| along(table, key, baseline)).collect::<Result<Vec<_>>>()?;
     let known = tables.iter().flat_map(|table| &table.heading.keys).map(|key| &key.name);
-    match all.is_empty() {
-        true => Err(Error::unknown("key", key, known.collect::<IndexSet<_>>())),
-        false => Ok(all),
+    if all.is_empty() {
+        Err(Error::unknown("key", key, known.collect::<IndexSet<_>>()))
+    } else {
+        Ok(all)
     }
 }
 

@@ -129,9 +129,10 @@ impl Estimate {
     fn cautious(&self, answer: impl Fn(Noise) -> f64) -> Option<f64> {
         self.has_interval().then(|| {
             let welch = answer(Noise::welch(self.old, self.new));
-            match self.old.count == self.new.count {
-                true => welch,
-                false => welch.max(answer(Noise::pooled(self.old, self.new))),
+            if self.old.count == self.new.count {
+                welch
+            } else {
+                welch.max(answer(Noise::pooled(self.old, self.new)))
             }
         })
     }

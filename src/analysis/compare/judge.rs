@@ -62,11 +62,10 @@ impl<'a> Judge<'a> {
             return (figure.verdict, None);
         };
         if !is_beyond(estimate.change(), within) {
-            return match figure.interval.iter().flatten().any(|end| is_beyond(*end, within)) {
-                true => {
-                    (Verdict::Inconclusive, Some(estimate.repeats_to_bound(within, MOST_REPEATS)))
-                }
-                false => (Verdict::Same, None),
+            return if figure.interval.iter().flatten().any(|end| is_beyond(*end, within)) {
+                (Verdict::Inconclusive, Some(estimate.repeats_to_bound(within, MOST_REPEATS)))
+            } else {
+                (Verdict::Same, None)
             };
         }
         let (limit, tails) = (self.limits.get(&leaning).copied(), tails(table, figure));

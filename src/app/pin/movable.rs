@@ -6,8 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::error::{Place, Result};
 use crate::exec::{Engine, Fetch};
+use crate::model::Skip;
 use crate::plan::action::{Checkout, Container};
-use crate::plan::{Action, Bindings, Context, Plan, Selection, Skip};
+use crate::plan::{Action, Bindings, Context, Plan, Selection};
 use crate::process::Log;
 use crate::recipe::setting::Optional;
 use crate::recipe::{Recipe, Step, Verb};
@@ -87,10 +88,12 @@ impl Movables {
         let scope = |target: &Ref| context.look_up(target);
         for step in recipe.steps.values().filter(|step| step.container.is_some()) {
             // A sweep variable has no value here, and that must not pass for an empty one.
-            let strict = |target: &Ref| match step.variables.concat().contains(&target.to_string())
-            {
-                true => Err(crate::error::Error::usage("it depends on a sweep")),
-                false => scope(target),
+            let strict = |target: &Ref| {
+                if step.variables.concat().contains(&target.to_string()) {
+                    Err(crate::error::Error::usage("it depends on a sweep"))
+                } else {
+                    scope(target)
+                }
             };
             if step.when.as_ref().is_none_or(|when| when.holds(&strict).unwrap_or(true)) {
                 all.add_image(&recipe, step, &strict, None)?;

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::Engine;
-use crate::container::{Kind, cannot_honour, gpus, host, strings};
+use crate::container::{cannot_honour, gpus, host, strings};
 use crate::error::Result;
 use crate::machine::gpu::Vendor;
+use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::caller;
 
@@ -25,7 +26,11 @@ impl Engine {
             let device = format!("{}:{inside}", path.display());
             if self.is_podman && container.privileged && path != Path::new(&inside) {
                 let why = "with privileged, it passes all devices as they are";
-                return Err(cannot_honour(Kind::Podman, &format!("the device {device}"), why));
+                return Err(cannot_honour(
+                    RuntimeKind::Podman,
+                    &format!("the device {device}"),
+                    why,
+                ));
             }
             flags.push(format!("--device={device}"));
         }
@@ -36,7 +41,7 @@ impl Engine {
         } else if self.is_podman {
             flags.push("--group-add=keep-groups".to_owned());
         } else {
-            return Err(cannot_honour(Kind::Docker, "the host's groups", "it is rootless"));
+            return Err(cannot_honour(RuntimeKind::Docker, "the host's groups", "it is rootless"));
         }
         if container.gpus == Some(Vendor::Nvidia) {
             flags.extend(self.nvidia_flags()?);

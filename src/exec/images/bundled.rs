@@ -9,11 +9,12 @@ use crate::container::{Archive, Image};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Engine;
 use crate::exec::task::Task;
+use crate::model::{self, Event};
 use crate::plan::Plan;
 use crate::plan::action::Container;
 use crate::process::{Log, stop};
 use crate::recipe::Recipe;
-use crate::record::{self, Event, Recorder};
+use crate::record::Recorder;
 
 impl Engine<'_> {
     /// If the recipe's bundle has the container's image, makes that the one that this run uses.
@@ -30,7 +31,7 @@ impl Engine<'_> {
                 let error = error.during(format!("cannot load {} from the bundle", entry.name));
                 error.with_exit(stop::requested().unwrap_or(Exit::Lacking))
             })?;
-            let noted = record::Image {
+            let noted = model::Image {
                 name: container.image.clone(),
                 runtime: self.runtime()?.kind().name().to_owned(),
                 id: entry.id.clone(),
@@ -75,10 +76,10 @@ impl Engine<'_> {
         container: &Container,
         file: &Path,
         log: &mut Log,
-    ) -> Result<(record::Image, String, ImageFormat)> {
+    ) -> Result<(model::Image, String, ImageFormat)> {
         if let Some((entry, part)) = self.bundle(recipe).and_then(|it| it.image(container)) {
             let (id, digest) = (entry.id.clone(), entry.digest.clone());
-            let noted = record::Image { id, digest, ..record::Image::default() };
+            let noted = model::Image { id, digest, ..model::Image::default() };
             return part.copy_to(file).map(|()| (noted, entry.saved_id.clone(), entry.format));
         }
         let (Prepared { image, .. }, noted) = self.prepare(&essence(container), log)?;

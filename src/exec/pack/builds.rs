@@ -5,8 +5,9 @@ use std::path::Path;
 use crate::bundle::{Built, Needs};
 use crate::error::{Error, Result};
 use crate::exec::{Engine, step_id};
+use crate::model::Run;
 use crate::plan::{Action, Plan, Selection};
-use crate::record::{Recorder, Run};
+use crate::record::Recorder;
 use crate::store::Found;
 
 /// Builds a recipe's portable steps, with the record of that in the new folder `scratch`.

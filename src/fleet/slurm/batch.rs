@@ -16,8 +16,9 @@ use crate::fleet::head::{self, FleetPlan};
 use crate::fleet::relay::ProgressFile;
 use crate::fleet::wire;
 use crate::hostlist;
+use crate::model::{self, Event};
 use crate::process::{self, stop};
-use crate::record::{self, Event, Record, Recorder};
+use crate::record::{Record, Recorder};
 use crate::template::shell::quote;
 use crate::{files, text};
 
@@ -85,7 +86,7 @@ impl BatchJob {
                 return files::remove_tree(folder).and(Err(error.with_exit(Exit::Lacking)));
             }
         };
-        let job = record::Job { id: id.number.clone(), ..record::Job::default() };
+        let job = model::Job { id: id.number.clone(), ..model::Job::default() };
         let noted = id.save_cluster(folder).and_then(|()| recorder.emit(Event::Job(job)));
         noted.inspect_err(|_| id.cancel())?;
         Ok(id)

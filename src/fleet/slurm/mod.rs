@@ -14,7 +14,8 @@ use std::process::Command;
 use super::transport::{Shell, Transport};
 use crate::error::{Error, Result};
 use crate::machine::slurm;
-use crate::record::{self, Event, Recorder};
+use crate::model::{self, Event};
+use crate::record::Recorder;
 use crate::template::shell::quote;
 use crate::{hostlist, text};
 pub use batch::{BatchJob, check_sbatch_option, lead};
@@ -63,11 +64,7 @@ impl Transport for Slurm {
         // A job that we did not submit goes on after the run, so its state now is its last.
         if recorder.with_run(|run| run.job.is_none()) {
             let state = Some("RUNNING".to_owned());
-            recorder.emit(Event::Job(record::Job {
-                id: self.job.clone(),
-                state,
-                failure: None,
-            }))?;
+            recorder.emit(Event::Job(model::Job { id: self.job.clone(), state, failure: None }))?;
         }
         Ok(self.nodes.clone())
     }

@@ -9,9 +9,10 @@ use crate::error::{Error, Exit, Result};
 use crate::exec::{Notice, Observer, TaskId};
 use crate::files;
 use crate::fleet::relay;
+use crate::model::{self, Event, Job};
 use crate::process::guard::IfKilled;
 use crate::process::{self, stop};
-use crate::record::{self, Event, Job, Record, Recorder};
+use crate::record::{Record, Recorder};
 use crate::template::shell::quote;
 
 /// Apart from the hosts' tasks, which count from 0.
@@ -122,7 +123,7 @@ impl<'a> Watch<'a> {
 
     fn follow(&mut self) -> Result<Option<State>> {
         loop {
-            if !self.has_finished_record && self.folder.join(record::SUMMARY).exists() {
+            if !self.has_finished_record && self.folder.join(model::SUMMARY).exists() {
                 self.has_finished_record = true;
                 self.pause = Duration::ZERO;
             }

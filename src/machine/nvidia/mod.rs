@@ -6,10 +6,11 @@ pub mod smi;
 
 use std::time::Duration;
 
-use super::gpu::{self, Device, GpuProblem, Gpus, ProblemKind, Vendor};
+use super::gpu::{self, Device, Gpus, Vendor};
 use super::pci::{self, Card};
 use super::{can_open, devfs, entries};
 use crate::error::{Error, Result};
+use crate::model::{GpuProblem, ProblemKind};
 use smi::Row;
 
 const FIELDS: &str = "index,uuid,pci.bus_id,compute_cap,memory.total,driver_version,name";

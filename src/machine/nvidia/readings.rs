@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::smi::{self, Row};
 use crate::error::{Error, Result};
-use crate::machine::gpu::{Client, Device, ProblemKind, Reading, Throttle};
+use crate::machine::gpu::{Client, Device, Reading};
 use crate::machine::pci;
+use crate::model::{ProblemKind, Throttle};
 use crate::process::Monitor;
 
 /// Newer drivers call the throttle reasons event reasons, but still answer to the old name.

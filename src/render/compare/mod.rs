@@ -143,12 +143,11 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
             writeln!(out, "{} {text}\n", style("note:").dim())?;
         }
     }
-    match runs.differences.is_empty() {
-        true => writeln!(out, "{}: {}", title, no_difference(runs)),
-        false => {
-            writeln!(out, "{}", style(title).bold().cyan())?;
-            grid::write(out, &difference_columns(runs), stdout_width())
-        }
+    if runs.differences.is_empty() {
+        writeln!(out, "{}: {}", title, no_difference(runs))
+    } else {
+        writeln!(out, "{}", style(title).bold().cyan())?;
+        grid::write(out, &difference_columns(runs), stdout_width())
     }
 }
 
@@ -182,9 +181,10 @@ fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io:
         }
     }
     writeln!(out, "### {}\n", title)?;
-    match runs.differences.is_empty() {
-        true => writeln!(out, "{}", markdown_text(&no_difference(runs))),
-        false => grid::write_markdown(out, &difference_columns(runs)),
+    if runs.differences.is_empty() {
+        writeln!(out, "{}", markdown_text(&no_difference(runs)))
+    } else {
+        grid::write_markdown(out, &difference_columns(runs))
     }
 }
 

@@ -84,9 +84,10 @@ impl Axis {
 
     /// A log axis for sizes and counts that double.
     pub fn doubling(range: (f64, f64), is_bytes: bool) -> Axis {
-        let label: fn(f64) -> String = match is_bytes {
-            true => |value| text::exact_bytes(value as u64),
-            false => |value| value.to_string(),
+        let label: fn(f64) -> String = if is_bytes {
+            |value| text::exact_bytes(value as u64)
+        } else {
+            |value| value.to_string()
         };
         Axis::powers(range, 2.0, 7, label)
     }
@@ -137,11 +138,10 @@ impl Axis {
 /// A label of at most `most` characters. It loses its middle, as names often differ only at the end.
 pub fn clip(label: &str, most: usize) -> String {
     let all: Vec<char> = label.chars().collect();
-    match all.len() > most {
-        true => {
-            all[..(most - 1) / 2].iter().chain(&['…']).chain(&all[all.len() - most / 2..]).collect()
-        }
-        false => label.to_owned(),
+    if all.len() > most {
+        all[..(most - 1) / 2].iter().chain(&['…']).chain(&all[all.len() - most / 2..]).collect()
+    } else {
+        label.to_owned()
     }
 }
 

@@ -77,9 +77,10 @@ pub fn plot(series: &Series) -> Html {
 
 /// About four digits, however large or small.
 pub fn short(number: f64) -> String {
-    match number == 0.0 || (1e-4..1e9).contains(&number.abs()) {
-        true => text::figure(number),
-        false => format!("{number:.3e}"),
+    if number == 0.0 || (1e-4..1e9).contains(&number.abs()) {
+        text::figure(number)
+    } else {
+        format!("{number:.3e}")
     }
 }
 

@@ -8,7 +8,7 @@ use super::axis::{Axis, extent};
 use super::chart::{COLOURS, Chart, Figure, Size, colour, run_colour};
 use super::html::Html;
 use super::series::{Series, Trace, Value};
-use crate::table::{Better, Cell};
+use crate::model::{Better, Cell};
 
 /// A key with fewer values reads better as bars.
 const FEWEST_POINTS: usize = 4;
@@ -99,7 +99,7 @@ impl Plot<'_> {
     fn x_axis(&self) -> Axis {
         let all = || self.curves.iter().flat_map(|curve| &curve.rows).map(|(x, _)| *x);
         let (low, high) = extent(all().filter(|x| *x > 0.0));
-        let middle = crate::table::Stat::Median.of(&Vec::from_iter(all())).unwrap_or_default();
+        let middle = crate::model::Stat::Median.of(&Vec::from_iter(all())).unwrap_or_default();
         // Values that grow by a factor crowd at the low end of an even scale.
         let is_log = all().all(|x| x >= 0.0) && high >= 8.0 * low && middle < 0.4 * high;
         let is_bytes = self.series.heading.keys[self.at].is_bytes();

@@ -11,9 +11,9 @@ use super::html::{Html, html};
 use super::series::Value;
 use crate::analysis::outliers;
 use crate::analysis::peers::Standing;
-use crate::model::{HostGroup, KeyRole};
+use crate::model::{Better, Cell, HostGroup, KeyRole, Stat};
 use crate::render::brief::Named;
-use crate::table::{Better, Cell, Stat, Table};
+use crate::table::Table;
 use crate::text::percent;
 
 /// More hosts than this are dots, of which only those that stand out are named.

@@ -9,8 +9,8 @@ use crate::analysis::differences;
 use crate::analysis::history::{
     self, Change, Collector, Entry, FEWEST_RUNS as FEWEST_JUDGED, History,
 };
+use crate::model::{Cell, Stat};
 use crate::render::history::Story;
-use crate::table::{Cell, Stat};
 
 const FEWEST_RUNS: usize = 3;
 /// The axis spans at least this much to each side, so that noise looks like noise.
@@ -72,9 +72,8 @@ pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Ht
     // Rows of unlike size share an axis only as changes.
     let (low, high) = extent(lines.iter().map(|line| line.start.abs()));
     let is_relative = low > 0.0 && (lines.len() > COLOURS || high > 1.5 * low);
-    let y = |line: &Line, value: f64| match is_relative {
-        true => (value - line.start) / line.start.abs(),
-        false => value,
+    let y = |line: &Line, value: f64| {
+        if is_relative { (value - line.start) / line.start.abs() } else { value }
     };
     let ends = lines.iter().flat_map(|line| {
         line.points.iter().flat_map(move |(_, it)| [y(line, it.range.0), y(line, it.range.1)])
@@ -83,9 +82,10 @@ pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Ht
     let margin = LEAST_SPAN * if is_relative { 1.0 } else { (low + high).abs() / 2.0 };
     let middle = if is_relative { 0.0 } else { (low + high) / 2.0 };
     let range = (low.min(middle - margin), high.max(middle + margin));
-    let (axis, detail) = match is_relative {
-        true => (Axis::percent(range, true), "change since the first run".to_owned()),
-        false => (Axis::linear(range), series.detail()),
+    let (axis, detail) = if is_relative {
+        (Axis::percent(range, true), "change since the first run".to_owned())
+    } else {
+        (Axis::linear(range), series.detail())
     };
     let figure = Figure::new(Size::Half, &format!("{} over time", series.metric.name), &detail);
     let (first, last) = (&traces[0], series.latest());

@@ -41,9 +41,10 @@ impl Reported {
         let hosts = self.record.hosts.iter();
         let of_hosts =
             hosts.filter_map(|it| Some((Some(it.name.as_str()), &it.record.as_ref()?.run)));
-        match self.record.hosts.is_empty() {
-            true => vec![(None, &self.record.run)],
-            false => of_hosts.collect(),
+        if self.record.hosts.is_empty() {
+            vec![(None, &self.record.run)]
+        } else {
+            of_hosts.collect()
         }
     }
 

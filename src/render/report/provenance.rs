@@ -61,9 +61,10 @@ pub fn runs(report: &Report) -> Html {
             Column::text(&old.label, Role::Prose, all.iter().map(|it| side(&it.old))),
             Column::text(&new.label, Role::Prose, all.iter().map(|it| side(&it.new))),
         ];
-        let found = match all.is_empty() {
-            true => html!("<p class=\"dim\">Nothing that the records hold.</p>"),
-            false => html::table(&columns, &|_| ""),
+        let found = if all.is_empty() {
+            html!("<p class=\"dim\">Nothing that the records hold.</p>")
+        } else {
+            html::table(&columns, &|_| "")
         };
         Some(html!("<h3>What differs between {} and {}</h3>\n{}", old.label, new.label, found))
     };
@@ -101,7 +102,7 @@ fn evidence(run: &Run) -> Vec<(String, String, String)> {
             );
         }
         for skip in &recipe.skipped {
-            let label = crate::plan::step_label(&skip.step, &skip.variables);
+            let label = crate::model::step_label(&skip.step, &skip.variables);
             add(&kind, &label, format!("left out, as {}", skip.reason));
         }
     }

@@ -8,12 +8,12 @@ use super::html::{self, Html, html};
 use super::series::Series;
 use super::{Report, Topic, bars, curves, duration, fleet, history, telemetry};
 use crate::analysis::compare::{Compared, Figure, Verdict};
-use crate::model::KeyRole;
+use crate::model::{Cell, KeyRole};
 use crate::render::Tone;
 use crate::render::brief::Named;
 use crate::render::grid::{Column, Role};
 use crate::render::tables::summary_columns;
-use crate::table::{Cell, GateResult, Row, Table};
+use crate::table::{GateResult, Row, Table};
 use crate::template::shell;
 use crate::text::count;
 
@@ -219,7 +219,7 @@ fn gpu_state(report: &Report, topic: &Topic, named: &Named) -> Html {
         report.topics.iter().take_while(|other| other.anchor != topic.anchor).any(is_same_step);
     let (suspects, others): (Vec<_>, Vec<_>) =
         machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
-    let plot = |(host, run): &(Option<&str>, &crate::record::Run)| {
+    let plot = |(host, run): &(Option<&str>, &crate::model::Run)| {
         let own = run.specs().find(|own| own.heading == spec.heading);
         let mut plots = own.map(|own| duration::plot(run, own, *host)).unwrap_or_default();
         if !is_shown_above {

@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 
 use super::axis::extent;
 use super::{Reported, Topic};
-use crate::table::{Better, Cell, Heading, Metric, Stat, Table, units};
+use crate::model::{Better, Cell, Heading, Metric, Stat};
+use crate::table::{Table, units};
 
 #[derive(Clone, Copy)]
 pub struct Value {

@@ -18,7 +18,7 @@ const MOST_WARNINGS: usize = 4;
 
 /// `8 × NVIDIA H100, driver 580.1`, or the CPU of a machine without a GPU.
 pub fn hardware(run: &Reported) -> String {
-    let describe = |(_, run): (_, &crate::record::Run)| {
+    let describe = |(_, run): (_, &crate::model::Run)| {
         let fact = |name: &str| run.facts.get(name).filter(|value| !value.is_none());
         match (fact("gpu.name"), fact("gpu.count")) {
             (Some(name), Some(count)) => Some(format!("{count} × {name}")),

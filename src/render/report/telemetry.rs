@@ -5,8 +5,7 @@ use indexmap::IndexSet;
 use super::axis::{Axis, extent};
 use super::chart::{COLOURS, Chart, Figure, Size, colour};
 use super::html::{Html, html};
-use crate::machine::telemetry::Sample;
-use crate::record::Execution;
+use crate::model::{Execution, Sample};
 
 type Reading = fn(&Sample) -> Option<f64>;
 

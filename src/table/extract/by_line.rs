@@ -224,7 +224,7 @@ impl Sink<'_, '_> {
         if let Some(explain) = self.builder.setting.explain {
             let names = matcher.slots().map(|slot| self.builder.name(slot));
             let named = names.zip(matcher.texts(text).map(Option::unwrap_or_default));
-            explain(&format!("{}\n    carry:  {}", line.quoted(), crate::table::label(named)));
+            explain(&format!("{}\n    carry:  {}", line.quoted(), crate::model::label(named)));
         }
         let mut fields = Vec::new();
         matcher.fields(line, text, &mut |slot, field| fields.push((slot, field.into_owned())));

@@ -105,7 +105,7 @@ fn duration(text: &str, decimal: Option<Decimal>) -> Option<f64> {
         }
     }
     // `5m` alone may as well be metres or millions.
-    (parts > 1).then(|| number::tidy(seconds))
+    (parts > 1).then(|| crate::model::tidy(seconds))
 }
 
 fn regex(source: &str) -> Regex {

@@ -13,7 +13,7 @@ use super::sources::Source;
 use super::unit_watch::{Sighting, bare};
 use super::{Field, Header, Layout};
 use crate::error::{Error, Result};
-use crate::table::{number, units};
+use crate::table::units;
 use crate::template::describe;
 use crate::text::printable;
 
@@ -50,7 +50,7 @@ impl Builder<'_> {
             return match figure.unit {
                 None => Ok(Measured { value: Some(number), unit: Unit::Unapplied }),
                 Some(_) if figure.is_duration => with_unit(number),
-                Some("k") => with_unit(number::tidy(number * 1000.0)),
+                Some("k") => with_unit(crate::model::tidy(number * 1000.0)),
                 Some(unit) => {
                     let message =
                         format!("{} is `{number}{}`, not a number", metric.name, printable(unit));
@@ -125,7 +125,7 @@ impl Builder<'_> {
         }
         match f64::try_from(value.clone()) {
             Ok(number) if value.is_number() => {
-                Ok(Figure { number: Some(number::tidy(number)), ..Figure::default() })
+                Ok(Figure { number: Some(crate::model::tidy(number)), ..Figure::default() })
             }
             _ if value.is_none() || value.len() == Some(0) => Ok(Figure::default()),
             _ => Err(Error::failed(format!("{name} is {}, not a number", describe(value)))),
@@ -164,7 +164,7 @@ impl Builder<'_> {
             for member in &source.path {
                 value = value.get_item(member).unwrap_or_default();
             }
-            f64::try_from(value).is_ok_and(|value| number::tidy(value) == number)
+            f64::try_from(value).is_ok_and(|value| crate::model::tidy(value) == number)
         })
     }
 

@@ -30,8 +30,9 @@ use std::sync::Mutex;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::{Cell, Decimal, Heading, Pattern, Pool, Rows};
+use super::{Decimal, Pattern, Pool};
 use crate::error::{Error, Result};
+use crate::model::{Cell, Heading, Rows};
 use crate::template::{Expression, Scope, Use};
 pub use cells::split as split_cells;
 pub use checks::{Checks, Noted};

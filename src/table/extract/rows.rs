@@ -8,8 +8,8 @@ use super::sources::{BESIDE, Inputs, Slots};
 use super::unit_watch::UnitsSeen;
 use super::{Extractor, Field, Setting, figure};
 use crate::error::{Error, Exit, Result};
+use crate::model::{Cell, Rows};
 use crate::table::number::{self, Number};
-use crate::table::{Cell, Rows};
 use crate::template::{Expression, Ref};
 
 /// A field's position in every row.
@@ -285,7 +285,7 @@ impl<'a> Builder<'a> {
         };
         format!(
             "{quote}\n    fields: {}\n    row:    {}",
-            crate::table::label(fields),
+            crate::model::label(fields),
             verdict.trim()
         )
     }
@@ -299,6 +299,6 @@ impl<'a> Builder<'a> {
             values.push((&metric.name, shown.trim().to_owned()));
         }
         let keys = heading.describe(self.rows.keys(last), 0..heading.keys.len());
-        format!("{keys} {}", crate::table::label(values))
+        format!("{keys} {}", crate::model::label(values))
     }
 }

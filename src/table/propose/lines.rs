@@ -6,7 +6,8 @@ use super::columns::{Column, Columns};
 use super::names::Names;
 use super::tokens::{Kind, Token, has_decimal_comma};
 use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, progress, telling};
-use crate::table::{Better, units};
+use crate::model::Better;
+use crate::table::units;
 
 /// How many of the likeliest forms get a pattern, each of which is tried on the whole log.
 const MOST_FORMS: usize = 24;

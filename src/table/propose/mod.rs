@@ -12,9 +12,9 @@ mod tokens;
 
 use std::fmt;
 
-use super::Better;
 use super::extract::LogFile;
 use crate::error::Result;
+use crate::model::Better;
 use names::{Names, Title};
 use tokens::Token;
 

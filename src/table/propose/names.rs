@@ -1,9 +1,10 @@
 //! What a log's labels and headers say of a column: its name, its unit, and whether it is a result.
 
 use super::tokens::has_decimal_comma;
+use crate::model::Better;
 use crate::table::extract::field_name;
 use crate::table::number::{self, Number};
-use crate::table::{Better, units};
+use crate::table::units;
 
 #[rustfmt::skip]
 const RATES: [&str; 17] = [

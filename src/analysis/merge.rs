@@ -1,0 +1,47 @@
+//! Makes one finding of the many figures that one fault touches.
+
+use indexmap::IndexMap;
+
+use super::finding::{Finding, Kind, Severity};
+use crate::error::Exit;
+use crate::table::Table;
+
+/// One finding for several of one fault. The most serious leads; among equals, one in the metric at
+/// the position `main`, and then the largest.
+pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
+    let exit = all.iter().map(|finding| finding.exit).reduce(Exit::worst)?;
+    // Two gates can judge the same figure.
+    let mut figures = std::collections::HashSet::new();
+    let mut touched = 0;
+    for finding in &all {
+        let figure = finding.figure.as_ref();
+        let is_new =
+            figure.is_none_or(|it| figures.insert((it.position, Vec::from_iter(it.keys.values()))));
+        touched += usize::from(is_new) + finding.others;
+    }
+    let rank = |finding: &Finding| {
+        let is_main = finding.figure.as_ref().is_some_and(|figure| Some(figure.position) == main);
+        // A figure that has sunk is also behind its peers, but that it sank says more.
+        (finding.severity, is_main, finding.kind == Kind::Sinking)
+    };
+    let by_rank = |a: &Finding, b: &Finding| {
+        rank(a).cmp(&rank(b)).then(a.shortfall().total_cmp(&b.shortfall()))
+    };
+    let lead = all.into_iter().rev().max_by(by_rank)?;
+    Some(Finding { exit, others: touched - 1, ..lead })
+}
+
+/// One finding for each host and part, from all that are about the figures of `table`.
+pub fn merged_by_part(all: Vec<Finding>, table: &Table) -> Vec<Finding> {
+    let (mut by_part, mut others) = (IndexMap::<_, Vec<Finding>>::new(), Vec::new());
+    for finding in all {
+        if finding.kind.is_of_figures() && finding.severity > Severity::Note {
+            let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
+            by_part.entry(place).or_default().push(finding);
+        } else {
+            others.push(finding);
+        }
+    }
+    let main = if by_part.is_empty() { None } else { table.main_metric() };
+    by_part.into_values().filter_map(|all| merged(all, main)).chain(others).collect()
+}
