@@ -84,7 +84,7 @@ impl<'a, 'b> Reader<'a, 'b> {
         };
         if let Some(parts) = joined::parts(line, own) {
             return parts.iter().try_for_each(|part| self.single_line(part));
-        } else if joined::is_fused(line, own) {
+        } else if joined::is_fused(line, own) || joined::is_interleaved(line, own) {
             self.sink.pass_over(line.quoted());
             return Ok(());
         }

@@ -7,6 +7,7 @@ use super::cells::{is_rule, split};
 use super::lines::Line;
 use super::matrix::Matrix;
 use super::rows::{Builder, Slot};
+use super::unit_watch::unit_in_brackets;
 use super::{Field, Header, Layout, MATRIX_FIELDS, field_name};
 use crate::error::{Error, Result};
 
@@ -19,6 +20,8 @@ pub(super) struct Grid {
     /// The current header's cells, or none outside a table.
     columns: Vec<String>,
     slots: Vec<Option<Slot>>,
+    /// The units in the header of columns that the recipe has named itself, each with its slot.
+    units: Vec<(Slot, String)>,
     /// Whether the header stood behind a prefix, and so its rows do.
     has_prefix: bool,
     /// The last header, the cells that its rows need, and the line after it, for a message.
@@ -109,7 +112,7 @@ impl Grid {
         }
         let mut cells = split(text, header.separator.as_deref());
         if cells.is_unfinished {
-            let is_like_a_row = cells.all.len() > 1;
+            let is_like_a_row = header.separator.as_ref().is_some_and(|it| text.contains(it));
             self.unfinished =
                 Some(Unfinished { text: text.to_owned(), quote: line.quoted(), is_like_a_row });
             return Ok(());
@@ -130,7 +133,11 @@ impl Grid {
             return self.row(line, &cells, sink);
         }
         let shape: Vec<bool> = shape_of(&cells).collect();
-        if are_alike(&shape, &self.shape) || row_start.is_some() {
+        // A separator in a name that is not quoted moves the numbers to the right.
+        let is_shifted = header.separator.is_some()
+            && shape.len() == self.columns.len() + 1
+            && are_alike(&shape[1..], &self.shape);
+        if are_alike(&shape, &self.shape) || is_shifted || row_start.is_some() {
             sink.pass_over(line.quoted());
         } else if self.shape.is_empty() && cells.len() + 1 >= 2 * self.columns.len() {
             self.wide_line.get_or_insert((line.quoted(), shape));
@@ -140,7 +147,12 @@ impl Grid {
     }
 
     fn row(&mut self, line: &Line, cells: &[Cow<str>], sink: &mut Sink) -> Result<()> {
-        sink.row(line, |row| fill(row, &self.slots, cells))?;
+        sink.row(line, |row| {
+            fill(row, &self.slots, cells);
+            for (slot, unit) in &self.units {
+                row[*slot] = Field::Text(unit.as_str().into());
+            }
+        })?;
         self.shape.clear();
         self.shape.extend(shape_of(cells));
         if let Some((quote, shape)) = self.wide_line.take()
@@ -195,6 +207,15 @@ impl Grid {
         self.header = Some((line.quoted(), self.columns.len()));
         self.after_header = None;
         self.slots = builder.slots_for(&self.columns);
+
+        self.units.clear();
+        if header.columns.is_some() && own_names().count() == self.columns.len() {
+            for (slot, name) in self.slots.iter().zip(own_names()) {
+                let word_slot = slot.and_then(|slot| builder.word_slot(slot));
+                let unit = unit_in_brackets(&name).map(|unit| name[unit].to_owned());
+                self.units.extend(word_slot.zip(unit));
+            }
+        }
     }
 }
 

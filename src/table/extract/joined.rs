@@ -54,6 +54,21 @@ pub(super) fn is_fused(line: &Line, matcher: &mut Matcher) -> bool {
     matches!(keys, [Some(first), Some(second)] if first != second)
 }
 
+/// Whether a row has come in the middle of another, as in `rank 1 rank 2 bw 5`. The rest of the first
+/// is then on a line of its own, and nothing can tell whose figure is whose.
+pub(super) fn is_interleaved(line: &Line, matcher: &mut Matcher) -> bool {
+    let text = line.body.unwrap_or(line.text);
+    let Some(again) = after_same_start(text).first().copied() else { return false };
+    let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    if !without_digits(&text[again..]).starts_with(without_digits(&text[..again]).trim()) {
+        return false;
+    }
+    let again = line.text.len() - text.len() + again;
+    let parts = [line.part(0..again), line.part(again..line.text.len())];
+    let keys = parts.map(|part| Some(matcher.find(&part).ok()??).map(|text| matcher.keys(text)));
+    matches!(keys, [None, Some(keys)] if !keys.is_empty())
+}
+
 /// In a line that starts with a number: the words between that and the next, and where they end.
 fn first_label(text: &str) -> Option<(&str, usize)> {
     let rest = text.trim_start().strip_prefix(|c: char| c.is_ascii_digit())?;

@@ -6,12 +6,14 @@ use super::json_documents::{Broken, Documents, Found};
 use super::rows::{Builder, Slot};
 use super::{Field, LogFile, json_node};
 use crate::error::{Error, Result};
+use crate::table::units;
 use crate::{limits, text};
 
 /// Reads every document in the log that has something at `pointer`.
 pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Result<()> {
     let text = Arc::new(text_of(log, builder)?);
-    let mut reader = Reader { builder, log: &text, names: Vec::new(), slots: Vec::new(), count: 0 };
+    let (names, slots, units) = Default::default();
+    let mut reader = Reader { builder, log: &text, names, slots, units, count: 0 };
     let mut documents = Documents::new(&text);
     let (mut seen, mut has_empty_list) = (0, false);
     let (mut without_rows, mut other_broken, mut label_of_rows) = (None, None, "");
@@ -33,12 +35,14 @@ pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Resul
         let earlier = reader.count;
         match json_node::at(document, pointer) {
             Some(rows) => {
+                reader.take_units(document, pointer);
                 reader.rows(rows)?;
                 has_empty_list = true;
             }
             None => {
-                let listed = json_node::items(document).into_iter();
-                for rows in listed.filter_map(|item| json_node::at(item, pointer)) {
+                for item in json_node::items(document) {
+                    let Some(rows) = json_node::at(item, pointer) else { continue };
+                    reader.take_units(item, pointer);
                     reader.rows(rows)?;
                 }
                 without_rows = Some(document);
@@ -78,10 +82,36 @@ struct Reader<'a, 'b> {
     /// The names of the latest item's members, and the slot that each fills.
     names: Vec<String>,
     slots: Vec<Option<Slot>>,
+    /// The units that the document gives for all of its rows, each with its slot.
+    units: Vec<(Slot, String)>,
     count: usize,
 }
 
 impl Reader<'_, '_> {
+    /// Notes the units in the objects around the rows, as in `{"unit": "ms", "rows": [...]}`.
+    fn take_units(&mut self, document: &str, pointer: &str) {
+        self.units.clear();
+        let metrics = &self.builder.extractor.heading.metrics;
+        let fits = |unit: &str| {
+            let mut stated = metrics.iter().map(|metric| metric.unit.as_deref());
+            stated.any(|own| own.is_none_or(|own| units::convert(1.0, unit, own).is_some()))
+        };
+        for (end, _) in pointer.match_indices('/') {
+            let around = json_node::at(document, &pointer[..end]).unwrap_or_default();
+            for (name, json) in json_node::members(around) {
+                let name = super::field_name(&name);
+                if (name.ends_with("unit") || name.ends_with("units"))
+                    && let Some(slot) = self.builder.slot(&name)
+                    && let Some(unit) = json_node::string(json)
+                    && !self.builder.is_used(slot)
+                    && fits(&unit)
+                {
+                    self.units.push((slot, unit.into_owned()));
+                }
+            }
+        }
+    }
+
     /// Adds the items of a list, or the one that is no list.
     fn rows(&mut self, json: &str) -> Result<()> {
         if !json.starts_with('[') {
@@ -102,6 +132,9 @@ impl Reader<'_, '_> {
             self.slots = self.builder.slots_for(&self.names);
         }
         let mut row = self.builder.empty_row();
+        for (slot, unit) in &self.units {
+            row[*slot] = Field::Text(unit.as_str().into());
+        }
         for (slot, (_, json)) in self.slots.iter().zip(members) {
             let Some(slot) = *slot else { continue };
             row[slot] = match json_node::string(json) {

@@ -25,11 +25,27 @@ pub(super) struct Documents<'t> {
     position: usize,
     /// What stood before the latest document on its line, less any earlier document.
     pub label: &'t str,
+    /// Where the text starts that has not been searched for the end of a document.
+    searched: usize,
 }
 
 impl<'t> Documents<'t> {
     pub fn new(log: &'t str) -> Documents<'t> {
-        Documents { log, position: 0, label: "" }
+        Documents { log, position: 0, label: "", searched: 0 }
+    }
+
+    /// A line before `end` that closes an object which nothing has opened.
+    fn stray_end(&mut self, end: usize) -> Option<Broken<'t>> {
+        let from = self.searched.max(self.position).min(end);
+        for line in self.log[from..end].split_inclusive('\n') {
+            let at = super::json_node::span_in(self.log, line).start;
+            self.searched = at + line.len();
+            if line.ends_with("}\n") && line.contains("\":") {
+                let cause = "its start is missing".to_owned();
+                return Some(Broken { text: line, at, cause, is_surely_json: false });
+            }
+        }
+        None
     }
 
     /// What starts at `start`, unless it is a bracket in ordinary text. Moves on past it.
@@ -106,7 +122,12 @@ impl<'t> Iterator for Documents<'t> {
         let mut is_at_line_start = self.position == 0;
         loop {
             let from = self.position;
-            let start = from + memchr::memchr2(b'{', b'[', &self.log.as_bytes()[from..])?;
+            let start = memchr::memchr2(b'{', b'[', &self.log.as_bytes()[from..]);
+            if let Some(broken) = self.stray_end(start.map_or(self.log.len(), |at| from + at)) {
+                self.label = "";
+                return Some(Found::Broken(broken));
+            }
+            let start = from + start?;
             if let Some(end) = memchr::memrchr(b'\n', &self.log.as_bytes()[from..start]) {
                 (label_start, is_at_line_start) = (from + end + 1, true);
             }

@@ -41,6 +41,7 @@ enum Kind {
     DecimalComma,
     Spaces,
     Radix,
+    NoNumber,
 }
 
 struct Form {
@@ -62,14 +63,22 @@ static FORMS: LazyLock<Vec<Form>> = LazyLock::new(|| {
             Kind::Plain,
         ),
         (r"\d*\.\d+", Sure, Kind::Plain),
+        // How Microsoft's C library prints what is no number: 1.#INF, 1.#QNAN
+        (r"1\.#(?:INF|IND|[QS]NAN)", Sure, Kind::NoNumber),
         // 1m2.5s, 1h30m, 1m 02s
         (
-            r"(?:\d+d)?\d+h\d+m(?:\d+(?:\.\d+)?s)?|\d+d\d+h|\d+m(?:in)?\d+(?:\.\d+)?s|\d+s\d+ms",
+            r"(?:\d+d)?\d+h\d+m(?:\d+(?:\.\d+)?s)?|\d+d\d+[hm]|\d+(?:d|h|m|min)\d+(?:\.\d+)?s|\d+s\d+ms",
             Sure,
             Kind::Plain,
         ),
         (
             r"(?:\d+ ?h(?:r|ours?)? )?[0-5]?\d ?m(?:in(?:utes?)?)? [0-5]?\d(?:\.\d+)? ?s(?:ec(?:ond)?s?)?\b|\d+ ?h(?:r|ours?)? [0-5]?\d ?m(?:in(?:utes?)?)?\b",
+            UnlessSpelled,
+            Kind::Plain,
+        ),
+        // 1 hour, 2 minutes and 3 seconds
+        (
+            r"(?:\d+ (?:day|hour|minute)s?(?:,| and|, and) )+\d+(?:\.\d+)? (?:hours?|minutes?|s(?:ec(?:ond)?s?)?)\b",
             UnlessSpelled,
             Kind::Plain,
         ),
@@ -151,9 +160,9 @@ impl Capture<'_> {
         let is_free_on_left = match self.before() {
             [] | [b' '] | [.., b'\t' | b'=' | b'(' | b'|'] => true,
             [.., b'0'..=b'9', b' '] => leading_digits(self.number()) != 3,
-            [.., b'h' | b'm' | b'n' | b'r' | b's' | b'e' | b'x' | b'*' | b',', b' '] => {
+            [.., last, b' '] if b"dehmnrsx*,".contains(last) => {
                 let before = self.before();
-                !before[before.len().saturating_sub(10)..].iter().any(u8::is_ascii_digit)
+                !before[before.len().saturating_sub(16)..].iter().any(u8::is_ascii_digit)
             }
             [.., b' '] => true,
             _ => false,
@@ -255,6 +264,7 @@ impl Capture<'_> {
             }
             Kind::Spaces => !is_in_list && !self.matched.contains(&lost.start),
             Kind::Plain | Kind::Radix => !starts_with_digit(after),
+            Kind::NoNumber => true,
         };
         if !is_possible {
             None
@@ -273,7 +283,9 @@ impl Capture<'_> {
     /// Whether the capture has another value for lack of the part that is lost.
     fn matters(&self, kind: Kind, whole: &Range<usize>, lost: &Range<usize>) -> bool {
         let bytes = self.line.as_bytes();
-        if kind == Kind::Radix {
+        if kind == Kind::NoNumber {
+            return true;
+        } else if kind == Kind::Radix {
             let digits = bytes[whole.start + 2..whole.end].iter().skip_while(|it| **it == b'0');
             let value: Vec<u8> = digits.copied().collect();
             return !value.is_empty() && (value.len() > 1 || value != self.number());

@@ -18,12 +18,13 @@ pub(super) fn unit_beside<'t>(
     is_captured: &dyn Fn(usize) -> bool,
 ) -> &'t str {
     let (before, after) = (&line[..span.start], line[span.end..].trim_ascii_start());
+    let after = past_spread(after).unwrap_or(after);
     let start = line.len() - after.len();
     let word = next_word(after);
     if !word.is_empty() {
         // `min` is less often minutes than the least of something.
         let is_least = word == "min" && ["max", "avg", "mean"].iter().any(|it| line.contains(it));
-        let is_taken = (span.end..start + word.len()).any(is_captured);
+        let is_taken = (start.saturating_sub(1).max(span.end)..start + word.len()).any(is_captured);
         return if is_least || is_taken { "" } else { word };
     }
     if let Some(inside) = after.strip_prefix(['(', '[']).map(next_word)
@@ -33,10 +34,24 @@ pub(super) fn unit_beside<'t>(
     {
         return &after[..inside.len() + 2];
     }
-    let Some(close) = memchr::memrchr2(b')', b']', before.as_bytes()) else { return "" };
-    let start = before[..close].rfind(['(', '[']).map_or(close, |open| open + 1);
-    let is_unit = units::is_known(&before[start..close]) && !is_captured(start);
-    if is_unit { &line[start - 1..=close] } else { "" }
+    unit_in_brackets(before)
+        .filter(|unit| !is_captured(unit.start + 1))
+        .map_or("", |unit| &line[unit])
+}
+
+/// Where the last brackets of `text` stand, if they hold a unit.
+pub(super) fn unit_in_brackets(text: &str) -> Option<Range<usize>> {
+    let close = memchr::memrchr2(b')', b']', text.as_bytes())?;
+    let open = text[..close].rfind(['(', '['])?;
+    units::is_known(&text[open + 1..close]).then_some(open..close + 1)
+}
+
+/// The unit that a number shares with its spread, and what follows it, as in `1.5 ± 0.1 us`.
+fn past_spread(text: &str) -> Option<&str> {
+    let text = text.strip_prefix('(').unwrap_or(text);
+    let spread = ["±", "+/-", "+-"].iter().find_map(|sign| text.strip_prefix(sign))?;
+    let rest = spread.trim_start_matches(|c: char| c.is_ascii_digit() || " .,)".contains(c));
+    (!rest.starts_with('%')).then_some(rest)
 }
 
 /// The word at the start of `text`, with the one after it if it is a multiplier, as in `M items/s`.

@@ -36,6 +36,10 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
         (r"x (?<v>\d+)", "x 1m30"),
         (r"(?<v>\d+)ms", "took 5s 200ms"),
         (r", (?<v>\S+)", "took 1 day, 2:03:04"),
+        (r"(?<v>\d+) s$", "took 1 hour, 2 minutes, 3 s"),
+        (r"(?<v>\d+) seconds$", "took 2 minutes and 3 seconds"),
+        (r"(?<v>\d+)s$", "took 1h2s"),
+        (r"x (?<v>[\d.]+)", "x 1.#INF"),
     ] {
         println!("{pattern} on {line}");
         extract(&format!("extract = '{pattern}'"), &format!("{line}\n"))
@@ -45,6 +49,24 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
     extract(r"extract = 'x (?<v>\d+)'", "x 1 234 567\n")
         .exits(0)
         .says("`1 234 567` may be one number");
+}
+
+#[test]
+fn a_unit_is_seen_after_a_spread_in_a_header_and_around_the_rows() {
+    let spread = r"extract = '^(?<k>\w+) (?<v>[\d.]+)'
+                   keys = ['k']";
+    for sign in ["± 0.1", "+/- 0.1", "(+- 0.1)"] {
+        extract(spread, &format!("a 1.5 {sign} us\nb 2.5 {sign} ms\n")).exits(1).says("has us");
+        is_silent(spread, &format!("a 1.5 {sign} us\nb 2.5 {sign} us\n"), &["1.5", "2.5"]);
+    }
+
+    let named = "extract = { header = '^op', columns = ['k', 'v'] }\nkeys = ['k']\nmetric.v = {}";
+    extract(named, "op time(us)\na 1\nop time(ms)\nb 2\n").exits(1).says("has us");
+    is_silent(named, "op time(us)\na 1\nop time(us)\nb 2\n", &["1", "2"]);
+
+    let listed = "extract = { json = '/rows' }\nmetric.v.unit = 'us'";
+    is_silent(listed, "{\"unit\": \"ms\", \"rows\": [{\"v\": 1.5}]}\n", &["1500"]);
+    is_silent(listed, "{\"unit\": \"bytes\", \"rows\": [{\"v\": 1.5}]}\n", &["1.5"]);
 }
 
 #[test]

@@ -73,6 +73,7 @@ fn nothing_is_taken_from_inside_broken_json() {
         "RESULT {'x': 1, 'warmup': {\"v\": 99}}\n",
         "  \"warmup\": {\"v\": 99},\n  \"v\": 1\n}\n",
         "  {\"v\": 1},\n  {\"v\": 2}\n]\n",
+        "{\"v\": 1}\n\"v\": 2}\n{\"v\": 3}\n",
     ] {
         extract(JSON, log).exits(1).says("the JSON is broken");
     }
@@ -98,6 +99,19 @@ fn a_signal_ends_the_reading_of_a_long_log() {
     sandbox.await_file("printed");
     crate::sandbox::signal(running.pid(), libc::SIGTERM);
     running.wait().exits(143).never_says("not a number");
+}
+
+#[test]
+fn a_damaged_row_is_reported() {
+    let cells = "extract = { header = '^k', separator = ',' }\nkeys = ['k']\nmetric.v = {}";
+    let ranks = "extract = 'rank (?<k>\\d+) bw (?<v>\\S+)'\nkeys = ['k']";
+    for (table, log) in [
+        (cells, "k,v\na,1\n\"b,2\nc,3\n"),
+        (cells, "k,v\na,1\nb,x,2\nc,3\n"),
+        (ranks, "rank 0 bw 1\nrank 1 rank 2 bw 2\nbw 4\nrank 3 bw 3\n"),
+    ] {
+        assert_eq!(extract(table, log).says("left out 1 line like a row").column("v"), ["1", "3"]);
+    }
 }
 
 #[test]
