@@ -1,5 +1,6 @@
 //! Warnings that need a recipe's templates to be filled in.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::action::Build;
@@ -12,36 +13,45 @@ impl Plan {
     /// `recipe.dir` that it names.
     pub fn warnings(&self) -> Vec<Problem> {
         let recipe = self.recipe();
+        let mut uncovered = BTreeMap::new();
+        for node in self.graph.node_weights() {
+            let Action::Build(build) = &node.action else { continue };
+            let step = &recipe.steps[node.step];
+            for path in uncovered_paths(build, &recipe.dir) {
+                let is_told = if recipe.use_of_own_folder(step).is_some() {
+                    // The recipe has the warning for a build with no `inputs` at all.
+                    step.inputs.is_some()
+                } else {
+                    // The recipe may lie in a home folder, beside toolkits. Programs are in the key.
+                    path == recipe.dir || path.is_file() && which::which(&path).is_err()
+                };
+                if is_told {
+                    uncovered.entry(node.step).or_insert(path);
+                }
+            }
+        }
+
         let mut warnings = recipe.warnings.clone();
-        for (position, step) in recipe.steps.values().enumerate() {
-            // The recipe has the warning for a build with no `inputs` at all.
-            let Some(inputs) = &step.inputs else { continue };
-            if recipe.use_of_own_folder(step).is_none() {
-                continue;
-            }
-            let mut points = self.graph.node_weights().filter(|node| node.step == position);
-            let uncovered = points.find_map(|node| match &node.action {
-                Action::Build(build) => uncovered_path(build, &recipe.dir),
-                _ => None,
+        for (position, path) in uncovered {
+            let (name, step) = recipe.steps.get_index(position).expect("the step exists");
+            let place = step.inputs.as_ref().map_or(&name.place, |inputs| inputs.place());
+            warnings.push(Problem {
+                message: format!(
+                    "this build will not run again when {} changes",
+                    files::shown(&path)
+                ),
+                help: Some("add it to `inputs`, or build `from` a `files` step".to_owned()),
+                place: Some(place.clone()),
+                is_warning: true,
             });
-            if let Some(path) = uncovered {
-                warnings.push(Problem {
-                    message: format!(
-                        "this build will not run again when {} changes",
-                        files::shown(&path)
-                    ),
-                    help: Some("add it to `inputs`, or build `from` a `files` step".to_owned()),
-                    place: Some(inputs.place().clone()),
-                    is_warning: true,
-                });
-            }
         }
         warnings
     }
 }
 
-/// A path under `folder` that the build names, and that neither lies in an input nor holds one.
-fn uncovered_path(build: &Build, folder: &Path) -> Option<PathBuf> {
+/// The paths under `folder` that the build names, and that neither lie in an input nor hold one.
+fn uncovered_paths(build: &Build, folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
     let job = &build.job;
     let mut texts: Vec<String> = job.commands.iter().map(ToString::to_string).collect();
     texts.extend(job.env.iter().filter_map(|(_, value)| value.clone()));
@@ -55,10 +65,10 @@ fn uncovered_path(build: &Build, folder: &Path) -> Option<PathBuf> {
             let path =
                 normalize(Path::new(&format!("{start}{}", &rest[..end.unwrap_or(rest.len())])));
             let is_related = |input: &PathBuf| path.starts_with(input) || input.starts_with(&path);
-            if path.exists() && !build.inputs.iter().any(is_related) {
-                return Some(path);
+            if path.starts_with(folder) && path.exists() && !build.inputs.iter().any(is_related) {
+                paths.push(path);
             }
         }
     }
-    None
+    paths
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -31,9 +32,33 @@ pub struct Marker {
     others: Option<Vec<String>>,
 }
 
-/// A file's path, size, time, mode and, for a declared output, hash.
+/// Files up to this size are known by their content too.
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// A file's path, size, time, mode, for a declared output its hash, and for a small file its content.
 #[derive(Serialize, Deserialize)]
-struct Stamp(String, u64, i64, u32, Option<String>);
+struct Stamp(String, u64, i64, u32, Option<String>, #[serde(default)] Option<Content>);
+
+/// When a file's inode last changed, and its hash. `cp -p` and `mv` can put another file of the same
+/// size and time in its place. But `chmod` and `ln` also change the inode, so the hash decides.
+#[derive(Serialize, Deserialize)]
+struct Content(i64, String);
+
+impl Content {
+    fn of(path: &Path, metadata: &fs::Metadata) -> Option<Content> {
+        let is_small = metadata.is_file() && (1..=SMALL_BYTES).contains(&metadata.len());
+        Some(Content(changed_ns(metadata), is_small.then(|| files::hash_file(path))?.ok()?))
+    }
+
+    fn is_replaced(&self, path: &Path, now: &fs::Metadata) -> bool {
+        let Content(changed, hash) = self;
+        changed_ns(now) != *changed && !files::hash_file(path).is_ok_and(|now| now == *hash)
+    }
+}
+
+fn changed_ns(metadata: &fs::Metadata) -> i64 {
+    metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec())
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct About {
@@ -44,7 +69,7 @@ pub struct About {
 }
 
 fn mode(metadata: &fs::Metadata) -> u32 {
-    std::os::unix::fs::MetadataExt::mode(metadata) & (libc::S_IFMT | 0o100)
+    metadata.mode() & (libc::S_IFMT | 0o100)
 }
 
 impl Marker {
@@ -64,6 +89,7 @@ impl Marker {
                     time,
                     mode(&metadata),
                     hash.transpose()?,
+                    Content::of(&dir.join(&path), &metadata),
                 ));
             } else {
                 others.push(path.to_string_lossy().into_owned());
@@ -83,7 +109,7 @@ impl Marker {
         let links = self
             .files
             .into_iter()
-            .filter(|Stamp(.., mode, _)| mode & libc::S_IFMT == libc::S_IFLNK);
+            .filter(|Stamp(_, _, _, mode, ..)| mode & libc::S_IFMT == libc::S_IFLNK);
         links
             .map(|Stamp(name, ..)| name)
             .filter(|name| lfs::is_placeholder(&dir.join(name)))
@@ -106,7 +132,7 @@ impl Marker {
         if self.files.is_empty() && !dir.is_dir() {
             return Some("its folder is missing".to_owned());
         }
-        self.files.iter().find_map(|Stamp(name, size, time, kind, hash)| {
+        self.files.iter().find_map(|Stamp(name, size, time, kind, hash, content)| {
             let path = files::joined(&[dir, name.as_ref()]);
             let Ok(now) = fs::symlink_metadata(&path) else {
                 return Some(format!("{name} is missing"));
@@ -114,7 +140,8 @@ impl Marker {
             let same_content = || hash.is_some() && files::hash_file(&path).ok() == *hash;
             let is_same = now.is_dir()
                 || now.len() == *size && (files::modified_ns(&now) == *time || same_content());
-            (!is_same || mode(&now) != *kind).then(|| format!("{name} was altered"))
+            let is_replaced = content.as_ref().is_some_and(|it| it.is_replaced(&path, &now));
+            (!is_same || is_replaced || mode(&now) != *kind).then(|| format!("{name} was altered"))
         })
     }
 

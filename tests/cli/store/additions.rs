@@ -46,6 +46,19 @@ fn builds_at_once_that_write_in_one_folder_are_made_again_in_turn() {
 }
 
 #[test]
+fn a_file_that_is_replaced_by_one_of_the_same_size_and_time_is_noticed() {
+    let step = |command: &str| {
+        let sandbox = with_source(&format!(
+            "step.r.run = 'cd {{{{ step.s.dir }}}}/deep; sleep 0.02; {command}; cat file'"
+        ));
+        sandbox.sh("printf 2 >src/deep/twin; touch -r src/deep/file src/deep/twin");
+        sandbox.pipe("run r.toml")
+    };
+    step("cp -p twin file").exits(1).says("deep/file was altered");
+    step("chmod u+r file").exits(0);
+}
+
+#[test]
 fn an_execution_does_not_see_what_an_earlier_one_added() {
     let sandbox = with_source(
         "[step.r]\nrepeat = 3\nrun = '''

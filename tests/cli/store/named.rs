@@ -68,6 +68,20 @@ fn inputs_sees_through_links_and_loops() {
 }
 
 #[test]
+fn the_recipes_folder_is_also_known_by_its_path() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("touch a.c; mkdir toolkit");
+    let build = |command: &str| {
+        let command = command.replace("HERE", &sandbox.root());
+        sandbox.write("r.toml", format!("step.b.build = '{command}'"));
+        sandbox.pipe("run r.toml").exits(0)
+    };
+    build("cat HERE/a.c").says("not run again when a.c changes");
+    build("cd HERE && cat a.c").says("not run again");
+    build("ls HERE/toolkit").never_says("not run again");
+}
+
+#[test]
 fn each_route_to_the_recipes_folder_is_warned_of_unless_inputs_covers_it() {
     for route in [
         "[step.b]\nbuild = 'cat {{ recipe.dir }}/a.c'",
