@@ -47,6 +47,15 @@ impl Nights {
 const STEADY: &str = "100 101 99.5 100.5 99 100";
 
 #[test]
+fn a_history_whose_latest_run_failed_does_not_pass() {
+    let mut nights = Nights::new();
+    nights.run(&format!("{STEADY} fail"), "");
+    assert_eq!(nights.json("", 0)["outcome"], "unknown");
+    nights.run("100", "");
+    assert_eq!(nights.json("", 0)["outcome"], "pass");
+}
+
+#[test]
 fn a_step_is_placed_and_explained_and_counts_until_it_is_accepted_or_undone() {
     let mut nights = Nights::new();
     nights.run(&format!("{STEADY} fail"), "--fact host.name=old");
@@ -194,6 +203,8 @@ fn the_page_on_nightly_runs_names_the_commit_that_made_it_slower() {
     let mut commits = Vec::new();
     for (night, speed) in [500, 502, 499, 501, 500, 440, 441].into_iter().enumerate() {
         commits.push(project.commit(speed));
+        // Runs that start in the same second get a suffix, which the page's `*-bench` would miss.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         let exit = project.run(&project.scripts[0]);
         assert_eq!(exit, if night == 6 { "3" } else { "0" }, "{}", project.sandbox.read("out"));
     }

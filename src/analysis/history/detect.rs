@@ -19,6 +19,8 @@ const SHORTEST_DRIFT: usize = 5;
 const LEAST_NOISE: f64 = 0.001;
 /// How many deviations from its neighbours on both sides make a run wild.
 const WILD: f64 = 3.5;
+/// A run that is further from its level, in deviations between neighbours, adds no more to the noise.
+const MOST_DISTANCE: f64 = 5.0;
 /// What a cut must save in squared errors to be considered, in variances.
 const COST_OF_A_CUT: f64 = 8.0;
 /// The limit for a change that the table as a whole has already shown.
@@ -83,19 +85,20 @@ pub fn detect(values: &[Option<f64>], limits: Limits) -> Detected {
     let scale = Scale::of(&values);
     let scaled: Vec<f64> = values.iter().map(|value| scale.apply(*value)).collect();
     let rough_noise = noise_from_differences(&scaled);
-    let tame: Vec<usize> =
-        (0..scaled.len()).filter(|at| !is_wild(&scaled, *at, rough_noise)).collect();
-    let is_latest_wild = tame.last() != Some(&(scaled.len() - 1));
-    let runs: Vec<usize> = tame.iter().map(|at| runs[*at]).collect();
-    let points = Points::new(tame.iter().map(|at| scaled[*at]).collect());
+    let tamed: Vec<Option<f64>> =
+        (0..scaled.len()).map(|at| tamed(&scaled, at, rough_noise)).collect();
+    let is_latest_wild = tamed.last() == Some(&None);
+    let runs: Vec<usize> =
+        runs.iter().zip(&tamed).filter_map(|(run, kept)| kept.and(Some(*run))).collect();
+    let points = Points::new(tamed.into_iter().flatten().collect());
     if runs.len() < FEWEST_RUNS {
         return Detected { is_latest_wild, ..Detected::default() };
     }
 
     let shared_steps = limits.shared.iter().filter(|shift| shift.shape == Shape::Step);
     let shared = shared_steps.map(|shift| runs.partition_point(|run| *run < shift.run)).collect();
-    let mut fit = Fit { points: &points, scale, limits, shared, cuts: Vec::new() };
-    fit.cut(rough_noise);
+    let mut fit = Fit { points: &points, scale, limits, rough_noise, shared, cuts: Vec::new() };
+    fit.cut();
     fit.prune();
     let drift = fit.drift();
     fit.cuts.retain(|cut| drift.is_none_or(|drift| *cut <= drift.from));
@@ -168,6 +171,24 @@ pub fn noise_from_differences(values: &[f64]) -> f64 {
     (Stat::Median.of(&sizes).unwrap_or(0.0) / 0.954).max(LEAST_NOISE)
 }
 
+/// The value that a run counts with. A wild run has none, unless the run beside it is far out on the
+/// same side. Two bad nights are seldom equally bad, so both then count as the milder one.
+fn tamed(values: &[f64], at: usize, noise: f64) -> Option<f64> {
+    if !is_wild(values, at, noise) {
+        return Some(values[at]);
+    }
+    for neighbour in [at.checked_sub(1), Some(at + 1)].into_iter().flatten() {
+        let first = at.min(neighbour);
+        let level = Stat::Median.of(&values[first.saturating_sub(3)..first]);
+        let (Some(level), Some(&other)) = (level, values.get(neighbour)) else { continue };
+        let share = (other - level) / (values[at] - level);
+        if (other - level).abs() > MOST_DISTANCE * noise && (0.0..=1.0).contains(&share) {
+            return Some(other);
+        }
+    }
+    None
+}
+
 fn is_wild(values: &[f64], at: usize, noise: f64) -> bool {
     let (before, after) =
         (&values[at.saturating_sub(3)..at], &values[at + 1..values.len().min(at + 4)]);
@@ -197,6 +218,8 @@ struct Fit<'a> {
     points: &'a Points,
     scale: Scale,
     limits: Limits<'a>,
+    /// The noise as the differences between neighbours show it.
+    rough_noise: f64,
     /// Where the whole table has a step.
     shared: Vec<usize>,
     /// Where each level but the first starts.
@@ -218,15 +241,23 @@ impl Fit<'_> {
         (self.points.len() - self.cuts.len() - 1) as f64
     }
 
+    /// A few uneven bad nights must not pass for the noise of all, and so hide every other change.
     fn noise(&self) -> f64 {
-        (self.error(&self.levels()) / self.degrees_of_freedom()).sqrt().max(LEAST_NOISE)
+        let mut squares = 0.0;
+        for level in self.levels() {
+            let mean = self.points.mean(&level);
+            for value in &self.points.values[level] {
+                squares += (value - mean).abs().min(MOST_DISTANCE * self.rough_noise).powi(2);
+            }
+        }
+        (squares / self.degrees_of_freedom()).sqrt().max(LEAST_NOISE)
     }
 
     /// Finds the cuts with the least error and cost, by dynamic programming. One where the whole table
     /// has a step is free.
-    fn cut(&mut self, noise: f64) {
+    fn cut(&mut self) {
         let count = self.points.len();
-        let mut costs = vec![COST_OF_A_CUT * noise * noise; count + 1];
+        let mut costs = vec![COST_OF_A_CUT * self.rough_noise.powi(2); count + 1];
         for cut in &self.shared {
             costs[*cut] = 0.0;
         }
@@ -289,6 +320,7 @@ impl Fit<'_> {
         let (levels, count) = (self.levels(), self.points.len());
         let is_shared = self.limits.shared.iter().any(|shift| shift.shape == Shape::Drift);
 
+        let noise_of_levels = self.noise();
         let mut best: Option<(f64, Drift)> = None;
         for (kept, first) in levels.iter().enumerate() {
             let Some((start, line)) = self.best_slope(first.start) else { continue };
@@ -300,7 +332,7 @@ impl Fit<'_> {
             let noise =
                 ((self.error(&levels[..kept]) + line.error) / freedom).sqrt().max(LEAST_NOISE);
             let saved = self.error(&levels[kept..]) - line.error;
-            let gain = saved / noise.min(self.noise()).powi(2) + allowance;
+            let gain = saved / noise.min(noise_of_levels).powi(2) + allowance;
             let rise = line.slope * (count - start) as f64;
             let shape: Vec<f64> =
                 (first.start..count).map(|at| (at + 1).saturating_sub(start) as f64).collect();

@@ -144,10 +144,19 @@ impl History {
         self.series.iter().flat_map(Series::figures).any(|figure| figure.detected.noise.is_some())
     }
 
-    /// `worse`, `pass`, or `unknown` while there are too few runs.
+    /// How many figures the latest runs lack.
+    fn lost(&self) -> usize {
+        self.series.iter().map(Series::lost).sum()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.regressions() == 0 && self.is_judged() && self.lost() == 0
+    }
+
+    /// `worse`, `pass`, or `unknown` while there are too few runs or the latest lacks a figure.
     pub fn outcome(&self) -> &'static str {
         match self.regressions() {
-            0 if self.is_judged() => "pass",
+            0 if self.has_passed() => "pass",
             0 => "unknown",
             _ => "worse",
         }
@@ -161,6 +170,12 @@ impl History {
             0 if !self.is_judged() => {
                 format!("it takes {FEWEST_RUNS} runs of a series to judge it")
             }
+            0 if self.lost() > 0 => {
+                format!(
+                    "none of {all} was worse when last measured, but the latest run lacks {}",
+                    self.lost()
+                )
+            }
             0 => format!("none of {all} is worse in the latest runs than it was"),
             1 => format!("1 of {all} is worse in the latest runs than it was"),
             worse => format!("{worse} of {all} are worse in the latest runs than they were"),
@@ -169,19 +184,26 @@ impl History {
 }
 
 impl Series {
+    /// How many figures the latest run lacks. If it has others, one that has been absent for long is no
+    /// longer measured, and does not count.
+    fn lost(&self) -> usize {
+        let absent_for =
+            |figure: &Figure| figure.values.iter().rev().take_while(|it| it.is_none()).count();
+        if self.figures().all(|figure| absent_for(figure) > 0) {
+            return self.figures().count();
+        }
+        self.figures().filter(|figure| (1..FEWEST_RUNS).contains(&absent_for(figure))).count()
+    }
+
     /// What the verdict does not cover.
     pub fn warnings(&self) -> Vec<String> {
         let (mut warnings, all) = (Vec::new(), self.figures().count());
         let Some(latest) = self.runs.last() else { return warnings };
-        let (mut lost, mut wild) = (0, 0);
-        for figure in self.figures() {
-            // One that has been absent for longer is no longer measured.
-            let mut recent = figure.values.iter().rev().take(FEWEST_RUNS);
-            let is_absent = recent.next().is_some_and(Option::is_none);
-            lost += usize::from(is_absent && recent.any(Option::is_some));
-            wild += usize::from(!is_absent && figure.detected.is_latest_wild);
-        }
-        if self.figures().all(|figure| figure.values[self.runs.len() - 1].is_none()) {
+        let is_wild = |figure: &&Figure| {
+            figure.detected.is_latest_wild && figure.values.last().is_some_and(Option::is_some)
+        };
+        let (lost, wild) = (self.lost(), self.figures().filter(is_wild).count());
+        if lost == all {
             warnings.push(format!("the latest run, {}, gave no figure", latest.name));
         } else if lost > 0 {
             warnings.push(format!(

@@ -88,6 +88,28 @@ fn a_drift_of_1_percent_a_run_is_reported_by_its_tenth_run() {
 }
 
 #[test]
+fn uneven_bad_nights_are_a_change_and_hide_no_other() {
+    let histories: [&[(f64, usize)]; 6] = [
+        &[(100.0, 6), (50.0, 1), (45.0, 1)],
+        &[(100.0, 18), (60.0, 1), (80.0, 1)],
+        &[(100.0, 6), (80.0, 1), (60.0, 1), (30.0, 1)],
+        &[(100.0, 12), (90.0, 6), (60.0, 1), (40.0, 1)],
+        &[(100.0, 12), (90.0, 6), (60.0, 1), (40.0, 1), (50.0, 1), (90.0, 6)],
+        &[(100.0, 6), (70.0, 1), (50.0, 1), (60.0, 1), (100.0, 6), (90.0, 6)],
+    ];
+    for stretches in histories {
+        let found = rate(&format!("{stretches:?}"), |random| {
+            let levels = stretches.iter().flat_map(|(level, runs)| vec![*level; *runs]);
+            let values: Vec<_> =
+                levels.map(|it| Some(it * (1.0 + 0.005 * random.normal()))).collect();
+            let found = judge(&[&values], Tests { figures: 1, metrics: 1 }, DEFAULT_WITHIN);
+            found[0].shifts.last().is_some_and(|latest| latest.after < 93.0)
+        });
+        assert!(found >= 0.95);
+    }
+}
+
+#[test]
 fn a_steady_history_seldom_raises_an_alarm_even_with_a_wild_run() {
     for share in SHARES {
         for (wild, is_last) in [(1.0, false), (0.7, false), (0.92, true)] {

@@ -48,7 +48,7 @@ fn say_verdict(history: &History, changes: &[Change]) {
     let latest = regressions.max_by_key(|change| change.run().time);
     let tone = match latest {
         Some(_) => Tone::Bad,
-        None if history.is_judged() => Tone::Good,
+        None if history.has_passed() => Tone::Good,
         None => Tone::Warn,
     };
     say(format!("\n{}  {}", tone.on_stderr(history.outcome().to_uppercase()), history.summary()));
