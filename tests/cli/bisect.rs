@@ -42,7 +42,10 @@ fn it_finds_the_commit_past_those_that_do_not_build_and_leaves_a_record() {
         .says("t.v at name=speed is worse, 7 commits left")
         .says("passed over")
         .says("(slow) is the first worse commit")
-        .says("-20.0%");
+        .says("-20.0%")
+        .never_says("other commits");
+    sandbox.pipe("bisect r.toml good..main --out out").exits(2).says("a search that has ended");
+    sandbox.pipe("bisect r.toml good..slow --out out").exits(2).says("another range");
     let shown = sandbox.pipe("show out --format csv").exits(0).says("FOUND  ");
     let rows = Vec::from_iter(shown.column("subject").into_iter().zip(shown.column("v")));
     let last =
@@ -57,6 +60,12 @@ fn it_finds_the_commit_past_those_that_do_not_build_and_leaves_a_record() {
 }
 
 #[test]
+fn a_commit_that_is_only_part_of_the_loss_is_said_to_be() {
+    let sandbox = project("c a; echo 80 > x.n; c slow b; echo 50 > x.n; c slower");
+    finds(&sandbox, "good..main", "slow").says("the ends differ by -50.0%, so other commits");
+}
+
+#[test]
 fn the_ends_must_differ_in_the_worse_direction() {
     let sandbox = project("c a; echo 97 > x.n; c small; rm x.n; echo 200 > base.n; c fast");
     for range in ["good..small", "good..fast", "good..a --within 0%"] {
@@ -64,7 +73,7 @@ fn the_ends_must_differ_in_the_worse_direction() {
             .pipe(&format!("bisect r.toml {range}"))
             .exits(1)
             .prints("")
-            .says("the ends do not differ");
+            .says("the bad end is not worse");
     }
     finds(&sandbox, "good..small --within 2%", "small");
 }

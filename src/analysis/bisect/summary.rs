@@ -79,6 +79,16 @@ fn describe(change: Change) -> String {
     format!("{} (95% interval {low} to {high}, from {rounds})", signed(change.size))
 }
 
+/// Says so if the commit that was found has clearly another effect than the whole range.
+fn rest_of_the_change(bisect: &Bisect, figure: usize, own: Change) -> Option<String> {
+    let (estimate, scale) = ends(bisect, figure)?;
+    let whole = scale.change(estimate);
+    let gap = (own.interval[0] - whole.interval[1]).max(whole.interval[0] - own.interval[1]);
+    let size = whole.size * 100.0;
+    (gap > 0.01)
+        .then(|| format!("; the ends differ by {size:+.1}%, so other commits change it too"))
+}
+
 /// What the bisection has found.
 pub fn sentence(bisect: &Bisect) -> String {
     let (Some(conclusion), Some(figure)) = (&bisect.conclusion, shown_figure(bisect)) else {
@@ -94,9 +104,10 @@ pub fn sentence(bisect: &Bisect) -> String {
     let within = percent(bisect.question.within);
     match conclusion {
         Conclusion::Found { commit, change, .. } => format!(
-            "{} is the first worse commit: against its parent, {name} changes by {}",
+            "{} is the first worse commit: against its parent, {name} changes by {}{}",
             bisect.describe(commit),
-            describe(*change)
+            describe(*change),
+            rest_of_the_change(bisect, figure, *change).unwrap_or_default()
         ),
         Conclusion::Candidates { commits } => format!(
             "the first worse commit is one of {}, of which only the last can be measured: {}",
@@ -104,7 +115,7 @@ pub fn sentence(bisect: &Bisect) -> String {
             Vec::from_iter(commits.iter().map(|commit| short(commit))).join(", ")
         ),
         Conclusion::EndsAlike => {
-            format!("the ends do not differ: no figure is worse by over {within}, and {of_ends}")
+            format!("the bad end is not worse: no figure is worse by over {within}, and {of_ends}")
         }
         Conclusion::EndsUnclear => {
             format!("the noise hides whether the bad end is worse by over {within}: {of_ends}")

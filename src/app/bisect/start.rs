@@ -64,7 +64,7 @@ pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
     recipe.name = format!("bisect-{}", recipe.name);
     run.name = recipe.name.clone();
     run.facts = facts.all();
-    let recorder = match stopped(request, &run.name, &question) {
+    let recorder = match stopped(request, &run.name, &question)? {
         Some(record) => {
             let rounds = record.run.bisect.as_ref().map_or(0, |bisect| bisect.rounds.len());
             let (folder, rounds) = (files::shown(&record.folder), text::count(rounds, "round"));
@@ -184,21 +184,29 @@ fn ends(
 }
 
 /// The record to go on with: that in `--out`, or else the latest one with no conclusion.
-fn stopped(request: &Request, name: &str, question: &Question) -> Option<Record> {
-    let folders = match &request.options.out {
-        Some(out) => vec![out.clone()],
-        None => record::all_folders(),
+fn stopped(request: &Request, name: &str, question: &Question) -> Result<Option<Record>> {
+    let asks_the_same =
+        |record: &Record| record.run.bisect.as_ref().is_some_and(|it| it.question == *question);
+    let is_over =
+        |record: &Record| record.run.bisect.as_ref().is_some_and(|it| it.conclusion.is_some());
+    let Some(out) = &request.options.out else {
+        let (folders, ending) = (record::all_folders(), record::file_part(name));
+        let named =
+            folders.iter().rev().filter(|folder| folder.to_string_lossy().contains(&ending));
+        let latest = named.filter_map(|folder| Record::open(folder).ok()).find(asks_the_same);
+        return Ok(latest.filter(|record| !is_over(record)));
     };
-    let ending = record::file_part(name);
-    let is_named = |folder: &&std::path::PathBuf| {
-        request.options.out.is_some() || folder.to_string_lossy().contains(&ending)
+    let Ok(record) = Record::open(out) else { return Ok(None) };
+    let what = if !asks_the_same(&record) {
+        "holds a run with another range, recipe or options"
+    } else if is_over(&record) {
+        "holds a search that has ended"
+    } else {
+        return Ok(Some(record));
     };
-    let records = folders.iter().rev().filter(is_named).filter_map(|it| Record::open(it).ok());
-    let mut same =
-        records.filter(|it| it.run.bisect.as_ref().is_some_and(|it| it.question == *question));
-    let latest = same.next()?;
-    let is_over = latest.run.bisect.as_ref()?.conclusion.is_some();
-    (request.options.out.is_some() || !is_over).then_some(latest)
+    let folder = files::shown(out);
+    Err(Error::usage(format!("{folder} {what}"))
+        .help(format!("choose another folder for --out; `pipe show {folder}` shows that one")))
 }
 
 impl Request {
