@@ -20,7 +20,10 @@ use crate::{files, secrets};
 
 /// `given` is what the command line asks for beside the record.
 pub fn request(run: &Path, mut given: Request) -> Result<Request> {
-    let record = Record::open_events(&record::find(Some(run))?)?;
+    let folder = record::find(Some(run))?;
+    // A damaged or newer summary is refused, though the run goes on from its events.
+    Record::open(&folder)?;
+    let record = Record::open_events(&folder)?;
     if record.is_live {
         return Err(Error::usage(format!("{} is still running", record.name())));
     }

@@ -72,6 +72,8 @@ fn list_says_which_recipes_fit_and_why_not() {
     sandbox.amd_gpu();
     assert!(fit("--set toolkit=/absent", "rccl").contains("/absent/bin/hipcc"));
     sandbox.script("rocm/bin/hipcc", "");
+    sandbox.script("bin/hipify-perl", "");
+    sandbox.write("rocm/include/rccl/rccl.h", "");
     assert_eq!(fit(&format!("--set toolkit={}/rocm", sandbox.root()), "rccl"), "yes");
     assert!(!sandbox.path("store").exists());
 }
