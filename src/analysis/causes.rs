@@ -8,7 +8,8 @@ use super::differences::{self, Subject};
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::part::Part;
-use crate::model::{Run, Sample, Stat};
+use crate::error::Exit;
+use crate::model::{HOSTS, Run, Sample, Stat};
 use crate::text::shorten;
 
 /// How many of a host's differences from a good one are given as the likely cause.
@@ -36,7 +37,7 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
                     machine.identify(gpu);
                 }
             }
-            own = join_readings(without_repeats(own));
+            own = join_readings(without_rows_of_lost_gpus(without_repeats(own)), machine);
             let others = typical.get(&machine.gpu_model()).into_iter().chain(typical.values());
             let usual = others.into_iter().find(|other| other.name != machine.name);
             explain_by_differences(&mut own, machine, usual.copied());
@@ -47,17 +48,38 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
 }
 
 /// A condition of a part is told once, though it shows in every table that was measured under it.
-fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
-    let mut seen = HashSet::new();
-    findings.retain(|finding| {
-        let is_of_a_table = finding.kind.is_of_figures() || finding.kind == Kind::Spread;
+fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut positions = HashMap::new();
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        if finding.kind.is_of_figures() || finding.kind == Kind::Spread {
+            kept.push(finding);
+            continue;
+        }
         // The readings in the evidence differ from table to table.
         let what = match finding.kind {
             Kind::Throttling | Kind::BusyCpu => finding.action.clone().unwrap_or_default(),
             _ => finding.evidence.clone(),
         };
-        is_of_a_table || seen.insert((finding.kind, finding.part.clone(), what))
-    });
+        let key = (finding.kind, finding.part.clone(), what);
+        let position = *positions.entry(key).or_insert(kept.len());
+        match kept.get_mut(position) {
+            Some(first) => first.absorb(finding),
+            None => kept.push(finding),
+        }
+    }
+    kept
+}
+
+/// A GPU that is lost gives no rows, which is no second fault.
+fn without_rows_of_lost_gpus(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let is_lost = |finding: &Finding| {
+        let has_no_number = finding.gpu().is_some_and(|gpu| gpu.device.is_none());
+        finding.kind == Kind::Health && finding.severity == Severity::Fault && has_no_number
+    };
+    if findings.iter().any(is_lost) {
+        findings.retain(|it| it.kind != Kind::Missing || it.exit != Exit::Ok);
+    }
     findings
 }
 
@@ -69,25 +91,50 @@ fn is_slow_figure(finding: &Finding) -> bool {
         && has_value
 }
 
-/// Makes a bad reading the cause of the slow figures of its part. A figure of the whole host takes a
-/// reading of any part, and a reading of the whole host explains any figure.
-fn join_readings(findings: Vec<Finding>) -> Vec<Finding> {
+fn is_of_no_part(figure: &Finding) -> bool {
+    matches!(figure.part, None | Some(Part::Link(_)))
+}
+
+/// Whether a bad reading is of something that the measurement of a slow figure can have used.
+fn can_explain(reading: &Finding, figure: &Finding, run: Option<&Run>) -> bool {
+    let table = figure.table.as_deref().unwrap_or_default();
+    if reading.cannot_slow.iter().any(|word| table.contains(word)) {
+        return false;
+    }
+    let of_gpus = run.map_or(&[][..], |run| &run.gpu_recipes);
+    // Where no recipe says that it needs a GPU, any may use one.
+    let may_use_gpus =
+        of_gpus.is_empty() || figure.recipe.as_ref().is_none_or(|name| of_gpus.contains(name));
+    let is_across_nodes = figure.part.is_some()
+        || figure.figure.as_ref().is_none_or(|figure| figure.keys.contains_key(HOSTS));
+    match (&reading.part, &figure.part) {
+        (None, Some(Part::Nic(_))) => reading.kind != Kind::Rival,
+        (None, _) => reading.kind != Kind::Rival || may_use_gpus || figure.gpu().is_some(),
+        (Some(Part::Gpu(_)), _) if is_of_no_part(figure) => may_use_gpus,
+        (Some(Part::Nic(_)), _) if is_of_no_part(figure) => is_across_nodes,
+        (own, measured) => own == measured,
+    }
+}
+
+/// Makes a bad reading the cause of the slow figures that it can explain. One of the same part comes first.
+fn join_readings(findings: Vec<Finding>, machine: &Machine) -> Vec<Finding> {
     let (mut readings, mut others): (Vec<Finding>, Vec<Finding>) =
         findings.into_iter().partition(|it| it.can_slow);
     readings.sort_by_key(|reading| std::cmp::Reverse(reading.severity));
     let mut joined = HashSet::new();
     for figure in others.iter_mut().filter(|finding| is_slow_figure(finding)) {
-        let same_part = readings.iter().position(|reading| reading.part == figure.part);
-        let is_of_host = matches!(figure.part, None | Some(Part::Link(_)));
-        let any = || readings.iter().position(|reading| is_of_host || reading.part.is_none());
-        let Some(index) = same_part.or_else(any) else { continue };
+        let possible =
+            (0..readings.len()).filter(|at| can_explain(&readings[*at], figure, machine.run));
+        let Some(index) = possible.min_by_key(|at| readings[*at].part != figure.part) else {
+            continue;
+        };
 
         let reading = &readings[index];
         figure.cause = Some(reading.cause.clone().unwrap_or(reading.evidence.clone()));
         figure.action = reading.action.clone().or(figure.action.take());
         figure.severity = figure.severity.max(reading.severity);
         figure.exit = figure.exit.worst(reading.exit);
-        if is_of_host && reading.part.is_some() {
+        if is_of_no_part(figure) && reading.part.is_some() {
             figure.part.clone_from(&reading.part);
         }
         joined.insert(index);
@@ -145,7 +192,14 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
             }
         }
         let of_setup = of_setup.get_or_insert_with(|| telling_differences(run, usual_run));
-        lines.extend(of_setup.iter().map(|[what, own, other]| line(what, own, other)));
+        for [what, own, other] in of_setup.iter() {
+            // Where a toolkit lies, or how many GPUs there are, makes no single GPU slow.
+            let is_place = own.starts_with('/') && other.starts_with('/');
+            let is_count = what == "gpu.count" && finding.part.is_some();
+            if finding.kind == Kind::StepFailed || !(is_place || is_count) {
+                lines.push(line(what, own, other));
+            }
+        }
         lines.truncate(MOST_DIFFERENCES);
         finding.cause = Some(lines.join("; ")).filter(|cause| !cause.is_empty());
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
 use minijinja::value::{Object, Serde, ValueKind};
 
@@ -189,7 +190,10 @@ impl<'a> Judge<'a, '_> {
                 finding.exit = Exit::FailedGate;
             }
             // Two checks can find one fault, as an idle and a busy GPU show the same link.
-            by_cause.entry(finding.text()).or_insert(finding);
+            match by_cause.entry(finding.text()) {
+                Entry::Occupied(mut first) => first.get_mut().absorb(finding),
+                Entry::Vacant(place) => drop(place.insert(finding)),
+            }
         }
         by_cause.into_values().collect()
     }
@@ -226,6 +230,7 @@ impl<'a> Judge<'a, '_> {
             cause: text(&check.cause),
             action: text(&check.action),
             can_slow: check.can_slow,
+            cannot_slow: check.cannot_slow.clone(),
             ..Finding::new(Kind::Health, severity, evidence)
         })
     }

@@ -119,6 +119,8 @@ pub struct Finding {
     pub action: Option<String>,
     /// Whether it can be the reason for a slow figure of the same part.
     pub can_slow: bool,
+    /// Words in the names of the tables that it has no effect on.
+    pub cannot_slow: Vec<String>,
 }
 
 impl Finding {
@@ -138,6 +140,7 @@ impl Finding {
             cause: None,
             action: None,
             can_slow: false,
+            cannot_slow: Vec::new(),
         }
     }
 
@@ -255,6 +258,15 @@ impl Finding {
     /// Marks it as a possible reason for a slow figure.
     pub fn slowing(self) -> Finding {
         Finding { can_slow: true, ..self }
+    }
+
+    /// Becomes one with another finding of the same fault. The more serious of the two is told.
+    pub fn absorb(&mut self, other: Finding) {
+        let exit = self.exit.worst(other.exit);
+        if other.severity > self.severity {
+            *self = other;
+        }
+        self.exit = exit;
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {

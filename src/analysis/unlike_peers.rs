@@ -8,11 +8,13 @@ use super::checks::part_of;
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::part::Part;
-use crate::model::{NicHealth, Readings};
+use crate::model::{Health, NicHealth, Readings, Run};
 use crate::text::count;
 
 struct Host<'a> {
     name: &'a str,
+    run: &'a Run,
+    health: &'a Health,
     driver: Option<&'a str>,
     readings: &'a Readings,
 }
@@ -32,13 +34,15 @@ pub fn findings(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
         if health.before.driver.error.is_none() {
             let host = Host {
                 name: machine.name,
+                run,
+                health,
                 driver: run.text_fact("gpu.driver"),
                 readings: &health.before,
             };
             by_model.entry(machine.gpu_model()).or_default().push(host);
         }
     }
-    let mut findings = Vec::new();
+    let mut findings = without_gpus(&by_model);
     for hosts in by_model.values() {
         findings.extend(drivers(hosts));
         findings.extend(of_gpus(hosts));
@@ -50,6 +54,23 @@ pub fn findings(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
         known.iter().filter(is_telling).map(|it| (&it.host, &it.part)).collect();
     findings.retain(|it| it.part.is_none() || !named.contains(&(&it.host, &it.part)));
     findings
+}
+
+/// A host with no GPU has no model to give it peers, so it is held against the hosts with its CPU. That is
+/// for a run of checks alone: a recipe that needs a GPU names such a host itself, and another does not mind.
+fn without_gpus(by_model: &IndexMap<Option<&str>, Vec<Host>>) -> Vec<Finding> {
+    let mut by_cpu: IndexMap<Option<&str>, Vec<Amount>> = IndexMap::new();
+    for host in by_model.values().flatten() {
+        if host.run.recipes.iter().all(|recipe| recipe.only_checks) {
+            let value = host.readings.driver.gpus_on_bus.min(1) as f64;
+            let amounts = by_cpu.entry(host.run.text_fact("cpu.model")).or_default();
+            amounts.push(Amount { host: host.name, part: None, value });
+        }
+    }
+    let evidence = |_, _| "no GPU, where hosts with the same CPU have some".to_owned();
+    let (cause, action) = ("Its GPUs are missing from the PCI bus", "Power the host off and on");
+    let all = by_cpu.into_values().flat_map(|amounts| unlike(amounts, evidence, cause, action));
+    all.filter(|finding| finding.severity > Severity::Note).collect()
 }
 
 /// The highest value that at least two peers and a quarter of all reach. Of two peers, the higher.
@@ -120,11 +141,23 @@ fn of_gpus(hosts: &[Host]) -> Vec<Finding> {
             value: host.readings.driver.gpus_on_bus as f64,
         });
         let model = host.readings.gpus.first().map(|gpu| &gpu.device.name);
+        // A GPU that is alone, or in MIG mode, may show no link though nothing is wrong.
+        let is_partitioned = host.run.facts.get("gpu.partition").is_some_and(|it| it.is_true());
+        let can_be_linked = host.readings.gpus.len() > 1 && !is_partitioned;
         for gpu in host.readings.gpus.iter().filter(|gpu| Some(&gpu.device.name) == model) {
             let amount = |value| Amount { host: host.name, part: Some(part_of(gpu)), value };
-            limits.extend(gpu.power.limit_w.map(amount));
-            // A card without bridges, or in MIG mode, has no link up.
-            links.extend(gpu.nvlink.active.filter(|active| *active > 0).map(f64::from).map(amount));
+            if !host.health.has_turned_off("power_limit") {
+                limits.extend(gpu.power.limit_w.map(amount));
+            }
+            let was_read =
+                !gpu.state.is_lost && !gpu.state.has_sensor_error && gpu.state.recovery.is_none();
+            match gpu.nvlink.active {
+                _ if host.health.has_turned_off("nvlink") => {}
+                // It lists its links, and has no bridge on them.
+                Some(0) => {}
+                Some(active) => links.push(amount(f64::from(active))),
+                None => links.extend((can_be_linked && was_read).then(|| amount(0.0))),
+            }
         }
     }
     let count_of = |own, usual| format!("{own} GPUs, where its peers have {usual}");
@@ -156,10 +189,11 @@ fn of_ports(hosts: &[Host]) -> Vec<Finding> {
         |host: &Host| host.readings.nics.iter().filter(|it| it.port.is_active).count() as f64;
     let counts: Vec<Amount> = hosts
         .iter()
+        .filter(|host| !host.health.has_turned_off("port_down"))
         .map(|host| Amount { host: host.name, part: None, value: active(host) })
         .collect();
     let mut rates: IndexMap<_, Vec<Amount>> = IndexMap::new();
-    for host in hosts {
+    for host in hosts.iter().filter(|host| !host.health.has_turned_off("port_rate")) {
         for nic in host.readings.nics.iter().filter(|it| it.port.is_active) {
             let amount =
                 |value| Amount { host: host.name, part: Some(Part::Nic(nic.nic.label())), value };

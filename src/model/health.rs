@@ -19,6 +19,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub fn has_turned_off(&self, check: &str) -> bool {
+        self.checks.iter().any(|it| it.name == check && it.severity == CheckSeverity::Off)
+    }
+
     pub fn last(&self) -> &Readings {
         self.after.as_ref().unwrap_or(&self.before)
     }
@@ -40,6 +44,9 @@ pub struct Check {
     pub action: Option<String>,
     /// What it finds would explain a slow figure on the same part.
     pub can_slow: bool,
+    /// Words in the names of the tables that it has no effect on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cannot_slow: Vec<String>,
     /// It comes from a recipe or from `--assert`, so that a fault is a missed gate.
     pub is_gate: bool,
     /// The params and variables that it uses.

@@ -37,6 +37,8 @@ pub struct CheckTable {
     action: Option<Name>,
     /// A miss would explain a slow figure on the same part, so the two are one finding.
     can_slow: Option<bool>,
+    /// A miss explains no figure of a table whose name, as RECIPE.STEP, has one of these words.
+    cannot_slow: Option<Vec<String>>,
 }
 
 pub type CheckTables = IndexMap<Name, CheckTable>;
@@ -66,6 +68,7 @@ impl CheckTable {
             cause: self.cause.or(old.cause),
             action: self.action.or(old.action),
             can_slow: self.can_slow.or(old.can_slow),
+            cannot_slow: self.cannot_slow.or(old.cannot_slow),
         }
     }
 
@@ -147,6 +150,7 @@ impl CheckTable {
             cause: text(&self.cause),
             action: text(&self.action),
             can_slow: self.can_slow.unwrap_or_default(),
+            cannot_slow: self.cannot_slow.clone().unwrap_or_default(),
             ..Check::default()
         }
     }

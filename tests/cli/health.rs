@@ -136,7 +136,11 @@ fn a_recipe_adds_and_changes_checks() {
     machine.sh("head -n -2 r.toml >site.toml");
     machine.pipe("health --checks site.toml --quiet").exits(3).shows("Cool it below 55");
 
-    let capped = node("gpu all power.limit 500.00");
+    let logged = node("xid 2 13 'Graphics Exception'");
+    logged.write("site.toml", "[check.no_xid]\neach = 'xid'\nassert = 'false'");
+    logged.pipe("health --checks site.toml").exits(3);
+
+    let capped = node("gpu all power.limit 500.00; gpu 2 power.limit 400.00");
     capped.write("site.toml", "[check.power_limit]\nseverity = 'off'");
     capped.pipe("health --strict").exits(3);
     capped.pipe("health --strict --checks site.toml").exits(0);

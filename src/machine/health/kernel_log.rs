@@ -49,8 +49,10 @@ fn add(record: &str, xids: &mut Vec<Xid>) {
     match xids.iter_mut().find(|old| old.code == new.code && old.bus_id == new.bus_id) {
         Some(old) => {
             old.count += 1;
-            old.is_fatal |= new.is_fatal;
-            old.text = new.text;
+            // The line that is kept must show why the error counts as fatal.
+            if new.is_fatal || !old.is_fatal {
+                (old.is_fatal, old.text) = (new.is_fatal, new.text);
+            }
         }
         None => xids.push(new),
     }

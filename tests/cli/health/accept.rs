@@ -85,6 +85,15 @@ fn accept_gives_a_slow_copy_its_narrow_link_as_the_cause() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn accept_does_not_blame_a_narrow_link_for_a_slow_gemm() {
+    let verdicts = accept("gpu 2 pcie.link.width.current 8; gpu 2 percent 70", 3);
+    let findings = verdicts.serious(None);
+    let gemm = findings.iter().find(|it| it["table"] == "gemm.gemm").expect("the GEMM is slow");
+    assert_ne!(gemm["cause"], "PCIe link x8 of x16");
+}
+
+#[test]
 fn accept_names_a_driver_that_hangs() {
     let mut machine = node("touch hang");
     machine.set_env("PIPE_PROBE_TIMEOUT", "0.3");
@@ -110,7 +119,8 @@ fn accept_gives_each_node_of_a_cluster_its_verdict() {
         .enter(&format!("pipe run accept --set burn=0 {only} {flags} --out delivery"))
         .wait()
         .exits(3)
-        .says("Xid 79");
+        .says("Xid 79")
+        .never_says("it lacks");
     cluster.pipe("show delivery --bad-hosts").prints("node2\nnode3\n");
 }
 

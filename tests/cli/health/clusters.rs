@@ -52,6 +52,16 @@ fn every_fault_is_named_over_ssh() {
     let hosts = format!("--hosts node[1-{NODES}] --ssh-config bed/ssh_config");
     every_fault_is_named(&cluster, &hosts);
 
+    let no_gpus = "rm bin/nvidia-smi sys/bus/pci/devices/0000:1?:00.0";
+    let nodes = simulate(&cluster, &["true", "true", no_gpus]);
+    let command = format!("pipe health --hosts node[1-3] --ssh-config bed/ssh_config {nodes}");
+    let ran = cluster.enter(&format!("{command} --strict --quiet")).wait().exits(3);
+    assert!(
+        ran.stdout.starts_with("node3: no GPU") && ran.stdout.lines().count() == 1,
+        "{}",
+        ran.stdout
+    );
+
     for some in HEALTHY.chunks(NODES) {
         let prelude = simulate(&cluster, some);
         let hosts = format!("--hosts node[1-{}] --ssh-config bed/ssh_config", some.len());

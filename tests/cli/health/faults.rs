@@ -62,6 +62,8 @@ pub const AT_REST: &[Fault] = &[
     fault("gpu 2 nvlinks_down 2", GPU, "16 of its 18 NVLinks"),
     fault("gpu 2 nvlinks_down 18", GPU, "none of its NVLinks"),
     suspect("gpu 2 nvlinks 16", GPU, "16 NVLinks are up, where its peers have 18"),
+    suspect("gpu 2 nvlinks 0", GPU, "0 NVLinks are up, where its peers have 18"),
+    fault("xid 2 149 'Fatal XC0 Link 02'; xid 2 149 'Nonfatal XC0 Link 03'", GPU, "Link 02"),
     fault("gpu 2 fabric.state 'In Progress'", GPU, "fabric manager"),
     suspect("gpu 2 power.limit 500.00", GPU, "Power limit 500 W of 700 W"),
     suspect("port 1 state '1: DOWN'; port 1 phys_state '2: Polling'; port 1 counters/link_downed 1", NIC, "Link down"),
