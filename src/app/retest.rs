@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::fleet::FleetOptions;
 use super::run::Request;
-use crate::analysis::{Assessment, Verdict};
+use crate::analysis::{Assessment, Kind, Verdict};
 use crate::error::{Error, Result};
 use crate::model::{HostEnd, Retest, RunState};
 use crate::record::{self, Record, snapshot};
@@ -111,6 +111,26 @@ fn check_recipes(old: &Record, request: &Request) -> Result<(), String> {
     Ok(())
 }
 
+/// A result that hosts have together is dropped if one of them runs again. So no host may lose the
+/// result on which it failed, and none may run without a partner.
+fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>) -> Result<()> {
+    let was_reached = |name: &str| {
+        let mut own = assessment.findings.iter().filter(|it| it.host.as_deref() == Some(name));
+        !own.any(|finding| finding.kind == Kind::Unreachable)
+    };
+    let mut left_out = Vec::from_iter(assessment.bad_hosts().map(|host| host.name.as_str()));
+    left_out.retain(|name| !again.contains_key(*name) && was_reached(name));
+    let lack = if !left_out.is_empty() {
+        hostlist::brief(left_out)
+    } else if again.len() == 1 && assessment.hosts.iter().any(|it| it.verdict == Verdict::Pass) {
+        "a host that has passed, as a partner".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(format!("the run has steps across nodes, so --hosts must also name {lack}"))
+        .help("without --hosts, pipe chooses the hosts"))
+}
+
 /// The address of each host that runs again, by its name. A list of hosts gives the addresses, and
 /// leaves out the hosts that it lacks.
 fn hosts_to_run(
@@ -144,6 +164,7 @@ fn hosts_to_run(
     if has_steps_across && (had_them || assessment.tables.is_empty()) {
         let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
         again.extend(passing.filter_map(|host| with_address(&host.name)).take(PARTNERS));
+        check_shared_steps(assessment, &again)?;
     }
     Ok(again)
 }

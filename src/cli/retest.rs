@@ -18,6 +18,9 @@ const NOT_REPEATED: [&str; 12] = [
     "nodes", "selector", "rebuild",
 ];
 
+/// These decide what is checked, which must be the same for the hosts that are kept and the others.
+const UNCHANGEABLE: [&str; 3] = ["assert", "no-telemetry", "only"];
+
 /// The arguments of `pipe run` in a command line, of which some may be missing.
 fn given(program: &Command, words: &[impl Into<OsString> + Clone]) -> Option<ArgMatches> {
     let mut matches =
@@ -63,6 +66,17 @@ pub fn with_earlier_flags(
                 own.clear();
             }
             own.extend(written(flag, &then));
+        }
+    }
+    for flag in run.get_arguments().filter(|flag| is_given(&now, flag)) {
+        let long = flag.get_long().unwrap_or_default();
+        let then = earlier.get(flag.get_id()).map(|(_, words)| words);
+        if UNCHANGEABLE.contains(&long) && then != Some(&written(flag, &now)) {
+            return Err(Error::usage(format!(
+                "cannot retest {}: its --{long} differs",
+                old.name()
+            ))
+            .help("old and new results would not go together; start a new run"));
         }
     }
     earlier.retain(|_, (flag, _)| is_assignment(flag) || !is_given(&now, flag));

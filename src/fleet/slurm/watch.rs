@@ -236,7 +236,8 @@ impl<'a> Watch<'a> {
 
 /// Slurm runs a job's script on its first node.
 fn head_of(record: &Record) -> Option<String> {
-    record.run.hosts.first().map(|host| host.name.clone())
+    let mut in_job = record.run.hosts.iter().filter(|host| host.earlier_run.is_none());
+    in_job.next().map(|host| host.name.clone())
 }
 
 /// Completes the record of a job that has ended since anybody last looked. While the job has not,

@@ -102,6 +102,7 @@ fn a_retest_refuses_other_recipes_and_params_and_fails_a_host_that_is_still_bad(
         .pipe("run --retest first --hosts a")
         .exits(2)
         .says("none of the hosts that did not pass: c");
+    sandbox.pipe("run --retest first --no-telemetry").exits(2).says("its --no-telemetry differs");
     sandbox.sh("echo '# edited' >>r.toml");
     sandbox.pipe("run --retest first").exits(2).says("the recipe r has changed");
 }
