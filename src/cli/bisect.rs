@@ -50,6 +50,9 @@ pub struct Arguments {
     /// Put this before the command of each measurement, such as 'taskset -c 0-3'
     #[arg(long, value_name = "COMMAND", value_parser = parse_wrapper)]
     wrap: Option<Wrapper>,
+    /// Bash that prepares the environment, such as 'module load cuda'
+    #[arg(long, value_name = "COMMAND")]
+    pub prelude: Vec<String>,
     /// Show the steps' output as it comes
     #[arg(short, long)]
     verbose: bool,

@@ -135,11 +135,7 @@ impl FleetFlags {
 
     /// Runs the prelude of a run on this machine, and splits the process as every run does.
     pub fn enter(&self) -> Result<()> {
-        if self.prelude.is_empty() || self.is_for_fleet() {
-            return guard::enter();
-        }
-        prelude::run_here(&self.prelude)?;
-        guard::enter_on_node()
+        if self.is_for_fleet() { guard::enter() } else { prelude::enter(&self.prelude) }
     }
 
     /// The options for sbatch, but for the nodes.

@@ -123,7 +123,9 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Runs(arguments) => runs::run(arguments),
         Command::Logs(arguments) => logs::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
-        Command::Bisect(arguments) => guard::enter().and_then(|()| bisect::run(arguments)),
+        Command::Bisect(arguments) => {
+            crate::fleet::prelude::enter(&arguments.prelude).and_then(|()| bisect::run(arguments))
+        }
         Command::History(arguments) => history::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use super::boot::SITE_FUNCTIONS;
 use crate::error::{Context, Error, Result};
+use crate::process::guard;
 
 /// The id of the process in which the prelude has run.
 const MARK: &str = "PIPE_PRELUDE_OF";
@@ -20,8 +21,17 @@ cd "$pipe_folder"
 exec "${pipe_words[@]}"
 "#;
 
+/// Runs the prelude, if there is one, and splits the process as every run does.
+pub fn enter(prelude: &[String]) -> Result<()> {
+    if prelude.is_empty() {
+        return guard::enter();
+    }
+    run_here(prelude)?;
+    guard::enter_on_node()
+}
+
 /// Returns only once the prelude has run.
-pub fn run_here(prelude: &[String]) -> Result<()> {
+fn run_here(prelude: &[String]) -> Result<()> {
     let id = std::process::id().to_string();
     if std::env::var(MARK).is_ok_and(|marked| marked == id) {
         return Ok(());

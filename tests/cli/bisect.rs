@@ -62,7 +62,9 @@ fn it_finds_the_commit_past_those_that_do_not_build_and_leaves_a_record() {
 #[test]
 fn a_commit_that_is_only_part_of_the_loss_is_said_to_be() {
     let sandbox = project("c a; echo 80 > x.n; c slow b; echo 50 > x.n; c slower");
-    finds(&sandbox, "good..main", "slow").says("the ends differ by -50.0%, so other commits");
+    sandbox.write("each", "test $PREPARED = yes");
+    finds(&sandbox, "good..main --prelude 'export PREPARED=yes'", "slow")
+        .says("the ends differ by -50.0%, so other commits");
 }
 
 #[test]
