@@ -69,6 +69,7 @@ def many_gpus(rounds: int) -> None:
     chance = random.Random(1)
     for name in names:
         scale_figures(node, chance, 5 if name == "n617" else None)
+        node["facts"]["host.name"] = name
         Path("fleet/hosts", name).mkdir(parents=True)
         Path("fleet/hosts", name, "run.json").write_text(json.dumps(node))
     head = {key: node[key] for key in ("format", "pipe", "name", "started", "ended", "exit")}

@@ -77,8 +77,15 @@ fn without_rows_of_lost_gpus(mut findings: Vec<Finding>) -> Vec<Finding> {
         let has_no_number = finding.gpu().is_some_and(|gpu| gpu.device.is_none());
         finding.kind == Kind::Health && finding.severity == Severity::Fault && has_no_number
     };
-    if findings.iter().any(is_lost) {
-        findings.retain(|it| it.kind != Kind::Missing || it.exit != Exit::Ok);
+    if !findings.iter().any(is_lost) {
+        return findings;
+    }
+    let is_of_absent_rows =
+        |it: &mut Finding| it.kind.is_of_figures() && it.figure.is_none() && it.part.is_none();
+    let exit =
+        findings.extract_if(.., is_of_absent_rows).fold(Exit::Ok, |all, it| all.worst(it.exit));
+    for lost in findings.iter_mut().filter(|it| is_lost(it)) {
+        lost.exit = lost.exit.worst(exit);
     }
     findings
 }

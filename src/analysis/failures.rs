@@ -28,8 +28,30 @@ fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     Finding { part, group: id.hosts(), ..finding.of_recipe(&id.recipe) }
 }
 
-pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
+/// Two names can lead to one machine, as with a stale DNS entry. One of the two is then not tested.
+fn of_aliases(machines: &[Machine]) -> Vec<Finding> {
+    let mut names: IndexMap<_, Vec<&str>> = IndexMap::new();
+    for machine in machines {
+        let own_name = machine.run.and_then(|run| run.text_fact("host.name"));
+        let uuid = machine.gpus.first().and_then(|gpu| gpu.identity.uuid.as_deref());
+        if let Some(identity) = own_name.zip(uuid) {
+            names.entry(identity).or_default().push(machine.name);
+        }
+    }
     let mut findings = Vec::new();
+    for ((own_name, _), names) in names {
+        let real = *names.iter().find(|name| **name == own_name).unwrap_or(&names[0]);
+        for alias in names.into_iter().filter(|name| *name != real) {
+            let evidence = format!("it is the same machine as {real}, with the same GPUs");
+            let finding = Finding::suspect(Kind::NotMeasured, evidence).on_host(alias);
+            findings.push(finding.action("Check its address"));
+        }
+    }
+    findings
+}
+
+pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
+    let mut findings = of_aliases(machines);
     let mut across: IndexMap<(&str, &str), Vec<Finding>> = IndexMap::new();
     for machine in machines {
         if let Some(cause) = machine.failure {

@@ -141,9 +141,10 @@ fn of_gpus(hosts: &[Host]) -> Vec<Finding> {
             value: host.readings.driver.gpus_on_bus as f64,
         });
         let model = host.readings.gpus.first().map(|gpu| &gpu.device.name);
-        // A GPU that is alone, or in MIG mode, may show no link though nothing is wrong.
+        // A GPU in MIG mode, or in a host with no NVLink at all, shows no link though nothing is wrong.
         let is_partitioned = host.run.facts.get("gpu.partition").is_some_and(|it| it.is_true());
-        let can_be_linked = host.readings.gpus.len() > 1 && !is_partitioned;
+        let has_links = host.readings.gpus.iter().any(|gpu| gpu.nvlink.active > Some(0));
+        let can_be_linked = has_links && !is_partitioned;
         for gpu in host.readings.gpus.iter().filter(|gpu| Some(&gpu.device.name) == model) {
             let amount = |value| Amount { host: host.name, part: Some(part_of(gpu)), value };
             if !host.health.has_turned_off("power_limit") {

@@ -43,6 +43,10 @@ impl Node {
                 offered.push(Gpus { resource, capacity, allocatable });
             }
         }
+        // NVIDIA's operator labels a node by its PCI devices, also if the device plugin never starts.
+        if offered.is_empty() && object["metadata"]["labels"]["nvidia.com/gpu.present"] == "true" {
+            offered.push(Gpus { resource: GPU_RESOURCES[0], capacity: 0, allocatable: 0 });
+        }
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
         Node {
             name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
@@ -71,7 +75,7 @@ impl Node {
     pub fn lost_gpus(&self) -> Option<String> {
         let Gpus { resource, capacity, allocatable } = self.gpus.as_ref()?;
         if *capacity == 0 {
-            return Some(format!("the node no longer offers any {resource}"));
+            return Some(format!("the node has or had GPUs, but offers no {resource}"));
         }
         (allocatable < capacity)
             .then(|| format!("only {allocatable} of its {capacity} GPUs are healthy"))

@@ -80,7 +80,7 @@ impl Transport for Slurm {
         command.args(["--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
         command.args(["--quiet", "--job-name=pipe", &format!("--nodelist={host}")]);
         command.arg(shell_program(has_prelude));
-        Shell { command, logs_in: false, setup: describe_only(host) }
+        Shell { command, logs_in: false, setup: describe_only(host) + OWN_SRUN }
     }
 
     fn advice_on_silence(&self, _host: &str) -> Option<String> {
@@ -88,6 +88,22 @@ impl Transport for Slurm {
         Some(advice.to_owned())
     }
 }
+
+/// Left to itself, `srun` in a step picks any node of the job, and no variable can tell it which. So a
+/// script that names the step's node stands just before it on the PATH. A later `--nodelist` wins.
+const OWN_SRUN: &str = r#"
+bin=${PIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pipe}/fleet-$(id -u)/bin
+if real=$(command -v srun) && [ "$real" != "$bin/srun" ]; then
+  if [ ! -x "$bin/srun" ]; then
+    mkdir -p "$bin" && draft=$(mktemp "$bin/draft.XXXXXX") || exit
+    printf '#!/bin/sh\nexec "$PIPE_REAL_SRUN" --nodelist="$SLURMD_NODENAME" "$@"\n' >"$draft"
+    chmod 755 "$draft" && mv "$draft" "$bin/srun" || exit
+  fi
+  folders=:$PATH: folder=:${real%/srun}:
+  folders=${folders%%"$folder"*}:$bin$folder${folders#*"$folder"}
+  folders=${folders#:}
+  export PATH="${folders%:}" PIPE_REAL_SRUN="$real"
+fi"#;
 
 /// Sites export `module` as a function of bash, which other shells drop.
 fn shell_program(has_prelude: bool) -> &'static str {

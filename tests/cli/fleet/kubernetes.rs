@@ -94,6 +94,17 @@ fn pods_give_the_same_record_as_other_hosts_with_only_the_documented_rights() {
 
 #[test]
 #[ignore = "needs root and Kubernetes"]
+fn a_gpu_node_whose_device_plugin_never_started_does_not_pass() {
+    let cluster = Cluster::kubernetes(2, FIGURES);
+    set_gpus(&cluster, "node1", 8);
+    cluster.ask("kubectl label node node2 nvidia.com/gpu.present=true");
+    assert_ne!(run(&cluster, &format!("{IMAGE} --nodes all --strict")).code, 0);
+    let hosts = verdicts(&cluster);
+    assert!(hosts[0].starts_with("node1 pass") && hosts[1].contains("offers no"), "{hosts:?}");
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
 fn a_pod_that_cannot_start_is_a_finding_for_its_node() {
     let cluster = Cluster::kubernetes(3, FIGURES);
     let quick = format!("{IMAGE} --host-timeout 15s");
@@ -129,7 +140,7 @@ fn a_pod_that_cannot_start_is_a_finding_for_its_node() {
     run(&cluster, &format!("{quick} --hosts node1,node2 --parallel 1")).exits(1);
     let hosts = verdicts(&cluster);
     assert!(
-        hosts[0].starts_with("node1 pass") && hosts[1].contains("no longer offers any"),
+        hosts[0].starts_with("node1 pass") && hosts[1].contains("but offers no nvidia.com/gpu"),
         "{hosts:?}"
     );
 

@@ -17,6 +17,45 @@ step.r.run = "mpirun --allow-run-as-root --oversubscribe -n 2 uname -n >>$SHARED
     );
 }
 
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_plain_step_that_calls_srun_stays_on_its_node() {
+    let recipe = r#"step.r = { run = "srun uname -n >>$SHARED/{{ host.name }}", repeat = 3 }"#;
+    let cluster = Cluster::slurm(3, recipe);
+    cluster.run("r.toml --nodes 3").exits(0);
+    for node in ["node1", "node2", "node3"] {
+        assert_eq!(cluster.shared(node), format!("{node}\n").repeat(3));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_retest_of_a_job_runs_on_its_bad_node() {
+    let cluster = Cluster::slurm(2, "step.r.run = 'sleep 3; test ! -e $SHARED/bad-$(hostname)'");
+    cluster.write("bed/shared/bad-node2", "");
+    cluster.run("r.toml --nodes 2 --out first").exits(1);
+    cluster.sh("rm bed/shared/bad-node2");
+    cluster.enter("pipe run --retest first").wait().exits(0).says("1 tested again");
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_retest_never_drops_a_shared_result_that_it_does_not_measure_again() {
+    let recipe = r#"
+step.r = { nodes = "pairs", mpi = false, run = "test {{ task.rank }} != 0 || echo v={{ 10 if 'node3' in hosts else 100 }}" }
+step.t = { from = "r", extract = 'v=(?<v>\S+)', assert = ["v >= 90"] }
+"#;
+    let cluster = Cluster::ssh(4, recipe);
+    let retest = |flags: &str| cluster.enter(&format!("pipe run --retest {flags}")).wait();
+    cluster.run("r.toml --hosts node[1-4] --out pairs").exits(3);
+    retest("pairs --hosts node3").exits(2).says("as a partner");
+    retest("pairs --hosts node3,node1").exits(3);
+
+    cluster.write("r.toml", recipe.replace("pairs", "all"));
+    cluster.run("r.toml --hosts node[1-3] --out all").exits(3);
+    retest("all --hosts node1,node2").exits(2).says("must also name node3");
+}
+
 const VARIABLES: &str = r#"
 [step.tasks]
 nodes = "all"

@@ -94,6 +94,14 @@ fn accept_does_not_blame_a_narrow_link_for_a_slow_gemm() {
 }
 
 #[test]
+fn accept_says_that_a_node_with_several_gpus_lacks_nccl() {
+    let command = format!("{ACCEPT} --set allreduce.nccl_home= --only run_hbm,run_allreduce");
+    let verdicts = Verdicts::of_run(&node("true"), &command, 3);
+    assert_eq!(verdicts.0["hosts"][0]["verdict"], "unknown");
+    assert!(verdicts.0["hosts"][0]["reason"].as_str().unwrap().contains("no NCCL found"));
+}
+
+#[test]
 fn accept_names_a_driver_that_hangs() {
     let mut machine = node("touch hang");
     machine.set_env("PIPE_PROBE_TIMEOUT", "0.3");
@@ -119,8 +127,9 @@ fn accept_gives_each_node_of_a_cluster_its_verdict() {
         .enter(&format!("pipe run accept --set burn=0 {only} {flags} --out delivery"))
         .wait()
         .exits(3)
-        .says("Xid 79")
-        .never_says("it lacks");
+        .says("Xid 79");
+    let verdicts = Verdicts::of_run(&cluster, "show delivery", 3);
+    assert_eq!(verdicts.serious(Some("node3")).len(), 1, "a lost GPU is one fault");
     cluster.pipe("show delivery --bad-hosts").prints("node2\nnode3\n");
 }
 

@@ -62,6 +62,11 @@ fn every_fault_is_named_over_ssh() {
         ran.stdout
     );
 
+    cluster.sh("printf 'Host alias\\nHostName node1\\n' | cat bed/ssh_config - >bed/aliased");
+    let command = format!("pipe health --hosts node1,alias --ssh-config bed/aliased {nodes}");
+    let ran = cluster.enter(&format!("{command} --strict --quiet")).wait().exits(3);
+    ran.shows("alias: it is the same machine as node1");
+
     for some in HEALTHY.chunks(NODES) {
         let prelude = simulate(&cluster, some);
         let hosts = format!("--hosts node[1-{}] --ssh-config bed/ssh_config", some.len());
