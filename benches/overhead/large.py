@@ -10,7 +10,7 @@ from figures import row, verdict
 from timing import Contender, in_turn, peak_mib, shell
 
 ROWS = 1_000_000
-SIMULATOR = Path(__file__).resolve().parents[2] / "tests/cli/suite/stand-ins/machine"
+STAND_INS = Path(__file__).resolve().parents[2] / "tests/cli/suite/stand-ins"
 
 
 def million_rows(rounds: int) -> None:
@@ -59,10 +59,11 @@ def many_gpus(rounds: int) -> None:
     )
     step = "[step.r]\nrun = 'sleep 1.5; seq -f \"%g 100\" 4'\nper_gpu = 'together'\nrepeat = 3\n"
     Path("r.toml").write_text(step + tables)
+    Path("stand-ins").symlink_to(STAND_INS)
     shell(
         "export SANDBOX=$PWD PIPE_SYSFS=$PWD/sys PIPE_KMSG=$PWD/kmsg STAND_IN_COUNT=8 "
         "STAND_IN_NAME='NVIDIA H100' STAND_IN_CAPABILITY=9.0 STAND_IN_MIB=81559 PATH=$PWD/bin:$PATH; "
-        f"bash {SIMULATOR}/node.sh 8 8; pipe run r.toml --out node &>stderr"
+        "bash stand-ins/machine/node.sh 8 8; pipe run r.toml --out node &>stderr"
     )
     node = json.loads(Path("node/run.json").read_text())
     names = [f"n{number}" for number in range(1000)]
