@@ -8,6 +8,7 @@ use crate::analysis::compare::{DEFAULT_WITHIN, RunComparison, Terms};
 use crate::app::compare::{self, Scope};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Finished;
+use crate::process::thread;
 use crate::record::{self, Record};
 use crate::render::junit::Junit;
 use crate::render::tables::View;
@@ -80,9 +81,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         runs
     } else {
         let [old, new] = both_runs(old, new)?;
-        // One after the other, so that only one run's rows are held at a time.
-        let mut old = scope.take(judge(Record::open(&old)?));
-        let mut new = scope.take(judge(Record::open(&new)?));
+        let (old, new) = thread::both(|| Record::open(&old), || Record::open(&new));
+        // One after the other, so that only one run's tables are held at a time.
+        let mut old = scope.take(judge(old?));
+        let mut new = scope.take(judge(new?));
         let runs = scope.between(&mut old, &mut new)?;
         print(&runs, TITLE, &view, [old.run, new.run])?;
         runs

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, Value, ValueKind};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::HostGroup;
 
@@ -24,7 +24,7 @@ impl Object for HostGroup {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Cell {
     Missing,
@@ -33,6 +33,48 @@ pub enum Cell {
     /// Finite, and never a whole number, so that equal numbers are equal cells.
     Real(f64),
     Text(Arc<str>),
+}
+
+/// The derived code would try each variant in turn and word an error for each that does not fit, which
+/// takes longer than all the rest of reading a record.
+impl<'de> Deserialize<'de> for Cell {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Cell, D::Error> {
+        deserializer.deserialize_any(CellVisitor)
+    }
+}
+
+struct CellVisitor;
+
+impl de::Visitor<'_> for CellVisitor {
+    type Value = Cell;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a number, text, true, false or null")
+    }
+
+    fn visit_unit<E>(self) -> Result<Cell, E> {
+        Ok(Cell::Missing)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Cell, E> {
+        Ok(Cell::Flag(flag))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Cell, E> {
+        Ok(Cell::Whole(number))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Cell, E> {
+        Ok(number.try_into().map_or(Cell::Real(number as f64), Cell::Whole))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Cell, E> {
+        Ok(Cell::Real(number))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Cell, E> {
+        Ok(Cell::Text(text.into()))
+    }
 }
 
 impl Eq for Cell {}
@@ -116,4 +158,25 @@ pub fn label(pairs: impl IntoIterator<Item = (impl Display, impl Display)>) -> S
         format!("{name}={}", crate::text::shorten(&value, 40))
     };
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_cell_is_read_back_from_json() {
+        let text = r#"[null,true,-3,7,0.5,"8",18446744073709551615]"#;
+        let expected = [
+            Cell::Missing,
+            Cell::Flag(true),
+            Cell::Whole(-3),
+            Cell::Whole(7),
+            Cell::Real(0.5),
+            Cell::Text("8".into()),
+            Cell::Real(u64::MAX as f64),
+        ];
+        assert_eq!(serde_json::from_str::<Vec<Cell>>(text).unwrap(), expected);
+        assert!(serde_json::from_str::<Cell>("[1]").is_err());
+    }
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smallvec::SmallVec;
 
 use super::{Cell, Heading};
 
 /// The rows of one execution, stored flat, as a log can have millions.
 #[derive(Clone, Debug, Default)]
-
 pub struct Rows {
     pub length: usize,
     pub keys: Vec<Cell>,
@@ -23,8 +23,8 @@ pub struct Rows {
 
 #[derive(Serialize, Deserialize)]
 struct StoredRow {
-    keys: Vec<Cell>,
-    values: Vec<Option<f64>>,
+    keys: SmallVec<[Cell; 2]>,
+    values: SmallVec<[Option<f64>; 3]>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partial: Vec<usize>,
     /// Only the first row has them.
@@ -77,7 +77,7 @@ impl Rows {
 impl Serialize for Rows {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq((0..self.len()).map(|row| StoredRow {
-            keys: self.keys(row).to_vec(),
+            keys: self.keys(row).into(),
             values: self.values(row).collect(),
             partial: self.partial_metrics(row).collect(),
             units: if row == 0 { self.units.clone() } else { BTreeMap::new() },

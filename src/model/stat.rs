@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -37,7 +38,7 @@ impl Stat {
                 _ => values.iter().map(|value| value / count as f64).sum(),
             })),
             (Stat::Median, _) => {
-                let mut sorted = values.to_vec();
+                let mut sorted = SmallVec::<[f64; 8]>::from_slice(values);
                 sorted.sort_by(f64::total_cmp);
                 Stat::Mean.of(&sorted[(count - 1) / 2..=count / 2])
             }

@@ -77,7 +77,12 @@ impl Column {
             sizes().reduce(f64::max).map_or(0, |largest| text::decimals_for(largest / 10.0));
         let of_smallest =
             sizes().reduce(f64::min).map_or(0, |smallest| text::decimals_for(smallest * 100.0));
-        let decimals = of_largest.max(of_smallest).min(sizes().map(exact).max().unwrap_or(0));
+        let wanted = of_largest.max(of_smallest);
+        let decimals = if sizes().any(|size| exact(size) >= wanted) {
+            wanted
+        } else {
+            sizes().map(exact).max().unwrap_or(0)
+        };
         let cell = |value: &Option<f64>| match value {
             None => "-".to_owned(),
             Some(value) if *value != 0.0 && !(1e-10..1e16).contains(&value.abs()) => {
@@ -164,8 +169,9 @@ fn lines(
     let titles = columns.iter().any(|(column, _)| !column.title.is_empty()).then_some(Line::Titles);
     let units = columns.iter().any(|(column, _)| !column.unit.is_empty()).then_some(Line::Units);
     let rows = 0..columns.first().map_or(0, |(column, _)| column.cells.len());
+    let length = columns.iter().map(|(_, width)| width + GAP.len()).sum();
     titles.into_iter().chain(units).chain(rows.map(Line::Row)).map(move |line| {
-        let mut text = String::new();
+        let mut text = String::with_capacity(length);
         for (column, width) in columns {
             let (cell, style) = match line {
                 Line::Titles => (&column.title, Style::new().bold()),

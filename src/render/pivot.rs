@@ -53,7 +53,7 @@ pub fn of(table: &Table, name: &str, is_for_people: bool) -> Option<Table> {
         let keys: Vec<Cell> = kept.iter().map(|key| row.keys[*key].clone()).collect();
         let wide = rows.entry(keys).or_insert_with_key(|keys| Row {
             samples: row.samples,
-            ..Row::new(keys.clone(), metrics.len(), row.status.clone())
+            ..Row::new(keys, metrics.len(), row.status.clone())
         });
         wide.samples = wide.samples.min(row.samples);
         if wide.is_ok() {
@@ -63,7 +63,7 @@ pub fn of(table: &Table, name: &str, is_for_people: bool) -> Option<Table> {
         for (index, metric) in old.metrics.iter().enumerate() {
             // The median alone has no spread, whose columns would double the width.
             let shown = if metric.stats.is_empty() {
-                Vec::from_iter(row.median(index))
+                row.median(index).into_iter().collect()
             } else {
                 row.values[index].clone()
             };

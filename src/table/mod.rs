@@ -2,11 +2,10 @@
 
 pub mod csv;
 pub mod extract;
-
 mod number;
-
 mod pattern;
 pub mod propose;
+mod row_numbers;
 mod sieve;
 pub mod stats;
 mod summary;
@@ -15,5 +14,6 @@ pub mod units;
 pub use extract::MATRIX_FIELDS;
 pub use number::Decimal;
 pub use pattern::Pattern;
+pub use row_numbers::RowNumbers;
 pub use stats::Pool;
-pub use summary::{GateResult, Outcome, Row, Samples, Table};
+pub use summary::{GateResult, Keys, Outcome, Row, Samples, Table};

@@ -1,10 +1,11 @@
 //! A table: one row for each set of keys, with one value from each execution behind it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::Serialize;
+use smallvec::SmallVec;
 
+use super::RowNumbers;
 use crate::model::{Better, Cell, Heading, Key, KeyRole, RowStatus, SharedRows, Spec, Stat};
 
 /// What one execution gave to a table.
@@ -40,11 +41,14 @@ pub struct GateResult {
     pub misses: Vec<String>,
 }
 
+/// The keys of one row. A table can have a million rows, so the usual case needs no allocation.
+pub type Keys = SmallVec<[Cell; 1]>;
+
 #[derive(Clone)]
 pub struct Row {
-    pub keys: Vec<Cell>,
+    pub keys: Keys,
     /// For each metric, the values of the executions that have one.
-    pub values: Vec<Vec<f64>>,
+    pub values: Vec<SmallVec<[f64; 3]>>,
     /// How many executions gave this row.
     pub samples: usize,
     /// How many executions of its point went well, and so should have given it.
@@ -60,10 +64,10 @@ pub struct Row {
 
 impl Row {
     /// A row that has no value yet.
-    pub fn new(keys: Vec<Cell>, metrics: usize, status: RowStatus) -> Row {
+    pub fn new(keys: &[Cell], metrics: usize, status: RowStatus) -> Row {
         Row {
-            keys,
-            values: vec![Vec::new(); metrics],
+            keys: keys.into(),
+            values: vec![SmallVec::new(); metrics],
             samples: 0,
             executions: 0,
             partly_pooled: Vec::new(),
@@ -158,7 +162,7 @@ impl Table {
             let rows_before = table.rows.len();
             table.add_rows(&outcomes, &status);
             if table.rows.len() == rows_before {
-                table.rows.push(Row::new(point.keys.clone(), spec.heading.metrics.len(), status));
+                table.rows.push(Row::new(&point.keys, spec.heading.metrics.len(), status));
             }
         }
         table
@@ -166,23 +170,22 @@ impl Table {
 
     /// Adds the rows of one point, from those of its executions that went well.
     fn add_rows(&mut self, outcomes: &[&Outcome], status: &RowStatus) {
-        let mut positions: HashMap<&[Cell], usize, foldhash::fast::RandomState> =
-            HashMap::default();
+        let first = self.rows.len();
+        let expected = outcomes.first().map_or(0, |outcome| outcome.rows.len());
+        let mut numbers = RowNumbers::with_capacity(expected);
+        self.rows.reserve(expected);
         for Outcome { rows, .. } in outcomes {
             for index in 0..rows.len() {
                 let keys = rows.keys(index);
-                let position = *positions.entry(keys).or_insert(self.rows.len());
+                let position = first + numbers.of(keys, index);
                 if position == self.rows.len() {
-                    let new = Row::new(keys.to_vec(), self.heading.metrics.len(), status.clone());
+                    let new = Row::new(keys, self.heading.metrics.len(), status.clone());
                     self.rows.push(Row { executions: outcomes.len(), ..new });
                 }
                 let row = &mut self.rows[position];
                 row.samples += 1;
                 row.partly_pooled.extend(rows.partial_metrics(index));
                 for (values, value) in row.values.iter_mut().zip(rows.values(index)) {
-                    if values.is_empty() {
-                        values.reserve_exact(outcomes.len().min(4));
-                    }
                     values.extend(value);
                 }
             }

@@ -46,11 +46,11 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
     let mut rows = Vec::new();
     for (commit, values) in measured_commits(bisect, position) {
         let keys = [short(&commit.hash), &commit.subject].map(|text| Cell::Text(text.into()));
-        let row = Row::new(keys.to_vec(), 1, RowStatus::Ok);
+        let row = Row::new(&keys, 1, RowStatus::Ok);
         rows.push(Row {
             samples: values.len(),
             executions: values.len(),
-            values: vec![values],
+            values: vec![values.into()],
             ..row
         });
     }

@@ -69,6 +69,19 @@ impl Noise {
     }
 }
 
+/// Rounded to 13 digits, because the way through a logarithm spoils the last ones.
+fn from_logarithm(logarithm: f64) -> f64 {
+    let value = logarithm.exp();
+    let decimals = 12.0 - (logarithm / std::f64::consts::LN_10).floor();
+    // These powers of ten are exact in binary. Other sizes take the slow way, through text.
+    if (0.0..=22.0).contains(&decimals) {
+        let scale = 10f64.powi(decimals as i32);
+        (value * scale).round() / scale
+    } else {
+        format!("{value:.12e}").parse().unwrap_or(value)
+    }
+}
+
 /// The change from one set of executions to another.
 #[derive(Clone, Debug)]
 pub struct Estimate {
@@ -92,10 +105,8 @@ impl Estimate {
 
     /// The old and the new mean: geometric if all values are positive.
     pub fn means(&self) -> [f64; 2] {
-        // The way through logarithms spoils the last digits.
-        let rounded = |value: f64| format!("{value:.12e}").parse().unwrap_or(value);
         [self.old.mean, self.new.mean]
-            .map(|mean| if self.is_ratio { rounded(mean.exp()) } else { tidy(mean) })
+            .map(|mean| if self.is_ratio { from_logarithm(mean) } else { tidy(mean) })
     }
 
     fn difference(&self) -> f64 {
@@ -164,20 +175,23 @@ impl Estimate {
     /// The fewest executions on each side, up to `most`, with which the same means and noise would
     /// have a chance under `level`.
     pub fn repeats_to_confirm(&self, level: f64, most: u32) -> u32 {
-        self.repeats_for(self.difference().abs(), level, most)
+        let size = self.difference().abs();
+        self.repeats_for(size, level, most, |noise| noise.chance_of(size) <= level)
     }
 
     /// The same for an interval that lies inside `within` either way.
     pub fn repeats_to_bound(&self, within: f64, most: u32) -> u32 {
         let above = self.as_difference(within) - self.difference();
         let below = self.difference() - self.as_difference(-within);
-        self.repeats_for(above.min(below), TAIL, most)
+        let size = above.min(below);
+        self.repeats_for(size, TAIL, most, |noise| noise.half_width() <= size)
     }
 
-    fn repeats_for(&self, size: f64, level: f64, most: u32) -> u32 {
+    /// The fewest executions whose noise `is_low`: it adds `size` with a chance of at most `level`.
+    fn repeats_for(&self, size: f64, level: f64, most: u32, is_low: impl Fn(Noise) -> bool) -> u32 {
         let is_enough = |count: u32| {
             let [old, new] = [self.old, self.new].map(|one| Sample { count: count.into(), ..one });
-            Noise::welch(old, new).chance_of(size) <= level
+            is_low(Noise::welch(old, new))
         };
         // Student's t needs more than normal noise would, but seldom many more.
         let deviations = Normal::standard().inverse_cdf(1.0 - level);
@@ -238,6 +252,16 @@ mod tests {
     fn discoveries_are_scipys() {
         assert_eq!(discovery_limit(vec![0.001, 0.03, 0.012, 0.011, 0.5, 0.02], 6), Some(0.012));
         assert_eq!(discovery_limit(vec![0.001], 31), None);
+    }
+
+    #[test]
+    fn a_value_of_any_size_comes_back_from_its_logarithm() {
+        for exponent in -30..30 {
+            for digits in ["1", "3.06", "4.78912345", "9.999"] {
+                let value: f64 = format!("{digits}e{exponent}").parse().unwrap();
+                assert_eq!(from_logarithm(value.ln()), value);
+            }
+        }
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Gives each figure its verdict, allowing for how many there are. `docs/comparing.md` gives the
 //! reasons for the rules.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::estimate::{self, Estimate, TAIL};
-use super::{Compared, Comparison, Figure, MOST_REPEATS, Verdict, is_beyond};
+use super::{Compared, Comparison, FIGURES_FOR_A_THREAD, Figure, MOST_REPEATS, Verdict, is_beyond};
+use crate::process::thread;
 
 pub struct Judge<'a> {
     comparison: &'a Comparison,
@@ -36,7 +37,7 @@ impl<'a> Judge<'a> {
                 .filter_map(|(table, figure)| chance(table, figure));
             Some((verdict, estimate::discovery_limit(chances.collect(), tests)?))
         });
-        let mut noisiest = HashMap::new();
+        let mut noisiest = HashMap::default();
         for (position, table) in comparison.tables.iter().enumerate() {
             for figure in &table.figures {
                 if let Some(error) = figure.estimate.as_ref().and_then(Estimate::relative_error) {
@@ -50,9 +51,14 @@ impl<'a> Judge<'a> {
 
     /// For each figure in turn, its verdict, and the repeats that would settle an inconclusive one.
     pub fn verdicts(&self) -> Vec<(Verdict, Option<u32>)> {
-        let tables = self.comparison.tables.iter().enumerate();
-        let figures = tables.flat_map(|(at, table)| table.figures.iter().map(move |f| (at, f)));
-        figures.map(|(position, figure)| self.verdict(position, figure)).collect()
+        let mut verdicts = Vec::new();
+        for (position, table) in self.comparison.tables.iter().enumerate() {
+            let chunks = thread::map_chunks(&table.figures, FIGURES_FOR_A_THREAD, |figures| {
+                Vec::from_iter(figures.iter().map(|figure| self.verdict(position, figure)))
+            });
+            verdicts.extend(chunks.flatten());
+        }
+        verdicts
     }
 
     fn verdict(&self, position: usize, figure: &Figure) -> (Verdict, Option<u32>) {

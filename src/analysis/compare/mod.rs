@@ -12,7 +12,8 @@ mod values;
 
 use serde::Serialize;
 
-use crate::model::{Better, Cell, Heading};
+use crate::model::{Better, Heading};
+use crate::table::Keys;
 use estimate::Estimate;
 use judge::Judge;
 pub use pair::between;
@@ -23,6 +24,8 @@ pub use values::Values;
 pub const DEFAULT_WITHIN: f64 = 0.05;
 /// An estimate of the repeats goes no higher.
 pub const MOST_REPEATS: u32 = 1000;
+/// Fewer are not worth a thread of their own.
+const FIGURES_FOR_A_THREAD: usize = 10_000;
 
 pub struct Comparison {
     pub within: f64,
@@ -48,7 +51,7 @@ impl Compared {
 
 /// One metric of one row.
 pub struct Figure {
-    pub keys: Vec<Cell>,
+    pub keys: Keys,
     /// Its position in the heading.
     pub metric: usize,
     pub old: Option<Side>,
@@ -115,7 +118,7 @@ fn is_beyond(change: f64, within: f64) -> bool {
 
 impl Figure {
     /// A figure that is yet to be judged. None if neither side has a value.
-    fn new(keys: Vec<Cell>, metric: usize, old: &[f64], new: &[f64]) -> Option<Figure> {
+    fn new(keys: Keys, metric: usize, old: &[f64], new: &[f64]) -> Option<Figure> {
         let estimate = Estimate::new(old, new);
         let alone = |values| Some(Estimate::new(values, values)?.means()[0]);
         let [old_mean, new_mean] = match &estimate {

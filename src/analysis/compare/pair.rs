@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::values::Values;
-use super::{Compared, Figure};
+use super::{Compared, FIGURES_FOR_A_THREAD, Figure};
 use crate::error::{Error, Result};
 use crate::model::{Cell, Heading, KeyRole, Metric, tidy};
-use crate::table::units;
+use crate::process::thread;
+use crate::table::{Keys, RowNumbers, units};
 
 /// Pairs tables by name, or by step alone where each side has one recipe. Refuses units that do not
 /// convert.
@@ -57,12 +58,12 @@ fn only_new(table: &Values) -> Compared {
     alone(table, |keys, metric, values| Figure::new(keys, metric, &[], values))
 }
 
-fn alone(table: &Values, figure: fn(Vec<Cell>, usize, &[f64]) -> Option<Figure>) -> Compared {
+fn alone(table: &Values, figure: fn(Keys, usize, &[f64]) -> Option<Figure>) -> Compared {
     let mut compared = Compared::empty(table.heading.clone());
     for row in 0..table.len() {
         for metric in 0..table.heading.metrics.len() {
             compared.figures.extend(figure(
-                table.keys(row).to_vec(),
+                table.keys(row).into(),
                 metric,
                 table.values(row, metric),
             ));
@@ -133,11 +134,11 @@ impl<'a> Aligned<'a> {
         Ok(aligned)
     }
 
-    fn cell(&self, row: Option<usize>, key: usize) -> Cell {
+    fn cell(&self, row: Option<u32>, key: usize) -> Cell {
         let Some((row, Source { position, factor })) = row.zip(self.keys[key]) else {
             return Cell::Missing;
         };
-        let cell = &self.table.keys(row)[position];
+        let cell = &self.table.keys(row as usize)[position];
         match cell.number() {
             Some(number) if factor != 1.0 => Cell::real(tidy(number * factor)),
             _ => cell.clone(),
@@ -146,21 +147,21 @@ impl<'a> Aligned<'a> {
 
     /// The cells of these keys for all rows, one row after another.
     fn cells(&self, keys: &[usize]) -> Vec<Cell> {
-        (0..self.table.len())
+        (0..self.table.len() as u32)
             .flat_map(|row| keys.iter().map(move |key| self.cell(Some(row), *key)))
             .collect()
     }
 
-    fn has_gap(&self, row: Option<usize>, metric: usize) -> bool {
+    fn has_gap(&self, row: Option<u32>, metric: usize) -> bool {
         row.zip(self.metrics[metric])
-            .is_some_and(|(row, source)| self.table.has_gap(row, source.position))
+            .is_some_and(|(row, source)| self.table.has_gap(row as usize, source.position))
     }
 
-    fn values(&self, row: Option<usize>, metric: usize) -> Cow<'a, [f64]> {
+    fn values(&self, row: Option<u32>, metric: usize) -> Cow<'a, [f64]> {
         let Some((row, Source { position, factor })) = row.zip(self.metrics[metric]) else {
             return Cow::Borrowed(&[]);
         };
-        let values = self.table.values(row, position);
+        let values = self.table.values(row as usize, position);
         if factor == 1.0 {
             values.into()
         } else {
@@ -214,42 +215,61 @@ fn pair(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
     let hosts = &new.hosts;
     let (old, new) = (Aligned::new(old, heading)?, Aligned::new(new, heading)?);
 
-    figures.reserve(old.table.len().max(new.table.len()) * heading.metrics.len());
-    let mut add = |before: Option<usize>, after: Option<usize>, host: Option<&Cell>| {
-        for metric in 0..heading.metrics.len() {
-            let cell = |key: usize| match new.cell(after, key) {
-                Cell::Missing => {
-                    host.filter(|_| host_key == Some(key)).cloned().unwrap_or(old.cell(before, key))
-                }
-                cell => cell,
-            };
-            let keys = (0..heading.keys.len()).map(cell).collect();
-            // A figure that every execution had, and that now some lack, has gone.
-            let has_new_gap =
-                before.is_some() && new.has_gap(after, metric) && !old.has_gap(before, metric);
-            let after = after.filter(|_| !has_new_gap);
-            figures.extend(Figure::new(
-                keys,
-                metric,
-                &old.values(before, metric),
-                &new.values(after, metric),
-            ));
-        }
-    };
+    let mut pairs = Vec::new();
     for group in groups(&old, &new, &shared).chunk_by(|a, b| a.group == b.group) {
         let (before, after) = group.split_at(group.partition_point(|member| !member.is_new));
-        for (old_row, new_row) in rows_of(before).flat_map(|a| rows_of(after).map(move |b| (a, b)))
-        {
-            add(old_row, new_row, None);
+        for old_row in rows_of(before) {
+            pairs.extend(rows_of(after).map(|new_row| RowPair {
+                old_row,
+                new_row,
+                absent_on: None,
+            }));
         }
         if let Some(key) = host_key.filter(|_| !before.is_empty() && !after.is_empty()) {
             let present: IndexSet<Cell> = rows_of(after).map(|row| new.cell(row, key)).collect();
-            for host in hosts.difference(&present) {
-                rows_of(before).for_each(|row| add(row, None, Some(host)));
+            for host in hosts.iter().filter(|host| !present.contains(*host)) {
+                let absent_on = Some((key, host));
+                pairs.extend(rows_of(before).map(|old_row| RowPair {
+                    old_row,
+                    new_row: None,
+                    absent_on,
+                }));
             }
         }
     }
+
+    figures.reserve(pairs.len() * heading.metrics.len());
+    let chunks = thread::map_chunks(&pairs, FIGURES_FOR_A_THREAD, |pairs| {
+        Vec::from_iter(pairs.iter().flat_map(|pair| pair.figures(&old, &new)))
+    });
+    chunks.for_each(|chunk| figures.extend(chunk));
     Ok(compared)
+}
+
+/// Two rows that are compared. Either can be absent.
+struct RowPair<'a> {
+    old_row: Option<u32>,
+    new_row: Option<u32>,
+    /// The position of the key `host`, and the host that lacks the new row.
+    absent_on: Option<(usize, &'a Cell)>,
+}
+
+impl RowPair<'_> {
+    fn figures(&self, old: &Aligned, new: &Aligned) -> impl Iterator<Item = Figure> {
+        let RowPair { old_row, new_row, absent_on } = *self;
+        (0..new.metrics.len()).filter_map(move |metric| {
+            let keys = (0..new.keys.len()).map(|key| match (new.cell(new_row, key), absent_on) {
+                (Cell::Missing, Some((host_key, host))) if host_key == key => host.clone(),
+                (Cell::Missing, _) => old.cell(old_row, key),
+                (cell, _) => cell,
+            });
+            // A figure that every execution had, and that now some lack, has gone.
+            let has_new_gap =
+                old_row.is_some() && new.has_gap(new_row, metric) && !old.has_gap(old_row, metric);
+            let new_values = new.values(new_row.filter(|_| !has_new_gap), metric);
+            Figure::new(keys.collect(), metric, &old.values(old_row, metric), &new_values)
+        })
+    }
 }
 
 /// A row of either side, in the group of those that agree in the shared keys.
@@ -263,11 +283,11 @@ struct Member {
 /// All rows by group, and in each group the old ones first.
 fn groups(old: &Aligned, new: &Aligned, shared: &[usize]) -> Vec<Member> {
     let cells = [old, new].map(|side| side.cells(shared));
-    let mut known: IndexMap<&[Cell], (), foldhash::fast::RandomState> = IndexMap::default();
+    let mut numbers = RowNumbers::with_capacity(old.table.len());
     let mut members = Vec::with_capacity(old.table.len() + new.table.len());
     for (side, cells, is_new) in [(old, &cells[0], false), (new, &cells[1], true)] {
         for row in 0..side.table.len() {
-            let (group, _) = known.insert_full(&cells[row * shared.len()..][..shared.len()], ());
+            let group = numbers.of(&cells[row * shared.len()..][..shared.len()], row);
             members.push(Member { group: group as u32, is_new, row: row as u32 });
         }
     }
@@ -276,6 +296,6 @@ fn groups(old: &Aligned, new: &Aligned, shared: &[usize]) -> Vec<Member> {
 }
 
 /// The rows of one side of a group, or a single None if it has none.
-fn rows_of(members: &[Member]) -> impl Iterator<Item = Option<usize>> {
-    members.iter().map(|member| Some(member.row as usize)).chain(members.is_empty().then_some(None))
+fn rows_of(members: &[Member]) -> impl Iterator<Item = Option<u32>> {
+    members.iter().map(|member| Some(member.row)).chain(members.is_empty().then_some(None))
 }

@@ -51,7 +51,7 @@ impl Case {
                 });
                 Vec::from_iter(noise.map(|noise| 400.0 * factor * (1.0 + self.scale * noise)))
             });
-            Figure::new(Vec::new(), 0, &old, &new)
+            Figure::new(Default::default(), 0, &old, &new)
         });
         let (name, better) = (String::new, Some(Better::Higher));
         let metrics = vec![Metric { name: name(), unit: None, better, stats: Vec::new() }];
@@ -117,7 +117,8 @@ fn the_estimated_repeats_are_the_fewest_that_settle_a_figure() {
             Vec::from_iter(offsets.take(count as usize).map(|offset| mean * offset.exp()))
         };
         let mut table = Case::identical(Noise::Normal).compare(&mut Random(1)).tables.remove(0);
-        table.figures = Vec::from_iter(Figure::new(Vec::new(), 0, &values(100.0), &values(mean)));
+        table.figures =
+            Vec::from_iter(Figure::new(Default::default(), 0, &values(100.0), &values(mean)));
         Comparison::new(vec![table], DEFAULT_WITHIN).tables.remove(0).figures.remove(0)
     };
     for (mean, verdict) in [(93.0, Verdict::Worse), (101.0, Verdict::Same)] {

@@ -15,6 +15,7 @@ use crate::analysis::compare::{
 use crate::analysis::differences::Difference;
 use crate::error::Result;
 use crate::model::{Better, Metric};
+use crate::process::thread;
 use crate::text::{self, count, percent, printable};
 
 /// How many figures a verdict spells out.
@@ -133,8 +134,12 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
     for table in &runs.comparison.tables {
         for (title, figures) in sections(table) {
             writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
-            for page in figures.chunks(MOST_LAID_OUT) {
-                grid::write(out, &columns(table, page), stdout_width())?;
+            let pages = thread::map_chunks(&figures, MOST_LAID_OUT, |figures| {
+                let mut page = Vec::new();
+                grid::write(&mut page, &columns(table, figures), stdout_width()).map(|()| page)
+            });
+            for page in pages {
+                out.write_all(&page?)?;
                 writeln!(out)?;
             }
         }

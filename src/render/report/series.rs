@@ -86,7 +86,7 @@ impl<'a> Series<'a> {
         }
         let value = |rows: Vec<&crate::table::Row>| {
             let values: Vec<f64> = match rows.as_slice() {
-                [only] => only.values[metric].clone(),
+                [only] => only.values[metric].to_vec(),
                 many => many.iter().filter_map(|row| row.median(metric)).collect(),
             };
             Some(Value {
