@@ -24,12 +24,15 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// `text` with nothing in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
-    if !text.contains(char::is_control) {
+    if !text.contains(acts_on_terminal) {
         return text.to_owned();
     }
-    let plain = console::strip_ansi_codes(text);
-    let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    plain.chars().map(|c| if c.is_control() || turns_text(c) { ' ' } else { c }).collect()
+    console::strip_ansi_codes(text).replace(acts_on_terminal, " ")
+}
+
+/// A control character, or one that turns the direction of the text.
+fn acts_on_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `1 row`, `2 rows`
@@ -113,6 +116,10 @@ pub fn digest(data: impl AsRef<[u8]>) -> String {
     blake3::hash(data.as_ref()).to_hex()[..32].to_owned()
 }
 
+pub fn json(data: &impl serde::Serialize) -> String {
+    serde_json::to_string(data).expect("it is plain data")
+}
+
 /// Hex digits that differ on every call, in every process and on every machine.
 pub fn unique() -> String {
     use std::hash::{BuildHasher, RandomState};
@@ -122,6 +129,12 @@ pub fn unique() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn printable_text_has_no_colour_and_keeps_its_direction() {
+        assert_eq!(printable("\u{1b}[31mred\u{7}é"), "red é");
+        assert_eq!(printable("a\u{202e}b"), "a b");
+    }
 
     #[test]
     fn durations_are_read_as_people_write_them() {

@@ -90,7 +90,7 @@ impl Attempt<'_> {
             None => self.find_or_build(&key, ticket)?,
         };
         if self.planned.is_portable && self.record.origin.is_none() {
-            self.record.origin = engine.store.origin_of(&tree);
+            self.record.origin = engine.store.origin_of(&tree).map(Box::new);
         }
         Ok(tree)
     }

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::job::find_program;
 use super::named::{COMPILER_VARIABLES, COMPILERS, Named};
 use super::{Made, Resolver, environment};
@@ -17,6 +15,7 @@ use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
 use crate::template::Ref;
+use crate::text;
 
 /// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
 pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
@@ -121,9 +120,9 @@ impl Resolver {
 fn own_parts(build: &Build) -> Parts {
     let job = &build.job;
     let mut parts = Parts::default();
-    parts.add("the command", json!(job.commands).to_string());
+    parts.add("the command", text::json(&job.commands));
     for (name, value) in &job.env {
-        parts.add(format!("env.{name}"), json!(value).to_string());
+        parts.add(format!("env.{name}"), text::json(value));
     }
     for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
         if let Some(value) = std::env::var_os(name) {
@@ -146,7 +145,7 @@ fn own_parts(build: &Build) -> Parts {
     if let Some(container) = job.container.as_deref() {
         let options =
             Container { image: String::new(), pinned: None, setup: None, ..container.clone() };
-        parts.add("the container's options", json!(options).to_string());
+        parts.add("the container's options", text::json(&options));
     }
     parts
 }
@@ -162,7 +161,7 @@ impl Resolver {
             self.facts.gpus_if_quick().ok().map(|gpus| {
                 gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
             });
-        parts.add("the GPU architecture", json!(architectures).to_string());
+        parts.add("the GPU architecture", text::json(&architectures));
         match surroundings {
             Surroundings::Image(id) => parts.add("the image", id),
             Surroundings::Host { tools, overrides } => {

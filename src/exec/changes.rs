@@ -20,6 +20,7 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
     let recipe = plan.recipe();
     // A built-in or bundled recipe lies in another folder each time.
     let homes = [recipe.builtin_dir.as_deref(), Some(&recipe.dir), earlier_home];
+    let homes: Vec<_> = homes.into_iter().flatten().map(Path::to_string_lossy).collect();
     let mut hashers: IndexMap<&str, blake3::Hasher> = IndexMap::new();
     for node in plan.graph.node_indices() {
         let mut description = match &plan.graph[node].action {
@@ -30,8 +31,8 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
             Action::Run(run) => describe_with_variables(&run.job),
             Action::Serve(job) => describe_with_variables(job),
         };
-        for home in homes.into_iter().flatten() {
-            description = description.replace(&*home.to_string_lossy(), "@recipe.dir@");
+        for home in &homes {
+            description = description.replace(&**home, "@recipe.dir@");
         }
         hashers
             .entry(plan.step(node).0)
@@ -76,8 +77,7 @@ fn describe_job(job: &Job) -> String {
     });
     let files: Vec<_> =
         job.write.iter().map(|(path, text)| (path.to_string_lossy(), text)).collect();
-    json!([job.commands, env, job.stdin, files, job.workdir.to_string_lossy(), container])
-        .to_string()
+    text::json(&(&job.commands, env, &job.stdin, files, job.workdir.to_string_lossy(), container))
 }
 
 /// The steps that now have other commands, of those that have been measured and what they use. Any

@@ -97,7 +97,7 @@ pub struct Build {
     pub variables_passed: BTreeMap<String, String>,
     /// For a portable build, which need not have been made on this machine.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub origin: Option<BuildOrigin>,
+    pub origin: Option<Box<BuildOrigin>>,
     /// Why an earlier build did not serve.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,

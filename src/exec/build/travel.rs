@@ -199,7 +199,7 @@ impl Attempt<'_> {
         };
         self.record.cached = is_cached;
         self.record.commands.clone_from(&origin.commands);
-        self.record.origin = Some(origin.clone());
+        self.record.origin = Some(Box::new(origin.clone()));
         Ok(tree)
     }
 
