@@ -208,6 +208,7 @@ fn a_folder_leaves_out_what_is_on_request_and_runs_a_suites_recipe_once() {
     let sandbox = Sandbox::new();
     let recipe = "step.r.run = 'echo v 1'\nstep.t = { from = 'r', extract = 'v (?<v>.+)' }";
     sandbox.write("f/long.toml", format!("on_request = true\n{recipe}"));
+    sandbox.write("f/longer.toml", "extends = 'long.toml'");
     sandbox.pipe("run f").exits(2).says("each recipe in f is on request");
     sandbox.write("f/a.toml", recipe);
     sandbox.write("f/b.toml", recipe);
