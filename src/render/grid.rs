@@ -1,8 +1,10 @@
 //! Lays out columns of text, for a terminal or as Markdown.
 
+use std::fmt::Write as _;
 use std::io::{self, Write};
+use std::iter::repeat_n;
 
-use console::{Alignment, Style, measure_text_width, pad_str};
+use console::{Style, measure_text_width, truncate_str};
 
 use super::Tone;
 use crate::text;
@@ -178,9 +180,14 @@ fn lines(
                 Line::Units => (&column.unit, Style::new().dim()),
                 Line::Row(row) => (&column.cells[row], column.tone(row).style()),
             };
-            let alignment = if column.is_numeric { Alignment::Right } else { Alignment::Left };
-            let cut = (measure_text_width(cell) > *width).then_some("…");
-            text += &pad_str(&for_stream(style).apply_to(cell).to_string(), *width, alignment, cut);
+            let (cell, spare) = match width.checked_sub(measure_text_width(cell)) {
+                Some(spare) => (cell.into(), spare),
+                None => (truncate_str(cell, *width, "…"), 0),
+            };
+            let (before, after) = if column.is_numeric { (spare, 0) } else { (0, spare) };
+            text.extend(repeat_n(' ', before));
+            let _ = write!(text, "{}", for_stream(style).apply_to(cell));
+            text.extend(repeat_n(' ', after));
             text += GAP;
         }
         text.truncate(text.trim_end().len());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::RowNumbers;
 use crate::model::{Better, Cell, Heading, Key, KeyRole, RowStatus, SharedRows, Spec, Stat};
@@ -43,12 +43,14 @@ pub struct GateResult {
 
 /// The keys of one row. A table can have a million rows, so the usual case needs no allocation.
 pub type Keys = SmallVec<[Cell; 1]>;
+/// One figure's value in each execution.
+pub type Executions = SmallVec<[f64; 3]>;
 
 #[derive(Clone)]
 pub struct Row {
     pub keys: Keys,
     /// For each metric, the values of the executions that have one.
-    pub values: Vec<SmallVec<[f64; 3]>>,
+    pub values: SmallVec<[Executions; 1]>,
     /// How many executions gave this row.
     pub samples: usize,
     /// How many executions of its point went well, and so should have given it.
@@ -67,7 +69,7 @@ impl Row {
     pub fn new(keys: &[Cell], metrics: usize, status: RowStatus) -> Row {
         Row {
             keys: keys.into(),
-            values: vec![SmallVec::new(); metrics],
+            values: smallvec![Executions::new(); metrics],
             samples: 0,
             executions: 0,
             partly_pooled: Vec::new(),

@@ -14,7 +14,7 @@ fn table(role: KeyRole, rows: impl IntoIterator<Item = (String, i64, f64)>) -> T
         metrics: vec![Metric { name: "v".into(), unit: None, better, stats: Vec::new() }],
     };
     let rows = rows.into_iter().map(|(host, size, value)| Row {
-        values: vec![vec![value].into()],
+        values: [vec![value].into()].into(),
         samples: 1,
         executions: 1,
         ..Row::new(&[Cell::Text(host.into()), Cell::Whole(size)], 1, RowStatus::Ok)
@@ -154,8 +154,8 @@ fn one_host_of_a_few_shows_what_the_others_lack_unless_each_has_keys_of_its_own(
 #[test]
 fn a_bad_hosts_own_noise_is_no_excuse() {
     let mut table = hosts_at(&[100.0, 50.0]);
-    (table.rows[0].values, table.rows[1].values) =
-        (vec![[100.0; 3].into()], vec![[30.0, 50.0, 70.0].into()]);
+    table.rows[0].values[0] = [100.0; 3].into();
+    table.rows[1].values[0] = [30.0, 50.0, 70.0].into();
     assert_eq!(named(&table, None), [1]);
 }
 
