@@ -12,7 +12,8 @@ from timing import Contender, in_turn, peak_mib, shell
 
 def json_log(rounds: int) -> None:
     """One document of 60 MB on one line, with a small object for each row."""
-    chance, items, size = random.Random(1), [], 0
+    chance, size = random.Random(1), 0
+    items: list[str] = []
     while size < 60_000_000:
         latency = {name: round(chance.uniform(1, 900), 3) for name in ("p50", "p90", "p99")}
         item = {"name": f"case/{len(items)}", "threads": 8, "iterations": chance.randrange(10**6)}
