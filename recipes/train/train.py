@@ -176,6 +176,9 @@ def work(local_rank: int, options: argparse.Namespace) -> None:
         sys.stdout.flush()
     if ranks > 1:
         dist.destroy_process_group()
+        # Freeing the model at times deadlocks: it holds Python's global lock and waits for a thread
+        # of Gloo, which waits for that lock. So the process ends with the model alive.
+        os._exit(0)
 
 
 def main() -> None:
