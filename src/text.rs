@@ -30,9 +30,13 @@ pub fn printable(text: &str) -> String {
     console::strip_ansi_codes(text).replace(acts_on_terminal, " ")
 }
 
-/// A control character, or one that turns the direction of the text.
 fn acts_on_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control() || turns_direction(c)
+}
+
+/// Whether it changes the direction in which the text after it is shown.
+pub fn turns_direction(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `1 row`, `2 rows`

@@ -11,11 +11,12 @@ use super::{describe, health, pin, resume};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Engine, Failure, Finished, FleetHost, Label, Notice, Observer, Replay};
-use crate::machine::facts::{self, Facts};
+use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::{self, RuntimeKind, Until, step_label};
 use crate::plan::{Plan, Selection};
 use crate::process::stop;
+use crate::process::thread::cpu_count;
 use crate::record::snapshot::Snapshot;
 use crate::record::{Record, Recorder};
 use crate::store::Store;
@@ -53,7 +54,7 @@ pub struct BuildOptions {
 impl BuildOptions {
     pub fn for_engine(&self) -> exec::Options {
         exec::Options {
-            jobs: self.jobs.map_or_else(facts::cpu_count, usize::from),
+            jobs: self.jobs.map_or_else(cpu_count, usize::from),
             rebuild: self.rebuild,
             offline: self.offline,
             runtime: self.runtime,

@@ -12,6 +12,7 @@ use minijinja::value::Serde;
 use super::gpu::{self, Device, Gpus};
 use super::read_trimmed;
 use crate::error::{Error, Result};
+use crate::process::thread::cpu_count;
 
 #[rustfmt::skip]
 const NAMES: [&str; 21] = [
@@ -199,12 +200,7 @@ fn cpu_model() -> Option<String> {
     get("model name").or_else(arm).or_else(|| get("cpu"))
 }
 
-/// The CPUs that this process may use.
-pub fn cpu_count() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// The same CPUs as a list, such as `0-15,32-47`.
+/// The CPUs that this process may use, as a list, such as `0-15,32-47`.
 pub fn cpu_affinity() -> Option<String> {
     value_in("/proc/self/status", "Cpus_allowed_list", ':')
 }

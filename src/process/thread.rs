@@ -19,6 +19,11 @@ pub fn start_in<'scope, T: Send + 'scope>(
     Builder::new().spawn_scoped(scope, work).map_err(refusal)
 }
 
+/// The CPUs that this process may use.
+pub fn cpu_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Runs both at once, or in turn if no thread can be started.
 pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
     std::thread::scope(|scope| {
@@ -33,7 +38,8 @@ pub fn map_chunks<'a, T: Sync, U: Send>(
     size: usize,
     work: impl Fn(&'a [T]) -> U + Sync,
 ) -> impl Iterator<Item = U> {
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    // Counting the CPUs reads several files, and most lists are one chunk.
+    let cpus = if items.len() > size { cpu_count() } else { 1 };
     items.chunks(size * cpus).flat_map(move |round| {
         let (own, others) = round.split_at(size.min(round.len()));
         let work = &work;

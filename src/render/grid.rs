@@ -80,11 +80,13 @@ impl Column {
         let of_smallest =
             sizes().reduce(f64::min).map_or(0, |smallest| text::decimals_for(smallest * 100.0));
         let wanted = of_largest.max(of_smallest);
-        let decimals = if sizes().any(|size| exact(size) >= wanted) {
-            wanted
-        } else {
-            sizes().map(exact).max().unwrap_or(0)
-        };
+        let mut decimals = 0;
+        for size in sizes() {
+            decimals = decimals.max(exact(size).min(wanted));
+            if decimals == wanted {
+                break;
+            }
+        }
         let cell = |value: &Option<f64>| match value {
             None => "-".to_owned(),
             Some(value) if *value != 0.0 && !(1e-10..1e16).contains(&value.abs()) => {

@@ -174,7 +174,7 @@ pub fn mask_value(name: &str, value: &str) -> String {
 pub fn mask_data<T: Serialize + DeserializeOwned>(data: T) -> T {
     let known = KNOWN.read().unwrap();
     let Some(finder) = known.distinctive() else { return data };
-    let json = serde_json::to_string(&data).expect("it is plain data");
+    let json = crate::text::json(&data);
     if finder.find(json.as_bytes()).next().is_none() && !json.contains('…') {
         return data;
     }

@@ -40,7 +40,7 @@ impl Piece for str {
                 '"' => out += "&quot;",
                 '\'' => out += "&#39;",
                 // These would turn round the text and figures that follow.
-                '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.push('\u{fffd}'),
+                _ if crate::text::turns_direction(c) => out.push('\u{fffd}'),
                 _ => out.push(c),
             }
         }
