@@ -5,9 +5,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::pairs;
-use super::part::Part;
+use super::part::{Gpu, Part};
 use crate::error::Exit;
-use crate::model::{Cell, GPU_VARIABLES, HostGroup, RunState, StepId};
+use crate::model::{Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, RunState, StepId};
 use crate::record::Record;
 
 fn failed(kind: Kind, evidence: String) -> Finding {
@@ -26,6 +26,37 @@ fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     let recipe = if is_one_of_many { format!("{}.", id.recipe) } else { String::new() };
     let finding = failed(Kind::StepFailed, format!("{recipe}{}: {cause}", shown.label()));
     Finding { part, group: id.hosts(), ..finding.of_recipe(&id.recipe) }
+}
+
+/// The executions whose failure has a diagnosis, by their recipe, step, point and cause.
+fn diagnoses(run: &Run) -> IndexMap<(&str, &str, usize, &str), &Execution> {
+    let mut all = IndexMap::new();
+    for execution in run.executions.iter().filter(|it| it.diagnosis != Diagnosis::default()) {
+        let (id, cause) = (&execution.id, execution.failure.as_deref().unwrap_or_default());
+        all.insert((&*id.recipe, &*id.step, id.point, cause), execution);
+    }
+    all
+}
+
+/// Adds what the recipe has said of an execution's failure.
+fn diagnosed(finding: Finding, run: &Run, execution: &Execution, machines: &[Machine]) -> Finding {
+    let Diagnosis { action, is_lasting, gpu } = execution.diagnosis.clone();
+    let mut finding = Finding { action, is_lasting, ..finding };
+    // PyTorch writes a UUID without the driver's `GPU-` or `MIG-`.
+    let is_named = |listed: &Gpu| {
+        listed.uuid.as_ref().zip(gpu.as_ref()).is_some_and(|(own, named)| own.ends_with(named))
+    };
+    for machine in machines {
+        if let Some(listed) = machine.gpus.iter().find(|listed| is_named(&listed.identity)) {
+            finding.group = None;
+            return finding.on(Part::Gpu(listed.identity.clone())).on_host(machine.name);
+        }
+    }
+    let used = run.specs().filter(|spec| spec.reads(&execution.id)).find_map(|it| it.gpus.as_ref());
+    if let Some([only]) = used.filter(|_| is_lasting).map(|gpus| gpus.measured.as_slice()) {
+        finding.part.get_or_insert(Part::gpu(Some(*only), None));
+    }
+    finding
 }
 
 /// Two names can lead to one machine, as with a stale DNS entry. One of the two is then not tested.
@@ -61,15 +92,18 @@ pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
         let Some(run) = machine.run else { continue };
         // A step that fails in one way at many points has one fault.
         let mut own: IndexMap<_, Finding> = IndexMap::new();
+        let diagnoses = diagnoses(run);
         for (id, cause) in run.failures() {
-            let finding = of_step(id, cause, run.recipes.len() > 1);
+            let mut finding = of_step(id, cause, run.recipes.len() > 1);
+            if let Some(execution) = diagnoses.get(&(&*id.recipe, &*id.step, id.point, cause)) {
+                finding = diagnosed(finding, run, execution, machines);
+            }
             if finding.group.is_some() {
                 across.entry((&id.recipe, &id.step)).or_default().push(finding);
             } else {
                 let entry = own.entry((&id.recipe, &id.step, cause, finding.part.clone()));
-                entry
-                    .and_modify(|first| first.others += 1)
-                    .or_insert(finding.on_host(machine.name));
+                finding.host.get_or_insert(machine.name.to_owned());
+                entry.and_modify(|first| first.others += 1).or_insert(finding);
             }
         }
         findings.extend(own.into_values());

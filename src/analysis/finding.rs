@@ -117,6 +117,8 @@ pub struct Finding {
     pub others: usize,
     pub cause: Option<String>,
     pub action: Option<String>,
+    /// It shows a defect of its part, which a later run that goes well does not clear.
+    pub is_lasting: bool,
     /// Whether it can be the reason for a slow figure of the same part.
     pub can_slow: bool,
     /// Words in the names of the tables that it has no effect on.
@@ -139,6 +141,7 @@ impl Finding {
             others: 0,
             cause: None,
             action: None,
+            is_lasting: false,
             can_slow: false,
             cannot_slow: Vec::new(),
         }

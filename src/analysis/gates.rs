@@ -9,9 +9,9 @@ use super::merge;
 use super::outliers;
 use super::peers::{self, Rank, Rule, Standing, TwoPeers};
 use crate::error::{Place, Result};
-use crate::model::{Cell, Gates, HOST, Peers, Stat};
+use crate::model::{Assert, AssertSeverity, Cell, Gates, HOST, Peers, Stat};
 use crate::table::{GateResult, Row, Table};
-use crate::template::{Expression, Ref};
+use crate::template::{Expression, Ref, Template};
 use crate::text::{count, percent};
 
 /// One gate, as it judges a table.
@@ -59,8 +59,8 @@ impl Gate {
 /// Judges by the gates that need no other host and no `--within`.
 pub fn judge(gates: &Gates, table: &mut Table) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for source in &gates.asserts {
-        findings.extend(assert(gates, table, source).close(table, "no row was measured"));
+    for each in &gates.asserts {
+        findings.extend(assert(gates, table, each));
     }
     if let Some(peers) = gates.peers.as_ref().filter(|peers| peers.over != HOST) {
         let (gate, note) = among_peers(peers, table);
@@ -103,30 +103,58 @@ pub fn value(gates: &Gates, table: &Table, row: &Row, target: &Ref) -> Value {
     }
 }
 
-fn assert(gates: &Gates, table: &Table, source: &str) -> Gate {
-    let mut gate = Gate::new(format!("assert {source}"));
-    let expression = parse(source);
-    for row in table.measured() {
-        gate.count(1);
-        let scope = |target: &Ref| Ok(value(gates, table, row, target));
-        let detail = match &expression {
-            Ok(test) => match test.holds(&scope) {
-                Ok(true) => continue,
-                Ok(false) => used_values(gates, table, row, test),
-                Err(error) => error.headline(),
-            },
-            Err(error) => error.headline(),
-        };
-        let evidence = format!("{detail}{}, which fails `{source}`", finding::place(table, row));
-        let mut used = expression.iter().flat_map(|test| test.uses());
-        let finding = Finding::suspect(Kind::Gate, evidence);
-        let finding = match used.find_map(|used| column(table, &used.target.to_string())) {
-            Some((metric, _)) => finding.of_figure(table, row, metric, None),
-            None => finding.of_row(table, row),
-        };
-        gate.miss(format!("{}: {detail}", table.name_of(row)), [finding]);
+/// An `assert` that can only make a host suspect is no gate, and its misses are warnings of the table.
+fn assert(gates: &Gates, table: &mut Table, assert: &Assert) -> Vec<Finding> {
+    let expression = parse(&assert.test);
+    let misses = table.measured().filter_map(|row| miss(gates, table, row, assert, &expression));
+    if assert.severity == AssertSeverity::Suspect {
+        let findings: Vec<Finding> = misses.map(|(_, finding)| finding).collect();
+        let warning = findings.first().map(|first| first.on_its_part() + &more(findings.len() - 1));
+        table.warnings.extend(warning);
+        return findings;
     }
-    gate
+    let mut gate = Gate::new(format!("assert {}", assert.test));
+    gate.count(table.measured().count());
+    misses.for_each(|(line, finding)| gate.miss(line, [finding]));
+    gate.close(table, "no row was measured")
+}
+
+/// The line and the finding for a row that fails an `assert`.
+fn miss(
+    gates: &Gates,
+    table: &Table,
+    row: &Row,
+    assert: &Assert,
+    expression: &Result<Expression>,
+) -> Option<(String, Finding)> {
+    let scope = |target: &Ref| Ok(value(gates, table, row, target));
+    let detail = match expression {
+        Ok(test) => match test.holds(&scope) {
+            Ok(true) => return None,
+            Ok(false) => used_values(gates, table, row, test),
+            Err(error) => error.headline(),
+        },
+        Err(error) => error.headline(),
+    };
+    // A template may use a value that is missing, which is then why the test is not true.
+    let fill = |source: &Option<String>| {
+        let source = source.as_deref()?;
+        Template::parse(source, &Place::whole("the record", source)).ok()?.text(&scope).ok()
+    };
+    let place = finding::place(table, row);
+    let evidence = match fill(&assert.message) {
+        Some(message) if place.is_empty() => message,
+        Some(message) => format!("{message},{place}"),
+        None => format!("{detail}{place}, which fails `{}`", assert.test),
+    };
+    let finding =
+        Finding { action: fill(&assert.action), ..Finding::suspect(Kind::Gate, evidence) };
+    let mut used = expression.iter().flat_map(|test| test.uses());
+    let finding = match used.find_map(|used| column(table, &used.target.to_string())) {
+        Some((metric, _)) => finding.of_figure(table, row, metric, None),
+        None => finding.of_row(table, row),
+    };
+    Some((format!("{}: {detail}", table.name_of(row)), finding))
 }
 
 /// `rate is 85, floor is 90`

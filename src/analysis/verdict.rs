@@ -334,7 +334,7 @@ fn summary(
 fn what_happened(finding: &Finding) -> &'static str {
     match (finding.kind, finding.verdict()) {
         (Kind::StepFailed, _) => "failed a step",
-        (Kind::Gate, _) => "failed a gate",
+        (Kind::Gate, Verdict::Fail) => "failed a gate",
         (Kind::RunFailed, _) | (_, Verdict::Pass) => "failed",
         (_, Verdict::Fail) => "has a fault",
         (_, Verdict::Unknown) => "was not measured in full",

@@ -246,6 +246,7 @@ impl Batch<'_, '_, '_> {
             let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
             let is_retried = failed.is_some()
                 && retries < group.run.retries
+                && !executions.iter().any(|each| each.diagnosis.is_lasting)
                 && !work.engine.must_stop()
                 && surroundings.failure().is_none();
 

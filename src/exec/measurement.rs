@@ -13,7 +13,7 @@ use super::output::Output;
 use super::task::Task;
 use super::{Work, libraries};
 use crate::error::{Error, Exit, Result};
-use crate::model::{Cell, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
+use crate::model::{Cell, Diagnosis, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
@@ -260,7 +260,14 @@ impl<'a> Measurement<'a> {
         if unmasked.iter().any(Option::<File>::is_some) {
             self.record.rows.values_mut().for_each(|rows| mask_keys(Arc::make_mut(rows)));
         }
-        read.outcome
+        // A program that has found a defect may well exit with an error, which says less.
+        if self.outcome.is_ok() || read.diagnosis.is_lasting {
+            let Diagnosis { action, gpu, is_lasting } = read.diagnosis;
+            let [action, gpu] = [action, gpu].map(|text| text.as_deref().map(secrets::mask));
+            self.record.diagnosis = Diagnosis { action, gpu, is_lasting };
+            self.outcome = read.outcome;
+        }
+        Ok(())
     }
 
     fn clean_up(&self) -> Result<()> {

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::environment::{self, Environment};
 use super::job::on_host;
 use crate::error::{Context as _, Error, Exit, Result};
-use crate::model::{Cell, Execution, SharedRows};
+use crate::model::{Cell, Diagnosis, Execution, SharedRows};
 use crate::plan::action::CommandLine;
 use crate::plan::{Context, PlannedTable};
 use crate::process::{self, EndOn, Log};
@@ -41,6 +41,8 @@ pub struct Read {
     /// Those of the warnings that say that something was passed over.
     pub gaps: Vec<String>,
     pub outcome: Result<()>,
+    /// What the recipe knows of that outcome.
+    pub diagnosis: Diagnosis,
 }
 
 impl<'a> Output<'a> {
@@ -106,21 +108,26 @@ impl<'a> Output<'a> {
             warnings: noted.warnings,
             gaps: Vec::new(),
             outcome,
+            diagnosis: Diagnosis::default(),
         };
 
         let asked = Vec::from_iter(asked.clone());
         for table in &tables {
             let extraction = self.table(context, table, scope, &asked);
-            let Extraction { rows, mut outcome, gaps, warnings } =
-                extraction.unwrap_or_else(|error| {
+            let Extraction { rows, mut outcome, diagnosis, gaps, warnings } = extraction
+                .unwrap_or_else(|error| {
                     let (rows, gaps, warnings) = Default::default();
-                    Extraction { rows, outcome: Err(error), gaps, warnings }
+                    Extraction { rows, outcome: Err(error), diagnosis: None, gaps, warnings }
                 });
             if tables.len() > 1 {
                 outcome = outcome.map_err(|error| error.during(&table.spec.heading.step));
             }
             read.rows.insert(table.spec.heading.step.clone(), Arc::new(rows));
-            read.outcome = read.outcome.and(outcome);
+            let diagnosis = diagnosis.unwrap_or_default();
+            // The first failure is the one that is reported, but a lasting defect is never hidden.
+            if read.outcome.is_ok() || diagnosis.is_lasting && !read.diagnosis.is_lasting {
+                (read.outcome, read.diagnosis) = (outcome, diagnosis);
+            }
             for warning in gaps.iter().chain(&warnings) {
                 if !read.warnings.contains(warning) {
                     read.warnings.push(warning.clone());

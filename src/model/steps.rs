@@ -142,6 +142,9 @@ pub struct Execution {
     pub verdict: Verdict,
     /// What went wrong, in a line.
     pub failure: Option<String>,
+    /// What the recipe knows of that failure, if it is a miss of a `verify`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub diagnosis: Diagnosis,
     /// The process succeeded, so that any failure lies in its output.
     pub ran_well: bool,
     pub command: String,
@@ -183,6 +186,17 @@ pub struct Execution {
     #[serde(skip_serializing_if = "is_default")]
     pub not_measured: bool,
     pub telemetry: Telemetry,
+}
+
+/// What a `verify` says of its miss, beside the message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Diagnosis {
+    pub action: Option<String>,
+    /// It shows a defect of the part, which a later execution that goes well does not clear.
+    pub is_lasting: bool,
+    /// The UUID of the GPU at fault, where the step's variables do not tell.
+    pub gpu: Option<String>,
 }
 
 /// Something outside a step that may have changed its figures.

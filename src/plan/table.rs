@@ -10,7 +10,7 @@ use super::render::gpu_indices;
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
 use crate::model::{Cell, Gates, GpuUse, Heading, Key, Metric, Peers, Point, Reference, Spec};
-use crate::recipe::setting::{Condition, Dynamic, Optional, PatternOr};
+use crate::recipe::setting::{Dynamic, Optional, PatternOr, Verification};
 use crate::recipe::{Step, syntax};
 use crate::table::extract::{Extractor, Header, Layout, RowCheck};
 use crate::table::units;
@@ -259,19 +259,19 @@ fn extractor(step: &Step, heading: Heading) -> Extractor {
     }
 }
 
-fn row_check(condition: Condition) -> RowCheck {
-    let uses = condition.uses().cloned().collect();
-    RowCheck { uses, miss: Box::new(move |scope| condition.miss(scope)) }
+fn row_check(verification: Verification) -> RowCheck {
+    let uses = verification.uses().cloned().collect();
+    RowCheck { uses, miss: Box::new(move |scope| verification.miss(scope)) }
 }
 
 fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {
     let applies =
         |when: &Option<Expression>| when.as_ref().map_or(Ok(true), |when| when.holds(scope));
     let mut gates = Gates {
-        asserts: step.assert.iter().map(|test| test.source.to_string()).collect(),
+        asserts: step.assert.iter().map(|assertion| assertion.stored.clone()).collect(),
         ..Gates::default()
     };
-    let mut expressions: Vec<&Expression> = step.assert.iter().collect();
+    let mut uses: Vec<&Use> = step.assert.iter().flat_map(|assertion| &assertion.uses).collect();
     if let Some(peers) = &step.peers
         && applies(&peers.when)?
     {
@@ -293,10 +293,10 @@ fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {
                 entries: entries.collect::<Result<_>>()?,
                 is_baseline: false,
             });
-            expressions.extend(&reference.filter);
+            uses.extend(reference.filter.iter().flat_map(Expression::uses));
         }
     }
-    for used in expressions.into_iter().flat_map(Expression::uses) {
+    for used in uses {
         let name = used.target.to_string();
         let value: Value = if heading.keys.iter().any(|key| key.name == name) {
             Value::UNDEFINED

@@ -121,7 +121,11 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
     }
 
     let summary: Vec<&str> = columns.iter().map(String::as_str).chain(["samples"]).collect();
-    checker.before_steps(step.assert.iter().flat_map(Expression::uses), &summary, "`assert`");
+    checker.before_steps(
+        step.assert.iter().flat_map(|assertion| &assertion.uses),
+        &summary,
+        "`assert`",
+    );
     let counts = step.rows.iter().chain(&step.planned_rows).map(|rows| &rows.0);
     let per_point = step.file.iter().map(|file| &file.0).chain(counts);
     checker.before_steps(per_point.flat_map(|setting| setting.uses()), variables, "a table");

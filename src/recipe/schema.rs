@@ -7,6 +7,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::setting::*;
+use super::syntax;
 use crate::table::Pattern;
 use crate::template::Expression;
 
@@ -25,7 +26,11 @@ pub fn schema() -> String {
         }
     });
     let generator = SchemaSettings::draft07().with_transform(tidy).into_generator();
-    format!("{:#}\n", generator.into_root_schema_for::<super::syntax::File>().as_value())
+    format!("{:#}\n", generator.into_root_schema_for::<syntax::File>().as_value())
+}
+
+fn expression_or<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [{ "type": ["string", "boolean"] }, generator.subschema_for::<T>()] })
 }
 
 macro_rules! inline_schema {
@@ -61,12 +66,9 @@ inline_schema!(OrTable<T> where T: JsonSchema, |generator| json_schema!({
 inline_schema!(PatternOr<T> where T: JsonSchema, |generator| json_schema!({
     "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()]
 }));
-inline_schema!(Condition, |generator| json_schema!({
-    "anyOf": [
-        { "type": ["string", "boolean"] },
-        generator.subschema_for::<super::syntax::ConditionTable>()
-    ]
-}));
+inline_schema!(Condition, |generator| expression_or::<syntax::ConditionTable>(generator));
+inline_schema!(Verification, |generator| expression_or::<syntax::VerifyTable>(generator));
+inline_schema!(Assertion, |generator| expression_or::<syntax::AssertTable>(generator));
 inline_schema!(Reference, |_| json_schema!({
     "type": "object",
     "properties": {

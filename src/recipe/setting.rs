@@ -1,5 +1,6 @@
 //! The kinds of value that a recipe's keys take, and how each is read from TOML and evaluated.
 
+mod assertion;
 mod condition;
 mod reference;
 mod typed;
@@ -13,7 +14,8 @@ use super::parse::{note_mistake, note_uses, place_of, uses_during};
 use crate::error::{Place, Result};
 use crate::table::Pattern;
 use crate::template::{self, Expression, Scope, Template, Use, Value};
-pub use condition::Condition;
+pub use assertion::Assertion;
+pub use condition::{Condition, Verification};
 pub use reference::Reference;
 pub use typed::{FromValue, Nodes, Optional, PerGpu, Percent, Setting};
 

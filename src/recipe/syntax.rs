@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::setting::{
-    Command, Condition, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent, Reference,
-    Setting, Using,
+    Assertion, Command, Condition, Dynamic, Name, Nodes, OrTable, PatternOr, PerGpu, Percent,
+    Reference, Setting, Using, Verification,
 };
-use crate::model::{Better, Stat};
+use crate::model::{AssertSeverity, Better, Stat};
 use crate::table::{Decimal, Pattern, Pool};
 use crate::template::{Expression, NAMESPACES, RESERVED_FUNCTIONS};
 
@@ -117,6 +117,38 @@ pub struct ConditionTable {
     pub test: Expression,
     /// What the user is told if it is false.
     pub message: Setting<String>,
+}
+
+/// An expression that each row must satisfy, and what a miss means.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyTable {
+    /// The expression.
+    pub test: Expression,
+    /// What the user is told if it is false.
+    pub message: Setting<String>,
+    /// What to do about a miss.
+    pub action: Option<Setting<String>>,
+    /// A miss shows a defect of the part, which a later execution that goes well does not clear.
+    #[serde(default)]
+    pub lasting: bool,
+    /// The UUID of the GPU at fault, for a step that uses several.
+    pub gpu: Option<Setting<String>>,
+}
+
+/// An expression that each summary row must satisfy, and what a miss means.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AssertTable {
+    /// The expression.
+    pub test: Expression,
+    /// A `fault`, which is the default, exits 3. A miss that is only `suspect` exits 5.
+    #[serde(default)]
+    pub severity: AssertSeverity,
+    /// What the user is told if it is false. Defaults to the values that it uses.
+    pub message: Option<Name>,
+    /// What to do about a miss.
+    pub action: Option<Name>,
 }
 
 #[derive(Default, Clone, Deserialize, JsonSchema)]
@@ -294,7 +326,7 @@ pub struct Step {
     #[serde(rename = "where")]
     pub filter: Option<Expression>,
     /// Expressions that each kept row must satisfy, or its execution fails.
-    pub verify: Vec<Condition>,
+    pub verify: Vec<Verification>,
     /// The fields or params that identify a row. Sweep variables are keys already.
     pub keys: Vec<Name>,
     /// The units of keys. A key in "B" is shown as 8 GiB.
@@ -310,7 +342,7 @@ pub struct Step {
     /// Text to show under the table, unless it comes out empty.
     pub note: Option<Setting<String>>,
     /// Expressions that every summary row must satisfy. A miss exits 3.
-    pub assert: Vec<Expression>,
+    pub assert: Vec<Assertion>,
     /// Names each value of a key that is worse than the median of all. Exits 3.
     pub peers: Option<Box<Peers>>,
     /// Published figures, shown as a percentage. `--within` makes them a gate.

@@ -74,6 +74,7 @@ fn finding(finding: &Finding) -> Value {
         "unit": figure.and_then(|figure| figure.unit.as_ref()),
         "cause": finding.cause,
         "action": finding.action,
+        "lasting": finding.is_lasting,
     })
 }
 

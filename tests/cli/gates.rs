@@ -41,6 +41,50 @@ fn an_assert_names_each_row_that_misses_and_show_agrees() {
 }
 
 #[test]
+fn an_assert_can_have_its_own_words_and_be_only_suspect() {
+    let words = "message = '{{ rate }} is below {{ floor }}', action = 'Look at {{ device }}'";
+    for (severity, outcome) in [("fault", "fail"), ("suspect", "suspect")] {
+        let entry = format!("{{ test = 'rate > 90', severity = '{severity}', {words} }}");
+        let sandbox = gated("0 8 95,1 8 85", &format!("assert = [{entry}]"));
+        for command in ["run r.toml --no-telemetry", "show"] {
+            let ran = sandbox.pipe(&format!("{command} --format json"));
+            let verdict: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+            let finding = &verdict["findings"][0];
+            assert_eq!([&verdict["outcome"], &finding["severity"]], [outcome, severity]);
+            assert_eq!(finding["action"], "Look at 1");
+            assert!(
+                finding["text"].as_str().unwrap().contains("85.0 is below 90, at size=8"),
+                "{finding}"
+            );
+        }
+        sandbox.pipe("run r.toml --set 'lines=0 8 95'").exits(0).never_says("is below");
+    }
+}
+
+#[test]
+fn an_assert_with_an_unknown_name_in_its_message_is_refused() {
+    let sandbox = gated("0 8 95", "assert = [{ test = 'rate > 1', message = '{{ rtae }}' }]");
+    sandbox.pipe("check r.toml").exits(2).says("rtae");
+}
+
+#[test]
+fn a_retry_does_not_clear_a_lasting_defect() {
+    let recipe = |lasting: bool| {
+        format!(
+            "[step.bench]
+             run = 'if mkdir $SANDBOX/once; then echo wrong 1; else echo wrong 0; fi'
+             retries = 1
+             [step.t]
+             from = 'bench'
+             extract = '^wrong (?<wrong>.+)'
+             verify = [{{ test = 'wrong == 0', message = 'it errs', action = 'Replace it', lasting = {lasting} }}]"
+        )
+    };
+    Sandbox::with_recipe(&recipe(false)).pipe("run r.toml").exits(0);
+    Sandbox::with_recipe(&recipe(true)).pipe("run r.toml").exits(1).says("Replace it");
+}
+
+#[test]
 fn a_missing_value_misses_any_assert() {
     for test in ["rate > 1", "rate < 1000", "not (rate < 1)", "rate != 0", "rate * 2 > 1"] {
         let sandbox = gated("0 1 5,0 2 N/A", &format!("assert = ['{test}']"));

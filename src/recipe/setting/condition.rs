@@ -4,7 +4,8 @@ use serde::de::{Deserialize, Deserializer};
 
 use super::{Setting, Shape, expression, placed};
 use crate::error::{Error, Result};
-use crate::recipe::syntax::ConditionTable;
+use crate::model::Diagnosis;
+use crate::recipe::syntax::{ConditionTable, VerifyTable};
 use crate::template::{Expression, Scope, Use};
 
 /// An expression that must be true, written alone or as `{ test, message }`.
@@ -60,5 +61,51 @@ impl<'de> Deserialize<'de> for Condition {
             }
             (shape, place) => Ok(Condition { test: expression(shape, &place)?, message: None }),
         }
+    }
+}
+
+/// A condition for each row, with what the recipe knows of a miss.
+#[derive(Clone)]
+pub struct Verification {
+    condition: Condition,
+    action: Option<Setting<String>>,
+    is_lasting: bool,
+    gpu: Option<Setting<String>>,
+}
+
+impl Verification {
+    pub fn uses(&self) -> impl Iterator<Item = &Use> {
+        let templates = self.action.iter().chain(&self.gpu);
+        self.condition.uses().chain(templates.flat_map(|template| template.0.uses()))
+    }
+
+    /// What to say of it if it is false, or None if it holds.
+    pub fn miss(&self, scope: Scope) -> Result<Option<(String, Diagnosis)>> {
+        let Some(message) = self.condition.miss(scope)? else { return Ok(None) };
+        // A value that these lack must not hide the miss itself.
+        let fill = |template: &Option<Setting<String>>| {
+            template.as_ref()?.get(scope).ok().filter(|text| !text.is_empty())
+        };
+        let diagnosis = Diagnosis {
+            action: fill(&self.action),
+            is_lasting: self.is_lasting,
+            gpu: fill(&self.gpu),
+        };
+        Ok(Some((message, diagnosis)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Verification {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Verification, D::Error> {
+        Ok(match placed(input)? {
+            (Shape::Table(VerifyTable { test, message, action, lasting, gpu }), _) => {
+                let condition = Condition { test, message: Some(message) };
+                Verification { condition, action, is_lasting: lasting, gpu }
+            }
+            (shape, place) => {
+                let condition = Condition { test: expression(shape, &place)?, message: None };
+                Verification { condition, action: None, is_lasting: false, gpu: None }
+            }
+        })
     }
 }

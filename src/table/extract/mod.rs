@@ -32,7 +32,7 @@ use minijinja::Value;
 
 use super::{Decimal, Pattern, Pool};
 use crate::error::{Error, Result};
-use crate::model::{Cell, Heading, Rows};
+use crate::model::{Cell, Diagnosis, Heading, Rows};
 use crate::template::{Expression, Scope, Use};
 pub use cells::split as split_cells;
 pub use checks::{Checks, Noted};
@@ -75,7 +75,7 @@ pub struct RowCheck {
 }
 
 /// Gives what is wrong with a row, if anything is.
-type Miss = dyn Fn(Scope) -> Result<Option<String>> + Send + Sync;
+type Miss = dyn Fn(Scope) -> Result<Option<(String, Diagnosis)>> + Send + Sync;
 
 pub struct Extractor {
     pub heading: Heading,
@@ -112,6 +112,8 @@ pub struct Setting<'a> {
 pub struct Extraction {
     pub rows: Rows,
     pub outcome: Result<()>,
+    /// Present if the outcome is a miss of a `verify`.
+    pub diagnosis: Option<Diagnosis>,
     /// What was passed over, so that the rows may not be all that was measured.
     pub gaps: Vec<String>,
     pub warnings: Vec<String>,
@@ -192,7 +194,9 @@ impl Extractor {
             _ => by_line::read(&mut builder, logs),
         };
         let unconverted = builder.unconverted_units();
-        let Builder { mut rows, origins, filtered, gaps, mut warnings, mut units, .. } = builder;
+        let Builder {
+            mut rows, origins, filtered, gaps, mut warnings, mut units, diagnosis, ..
+        } = builder;
         if read.is_ok() {
             units.end_execution();
             *earlier_units = units;
@@ -222,7 +226,7 @@ impl Extractor {
         });
         rows.units = unconverted;
         warnings.extend(shortfall.filter(|_| outcome.is_ok()));
-        Extraction { rows, outcome, gaps, warnings }
+        Extraction { rows, outcome, diagnosis, gaps, warnings }
     }
 
     fn no_rows(&self, logs: &[LogFile], filtered: usize) -> Error {

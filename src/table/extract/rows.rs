@@ -8,7 +8,7 @@ use super::sources::{BESIDE, Inputs, Slots};
 use super::unit_watch::UnitsSeen;
 use super::{Extractor, Field, Setting, figure};
 use crate::error::{Error, Exit, Result};
-use crate::model::{Cell, Rows};
+use crate::model::{Cell, Diagnosis, Rows};
 use crate::table::number::{self, Number};
 use crate::template::{Expression, Ref};
 
@@ -38,6 +38,7 @@ pub(super) struct Builder<'a> {
     pub filtered: usize,
     pub gaps: Vec<String>,
     pub warnings: Vec<String>,
+    pub diagnosis: Option<Diagnosis>,
 }
 
 impl<'a> Builder<'a> {
@@ -80,6 +81,7 @@ impl<'a> Builder<'a> {
             filtered: 0,
             gaps: Vec::new(),
             warnings: Vec::new(),
+            diagnosis: None,
         }
     }
 
@@ -180,8 +182,10 @@ impl<'a> Builder<'a> {
             row[*slot] = Field::Value(asked.into());
         }
         for check in &extractor.checks {
-            if let Some(miss) = (check.miss)(&|target| self.look_up(target, row, &[]))? {
-                return Err(Error::failed(miss));
+            let miss = (check.miss)(&|target| self.look_up(target, row, &[]))?;
+            if let Some((message, diagnosis)) = miss {
+                self.diagnosis = Some(diagnosis);
+                return Err(Error::failed(message));
             }
         }
         for index in 0..self.keys.len() {

@@ -1,0 +1,44 @@
+//! The entries of a table's `assert`.
+
+use serde::de::{Deserialize, Deserializer};
+
+use super::{Shape, expression, placed};
+use crate::model::Assert;
+use crate::recipe::parse::{note_mistake, note_uses};
+use crate::recipe::syntax::AssertTable;
+use crate::template::{Template, Use};
+
+/// An expression, written alone or as `{ test, severity, message, action }`. It is judged from the
+/// record, so only its text is kept.
+pub struct Assertion {
+    pub stored: Assert,
+    /// What its expression and its templates use.
+    pub uses: Vec<Use>,
+}
+
+impl<'de> Deserialize<'de> for Assertion {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Assertion, D::Error> {
+        let AssertTable { test, severity, message, action } = match placed(input)? {
+            (Shape::Table(table), _) => table,
+            (shape, place) => AssertTable {
+                test: expression(shape, &place)?,
+                severity: Default::default(),
+                message: None,
+                action: None,
+            },
+        };
+        let mut uses = test.uses().to_vec();
+        for text in message.iter().chain(&action) {
+            let template = Template::parse(text, &text.place).map_err(note_mistake)?;
+            note_uses(template.uses());
+            uses.extend_from_slice(template.uses());
+        }
+        let stored = Assert {
+            test: test.source.to_string(),
+            severity,
+            message: message.map(|message| message.text),
+            action: action.map(|action| action.text),
+        };
+        Ok(Assertion { stored, uses })
+    }
+}
