@@ -1,5 +1,5 @@
 // Errors, arguments, output and timing shared by the GPU programs.
-// Exit status: 0 if all is well, 1 on any failure, 2 on a bad argument.
+// Exit status: 0 if all is well, 1 on any failure, 2 on a bad argument, 3 on wrong results.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -16,7 +16,7 @@
 
 constexpr size_t MIB = 1 << 20;
 constexpr int BLOCK = 256;
-constexpr int WRONG_RESULTS = 3; // the exit status of a program whose row counts wrong results
+constexpr int WRONG_RESULTS = 3; // the exit status of a program that has found wrong results
 
 [[noreturn]] __attribute__((format(printf, 2, 3))) inline void fail(int status, const char *format,
                                                                     ...) {

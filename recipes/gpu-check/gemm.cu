@@ -36,9 +36,9 @@ static size_t sample(size_t which, size_t size) {
     return which == 0 ? 0 : which == 1 ? size - 1 : scramble(which) % size;
 }
 
-// Compares sampled elements of D with sums made on the CPU in double precision.
+// Whether sampled elements of D agree with sums made on the CPU in double precision.
 template <class T>
-void verify(const Problem &p, const T *a, const T *b, const __half *d, double tolerance) {
+bool verify(const Problem &p, const T *a, const T *b, const __half *d, double tolerance) {
     std::vector<std::vector<double>> rows;
     for (size_t s = 0; s < SAMPLES; s++) rows.push_back(download(a + sample(s, p.m) * p.k, p.k));
     for (size_t t = 0; t < SAMPLES; t++) {
@@ -48,11 +48,12 @@ void verify(const Problem &p, const T *a, const T *b, const __half *d, double to
             size_t i = sample(s, p.m);
             double expected = 0, got = download(d + j * p.m + i, 1)[0];
             for (size_t x = 0; x < p.k; x++) expected += rows[s][x] * column[x];
-            if (!(fabs(got - expected) <= tolerance))
-                fail(1, "error: D[%zu,%zu] is %g, expected %g within %g", i, j, got, expected,
-                     tolerance);
+            if (fabs(got - expected) <= tolerance) continue;
+            report("wrong: D[%zu,%zu] is %g, expected %g within %g", i, j, got, expected, tolerance);
+            return false;
         }
     }
+    return true;
 }
 
 // The fp16 operations that an SM can do in a cycle, with sums in fp32. NaN for an unknown GPU.
@@ -96,7 +97,7 @@ template <class T> void measure(const Problem &p, cudaDataType_t input_type) {
     fill_inputs(true);
     erase_output();
     multiply();
-    verify(p, a, b, d, 0);
+    bool is_right = verify(p, a, b, d, 0);
 
     // Batches of about 50 ms keep the GPU busy while its clock settles under the power limit.
     fill_inputs(false);
@@ -114,10 +115,11 @@ template <class T> void measure(const Problem &p, cudaDataType_t input_type) {
     // Fast accumulation truncates, so its error grows with K. On an H200 the largest errors are a
     // quarter of this tolerance or less.
     double typical = sqrt(p.k) / 3; // the standard deviation of an element of D
-    verify(p, a, b, d, typical * (fp8 ? 0.01 + p.k * 1e-5 : 0.01));
+    is_right &= verify(p, a, b, d, typical * (fp8 ? 0.01 + p.k * 1e-5 : 0.01));
     double peak = (fp8 ? 2 : 1) * operations_per_cycle(gpu) * gpu.multiProcessorCount * mhz / 1e6;
     report("dtype=%s m=%zu n=%zu k=%zu time_us=%.2f tflops=%.1f clock_mhz=%.0f peak_tflops=%.1f",
            p.type, p.m, p.n, p.k, seconds * 1e6, 2.0 * p.m * p.n * p.k / seconds / 1e12, mhz, peak);
+    if (!is_right) exit(WRONG_RESULTS);
 }
 
 int main(int argc, char **argv) {

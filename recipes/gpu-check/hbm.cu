@@ -99,22 +99,26 @@ int main(int argc, char **argv) {
         launch(count_wrong, n, c, op.times_a, op.times_b);
         unsigned long long wrong;
         CUDA(cudaMemcpyFromSymbol(&wrong, wrong_elements, sizeof wrong));
-        if (wrong) fail(1, "error: %s left %llu of %zu elements wrong", op.name, wrong, n);
+        if (wrong) report("wrong: %s left %llu of %zu elements wrong", op.name, wrong, n);
         report_rounds(op.name, op.arrays_moved * mib * MIB, rounds);
+        if (wrong) return WRONG_RESULTS;
     }
 
     double expected = 0, *total = device_array<double>(1);
     for (size_t i = 0; i < PERIOD; i++)
         expected += a_at(i) * b_at(i) * (n / PERIOD + (i < n % PERIOD));
     std::vector<double> rounds(ROUNDS);
+    bool is_right = true;
     for (double &seconds : rounds) {
         CUDA(cudaMemset(total, 0, sizeof *total));
         seconds = seconds_per_call(
             1, [&] { launch(dot, n / 2 / DOT_STEPS, (double2 *)a, (double2 *)b, total); });
         double got;
         CUDA(cudaMemcpy(&got, total, sizeof got, cudaMemcpyDeviceToHost));
-        if (got != expected) fail(1, "error: Dot gave %.0f, expected %.0f", got, expected);
+        if (got != expected) report("wrong: Dot gave %.0f, expected %.0f", got, expected);
+        is_right &= got == expected;
     }
     report_rounds("Dot", 2 * mib * MIB, rounds);
+    if (!is_right) return WRONG_RESULTS;
     report("check: passed");
 }

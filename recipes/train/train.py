@@ -117,17 +117,24 @@ def train_alone(
 
 
 def disagreements(results: list[Result]) -> list[str]:
-    """A sentence for each result that is not the commonest of its kind."""
-    sentences = []
+    """Lines that tell of each result that is not the commonest of its kind."""
+    lines = []
     for own in results:
-        like = Counter((each.loss, each.weights) for each in results if each.kind == own.kind)
-        (loss, weights), _ = like.most_common(1)[0]
-        if (own.loss, own.weights) != (loss, weights):
-            sentences.append(
-                f"{own.place} got the loss {own.loss!r} and weights {own.weights},"
-                f" where the same seed otherwise gave {loss!r} and {weights}"
-            )
-    return sentences
+        like = [each for each in results if each.kind == own.kind]
+        counts = Counter((each.loss, each.weights) for each in like)
+        (loss, weights), most = counts.most_common(1)[0]
+        if (own.loss, own.weights) == (loss, weights):
+            continue
+        lines.append(
+            f"disagreement: {own.place} got the loss {own.loss!r} and weights {own.weights},"
+            f" where the same seed otherwise gave {loss!r} and {weights}"
+        )
+        # In a tie between two devices, either may be the wrong one.
+        is_outvoted = counts[own.loss, own.weights] < most
+        if is_outvoted or all(each.place == own.place for each in like):
+            _host, device = own.place.split(" ", 1)
+            lines.append(f"at fault: {device}")
+    return lines
 
 
 def join(options: argparse.Namespace, rank: int, ranks: int) -> None:
@@ -170,8 +177,8 @@ def work(local_rank: int, options: argparse.Namespace) -> None:
     if rank == 0:
         tokens = ranks * options.steps * options.batch * options.length
         print(f"torch version: {torch.__version__}")
-        for sentence in disagreements(results):
-            print(f"disagreement: {sentence}")
+        for line in disagreements(results):
+            print(line)
         print(f"ranks={ranks} tokens_per_s={tokens / seconds:.1f} loss={results[0].loss!r}")
         sys.stdout.flush()
     if ranks > 1:

@@ -35,6 +35,58 @@ fn burn_in_loads_all_gpus_at_once_and_names_the_one_that_is_wrong() {
 }
 
 #[test]
+fn wrong_results_are_a_lasting_defect_of_one_gpu_and_have_an_action() {
+    let machine = node("gpu 2 wrong ''");
+    for command in [BURN, "run gpu-check --only run_hbm", "run gpu-check --only run_gemm"] {
+        let verdicts = Verdicts::of_run(&machine, command, 1);
+        let [finding] = verdicts.serious(None)[..] else { panic!("{}", verdicts.0) };
+        assert!(finding["text"].as_str().unwrap().contains("computes wrong results"), "{finding}");
+        assert_eq!(finding["lasting"], true);
+        assert_eq!(finding["device"], 2);
+        assert!(["uuid", "serial", "action"].iter().all(|it| finding[it].is_string()), "{finding}");
+    }
+}
+
+#[test]
+fn a_verify_can_name_one_gpu_of_several_by_its_uuid() {
+    let machine = node("true");
+    let uuid = machine.sh("bin/nvidia-smi --query-gpu=uuid --format=csv,noheader | sed -n 4p");
+    let recipe = format!(
+        "step.all.run = 'echo bad {} 1'
+         [step.t]
+         from = 'all'
+         extract = '^bad GPU-(?<uuid>.+) (?<count>.+)'
+         metric.count = {{}}
+         verify = [{{ test = 'count == 0', message = 'it errs', gpu = '{{{{ uuid }}}}', lasting = true }}]",
+        uuid.trim()
+    );
+    machine.write("r.toml", recipe);
+    let verdicts = Verdicts::of_run(&machine, "run r.toml", 1);
+    assert_eq!(verdicts.serious(None)[0]["bus_id"], "0000:13:00.0");
+}
+
+#[test]
+fn gpu_check_measures_every_gpu_and_has_floors_with_no_flags() {
+    let check = "run gpu-check --only run_hbm,run_gemm --repeat 1";
+    Verdicts::of_run(&node("gpu 1 percent 95"), check, 0);
+    let verdicts = Verdicts::of_run(&node("gpu 3 percent 80"), check, 3);
+    assert!(verdicts.serious(None).iter().all(|finding| finding["device"] == 3));
+
+    let all_slow =
+        node("gpu all name 'NVIDIA Unheard Of'; for n in 0 1 2 3; do gpu $n percent 60; done");
+    all_slow.pipe(check).exits(3).says("below the floor of 70%").says("gemm_floor is 65");
+}
+
+#[test]
+fn copies_are_suspect_below_half_of_the_link_and_fail_below_a_quarter() {
+    for (percent, outcome) in [(84, "pass"), (34, "suspect"), (28, "fail")] {
+        let machine = node(&format!("for n in 0 1 2 3; do gpu $n percent {percent}; done"));
+        let verdicts = Verdicts::of(&machine.pipe("run gpu-check --only run_copy --format json"));
+        assert_eq!(verdicts.0["outcome"], outcome);
+    }
+}
+
+#[test]
 fn burn_in_fails_on_a_flipped_bit_and_on_memory_that_it_cannot_test() {
     let machine = node("true");
     machine

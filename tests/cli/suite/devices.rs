@@ -14,7 +14,7 @@ fn with_step(machine: Machine, script: &str) -> Machine {
 #[test]
 fn measuring_one_gpu_of_several_says_how_to_measure_all() {
     let machine = Machine::nvidia(3, H100);
-    let ran = machine.pipe(&format!("{COPY} --out one")).exits(0);
+    let ran = machine.pipe(&format!("{COPY} --set per_gpu=off --out one")).exits(0);
     ran.says("only 1 of 3 GPUs was measured (GPU 0). --set per_gpu=in-turn measures all");
     let traces = &machine.json("one/run.json")["executions"][0]["telemetry"]["gpus"];
     assert_eq!(traces.as_array().unwrap().len(), 1);

@@ -100,7 +100,6 @@ fn gpu_check_shows_each_figures_share_of_its_peak() {
         assert_eq!(shown.column("percent_of_peak")[0], share);
     }
     machine.write("gpus/0/percent", "66");
-    machine.pipe(run).exits(0);
     machine.pipe(&floors).exits(3).says("hbm_floor").says("gemm_floor").says("copy_floor");
     machine.set_env("STAND_IN_PEAK", "nan");
     machine.pipe(&floors).exits(0);
@@ -195,7 +194,7 @@ fn another_nvcc_off_the_path_rebuilds_and_none_runs_nothing() {
 #[test]
 #[ignore = "needs cmake"]
 fn hbm_runs_five_times_and_gives_min_max_and_mean() {
-    let machine = Machine::nvidia(2, H100);
+    let machine = Machine::nvidia(1, H100);
     let run = hbm(&machine);
     machine.pipe("plan hbm --fact host.memory_mib=64000").exits(0).shows("5 executions, 10s apart");
     machine.pipe(&format!("{run} --format csv --within 1%")).exits(0).prints(
