@@ -12,14 +12,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Ok,
-    /// A step failed, timed out or gave no rows.
+    /// There is no answer: a step failed, or something that was asked for was not measured.
     Failed,
     /// The command line or the recipe is wrong, and nothing ran.
     Usage,
-    /// All ran, and a gate or a comparison failed.
-    FailedGate,
+    /// Something is shown to be bad: a check found a fault, a gate missed, or a figure is worse.
+    Bad,
     /// The machine lacks what the recipe needs, and nothing ran.
     Lacking,
+    /// There is evidence of trouble, short of proof.
+    Suspect,
     Signal(u8),
 }
 
@@ -29,8 +31,9 @@ impl Exit {
             Exit::Ok => 0,
             Exit::Failed => 1,
             Exit::Usage => 2,
-            Exit::FailedGate => 3,
+            Exit::Bad => 3,
             Exit::Lacking => 4,
+            Exit::Suspect => 5,
             Exit::Signal(number) => 128 + number,
         }
     }
@@ -40,8 +43,9 @@ impl Exit {
         match code {
             0 => Exit::Ok,
             2 => Exit::Usage,
-            3 => Exit::FailedGate,
+            3 => Exit::Bad,
             4 => Exit::Lacking,
+            5 => Exit::Suspect,
             129.. => Exit::Signal(code - 128),
             _ => Exit::Failed,
         }
@@ -51,11 +55,12 @@ impl Exit {
     pub fn worst(self, other: Exit) -> Exit {
         let rank = |exit: &Exit| match exit {
             Exit::Ok => 0,
-            Exit::FailedGate => 1,
-            Exit::Failed => 2,
-            Exit::Lacking => 3,
-            Exit::Usage => 4,
-            Exit::Signal(_) => 5,
+            Exit::Suspect => 1,
+            Exit::Bad => 2,
+            Exit::Failed => 3,
+            Exit::Lacking => 4,
+            Exit::Usage => 5,
+            Exit::Signal(_) => 6,
         };
         std::cmp::max_by_key(self, other, rank)
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Kind};
+use super::finding::{self, Finding, Kind, Severity};
 use super::machine::Machine;
 use super::{Criteria, gates};
 use crate::error::Exit;
@@ -58,7 +58,7 @@ pub fn of_recipes(
     let executions = runs().flat_map(|run| &run.executions);
     let across: HashSet<&str> =
         executions.filter(|it| it.id.hosts().is_some()).map(|it| &*it.id.recipe).collect();
-    let failed = known.iter().filter(|finding| finding.exit == Exit::Failed);
+    let failed = known.iter().filter(|finding| finding.exit() == Exit::Failed);
     let failed: HashSet<_> = failed.map(|it| (it.host.as_deref(), it.recipe.as_deref())).collect();
     let unfinished = unfinished_recipes(machines, tables, !failed.is_empty());
 
@@ -71,7 +71,7 @@ pub fn of_recipes(
             } else {
                 "its run is incomplete"
             };
-            add(Finding::suspect(Kind::NotMeasured, why).exiting(Exit::Failed));
+            add(Finding::suspect(Kind::NotMeasured, why));
             continue;
         };
         for recipe in &run.recipes {
@@ -80,7 +80,7 @@ pub fn of_recipes(
                 continue;
             }
             if let Some(status) = unfinished.get(&(machine.name.to_owned(), name)) {
-                add(not_measured(name, &why_unfinished(status, machine)).exiting(Exit::Failed));
+                add(not_measured(name, &why_unfinished(status, machine)));
             } else if machine.state == RunState::Failed
                 && !has_started(run, name)
                 && !across.contains(name)
@@ -142,7 +142,7 @@ fn why_unfinished(status: &RowStatus, machine: &Machine) -> String {
     }
 }
 
-/// A note if a run of several recipes has measured none of the machine's GPUs, or only some.
+/// A finding if every recipe for GPUs was left out, and a note if the recipes measured only some GPUs.
 fn unmeasured_gpus(run: &Run, machine: &Machine) -> Option<Finding> {
     let note = |evidence: String| Some(Finding::note(Kind::GpuNotMeasured, evidence));
     let ran: Vec<&Recipe> =
@@ -158,10 +158,12 @@ fn unmeasured_gpus(run: &Run, machine: &Machine) -> Option<Finding> {
             return note("no GPU was measured: this machine shows none".to_owned());
         }
         let others = if by_reason.len() > 1 { ", and the others for other reasons" } else { "" };
-        return note(format!(
-            "no GPU was measured: {} left out, as {reason}{others}",
-            names.join(", ")
-        ));
+        let evidence =
+            format!("no GPU was measured: {} left out, as {reason}{others}", names.join(", "));
+        // What a suite has left out is judged by the suite's own rules.
+        let is_of_suite = names.iter().all(|name| run.members.contains_key(*name));
+        let severity = if is_of_suite { Severity::Note } else { Severity::Suspect };
+        return Some(Finding::new(Kind::GpuNotMeasured, severity, evidence));
     }
 
     let mut measured: IndexSet<usize> = IndexSet::new();

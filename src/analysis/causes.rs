@@ -8,7 +8,6 @@ use super::differences::{self, Subject};
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::part::Part;
-use crate::error::Exit;
 use crate::model::{HOSTS, Run, Sample, Stat};
 use crate::text::shorten;
 
@@ -80,13 +79,7 @@ fn without_rows_of_lost_gpus(mut findings: Vec<Finding>) -> Vec<Finding> {
     if !findings.iter().any(is_lost) {
         return findings;
     }
-    let is_of_absent_rows =
-        |it: &mut Finding| it.kind.is_of_figures() && it.figure.is_none() && it.part.is_none();
-    let exit =
-        findings.extract_if(.., is_of_absent_rows).fold(Exit::Ok, |all, it| all.worst(it.exit));
-    for lost in findings.iter_mut().filter(|it| is_lost(it)) {
-        lost.exit = lost.exit.worst(exit);
-    }
+    findings.retain(|it| !(it.kind.is_of_figures() && it.figure.is_none() && it.part.is_none()));
     findings
 }
 
@@ -140,7 +133,6 @@ fn join_readings(findings: Vec<Finding>, machine: &Machine) -> Vec<Finding> {
         figure.cause = Some(reading.cause.clone().unwrap_or(reading.evidence.clone()));
         figure.action = reading.action.clone().or(figure.action.take());
         figure.severity = figure.severity.max(reading.severity);
-        figure.exit = figure.exit.worst(reading.exit);
         if is_of_no_part(figure) && reading.part.is_some() {
             figure.part.clone_from(&reading.part);
         }

@@ -10,7 +10,7 @@ use minijinja::value::{Object, Serde, ValueKind};
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::part::{Gpu, Part};
-use crate::error::{Exit, Place, Result};
+use crate::error::{Place, Result};
 use crate::model::{
     Check, CheckSeverity, DRIVER, GpuHealth, GpuTrace, Health, MINUTES, ProblemKind, RISE,
     Readings, Run, Subject, UnderLoad, Xid,
@@ -163,8 +163,7 @@ impl<'a> Judge<'a, '_> {
             && let Some(index) = of_xids.iter().position(explains)
         {
             let xid = of_xids.remove(index);
-            (lost.cause, lost.action, lost.exit) =
-                (xid.cause, xid.action, lost.exit.worst(xid.exit));
+            (lost.cause, lost.action) = (xid.cause, xid.action);
         }
         findings
     }
@@ -182,13 +181,9 @@ impl<'a> Judge<'a, '_> {
             let is_for_it =
                 |it: &&Moment| if check.under_load { it.is_busy } else { !it.is_sampled };
             let mut latest_first = moments.iter().rev().filter(is_for_it);
-            let Some(mut finding) = latest_first.find_map(|it| self.miss(check, severity, it))
-            else {
+            let Some(finding) = latest_first.find_map(|it| self.miss(check, severity, it)) else {
                 continue;
             };
-            if check.is_gate && severity == Severity::Fault {
-                finding.exit = Exit::FailedGate;
-            }
             // Two checks can find one fault, as an idle and a busy GPU show the same link.
             match by_cause.entry(finding.text()) {
                 Entry::Occupied(mut first) => first.get_mut().absorb(finding),

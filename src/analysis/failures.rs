@@ -11,7 +11,7 @@ use crate::model::{Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, Ru
 use crate::record::Record;
 
 fn failed(kind: Kind, evidence: String) -> Finding {
-    Finding::new(kind, Severity::Fault, evidence).exiting(Exit::Failed)
+    Finding::new(kind, Severity::Fault, evidence)
 }
 
 fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
@@ -86,7 +86,7 @@ pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
     let mut across: IndexMap<(&str, &str), Vec<Finding>> = IndexMap::new();
     for machine in machines {
         if let Some(cause) = machine.failure {
-            let finding = Finding::suspect(Kind::Unreachable, cause).exiting(Exit::Failed);
+            let finding = Finding::suspect(Kind::Unreachable, cause);
             findings.push(finding.on_host(machine.name));
         }
         let Some(run) = machine.run else { continue };
@@ -130,7 +130,7 @@ fn unexplained(machines: &[Machine], has_failure: bool) -> Vec<Finding> {
         let blocked = run.faults.iter().find(|fault| is_own(&fault.id));
         if let Some(fault) = blocked {
             let evidence = format!("{}: {}", fault.id.label(), fault.reason);
-            let finding = Finding::suspect(Kind::NotMeasured, evidence).exiting(Exit::Failed);
+            let finding = Finding::suspect(Kind::NotMeasured, evidence);
             findings.push(finding.of_recipe(&fault.id.recipe).on_host(machine.name));
         } else if machine.state == RunState::Failed && run.faults.is_empty() && !has_failure {
             findings.push(outside_steps(run.exit).on_host(machine.name));
@@ -148,13 +148,12 @@ fn outside_steps(exit: Option<u8>) -> Finding {
 /// What is wrong with the run as a whole, beyond the `known` findings.
 pub fn of_run(record: &Record, known: &[Finding]) -> Option<Finding> {
     let job = record.run.job.as_ref();
-    let unmeasured =
-        |why: String| Some(Finding::suspect(Kind::NotMeasured, why).exiting(Exit::Failed));
+    let unmeasured = |why: String| Some(Finding::suspect(Kind::NotMeasured, why));
     if let Some(cause) = job.and_then(|job| job.failure.clone()) {
         Some(failed(Kind::RunFailed, cause))
     } else if let Some(job) = job.filter(|_| record.state() == RunState::Queued) {
         unmeasured(format!("job {} has not ended", job.id))
-    } else if known.iter().any(|finding| finding.exit == Exit::Failed) {
+    } else if known.iter().any(|finding| finding.exit() == Exit::Failed) {
         None
     } else if record.is_of_fleet() && record.hosts.is_empty() {
         unmeasured("no host has started".to_owned())

@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::part::{Gpu, Part};
-use crate::error::Exit;
 use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 use crate::text::{count, percent};
@@ -17,6 +16,8 @@ pub enum Kind {
     RunFailed,
     /// A host could not be reached, or its link or its record was lost.
     Unreachable,
+    /// A node that `--nodes all` could not have, and that only `--strict` asks for.
+    Unavailable,
     /// A recipe that was asked for, or a part of it, did not run.
     NotMeasured,
     /// A GPU that no recipe has measured.
@@ -59,11 +60,6 @@ impl Kind {
     pub fn is_of_figures(self) -> bool {
         matches!(self, Kind::Gate | Kind::Outlier | Kind::Reference | Kind::Missing | Kind::Sinking)
     }
-
-    /// Whether it leaves open how good the host is.
-    pub fn leaves_unknown(self) -> bool {
-        matches!(self, Kind::Unreachable | Kind::NotMeasured)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -101,8 +97,6 @@ impl Figure {
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
-    /// The exit status that it calls for without `--strict`.
-    pub exit: Exit,
     /// Absent for what concerns the whole run.
     pub host: Option<String>,
     /// For a step across nodes, until it is known which of the hosts it concerns.
@@ -130,7 +124,6 @@ impl Finding {
         Finding {
             kind,
             severity,
-            exit: Exit::Ok,
             host: None,
             group: None,
             part: None,
@@ -192,11 +185,7 @@ impl Finding {
 
     /// The same as a missed gate.
     pub fn failing_a_gate(self) -> Finding {
-        Finding { kind: Kind::Gate, severity: Severity::Fault, exit: Exit::FailedGate, ..self }
-    }
-
-    pub fn exiting(self, exit: Exit) -> Finding {
-        Finding { exit, ..self }
+        Finding { kind: Kind::Gate, severity: Severity::Fault, ..self }
     }
 
     pub fn on_host(self, host: &str) -> Finding {
@@ -265,11 +254,19 @@ impl Finding {
 
     /// Becomes one with another finding of the same fault. The more serious of the two is told.
     pub fn absorb(&mut self, other: Finding) {
-        let exit = self.exit.worst(other.exit);
         if other.severity > self.severity {
             *self = other;
         }
-        self.exit = exit;
+    }
+
+    /// Whether it leaves open how good the host is, as something that was asked for is absent.
+    pub fn leaves_unknown(&self) -> bool {
+        match (self.kind, &self.figure) {
+            (_, Some(figure)) => figure.value.is_none(),
+            (Kind::Unreachable | Kind::Unavailable, _) => true,
+            (Kind::NotMeasured | Kind::GpuNotMeasured | Kind::Missing, _) => true,
+            _ => false,
+        }
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {

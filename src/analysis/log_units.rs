@@ -4,7 +4,6 @@
 use indexmap::IndexMap;
 
 use super::finding::{Finding, Kind};
-use crate::error::Exit;
 use crate::model::KeyRole;
 use crate::table::{Samples, Table, units};
 
@@ -26,7 +25,6 @@ pub fn of_table(table: &Table) -> Vec<Finding> {
                 let evidence = format!("{field} is in {unit}, but in {usual} in other executions");
                 let finding = Finding::suspect(Kind::NotMeasured, evidence)
                     .action(format!("Capture the unit as {field}_unit, and give the metric a unit"))
-                    .exiting(Exit::Failed)
                     .of_table(table);
                 findings
                     .entry(host)

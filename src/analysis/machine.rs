@@ -45,16 +45,12 @@ impl<'a> Machine<'a> {
 
     /// One that the scheduler could not give, and of which nothing was asked.
     pub fn unavailable(name: &'a str) -> Machine<'a> {
-        Machine { state: RunState::Ok, ..Machine::new(name, None) }
+        Machine { state: RunState::Done, ..Machine::new(name, None) }
     }
 
     fn new(name: &'a str, record: Option<&'a Record>) -> Machine<'a> {
         let run = record.map(|record| &record.run);
-        let mut state = record.map_or(RunState::Incomplete, Record::state);
-        // A run that is being concluded has no exit status of its own yet.
-        if state.has_ended() && run.is_some_and(|run| run.failures().next().is_some()) {
-            state = RunState::Failed;
-        }
+        let state = record.map_or(RunState::Incomplete, Record::state);
         Machine {
             name,
             run,

@@ -3,13 +3,11 @@
 use indexmap::IndexMap;
 
 use super::finding::{Finding, Kind, Severity};
-use crate::error::Exit;
 use crate::table::Table;
 
 /// One finding for several of one fault. The most serious leads; among equals, one in the metric at
 /// the position `main`, and then the largest.
 pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
-    let exit = all.iter().map(|finding| finding.exit).reduce(Exit::worst)?;
     // Two gates can judge the same figure.
     let mut figures = std::collections::HashSet::new();
     let mut touched = 0;
@@ -22,13 +20,13 @@ pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
     let rank = |finding: &Finding| {
         let is_main = finding.figure.as_ref().is_some_and(|figure| Some(figure.position) == main);
         // A figure that has sunk is also behind its peers, but that it sank says more.
-        (finding.severity, is_main, finding.kind == Kind::Sinking)
+        (finding.verdict(), is_main, finding.kind == Kind::Sinking)
     };
     let by_rank = |a: &Finding, b: &Finding| {
         rank(a).cmp(&rank(b)).then(a.shortfall().total_cmp(&b.shortfall()))
     };
     let lead = all.into_iter().rev().max_by(by_rank)?;
-    Some(Finding { exit, others: touched - 1, ..lead })
+    Some(Finding { others: touched - 1, ..lead })
 }
 
 /// One finding for each host and part, from all that are about the figures of `table`.

@@ -38,14 +38,14 @@ pub use finding::{Figure, Finding, Kind, Severity};
 use machine::Machine;
 pub use part::{Gpu, Part};
 pub use tables::assess_extracted;
-pub use verdict::{GpuState, HostVerdict, Outcome, RecipeState, RecipeVerdict, Verdict};
+pub use verdict::{GpuState, HostVerdict, Judgement, Outcome, RecipeState, RecipeVerdict, Verdict};
 
 /// How strictly a run is judged.
 #[derive(Clone, Copy, Default)]
 pub struct Criteria {
     /// Makes published figures, and a fleet's hosts, a gate at this fraction.
     pub within: Option<f64>,
-    /// Every host must pass, and every recipe of a folder must have run.
+    /// What is suspect fails, and every recipe of a folder and every node of `--nodes all` is asked for.
     pub strict: bool,
 }
 
@@ -64,10 +64,10 @@ pub struct Assessment {
 }
 
 impl Assessment {
-    /// The exit status of a command that only shows the run: 0, 1 or 3.
+    /// The exit status of a command that only shows the run: 0, 1, 3 or 5.
     pub fn exit_when_shown(&self) -> Exit {
         match self.exit {
-            Exit::Ok | Exit::FailedGate => self.exit,
+            Exit::Ok | Exit::Suspect | Exit::Bad => self.exit,
             _ => Exit::Failed,
         }
     }
@@ -113,11 +113,10 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     let mut findings = causes::one_for_each_fault(findings, &machines);
     // These have a verdict, and no part in any table.
     let mut machines = machines;
+    let kind = if criteria.strict { Kind::Unreachable } else { Kind::Unavailable };
     for (name, reason) in &record.run.unavailable {
         machines.push(Machine::unavailable(name));
-        findings.push(
-            Finding::suspect(Kind::Unreachable, format!("not tested: {reason}")).on_host(name),
-        );
+        findings.push(Finding::suspect(kind, format!("not tested: {reason}")).on_host(name));
     }
     verdict::conclude(record, &machines, tables, findings, criteria)
 }

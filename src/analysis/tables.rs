@@ -1,13 +1,14 @@
 //! The tables of one machine, made from its record and judged.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
-use super::merge;
+use super::{Assessment, merge, verdict};
 use super::{Criteria, absence, baseline, conditions, gates, outliers, references, sinking};
-use crate::error::Exit;
-use crate::model::{HOST, Run, Spec, Verdict};
+use crate::error::{Error, Exit};
+use crate::model::{HOST, Run, RunState, Spec, Verdict};
 use crate::table::{Outcome, Table};
 
 /// The summary of what a run has of a table.
@@ -66,11 +67,17 @@ pub fn of_machine(
     findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
     findings.extend(sinking::of_table(&table, run, spec));
     // Another host's GPU in the same slot is the better peer, as slots can differ by design.
-    if !has_peers && spec.gates.peers.as_ref().is_none_or(|peers| peers.over == HOST) {
-        findings.extend(outliers::of_gpus(&table));
+    if !has_peers {
+        findings.extend(gpu_outliers(spec, &table));
     }
     findings.extend(conditions::of_table(&mut table, run, spec));
     (table, findings.into_iter().map(|finding| finding.on_host(machine.name)).collect())
+}
+
+/// The GPUs that are behind the machine's others, unless a gate judges that.
+fn gpu_outliers(spec: &Spec, table: &Table) -> Vec<Finding> {
+    let has_gate = spec.gates.peers.as_ref().is_some_and(|peers| peers.over != HOST);
+    if has_gate { Vec::new() } else { outliers::of_gpus(table) }
 }
 
 /// The tables of a run on one machine. Those of steps across nodes are a fleet's, not one host's.
@@ -100,15 +107,40 @@ pub fn of_one_machine(
     tables
 }
 
-/// Judges tables that `pipe extract` has made without a run, and gives the exit status.
-pub fn assess_extracted(tables: &mut [(Spec, Table)], within: Option<f64>) -> Exit {
-    let mut findings = Vec::new();
-    for (spec, table) in tables.iter_mut() {
-        findings.extend(judge(spec, table, within, None));
+/// Judges tables that `pipe extract` has made without a run. `errors` say what was wrong with the logs.
+pub fn assess_extracted(
+    extracted: Vec<(Spec, Table)>,
+    errors: &[Error],
+    criteria: Criteria,
+) -> Assessment {
+    let unread = |error: &Error| Finding::new(Kind::StepFailed, Severity::Fault, error.headline());
+    let mut findings = Vec::from_iter(errors.iter().map(unread));
+    let has_reference = extracted.iter().any(|(spec, _)| !spec.gates.references.is_empty());
+    let mut tables = Vec::new();
+    for (spec, mut table) in extracted {
+        let mut own = judge(&spec, &mut table, criteria.within, None);
+        own.extend(gpu_outliers(&spec, &table));
+        findings.extend(merge::merged_by_part(own, &table));
+        tables.push(table);
     }
-    let has_reference = tables.iter().any(|(spec, _)| !spec.gates.references.is_empty());
-    if let (Some((_, last)), Some(within), false) = (tables.last_mut(), within, has_reference) {
+    if let (Some(last), Some(within), false) = (tables.last_mut(), criteria.within, has_reference) {
         findings.extend(references::none_applies(last, within, false));
     }
-    super::verdict::exit_for(&findings, tables.iter().map(|(_, table)| table))
+    findings.sort_by_key(|finding| Reverse(finding.verdict()));
+    let judgement = verdict::judge(&findings, &tables).strict_if(criteria.strict);
+    let summary = match findings.first().filter(|it| it.severity > Severity::Note) {
+        Some(finding) => finding.text(),
+        None if judgement.exit == Exit::Ok => "nothing is wrong with these figures".to_owned(),
+        None => "some rows are not whole".to_owned(),
+    };
+    Assessment {
+        state: RunState::Done,
+        outcome: verdict::Outcome::Ended(judgement.verdict),
+        summary,
+        exit: judgement.exit,
+        hosts: Vec::new(),
+        recipes: Vec::new(),
+        findings,
+        tables,
+    }
 }

@@ -42,10 +42,61 @@ impl Finding {
     pub fn verdict(&self) -> Verdict {
         match self.severity {
             Severity::Fault => Verdict::Fail,
-            Severity::Suspect if self.kind.leaves_unknown() => Verdict::Unknown,
+            Severity::Suspect if self.leaves_unknown() => Verdict::Unknown,
             Severity::Suspect => Verdict::Suspect,
             Severity::Note => Verdict::Pass,
         }
+    }
+
+    /// What it means for the whole run.
+    pub fn judgement(&self) -> Judgement {
+        match self.kind {
+            Kind::StepFailed | Kind::RunFailed => Judgement::FAILED,
+            Kind::Unavailable => Verdict::Pass.into(),
+            _ => self.verdict().into(),
+        }
+    }
+
+    /// The exit status that it calls for without `--strict`.
+    pub fn exit(&self) -> Exit {
+        self.judgement().exit
+    }
+}
+
+/// The word and the exit status with which any command ends. Only a pass exits 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub exit: Exit,
+}
+
+impl From<Verdict> for Judgement {
+    fn from(verdict: Verdict) -> Judgement {
+        let exit = match verdict {
+            Verdict::Pass => Exit::Ok,
+            Verdict::Suspect => Exit::Suspect,
+            Verdict::Unknown => Exit::Failed,
+            Verdict::Fail => Exit::Bad,
+        };
+        Judgement { verdict, exit }
+    }
+}
+
+impl Judgement {
+    /// Work that has failed, and so has given no answer.
+    pub const FAILED: Judgement = Judgement { verdict: Verdict::Fail, exit: Exit::Failed };
+
+    /// The worst word and the worst status of all.
+    pub fn worst(all: impl IntoIterator<Item = Judgement>) -> Judgement {
+        all.into_iter().fold(Verdict::Pass.into(), |worst: Judgement, next| Judgement {
+            verdict: worst.verdict.max(next.verdict),
+            exit: worst.exit.worst(next.exit),
+        })
+    }
+
+    /// With `--strict`, what is suspect fails.
+    pub fn strict_if(self, is_strict: bool) -> Judgement {
+        if is_strict && self.verdict == Verdict::Suspect { Verdict::Fail.into() } else { self }
     }
 }
 
@@ -55,7 +106,6 @@ pub enum Outcome {
     Queued,
     Running,
     Incomplete,
-    /// A run that does not exit 0 has failed. Any other has the verdict of its worst host.
     Ended(Verdict),
     /// A bisection has named the first worse commit.
     Found,
@@ -116,18 +166,18 @@ pub enum RecipeState {
     LeftOut(String),
 }
 
-/// The exit status that findings and rows call for.
-pub fn exit_for<'a>(findings: &[Finding], tables: impl IntoIterator<Item = &'a Table>) -> Exit {
-    let mut exit = findings.iter().map(|finding| finding.exit).fold(Exit::Ok, Exit::worst);
+/// What the findings and the rows call for.
+pub fn judge(findings: &[Finding], tables: &[Table]) -> Judgement {
+    let mut all = Vec::from_iter(findings.iter().map(Finding::judgement));
     // No row that went wrong and no missed gate may pass, even if no finding should tell of it.
     for table in tables {
         if table.rows.iter().any(|row| !row.is_ok()) {
-            exit = exit.worst(Exit::Failed);
+            all.push(Verdict::Unknown.into());
         } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
-            exit = exit.worst(Exit::FailedGate);
+            all.push(Verdict::Suspect.into());
         }
     }
-    exit
+    Judgement::worst(all)
 }
 
 pub fn conclude(
@@ -153,21 +203,22 @@ pub fn conclude(
     let hosts: Vec<HostVerdict> = machines
         .iter()
         .zip(by_host)
-        .map(|(machine, own)| of_host(machine, &own, &findings, criteria))
+        .map(|(machine, own)| of_host(machine, &own, &findings))
         .collect();
 
     let state = record.state();
-    let worst = findings.iter().map(Finding::verdict).max().unwrap_or(Verdict::Pass);
-    let mut exit = exit_for(&findings, &tables).worst(outright_exit(record));
-    if criteria.strict && worst != Verdict::Pass {
-        exit = exit.worst(Exit::FailedGate);
+    let mut judgement = judge(&findings, &tables).strict_if(criteria.strict);
+    let outright = outright_exit(record);
+    if outright != Exit::Ok {
+        judgement =
+            Judgement::worst([judgement, Judgement { exit: outright, ..Judgement::FAILED }]);
     }
+    let exit = judgement.exit;
     let outcome = match state {
         RunState::Queued => Outcome::Queued,
         RunState::Running => Outcome::Running,
         RunState::Incomplete => Outcome::Incomplete,
-        _ if exit != Exit::Ok => Outcome::Ended(Verdict::Fail),
-        _ => Outcome::Ended(worst),
+        RunState::Failed | RunState::Done => Outcome::Ended(judgement.verdict),
     };
     let recipes = of_recipes(record, machines, &tables, &findings);
     let summary = summary(record, outcome, &hosts, &findings);
@@ -182,22 +233,12 @@ fn outright_exit(record: &Record) -> Exit {
         |exit: &Exit| !ends.is_empty() && ends.iter().all(|end| end.exit == Some(exit.code()));
     let refusal =
         [Exit::Usage, Exit::Lacking].into_iter().find(all_gave).filter(|_| !is_job_failed);
-    let own = match record.run.exit.map(Exit::from_code) {
-        // A gate is judged afresh, perhaps by another limit.
-        Some(Exit::FailedGate) => Exit::Ok,
-        Some(exit) => exit,
-        None => Exit::Failed,
-    };
+    let own = record.run.exit_before_verdict().unwrap_or(Exit::Failed);
     own.worst(refusal.unwrap_or(Exit::Ok))
 }
 
 /// `own` has the positions of the machine's findings, the most serious first.
-fn of_host(
-    machine: &Machine,
-    own: &[usize],
-    findings: &[Finding],
-    criteria: Criteria,
-) -> HostVerdict {
+fn of_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVerdict {
     let serious: Vec<usize> =
         own.iter().copied().filter(|it| findings[*it].severity > Severity::Note).collect();
     let first = serious.first().map(|first| &findings[*first]);
@@ -239,7 +280,7 @@ fn of_host(
         verdict,
         reason: crate::text::printable(&first.map_or("nothing is wrong".to_owned(), Finding::text)),
         earlier_run: machine.earlier_run.map(String::from),
-        fails_the_run: serious.iter().any(|it| criteria.strict || findings[*it].exit != Exit::Ok),
+        fails_the_run: serious.iter().any(|it| findings[*it].exit() != Exit::Ok),
         gpus,
     }
 }
@@ -284,7 +325,7 @@ fn of_recipes(
                 || own_tables.any(|table| table.rows.iter().any(|row| !row.is_ok()))
             {
                 RecipeState::Incomplete
-            } else if own.iter().any(|finding| finding.exit == Exit::FailedGate) {
+            } else if own.iter().any(|finding| finding.exit() == Exit::Bad) {
                 RecipeState::FailedGate
             } else if own.iter().any(|finding| finding.severity > Severity::Note) {
                 RecipeState::Suspect
@@ -310,6 +351,9 @@ fn summary(
         }
         (Outcome::Running, _) => "the run has not ended, so there is no verdict yet".to_owned(),
         (Outcome::Incomplete, _) => "the run stopped before its end".to_owned(),
+        (Outcome::Ended(Verdict::Pass), _) if bad > 0 => {
+            format!("{} passed, and {bad} could not be had", count(hosts.len() - bad, "host"))
+        }
         (Outcome::Ended(Verdict::Pass), [only]) => format!("{} passed", only.name),
         (Outcome::Ended(Verdict::Pass), _) => format!("all {all} passed"),
         _ if bad == 0 => format!("the run {}", findings.first().map_or("failed", what_happened)),

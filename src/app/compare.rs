@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::planning;
 use crate::analysis::compare::{Judged, RunComparison, Terms, Values};
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 use crate::exec::Finished;
 use crate::model::{Cell, Heading, KeyRole, Rows};
 use crate::record::{self, Record};
@@ -92,7 +92,10 @@ pub fn baseline_for(latest: &Record) -> Result<Record> {
     };
     for folder in record::all_folders().into_iter().rev().skip(1) {
         if let Ok(old) = Record::open(&folder)
-            && old.state().passed_its_steps()
+            && matches!(
+                old.run.exit.map(Exit::from_code),
+                Some(Exit::Ok | Exit::Suspect | Exit::Bad)
+            )
             && (names(&old) == names(latest)
                 || old.run.name == latest.run.name && !names(&old).is_disjoint(&names(latest)))
         {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::library::Library;
 use super::planning::Values;
-use crate::analysis;
+use crate::analysis::{self, Assessment, Criteria};
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::output::Output;
 use crate::machine::facts::Facts;
@@ -26,7 +26,7 @@ pub struct Request<'a> {
     /// Logs of one execution each, or one past run.
     pub logs: Vec<PathBuf>,
     pub values: Values,
-    pub within: Option<f64>,
+    pub criteria: Criteria,
     pub table: Option<String>,
     /// No summary will be printed.
     pub only_samples: bool,
@@ -35,10 +35,9 @@ pub struct Request<'a> {
 }
 
 pub struct Extracted {
-    pub tables: Vec<Table>,
+    pub assessment: Assessment,
     /// What is wrong with the logs. They may have given rows all the same.
     pub errors: Vec<Error>,
-    pub exit: Exit,
 }
 
 pub fn run(request: &Request) -> Result<Extracted> {
@@ -70,14 +69,13 @@ pub fn run(request: &Request) -> Result<Extracted> {
     let context = Context::new(recipe, Arc::new(facts), &set)?;
 
     let mut extraction = Extraction { context, request, errors: Vec::new() };
-    let mut tables = match past.as_ref().zip(old) {
+    let tables = match past.as_ref().zip(old) {
         Some((record, old)) => extraction.of_run(record, old, &positions)?,
         None => extraction.of_logs(&positions)?,
     };
     let errors = extraction.errors;
-    let exit = analysis::assess_extracted(&mut tables, request.within);
-    let exit = if errors.is_empty() { exit } else { Exit::Failed };
-    Ok(Extracted { tables: tables.into_iter().map(|(_, table)| table).collect(), errors, exit })
+    let assessment = analysis::assess_extracted(tables, &errors, request.criteria);
+    Ok(Extracted { assessment, errors })
 }
 
 fn chosen_tables(recipe: &Recipe, wanted: Option<&str>) -> Result<Vec<usize>> {

@@ -41,8 +41,8 @@ impl Loaded {
         self.bundle.iter().flat_map(|packed| packed.set()).chain(given).collect()
     }
 
-    pub fn is_in_strict_suite(&self) -> bool {
-        self.recipe.suites().any(|suite| suite.strict)
+    pub fn is_in_suite(&self) -> bool {
+        self.recipe.suites().next().is_some()
     }
 
     /// What runs when it is named: for a suite, the recipes that it uses.

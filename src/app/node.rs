@@ -10,7 +10,7 @@ use super::run::{self, Request, RunOptions};
 use crate::analysis::Criteria;
 use crate::error::{Context, Exit, Result};
 use crate::fleet::node::Node;
-use crate::model::Until;
+use crate::model::{RunState, Until};
 use crate::plan::Selection;
 use crate::store::redirects::{self, Redirects};
 
@@ -69,5 +69,9 @@ pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
     };
     let (recorder, unready) = run::execute(request, node, Some(&node.fleet_host))?;
     let finished = run::conclude(recorder, Criteria::default(), unready.as_ref());
-    unready.map_or_else(|| finished.exit(), Err)
+    // The head gives the verdict, and needs to know only whether the work was done.
+    let is_done =
+        finished.record.state() == RunState::Done && finished.record.run.faults.is_empty();
+    let exit = unready.map_or_else(|| finished.exit(), Err)?;
+    Ok(if is_done { Exit::Ok } else { exit })
 }

@@ -95,11 +95,11 @@ pub fn plan(
         match plan.and_then(|plan| check(&plan).map(|()| plan)) {
             Ok(plan) => planned.plans.push((one, plan)),
             // GPUs that cannot be asked are a fault of the machine, not a reason to test it less.
-            // A strict suite cannot pass without them, and goes on so that its checks say why.
+            // A suite cannot pass without them, and goes on so that its checks say why.
             Err(error)
                 if error.exit == Exit::Lacking
                     && one.is_optional
-                    && (!facts.is_probe_failure(&error) || one.is_in_strict_suite()) =>
+                    && (!facts.is_probe_failure(&error) || one.is_in_suite()) =>
             {
                 let reasons: Vec<&str> =
                     error.problems.iter().map(|problem| problem.message.as_str()).collect();

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::flags::ValueFlags;
 use super::output::OutputFlags;
+use crate::analysis::Criteria;
 use crate::app::extract::{self, Request};
 use crate::error::{Exit, Result};
+use crate::render;
 use crate::render::tables::View;
-use crate::render::{self, verdict};
 use crate::text;
 
 /// Make a recipe's tables from logs made anywhere, or from a past run. Needs no GPU
@@ -31,28 +32,30 @@ pub struct Arguments {
     /// Make published figures a gate: exit 3 if one is missed by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
+    /// Exit 3 in place of 5 for what is suspect
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     view: OutputFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipe, logs, values, explain, within, view } = arguments;
+    let Arguments { recipe, logs, values, explain, within, strict, view } = arguments;
     let view = View::try_from(view)?;
     logs.iter().for_each(|log| announce_stdin(log));
     let extracted = extract::run(&Request {
         recipe,
         logs,
         values: values.into(),
-        within,
+        criteria: Criteria { within, strict },
         table: view.table.clone(),
         only_samples: view.samples,
         explain: explain.then_some(&|text: &str| render::say(text)),
     })?;
     extracted.errors.iter().for_each(render::show_error);
-    view.check_pivot(&extracted.tables)?;
-    view.print(&extracted.tables)?;
-    verdict::misses(&extracted.tables, 20).into_iter().for_each(render::say);
-    Ok(extracted.exit)
+    view.check_pivot(&extracted.assessment.tables)?;
+    render::run::print_extracted(&extracted.assessment, &view)?;
+    Ok(extracted.assessment.exit)
 }
 
 /// Tells a user who would otherwise wait for nothing.

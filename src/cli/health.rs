@@ -27,10 +27,10 @@ pub struct Arguments {
     /// Also apply the [check.NAME] tables of this file
     #[arg(long, value_name = "FILE")]
     checks: Vec<PathBuf>,
-    /// Exit 3 unless every host passes. Without it, only a fault does that
+    /// Exit 3 for a suspect host, also with --quiet
     #[arg(long)]
     strict: bool,
-    /// Print only a line with the reason for each host that does not pass
+    /// For schedulers: print only the reason for each host that does not pass, and exit 0 for a suspect one
     #[arg(short, long, conflicts_with = "format")]
     quiet: bool,
     /// How to print the result
@@ -96,5 +96,6 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     } else {
         render::health::print(&finished.record, &finished.assessment, arguments.format)?;
     }
-    Ok(exit)
+    // A scheduler drains a node on any status but 0.
+    Ok(if arguments.quiet && exit == Exit::Suspect { Exit::Ok } else { exit })
 }

@@ -52,9 +52,10 @@ Examples:
   pipe run --help                          see all that a command takes
 
 Exit status:
-  0  every step and gate passed   3  a gate or a comparison failed
-  1  a step failed                4  this machine lacks what the recipe needs
-  2  a wrong command or recipe    128+N  stopped by signal N";
+  0  PASS                                     2  a wrong command or recipe
+  1  a step failed, or something is missing   4  this machine lacks what the recipe needs
+  3  a fault, a missed gate, a worse figure   128+N  stopped by signal N
+  5  SUSPECT: evidence of trouble";
 
 #[derive(Subcommand)]
 enum Command {

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Make published figures and a fleet's hosts a gate at this, and count a smaller change as none
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
-    /// Show the run as failed unless every host passes, and ask for every recipe of a folder
+    /// Show what is suspect as failed, and ask for every recipe of a folder
     #[arg(long)]
     strict: bool,
 }

@@ -39,7 +39,7 @@ pub struct Arguments {
     /// Exit 3 if a published figure is missed, or a host is behind its peers, by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     pub within: Option<f64>,
-    /// Exit 3 unless every host passes, and ask for every recipe of a folder
+    /// Exit 3 in place of 5 for what is suspect, and ask for every recipe of a folder and every node of --nodes all
     #[arg(long)]
     pub strict: bool,
     /// Take the medians of this run's passing hosts as the references, for each GPU model

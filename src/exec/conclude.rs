@@ -30,13 +30,16 @@ pub fn conclude(recorder: Recorder, criteria: Criteria, so_far: Exit, at: Timest
     let mut record = recorder.take_record(at, so_far);
     let mut assessment = assess(&record, criteria);
     let saved = recorder.save_tables(&assessment.tables);
-    let exit = assessment.exit.worst(if saved.is_ok() { Exit::Ok } else { Exit::Failed });
+    let failed = Some(so_far.worst(Exit::Failed).code());
+    let mut exit = assessment.exit;
+    if saved.is_err() {
+        (exit, record.run.own_exit) = (exit.worst(Exit::Failed), failed);
+    }
     let unsaved = recorder.finish(&mut record, at, exit).and(saved).err();
     if unsaved.is_some() {
-        record.run.exit = Some(exit.worst(Exit::Failed).code());
+        (record.run.exit, record.run.own_exit) = (Some(exit.worst(Exit::Failed).code()), failed);
         assessment = assess(&record, criteria);
     }
-    assessment.state = record.state();
     Finished {
         record,
         assessment,

@@ -84,8 +84,9 @@ enum ExitOnWire {
     Ok,
     Failed,
     Usage,
-    FailedGate,
+    Bad,
     Lacking,
+    Suspect,
     Signal(u8),
 }
 

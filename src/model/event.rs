@@ -45,6 +45,8 @@ pub enum Event {
     End {
         at: Timestamp,
         exit: u8,
+        #[serde(default)]
+        own_exit: Option<u8>,
     },
     /// From a later version of the same format.
     #[serde(other)]
@@ -65,7 +67,7 @@ impl Run {
             Event::Resume { within, strict, .. } => {
                 self.options.within = within.or(self.options.within);
                 self.options.strict |= strict;
-                (self.ended, self.exit) = (None, None);
+                (self.ended, self.exit, self.own_exit) = (None, None, None);
                 self.sources.retain(|source| source.failure.is_none());
                 self.builds.retain(|build| build.failure.is_none());
                 self.faults.clear();
@@ -101,7 +103,9 @@ impl Run {
             Event::Unavailable { hosts } => self.unavailable = hosts,
             Event::Job(job) => self.job = Some(job),
             Event::Bisect { update } => self.bisect.get_or_insert_default().apply(update),
-            Event::End { at, exit } => (self.ended, self.exit) = (Some(at), Some(exit)),
+            Event::End { at, exit, own_exit } => {
+                (self.ended, self.exit, self.own_exit) = (Some(at), Some(exit), own_exit)
+            }
             Event::Unknown => {}
         }
     }

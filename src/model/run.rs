@@ -14,6 +14,7 @@ use super::{
     Build, Execution, Fault, GpuProblem, Image, Program, RuntimeKind, Skip, Source, Spec, StepId,
     Tool, Verdict, is_default,
 };
+use crate::error::Exit;
 
 pub const FORMAT: u32 = 1;
 /// The files of a record's folder.
@@ -32,6 +33,9 @@ pub struct Run {
     pub ended: Option<Timestamp>,
     /// Absent until the run has ended.
     pub exit: Option<u8>,
+    /// The status that a signal, or a failure outside the record, called for. Records of 0.1 lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_exit: Option<u8>,
     pub options: Options,
     pub facts: IndexMap<String, Value>,
     /// The CPUs that `pipe` and its steps may run on, such as `0-15,32-47`.
@@ -121,7 +125,7 @@ pub struct Options {
     /// The words of `--wrap`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wrap: Vec<String>,
-    /// Every host must pass, by `--strict` or a recipe's `strict = true`.
+    /// By `--strict`, or a recipe's `strict = true`.
     #[serde(skip_serializing_if = "is_default")]
     pub strict: bool,
     pub within: Option<f64>,
@@ -200,7 +204,7 @@ pub fn qualified_set(
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Membership {
-    /// In place of the run's `--within`.
+    /// Where the run has no `--within`.
     pub within: Option<f64>,
     /// A host that it does not fit can still pass. This is also so where its `when` is false.
     pub optional: bool,
@@ -223,6 +227,14 @@ pub struct BuildOrigin {
 }
 
 impl Run {
+    /// The part of the exit status that is not judged afresh each time. Absent until the run has ended.
+    pub fn exit_before_verdict(&self) -> Option<Exit> {
+        Some(match Exit::from_code(self.own_exit.unwrap_or(self.exit?)) {
+            Exit::Bad | Exit::Suspect => Exit::Ok,
+            other => other,
+        })
+    }
+
     pub fn specs(&self) -> impl Iterator<Item = &Spec> {
         self.recipes.iter().flat_map(|recipe| &recipe.tables)
     }

@@ -13,42 +13,26 @@ pub enum RunState {
     Running,
     /// It was stopped by a signal, or killed.
     Incomplete,
+    /// A step has failed, or the run itself has.
     Failed,
-    FailedGate,
-    Ok,
+    /// It did all its work, whatever the verdict on the results.
+    Done,
 }
 
 impl RunState {
     /// `is_live` says whether a `pipe` is writing the run's record now.
     pub fn of(run: &Run, is_live: bool) -> RunState {
-        match run.exit.map(Exit::from_code) {
+        match run.exit_before_verdict() {
             None if is_live => RunState::Running,
             None if run.job.as_ref().is_some_and(|job| job.state.is_none()) => RunState::Queued,
             None | Some(Exit::Signal(_)) => RunState::Incomplete,
-            Some(Exit::Ok) => RunState::Ok,
-            Some(Exit::FailedGate) => RunState::FailedGate,
-            Some(Exit::Failed | Exit::Usage | Exit::Lacking) => RunState::Failed,
+            Some(Exit::Ok) if run.failures().next().is_none() => RunState::Done,
+            Some(_) => RunState::Failed,
         }
     }
 
     pub fn has_ended(self) -> bool {
-        self == RunState::Failed || self.passed_its_steps()
-    }
-
-    pub fn passed_its_steps(self) -> bool {
-        matches!(self, RunState::Ok | RunState::FailedGate)
-    }
-
-    /// The word that programs read in the column `state` of `pipe runs`.
-    pub fn word(self) -> &'static str {
-        match self {
-            RunState::Queued => "submitted",
-            RunState::Running => "running",
-            RunState::Incomplete => "incomplete",
-            RunState::Failed => "failed",
-            RunState::FailedGate => "wanting",
-            RunState::Ok => "ok",
-        }
+        matches!(self, RunState::Failed | RunState::Done)
     }
 }
 

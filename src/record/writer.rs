@@ -166,7 +166,7 @@ impl Recorder {
     /// Hands over the run as if it had ended with `exit`, to be judged. [`Recorder::finish`] must follow.
     pub fn take_record(&self, at: jiff::Timestamp, exit: Exit) -> Record {
         let mut run = std::mem::take(&mut self.state.lock().unwrap().run);
-        run.apply(Event::End { at, exit: exit.code() });
+        run.apply(Event::End { at, exit: exit.code(), own_exit: Some(exit.code()) });
         let mut record =
             Record { folder: self.folder.clone(), run, is_live: false, hosts: Vec::new() };
         record.open_hosts();
@@ -176,7 +176,7 @@ impl Recorder {
     /// Ends the record that was taken, with the status that it has been given.
     pub fn finish(self, record: &mut Record, at: jiff::Timestamp, exit: Exit) -> Result<()> {
         record.run.exit = Some(exit.code());
-        let ended = self.emit(Event::End { at, exit: exit.code() });
+        let ended = self.emit(Event::End { at, exit: exit.code(), own_exit: record.run.own_exit });
         ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&record.run)))
     }
 }

@@ -88,7 +88,7 @@ fn of_executions(record: &Record, all: &[&Execution]) -> TestCaseStatus {
     status
 }
 
-/// A host that has not passed, and yet leaves the exit status at 0, is neither a pass nor a failure.
+/// A node that `--nodes all` could not have is neither a pass nor a failure.
 fn of_host(host: &HostVerdict) -> TestCaseStatus {
     let message = format!("{}: {}", host.verdict.name(), host.reason);
     match host.verdict {

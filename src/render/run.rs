@@ -20,6 +20,16 @@ pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()
     printed
 }
 
+/// The same for the tables of logs, which have no record.
+pub fn print_extracted(assessment: &Assessment, view: &View) -> Result<()> {
+    let printed = match view.export {
+        Some(export) => view.print_export(export, &view.chosen(&assessment.tables), None),
+        None => print_tables(assessment, view),
+    };
+    say(format!("\n{}", verdict::without_record(assessment)));
+    printed
+}
+
 pub fn say_verdict(record: &Record, assessment: &Assessment) {
     say(format!("\n{}", verdict::for_terminal(record, assessment)));
 }

@@ -12,7 +12,6 @@ use crate::text;
 #[derive(Default)]
 struct Line {
     name: String,
-    state: &'static str,
     outcome: &'static str,
     tone: Tone,
     took: String,
@@ -26,7 +25,6 @@ fn line(record: &Record) -> Line {
     let machine = [hosts.as_deref(), run.text_fact("host.name"), run.text_fact("gpu.name")];
     Line {
         name: record.name(),
-        state: record.state().word(),
         outcome: outcome.name(),
         tone: outcome.into(),
         took: run.duration().map(text::duration).unwrap_or_default(),
@@ -35,7 +33,6 @@ fn line(record: &Record) -> Line {
     }
 }
 
-/// People are shown each run's outcome. Programs get the column `state`, and in JSON the outcome too.
 pub fn print<'a>(
     records: impl Iterator<Item = (&'a Path, Result<Record>)>,
     format: Format,
@@ -44,27 +41,19 @@ pub fn print<'a>(
     for (folder, record) in records {
         lines.push(record.map(|record| line(&record)).unwrap_or_else(|error| Line {
             name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            state: "unreadable",
             outcome: "unreadable",
             tone: Tone::Bad,
             set: error.headline(),
             ..Line::default()
         }));
     }
-    let state = Column::text("state", Role::Value, lines.iter().map(|line| line.state));
-    let outcome = Column::text("outcome", Role::Value, lines.iter().map(|line| line.outcome));
-    let outcome = outcome.in_tones(lines.iter().map(|line| line.tone));
-    let mut columns = vec![
+    let outcome = Column::text("state", Role::Value, lines.iter().map(|line| line.outcome));
+    let columns = vec![
         Column::text("run", Role::Key, lines.iter().map(|line| &line.name)),
-        state,
+        outcome.in_tones(lines.iter().map(|line| line.tone)),
         Column::figures("took", Role::Optional, lines.iter().map(|line| &line.took)),
         Column::text("machine", Role::Optional, lines.iter().map(|line| &line.machine)),
         Column::text("set", Role::Prose, lines.iter().map(|line| &line.set)),
     ];
-    match format {
-        Format::Csv => {}
-        Format::Json => columns.push(outcome),
-        Format::Table | Format::Markdown => columns[1] = outcome,
-    }
     to_stdout(|out| grid::write_as(out, &columns, format))
 }

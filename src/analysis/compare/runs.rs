@@ -128,8 +128,8 @@ impl RunComparison {
     pub fn exit(&self) -> Exit {
         match self.outcome() {
             Outcome::Failed => Exit::Failed,
-            Outcome::Worse => Exit::FailedGate,
-            Outcome::Inconclusive if self.is_strict => Exit::FailedGate,
+            Outcome::Worse => Exit::Bad,
+            Outcome::Inconclusive if self.is_strict => Exit::Bad,
             Outcome::Inconclusive | Outcome::Ok => Exit::Ok,
         }
     }
@@ -137,10 +137,10 @@ impl RunComparison {
 
 /// Why a run did not measure all that it planned.
 fn fault(assessment: &Assessment, name: &str) -> Option<String> {
-    let failure = assessment.findings.iter().find(|finding| finding.exit == Exit::Failed);
+    let failure = assessment.findings.iter().find(|finding| finding.exit() == Exit::Failed);
     match assessment.state {
         _ if assessment.exit_when_shown() != Exit::Failed => None,
-        RunState::Ok | RunState::FailedGate => {
+        RunState::Done => {
             Some(format!("{name} lacks executions that it planned; `pipe show` names them"))
         }
         RunState::Failed => Some(format!(

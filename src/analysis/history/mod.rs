@@ -136,7 +136,7 @@ impl History {
     }
 
     pub fn exit(&self) -> Exit {
-        if self.regressions() > 0 { Exit::FailedGate } else { Exit::Ok }
+        if self.regressions() > 0 { Exit::Bad } else { Exit::Ok }
     }
 
     /// Whether any figure has enough runs to be judged.

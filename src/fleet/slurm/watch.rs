@@ -230,7 +230,7 @@ impl<'a> Watch<'a> {
 
     fn has_failed(&self) -> bool {
         Record::open_alone(self.folder)
-            .is_ok_and(|record| record.state() == crate::model::RunState::Failed)
+            .is_ok_and(|record| record.run.exit == Some(Exit::Failed.code()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use super::grid::{self, markdown_text};
 use super::{Tone, warning};
-use crate::analysis::{Assessment, Kind, RecipeState};
+use crate::analysis::{Assessment, Kind, Outcome, RecipeState, Severity};
 use crate::model::RunState;
 use crate::record::Record;
 use crate::table::Table;
@@ -33,7 +33,7 @@ pub fn tie_numbers(text: &str) -> String {
 }
 
 /// A line for each gate that was missed, with the rows that missed it.
-pub fn misses<'a>(tables: impl IntoIterator<Item = &'a Table>, most: usize) -> Vec<String> {
+fn misses<'a>(tables: impl IntoIterator<Item = &'a Table>, most: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for table in tables {
         for gate in table.gates.iter().filter(|gate| !gate.misses.is_empty()) {
@@ -96,10 +96,7 @@ pub fn notes_of_no_table(assessment: &Assessment) -> Vec<String> {
         let is_said_already = finding.kind == Kind::GpuNotMeasured
             && finding.action.is_some()
             && assessment.recipes.len() == 1;
-        if finding.severity == crate::analysis::Severity::Note
-            && finding.table.is_none()
-            && !is_said_already
-        {
+        if finding.severity == Severity::Note && finding.table.is_none() && !is_said_already {
             by_text.entry(finding.text()).or_default().extend(finding.host.as_deref());
         }
     }
@@ -115,6 +112,21 @@ pub fn notes_of_no_table(assessment: &Assessment) -> Vec<String> {
     notes
 }
 
+/// `FAIL  node3 has a fault`
+pub fn headline(outcome: Outcome, summary: &str) -> String {
+    let word = Tone::from(outcome).on_stderr(outcome.name().to_uppercase());
+    format!("{word}  {}", printable(summary))
+}
+
+/// The end of what a terminal shows of tables that were made from logs.
+pub fn without_record(assessment: &Assessment) -> String {
+    let mut text = misses(&assessment.tables, MOST_MISSES);
+    text.push(headline(assessment.outcome, &assessment.summary));
+    let others = assessment.findings.iter().skip(1).filter(|it| it.severity > Severity::Note);
+    text.extend(others.take(MOST_MISSES).map(|it| format!("  {}", printable(&it.text()))));
+    text.join("\n")
+}
+
 /// The end of what a terminal shows of a run.
 pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
     let screen = Screen::of_stderr();
@@ -122,8 +134,7 @@ pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
     if !text.is_empty() {
         text.push(String::new());
     }
-    let word = Tone::from(assessment.outcome).on_stderr(assessment.outcome.name().to_uppercase());
-    text.push(format!("{word}  {}", printable(&assessment.summary)));
+    text.push(headline(assessment.outcome, &assessment.summary));
     let lines = lines::of(assessment);
     if !lines.is_empty() {
         text.push(String::new());
