@@ -1,5 +1,7 @@
 //! Records that are written without a run, so that every byte of them is known.
 
+mod released;
+
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
