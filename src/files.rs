@@ -1,6 +1,11 @@
 //! File trees: listing, hashing, copying and removing them.
 
+mod masking;
+mod readers;
+mod scratch;
+
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -8,6 +13,9 @@ use std::time::SystemTime;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Context, Error, Result};
+pub use masking::{learn_from_env_file, mask_files_in};
+pub use readers::{Readers, is_private_to_another};
+pub use scratch::Scratch;
 
 /// The paths joined, with one allocation.
 pub fn joined(parts: &[&Path]) -> PathBuf {
@@ -76,6 +84,23 @@ pub fn hash_file(path: &Path) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     File::open(path).and_then(|file| hasher.update_reader(file).map(drop)).cannot("read", path)?;
     Ok(hasher.finalize().to_hex()[..32].to_owned())
+}
+
+/// The first bytes of a plain file, as text.
+pub fn read_start(path: &Path, most_bytes: u64) -> std::io::Result<String> {
+    if !path.is_file() {
+        return Err(std::io::ErrorKind::InvalidInput.into());
+    }
+    let mut start = Vec::new();
+    File::open(path)?.take(most_bytes).read_to_end(&mut start)?;
+    Ok(String::from_utf8_lossy(&start).into_owned())
+}
+
+/// Whether `pipe` may write `path`: nothing is there, an empty file, or a file of its own, which has
+/// `mark` near its start.
+pub fn is_replaceable(path: &Path, mark: &str) -> bool {
+    let is_own = |start: String| start.is_empty() || start.contains(mark);
+    !path.exists() || read_start(path, 16 << 10).is_ok_and(is_own)
 }
 
 /// Copies a file, a link or an empty folder, and keeps its mode and time.
@@ -163,6 +188,15 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     make_whole(path, folder, |draft| fs::write(draft, content).cannot("write", path))
 }
 
+/// Puts a new file at `path`, with this mode less the umask. A link there is replaced, not followed.
+pub fn write_with_mode(path: &Path, content: &str, mode: u32) -> Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::OpenOptionsExt;
+    let _ = fs::remove_file(path);
+    let file = File::options().write(true).create_new(true).mode(mode).open(path);
+    file.and_then(|mut file| file.write_all(content.as_bytes())).cannot("write", path)
+}
+
 /// Has `fill` make a file or folder as a draft in `folder`, which then gets the name `path`.
 pub fn make_whole(
     path: &Path,
@@ -206,11 +240,8 @@ pub fn write_inside(root: &Path, path: &Path, content: &str) -> Result<()> {
     }
     create_folder(&folder)?;
     let path = root.join(path);
-    write_whole(&path, content)?;
-    if content.starts_with("#!") {
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).cannot("write", &path)?;
-    }
-    Ok(())
+    let mode = if content.starts_with("#!") { 0o777 } else { 0o666 };
+    write_with_mode(&path, content, Readers::at(&path).limit(mode))
 }
 
 fn rename_new(from: &Path, to: &Path) -> std::io::Result<()> {

@@ -18,7 +18,7 @@ fn start<'a>(recipes: impl ExactSizeIterator<Item = &'a Loaded>, options: model:
         name,
         command: command_line(),
         started: jiff::Timestamp::now(),
-        options,
+        options: model::Options { wrap: secrets::mask_words(&options.wrap), ..options },
         ..Run::default()
     }
 }
@@ -47,15 +47,8 @@ pub fn fleet(loaded: &[Loaded], values: &Values, options: model::Options) -> Run
 
 /// This process's arguments, without secrets.
 fn command_line() -> Vec<String> {
-    let argument = |argument: std::ffi::OsString| {
-        let argument = argument.to_string_lossy();
-        let (flag, rest) =
-            argument.strip_prefix("--set=").map_or(("", &*argument), |rest| ("--set=", rest));
-        rest.split_once('=').map_or(secrets::mask(&argument), |(name, value)| {
-            format!("{flag}{name}={}", secrets::mask_value(name, value))
-        })
-    };
-    std::env::args_os().map(argument).collect()
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    secrets::mask_words(&Vec::from_iter(words))
 }
 
 /// All that is known of a run before it starts.

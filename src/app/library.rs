@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use crate::bundle;
 use crate::error::{Context as _, Error, Result};
+use crate::files::Scratch;
+use crate::lock::Mode;
 use crate::machine::facts::Facts;
+use crate::machine::quiet::{Hold, Quiet};
 use crate::plan::Context;
 use crate::recipe::{Recipe, builtin};
 
@@ -77,17 +80,35 @@ pub fn any_is_strict(loaded: &[Loaded]) -> bool {
 /// Loads recipes. Those of bundles lie in temporary folders for as long as this lives.
 #[derive(Default)]
 pub struct Library {
-    bundles: Mutex<Vec<tempfile::TempDir>>,
+    bundles: Mutex<Vec<Scratch>>,
+    /// What it waits for before it reads a bundle, and what it tells of the wait.
+    quiet: Option<(Quiet, fn(String))>,
 }
 
 impl Library {
+    /// For a command that does work: it reads no bundle while another `pipe` measures.
+    pub fn sharing_machine(no_wait: bool, tell: fn(String)) -> Library {
+        let quiet = Quiet::new("opening a bundle", no_wait);
+        Library { quiet: Some((quiet, tell)), ..Library::default() }
+    }
+
+    fn wait_to_read(&self, path: &Path) -> Result<Option<Hold>> {
+        let Some((quiet, tell)) = &self.quiet else { return Ok(None) };
+        let told = std::sync::Once::new();
+        let waiting = |others: &str| {
+            told.call_once(|| tell(format!("{}: waiting for {others}", path.display())));
+        };
+        quiet.check().and_then(|()| quiet.hold(Mode::Shared, &waiting)).map(Some)
+    }
+
     pub fn builtin(&self, name: &str) -> Result<Loaded> {
         let recipe = builtin::load(name)?;
         Ok(Loaded { recipe: Arc::new(recipe), path: None, is_optional: false, bundle: None })
     }
 
     fn bundle(&self, path: &Path) -> Result<Vec<Loaded>> {
-        let folder = tempfile::tempdir().cannot("unpack", path)?;
+        let _hold = self.wait_to_read(path)?;
+        let folder = Scratch::new().cannot("unpack", path)?;
         let recipes = bundle::open(path, folder.path())?;
         self.bundles.lock().unwrap().push(folder);
         let loaded = |(recipe, packed): (Recipe, bundle::Packed)| Loaded {

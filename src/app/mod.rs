@@ -12,6 +12,7 @@ pub mod health;
 pub mod history;
 pub mod library;
 pub mod logs;
+mod masked;
 pub mod new;
 pub mod node;
 pub mod pack;

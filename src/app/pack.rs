@@ -47,6 +47,7 @@ pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
     let mut engine = Engine::new(Store::open()?, quiet, facts, build.for_engine(), observer);
     engine.resolver.bundles = library::bundles(loaded);
     let mut contents = gather(&engine, loaded, &values, packing)?;
+    contents.check_for_secrets()?;
     let mut warnings = if with_builds { contents.add_builds()? } else { Vec::new() };
     let contents = contents.write(out)?;
     for recipe in loaded.iter().map(|one| &one.recipe) {
@@ -92,13 +93,12 @@ pub fn gather<'a>(
 
 /// Refuses, before any work is done, to write over what is not a bundle.
 fn check_target(out: &Path) -> Result<()> {
-    let is_empty_file = out.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
     let folder = out.parent().filter(|folder| !folder.as_os_str().is_empty());
     match folder {
         Some(folder) if !folder.is_dir() => {
             Err(Error::usage(format!("there is no folder {}", folder.display())))
         }
-        _ if out.exists() && !is_empty_file && !bundle::is_bundle(out) => {
+        _ if !bundle::is_replaceable(out) => {
             Err(Error::usage(format!("{} exists and is not a bundle", out.display()))
                 .help("give -o the name of a new file"))
         }

@@ -1,6 +1,5 @@
 //! Opens the runs of a report.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
@@ -30,21 +29,16 @@ pub fn label(record: &Record, all: &[Record]) -> String {
     ends.find(is_own).unwrap_or_default().display().to_string()
 }
 
-/// Refuses to write over what is not a page, as after a slip in `-o`.
+/// Refuses to write over what is not one of our pages, as after a slip in `-o`.
 pub fn check_target(out: &Path) -> Result<()> {
-    let is_page = || {
-        let mut start = Vec::new();
-        let read = std::fs::File::open(out).and_then(|file| file.take(14).read_to_end(&mut start));
-        read.is_ok() && (start.is_empty() || start.eq_ignore_ascii_case(b"<!doctype html"))
-    };
     match out.parent().filter(|folder| !folder.as_os_str().is_empty()) {
         Some(folder) if !folder.is_dir() => {
             Err(Error::usage(format!("there is no folder {}", folder.display())))
         }
-        _ if out.exists() && !(out.is_file() && is_page()) => {
-            Err(Error::usage(format!("{} exists and is not an HTML page", out.display()))
-                .help("give -o the name of a new file, or - for stdout"))
-        }
+        _ if !crate::files::is_replaceable(out, " · pipe report</title>") => Err(Error::usage(
+            format!("{} exists and is not an HTML page that pipe wrote", out.display()),
+        )
+        .help("give -o the name of a new file, or - for stdout")),
         _ => Ok(()),
     }
 }

@@ -4,15 +4,14 @@ use std::path::Path;
 
 use super::library::Loaded;
 use super::planning::Values;
-use super::resume;
 use super::run::{Request, RunOptions};
+use super::{masked, resume};
 use crate::analysis::Criteria;
-use crate::error::{Error, Place, Problem, Result};
-use crate::exec::{Notice, Observer, Replay};
+use crate::error::{Error, Problem, Result};
+use crate::exec::{Notice, Observer};
 use crate::model;
 use crate::recipe::Recipe;
 use crate::record::{Record, snapshot};
-use crate::secrets::MASK;
 use crate::template::{Ref, shell};
 use crate::{files, text};
 
@@ -32,9 +31,10 @@ pub fn request(
     let loaded: Vec<Loaded> = loaded.collect::<Result<_>>()?;
     let mut selection = resume::selection(recorded, &loaded);
     selection.repeat = repeat.or(selection.repeat);
-    options.wrap.get_or_insert(recorded.wrap.clone());
+    options.wrap = Some(masked::wrapper(&recorded.wrap, options.wrap)?);
     options.image.clone_from(&recorded.image);
     let set = resume::explicit_params(old, &loaded, values.set)?;
+    let replay = masked::replay(old, &loaded, options.no_wait)?;
     warn_of_surroundings(&old.run, observer);
     Ok(Request {
         loaded,
@@ -44,7 +44,7 @@ pub fn request(
         until: recorded.until,
         baseline: recorded.baseline.clone(),
         options,
-        replay: Replay::of(old),
+        replay,
         ..Request::default()
     })
 }
@@ -85,7 +85,7 @@ fn load(
     recipe.put_in(snapshot::load_suites(&old.suites, &record.folder)?);
     let caution = |text: String| warn(observer, format!("{}: {text}", old.name));
     if snapshot::hash(&recipe) != old.hash {
-        check_secrets(&recipe, old, values)?;
+        masked::check_recipe(&recipe, old, values)?;
         caution(
             "the record's copy is not the text that ran: it was edited, or held a secret".into(),
         );
@@ -108,42 +108,6 @@ fn load(
         is_optional: record.run.recipes.len() > 1,
         bundle: None,
     })
-}
-
-/// Refuses to run with the mask in place of a secret that stood in the recipe's text.
-fn check_secrets(recipe: &Recipe, old: &model::Recipe, values: &Values) -> Result<()> {
-    let is_set = |name: &str| {
-        old.set.contains_key(name)
-            || values.set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
-    };
-    let fault = |place: Place| {
-        let is_in = |default: &Place| {
-            default.source.inner() == place.source.inner()
-                && default.range.contains(&place.range.start)
-        };
-        let help = match recipe.params.iter().find(|(_, param)| is_in(param.default.place())) {
-            Some((name, _)) if is_set(name) => return None,
-            Some((name, _)) => format!("give it again with --set {name}=..."),
-            None => {
-                "write it into this copy again, or read it from a variable, as in {{ env.TOKEN }}"
-                    .to_owned()
-            }
-        };
-        Some(Error::usage("the record does not keep this secret").at(&place).help(help))
-    };
-    let places = recipe.files.iter().flat_map(|file| {
-        let whole = Place::whole(&file.path.to_string_lossy(), &file.text);
-        let is_in_comment = |at: usize| {
-            file.text[..at]
-                .rsplit('\n')
-                .next()
-                .is_some_and(|line| line.trim_start().starts_with('#'))
-        };
-        let masks =
-            file.text.match_indices(MASK).map(|(at, _)| at).filter(move |at| !is_in_comment(*at));
-        masks.map(move |at| Place { range: at..at + MASK.len(), ..whole.clone() })
-    });
-    Error::gather(places.filter_map(fault))
 }
 
 fn reads_its_folder(recipe: &Recipe) -> bool {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::library::Loaded;
+use super::masked;
 use super::planning::{Planned, Values};
 use super::run::Request;
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{Engine, Replay, changes};
+use crate::exec::{Engine, changes};
 use crate::model;
 use crate::plan::{Plan, Selection};
 use crate::recipe::{Recipe, builtin};
@@ -34,16 +35,25 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
         ))
         .help("run again with the hosts that did not finish"));
     }
-    let load = |recipe: &model::Recipe| load(recipe, &record.folder);
+    let load = |recipe: &model::Recipe| {
+        let loaded = load(recipe, &record.folder)?;
+        if snapshot::is_copy(&loaded.recipe.dir) && snapshot::hash(&loaded.recipe) != recipe.hash {
+            masked::check_recipe(&loaded.recipe, recipe, &Values::default()).map_err(|error| {
+                error.help("put the recipe back, or name it after --resume RUN")
+            })?;
+        }
+        Ok(loaded)
+    };
     let mut loaded = given.loaded;
     if loaded.is_empty() {
         loaded = record.run.recipes.iter().map(load).collect::<Result<_>>()?;
     }
     loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
     let options = &record.run.options;
-    given.options.wrap = Some(options.wrap.clone());
+    given.options.wrap = Some(masked::same_wrapper(&options.wrap, given.options.wrap)?);
     given.options.image.clone_from(&options.image);
     given.options.build.runtime = given.options.build.runtime.or(options.runtime);
+    let replay = masked::replay(&record, &loaded, given.options.no_wait)?;
     Ok(Request {
         selection: selection(options, &loaded),
         values: Values {
@@ -58,7 +68,7 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
         until: options.until,
         table: given.table,
         options: given.options,
-        replay: Replay::of(&record),
+        replay,
         resumed: Some(record),
         ..Request::default()
     })

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::manifest::{FORMAT, Manifest};
 use crate::error::{Context, Error, Result};
+use crate::files::Readers;
 use crate::process::stop;
 use crate::store::{download, fingerprint};
 use crate::{files, text};
@@ -31,6 +32,12 @@ pub fn is_bundle(path: &Path) -> bool {
         && (path.extension().is_some_and(|ending| ending == "bundle")
             || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
                 && start == MANIFEST.as_bytes())
+}
+
+/// Whether nothing is lost if a bundle is written to `path`. Git's bundles have the same ending.
+pub fn is_replaceable(path: &Path) -> bool {
+    let is_own = |start: String| start.is_empty() || start == MANIFEST;
+    !path.exists() || files::read_start(path, MANIFEST.len() as u64).is_ok_and(is_own)
 }
 
 /// One entry of a bundle, and a reader of what is left of it.
@@ -193,20 +200,33 @@ pub fn unpack_folder(packed: impl Read, folder: &Path) -> Result<()> {
         .context(|| "the archive has changed".to_owned())
 }
 
-/// Makes the part `file` of all that is in `folder`.
+/// Makes the part `file` of all that is in `folder`. Only those may read it who may read all of that.
 pub fn pack_folder(folder: &Path, file: &Path) -> Result<()> {
+    let all = files::walk(folder, |path| !is_reflog(folder, path))?;
+    let plain_files = all.iter().filter(|(_, metadata)| metadata.is_file());
+    let readers = plain_files.map(|(_, metadata)| Readers::from_mode(metadata.mode()));
     let out = BufWriter::new(File::create(file).cannot("write", file)?);
+    readers.fold(Readers::ALL, Readers::and).restrict(file)?;
     let mut builder = builder(flate2::write::GzEncoder::new(out, flate2::Compression::new(2)));
-    for (path, _) in files::walk(folder, |path| !is_reflog(folder, path))? {
+    for (path, metadata) in &all {
         stop::check()?;
-        let full = folder.join(&path);
-        builder.append_path_with_name(&full, &path).cannot("pack", &full)?;
+        let full = folder.join(path);
+        let added = if metadata.is_file() {
+            let mut header = tar::Header::new_gnu();
+            header.set_metadata_in_mode(metadata, tar::HeaderMode::Deterministic);
+            header.set_mode(metadata.mode() & 0o755 | 0o600);
+            File::open(&full).and_then(|content| builder.append_data(&mut header, path, content))
+        } else {
+            builder.append_path_with_name(&full, path)
+        };
+        added.cannot("pack", &full)?;
     }
     builder.into_inner().and_then(|stream| stream.finish()?.flush()).cannot("write", file)
 }
 
 /// Writes the bundle `out` from the files `parts` in `stage`, which are used up. `stage` is on the
-/// file system of `out`, which is replaced only once all is written.
+/// file system of `out`, which is replaced only once all is written. Only those may read it who may
+/// read every part.
 pub fn write(manifest: &Manifest, stage: &Path, parts: &[String], out: &Path) -> Result<()> {
     let text = serde_json::to_string_pretty(manifest).cannot("write", out)? + "\n";
     fs::write(stage.join(MANIFEST), text).cannot("write", out)?;
@@ -218,6 +238,8 @@ pub fn write(manifest: &Manifest, stage: &Path, parts: &[String], out: &Path) ->
 
     files::make_whole(out, stage, |draft| {
         let mut builder = builder(File::create(draft).cannot("write", out)?);
+        let readers = parts.iter().map(|name| Readers::at(&stage.join(name)));
+        readers.fold(Readers::ALL, Readers::and).restrict(draft)?;
         for name in [MANIFEST, SUMS].into_iter().chain(parts.iter().map(String::as_str)) {
             stop::check()?;
             let path = stage.join(name);

@@ -9,10 +9,12 @@ mod manifest;
 mod needs;
 mod open;
 mod pack;
+mod secrets;
 
-pub use archive::{Part, is_bundle, pack_folder, unpack_folder};
+pub use archive::{Part, is_bundle, is_replaceable, pack_folder, unpack_folder};
 pub use builds::Offer;
 pub use manifest::{Image, ImageFormat};
 pub use needs::{Needs, needs};
 pub use open::{Packed, Source, open};
 pub use pack::{Built, Fetched, Packer};
+pub use secrets::places_with_secrets;

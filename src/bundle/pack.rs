@@ -8,7 +8,9 @@ use super::archive::{self, RECIPES};
 use super::manifest::{self, FORMAT, ImageFormat, Manifest, files_name, image_name, setup_hash};
 use super::needs::Needs;
 use super::open::Packed;
+use super::secrets::{places_with_secrets, without_logins};
 use crate::error::{Context, Error, Result};
+use crate::files::{Readers, Scratch};
 use crate::model;
 use crate::plan::Action;
 use crate::plan::action::Container;
@@ -48,7 +50,9 @@ struct ImageIdentity {
 /// A bundle in the making.
 pub struct Packer {
     out: PathBuf,
-    stage: tempfile::TempDir,
+    stage: Scratch,
+    /// Only its owner may read a bundle with a secret, as a fleet's hosts can be sent.
+    has_secrets: bool,
     recipes: Vec<manifest::Recipe>,
     /// The files in `stage` that go into the bundle.
     parts: Vec<String>,
@@ -62,9 +66,9 @@ impl Packer {
     pub fn new(out: &Path) -> Result<Packer> {
         let out = std::path::absolute(out).cannot("find", out)?;
         let beside = out.parent().unwrap_or(&out);
-        let stage = tempfile::Builder::new().prefix(".pipe-bundle-").tempdir_in(beside);
         Ok(Packer {
-            stage: stage.cannot("write in", beside)?,
+            stage: Scratch::inside(beside).cannot("write in", beside)?,
+            has_secrets: false,
             out,
             recipes: Vec::new(),
             parts: vec![RECIPES.to_owned()],
@@ -76,7 +80,11 @@ impl Packer {
 
     /// Writes the bundle, and gives a line for each thing in it.
     pub fn finish(self, id: String) -> Result<Vec<String>> {
-        archive::pack_folder(&self.copies(), &self.stage.path().join(RECIPES))?;
+        let recipes = self.stage.path().join(RECIPES);
+        archive::pack_folder(&self.copies(), &recipes)?;
+        if self.has_secrets {
+            Readers::OWNER.restrict(&recipes)?;
+        }
         let pipe = env!("CARGO_PKG_VERSION").to_owned();
         let manifest = Manifest { format: FORMAT, pipe, id, recipes: self.recipes };
         archive::write(&manifest, self.stage.path(), &self.parts, &self.out)?;
@@ -116,6 +124,7 @@ impl Packer {
         origin: Option<&Packed>,
     ) -> Result<()> {
         let recipe = &*needs.context.recipe;
+        self.has_secrets |= !places_with_secrets(recipe, sources)?.is_empty();
         let paths = sources.iter().filter_map(|source| match &source.action {
             Action::Files(path) => Some(path),
             _ => None,
@@ -173,7 +182,8 @@ impl Packer {
         for file in &recipe.files {
             let path = self.copies().join(snapshot.place(&file.path));
             files::create_folder(path.parent().unwrap_or(&path))?;
-            fs::write(&path, without_logins(&file.text, sources)).cannot("write", &path)?;
+            let mode = Readers::at(&recipe.locate(&file.path)).limit(0o666);
+            files::write_with_mode(&path, &without_logins(&file.text, sources), mode)?;
         }
         Ok(())
     }
@@ -190,7 +200,8 @@ impl Packer {
         let found = packed.unwrap_or(recipe.locate(path));
         let is_below = |rest: &&Path| rest.components().all(|part| part != Component::ParentDir);
         let path = path.strip_prefix(&recipe.dir).ok().filter(is_below).unwrap_or(path);
-        let place = snapshot.add_files(path, found.is_dir(), &source.tree.dir, &self.copies())?;
+        let place =
+            snapshot.add_files(path, found.is_dir(), &source.tree.dir, &self.copies(), None)?;
         // The bundle that this one replaces would otherwise be in it, and so on each time.
         if let (Ok(old), Ok(found)) = (self.out.canonicalize(), found.canonicalize())
             && let Ok(inner) = old.strip_prefix(found)
@@ -269,16 +280,4 @@ impl Packer {
 fn describe_build(label: &str, target: &manifest::BuildTarget) -> String {
     let archs = [&target.cpu_arch].into_iter().chain(&target.gpu_archs).map(String::as_str);
     format!("build {label}, for {}", Vec::from_iter(archs).join(" and "))
-}
-
-/// A recipe's text without the credentials in its sources' URLs, of which a bundle has no need.
-fn without_logins(text: &str, sources: &[Fetched]) -> String {
-    let urls = sources.iter().filter_map(|source| match &source.action {
-        Action::Clone(checkout) => Some(&checkout.url),
-        Action::Download(file) => Some(&file.url),
-        _ => None,
-    });
-    urls.filter_map(|url| Some(&url[..=url.find('@')?])).fold(text.to_owned(), |text, start| {
-        text.replace(start, &secrets::without_credentials(start))
-    })
 }

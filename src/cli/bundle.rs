@@ -52,7 +52,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime } =
         arguments;
-    let library = Library::default();
+    let library = Library::sharing_machine(false, render::say);
     let request = Request {
         loaded: &library.all(&recipes)?,
         values: values.into(),

@@ -29,6 +29,8 @@ pub struct Config {
 
 /// Reads the command line, with the flags of the profile that it names.
 pub fn parse_with_profile<T: Parser>(mut words: Vec<OsString>) -> Result<T> {
+    let texts = words.iter().map(|word| word.to_string_lossy().into_owned());
+    crate::secrets::learn_from_words(&Vec::from_iter(texts));
     if !words.iter().any(|word| word.as_encoded_bytes().starts_with(b"--profile")) {
         return Ok(T::parse_from(words));
     }
@@ -43,6 +45,7 @@ pub fn parse_with_profile<T: Parser>(mut words: Vec<OsString>) -> Result<T> {
     let config = Config::load(given.get_one("config"))?;
     let find = |name| program.find_subcommand(name).expect("the command exists");
     let added = config.profile_arguments(name, find("run"), find(subcommand), given)?;
+    crate::secrets::learn_from_words(&added);
     let position = words.iter().position(|word| word == subcommand).unwrap_or_default() + 1;
     words.splice(position..position, added.iter().map(OsString::from));
     T::try_parse_from(words).map_err(|error| {

@@ -1,6 +1,5 @@
 //! The flags that several commands share, and the plain options that they stand for.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -188,14 +187,9 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
 /// Reads the path of `--junit`, and refuses one whose content would be lost, as after a slip.
 pub fn junit_file() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| {
-        let is_xml = || {
-            let mut start = Vec::new();
-            let read =
-                std::fs::File::open(&path).and_then(|file| file.take(5).read_to_end(&mut start));
-            read.is_ok() && matches!(start.as_slice(), b"" | b"<?xml" | b"<test")
-        };
         let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
-        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_xml();
-        if is_taken { Err("it exists and is not an XML file") } else { Ok(path) }
+        let is_own = || crate::files::is_replaceable(&path, "<testsuites name=\"pipe\"");
+        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_own();
+        if is_taken { Err("it exists and is not an XML file that pipe wrote") } else { Ok(path) }
     })
 }

@@ -38,6 +38,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let values = Values::from(arguments.values);
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
+    super::plan::allow_only_installed_programs(&values, &facts);
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();

@@ -14,6 +14,7 @@ use crate::model::RuntimeKind;
 
 use crate::render;
 use crate::store::Store;
+use crate::template::installed;
 
 /// Print the commands that a run would execute, and what is cached. Changes nothing
 #[derive(clap::Args)]
@@ -46,10 +47,13 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (values, build) = (Values::from(arguments.values), BuildOptions::from(arguments.build));
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
+    allow_only_installed_programs(&values, &facts);
     let selection = arguments.part.into();
     let loaded = library.all(&arguments.recipes)?;
     let bundles = library::bundles(&loaded);
-    let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()))?;
+    let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()));
+    warn_of_programs_not_asked();
+    let planned = planned?;
     let mut resolver = Resolver::new(Store::read_only()?, facts, build.for_engine());
     resolver.bundles = bundles;
     let installed = || {
@@ -72,4 +76,22 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         .iter()
         .for_each(|(name, why)| render::say(format!("{name} is left out: {why}")));
     Ok(Exit::Ok)
+}
+
+/// For a command that only looks at recipes: from here on it runs only the programs on the PATH, those
+/// of the machine's GPU toolkits, and those that `values` name.
+pub(super) fn allow_only_installed_programs(values: &Values, facts: &Facts) {
+    let toolkits = ["cuda.home", "rocm.home"].map(|fact| facts.real(fact));
+    let given = values.set.iter().chain(&values.fact).map(|(_, value)| value.as_str());
+    let named = toolkits.iter().filter_map(|home| home.as_str()).chain(given);
+    installed::allow_only(named.map(PathBuf::from));
+}
+
+fn warn_of_programs_not_asked() {
+    for program in installed::refused() {
+        let program = crate::text::printable(&program.to_string_lossy());
+        render::say(render::warning(&format!(
+            "{program} is not on the PATH, so only a run asks it for its version. Here it has none"
+        )));
+    }
 }

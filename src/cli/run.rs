@@ -55,7 +55,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
     pub max_repeat: u32,
     /// Do only what is missing from a run that was stopped
-    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "wrap", "image", "fact", "assert", "fleet", "rebuild"])]
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "image", "fact", "assert", "fleet", "rebuild"])]
     pub resume: Option<PathBuf>,
     /// Take further flags from [profile.NAME] of the config file
     #[arg(long, value_name = "NAME")]
@@ -69,7 +69,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (library, view) = (Library::default(), View::try_from(arguments.view)?);
+    let library = Library::sharing_machine(arguments.run.no_wait, render::say);
+    let view = View::try_from(arguments.view)?;
     let junit = arguments.run.junit.clone();
     let mut request = Request {
         loaded: library.all(&arguments.recipes)?,

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use super::job::find_program;
 use super::named::{COMPILER_VARIABLES, COMPILERS, Named};
 use super::{Made, Resolver, environment};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::machine::facts;
 use crate::machine::quiet::Hold;
 use crate::model;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
-use crate::template::Ref;
+use crate::template::{Ref, installed};
 use crate::text;
 
 /// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
@@ -179,6 +179,12 @@ impl Resolver {
                         .for_each(|value| parts.add(format!("${name}"), value.as_encoded_bytes()));
                 }
                 for (name, path) in self.compilers(job, tools) {
+                    if !installed::may_run(&path) {
+                        let shown = path.display();
+                        return Err(Error::lacking(format!(
+                            "only a run asks {shown} for its version"
+                        )));
+                    }
                     let (sha256, said) = self.store.fingerprints.of_program(&path)?;
                     parts.add(&name, format!("{sha256} {said}"));
                     found.push(tool_record(name, &path, sha256, &said));

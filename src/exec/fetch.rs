@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::source::files_key;
 use super::task::{Activity, Notice, Task};
 use super::{Engine, Made};
 use crate::error::{Error, Result};
@@ -42,6 +41,9 @@ impl Fetch<'_> {
                     && !store.unfetched(&tree).is_empty() =>
             {
                 Result::<_>::Ok(Found::Spoilt("its files in Git LFS are missing".to_owned()))
+            }
+            Found::Ready(tree) if files::is_private_to_another(&tree.dir) => {
+                Ok(Found::Spoilt("another user's copy has private files".to_owned()))
             }
             found => Ok(found),
         };
@@ -117,7 +119,7 @@ impl Fetch<'_> {
             Listing::of(path, is_sifted, &self.engine.store)?
         };
         let content = listing.digest();
-        let tree = self.tree(&files_key(&content), None, ["copying", "copied"], &|folder, _| {
+        let tree = self.tree(&listing.tree_key(), None, ["copying", "copied"], &|folder, _| {
             listing.copy_to(folder)
         })?;
         Ok((tree, content))

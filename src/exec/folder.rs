@@ -47,12 +47,16 @@ impl WorkFolder {
         Ok(())
     }
 
-    /// Leaves only what the step wrote, and says whether there is any.
+    /// Leaves only what the step wrote, without secrets, and says whether there is any.
     pub(super) fn tidy(&self, work: &Work) -> bool {
         if let Some(origin) = work.plan.origin(self.node).and_then(|origin| work.made(origin)) {
             self.remove_copy_of(&origin.tree.dir, &self.result_files(work));
         }
-        fs::remove_dir(&self.path).is_err() && self.path.exists()
+        let has_files = fs::remove_dir(&self.path).is_err() && self.path.exists();
+        if has_files {
+            files::mask_files_in(&self.path);
+        }
+        has_files
     }
 
     fn remove_copy_of(&self, tree: &Path, results: &[PathBuf]) {

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{Engine, Fetch, Made};
-use crate::bundle::{Built, Fetched, Needs, Packer};
+use crate::bundle::{self, Built, Fetched, Needs, Packer};
 use crate::error::{Context, Error, Exit, Result};
+use crate::files::Scratch;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::Log;
 use crate::text;
@@ -16,7 +17,7 @@ use crate::text;
 pub struct Contents<'a> {
     engine: &'a Engine<'a>,
     recipes: Vec<Gathered>,
-    logs: tempfile::TempDir,
+    logs: Scratch,
 }
 
 struct Gathered {
@@ -27,7 +28,7 @@ struct Gathered {
 
 impl<'a> Contents<'a> {
     pub fn gather(engine: &'a Engine<'a>, all_needs: Vec<Needs>) -> Result<Contents<'a>> {
-        let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
+        let logs = Scratch::new().context(|| "cannot make a temporary folder".to_owned())?;
         let mut contents = Contents { engine, recipes: Vec::new(), logs };
         for needs in all_needs {
             if needs.contained.is_some() {
@@ -40,6 +41,20 @@ impl<'a> Contents<'a> {
             contents.recipes.push(Gathered { needs, sources, builds: Vec::new() });
         }
         Ok(contents)
+    }
+
+    /// Refuses to pack a secret into a file that is to be passed on.
+    pub fn check_for_secrets(&self) -> Result<()> {
+        let _hold = self.engine.share_machine("the bundle")?;
+        let mut places = indexmap::IndexSet::new();
+        for Gathered { needs, sources, .. } in &self.recipes {
+            places.extend(bundle::places_with_secrets(&needs.context.recipe, sources)?);
+        }
+        Error::gather(places.iter().map(|place| {
+            Error::usage(format!("{place} has a secret, which a bundle would give away")).help(
+                "take it out, and have the step read a variable that is set where the bundle runs",
+            )
+        }))
     }
 
     /// Makes the recipes' portable builds, to be packed too. Gives a warning for each recipe that will

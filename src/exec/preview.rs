@@ -1,6 +1,5 @@
 //! What a run would find in the store, worked out without changing anything or using the network.
 
-use super::source::files_key;
 use super::{Made, Resolver, step_id};
 use crate::bundle::Offer;
 use crate::error::Result;
@@ -47,7 +46,7 @@ pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>
             Action::Download(file) => find(&download::tree_key(&file.url, &file.sha256), None, &[]),
             Action::Files(path) => {
                 let (path, is_sifted) = engine.files_path(plan, path, &step_id(plan, node));
-                find(&files_key(&Listing::of(&path, is_sifted, &engine.store)?.digest()), None, &[])
+                find(&Listing::of(&path, is_sifted, &engine.store)?.tree_key(), None, &[])
             }
             Action::Clone(checkout) => {
                 let last_seen = || {

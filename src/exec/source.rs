@@ -12,7 +12,7 @@ use crate::plan::action::Checkout;
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
 use crate::record::{self};
-use crate::store::key::Key;
+use crate::secrets::Finder;
 use crate::{bundle, secrets};
 
 pub(super) fn make(work: &Work, node: NodeId) -> Settled {
@@ -46,8 +46,15 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
             source.location = path.display().to_string();
             let (found, is_sifted) = engine.files_path(work.plan, &path, &source.id);
             let (tree, content) = fetch.files(&found, is_sifted)?;
-            let copy =
-                work.snapshot.add_files(&path, found.is_dir(), &tree.dir, &work.recorder.folder)?;
+            let (record, finder) = (&work.recorder.folder, Finder::of_distinctive());
+            let _hold = engine.share_machine(&fetch.label)?;
+            let copy = work.snapshot.add_files(
+                &path,
+                found.is_dir(),
+                &tree.dir,
+                record,
+                finder.as_ref(),
+            )?;
             (source.content, source.copy) = (Some(content), Some(copy.display().to_string()));
             Ok(Made { tree, commit: None })
         }
@@ -117,8 +124,4 @@ impl Resolver {
             None => (plan.recipe().locate(path), record::snapshot::is_copy(&plan.recipe().dir)),
         }
     }
-}
-
-pub(super) fn files_key(content: &str) -> Key {
-    Key::of(&[("files", content)])
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 
-use super::{Bindings, NodeId};
+use super::{Bindings, NodeId, TaskPlace};
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::model::Membership;
@@ -215,12 +215,8 @@ impl Context {
     ) -> impl Fn(&Ref) -> Result<Value> + 'a {
         move |target| {
             let own = match target {
-                Ref::Name(name) if name == TASK && self.recipe.has_task_in_scope(step) => {
-                    let mut variables = step.variables.iter().flatten().zip(values);
-                    let hosts = variables.find(|(variable, _)| *variable == "hosts");
-                    let hosts =
-                        hosts.map(|(_, hosts)| crate::template::words(hosts)).transpose()?;
-                    hosts.map(|hosts| super::TaskPlace::stand_in(&hosts))
+                Ref::Name(name) if !self.recipe.defines(step, name) => {
+                    TaskPlace::stand_in(step, values)?.filter(|_| name == TASK)
                 }
                 Ref::Name(name) => {
                     let position =

@@ -4,7 +4,7 @@ use super::action::Job;
 use super::render;
 use super::{Action, Bindings, NodeId, Plan};
 use crate::error::Result;
-use crate::recipe::TASK;
+use crate::recipe::{Step, TASK};
 use crate::template::{Ref, Value};
 
 pub struct TaskPlace<'a> {
@@ -19,8 +19,13 @@ pub struct TaskPlace<'a> {
 
 impl TaskPlace<'_> {
     /// What a plan shows of a task: the first, on hosts whose addresses are their names.
-    pub(super) fn stand_in(hosts: &[String]) -> Value {
-        TaskPlace { node_rank: 0, local_rank: 0, per_node: 1, addresses: hosts, port: 0 }.value()
+    /// None for a step that has no such tasks.
+    pub(super) fn stand_in(step: &Step, values: &[Value]) -> Result<Option<Value>> {
+        let mut variables = step.variables.iter().flatten().zip(values);
+        let hosts = variables.find(|(variable, _)| *variable == "hosts");
+        let Some((_, hosts)) = hosts.filter(|_| step.mpi == Some(false)) else { return Ok(None) };
+        let addresses = &crate::template::words(hosts)?;
+        Ok(Some(TaskPlace { node_rank: 0, local_rank: 0, per_node: 1, addresses, port: 0 }.value()))
     }
 
     fn rank(&self) -> usize {
@@ -62,7 +67,7 @@ impl Plan {
         let (recipe, step) = (self.recipe(), self.step(node).1);
         let of_point = self.scope(node, bindings);
         let scope = |target: &Ref| match target {
-            Ref::Name(name) if name == TASK && recipe.has_task_in_scope(step) => Ok(task.value()),
+            Ref::Name(name) if name == TASK && !recipe.defines(step, name) => Ok(task.value()),
             _ => of_point(target),
         };
         match render::action(recipe, step, &scope, &self.selection, &self.context)? {

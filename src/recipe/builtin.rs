@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use include_dir::{Dir, include_dir};
-use tempfile::TempDir;
 
 use super::Recipe;
 use crate::error::{Context, Result};
+use crate::files::Scratch;
 
 static RECIPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/recipes");
-static UNPACKED: Mutex<Option<TempDir>> = Mutex::new(None);
+static UNPACKED: Mutex<Option<Scratch>> = Mutex::new(None);
 
 /// Where the built-in recipes are taken to lie, from the folder of a recipe that extends one. In
 /// a record or a bundle they do lie there, so that a later `pipe` runs the same text.
@@ -30,7 +30,7 @@ pub fn folder() -> Result<PathBuf> {
         return Ok(folder.path().to_owned());
     }
     let cannot = || "cannot unpack the built-in recipes".to_owned();
-    let folder = tempfile::tempdir().context(cannot)?;
+    let folder = Scratch::new().context(cannot)?;
     RECIPES.extract(folder.path()).context(cannot)?;
     Ok(unpacked.insert(folder).path().to_owned())
 }

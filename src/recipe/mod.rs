@@ -291,10 +291,12 @@ pub fn includes_of(path: &Path) -> Vec<PathBuf> {
 pub const TASK: &str = "task";
 
 impl Recipe {
-    /// A param or a sweep variable of the same name comes first.
+    /// Whether a name is a param, or a variable of the step. Those hide any name that is built in.
+    pub fn defines(&self, step: &Step, name: &str) -> bool {
+        self.params.contains_key(name) || step.variables.iter().flatten().any(|own| own == name)
+    }
+
     pub fn has_task_in_scope(&self, step: &Step) -> bool {
         step.mpi == Some(false)
-            && !self.params.contains_key(TASK)
-            && step.variables.iter().flatten().all(|variable| variable != TASK)
     }
 }

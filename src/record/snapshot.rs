@@ -1,13 +1,18 @@
 //! Copies a recipe, with its includes and `files`, in a layout in which it runs as it is.
 
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::files::{self, normalize};
+use crate::files::{self, Readers, normalize};
 use crate::model::Suite;
 use crate::plan::{Action, Plan};
 use crate::recipe::{Recipe, builtin};
+use crate::secrets::Finder;
 use crate::{secrets, text};
+
+/// Lists the copies of `files` in a record that have a mask in place of a secret, one a line.
+const MASKED_FILES: &str = "masked-files.txt";
 
 /// Where one recipe's copy lies, from the folder that holds it.
 pub struct Snapshot {
@@ -56,25 +61,29 @@ impl Snapshot {
         if let Some(suite) = &recipe.suite {
             Snapshot::of_suite(suite).write(suite, folder)?;
         }
+        recipe.files.iter().for_each(|file| secrets::learn_from_recipe(&file.text));
         for file in &recipe.files {
             let path = folder.join(self.place(&file.path));
             files::create_folder(path.parent().unwrap_or(folder))?;
-            let text = without_secrets(&file.text);
+            let text = secrets::mask_recipe(&secrets::without_credentials(&file.text));
             // A whole copy is left alone, so that a kill of a resumed run cannot cut it short.
             if !std::fs::read_to_string(&path).is_ok_and(|there| there == text) {
-                std::fs::write(&path, text).cannot("write", &path)?;
+                let mode = Readers::at(&recipe.locate(&file.path)).limit(0o666);
+                files::write_with_mode(&path, &text, mode)?;
             }
         }
         Ok(())
     }
 
-    /// Copies the tree of `files = path` below `folder`, and gives its place.
+    /// Copies the tree of `files = path` below `folder`, and gives its place. What `finder` finds is
+    /// masked.
     pub fn add_files(
         &self,
         path: &Path,
         is_folder: bool,
         tree: &Path,
         folder: &Path,
+        finder: Option<&Finder>,
     ) -> Result<PathBuf> {
         let place = self.place(path);
         let target = folder.join(if is_folder { &place } else { place.parent().unwrap_or(&place) });
@@ -88,7 +97,13 @@ impl Snapshot {
             if metadata.is_file() {
                 // A resumed run keeps what is there, so a file gets its name only when it is whole.
                 // The draft lies outside the copy, which a leftover one would alter.
-                files::make_whole(&to, folder, |draft| files::copy_entry(&from, draft, &metadata))?;
+                files::make_whole(&to, folder, |draft| {
+                    files::copy_entry(&from, draft, &metadata)?;
+                    match finder {
+                        Some(finder) if finder.mask_in_file(draft)? => note_masked(&to, folder),
+                        _ => Ok(()),
+                    }
+                })?;
             } else {
                 files::copy_entry(&from, &to, &metadata)?;
             }
@@ -102,8 +117,17 @@ pub fn is_copy(path: &Path) -> bool {
     path.ancestors().any(crate::store::local::is_record)
 }
 
-fn without_secrets(text: &str) -> String {
-    secrets::mask_file(&secrets::without_credentials(text))
+fn note_masked(copy: &Path, record: &Path) -> Result<()> {
+    let list = record.join(MASKED_FILES);
+    let line = format!("{}\n", copy.strip_prefix(record).unwrap_or(copy).display());
+    let file = std::fs::File::options().append(true).create(true).open(&list);
+    file.and_then(|mut file| file.write_all(line.as_bytes())).cannot("write", &list)
+}
+
+/// The copies of `files` that had a secret, from the record's folder.
+pub fn masked_files(record: &Path) -> Vec<PathBuf> {
+    let list = std::fs::read_to_string(record.join(MASKED_FILES)).unwrap_or_default();
+    list.lines().map(PathBuf::from).collect()
 }
 
 /// The suites of a recipe, with the places of their copies and without their secrets.

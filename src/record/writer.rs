@@ -167,6 +167,10 @@ impl Recorder {
     pub fn take_record(&self, at: jiff::Timestamp, exit: Exit) -> Record {
         let mut run = std::mem::take(&mut self.state.lock().unwrap().run);
         run.apply(Event::End { at, exit: exit.code(), own_exit: Some(exit.code()) });
+        if !run.hosts.is_empty() || run.job.is_some() {
+            // The links to hosts, and a scheduler, write their logs themselves.
+            files::mask_files_in(&self.folder.join("logs"));
+        }
         let mut record =
             Record { folder: self.folder.clone(), run, is_live: false, hosts: Vec::new() };
         record.open_hosts();

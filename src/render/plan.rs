@@ -74,7 +74,20 @@ pub fn write_text(
     lines.extend(plan.skipped.iter().map(|skip| {
         format!("# {}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason)
     }));
-    lines.iter().try_for_each(|line| writeln!(out, "{}", secrets::mask(line)))
+    lines.iter().try_for_each(|line| writeln!(out, "{}", spelt_out(&secrets::mask(line))))
+}
+
+/// `text` with an escape, such as `\u{1b}`, for each character that could hide a command on a terminal.
+fn spelt_out(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && !matches!(c, '\n' | '\t') || text::turns_direction(c) {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
 }
 
 fn earlier_steps(plan: &Plan, node: NodeId) -> Vec<String> {
@@ -164,7 +177,10 @@ fn container_lines(container: &Container, runtime: RuntimeKind) -> Vec<String> {
 
 pub fn write_dot(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let quoted = |text: &str| {
-        format!("\"{}\"", secrets::mask(text).replace('\\', "\\\\").replace('"', "\\\""))
+        format!(
+            "\"{}\"",
+            spelt_out(&secrets::mask(text)).replace('\\', "\\\\").replace('"', "\\\"")
+        )
     };
     writeln!(out, "digraph {} {{\n  rankdir=LR", quoted(&plan.recipe().name))?;
     for node in plan.graph.node_indices() {

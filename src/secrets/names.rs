@@ -31,11 +31,16 @@ const OF_LOGINS: [&str; 18] = [
 /// people write a secret there, so the name or the value must leave no doubt.
 pub fn is_plain_setting(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    let words: Vec<&str> = name.split('_').collect();
+    let words: Vec<&str> = name.split(['_', '-', '.']).collect();
     let is_certain = |word: &&str| {
         OF_LOGINS.contains(word) || SECRET_WORDS.iter().any(|ending| word.ends_with(ending))
     };
     words.len() > 1 && !words.iter().any(is_certain) && !looks_random(value)
+}
+
+/// Whether some value would be a secret under this name.
+pub fn can_name_secret(name: &str) -> bool {
+    suggests_secret(name, "a1b2c3d4e5f6g7h8")
 }
 
 pub fn suggests_secret(name: &str, value: &str) -> bool {
@@ -75,7 +80,7 @@ fn is_special_token(value: &str) -> bool {
 }
 
 /// Whether it has a longer stretch of letters and digits than words and settings have.
-fn looks_random(value: &str) -> bool {
+pub fn looks_random(value: &str) -> bool {
     value.split(|c: char| !c.is_ascii_alphanumeric()).any(|stretch| {
         let has_digit = stretch.contains(|c: char| c.is_ascii_digit());
         let has_letter = stretch.contains(|c: char| c.is_ascii_alphabetic());

@@ -8,6 +8,7 @@ use std::path::{Component, Path};
 use super::key::Key;
 use super::runner::{Runner, with_retries};
 use crate::error::{Context, Error, Result};
+use crate::files::Readers;
 use crate::process::Launch;
 use crate::{files, secrets};
 
@@ -53,6 +54,7 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
     let url = &super::redirects::of_url(url).unwrap_or(url.to_owned());
     let shown = secrets::without_credentials(url);
     let file = tree.join(format!(".{}", crate::text::unique()));
+    let mut readers = Readers::ALL;
     if needs_network(url) {
         let options = "curl --fail --location --silent --show-error --globoff --connect-timeout 30 --speed-limit 1 --speed-time 120 --output";
         let mut words: Vec<String> = options.split(' ').map(String::from).collect();
@@ -62,7 +64,8 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
     } else {
         let path = url.strip_prefix("file://").map_or(url.to_owned(), unescape);
         let path = Path::new(path.strip_prefix("localhost").unwrap_or(&path));
-        // Without its mode, which the hash does not cover.
+        readers = Readers::at(path);
+        // Without the right to execute it, which the hash does not cover.
         let mut from = File::open(path).cannot("read", path)?;
         File::create(&file).and_then(|mut to| io::copy(&mut from, &mut to)).cannot("copy", path)?;
     }
@@ -75,14 +78,15 @@ pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
     if unpack(&file, &name, tree, run)
         .map_err(|error| error.during(format!("cannot unpack {shown}")))?
     {
-        fs::remove_file(&file).cannot("remove", &file)
+        fs::remove_file(&file).cannot("remove", &file)?;
     } else if TAR_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
-        Err(Error::failed(format!(
+        return Err(Error::failed(format!(
             "{shown} is named like a tar archive, but is damaged or is none"
-        )))
+        )));
     } else {
-        fs::rename(&file, tree.join(&name)).cannot("rename", &file)
+        fs::rename(&file, tree.join(&name)).cannot("rename", &file)?;
     }
+    readers.restrict_files_in(tree)
 }
 
 fn start_of(mut reader: impl Read) -> Vec<u8> {
@@ -192,7 +196,7 @@ fn unpack_zip(file: File, folder: &Path) -> Result<()> {
         let written = if entry.is_symlink() {
             io::read_to_string(entry.take(4096)).and_then(|target| symlink(target, &path))
         } else {
-            let mode = entry.unix_mode().unwrap_or_default() & 0o111 | 0o644;
+            let mode = entry.unix_mode().unwrap_or(0o644) & 0o755 | 0o600;
             let file = File::options().write(true).create_new(true).mode(mode).open(&path);
             file.and_then(|mut file| io::copy(&mut entry, &mut file)).map(drop)
         };

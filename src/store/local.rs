@@ -6,8 +6,10 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::key::Key;
 use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
+use crate::files::Readers;
 use crate::process::stop;
 use crate::{files, text};
 
@@ -19,7 +21,8 @@ pub struct Listing {
 struct ListedFile {
     /// From the root.
     path: PathBuf,
-    is_executable: bool,
+    /// What its copies get. Their owner can always change them.
+    mode: u32,
     /// None for a file of Git LFS that was not fetched.
     sha256: Option<String>,
 }
@@ -55,6 +58,8 @@ impl Listing {
             store,
             own_folders: OwnFolders::new(store),
             open_folders: Vec::new(),
+            root_readers: if is_folder { Readers::at(root) } else { Readers::ALL },
+            readers: HashMap::new(),
             files: Vec::new(),
         };
         lister.add(start)?;
@@ -67,7 +72,17 @@ impl Listing {
 
     /// A hash of the files' names, modes and content.
     pub fn digest(&self) -> String {
-        self.digest_with(|file| format!("{} {}", file.is_executable, file.content()))
+        self.digest_with(|file| format!("{} {}", file.is_executable(), file.content()))
+    }
+
+    /// The key of its tree in the store. A tree whose files all can read never stands in for private ones.
+    pub fn tree_key(&self) -> Key {
+        let content = self.digest();
+        if self.files.iter().all(|file| matches!(file.mode, 0o644 | 0o755)) {
+            return Key::of(&[("files", &content)]);
+        }
+        let modes = self.digest_with(|file| file.mode.to_string());
+        Key::of(&[("files", &content), ("modes", &modes)])
     }
 
     /// Records hold these hashes and compare them, so the text that is hashed must not change.
@@ -92,9 +107,8 @@ impl Listing {
                 lfs::make_placeholder(&to)?;
                 continue;
             };
-            let mode = fs::Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 });
             fs::copy(&from, &to)
-                .and_then(|_| fs::set_permissions(&to, mode))
+                .and_then(|_| fs::set_permissions(&to, fs::Permissions::from_mode(file.mode)))
                 .cannot("copy", &from)?;
             if super::fingerprint::sha256(&to)? != *sha256 {
                 let message = format!("{} changed while it was being copied", from.display());
@@ -106,6 +120,10 @@ impl Listing {
 }
 
 impl ListedFile {
+    fn is_executable(&self) -> bool {
+        self.mode & 0o100 != 0
+    }
+
     fn content(&self) -> &str {
         self.sha256.as_deref().unwrap_or(lfs::PLACEHOLDER)
     }
@@ -128,6 +146,9 @@ struct Lister<'a> {
     own_folders: OwnFolders,
     /// The real paths of the folders that are being listed, so that a link to one is not followed.
     open_folders: Vec<PathBuf>,
+    /// Those who can enter the root, if it is the folder that was asked for.
+    root_readers: Readers,
+    readers: HashMap<PathBuf, Readers>,
     files: Vec<ListedFile>,
 }
 
@@ -136,7 +157,7 @@ impl Lister<'_> {
     fn add(&mut self, path: &Path) -> Result<()> {
         stop::check()?;
         let full = self.root.join(path);
-        let unfetched = || ListedFile { path: path.to_owned(), is_executable: false, sha256: None };
+        let unfetched = || ListedFile { path: path.to_owned(), mode: 0o644, sha256: None };
         let metadata = match fs::metadata(&full) {
             Ok(metadata) => metadata,
             // A link that leads nowhere, or a tracked file that was deleted.
@@ -151,13 +172,22 @@ impl Lister<'_> {
         } else if lfs::is_pointer(&full, &metadata) {
             self.files.push(unfetched());
         } else if metadata.is_file() {
+            files::learn_from_env_file(&full);
+            let readers = Readers::from_metadata(&metadata).and(self.readers_above(path));
             self.files.push(ListedFile {
                 path: path.to_owned(),
-                is_executable: metadata.permissions().mode() & 0o100 != 0,
+                mode: readers.limit(metadata.permissions().mode() & 0o755) | 0o600,
                 sha256: Some(self.store.fingerprints.of_file(&full)?),
             });
         }
         Ok(())
+    }
+
+    /// Those who can reach the folder of the file at `path`.
+    fn readers_above(&mut self, path: &Path) -> Readers {
+        let folder = path.parent().unwrap_or(path);
+        let known = self.readers.entry(folder.to_owned());
+        *known.or_insert_with(|| Readers::along(self.root, folder).and(self.root_readers))
     }
 
     fn add_folder(&mut self, path: &Path, full: &Path) -> Result<()> {

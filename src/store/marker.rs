@@ -28,8 +28,7 @@ pub struct Marker {
     pub attempt: String,
     files: Vec<Stamp>,
     /// What the tree has that is not checked: folders, Python's caches, and names that are not UTF-8.
-    /// A marker of an earlier version has no such list.
-    others: Option<Vec<String>>,
+    others: Vec<String>,
 }
 
 /// Files up to this size are known by their content too.
@@ -37,7 +36,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 
 /// A file's path, size, time, mode, for a declared output its hash, and for a small file its content.
 #[derive(Serialize, Deserialize)]
-struct Stamp(String, u64, i64, u32, Option<String>, #[serde(default)] Option<Content>);
+struct Stamp(String, u64, i64, u32, Option<String>, Option<Content>);
 
 /// When a file's inode last changed, and its hash. `cp -p` and `mv` can put another file of the same
 /// size and time in its place. But `chmod` and `ln` also change the inode, so the hash decides.
@@ -95,13 +94,13 @@ impl Marker {
                 others.push(path.to_string_lossy().into_owned());
             }
         }
-        Ok(Marker { attempt: attempt.to_owned(), files, others: Some(others) })
+        Ok(Marker { attempt: attempt.to_owned(), files, others })
     }
 
     /// The paths of all that the tree was published with.
     pub fn names(self) -> HashSet<String> {
         let files = self.files.into_iter().map(|Stamp(name, ..)| name);
-        files.chain(self.others.unwrap_or_default()).collect()
+        files.chain(self.others).collect()
     }
 
     /// The files of the tree in `dir` that were not fetched from Git LFS.
@@ -118,9 +117,6 @@ impl Marker {
 
     /// What has happened to the tree since it was published.
     pub fn fault(&self, dir: &Path, outputs: &[PathBuf]) -> Option<String> {
-        if self.others.is_none() {
-            return Some("an earlier version of pipe made it".to_owned());
-        }
         let is_hashed = |path: &Path| {
             self.files.iter().any(|file| file.4.is_some() && path == Path::new(&file.0))
         };

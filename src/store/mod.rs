@@ -19,7 +19,7 @@ pub mod usage;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -152,7 +152,12 @@ impl Store {
         {
             return Ok(());
         }
-        files::create_folder(self.base())?;
+        // A store that is to be shared is made by hand, so a new one is its user's alone.
+        self.base().parent().map_or(Ok(()), files::create_folder)?;
+        let made = fs::DirBuilder::new().mode(0o700).create(self.base());
+        if !self.base().is_dir() {
+            made.cannot("create", self.base())?;
+        }
         // Without the sticky bit, as each user must be able to replace another's spoilt marker.
         let mode =
             fs::metadata(self.base()).cannot("read", self.base())?.permissions().mode() & 0o2777;

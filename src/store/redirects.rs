@@ -49,16 +49,3 @@ pub fn own_digest(name: &str, at_mirror: &str) -> String {
     };
     format!("{repository}@{}", at_mirror.rsplit('@').next().unwrap_or_default())
 }
-
-/// Settings with which git does the same, also for submodules.
-pub(super) fn git_settings() -> Vec<String> {
-    let mut settings = Vec::new();
-    for (prefix, target) in all() {
-        settings.push(format!("url.{target}.insteadOf={prefix}"));
-        // Git takes no submodule from a folder unless it is told to.
-        if target.starts_with('/') || target.starts_with("file://") {
-            settings.push("protocol.file.allow=always".to_owned());
-        }
-    }
-    settings
-}

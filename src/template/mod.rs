@@ -3,6 +3,7 @@
 
 mod expression;
 mod functions;
+pub mod installed;
 mod probes;
 mod rewrite;
 pub mod shell;
@@ -76,8 +77,17 @@ enum Part {
     /// A recipe's own number or boolean, where a template could have stood.
     Constant(Value),
     If(Expression, Vec<Part>, Vec<Part>),
-    For(Vec<String>, Expression, Vec<Part>),
+    For(Box<Loop>),
     Set(String, Expression),
+}
+
+#[derive(Clone, Debug)]
+struct Loop {
+    names: Vec<String>,
+    list: Expression,
+    /// `loop` counts only the items for which this holds.
+    filter: Option<Expression>,
+    body: Vec<Part>,
 }
 
 /// A stretch of a rendered template.
@@ -243,13 +253,12 @@ impl Compiler<'_> {
                 ast::Stmt::ForLoop(each) if !each.recursive && each.else_body.is_empty() => {
                     let (list, outer) = (self.expression(&each.iter)?, self.bound.len());
                     let names = self.bind(&each.target)?;
+                    let filter = each.filter_expr.as_ref().map(|it| self.expression(it));
+                    let filter = filter.transpose()?;
                     self.bound.push("loop".to_owned());
-                    let mut body = self.block(&each.body)?;
-                    if let Some(filter) = &each.filter_expr {
-                        body = vec![Part::If(self.expression(filter)?, body, Vec::new())];
-                    }
+                    let body = self.block(&each.body)?;
                     self.bound.truncate(outer);
-                    parts.push(Part::For(names, list, body));
+                    parts.push(Part::For(Box::new(Loop { names, list, filter, body })));
                 }
                 ast::Stmt::Set(set) if matches!(set.target, ast::Expr::Var(_)) => {
                     let value = self.expression(&set.expr)?;
@@ -315,7 +324,7 @@ impl<'t> Render<'t, '_> {
                     let branch = if self.eval(test)?.is_true() { then } else { otherwise };
                     self.block(branch, place)?;
                 }
-                Part::For(names, list, body) => self.repeat(names, list, body)?,
+                Part::For(each) => self.repeat(each)?,
                 Part::Set(name, value) => {
                     let value = self.eval(value)?;
                     self.locals.push((name, value));
@@ -325,19 +334,14 @@ impl<'t> Render<'t, '_> {
         Ok(())
     }
 
-    fn repeat(
-        &mut self,
-        names: &'t [String],
-        list: &'t Expression,
-        body: &'t [Part],
-    ) -> Result<()> {
+    fn repeat(&mut self, Loop { names, list, filter, body }: &'t Loop) -> Result<()> {
         let wrong = |value: &Value, wanted: &str| {
             Error::usage(format!("expected {wanted}, found {}", describe(value))).at(&list.place)
         };
         let value = self.eval(list)?;
         let all = items(&value).ok_or_else(|| wrong(&value, "a list"))?;
-        let (outer, length) = (self.locals.len(), all.len());
-        for (index, item) in all.into_iter().enumerate() {
+        let (outer, mut kept) = (self.locals.len(), Vec::new());
+        for item in all {
             self.burn(0)?;
             let values = match names.len() {
                 1 => vec![item],
@@ -346,6 +350,13 @@ impl<'t> Render<'t, '_> {
                     .ok_or_else(|| wrong(&item, &format!("lists of {count} values")))?,
             };
             self.locals.extend(names.iter().map(String::as_str).zip(values));
+            let verdict = filter.as_ref().map(|filter| self.eval(filter)).transpose()?;
+            let bindings = self.locals.split_off(outer);
+            kept.extend(verdict.is_none_or(|verdict| verdict.is_true()).then_some(bindings));
+        }
+        let length = kept.len();
+        for (index, bindings) in kept.into_iter().enumerate() {
+            self.locals.extend(bindings);
             let (first, last) = (index == 0, index + 1 == length);
             let info =
                 minijinja::context!(index => index + 1, index0 => index, first, last, length);

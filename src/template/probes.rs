@@ -14,9 +14,12 @@ use crate::error::Result;
 const NAMES: [&str; 6] =
     ["exists", "python_package", "find_program", "find_header", "find_library", "program_version"];
 
-/// Looks at the package's metadata, as importing a large one takes seconds.
+/// Looks at the package's metadata, as importing a large one takes seconds. The working folder is
+/// left out of the search, as modules there are not installed, and may have come with the recipe.
 const PYTHON_SCRIPT: &str = "\
-import sys, importlib.metadata, importlib.util
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import importlib.metadata, importlib.util
 try:
     print(importlib.metadata.version(sys.argv[1]))
 except importlib.metadata.PackageNotFoundError:

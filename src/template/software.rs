@@ -99,6 +99,11 @@ done"#;
 pub fn output(program: &str, arguments: &[&str], limit: Duration) -> Result<String> {
     match ask_image(&[&[program], arguments].concat()) {
         Some(answer) => Ok(answer?.trim_end().to_owned()),
-        None => Tool::new(program, arguments.iter().map(OsStr::new)).within(limit).read(),
+        None => match which::which(program) {
+            Ok(path) if super::installed::may_run(&path) => {
+                Tool::new(path, arguments.iter().map(OsStr::new)).within(limit).read()
+            }
+            _ => Err(Error::lacking(format!("`{program}` is not installed"))),
+        },
     }
 }

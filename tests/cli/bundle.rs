@@ -3,6 +3,7 @@
 mod damage;
 mod download;
 mod images;
+mod opening;
 
 use crate::sandbox::{Sandbox, repository};
 

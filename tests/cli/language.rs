@@ -181,3 +181,11 @@ fn plan_and_check_change_nothing_and_need_no_tools() {
     sandbox.pipe("plan r.toml --set n=2").exits(0).shows("the command changed");
     assert_eq!(sandbox.sh(listing), before);
 }
+
+#[test]
+fn a_loop_counts_only_the_items_that_pass_its_filter() {
+    let sandbox = Sandbox::with_recipe(
+        "step.r.run = 'echo {% for x in [1, 2, 3, 4] if x in [2, 3] %}{{ loop.index }}/{{ loop.length }}:{{ x }}{% if not loop.last %},{% endif %}{% endfor %}'",
+    );
+    sandbox.pipe("plan r.toml").exits(0).shows("echo 1/2:2,2/2:3\n");
+}

@@ -1,5 +1,10 @@
 //! Secrets reach the steps, no file and no message, and change no result.
 
+mod commands;
+mod files;
+mod looking;
+mod modes;
+
 use crate::sandbox::Sandbox;
 
 /// Fails if any file under the folders has `SEKRET` in it.

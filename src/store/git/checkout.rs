@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::{Mirror, ObjectFormat, ask, launch};
-use crate::error::Result;
+use super::{Config, Mirror, ObjectFormat, ask, launch};
+use crate::error::{Context, Result};
 use crate::process::stop;
 use crate::store::lfs;
 use crate::store::runner::{Runner, with_retries};
@@ -19,14 +19,18 @@ impl Mirror {
         let mut clone = launch(tree, &[&arguments[..], &["--", &mirror, "."]].concat());
         clone.env.push(ObjectFormat::of(commit).variable());
         run(clone)?;
+        let uncommitted = self.uncommitted(commit)?;
+        let committed = uncommitted.as_ref().map_or(commit, |changes| &changes.parent);
         // A clone of a shallow mirror has only what its branches and tags lead to.
-        if ask(tree, &["cat-file", "-e", commit]).is_err() {
+        if ask(tree, &["cat-file", "-e", committed]).is_err() {
             let fetch = ["-c", "protocol.version=2", "fetch", "--quiet", "--update-shallow"];
-            run(launch(tree, &[&fetch[..], &["origin", commit]].concat()))?;
+            run(launch(tree, &[&fetch[..], &["origin", committed]].concat()))?;
         }
+        uncommitted.iter().try_for_each(|changes| changes.copy_objects_to(tree))?;
         ask(tree, &["remote", "set-url", "origin", &self.shown_url()])?;
         let checkout = ["-c", "advice.detachedHead=false", "checkout", "--quiet", "--force"];
-        run(launch(tree, &[&checkout[..], &["--detach", commit]].concat()))
+        run(launch(tree, &[&checkout[..], &["--detach", commit]].concat()))?;
+        uncommitted.iter().try_for_each(|changes| changes.restrict_files_in(tree))
     }
 
     /// Adds the submodules to a tree that is checked out.
@@ -64,10 +68,11 @@ impl Mirror {
         let mut arguments = vec!["-c", "protocol.file.allow=always"];
         // Credentials go with the call alone, so that no file of the tree holds them.
         let site = |url: &str| url.split_inclusive('/').take(3).collect::<String>();
-        let rewrite = format!("url.{}.insteadOf={}", site(&self.url), site(&self.shown_url()));
-        if self.url != self.shown_url() {
-            arguments.extend(["-c", &rewrite]);
-        }
+        let (public, own) = (site(&self.shown_url()), site(&self.url));
+        let login = Config::rewriting((public != own).then_some((&public, &own)));
+        let login = login.context(|| "cannot pass the login to git".to_owned())?;
+        let setting = login.setting();
+        arguments.extend(["-c", &setting]);
         arguments.extend(command);
         with_retries(&launch(tree, &arguments), run)
     }

@@ -1,6 +1,7 @@
 //! Questions about the commits between two others.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::{Mirror, ask, call};
@@ -8,6 +9,7 @@ use crate::error::{Error, Result};
 
 pub struct History {
     dir: PathBuf,
+    variables: Vec<(OsString, OsString)>,
 }
 
 impl Mirror {
@@ -17,14 +19,21 @@ impl Mirror {
         let local = self.local.as_ref().filter(|local| {
             commits.iter().all(|commit| ask(&local.dir, &["cat-file", "-e", commit]).is_ok())
         });
-        History { dir: local.map_or(&self.dir, |local| &local.dir).clone() }
+        match local {
+            Some(local) => History { dir: local.dir.clone(), variables: Vec::new() },
+            None => History { dir: self.dir.clone(), variables: self.with_uncommitted_objects() },
+        }
     }
 }
 
 impl History {
+    fn ask(&self, arguments: &[&str]) -> Result<String> {
+        call(&self.dir, arguments, &self.variables).read()
+    }
+
     /// The latest commit that both descend from, which can be one of the two.
     pub fn merge_base(&self, a: &str, b: &str) -> Result<Option<String>> {
-        let output = call(&self.dir, &["merge-base", a, b], &[]).run()?;
+        let output = call(&self.dir, &["merge-base", a, b], &self.variables).run()?;
         match output.code {
             Some(0) => Ok(Some(output.stdout.trim().to_owned())),
             Some(1) => Ok(None),
@@ -35,7 +44,7 @@ impl History {
     /// The commits that `to` has and `from` lacks, with parents before their children.
     pub fn between(&self, from: &str, to: &str) -> Result<Vec<String>> {
         let range = format!("{from}..{to}");
-        let listed = ask(&self.dir, &["rev-list", "--topo-order", "--reverse", &range, "--"])?;
+        let listed = self.ask(&["rev-list", "--topo-order", "--reverse", &range, "--"])?;
         Ok(listed.lines().map(String::from).collect())
     }
 
@@ -43,7 +52,7 @@ impl History {
     /// a merge it takes the first parent that leads there.
     pub fn line(&self, ancestor: &str, to: &str) -> Result<Vec<String>> {
         let range = format!("{ancestor}..{to}");
-        let listed = ask(&self.dir, &["rev-list", "--ancestry-path", "--parents", &range, "--"])?;
+        let listed = self.ask(&["rev-list", "--ancestry-path", "--parents", &range, "--"])?;
         let parents: HashMap<&str, &str> =
             listed.lines().filter_map(|it| it.split_once(' ')).collect();
         let mut line = vec![to];
@@ -57,11 +66,11 @@ impl History {
     }
 
     pub fn parents(&self, commit: &str) -> Result<Vec<String>> {
-        let listed = ask(&self.dir, &["rev-parse", &format!("{commit}^@")])?;
+        let listed = self.ask(&["rev-parse", &format!("{commit}^@")])?;
         Ok(listed.lines().map(String::from).collect())
     }
 
     pub fn subject(&self, commit: &str) -> Result<String> {
-        ask(&self.dir, &["log", "-1", "--no-show-signature", "--format=%s", commit, "--"])
+        self.ask(&["log", "-1", "--no-show-signature", "--format=%s", commit, "--"])
     }
 }

@@ -67,7 +67,9 @@ impl LocalRepository {
     }
 
     fn object(&self, revision: &str) -> Result<Option<String>> {
-        let output = call(&self.dir, &["rev-parse", "--verify", "--quiet", revision], &[]).run()?;
+        let no_fetch = [("GIT_NO_LAZY_FETCH".into(), "1".into())];
+        let output =
+            call(&self.dir, &["rev-parse", "--verify", "--quiet", revision], &no_fetch).run()?;
         let name = output.stdout.trim();
         match output.code {
             // `^main` comes back as `^HASH`, which names no commit.

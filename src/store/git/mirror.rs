@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{LocalRepository, ObjectFormat, ask, both_tag_and_branch, call, launch};
+use super::{LocalRepository, ObjectFormat, both_tag_and_branch, call, launch};
 use crate::error::Result;
-use crate::process::stop;
+use crate::process::{Tool, stop};
 use crate::store::Store;
 use crate::store::runner::{Runner, with_retries};
 use crate::{files, secrets, text};
@@ -44,7 +44,11 @@ impl Mirror {
     }
 
     pub(super) fn ask(&self, arguments: &[&str]) -> Result<String> {
-        ask(&self.dir, &[&["--git-dir=."], arguments].concat())
+        self.call(arguments).read()
+    }
+
+    pub(super) fn call(&self, arguments: &[&str]) -> Tool {
+        call(&self.dir, &[&["--git-dir=."], arguments].concat(), &self.with_uncommitted_objects())
     }
 
     fn parse(&self, name: &str) -> Result<Option<String>> {

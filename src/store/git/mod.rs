@@ -1,19 +1,23 @@
 //! Git mirrors, and checkouts from them, through the `git` program so that the user's config applies.
 
 mod checkout;
+mod config;
 mod history;
 mod local;
 mod mirror;
+mod uncommitted;
 mod worktree;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::key::Key;
 use crate::error::{Context, Result};
 use crate::process::{Launch, Tool};
 use crate::secrets;
+use config::Config;
 pub use history::History;
 pub use local::{LocalRepository, is_in_work_tree, kept_files};
 pub use mirror::Mirror;
@@ -72,6 +76,11 @@ fn environment() -> Vec<(OsString, OsString)> {
     inherited.chain(quiet.map(|(name, value)| (name.into(), value.into()))).collect()
 }
 
+static MIRRORS: LazyLock<Option<Config>> = LazyLock::new(|| {
+    let all = super::redirects::all();
+    (!all.is_empty()).then(|| Config::rewriting(all).expect("a small file fits in memory"))
+});
+
 fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
     let settings = [
         "gc.auto=0",
@@ -79,11 +88,13 @@ fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
         "http.lowSpeedLimit=1",
         "http.lowSpeedTime=120",
         "core.hooksPath=/dev/null",
+        // A repository that came with a recipe could name a program here.
+        "core.fsmonitor=",
         "core.autocrlf=false",
         "safe.bareRepository=all",
     ];
     let start = ["git", "-C", &dir.to_string_lossy()].map(String::from);
-    let mirrors = super::redirects::git_settings();
+    let mirrors = MIRRORS.as_ref().map(Config::setting);
     let settings = settings
         .into_iter()
         .chain(mirrors.iter().map(String::as_str))
@@ -108,8 +119,12 @@ fn ask(dir: &Path, arguments: &[&str]) -> Result<String> {
 
 /// The paths that a command prints under `-z`. They need not be UTF-8, so they come through a file.
 fn ask_paths(dir: &Path, arguments: &[&str]) -> Result<Vec<PathBuf>> {
+    read_paths(call(dir, arguments, &[]))
+}
+
+fn read_paths(command: Tool) -> Result<Vec<PathBuf>> {
     let file = tempfile::NamedTempFile::new().context(no_temporary_file)?;
-    call(dir, arguments, &[]).with(|call| call.stdout_path(file.path())).read()?;
+    command.with(|call| call.stdout_path(file.path())).read()?;
     let bytes = std::fs::read(file.path()).cannot("read", file.path())?;
     let names = bytes.split(|byte| *byte == 0).filter(|name| !name.is_empty());
     Ok(names.map(|name| PathBuf::from(OsStr::from_bytes(name))).collect())

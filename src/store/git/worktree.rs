@@ -8,9 +8,13 @@ use std::path::{Path, PathBuf};
 
 use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files, launch};
 use crate::error::{Context, Error, Result};
+use crate::files::{self, Readers};
 use crate::store::Store;
 use crate::store::local::OwnFolders;
 use crate::store::runner::Runner;
+
+/// Few enough to fit a command line.
+const PATHS_PER_CALL: usize = 200;
 
 impl Mirror {
     /// The commit of the repository's `HEAD` with its uncommitted changes, which go to the log. With
@@ -29,9 +33,44 @@ impl Mirror {
         if tree == self.ask(&["rev-parse", &format!("{head}^{{tree}}")])? {
             return Ok(head);
         }
-        let commit = self.commit_tree(&tree, &head)?;
-        run(launch(&self.dir, &["--git-dir=.", "diff-tree", "--patch", &head, &commit]))?;
+        let changed = self.changed_paths(&head, &tree)?;
+        changed.iter().for_each(|path| files::learn_from_env_file(&local.dir.join(path)));
+        let readers = changed.iter().map(|path| Readers::along(&local.dir, path));
+        let commit = self.commit_tree(&tree, &head, readers.fold(Readers::ALL, Readers::and))?;
+        self.log_changes(local, [&head, &commit], &changed, run)?;
         Ok(commit)
+    }
+
+    /// Logs a patch. Of a file that git does not track, or that fewer users may read than the log, it
+    /// gives only the name and hash.
+    fn log_changes(
+        &self,
+        local: &LocalRepository,
+        [head, commit]: [&str; 2],
+        changed: &[PathBuf],
+        run: Runner,
+    ) -> Result<()> {
+        let tracked = BTreeSet::from_iter(ask_paths(
+            &local.dir,
+            &["ls-files", "-z", "--recurse-submodules"],
+        )?);
+        // The umask has decided who may read this file, as it does for the log.
+        let of_log = Readers::at(&self.dir.join("description"));
+        let is_shown = |path: &&PathBuf| {
+            let is_deleted = local.dir.join(path).symlink_metadata().is_err();
+            let is_open = Readers::along(&local.dir, path).and(of_log) == of_log;
+            is_deleted || tracked.contains(*path) && is_open
+        };
+        let mut diff = |options: &[&str], paths: &[&str]| {
+            let start = ["--git-dir=.", "--literal-pathspecs", "diff-tree", "-r"];
+            let mut launch =
+                launch(&self.dir, &[&start, options, &[head, commit, "--"], paths].concat());
+            launch.env.extend(self.with_uncommitted_objects());
+            run(launch)
+        };
+        diff(&["--raw"], &[])?;
+        let shown = Vec::from_iter(changed.iter().filter(is_shown).filter_map(|it| it.to_str()));
+        shown.chunks(PATHS_PER_CALL).try_for_each(|paths| diff(&["--patch"], paths))
     }
 
     /// Writes the tree of `head` with each of `paths` as it is on disk.
@@ -42,10 +81,10 @@ impl Mirror {
         std::fs::write(&list, names.collect::<Vec<u8>>()).cannot("write", &list)?;
         let variables: [(OsString, OsString); 2] = [
             ("GIT_INDEX_FILE".into(), scratch.path().join("index").into()),
-            ("GIT_OBJECT_DIRECTORY".into(), self.dir.join("objects").into()),
+            ("GIT_OBJECT_DIRECTORY".into(), self.uncommitted_objects()?.into()),
         ];
         let git = |arguments: &[&str]| {
-            let plain = "-c core.sparseCheckout=false -c core.splitIndex=false -c core.fsmonitor=";
+            let plain = "-c core.sparseCheckout=false -c core.splitIndex=false";
             let all: Vec<&str> = plain.split(' ').chain(arguments.iter().copied()).collect();
             call(&local.dir, &all, &variables)
         };
@@ -56,9 +95,9 @@ impl Mirror {
         git(&["write-tree"]).read()
     }
 
-    fn commit_tree(&self, tree: &str, parent: &str) -> Result<String> {
+    fn commit_tree(&self, tree: &str, parent: &str, readers: Readers) -> Result<String> {
         let date = self.ask(&["log", "-1", "--no-show-signature", "--format=%ct +0000", parent])?;
-        let mut variables = Vec::new();
+        let mut variables = self.with_uncommitted_objects();
         for role in ["AUTHOR", "COMMITTER"] {
             for (part, value) in
                 [("NAME", "pipe"), ("EMAIL", "pipe"), ("DATE", &format!("@{date}"))]
@@ -66,7 +105,8 @@ impl Mirror {
                 variables.push((format!("GIT_{role}_{part}").into(), value.into()));
             }
         }
-        let command = ["--git-dir=.", "commit-tree", "--no-gpg-sign", "-m", "Uncommitted changes"];
+        let message = super::uncommitted::commit_message(readers);
+        let command = ["--git-dir=.", "commit-tree", "--no-gpg-sign", "-m", &message];
         call(&self.dir, &[&command[..], &["-p", parent, tree]].concat(), &variables).read()
     }
 }
