@@ -103,7 +103,7 @@ pub fn is_replaceable(path: &Path, mark: &str) -> bool {
     !path.exists() || read_start(path, 16 << 10).is_ok_and(is_own)
 }
 
-/// Copies a file, a link or an empty folder, and keeps its mode and time.
+/// Copies a file, a link or an empty folder, and keeps a file's mode and time, and who may enter a folder.
 pub fn copy_entry(from: &Path, to: &Path, metadata: &Metadata) -> Result<()> {
     let copied = if metadata.is_dir() {
         fs::create_dir_all(to)
@@ -114,7 +114,8 @@ pub fn copy_entry(from: &Path, to: &Path, metadata: &Metadata) -> Result<()> {
     } else {
         Ok(())
     };
-    copied.context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+    copied.context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
+    if metadata.is_dir() { Readers::from_metadata(metadata).restrict(to) } else { Ok(()) }
 }
 
 /// Makes a private copy of the content of `from` in `to`. Only git's objects, which never change,

@@ -32,7 +32,7 @@ pub fn wrapper(recorded: &[String], given: Option<Vec<String>>) -> Result<Vec<St
 /// The same for a run that goes on, whose wrapper must stay what it was.
 pub fn same_wrapper(recorded: &[String], given: Option<Vec<String>>) -> Result<Vec<String>> {
     let words = wrapper(recorded, given)?;
-    if secrets::mask_words(&words) != recorded {
+    if words != recorded && secrets::mask_words(&words) != recorded {
         return Err(Error::usage("--resume cannot change --wrap").help("start a new run"));
     }
     Ok(words)

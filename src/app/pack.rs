@@ -47,8 +47,8 @@ pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
     let mut engine = Engine::new(Store::open()?, quiet, facts, build.for_engine(), observer);
     engine.resolver.bundles = library::bundles(loaded);
     let mut contents = gather(&engine, loaded, &values, packing)?;
-    contents.check_for_secrets()?;
     let mut warnings = if with_builds { contents.add_builds()? } else { Vec::new() };
+    contents.check_for_secrets()?;
     let contents = contents.write(out)?;
     for recipe in loaded.iter().map(|one| &one.recipe) {
         if !packing.with_images && recipe.steps.values().any(|step| step.container.is_some()) {

@@ -1,6 +1,6 @@
 //! What a bundle would give away. It cannot hold a mask, as it must run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Fetched;
 use crate::error::Result;
@@ -42,24 +42,32 @@ pub fn places_with_secrets(recipe: &Recipe, sources: &[Fetched]) -> Result<Vec<S
         let line = packed.lines().zip(masked.lines()).position(|(packed, masked)| packed != masked);
         places.extend(line.map(|index| format!("{}:{}", file.path.display(), index + 1)));
     }
-    let Some(finder) = Finder::for_data() else { return Ok(places) };
     for Fetched { action, tree, .. } in sources {
         let origin = match action {
             Action::Files(path) => path,
             Action::Clone(checkout) if checkout.revision == WORKTREE => Path::new(&checkout.url),
             _ => continue,
         };
-        for (name, metadata) in files::walk(&tree.dir, |path| !files::is_git_folder(path))? {
+        for name in files_with_secrets(&tree.dir)? {
+            let is_lone_file = origin.ends_with(&name);
+            let path = if is_lone_file { origin.to_owned() } else { origin.join(name) };
             // The bundle has the recipe's own text in place of this.
-            let is_recipe = matches!(action, Action::Files(_))
-                && texts().any(|file| file.path == files::normalize(&origin.join(&name)));
-            let path = tree.dir.join(&name);
-            if metadata.is_file() && !is_recipe && !finder.find_in_file(&path)?.is_empty() {
-                let shown =
-                    if origin.ends_with(&name) { origin.to_owned() } else { origin.join(name) };
-                places.push(text::printable(&files::shown(&shown)));
+            if !texts().any(|file| file.path == files::normalize(&path)) {
+                places.push(text::printable(&files::shown(&path)));
             }
         }
     }
     Ok(places)
+}
+
+/// By their paths from `tree`.
+pub fn files_with_secrets(tree: &Path) -> Result<Vec<PathBuf>> {
+    let Some(finder) = Finder::for_data() else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for (name, metadata) in files::walk(tree, |path| !files::is_git_folder(path))? {
+        if metadata.is_file() && !finder.find_in_file(&tree.join(&name))?.is_empty() {
+            found.push(name);
+        }
+    }
+    Ok(found)
 }

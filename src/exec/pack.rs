@@ -47,8 +47,12 @@ impl<'a> Contents<'a> {
     pub fn check_for_secrets(&self) -> Result<()> {
         let _hold = self.engine.share_machine("the bundle")?;
         let mut places = indexmap::IndexSet::new();
-        for Gathered { needs, sources, .. } in &self.recipes {
+        for Gathered { needs, sources, builds } in &self.recipes {
             places.extend(bundle::places_with_secrets(&needs.context.recipe, sources)?);
+            for Built { label, tree, .. } in builds {
+                let found = bundle::files_with_secrets(&tree.dir)?;
+                places.extend(found.iter().map(|name| format!("{} of `{label}`", name.display())));
+            }
         }
         Error::gather(places.iter().map(|place| {
             Error::usage(format!("{place} has a secret, which a bundle would give away")).help(

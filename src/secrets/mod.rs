@@ -109,13 +109,14 @@ impl Known {
     }
 }
 
-/// None for a value so short that masking it would spoil other text.
+/// None for a mask, and for a value so short that masking it would spoil other text.
 fn reach(name: &str, value: &str) -> Option<Reach> {
     let is_number = value.parse::<f64>().is_ok();
     // A password such as `postgres` can also be a program's name, or a row's key.
     let is_word = value.len() < 12 && value.bytes().all(|byte| byte.is_ascii_lowercase());
     match value.len() {
         ..6 => None,
+        _ if value.bytes().all(|byte| byte == b'*') => None,
         _ if !is_number && !is_word => Some(Reach::Data),
         8.. if !names::is_plain_setting(name, value) => Some(Reach::Logs),
         _ => is_word.then_some(Reach::Messages),

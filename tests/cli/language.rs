@@ -189,3 +189,11 @@ fn a_loop_counts_only_the_items_that_pass_its_filter() {
     );
     sandbox.pipe("plan r.toml").exits(0).shows("echo 1/2:2,2/2:3\n");
 }
+
+#[test]
+fn a_recipes_own_name_hides_the_task() {
+    let step = "step.r = { nodes = 'all', mpi = false, run = 'echo {{ task.count if task is mapping else task }}' }";
+    Sandbox::with_recipe(step).pipe("plan r.toml").exits(0).shows("echo 1\n");
+    let with_param = Sandbox::with_recipe(&format!("params.task = 'own'\n{step}"));
+    with_param.pipe("plan r.toml").exits(0).shows("echo own\n");
+}

@@ -4,8 +4,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
-pub(super) struct Config(File);
+pub(super) struct Config {
+    _file: File,
+    /// By which another process can open it.
+    path: PathBuf,
+}
 
 impl Config {
     /// It has git fetch each address that starts with the first of a pair from the second.
@@ -22,11 +27,12 @@ impl Config {
                 writeln!(file, "[protocol \"file\"]\nallow = always")?;
             }
         }
-        Ok(Config(file))
+        let path = Path::new("/proc/self/fd").canonicalize()?.join(file.as_raw_fd().to_string());
+        Ok(Config { _file: file, path })
     }
 
     /// The value for `-c` that includes it, for as long as this lives.
     pub fn setting(&self) -> String {
-        format!("include.path=/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+        format!("include.path={}", self.path.display())
     }
 }

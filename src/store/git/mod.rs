@@ -78,7 +78,8 @@ fn environment() -> Vec<(OsString, OsString)> {
 
 static MIRRORS: LazyLock<Option<Config>> = LazyLock::new(|| {
     let all = super::redirects::all();
-    (!all.is_empty()).then(|| Config::rewriting(all).expect("a small file fits in memory"))
+    (!all.is_empty())
+        .then(|| Config::rewriting(all).expect("pipe needs /proc and memory files for every step"))
 });
 
 fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {

@@ -52,6 +52,8 @@ fn a_bundle_with_a_secret_is_refused_with_its_place() {
     assert!(!sandbox.path("b").exists());
     sandbox.write("r.toml", "step.r.run = 'true'\nenv.API_TOKEN = '{{ env.HF_TOKEN }}'");
     sandbox.pipe("bundle r.toml -o b").exits(0);
+    sandbox.write("r.toml", "step.b = { build = 'env > config.log', portable = true }");
+    sandbox.pipe("bundle r.toml -o b --builds").exits(2).says("config.log of `b` has a secret");
 }
 
 #[test]
