@@ -17,4 +17,4 @@ pub use manifest::{Image, ImageFormat};
 pub use needs::{Needs, needs};
 pub use open::{Packed, Source, open};
 pub use pack::{Built, Fetched, Packer};
-pub use secrets::{files_with_secrets, places_with_secrets};
+pub use secrets::{leaks_in_recipe, leaks_in_tree};

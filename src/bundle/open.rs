@@ -50,6 +50,7 @@ pub fn open(path: &Path, folder: &Path) -> Result<Vec<(Recipe, Packed)>> {
         error.with_exit(stop::requested().unwrap_or(Exit::Usage))
     })?;
     let load = |entry: manifest::Recipe| {
+        entry.secrets.iter().for_each(|secret| secrets::learn("SECRET", secret));
         let mut recipe = Recipe::load(&folder.join(&entry.file), &path.join(&entry.file))?;
         recipe.name.clone_from(&entry.name);
         recipe.put_in(crate::record::snapshot::load_suites(&entry.suites, folder)?);

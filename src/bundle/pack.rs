@@ -8,7 +8,7 @@ use super::archive::{self, RECIPES};
 use super::manifest::{self, FORMAT, ImageFormat, Manifest, files_name, image_name, setup_hash};
 use super::needs::Needs;
 use super::open::Packed;
-use super::secrets::{places_with_secrets, without_logins};
+use super::secrets::{leaks_in_recipe, without_logins};
 use crate::error::{Context, Error, Result};
 use crate::files::{Readers, Scratch};
 use crate::model;
@@ -124,7 +124,8 @@ impl Packer {
         origin: Option<&Packed>,
     ) -> Result<()> {
         let recipe = &*needs.context.recipe;
-        self.has_secrets |= !places_with_secrets(recipe, sources)?.is_empty();
+        let leaks = leaks_in_recipe(recipe, sources)?;
+        self.has_secrets |= !leaks.is_empty();
         let paths = sources.iter().filter_map(|source| match &source.action {
             Action::Files(path) => Some(path),
             _ => None,
@@ -136,6 +137,7 @@ impl Packer {
             optional: needs.is_optional,
             set: needs.kept_set(),
             suites: needs.kept_suites(),
+            secrets: leaks.into_iter().flat_map(|leak| leak.secrets).collect(),
             ..manifest::Recipe::default()
         };
         self.lines.push(format!("recipe {}", recipe.name));

@@ -46,14 +46,15 @@ impl<'a> Contents<'a> {
     /// Refuses to pack a secret into a file that is to be passed on.
     pub fn check_for_secrets(&self) -> Result<()> {
         let _hold = self.engine.share_machine("the bundle")?;
-        let mut places = indexmap::IndexSet::new();
+        let mut leaks = Vec::new();
         for Gathered { needs, sources, builds } in &self.recipes {
-            places.extend(bundle::places_with_secrets(&needs.context.recipe, sources)?);
+            leaks.extend(bundle::leaks_in_recipe(&needs.context.recipe, sources)?);
             for Built { label, tree, .. } in builds {
-                let found = bundle::files_with_secrets(&tree.dir)?;
-                places.extend(found.iter().map(|name| format!("{} of `{label}`", name.display())));
+                let place = |name: &Path| Some(format!("{} of `{label}`", name.display()));
+                leaks.extend(bundle::leaks_in_tree(&tree.dir, &place)?);
             }
         }
+        let places = indexmap::IndexSet::<String>::from_iter(leaks.into_iter().map(|it| it.place));
         Error::gather(places.iter().map(|place| {
             Error::usage(format!("{place} has a secret, which a bundle would give away")).help(
                 "take it out, and have the step read a variable that is set where the bundle runs",

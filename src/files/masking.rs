@@ -11,14 +11,23 @@ use crate::secrets::{self, Finder};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
+/// A secret as a file has it.
+pub struct Occurrence {
+    offset: u64,
+    pub text: String,
+}
+
 impl Finder {
-    /// Where the file has secrets. The ranges can overlap.
-    pub fn find_in_file(&self, path: &Path) -> Result<Vec<Range<u64>>> {
+    /// One secret can be given twice.
+    pub fn find_in_file(&self, path: &Path) -> Result<Vec<Occurrence>> {
         let search = || {
             let (file, mut window, mut start) = (File::open(path)?, Vec::new(), 0);
             let mut found = Vec::new();
             while (&file).take(PIECE_BYTES).read_to_end(&mut window)? > 0 {
-                let in_file = |it: Range<usize>| start + it.start as u64..start + it.end as u64;
+                let in_file = |range: Range<usize>| Occurrence {
+                    offset: start + range.start as u64,
+                    text: String::from_utf8_lossy(&window[range]).into_owned(),
+                };
                 found.extend(self.find(&window).map(in_file));
                 start += window.drain(..window.len().saturating_sub(self.longest)).len() as u64;
             }
@@ -38,8 +47,8 @@ impl Finder {
             let mut copy = File::create(draft)?;
             copy.set_permissions(fs::Permissions::from_mode(0o600))?;
             io::copy(&mut File::open(path)?, &mut copy)?;
-            for range in &found {
-                copy.write_all_at(&vec![b'*'; (range.end - range.start) as usize], range.start)?;
+            for Occurrence { offset, text } in &found {
+                copy.write_all_at(&vec![b'*'; text.len()], *offset)?;
             }
             copy.set_permissions(fs::metadata(path)?.permissions())
         };

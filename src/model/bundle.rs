@@ -33,6 +33,9 @@ pub struct Recipe {
     /// The suite that uses it, the suite that uses that one, and so on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub suites: Vec<super::Suite>,
+    /// The secrets in its text and its files, for a host of a fleet to mask. `pipe bundle` packs none.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
     /// The place of each `files` in the part with the recipes, by its path from the recipe's folder.
     pub files: IndexMap<String, String>,
     pub clones: Vec<Checkout>,

@@ -25,6 +25,19 @@ fn kept_files_are_masked_and_their_originals_are_not() {
 }
 
 #[test]
+fn a_host_masks_a_secret_in_files_that_only_the_head_has_a_variable_for() {
+    let mut sandbox = crate::fleet::local_hosts(
+        "step.conf.files = 'conf'\nstep.r.run = 'grep hf_ {{ step.conf.dir }}/hub.yaml'",
+    );
+    sandbox.set_env("HF_TOKEN", "hf_SEKRET111");
+    sandbox.write("n1.env", "HF_TOKEN=");
+    sandbox.write("conf/hub.yaml", "token: hf_SEKRET111\n");
+    sandbox.pipe("run r.toml --hosts n1 --out o").exits(0);
+    assert_eq!(sandbox.read("o/hosts/n1/logs/r.r.1.stdout"), "token: ************\n");
+    assert_no_secret_in(&sandbox, "o");
+}
+
+#[test]
 fn a_masked_copy_never_runs_and_the_original_does_while_it_is_the_same() {
     let sandbox = with_secret_in_files();
     sandbox.pipe("run r.toml --out o").exits(0);
