@@ -63,12 +63,12 @@ fn assignment_after(text: &str, start: Range<usize>) -> Option<Assignment<'_>> {
         return None;
     }
     let is_flag = written.starts_with("--");
-    let is_switch = is_flag && SWITCHES.iter().any(|it| name.starts_with(&format!("{it}-")))
-        || is_flag && SWITCHES.iter().any(|it| name.ends_with(&format!("-{it}")));
+    let ends = [name.split('-').next(), name.rsplit('-').next()];
+    let is_switch = is_flag && ends.iter().flatten().any(|word| SWITCHES.contains(word));
     // As `token=next_token` in a script, or the text `Bearer tokens`.
     let could_be_code = !is_flag && written.contains(char::is_lowercase);
-    let is_code = could_be_code && !value.contains(|c: char| c.is_ascii_digit())
-        || could_be_code && value.contains('[');
+    let has_digit = value.contains(|c: char| c.is_ascii_digit());
+    let is_code = could_be_code && (!has_digit || value.contains('['));
     let is_elsewhere = value.starts_with(['$', '`', '{', '@', '-', '~', '.', ' '])
         || value.starts_with('/') && !names::looks_random(&value);
     let range = start.end..start.end + word.len();
