@@ -112,15 +112,10 @@ impl Runtime for Apptainer {
         if is_limited_root() {
             flags.push("--no-privs".to_owned());
         }
-        if !container.cap_add.is_empty() {
-            let capabilities = container.cap_add.join(",");
-            if !is_root {
-                return refuse(
-                    format!("cap_add = {capabilities}"),
-                    "only root can add capabilities",
-                );
-            }
-            flags.push(format!("--add-caps={capabilities}"));
+        if is_root && !container.cap_add.is_empty() {
+            flags.push(format!("--add-caps={}", container.cap_add.join(",")));
+        } else if let Some(option) = host::option_for_capabilities(container) {
+            return refuse(option, "only root can add capabilities");
         }
         for (_, path) in host::devices(container) {
             flags.extend(host::Mount { host: &path, inside: &path, is_read_only: false }.flags());

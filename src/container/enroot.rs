@@ -62,11 +62,19 @@ fn setup_key(key: &Key) -> Key {
     Key::of(&[("setup by enroot", &key.id)])
 }
 
-/// Enroot ends the name of a registry with `#`.
+/// Enroot ends the name of a registry with `#`. Version 3 knows `@` only after a user's name, and
+/// takes a digest in the tag's place.
 fn uri(name: &str) -> String {
     if name.contains("://") {
         return name.to_owned();
     }
+    let name = match name.split_once('@') {
+        Some((tagged, digest)) => {
+            let untagged = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+            format!("{}:{digest}", untagged.map_or(tagged, |(image, _)| image))
+        }
+        None => name.to_owned(),
+    };
     match name.split_once('/') {
         Some(("docker.io", rest)) => format!("docker://{rest}"),
         Some((registry, rest)) if registry.contains(['.', ':']) || registry == "localhost" => {
@@ -154,8 +162,7 @@ impl Runtime for Enroot {
                 return Err(cannot_honour(RuntimeKind::Enroot, &option, "it has only the host's"));
             }
         }
-        if !container.cap_add.is_empty() {
-            let option = format!("cap_add = {}", container.cap_add.join(","));
+        if let Some(option) = host::option_for_capabilities(container) {
             return Err(cannot_honour(RuntimeKind::Enroot, &option, "it cannot add capabilities"));
         }
         host::check_unprivileged(container, RuntimeKind::Enroot)?;
@@ -289,6 +296,9 @@ mod tests {
             ("docker.io/rocm/dev:6", "docker://rocm/dev:6"),
             ("nvcr.io/nvidia/pytorch:25.01-py3", "docker://nvcr.io#nvidia/pytorch:25.01-py3"),
             ("lab:5000/a", "docker://lab:5000#a"),
+            ("lab:5000/a@sha256:07", "docker://lab:5000#a:sha256:07"),
+            ("lab:5000/a:1@sha256:07", "docker://lab:5000#a:sha256:07"),
+            ("ubuntu:24.04@sha256:07", "docker://ubuntu:sha256:07"),
             ("dockerd://a:1", "dockerd://a:1"),
         ] {
             assert_eq!(super::uri(name), uri);

@@ -67,6 +67,16 @@ pub fn groups(container: &Container) -> Result<Vec<u32>> {
     Ok(groups)
 }
 
+/// The `cap_add` that a runtime which runs as the caller cannot honour, if there is any. Such a runtime
+/// takes nothing from the caller's right to trace their own processes, so `SYS_PTRACE` holds already.
+pub fn option_for_capabilities(container: &Container) -> Option<String> {
+    let names = container.cap_add.iter().map(String::as_str);
+    let lacking =
+        names.filter(|name| name.to_uppercase().trim_start_matches("CAP_") != "SYS_PTRACE");
+    let lacking = Vec::from_iter(lacking);
+    (!lacking.is_empty()).then(|| format!("cap_add = {}", lacking.join(",")))
+}
+
 /// Refuses what no runtime can do whose containers have just the caller's rights.
 pub fn check_unprivileged(container: &Container, kind: RuntimeKind) -> Result<()> {
     let refuse = |option: String, why| Err(cannot_honour(kind, &option, why));

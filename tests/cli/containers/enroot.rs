@@ -14,6 +14,7 @@ fn an_image_is_imported_and_unpacked_once(mut bed: Bed) {
     bed.recipe(
         "bare",
         r#"mounts = ["{{ recipe.dir }}/data:/data:ro"]
+cap_add = ["SYS_PTRACE"]
 env.ODD = "a, $(b) 'c'\nd"
 [step.r]
 container = "c"
@@ -37,7 +38,7 @@ fn what_it_cannot_do_is_refused(bed: Bed) {
         "user = '7:7'",
         "network = 'none'",
         "ipc = 'private'",
-        "cap_add = ['SYS_PTRACE']",
+        "cap_add = ['SYS_PTRACE', 'SYS_ADMIN']",
         "mounts = ['{{ recipe.dir }}/a b']",
     ] {
         bed.recipe("bare", &format!("{option}\n[step.r]\ncontainer = 'c'\nrun = 'true'"));
