@@ -65,6 +65,18 @@ fn prometheus_gets_the_figures_and_the_verdict() {
 }
 
 #[test]
+fn prometheus_gets_a_series_for_each_row_however_alike_the_keys() {
+    let sandbox = after_a_run(
+        r#"step.r = { sweep.k = ["a b", "a\tb", "a\nb", "a\rb"], run = "echo v=1" }
+           step.t = { from = "r", extract = 'v=(?<v>.)' }"#,
+    );
+    let mut ran = sandbox.pipe("show --format prometheus").exits(0);
+    for labels in ["k=\"a b\"", "k=\"a\tb\"", r#"k="a\nb""#, r#"k="a b",nth="2""#] {
+        ran = ran.shows(&format!("{labels},metric=\"v\"}} 1\n"));
+    }
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_export_whatever_the_names() {
     for key in ["op", "le", "camelCase", "unit", "__name__"] {

@@ -1,6 +1,7 @@
 //! Prometheus's text format. All figures are one family with the metric and its unit as labels, since
 //! a recipe's own names and units need not keep Prometheus's rules.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
@@ -11,7 +12,8 @@ use crate::record::Record;
 use crate::table::Table;
 
 /// Our own labels, and those that Prometheus gives a meaning.
-const TAKEN: [&str; 8] = ["recipe", "table", "metric", "unit", "job", "instance", "le", "quantile"];
+const TAKEN: [&str; 9] =
+    ["recipe", "table", "metric", "unit", "nth", "job", "instance", "le", "quantile"];
 
 struct Family {
     name: &'static str,
@@ -26,12 +28,7 @@ impl Family {
     }
 
     fn add(&mut self, labels: &[(&str, String)], value: f64) {
-        let mut written = Vec::new();
-        for (name, text) in labels.iter().filter(|(_, text)| !text.is_empty()) {
-            let text = crate::text::printable(text).replace('\\', "\\\\").replace('"', "\\\"");
-            written.push(format!("{name}=\"{text}\""));
-        }
-        self.samples.insert(written.join(","), value);
+        self.samples.insert(written(labels), value);
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -41,6 +38,17 @@ impl Family {
         }
         samples.iter().try_for_each(|(labels, value)| writeln!(out, "{name}{{{labels}}} {value}"))
     }
+}
+
+/// Labels as they stand between the braces. Of the control characters, line breaks and tabs stay.
+fn written(labels: &[(&str, String)]) -> String {
+    let mut written = Vec::new();
+    for (name, text) in labels.iter().filter(|(_, text)| !text.is_empty()) {
+        let text = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        let text = Vec::from_iter(text.split('\t').map(crate::text::printable)).join("\t");
+        written.push(format!("{name}=\"{text}\""));
+    }
+    written.join(",")
 }
 
 pub fn write(
@@ -57,6 +65,7 @@ pub fn write(
     };
     for table in tables {
         let (heading, names) = (&table.heading, label_names(table));
+        let mut times_seen: HashMap<String, usize> = HashMap::new();
         for row in &table.rows {
             let mut labels =
                 vec![("recipe", heading.recipe.clone()), ("table", heading.step.clone())];
@@ -65,6 +74,11 @@ pub fn write(
             }
             labels
                 .extend(names.iter().map(String::as_str).zip(row.keys.iter().map(Cell::to_string)));
+            // Keys that differ can still be written alike, and each row must stay a series.
+            let nth = times_seen.entry(written(&labels)).and_modify(|n| *n += 1).or_insert(1);
+            if *nth > 1 {
+                labels.push(("nth", nth.to_string()));
+            }
             rows.add(&labels, row.is_ok().into());
             for (index, value) in super::figures(row) {
                 let metric = &heading.metrics[index];
