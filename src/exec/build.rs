@@ -10,7 +10,7 @@ use super::jobs::Ticket;
 use super::task::{Activity, Notice, Task};
 use super::{Made, Settled, Work, environment};
 use crate::bundle::Offer;
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 use crate::model::{self, BuildOrigin, Event};
 use crate::plan::action::Build;
 use crate::plan::{Action, NodeId};
@@ -48,6 +48,12 @@ pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
     }
     work.emit(Event::Build(record));
     made.map_or_else(|_| work.failed(node), |tree| Settled::Made(Made { tree, commit: None }))
+}
+
+/// The draft's removal frees room, so afterwards nobody could see why it has failed.
+fn with_full_store(error: Error) -> Error {
+    let error = error.during("the store's disk is full").with_exit(Exit::Lacking);
+    error.help("`pipe cache collect --max-size SIZE` makes room, and PIPE_CACHE moves the store")
 }
 
 fn commands_of(build: &Build) -> Vec<String> {
@@ -191,8 +197,8 @@ impl Attempt<'_> {
         let (mut draft, outcome) = loop {
             let trees = work.use_trees(&[self.node], User::Build, task)?;
             let draft = work.engine.store.draft(key)?;
-            work.fill_folder(self.node, &build.job, &draft.tree.dir)?;
-            let outcome = self.run_commands(&build, &draft.tree.dir, task);
+            let filled = work.fill_folder(self.node, &build.job, &draft.tree.dir);
+            let outcome = filled.and_then(|()| self.run_commands(&build, &draft.tree.dir, task));
             // It may have seen another step's files. The next time it has those trees to itself.
             if trees.give_back()?.is_empty() || stop::requested().is_some() {
                 break (draft, outcome.and_then(|()| work.check_trees_used(self.node)));
@@ -212,9 +218,8 @@ impl Attempt<'_> {
         }
         match outcome.and(super::job::mask_written_files(&build.job, &folder)) {
             Ok(()) => draft.publish(&self.store_label(), &build.outputs),
-            Err(error) if stop::requested().is_some() || files::is_nearly_full(&folder) => {
-                Err(error)
-            }
+            Err(error) if stop::requested().is_some() => Err(error),
+            Err(error) if files::is_nearly_full(&folder) => Err(with_full_store(error)),
             Err(mut error) => {
                 draft.keep();
                 error.problems[0]

@@ -60,6 +60,37 @@ fn it_finds_the_commit_past_those_that_do_not_build_and_leaves_a_record() {
 }
 
 #[test]
+fn no_commit_is_passed_over_for_a_full_disk() {
+    let sandbox = project("c a; echo 80 > x.n; touch large; c slow; rm large; c b");
+    let build = "if test -e large -a -e $HOME/full; then echo x >/dev/full; fi";
+    sandbox.write(
+        "r.toml",
+        RECIPE.replace("test ! -e broken", &build.replace("$HOME", &sandbox.root())),
+    );
+    sandbox.write("full", "");
+    let ran = sandbox.pipe("bisect r.toml good..main --out out").exits(1).prints("");
+    ran.says("No space left on device").never_says("passed over");
+    sandbox.sh("rm full");
+    finds(&sandbox, "good..main --out out", "slow");
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_store_stops_the_search_even_if_the_build_says_nothing() {
+    let sandbox = project("c a; echo 80 > x.n; touch large; c slow; rm large; c b");
+    let build = "if test -e large; then head -c 9M /dev/zero >object 2>&-; fi";
+    sandbox.write("r.toml", RECIPE.replace("test ! -e broken", build));
+    sandbox.script(
+        "inside",
+        "mkdir store; mount -t tmpfs -o size=8m none store
+         $PIPE bisect r.toml good..main --out out 2>first || mount -o remount,size=40m store
+         $PIPE bisect r.toml good..main --out out",
+    );
+    assert_eq!(sandbox.sh("unshare --mount ./inside"), hash(&sandbox, "slow"));
+    assert!(sandbox.read("first").contains("the store's disk is full"));
+}
+
+#[test]
 fn a_commit_that_is_only_part_of_the_loss_is_said_to_be() {
     let sandbox = project("c a; echo 80 > x.n; c slow b; echo 50 > x.n; c slower");
     sandbox.write("each", "test $PREPARED = yes");

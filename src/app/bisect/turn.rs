@@ -3,16 +3,17 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::Request;
 use crate::app::run::{self, RunOptions};
 use crate::error::{Error, Exit, Result};
-use crate::exec::{Finished, Observer, Replay};
+use crate::exec::{Failure, Finished, Notice, Observer, Replay};
 use crate::model::bisect::{Figure, short};
 use crate::model::{Cell, Source, Verdict};
 use crate::plan::Selection;
-use crate::process::stop;
+use crate::process::{self, stop};
 use crate::record::Record;
 use crate::table::units;
 use crate::{files, text};
@@ -69,12 +70,13 @@ impl<'a> Bench<'a> {
         request.selection.repeat = Some(execution);
         request.replay = self.replay(commit)?;
         let is_resumed = request.resumed.is_some();
-        let finished = run::run(request, observer).map_err(|error| match error.exit {
+        let watch = MachineWatch { observer, fault: OnceLock::new() };
+        let finished = run::run(request, &watch).map_err(|error| match error.exit {
             Exit::Usage | Exit::Lacking if is_resumed => error.help("a new --out starts afresh"),
             _ => error,
         })?;
         stop::check()?;
-        check_machine(&finished)?;
+        watch.fault.into_inner().map_or_else(|| check_machine(&finished), Err)?;
         self.first.get_or_insert(folder);
         Ok(Turn::of(&finished, execution, self.request))
     }
@@ -113,6 +115,34 @@ impl<'a> Bench<'a> {
         }
         Ok(replay)
     }
+}
+
+/// Passes all notices on, and keeps the first failure of a step that is the machine's.
+struct MachineWatch<'a> {
+    observer: &'a dyn Observer,
+    fault: OnceLock<Error>,
+}
+
+impl Observer for MachineWatch<'_> {
+    fn notice(&self, notice: Notice) {
+        if let Notice::Failed(failure) = &notice
+            && let Some(fault) = fault_of_machine(failure)
+        {
+            let help = "mend that, and give the same command again to go on";
+            let _ = self.fault.set(Error::failed(fault).during(failure.label).help(help));
+        }
+        self.observer.notice(notice);
+    }
+}
+
+fn fault_of_machine(failure: &Failure) -> Option<String> {
+    /// The C library's words. A compiler removes what it could not finish, so the disk may have room again.
+    const NO_ROOM: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
+    if failure.error.exit == Exit::Lacking {
+        return Some(failure.error.headline());
+    }
+    let mut lines = failure.logs.iter().flat_map(|log| process::tail(log, 50));
+    lines.find(|line| NO_ROOM.iter().any(|words| line.contains(words)))
 }
 
 /// Stops the bisection at a failure that is not the commit's, so that no commit is passed over for it.
