@@ -7,9 +7,8 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use crate::error::{Context, Error, Exit, Result};
-use crate::text::{printable, shorten};
-
-const MOST_HOSTS: usize = 20_000;
+use crate::limits;
+use crate::text::{exact_bytes, printable, shorten};
 
 /// The hosts of a list, each once, in its order. One may have `user@` before it.
 pub fn parse(text: &str) -> Result<Vec<String>> {
@@ -31,9 +30,15 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
 fn add_file(path: &Path, all: &mut Vec<String>) -> Result<()> {
     let mut text = String::new();
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    let read = File::open(path)
-        .and_then(|file| decoder.strip_bom(true).build(file).read_to_string(&mut text));
+    let read = File::open(path).and_then(|file| {
+        let decoded = decoder.strip_bom(true).build(file);
+        decoded.take(limits::HOSTS_FILE_BYTES + 1).read_to_string(&mut text)
+    });
     read.cannot("read", path).map_err(|error| error.with_exit(Exit::Usage))?;
+    if text.len() as u64 > limits::HOSTS_FILE_BYTES {
+        let most = exact_bytes(limits::HOSTS_FILE_BYTES);
+        return Err(Error::usage(format!("{} is larger than {most}", path.display())));
+    }
     for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         // After a name, Open MPI's host files have `slots=8`, and MPICH's have `:8`.
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
@@ -61,7 +66,7 @@ fn add(list: &str, all: &mut Vec<String>) -> Result<()> {
         c == ',' && !is_in_brackets
     };
     for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
-        let hosts = expand(pattern, MOST_HOSTS - all.len());
+        let hosts = expand(pattern, limits::HOSTS - all.len());
         let refuse = |why| Error::usage(format!("`{}` {why}", shorten(&printable(pattern), 80)));
         all.extend(hosts.map_err(|why| refuse(why).help("write a,b or node[01-64] or @FILE"))?);
     }
@@ -69,7 +74,12 @@ fn add(list: &str, all: &mut Vec<String>) -> Result<()> {
 }
 
 fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
-    let too_many = || format!("makes over {MOST_HOSTS} hosts");
+    let too_many = || format!("makes over {} hosts", limits::HOSTS);
+    let check_length = |hosts: &[String], more: &str| {
+        let most = limits::HOST_NAME_BYTES;
+        let is_short = hosts.iter().all(|host| host.len() + more.len() <= most);
+        is_short.then_some(()).ok_or_else(|| format!("makes a name of over {most} characters"))
+    };
     let (mut hosts, mut rest) = (vec![String::new()], pattern);
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']').ok_or("has a `[` without its `]`")?;
@@ -86,17 +96,19 @@ fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
                 (low..=high).map(|number| format!("{number:0width$}", width = first.len())),
             );
         }
+        check_length(&hosts, before)?;
         let longer = |host: &String| numbers.iter().map(|n| format!("{host}{before}{n}")).collect();
         hosts = hosts.iter().flat_map::<Vec<_>, _>(longer).collect();
         rest = after;
     }
+    check_length(&hosts, rest)?;
     hosts.iter_mut().for_each(|host| host.push_str(rest));
     // A name goes on the command lines of ssh, srun and mpirun.
     let is_name = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || "_:".contains(c))
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%+".contains(c))
     };
-    if !hosts.iter().all(|host| host.len() < 300 && host.split('@').all(is_name)) {
+    if !hosts.iter().all(|host| host.split('@').all(is_name)) {
         Err("is not a host's name".to_owned())
     } else if hosts.len() > most {
         Err(too_many())

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use super::library::Loaded;
+use super::planning::PointCount;
 use crate::error::{Exit, Result};
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection};
 use crate::template::Ref;
 
-/// Fills in the templates of a recipe that comes out the same on every machine, as only that finds
-/// the mistakes in their values.
-pub fn evaluate(loaded: &Loaded) -> Result<()> {
+/// Fills in the templates of those recipes of a run that come out the same on every machine, as only
+/// that finds the mistakes in their values.
+pub fn evaluate(recipes: &[Loaded]) -> Result<()> {
+    let mut points = PointCount::default();
+    recipes.iter().try_for_each(|loaded| evaluate_one(loaded, &mut points))
+}
+
+fn evaluate_one(loaded: &Loaded, points: &mut PointCount) -> Result<()> {
     let recipe = &loaded.recipe;
     let params = recipe.with_suites().flat_map(|recipe| recipe.params.values());
     let in_suites = recipe.suites().flat_map(|suite| {
@@ -24,6 +30,7 @@ pub fn evaluate(loaded: &Loaded) -> Result<()> {
     let facts = Arc::new(Facts::default().elsewhere(Default::default()));
     match Plan::new(Context::new(recipe.clone(), facts, &[])?, &Selection::default()) {
         Err(error) if error.exit == Exit::Usage => Err(error),
-        _ => Ok(()),
+        Err(_) => Ok(()),
+        Ok(plan) => points.add(&plan),
     }
 }

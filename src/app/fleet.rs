@@ -14,14 +14,15 @@ use crate::error::{Error, Exit, Problem, Result};
 use crate::exec::{Engine, Finished, Launcher, Notice, Observer};
 use crate::fleet::head::{self, FleetPlan};
 use crate::fleet::kubernetes::{self, Kubernetes};
-use crate::fleet::{Cache, NodeCount, Payload, Ssh, Transport, slurm};
+use crate::fleet::{NodeCount, Payload, Ssh, Transport, slurm};
+use crate::hostlist;
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::process::stop;
 use crate::recipe::Verb;
 use crate::record::{Record, Recorder};
 use crate::store::Store;
-use crate::{files, hostlist};
+use crate::store::collect::fleet::{Cache, CacheUse};
 
 const USUAL_AT_ONCE: usize = 64;
 const USUAL_PATIENCE: Duration = Duration::from_secs(60);
@@ -163,13 +164,16 @@ impl FleetOptions {
                     path.display()
                 )));
             }
-            Some(path) => Payload::of(path)
+            Some(path) => Payload::hashed(path)
                 .map_err(|error| error.during("--program").with_exit(Exit::Usage))?,
-            None => Payload::of_this_program()?,
+            None => Payload::this_program()?,
         };
         if self.is_slurm() {
             // Nodes that share this store then find it there.
-            return program.copy_to(Cache::Programs.folder(store).join(&program.id));
+            let path = Cache::Programs.folder(store).join(&program.id);
+            if !Payload::hashed(&path).is_ok_and(|kept| kept.id == program.id) {
+                program.copy_to(path)?;
+            }
         }
         Ok(program)
     }
@@ -197,6 +201,8 @@ pub fn run(
         request.options.image = None;
     }
 
+    // A bundle that the user names needs no store here, and packing says what is wrong with one.
+    let _cache = CacheUse::begin().ok();
     let (bundle, store) = pack(&request, names, observer)?;
     let plan = FleetPlan {
         prelude: fleet.prelude.clone(),
@@ -204,6 +210,7 @@ pub fn run(
         bundle,
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
         options: serde_json::json!(HostRequest::of(&request)),
+        no_wait: request.options.no_wait,
         launcher: fleet.launcher(),
         most_at_once,
         patience: fleet.patience(),
@@ -265,14 +272,16 @@ fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result
     engine.resolver.bundles = super::library::bundles(&request.loaded);
     let cache = Cache::Bundles.folder(&engine.store);
     let bundle = match names {
-        [name] if crate::bundle::is_bundle(name) => Payload::of(name)?,
+        [name] if crate::bundle::is_bundle(name) => Payload::hashed(name)?,
         _ => {
             let packing = Packing { with_images: false, is_locked: request.options.locked };
             let contents = gather(&engine, &request.loaded, &request.values, packing)?;
             let (id, path) = (contents.id(), cache.join(contents.id()));
-            if !Cache::has(&path) {
-                Cache::clear_old(&engine.store);
-                files::create_folder(&cache).and_then(|()| contents.write(&path))?;
+            let hold = engine.share_machine("the bundle")?;
+            let is_kept = Cache::has(&path);
+            drop(hold);
+            if !is_kept {
+                Cache::keep(&path, |draft| contents.write(draft).map(drop))?;
             }
             Payload::named(id, &path)?
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::library::Loaded;
 use crate::error::{Error, Exit, Result};
+use crate::limits;
 use crate::machine::facts::Facts;
 use crate::model::Heading;
 use crate::plan::{Plan, Selection};
@@ -60,6 +61,22 @@ pub struct Planned {
     pub members: IndexMap<String, crate::model::Membership>,
 }
 
+/// Holds several plans together to the limit that each has alone.
+#[derive(Default)]
+pub struct PointCount(usize);
+
+impl PointCount {
+    pub fn add(&mut self, plan: &Plan) -> Result<()> {
+        self.0 += plan.graph.node_count() + plan.skipped.len();
+        if self.0 > limits::POINTS {
+            let (name, most) = (&plan.recipe().name, limits::POINTS);
+            let message = format!("with {name}, the recipes have over {most} points in all");
+            return Err(Error::usage(message));
+        }
+        Ok(())
+    }
+}
+
 /// `check` is a further test of whether a plan can run here.
 pub fn plan(
     mut loaded: Vec<Loaded>,
@@ -78,7 +95,7 @@ pub fn plan(
         members: IndexMap::new(),
         gpu_recipes,
     };
-    let mut errors = Vec::new();
+    let (mut errors, mut points) = (Vec::new(), PointCount::default());
     for one in loaded {
         let context = one.context(facts, &values.set);
         let plan = context.and_then(|context| {
@@ -88,6 +105,7 @@ pub fn plan(
             context.check_suites()?;
             Plan::new(context, selection)
         });
+        plan.iter().try_for_each(|plan| points.add(plan))?;
         let check = |plan: &Plan| {
             one.bundle.iter().try_for_each(|packed| packed.check_covers(plan))?;
             check(plan)

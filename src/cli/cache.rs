@@ -1,8 +1,11 @@
 //! `pipe cache`
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use crate::error::{Error, Exit, Result};
+use crate::lock::Mode;
+use crate::machine::quiet::Quiet;
 use crate::render::grid::{self, Column, Role};
 use crate::render::{self, Format};
 use crate::store::Store;
@@ -23,7 +26,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the sources, builds and git mirrors, the least recently used first (the default)
+    /// List the sources, builds, git mirrors and fleets' files, the least recently used first (the default)
     #[command(after_help = "Example:\n  pipe cache list --format csv")]
     List {
         /// How to print the list
@@ -48,6 +51,9 @@ enum Command {
         /// Also remove the least recently used until this much is left, such as 20GiB
         #[arg(long, value_name = "SIZE", value_parser = size)]
         max_size: Option<u64>,
+        /// Do not wait for another pipe's measurement to end
+        #[arg(long)]
+        no_wait: bool,
     },
 }
 
@@ -65,22 +71,36 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     match arguments.command.unwrap_or(Command::List { format: Format::Table }) {
         Command::List { format } => list(&Store::read_only()?, format)?,
         Command::Explain { entry } => explain(&Store::read_only()?.entries()?, &entry)?,
-        Command::Collect { older_than, max_size } => {
-            let store = Store::open()?;
-            let (removed, freed) = store.collect(older_than, max_size)?;
-            removed.iter().for_each(|entry| {
-                render::say(format!("removed {}", text::printable(&entry.label)))
-            });
-            let in_use = store.entries()?.iter().filter(|entry| entry.is_in_use).count();
-            let kept = (in_use > 0).then(|| format!("; {in_use} in use by a run stayed"));
-            render::say(format!(
-                "freed {}{}",
-                text::rounded_bytes(freed),
-                kept.unwrap_or_default()
-            ));
+        Command::Collect { older_than, max_size, no_wait } => {
+            collect(older_than, max_size, no_wait)?
         }
     }
     Ok(Exit::Ok)
+}
+
+fn collect(older_than: Option<Duration>, max_size: Option<u64>, no_wait: bool) -> Result<()> {
+    let (quiet, has_told) = (Quiet::new("collecting garbage", no_wait), Cell::new(false));
+    quiet.check()?;
+    let _hold = quiet.hold(Mode::Shared, &|others| {
+        if !has_told.replace(true) {
+            render::say(format!("waiting for {others}"));
+        }
+    })?;
+    let store = Store::open()?;
+    let collected = store.collect(older_than, max_size)?;
+    for entry in &collected.removed {
+        render::say(format!("removed {}", text::printable(&entry.label)));
+    }
+    let in_use = store.entries()?.iter().filter(|entry| entry.is_in_use).count();
+    let mut line = format!("freed {}", text::rounded_bytes(collected.bytes_freed));
+    for (count, why) in [(in_use, "in use by a run"), (collected.of_other_users, "of other users")]
+    {
+        if count > 0 {
+            line += &format!("; {count} {why} stayed");
+        }
+    }
+    render::say(line);
+    Ok(())
 }
 
 fn last_used(entry: &Entry) -> String {

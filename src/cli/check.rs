@@ -21,7 +21,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     for outcome in arguments.recipes.iter().flat_map(|name| library.each(name)) {
         let checked = outcome.and_then(|loaded| {
             let recipe = loaded.recipe.clone();
-            loaded.with_members()?.iter().try_for_each(evaluate).map(|()| recipe)
+            evaluate(&loaded.with_members()?).map(|()| recipe)
         });
         match checked {
             Ok(recipe) => {

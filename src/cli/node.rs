@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::app;
 use crate::error::{Exit, Result};
-use crate::fleet::{node, slurm};
+use crate::fleet::{Payload, node, slurm};
+use crate::{app, render};
 
 /// Take part in a run across a fleet. `pipe run` starts this itself
 #[derive(clap::Args)]
@@ -15,9 +15,16 @@ pub struct Arguments {
     /// Be the head of a Slurm job, whose record is in this folder
     #[arg(long, value_name = "DIR")]
     head: Option<PathBuf>,
+    /// Only print the hash of this program's file
+    #[arg(long)]
+    hash: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
+    if arguments.hash {
+        let program = Payload::this_program()?;
+        return render::to_stdout(|out| writeln!(out, "{}", program.id)).map(|()| Exit::Ok);
+    }
     match arguments.head {
         Some(folder) => slurm::lead(&folder),
         None => node::serve(app::node::work),

@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::lock::Mode;
 use crate::plan::action::{Across, Run};
 use crate::plan::{Action, NodeId, Plan};
-use crate::process::Log;
+use crate::process::{Log, thread};
 use crate::text;
 pub use fleet_host::FleetHost;
 pub use messages::{Arrival, Instruction, InstructionKind, Outcome, Peer, Report, TaskResult};
@@ -184,9 +184,15 @@ fn take_part(
                     return Ok(outcome);
                 }
                 InstructionKind::RunTasks { point, endpoints } => {
-                    threads.spawn(move || {
-                        direct::follow(work, group, turn, rendezvous, point, &endpoints)
-                    });
+                    let own = point.clone();
+                    let follow =
+                        move || direct::follow(work, group, turn, rendezvous, own, &endpoints);
+                    if let Err(error) = thread::start_in(threads, follow) {
+                        let (host, failure) = (fleet_host.host.clone(), Some(error.headline()));
+                        let result = TaskResult { point, host, failure, ..TaskResult::default() };
+                        let rendezvous = rendezvous.clone();
+                        fleet_host.report(Report::TasksEnded { rendezvous, result });
+                    }
                 }
                 InstructionKind::Finished(outcome) => return Ok(outcome),
                 InstructionKind::Cancelled(cause) => return Err(Error::failed(cause)),

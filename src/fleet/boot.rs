@@ -41,17 +41,21 @@ impl Stage {
     }
 }
 
-/// Finds the program beside the store, or reads it from the input, and executes it.
+/// Finds the program beside the store, or reads it from the input, and executes it. A shell has no
+/// sure way to hash a file, so the program shows that it is whole by telling its own hash.
 const START: &str = r#"
 echo @pipe looking
 cache=${PIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pipe}/fleet-$(id -u)/programs
-if [ ! -x "$cache/$id" ]; then
-  mkdir -p "$cache" && draft=$(mktemp "$cache/draft.XXXXXX") || exit
+is_whole() { [ "$(ulimit -c 0; "$cache/$id" node --hash </dev/null)" = "$id" ]; } 2>/dev/null
+if ! is_whole; then
+  (umask 077; mkdir -p "$cache") && draft=$(mktemp "$cache/draft.XXXXXX") || exit
   echo @pipe copying
   if ! { head -c "$length" >"$draft" && [ $(wc -c <"$draft") -eq "$length" ] && chmod 755 "$draft"; }; then
     rm -f "$draft"; exit 1
   fi
-  mv -n "$draft" "$cache/$id" 2>/dev/null; rm -f "$draft"
+  mv -n "$draft" "$cache/$id" 2>/dev/null
+  [ ! -e "$draft" ] || is_whole || mv -f "$draft" "$cache/$id"
+  rm -f "$draft"
 fi
 touch -c "$cache/$id" 2>/dev/null
 echo @pipe starting

@@ -38,6 +38,8 @@ pub struct FleetPlan {
     pub recipes: Vec<String>,
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
+    /// Whether a node goes on beside another `pipe`'s measurement.
+    pub no_wait: bool,
     /// Absent where none reaches the other hosts.
     pub launcher: Option<Launcher>,
     pub most_at_once: usize,
@@ -111,7 +113,7 @@ impl Head<'_> {
         while !(self.unstarted.is_empty() && self.waiting.is_empty() && self.sessions.is_empty()) {
             if stop::requests() > stops_passed_on {
                 stops_passed_on = stop::requests();
-                self.stop(stop::is_urgent());
+                self.stop(stop::is_repeated());
             }
             self.take_next_hosts();
             self.connect_ready_hosts();
@@ -227,6 +229,7 @@ impl Head<'_> {
                 hosts: self.names.clone(),
                 bundle: plan.bundle.id.clone(),
                 options: plan.options.clone(),
+                no_wait: plan.no_wait,
                 launcher: plan.launcher,
                 patience: plan.patience,
             })));
@@ -242,7 +245,10 @@ impl Head<'_> {
                 let Payload { path, length, .. } = self.plan.bundle.clone();
                 session.outbox.send_with(&ToNode::Bundle(length), path, 0..length);
             }
-            FromNode::Status(line) => self.show(host, &line),
+            FromNode::Status(status) => {
+                session.step = status.step;
+                self.show(host, &status.line);
+            }
             FromNode::Waiting(reason) => {
                 let reason = text::printable(&reason);
                 self.observer.notice(Notice::Waiting { task: host as TaskId, reason })
@@ -269,7 +275,7 @@ impl Head<'_> {
                 self.reply(replies);
             }
             FromNode::Done(done) => session.note_done(done),
-            FromNode::File { .. } | FromNode::Alive => {}
+            FromNode::Entry(..) | FromNode::Alive => {}
         }
     }
 

@@ -1,24 +1,43 @@
 //! Copies a node's record to the head as it grows, so that a host that drops loses nothing finished.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::wire::{self, FromNode, Outbox};
 use crate::error::{Context, Result};
 use crate::files;
 use crate::model::{EVENTS, SUMMARY};
 
+/// The folders of a record that hold users' files, among which can be links.
+const USERS_FOLDERS: [&str; 2] = ["work", "recipes"];
+
+#[derive(Serialize, Deserialize)]
+pub enum Entry {
+    /// A part of a file, whose bytes follow.
+    File {
+        part: Range<u64>,
+        mode: u32,
+    },
+    Folder {
+        mode: u32,
+    },
+    Link {
+        target: OsString,
+    },
+}
+
 pub struct Mirror {
     folder: PathBuf,
     outbox: Outbox,
-    /// How much of each file the head has.
-    sent: HashMap<String, u64>,
+    /// All that the head has, and of a file how much.
+    sent: HashMap<PathBuf, u64>,
 }
 
 /// An event's kind, and the logs that it names.
@@ -35,14 +54,15 @@ impl Mirror {
         Mirror { folder, outbox, sent: HashMap::new() }
     }
 
-    /// Sends the new events, after their logs. Says whether there were any.
-    pub fn catch_up(&mut self) -> bool {
-        let start = self.sent.get(EVENTS).copied().unwrap_or(0);
+    /// Sends the new events, after their logs.
+    pub fn catch_up(&mut self) {
+        let start = self.sent.get(Path::new(EVENTS)).copied().unwrap_or(0);
         let open = || {
             let mut file = File::open(self.folder.join(EVENTS))?;
             file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
         };
-        let Ok(mut lines) = open() else { return false };
+        let Ok(mut lines) = open() else { return };
+        let Ok(metadata) = lines.get_ref().metadata() else { return };
         let (mut end, mut line) = (start, Vec::new());
         while lines.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
             let Logs { stdout, stderr, log, event } =
@@ -56,24 +76,41 @@ impl Mirror {
             line.clear();
         }
         if end > start {
-            self.send_up_to(EVENTS, end, false);
+            self.send_up_to(Path::new(EVENTS), end, metadata.mode());
         }
-        end > start
     }
 
-    /// Sends what the head lacks of a file. One that cannot be read stays behind.
+    /// Sends what the head lacks of a file, if that has been written.
     pub fn send(&mut self, path: &str) {
-        if let Ok(metadata) = File::open(self.folder.join(path)).and_then(|file| file.metadata()) {
-            self.send_up_to(path, metadata.len(), metadata.permissions().mode() & 0o100 != 0);
-        }
+        let _ = self.send_entry(Path::new(path));
     }
 
-    fn send_up_to(&mut self, path: &str, end: u64, is_executable: bool) {
+    fn send_entry(&mut self, path: &Path) -> io::Result<()> {
+        let full = self.folder.join(path);
+        let metadata = full.symlink_metadata()?;
+        let entry = if metadata.is_file() {
+            File::open(&full)?;
+            self.send_up_to(path, metadata.len(), metadata.mode());
+            return Ok(());
+        } else if metadata.is_dir() {
+            Entry::Folder { mode: metadata.mode() }
+        } else if metadata.is_symlink() {
+            Entry::Link { target: full.read_link()?.into() }
+        } else {
+            // A socket or a named pipe has no content.
+            return Ok(());
+        };
+        if self.sent.insert(path.to_owned(), 0).is_none() {
+            self.outbox.send(&FromNode::Entry(path.into(), entry));
+        }
+        Ok(())
+    }
+
+    fn send_up_to(&mut self, path: &Path, end: u64, mode: u32) {
         let start = self.sent.insert(path.to_owned(), end);
         if start.is_none_or(|start| start < end) {
             let part = start.unwrap_or(0)..end;
-            let message =
-                FromNode::File { path: path.to_owned(), part: part.clone(), is_executable };
+            let message = FromNode::Entry(path.into(), Entry::File { part: part.clone(), mode });
             self.outbox.send_with(&message, self.folder.join(path), part);
         }
     }
@@ -89,39 +126,65 @@ impl Mirror {
     }
 
     fn send_all_in(&mut self, folder: &str) -> Result<()> {
-        for (path, metadata) in files::walk(&self.folder.join(folder), |_| true)? {
+        for (path, _) in files::walk(&self.folder.join(folder), |_| true)? {
             let path = Path::new(folder).join(path);
-            if let Some(path) = path.to_str().filter(|path| metadata.is_file() && *path != SUMMARY)
+            if path != Path::new(SUMMARY)
+                && let Err(error) = self.send_entry(&path)
             {
-                self.send(path);
+                let (host, path) = (crate::machine::host_name(), path.display());
+                let warning = format!("warning: {host} cannot send {path} of its record: {error}");
+                self.outbox.send(&FromNode::Message(warning));
             }
         }
         Ok(())
     }
 }
 
-/// Takes a part of a file from a node. Only plain files are made, so none can land outside `folder`.
+/// Takes an entry of a node's record. No link is followed, so nothing can land outside `folder`.
 pub fn receive(
     folder: &Path,
-    path: &str,
-    part: Range<u64>,
-    is_executable: bool,
+    path: &Path,
+    entry: Entry,
     input: &mut impl BufRead,
 ) -> io::Result<()> {
-    let outside =
-        |_| io::Error::other(format!("`{}` is outside its record", crate::text::printable(path)));
-    let target = folder.join(files::inner_path(path).map_err(outside)?);
-    fs::create_dir_all(target.parent().unwrap_or(folder))?;
-    let length = part.end.saturating_sub(part.start);
-    if part.start > 0 {
-        return wire::copy(input, length, &mut File::options().append(true).open(target)?);
+    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let is_behind_link = path.ancestors().any(|start| folder.join(start).is_symlink());
+    let is_users = |name: &&str| path.parent().is_some_and(|parent| parent.starts_with(name));
+    let is_stray_link = matches!(entry, Entry::Link { .. }) && !USERS_FOLDERS.iter().any(is_users);
+    if !is_plain || is_behind_link || is_stray_link {
+        let path = crate::text::printable(&path.to_string_lossy());
+        return Err(io::Error::other(format!("`{path}` leads outside its record")));
     }
-    let mode = if is_executable { 0o777 } else { 0o666 };
+    let path = folder.join(path);
+    fs::create_dir_all(path.parent().unwrap_or(folder))?;
+    match entry {
+        Entry::Link { target } => std::os::unix::fs::symlink(target, path),
+        Entry::Folder { mode } => {
+            fs::create_dir_all(&path)?;
+            // No more open to others than on the node, but its content is still to come.
+            let narrowed = path.metadata()?.mode() & (mode | 0o7700);
+            fs::set_permissions(path, fs::Permissions::from_mode(narrowed))
+        }
+        Entry::File { part, .. } if part.start > 0 => {
+            let length = part.end.saturating_sub(part.start);
+            wire::copy(input, length, &mut File::options().append(true).open(path)?)
+        }
+        Entry::File { part, mode } => receive_file(folder, &path, part.end, mode & 0o777, input),
+    }
+}
+
+fn receive_file(
+    folder: &Path,
+    path: &Path,
+    length: u64,
+    mode: u32,
+    input: &mut impl BufRead,
+) -> io::Result<()> {
     let mut error_kind = io::ErrorKind::Other;
-    let made = files::make_whole(&target, folder, |draft| {
+    let made = files::make_whole(path, folder, |draft| {
         let file = File::options().write(true).create_new(true).mode(mode).open(draft);
         let copied = file.and_then(|mut file| wire::copy(input, length, &mut file));
-        copied.inspect_err(|error| error_kind = error.kind()).cannot("write", &target)
+        copied.inspect_err(|error| error_kind = error.kind()).cannot("write", path)
     });
     made.map_err(|error| io::Error::new(error_kind, error.headline()))
 }
@@ -135,7 +198,16 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("host");
         let take = |path: &str, part, bytes: &str| {
-            receive(&folder, path, part, false, &mut bytes.as_bytes())
+            receive(
+                &folder,
+                path.as_ref(),
+                Entry::File { part, mode: 0o644 },
+                &mut bytes.as_bytes(),
+            )
+        };
+        let link = |path: &str| {
+            let entry = Entry::Link { target: root.path().into() };
+            receive(&folder, path.as_ref(), entry, &mut io::empty())
         };
         take("logs/a", 0..2, "ab").unwrap();
         take("logs/a", 2..3, "c").unwrap();
@@ -143,6 +215,9 @@ mod tests {
         assert!(take(SUMMARY, 0..9, "cut").is_err());
         assert!(take("../b", 0..1, "b").is_err());
         assert!(take(&root.path().join("c").to_string_lossy(), 0..1, "c").is_err());
+        link("work/out").unwrap();
+        assert!(take("work/out/d", 0..1, "d").is_err());
+        assert!(link("logs/e").is_err() && link("recipes").is_err());
         let found = files::walk(root.path(), |_| true).unwrap();
         assert_eq!(found.iter().filter(|(_, metadata)| metadata.is_file()).count(), 1);
     }

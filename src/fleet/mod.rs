@@ -6,12 +6,12 @@
 
 mod boot;
 mod builds;
-mod cache;
 mod coordinator;
 pub mod head;
 pub mod kubernetes;
 mod mirror;
 pub mod node;
+mod payload;
 pub mod prelude;
 mod relay;
 mod session;
@@ -20,7 +20,7 @@ mod ssh;
 mod transport;
 mod wire;
 
-pub use cache::{Cache, Payload};
+pub use payload::Payload;
 pub use ssh::Ssh;
 use transport::with_reasons;
 pub use transport::{NodeCount, Transport};

@@ -1,5 +1,6 @@
 //! A node's end of its link: it takes an order, tells of its work, and stops when the head is gone.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
@@ -9,17 +10,18 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::Cache;
 use super::builds::node::Exchange;
 use super::mirror::Mirror;
 use super::relay::Failed;
 pub use super::wire::Order;
-use super::wire::{self, FromNode, LastContact, Outbox, ToNode, TrackedReader};
+use super::wire::{self, FromNode, LastContact, Outbox, Status, ToNode, TrackedReader};
 use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{FleetHost, Notice, Observer, Peer, TaskId};
+use crate::lock::Mode;
 use crate::machine::{self, quiet};
-use crate::process::stop;
+use crate::process::{stop, thread};
 use crate::store::Store;
+use crate::store::collect::fleet::{Cache, CacheUse};
 use crate::{files, secrets, text};
 
 /// Telling of output is work beside a measurement, so it is rare.
@@ -39,6 +41,7 @@ pub struct Node {
 }
 
 struct Active {
+    label: String,
     doing: String,
     latest: String,
 }
@@ -46,25 +49,25 @@ struct Active {
 /// Takes an order from the input, and calls `work` with the bundle that it names.
 pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     let last_contact = LastContact::new();
-    let outbox = Outbox::new(io::stdout(), last_contact.clone());
+    let outbox = Outbox::new(io::stdout(), last_contact.clone())?;
     let mut input = TrackedReader::buffered(io::stdin(), &last_contact);
     outbox.send_text(&format!("{}{}", wire::GREETING, wire::VERSION));
     outbox.send(&FromNode::Hello(identity()));
     let Ok(Some(ToNode::Order(order))) = wire::read(&mut input) else {
         return Err(Error::usage("no order came").help("`pipe run` starts this command itself"));
     };
-    let store = Store::read_only()?;
+    let (store, _cache) = (Store::read_only()?, CacheUse::begin()?);
     let bundle = Cache::Bundles.folder(&store).join(crate::record::file_part(&order.bundle));
     let node = Arc::new(Node::new(*order, &store, outbox)?);
     let (answer, answers) = mpsc::channel();
-    std::thread::spawn({
+    thread::start({
         let (node, bundle) = (node.clone(), bundle.clone());
         move || node.listen(input, &bundle, &answer)
-    });
-    std::thread::spawn({
+    })?;
+    thread::start({
         let node = node.clone();
         move || node.keep_in_touch(&last_contact)
-    });
+    })?;
 
     let outcome = node.obtain(&bundle, &answers).and_then(|()| work(&node, &bundle));
     let outcome = node.mirror.lock().unwrap().finish().and(outcome);
@@ -74,7 +77,6 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     // A record that the head may not have stays here.
     if node.await_answer(&answers).is_ok() {
         files::remove_tree(&node.folder)?;
-        Cache::clear_old(&store);
     }
     Ok(Exit::Ok)
 }
@@ -116,10 +118,19 @@ impl Node {
     }
 
     fn obtain(&self, bundle: &Path, answers: &mpsc::Receiver<Result<()>>) -> Result<()> {
+        let quiet = quiet::Quiet::new("taking the sources of a fleet's run", self.order.no_wait);
+        quiet.check()?;
+        let has_told = Cell::new(false);
+        let _hold = quiet.hold(Mode::Shared, &|others| {
+            if !has_told.replace(true) {
+                self.outbox.send(&FromNode::Waiting(format!("waiting for {others}")));
+            }
+        })?;
         if Cache::has(bundle) {
             return Ok(());
         }
-        self.outbox.send(&FromNode::Status("copying the recipes and their sources".to_owned()));
+        let line = "copying the recipes and their sources".to_owned();
+        self.outbox.send(&FromNode::Status(Status { step: None, line }));
         self.outbox.send(&FromNode::WantBundle);
         self.await_answer(answers)
     }
@@ -150,14 +161,13 @@ impl Node {
 
     /// Nobody waits for the results any more, so nothing must go on running.
     fn cut_off(&self) {
-        if !self.is_cut_off.swap(true, SeqCst) && stop::requested().is_none() {
-            stop::request(libc::SIGHUP);
-        }
+        self.is_cut_off.store(true, SeqCst);
+        stop::request(libc::SIGHUP);
     }
 
     fn keep_in_touch(&self, last_contact: &LastContact) {
         let (beat, mut last_beat) = (wire::heartbeat_interval(self.order.patience), Instant::now());
-        let mut told = String::new();
+        let mut told = Status::default();
         while last_contact.silence() < self.order.patience {
             std::thread::sleep(TICK.min(beat));
             let status = self.status();
@@ -172,28 +182,23 @@ impl Node {
         self.cut_off();
     }
 
-    fn status(&self) -> String {
+    fn status(&self) -> Status {
         let tasks = self.tasks.lock().unwrap();
-        let oldest = tasks.values().next();
-        oldest
-            .map(|task| secrets::mask(&format!("{}  {}", task.doing, task.latest)))
-            .unwrap_or_default()
+        let Some(oldest) = tasks.values().next() else { return Status::default() };
+        let line = secrets::mask(&format!("{}  {}", oldest.doing, oldest.latest));
+        Status { step: Some(secrets::mask(&oldest.label)), line }
     }
 }
 
 /// Saves a file that comes over the link. All of its bytes are read whatever happens, so that the link stays in step.
 pub(super) fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
-    let (folder, mut bytes) = (path.parent().unwrap_or(path), io::Read::take(input, length));
-    let saved = files::create_folder(folder).and_then(|()| {
-        files::make_whole(path, folder, |draft| {
-            let mut file = File::create(draft).cannot("write", path)?;
-            wire::copy(&mut bytes, length, &mut file).cannot("write", path)?;
-            // Another node of the same store may be reading its own copy, which NFS would take away.
-            if path.exists() { Err(Error::failed("it is there already")) } else { Ok(()) }
-        })
+    let mut bytes = io::Read::take(input, length);
+    let saved = Cache::keep(path, |draft| {
+        let mut file = File::create(draft).cannot("write", path)?;
+        wire::copy(&mut bytes, length, &mut file).cannot("write", path)
     });
     let _ = io::copy(&mut bytes, &mut io::sink());
-    if path.exists() { Ok(()) } else { saved }
+    saved
 }
 
 impl Observer for Node {
@@ -206,12 +211,12 @@ impl Observer for Node {
         };
         match notice {
             Notice::Started { task, label, activity } => {
-                // Before the task, so that no copying goes on beside a measurement.
-                if self.mirror.lock().unwrap().catch_up() {
-                    self.outbox.flush(|| self.is_cut_off.load(SeqCst));
-                }
-                let active =
-                    Active { doing: format!("{label}: {activity}"), latest: String::new() };
+                self.mirror.lock().unwrap().catch_up();
+                let active = Active {
+                    label: label.to_owned(),
+                    doing: format!("{label}: {activity}"),
+                    latest: String::new(),
+                };
                 // Why something is done again must outlast the live line.
                 if activity.reason.is_some() {
                     let line = format!("{}: {}", self.order.host, active.doing);
@@ -219,6 +224,9 @@ impl Observer for Node {
                 }
                 self.tasks.lock().unwrap().insert(task, active);
                 self.outbox.send(&FromNode::Status(self.status()));
+                // Before the task, so that no copying goes on beside a measurement, and the head
+                // knows the step even if that takes the host down.
+                self.outbox.flush(|| self.is_cut_off.load(SeqCst));
             }
             Notice::Output { task, line } => drop(set_latest(task, &line)),
             Notice::Waiting { task, reason } if set_latest(task, &reason) => {

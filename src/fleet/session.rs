@@ -1,7 +1,7 @@
 //! The head's end of the link to one host.
 
 use std::fs::File;
-use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -10,8 +10,8 @@ use super::head::FleetPlan;
 use super::wire::{self, Done, FromNode, LastContact, Outbox, ToNode, TrackedReader};
 use super::{Transport, mirror};
 use crate::error::{Context, Error, Exit, Result};
-use crate::process::Link;
-use crate::{record, text};
+use crate::process::{Link, stop, thread};
+use crate::{limits, record, text};
 
 /// How long the link's program may take to end once the node has.
 const LINGER: Duration = Duration::from_secs(3);
@@ -28,6 +28,8 @@ pub enum Heard {
 /// Why the head has ended a link itself.
 enum Fault {
     Silent(Duration),
+    /// It has printed more than any login does.
+    Talkative,
     Interrupted,
     BadStream(String),
 }
@@ -54,6 +56,8 @@ pub struct Session {
     pub outbox: Outbox,
     last_contact: LastContact,
     pub stage: Stage,
+    /// The step that the node is at.
+    pub step: Option<String>,
     /// From 1.
     pub attempt: u32,
     started: Instant,
@@ -86,23 +90,27 @@ impl Session {
         let (link, input, output) = Link::open(shell.command, stderr)
             .context(|| format!("cannot run {}", transport.program()))?;
         let last_contact = LastContact::new();
-        let outbox = Outbox::new(input, last_contact.clone());
+        let outbox = Outbox::new(input, last_contact.clone())?;
         outbox.send_text(&script);
 
-        let mut output = TrackedReader::buffered(output, &last_contact);
+        let contact = last_contact.clone();
         let (host_folder, own_log) = (record::host_folder(folder, host), log.clone());
-        std::thread::spawn(move || {
+        thread::start(move || {
             let pass_on =
                 |heard| if hear(heard) { Ok(()) } else { Err(io::Error::other("too late")) };
-            let ended = listen(&mut output, &host_folder, &own_log, &pass_on).err();
-            let fault = ended.filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
+            let mut output = BufReader::new(output);
+            let ended = await_greeting(&mut output, &own_log, &contact, &pass_on).and_then(|()| {
+                listen(&mut TrackedReader::buffered(output, &contact), &host_folder, &pass_on)
+            });
+            let fault = ended.err().filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
             hear(Heard::End(fault.map(|error| error.to_string())))
-        });
+        })?;
         Ok(Session {
             link,
             outbox,
             last_contact,
             stage: Stage::Connecting,
+            step: None,
             attempt,
             started: Instant::now(),
             log,
@@ -167,6 +175,8 @@ impl Session {
     pub fn is_over(&mut self, patience: Duration) -> bool {
         if self.closing.is_none() && self.last_contact.silence() > patience {
             self.give_up(Fault::Silent(patience));
+        } else if self.stage != Stage::Running && self.log_length() > limits::LOGIN_OUTPUT_BYTES {
+            self.give_up(Fault::Talkative);
         }
         self.closing.is_some_and(|since| self.link.status().is_some() || since.elapsed() > LINGER)
     }
@@ -181,6 +191,13 @@ impl Session {
     pub fn ending(mut self, transport: &mut dyn Transport, host: &str) -> Ending {
         let said = self.last_words().unwrap_or_else(|| self.link_status(transport.program()));
         let error = match &self.done {
+            // A scheduler stops a node by a signal, and can tell why.
+            Some(Done { exit: Exit::Signal(_), .. })
+                if stop::requested().is_none()
+                    && let Some(reason) = transport.why_lost(host) =>
+            {
+                Some(Error::failed(reason))
+            }
             Some(done) => error_of(done, said),
             None => Some(self.why_unfinished(transport, host, &said)),
         };
@@ -205,12 +222,19 @@ impl Session {
         const LOGIN_SCRIPTS: &str =
             "with --prelude, /etc/profile and ~/.bash_profile must return, and not `exec` a shell";
         let failed = |what: &str| Error::failed(format!("{what}: {said}"));
+        let in_step = self.step.as_ref().map(|step| format!(" step `{}`", text::printable(step)));
+        let during = in_step.as_ref().map(|step| format!(", in{step}")).unwrap_or_default();
         match (&self.fault, self.stage) {
             (Some(Fault::Interrupted), _) => Error::failed("interrupted"),
             (Some(Fault::BadStream(fault)), _) => Error::failed(fault),
+            (Some(Fault::Talkative), stage) => {
+                let most = text::exact_bytes(limits::LOGIN_OUTPUT_BYTES);
+                failed(&format!("it printed over {most} while {}", stage.doing()))
+            }
             (Some(Fault::Silent(time)), stage) => {
                 let (time, doing) = (text::duration(*time), stage.doing());
-                let error = Error::failed(format!("no answer for {time} while {doing}"));
+                let step = in_step.unwrap_or_default();
+                let error = Error::failed(format!("no answer for {time} while {doing}{step}"));
                 let advice = match stage {
                     Stage::Connecting => transport.advice_on_silence(host),
                     Stage::Login => Some(LOGIN_SCRIPTS.to_owned()),
@@ -218,7 +242,9 @@ impl Session {
                 };
                 advice.into_iter().fold(error, Error::help)
             }
-            (None, _) if let Some(reason) = transport.why_lost(host) => Error::failed(reason),
+            (None, _) if let Some(reason) = transport.why_lost(host) => {
+                Error::failed(reason + &during)
+            }
             (None, Stage::Connecting) => failed("unreachable"),
             (None, Stage::Login) => failed("bash did not reach the prelude").help(LOGIN_SCRIPTS),
             (None, Stage::Prelude) => failed("the prelude failed"),
@@ -232,7 +258,7 @@ impl Session {
             (None, Stage::Starting) => failed("cannot execute pipe there").help(
                 "--program FILE sends a static pipe, built for that CPU, in place of this one",
             ),
-            (None, Stage::Running) => failed("lost midway"),
+            (None, Stage::Running) => failed(&format!("lost midway{during}")),
         }
     }
 
@@ -267,36 +293,51 @@ fn error_of(done: &Done, last_words: String) -> Option<Error> {
     }
 }
 
-fn listen(
+/// Until the node speaks, only a new stage is a sign of life. A login script can print without end.
+fn await_greeting(
     input: &mut impl BufRead,
-    folder: &Path,
     log: &Path,
+    last_contact: &LastContact,
     hear: &dyn Fn(Heard) -> io::Result<()>,
 ) -> io::Result<()> {
-    loop {
-        let Some(line) = wire::read_line(input)? else { return Ok(()) };
+    let mut reached = Stage::Connecting;
+    while reached != Stage::Running {
+        let line = wire::read_line(input)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let line = String::from_utf8_lossy(&line);
-        match (line.strip_prefix(wire::GREETING), Stage::announced_by(&line)) {
-            (Some(wire::VERSION), _) => break,
+        reached = match (line.strip_prefix(wire::GREETING), Stage::announced_by(&line)) {
+            (Some(wire::VERSION), _) => Stage::Running,
             (Some(other), _) => {
                 let (other, own) = (text::printable(other), wire::VERSION);
                 return Err(io::Error::other(format!(
-                    "--program is pipe {other}, and this is {own}"
+                    "--program is pipe {other}, and this is {own}: build both from the same source"
                 )));
             }
-            (_, Some(stage)) => hear(Heard::Stage(stage))?,
-            // What a login script prints.
-            _ => writeln!(File::options().append(true).open(log)?, "{line}")?,
-        }
+            (_, Some(stage)) if stage > reached => stage,
+            _ => {
+                File::options()
+                    .append(true)
+                    .open(log)?
+                    .write_all(format!("{line}\n").as_bytes())?;
+                continue;
+            }
+        };
+        last_contact.note();
+        hear(Heard::Stage(reached))?;
     }
-    hear(Heard::Stage(Stage::Running))?;
+    Ok(())
+}
+
+fn listen(
+    input: &mut impl BufRead,
+    folder: &Path,
+    hear: &dyn Fn(Heard) -> io::Result<()>,
+) -> io::Result<()> {
     while let Some(message) = wire::read(input)? {
         match message {
-            FromNode::File { path, part, is_executable } => {
-                mirror::receive(folder, &path, part, is_executable, input).map_err(|error| {
+            FromNode::Entry(path, entry) => mirror::receive(folder, Path::new(&path), entry, input)
+                .map_err(|error| {
                     io::Error::new(error.kind(), format!("cannot keep its record: {error}"))
-                })?
-            }
+                })?,
             FromNode::Build(request) => {
                 super::builds::head::receive(&request, input)?;
                 hear(Heard::Message(FromNode::Build(request)))?

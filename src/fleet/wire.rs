@@ -1,5 +1,6 @@
 //! What the head and a node say to each other: lines of JSON, some with a file's bytes after them.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -10,13 +11,16 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::mirror::Entry;
 use super::relay::Failed;
-use crate::error::Exit;
+use crate::error::{Exit, Result};
 use crate::exec::{Instruction, Launcher, Peer, Report};
+use crate::process::thread;
 
-/// A node's first line. Both ends must be the same version of `pipe`.
+/// A node's first line. The version follows.
 pub const GREETING: &str = "@pipe node ";
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Any change of the source can change the messages, so both ends must be built from the same.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("PIPE_SOURCE_HASH"));
 const LONGEST_LINE: u64 = 32 << 20;
 
 /// What one node is to do.
@@ -28,6 +32,7 @@ pub struct Order {
     pub bundle: String,
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
+    pub no_wait: bool,
     pub launcher: Option<Launcher>,
     /// After so long without a word, each end takes the other for gone.
     pub patience: Duration,
@@ -50,23 +55,26 @@ pub enum ToNode {
 pub enum FromNode {
     Hello(Peer),
     WantBundle,
-    /// What it is doing now.
-    Status(String),
+    Status(Status),
     Waiting(String),
     Message(String),
     /// Lines of a step's output, under `--verbose`.
     Printed(String),
     Failed(Failed),
-    /// A part of a file of its record, whose bytes follow.
-    File {
-        path: String,
-        part: Range<u64>,
-        is_executable: bool,
-    },
+    /// What its record has at this path.
+    Entry(OsString, Entry),
     Report(Report),
     Build(Box<super::builds::Request>),
     Alive,
     Done(Done),
+}
+
+/// What a node is doing now.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// The label of the step that it has been at for the longest.
+    pub step: Option<String>,
+    pub line: String,
 }
 
 /// A node's last message.
@@ -104,7 +112,7 @@ impl LastContact {
         LastContact(Arc::new(Mutex::new(Instant::now())))
     }
 
-    fn note(&self) {
+    pub fn note(&self) {
         *self.0.lock().unwrap() = Instant::now();
     }
 
@@ -179,7 +187,7 @@ struct Outgoing {
 
 impl Outbox {
     /// That the other end takes a file's bytes counts as its `last_contact`.
-    pub fn new(mut out: impl Write + Send + 'static, last_contact: LastContact) -> Outbox {
+    pub fn new(mut out: impl Write + Send + 'static, last_contact: LastContact) -> Result<Outbox> {
         let (sender, queue) = mpsc::channel::<Outgoing>();
         let deliver = move |outgoing: Outgoing| {
             out.write_all(&outgoing.line)?;
@@ -193,8 +201,8 @@ impl Outbox {
             }
             out.flush()
         };
-        std::thread::spawn(move || queue.into_iter().try_for_each(deliver));
-        Outbox(sender)
+        thread::start(move || queue.into_iter().try_for_each(deliver))?;
+        Ok(Outbox(sender))
     }
 
     /// A stream that has broken shows where it is read, so no sender needs to know.

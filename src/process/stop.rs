@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::process::{WaitId, WaitIdOptions, waitid};
-use signal_hook::consts::{SIGCHLD, SIGCONT, SIGKILL, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGUSR1, SIGXFSZ};
 use signal_hook::low_level::register;
 
 use crate::error::{Error, Exit, Result};
@@ -49,8 +49,12 @@ fn note_paused_children() {
 /// Acts as if the signal had come.
 pub fn request(number: i32) {
     let is_kill = number == PARENT_DIED;
-    let _ = SIGNAL.compare_exchange(0, if is_kill { SIGKILL } else { number }, SeqCst, SeqCst);
-    REQUESTS.fetch_add(1, SeqCst);
+    let reported = if is_kill { SIGKILL } else { number };
+    let is_first = SIGNAL.compare_exchange(0, reported, SeqCst, SeqCst).is_ok();
+    // That the caller has gone is no demand to cut the cleanups short.
+    if is_first || !(is_kill || number == SIGHUP) {
+        REQUESTS.fetch_add(1, SeqCst);
+    }
     IS_ORPHAN.fetch_or(is_kill, SeqCst);
     if let Some(wake) = WAKE.get() {
         let _ = rustix::io::write(wake, &1u64.to_ne_bytes());
@@ -75,9 +79,14 @@ pub(super) fn pauses() -> u32 {
     PAUSES.load(SeqCst)
 }
 
+/// After a second signal, nothing waits for cleanups any more.
+pub fn is_repeated() -> bool {
+    requests() > 1
+}
+
 /// After a second signal or a kill, no step gets time to end by itself.
 pub fn is_urgent() -> bool {
-    requests() > 1 || IS_ORPHAN.load(SeqCst)
+    is_repeated() || IS_ORPHAN.load(SeqCst)
 }
 
 pub(super) fn wake_descriptor() -> Option<BorrowedFd<'static>> {

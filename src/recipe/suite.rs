@@ -12,11 +12,23 @@ impl Recipe {
     /// All that runs when this recipe is named: its members, also those of suites that it uses, and
     /// then itself if it has steps.
     pub fn with_members(self: Arc<Recipe>) -> Result<Vec<Arc<Recipe>>> {
-        let mut all = Vec::new();
-        let mut errors = Vec::new();
+        let (mut all, mut errors) = (Vec::new(), Vec::new());
+        self.add_with_members(&mut all, &mut errors)?;
+        Error::gather(errors).map(|()| all)
+    }
+
+    /// The limits count for the whole walk, as suites that use suites multiply.
+    fn add_with_members(
+        self: Arc<Recipe>,
+        all: &mut Vec<Arc<Recipe>>,
+        errors: &mut Vec<Error>,
+    ) -> Result<()> {
         for (name, member) in &self.members {
-            match load_member(&self, name, member).and_then(Recipe::with_members) {
-                Ok(recipes) => all.extend(recipes),
+            if errors.len() >= limits::MISTAKES {
+                return Ok(());
+            }
+            match load_member(&self, name, member) {
+                Ok(recipe) => recipe.add_with_members(all, errors)?,
                 Err(error) => errors.push(error),
             }
             if all.len() > limits::SUITE_RECIPES {
@@ -26,11 +38,10 @@ impl Recipe {
                 );
             }
         }
-        Error::gather(errors)?;
         if !self.steps.is_empty() || self.members.is_empty() {
             all.push(self);
         }
-        Ok(all)
+        Ok(())
     }
 
     /// The recipe's own file.

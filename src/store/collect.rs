@@ -4,6 +4,8 @@
 //! marker and then reads the leases. So either the user finds no marker and waits for the entry's
 //! lock, or the collector finds the lease and puts the marker back.
 
+pub mod fleet;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
+use rustix::fs::Access;
 
 use super::marker::{self, Marker};
 use super::{EVERY_ENTRY, Store};
@@ -28,17 +31,39 @@ pub struct Entry {
     pub bytes: u64,
     pub last_used: SystemTime,
     pub is_in_use: bool,
+    is_for_fleets: bool,
     pub parts: IndexMap<String, String>,
+}
+
+/// What a collection has done.
+#[derive(Default)]
+pub struct Collected {
+    /// The entries that went whole.
+    pub removed: Vec<Entry>,
+    pub bytes_freed: u64,
+    /// How many entries were due, and are another user's to remove.
+    pub of_other_users: usize,
 }
 
 const LONGEST_RUN: Duration = Duration::from_secs(7 * 86_400);
 
 fn disk_use(path: &Path) -> u64 {
-    files::walk(path, |_| true)
-        .unwrap_or_default()
-        .iter()
-        .map(|(_, metadata)| metadata.blocks() * 512)
-        .sum()
+    let file = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir());
+    let below = files::walk(path, |_| true).unwrap_or_default();
+    let all = below.into_iter().map(|(_, metadata)| metadata).chain(file);
+    all.map(|metadata| metadata.blocks() * 512).sum()
+}
+
+/// Whether each folder of a tree is ours or open to us. Otherwise a removal would stop halfway.
+fn can_remove(tree: &Path) -> bool {
+    let rights = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
+    let is_open = |folder: &Path| rustix::fs::access(tree.join(folder), rights).is_ok();
+    let is_closed = |folder: &Path, metadata: &fs::Metadata| {
+        metadata.is_dir() && metadata.uid() != crate::process::caller().0 && !is_open(folder)
+    };
+    let below = files::walk(tree, is_open).unwrap_or_default();
+    !tree.metadata().is_ok_and(|metadata| is_closed(Path::new(""), &metadata))
+        && !below.iter().any(|(path, metadata)| is_closed(path, metadata))
 }
 
 fn modified(path: &Path) -> SystemTime {
@@ -114,6 +139,7 @@ impl Store {
             let label = label.or(url).unwrap_or_else(|| "unfinished".to_owned());
             Entry {
                 is_in_use: is_leased(&name),
+                is_for_fleets: false,
                 name,
                 label,
                 dir,
@@ -124,41 +150,52 @@ impl Store {
             }
         };
         let mut entries: Vec<Entry> = by_key.into_iter().map(entry).collect();
+        entries.extend(fleet::entries(self));
         entries.sort_by_key(|entry| entry.last_used);
         Ok(entries)
     }
 
     /// Removes leftovers, what has not been used for `older_than`, and then the least recently used
-    /// until `most_bytes` are left. Gives the entries that went whole, and the bytes freed.
+    /// until `most_bytes` are left.
     pub fn collect(
         &self,
         older_than: Option<Duration>,
         most_bytes: Option<u64>,
-    ) -> Result<(Vec<Entry>, u64)> {
+    ) -> Result<Collected> {
         let entries = self.entries()?;
         let total: u64 = entries.iter().map(|entry| entry.bytes).sum();
-        let (mut removed, mut freed) = (Vec::new(), 0);
-        for entry in entries {
+        let mut collected = Collected::default();
+        for mut entry in entries {
+            let left = total.saturating_sub(collected.bytes_freed);
             let is_old = older_than
                 .is_some_and(|limit| entry.last_used.elapsed().unwrap_or_default() >= limit);
-            let goes_whole = entry.dir.is_none()
+            let is_due = entry.dir.is_none()
                 || is_old
-                || most_bytes.is_some_and(|most| total - freed > most || most == 0);
+                || most_bytes.is_some_and(|most| left > most || most == 0);
+            let goes_whole =
+                is_due && entry.dir.iter().chain(&entry.leftovers).all(|tree| can_remove(tree));
+            if !goes_whole {
+                collected.of_other_users += usize::from(is_due);
+                entry.leftovers.retain(|tree| can_remove(tree));
+            }
             let bytes = if goes_whole {
                 entry.bytes
             } else {
                 entry.leftovers.iter().map(|folder| disk_use(folder)).sum()
             };
             if (goes_whole || !entry.leftovers.is_empty()) && self.remove(&entry, goes_whole)? {
-                freed = total.min(freed + bytes);
-                removed.extend(goes_whole.then_some(entry));
+                collected.bytes_freed += bytes;
+                collected.removed.extend(goes_whole.then_some(entry));
             }
         }
-        Ok((removed, freed))
+        Ok(collected)
     }
 
     /// False if the entry is in use, or has been removed or made anew since it was listed.
     fn remove(&self, entry: &Entry, whole: bool) -> Result<bool> {
+        if entry.is_for_fleets {
+            return fleet::remove(self, entry);
+        }
         let Some(_claim) = self.try_claim(&[&entry.name])? else { return Ok(false) };
         let path = self.marker_path(&entry.name);
         let current = Marker::read(&path, false)

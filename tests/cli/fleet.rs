@@ -1,9 +1,11 @@
 //! `pipe run --hosts`, `--slurm` and `--kubernetes`, on clusters that `tests/beds/` starts for each test.
 
 mod across;
+mod cache;
 pub mod cluster;
 mod direct;
 mod kubernetes;
+mod link;
 mod own_node;
 mod slurm;
 mod slurm_faults;

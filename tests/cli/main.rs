@@ -17,6 +17,7 @@ mod health;
 mod history;
 mod language;
 mod layers;
+mod limits;
 mod new;
 mod pin;
 mod portable;

@@ -173,6 +173,16 @@ fn hosts_that_built_for_themselves_earlier_agree_on_one_copy() {
 }
 
 #[test]
+fn an_archive_that_is_damaged_on_the_head_is_sent_again() {
+    let sandbox = fleet("");
+    run(&sandbox, "--hosts a,b", 0);
+    sandbox.sh("truncate -s 50 $(ls store/fleet-*/builds/* | grep -v hash$)");
+    // The new host starts once the first has offered its copy.
+    assert_eq!(run(&sandbox, "--hosts a,c --parallel 1", 0), (1, 2));
+    assert_eq!(sandbox.read("built").lines().count(), 1);
+}
+
+#[test]
 fn another_host_takes_over_from_a_builder_that_dies_or_fails() {
     for fault in ["kill -KILL $PPID; sleep 60", "exit 1"] {
         let sandbox = fleet(&format!("if mkdir $HOME/first; then {fault}; fi"));

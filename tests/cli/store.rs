@@ -253,11 +253,49 @@ fn collecting_leaves_what_a_run_is_using() {
     );
     let run = sandbox.start("run r.toml");
     sandbox.await_file("started");
-    sandbox.pipe("cache collect --max-size 0").exits(0).says("1 in use");
+    sandbox.pipe("cache collect --max-size 0 --no-wait").exits(0).says("1 in use");
     sandbox.write("go", "");
     run.wait().exits(0);
     sandbox.pipe("cache collect --max-size 0").exits(0).says("removed r: b");
     assert_eq!(sandbox.sh("ls store/v1/trees"), "");
+}
+
+#[test]
+fn collecting_waits_for_another_pipes_measurement() {
+    let sandbox = Sandbox::with_recipe("step.b.build = 'touch out'");
+    sandbox.pipe("run r.toml").exits(0).never_says("waiting for");
+    sandbox.write(
+        "other.toml",
+        "step.r.run = 'cd $SANDBOX; touch started; until test -e go; do sleep 0.01; done; ls store/v1/trees/*/out'",
+    );
+    let other = sandbox.start("run other.toml");
+    sandbox.await_file("started");
+    sandbox.sh("$PIPE cache collect --max-size 0 >said 2>&1 &");
+    crate::sandbox::eventually("the wait", || sandbox.read("said").contains("waiting for pipe"));
+    sandbox.write("go", "");
+    other.wait().exits(0);
+    crate::sandbox::eventually("the removal", || sandbox.read("said").contains("removed r: b"));
+}
+
+#[test]
+#[ignore = "needs root, to be two users"]
+fn collecting_passes_over_what_only_another_user_can_remove() {
+    for umask in ["022", "077"] {
+        let sandbox = Sandbox::new();
+        let said = sandbox.sh(&format!(
+            r#"install -d -m 2775 -g 7000 store; install -d -m 1777 w; cp $PIPE pipe; cd w
+            export PIPE_LOCK=$PWD/lock HOME=$PWD
+            as() {{ (umask {umask}; setpriv --reuid $1 --regid $1 --groups 7000 ../pipe "${{@:2}}" 2>&1); }}
+            for user in 7001 7002; do
+                echo "step.b.build = 'touch of$user'" >$user.toml
+                as $user run $user.toml --out first$user >/dev/null
+            done
+            as 7002 cache collect --max-size 0
+            as 7001 run 7001.toml --out second"#
+        ));
+        assert!(said.contains("1 of other users stayed") && said.contains("b: cached"), "{said}");
+        assert_eq!(sandbox.sh("find store -name 'of700*' -printf %f"), "of7001");
+    }
 }
 
 #[test]

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use super::{Reply, ReplyKind, Request, RequestKind, archive_path};
+use crate::fleet::node;
 use crate::fleet::wire::{Outbox, ToNode};
-use crate::fleet::{Cache, node};
 use crate::model::BuildOrigin;
+use crate::store::collect::fleet::Cache;
 
 /// One failure may be the host's. After a second the recipe is the likelier cause, and hosts that took
 /// turns would only fail one after another.

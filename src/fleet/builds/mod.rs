@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cache;
 use crate::error::Result;
 use crate::model::BuildOrigin;
 use crate::store::Store;
+use crate::store::collect::fleet::Cache;
 
 /// What a node says of one build. Each but `GiveUp` gets one [`Reply`] with the same number.
 #[derive(Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! A node's side: it puts the engine's questions to the head, and hands back the answers.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, BufRead, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use super::{Reply, ReplyKind, Request, RequestKind, archive_path};
 use crate::error::{Context, Result};
 use crate::exec::{BuildAnswer, BuildExchange};
-use crate::fleet::wire::{FromNode, Outbox};
+use crate::fleet::wire::{self, FromNode, Outbox};
 use crate::model::BuildOrigin;
 use crate::process::stop;
 
@@ -38,9 +39,7 @@ impl Exchange {
             ReplyKind::AskAgain => BuildAnswer::AskAgain,
             ReplyKind::Take(origin, length) => {
                 let mut bytes = input.take(length);
-                let saved = archive_path(&crate::text::unique()).and_then(|path| {
-                    crate::fleet::node::keep(&mut bytes, length, &path).map(|()| path)
-                });
+                let saved = save(&mut bytes, length);
                 let _ = io::copy(&mut bytes, &mut io::sink());
                 BuildAnswer::Take(origin, saved)
             }
@@ -68,6 +67,17 @@ impl Exchange {
             stop::check()?;
         }
     }
+}
+
+/// The file is removed once it is unpacked, or else collected.
+fn save(bytes: impl Read, length: u64) -> Result<PathBuf> {
+    let path = archive_path(&crate::text::unique())?;
+    crate::files::create_folder(path.parent().unwrap_or(&path))?;
+    crate::files::make_new(&path, |draft| {
+        let copied = File::create(draft).and_then(|mut file| wire::copy(bytes, length, &mut file));
+        copied.cannot("write", &path)
+    })?;
+    Ok(path)
 }
 
 impl BuildExchange for Exchange {

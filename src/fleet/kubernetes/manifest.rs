@@ -22,9 +22,15 @@ const SCRATCH: &str = "/pipe";
 pub const ATTACH: &str = "set -C; echo $$ >/pipe/session && exec /bin/sh";
 
 /// The pod's first process. It ends with the session, or after ten minutes if none begins, so that a
-/// pod that nobody deletes still gives its GPUs back.
-const AWAIT_SESSION: &str = r#"trap 'exit 0' TERM
-pause() { sleep 5 & wait; }
+/// pod that nobody deletes still gives its GPUs back. Its end ends every process of the pod, so when
+/// the pod is deleted it hangs up on the session, and lets that finish its cleanups.
+const AWAIT_SESSION: &str = r#"hang_up() {
+    [ -s /pipe/session ] && read -r session </pipe/session && kill -HUP "$session" || exit 0
+    seconds=1
+}
+trap hang_up TERM
+seconds=5
+pause() { sleep $seconds & wait $!; }
 rounds=0
 until [ -s /pipe/session ]; do
     [ $((rounds += 1)) -le 120 ] || exit 0
@@ -144,7 +150,7 @@ fn complete_container(container: &mut Value) {
 fn complete_spec(spec: &mut Value) {
     spec["restartPolicy"] = json!("Never");
     for (key, default) in [
-        ("terminationGracePeriodSeconds", json!(5)),
+        ("terminationGracePeriodSeconds", json!(crate::limits::STOPPING_A_HOST.as_secs())),
         ("automountServiceAccountToken", json!(false)),
         ("enableServiceLinks", json!(false)),
     ] {

@@ -154,12 +154,8 @@ impl Pods {
                 {
                     continue;
                 }
-                Ok(output) => {
-                    let own =
-                        output.stderr.lines().find(|line| line.contains(&format!("\"{name}\"")));
-                    let said = own.map_or_else(|| output.complaint(), String::from);
-                    said.replace(&format!("\"{name}\" "), "")
-                }
+                Ok(output) if output.stderr.trim().is_empty() => output.complaint(),
+                Ok(output) => refusal_in(&output.stderr, name, &self.run),
                 Err(error) => error.headline(),
             };
             if let Some(pod) = self.by_host.values_mut().find(|pod| pod.name == name) {
@@ -268,6 +264,18 @@ impl Pods {
         }
         Ok(())
     }
+}
+
+/// What kubectl says of one pod of a run: all from the line that names it, up to the next that names
+/// another. If no line names it, all that was said.
+fn refusal_in(said: &str, pod: &str, run: &str) -> String {
+    let (own, any) = (format!("\"{pod}\""), format!("\"pipe-{run}-"));
+    if !said.contains(&own) {
+        return said.to_owned();
+    }
+    let lines = said.lines().skip_while(|line| !line.contains(&own));
+    let lines = lines.take_while(|line| line.contains(&own) || !line.contains(&any));
+    Vec::from_iter(lines).join(" ").replace(&format!("{own} "), "")
 }
 
 impl Drop for Pods {

@@ -19,6 +19,7 @@ use crate::hostlist;
 use crate::model::{self, Event};
 use crate::process::{self, stop};
 use crate::record::{Record, Recorder};
+use crate::store::collect::fleet::CacheUse;
 use crate::template::shell::quote;
 use crate::{files, text};
 
@@ -104,8 +105,9 @@ impl BatchJob {
             words.push("--exclusive".to_owned());
         }
         words.extend_from_slice(&self.options);
-        let log = folder.join(job::LOG).display().to_string().replace('%', "%%");
+        let log = log_pattern(&folder.join(job::LOG));
         words.extend([format!("--output={log}"), format!("--error={log}")]);
+        words.push("--open-mode=append".to_owned());
         words.extend(["--no-requeue", "--parsable", &script].map(String::from));
         let sbatch = tool("sbatch", &words)
             .with(|call| call.env_remove("SBATCH_ARRAY_INX").env_remove("SBATCH_WAIT"));
@@ -123,6 +125,13 @@ impl BatchJob {
     }
 }
 
+/// Where Slurm puts its own messages, such as that of a time limit. It drops each backslash from a
+/// path, so it cannot write to one that has any. The job's script opens the log for itself.
+fn log_pattern(log: &Path) -> String {
+    let path = log.to_string_lossy();
+    if path.contains('\\') { "/dev/null".to_owned() } else { path.replace('%', "%%") }
+}
+
 fn job_script(mut plan: FleetPlan, folder: &Path) -> Result<String> {
     // The record's folder is the one place that the first node must see.
     plan.program = plan.program.copy_to(folder.join(job::FILES).join("pipe"))?;
@@ -130,9 +139,10 @@ fn job_script(mut plan: FleetPlan, folder: &Path) -> Result<String> {
     let shell = shell_program(!plan.prelude.is_empty());
     let program = quote(&plan.program.path.to_string_lossy()).into_owned();
     let record = quote(&folder.to_string_lossy()).into_owned();
+    let log = quote(&folder.join(job::LOG).to_string_lossy()).into_owned();
     // The plan can hold secrets, so Slurm keeps it and the record does not.
     let plan = String::from_utf8_lossy(&wire::line_of(&plan)).into_owned();
-    Ok(format!("#!{shell}\nexec {program} node --head {record} <<'END'\n{plan}END\n"))
+    Ok(format!("#!{shell}\nexec {program} node --head {record} >>{log} 2>&1 <<'END'\n{plan}END\n"))
 }
 
 /// The jobs that sbatch's output names, among whatever a site has it print besides.
@@ -163,6 +173,8 @@ pub fn lead(folder: &Path) -> Result<Exit> {
     let mut slurm = Slurm::current()?.ok_or_else(|| Error::usage("this is no Slurm job"))?;
     let recorder = Recorder::resume(await_handover(folder, &slurm.job)?)?;
     let progress = ProgressFile::create(&folder.join(job::PROGRESS), &recorder.folder)?;
+    // Without a store here, the head only passes on no portable build.
+    let _cache = CacheUse::begin().ok();
     head::run(&plan, &mut slurm, &recorder, &progress)?;
     // Nobody may come to collect, and this is large.
     let _ = std::fs::remove_file(&plan.bundle.path);

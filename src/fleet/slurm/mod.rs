@@ -94,9 +94,11 @@ impl Transport for Slurm {
 const OWN_SRUN: &str = r#"
 bin=${PIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pipe}/fleet-$(id -u)/bin
 if real=$(command -v srun) && [ "$real" != "$bin/srun" ]; then
-  if [ ! -x "$bin/srun" ]; then
-    mkdir -p "$bin" && draft=$(mktemp "$bin/draft.XXXXXX") || exit
-    printf '#!/bin/sh\nexec "$PIPE_REAL_SRUN" --nodelist="$SLURMD_NODENAME" "$@"\n' >"$draft"
+  script='#!/bin/sh
+exec "$PIPE_REAL_SRUN" --nodelist="$SLURMD_NODENAME" "$@"'
+  if [ ! -x "$bin/srun" ] || [ "$(cat "$bin/srun")" != "$script" ]; then
+    (umask 077; mkdir -p "$bin") && draft=$(mktemp "$bin/draft.XXXXXX") || exit
+    printf '%s\n' "$script" >"$draft"
     chmod 755 "$draft" && mv "$draft" "$bin/srun" || exit
   fi
   folders=:$PATH: folder=:${real%/srun}:

@@ -21,9 +21,12 @@ impl Node {
         matches!(self.state.as_str(), "idle" | "idle~" | "idle#")
     }
 
-    /// It runs no job until an administrator has resumed it.
+    /// It runs no job until an administrator has resumed it. `inval` is a node that has less than
+    /// its config says, as after it has lost a GPU.
     fn is_out_of_service(&self) -> bool {
-        ["drain", "down", "fail"].iter().any(|start| self.state.starts_with(start))
+        ["drain", "down", "fail", "inval", "future"]
+            .iter()
+            .any(|start| self.state.starts_with(start))
     }
 
     fn why_unavailable(&self) -> String {
@@ -111,7 +114,7 @@ pub fn check_in_service(options: &[String], named: &[String]) -> Result<()> {
         return Ok(());
     }
     let nodes = hostlist::brief(reasons.keys().map(String::as_str));
-    let error = Error::lacking("Slurm starts no job on a node that is drained or down");
+    let error = Error::lacking("Slurm starts no job on a node that is out of service");
     Err(with_reasons(error, &reasons).help(format!(
         "leave out --slurm to test through ssh. Or keep other jobs off and resume it:\n  \
          scontrol create res=retest nodes={nodes} user=$USER start=now dur=60\n  \

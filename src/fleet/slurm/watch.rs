@@ -7,22 +7,24 @@ use super::job::{self, JobId};
 use super::state::{Phase, State};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Notice, Observer, TaskId};
-use crate::files;
 use crate::fleet::relay;
 use crate::model::{self, Event, Job};
 use crate::process::guard::IfKilled;
 use crate::process::{self, stop};
 use crate::record::{Record, Recorder};
 use crate::template::shell::quote;
+use crate::{files, limits};
 
 /// Apart from the hosts' tasks, which count from 0.
 const TASK: TaskId = TaskId::MAX;
 
+/// With these, `scancel` stops only the head, which lets each node clean up and send what it has
+/// measured. Without them, Slurm's own SIGTERM would end the cleanups too.
+const STOP_HEAD: [&str; 2] = ["--batch", "--signal=TERM"];
+
 const TICK: Duration = Duration::from_millis(200);
 /// The controller serves a whole site, so questions to it grow rare.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// How long the head gets to stop its nodes before the job is cancelled over it.
-const GRACE: Duration = Duration::from_secs(30);
 /// A job that has lost a node can be COMPLETING for many minutes. One whose outcome is known gets this.
 const LONGEST_COMPLETION: Duration = Duration::from_secs(10);
 /// How long Slurm gets to tell the state of a job whose record is finished.
@@ -38,6 +40,8 @@ pub struct Watch<'a> {
     progress_read: u64,
     /// The node on which the head runs.
     head: Option<String>,
+    /// Ends the job if the worker is killed.
+    if_killed: Option<IfKilled>,
     has_finished_record: bool,
     /// When the head was told to stop.
     stopped: Option<Instant>,
@@ -70,6 +74,7 @@ impl<'a> Watch<'a> {
             patience,
             progress_read: 0,
             head: None,
+            if_killed: None,
             has_finished_record: false,
             stopped: None,
             is_cancelled: false,
@@ -104,8 +109,7 @@ impl<'a> Watch<'a> {
 
     /// Waits for the job's end and completes its record. A signal cancels the job.
     pub fn until_ended(mut self) -> Result<()> {
-        let cancel = [vec!["scancel".to_owned()], self.job.arguments(&[])].concat();
-        let _if_killed = IfKilled::run(&cancel);
+        self.cancel_if_killed(&[]);
         let label = format!("job {}", self.job);
         self.observer.notice(Notice::Started {
             task: TASK,
@@ -119,6 +123,11 @@ impl<'a> Watch<'a> {
             Some(state) if state.can_never_start() => self.withdraw(&state),
             state => settle(self.folder, state.as_ref(), stop::requested().unwrap_or(Exit::Ok)),
         }
+    }
+
+    fn cancel_if_killed(&mut self, flags: &[&str]) {
+        let words = [vec!["scancel".to_owned()], self.job.arguments(flags)].concat();
+        self.if_killed = Some(IfKilled::run(&words));
     }
 
     fn follow(&mut self) -> Result<Option<State>> {
@@ -141,17 +150,21 @@ impl<'a> Watch<'a> {
 
     fn show_progress(&mut self) {
         let path = self.folder.join(job::PROGRESS);
+        let had_head = self.progress_read > 0;
         relay::read_on(&path, &mut self.progress_read, self.folder, self.observer);
+        if !had_head && self.progress_read > 0 {
+            self.cancel_if_killed(&STOP_HEAD);
+        }
     }
 
-    /// Told first, the head lets each node clean up and send what it has measured.
     fn stop_job(&mut self) {
         let has_head = self.progress_read > 0;
         if self.stopped.is_none() && has_head {
-            let _ = self.job.ask("scancel", &["--batch", "--signal=TERM"]).run();
+            let _ = self.job.ask("scancel", &STOP_HEAD).run();
         }
-        let is_late = self.stopped.get_or_insert_with(Instant::now).elapsed() > GRACE;
-        if !has_head || self.has_finished_record || stop::is_urgent() || is_late {
+        let is_late =
+            self.stopped.get_or_insert_with(Instant::now).elapsed() > limits::STOPPING_A_HOST;
+        if !has_head || self.has_finished_record || stop::is_repeated() || is_late {
             self.job.cancel();
             self.is_cancelled = true;
             self.pause = Duration::ZERO;

@@ -129,7 +129,7 @@ fn a_pod_that_cannot_start_is_a_finding_for_its_node() {
         hosts[2].starts_with("node3 unknown not tested: its pod cannot be scheduled"),
         "{hosts:?}"
     );
-    cluster.pipe("show --strict").exits(3);
+    cluster.pipe("show --strict").exits(1);
     run(&cluster, &format!("{quick} --nodes 2"))
         .exits(4)
         .says("can give 1 of 2 nodes")
@@ -146,6 +146,19 @@ fn a_pod_that_cannot_start_is_a_finding_for_its_node() {
 
     run(&cluster, "--image localhost/absent:1 --host-timeout 15s --hosts node1").exits(1);
     assert!(verdicts(&cluster)[0].contains("localhost/absent:1"), "{:?}", verdicts(&cluster));
+    let mounts = "[{name: first-absent, mountPath: /a}, {name: second-absent, mountPath: /b}]";
+    let containers = format!("[{{name: c, image: i, volumeMounts: {mounts}}}]");
+    cluster.write(
+        "pod.yaml",
+        format!("{{apiVersion: v1, kind: Pod, spec: {{containers: {containers}}}}}"),
+    );
+    for hosts in ["node1", "node1,node3"] {
+        run(&cluster, &format!("{quick} --hosts {hosts} --pod-template pod.yaml")).exits(1);
+        for host in verdicts(&cluster) {
+            let counts = ["first-absent", "second-absent"].map(|name| host.matches(name).count());
+            assert_eq!(counts, [1, 1], "{host}");
+        }
+    }
     cluster.ask("kubectl create quota none --hard=pods=0");
     run(&cluster, &format!("{quick} --hosts node1")).exits(1);
     assert!(verdicts(&cluster)[0].contains("quota"), "{:?}", verdicts(&cluster));
@@ -212,4 +225,31 @@ fn a_pod_is_never_run_twice_and_never_outlives_its_run() {
     signal(worker, libc::SIGKILL);
     running.wait();
     eventually("the pod to go", || pods(&cluster).is_empty());
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn cleanups_finish_when_pipe_is_killed_or_the_pod_is_deleted() {
+    let cluster = Cluster::kubernetes(
+        1,
+        "step.r.run = 'touch /shared/started; sleep 600'
+         step.r.cleanup = 'sleep 7; touch /shared/cleaned'",
+    );
+    let volume = format!("{{name: s, hostPath: {{path: {}/bed/shared}}}}", cluster.root());
+    let container = "{name: c, volumeMounts: [{name: s, mountPath: /shared}]}";
+    let spec = format!("{{volumes: [{volume}], containers: [{container}]}}");
+    cluster.write("pod.yaml", format!("{{apiVersion: v1, kind: Pod, spec: {spec}}}"));
+    let endings: [&dyn Fn(&Running); 3] = [
+        &|running| signal(running.pid(), libc::SIGKILL),
+        &|running| signal(running.worker(), libc::SIGKILL),
+        &|_| drop(cluster.ask("kubectl delete pods --selector pipe-run")),
+    ];
+    for end in endings {
+        let running = cluster.start_run(&format!("r.toml {IMAGE} --pod-template pod.yaml"));
+        cluster.await_shared("started");
+        end(&running);
+        assert_ne!(running.wait().code, 0);
+        eventually("the pod to go", || pods(&cluster).is_empty());
+        cluster.sh("rm bed/shared/started bed/shared/cleaned");
+    }
 }

@@ -32,7 +32,7 @@ fn a_job_gets_its_options_and_its_nodes_build_once() {
     assert_eq!(job.replace("gres/", "gres:"), "COMPLETED other lab 7:00 gres:gpu:2 a b");
     assert_eq!(cluster.json("100% out/run.json")["job"]["state"], "COMPLETED");
     assert!(!cluster.path("100% out/job").exists());
-    assert_eq!(cluster.sh("grep -rl hunter2 '100% out' store || true"), "");
+    cluster.sh("grep -rl hunter2 '100% out' store && exit 1; test $? = 1");
 }
 
 #[test]
@@ -124,6 +124,50 @@ fn ctrl_c_cancels_a_running_job_after_its_cleanups() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn cleanups_finish_when_either_process_is_killed() {
+    let cluster = Cluster::slurm(
+        1,
+        "step.r.run = 'touch $SHARED/started; sleep 600'
+         step.r.cleanup = 'sleep 2; touch $SHARED/cleaned'",
+    );
+    // A busy controller, so that a second call would meet the cleanup.
+    cluster.script("bin/scancel", "sleep 0.5; exec /usr/bin/scancel \"$@\"");
+    for is_worker in [false, true] {
+        let running = cluster.start_run("r.toml");
+        cluster.await_shared("started");
+        // `pipe` looks for the job's progress five times a second.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        signal(if is_worker { running.worker() } else { running.pid() }, libc::SIGKILL);
+        running.wait();
+        await_empty_queue(&cluster);
+        cluster.sh("rm bed/shared/started bed/shared/cleaned");
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_record_can_have_a_backslash_in_its_path() {
+    let cluster = Cluster::slurm(1, FIGURES);
+    cluster.run(r"r.toml --out 'CORP\ann/100%j'").exits(0).shows("node1,100");
+    assert!(cluster.path(r"CORP\ann/100%j/logs/slurm.out").exists());
+}
+
+#[test]
+fn a_node_that_has_lost_a_gpu_is_not_waited_for() {
+    let mut sandbox = crate::sandbox::Sandbox::with_recipe(FIGURES);
+    sandbox.set_env("SLURM_JOB_ID", "");
+    sandbox.script(
+        "bin/sinfo",
+        "echo 'a|idle|main*|none'; echo 'b|inval|main*|gres/gpu count too low'",
+    );
+    sandbox.script("bin/sbatch", "echo 'sbatch was called' >&2; exit 1");
+    let ran = sandbox.pipe("run r.toml --slurm --hosts a,b").exits(4).never_says("was called");
+    ran.says("b: Slurm has it as inval (gres/gpu count too low)");
+    sandbox.pipe("run r.toml --slurm --hosts a").says("sbatch was called");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn a_pending_job_says_why_and_goes_with_its_pipe() {
     let cluster = Cluster::slurm(1, FIGURES);
     cluster.ask("sbatch --exclusive --output /dev/null --wrap 'sleep 600'");
@@ -175,7 +219,7 @@ fn all_nodes_are_those_that_are_idle_and_a_drained_one_can_be_tested_again() {
     let ran = cluster.run("r.toml --nodes all").exits(0);
     assert_eq!(ran.says("drained (slow GPU)").column("host"), ["node1", "node3"]);
     cluster.pipe("show --bad-hosts").prints("node2\n");
-    cluster.pipe("show --strict").exits(3);
+    cluster.pipe("show --strict").exits(1);
 
     // The advice is followed to the letter.
     let refused =

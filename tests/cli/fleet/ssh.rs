@@ -35,7 +35,9 @@ fn hosts_with_nothing_installed_get_the_program_and_the_sources_once() {
     cluster.pipe("show first --format csv").exits(0).prints(table);
     cluster.pipe("logs first 'measure[host=node2]'").exits(0).prints("node2 7\n");
 
-    let kept = || cluster.sh("find bed/node*/home/.cache/pipe/fleet-0 -type f -printf '%i %p\\n'");
+    let kept = || {
+        cluster.sh("find bed/node*/home/.cache/pipe/fleet-0/*/ -type f ! -name '*.hash' -printf '%i %p\\n'")
+    };
     let before = kept();
     assert_eq!(
         before.lines().count(),
