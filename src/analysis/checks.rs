@@ -25,9 +25,16 @@ pub fn apply(machines: &[Machine], findings: &mut Vec<Finding>) {
     let mut compiled = HashMap::new();
     let mut own = Vec::new();
     let mut checked = IndexSet::new();
+    let is_cap_shared = share_a_power_limit(machines);
     for machine in machines {
         let Some((run, health)) = machine.health() else { continue };
-        let judge = Judge { run, health, compiled: &mut compiled, unchecked: IndexSet::new() };
+        let judge = Judge {
+            run,
+            health,
+            is_cap_shared,
+            compiled: &mut compiled,
+            unchecked: IndexSet::new(),
+        };
         own.extend(judge.findings().into_iter().map(|finding| finding.on_host(machine.name)));
         if health.checks.iter().any(|check| check.each == Subject::Gpu) {
             checked.insert(machine.name);
@@ -40,6 +47,15 @@ pub fn apply(machines: &[Machine], findings: &mut Vec<Finding>) {
         !(is_condition && is_checked && finding.severity > Severity::Note)
     });
     findings.extend(own);
+}
+
+/// Whether there are several hosts, and all their GPUs have one power limit. That is a site's choice.
+fn share_a_power_limit(machines: &[Machine]) -> bool {
+    let hosts = || machines.iter().filter_map(Machine::health).map(|(_, health)| health);
+    let gpus = hosts().flat_map(|health| health.before.gpus.iter().chain(&health.last().gpus));
+    let limits: Vec<f64> = gpus.filter_map(|gpu| gpu.power.limit_w).collect();
+    hosts().filter(|health| !health.before.gpus.is_empty()).count() > 1
+        && limits.iter().all(|limit| *limit == limits[0])
 }
 
 pub fn part_of(gpu: &GpuHealth) -> Part {
@@ -66,6 +82,7 @@ struct Moment {
 struct Judge<'a, 'c> {
     run: &'a Run,
     health: &'a Health,
+    is_cap_shared: bool,
     compiled: &'c mut HashMap<&'a str, Result<Expression>>,
     unchecked: IndexSet<&'a str>,
 }
@@ -73,8 +90,8 @@ struct Judge<'a, 'c> {
 impl<'a> Judge<'a, '_> {
     fn findings(mut self) -> Vec<Finding> {
         let (before, last) = (&self.health.before, self.health.last());
-        let driver = |readings: &Readings| minijinja::context!(driver => Serde(&readings.driver));
-        let mut findings = self.judge(Subject::Host, &self.moments(driver(before), driver(last)));
+        let host = |readings: &Readings| minijinja::context!(driver => Serde(&readings.driver), infiniband => Serde(readings.infiniband()));
+        let mut findings = self.judge(Subject::Host, &self.moments(host(before), host(last)));
 
         let mut of_xids = Vec::new();
         // The kernel may have dropped early lines by the end.
@@ -174,6 +191,9 @@ impl<'a> Judge<'a, '_> {
         for check in self.health.checks.iter().filter(|check| check.each == subject) {
             let severity = match check.severity {
                 CheckSeverity::Fault => Severity::Fault,
+                CheckSeverity::Suspect if self.is_cap_shared && check.name == "power_limit" => {
+                    Severity::Note
+                }
                 CheckSeverity::Suspect => Severity::Suspect,
                 CheckSeverity::Note => Severity::Note,
                 CheckSeverity::Off => continue,

@@ -9,6 +9,7 @@ use super::planning::Planned;
 use super::run::RunOptions;
 use crate::error::{Context, Error, Result};
 use crate::machine::facts::Facts;
+use crate::machine::gpu::Sight;
 use crate::machine::health::read;
 use crate::model::{Check, Event, Health, Subject};
 use crate::process::stop;
@@ -30,6 +31,11 @@ pub fn recipes(library: &Library, files: &[PathBuf]) -> Result<Vec<Loaded>> {
         loaded.push(one);
     }
     Ok(loaded)
+}
+
+/// A run of nothing but checks is about the host, whichever GPUs the caller's job was given.
+pub(super) fn sight(loaded: &[Loaded]) -> Sight {
+    if loaded.iter().all(|one| one.recipe.steps.is_empty()) { Sight::All } else { Sight::Visible }
 }
 
 /// A place for a record that nobody has asked for. The nodes of a Slurm job must see it too.

@@ -137,7 +137,7 @@ pub(super) fn execute(
         earlier,
         ..
     } = request;
-    let facts = Arc::new(Facts::new(&values.fact)?);
+    let facts = Arc::new(Facts::new(&values.fact)?.seeing(super::health::sight(&loaded)));
     let names: Vec<&str> = loaded.iter().map(|one| one.recipe.name.as_str()).collect();
     let quiet = Quiet::new(&names.join(", "), options.no_wait);
     let for_engine = exec::Options {

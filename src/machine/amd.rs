@@ -49,7 +49,7 @@ impl Node {
     }
 }
 
-pub fn probe() -> Result<Option<Gpus>> {
+pub fn probe(sight: gpu::Sight) -> Result<Option<Gpus>> {
     let nodes = nodes()?;
     // A container's `/sys` shows all of the host's GPUs, and its `/dev` only those that it was given.
     let is_given = |node: &&Node| can_open(&devfs("dri").join(node.render_node()));
@@ -64,9 +64,9 @@ pub fn probe() -> Result<Option<Gpus>> {
     }
     let mut devices: Vec<Device> =
         usable.iter().enumerate().map(|(index, node)| device(node, &nodes, index)).collect();
-    let of_hip = std::env::var("HIP_VISIBLE_DEVICES").ok().filter(|list| !list.is_empty());
-    let of_hip = of_hip.or(std::env::var("CUDA_VISIBLE_DEVICES").ok());
-    for list in std::env::var("ROCR_VISIBLE_DEVICES").into_iter().chain(of_hip) {
+    let of_hip = sight.variable("HIP_VISIBLE_DEVICES").filter(|list| !list.is_empty());
+    let of_hip = of_hip.or(sight.variable("CUDA_VISIBLE_DEVICES"));
+    for list in sight.variable("ROCR_VISIBLE_DEVICES").into_iter().chain(of_hip) {
         let named = list.split(',').map_while(|entry| gpu::named(entry.trim(), &devices));
         devices = named.cloned().collect();
     }

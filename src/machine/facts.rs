@@ -9,23 +9,30 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::Serde;
 
-use super::gpu::{self, Device, Gpus};
+use super::gpu::{self, Device, Gpus, Sight};
 use super::read_trimmed;
 use crate::error::{Error, Result};
 use crate::process::thread::cpu_count;
 
 #[rustfmt::skip]
-const NAMES: [&str; 21] = [
+const NAMES: [&str; 22] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
     "gpu.partition", "gpu.devices", "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
-    "cpu.cores", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
+    "cpu.cores", "cpu.cache_mib", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
     "host.rdma_ports",
 ];
 /// These can change with no change of the machine. The memory that the kernel leaves over differs a
 /// little from boot to boot, and a port can come up.
 pub const PASSING: [&str; 2] = ["host.memory_mib", "host.rdma_ports"];
-const NUMBERS: [&str; 6] =
-    ["gpu.count", "gpu.sm", "gpu.memory_mib", "cpu.count", "cpu.cores", "host.memory_mib"];
+const NUMBERS: [&str; 7] = [
+    "gpu.count",
+    "gpu.sm",
+    "gpu.memory_mib",
+    "cpu.count",
+    "cpu.cores",
+    "cpu.cache_mib",
+    "host.memory_mib",
+];
 
 /// How long the vendor's tool may take when a recipe needs its answer, and when only the record does.
 const NEEDED_LIMIT: Duration = Duration::from_secs(30);
@@ -44,6 +51,7 @@ pub struct Facts {
     overrides: IndexMap<String, Value>,
     /// The subject is some other machine, so only the overrides are known.
     is_elsewhere: bool,
+    sight: Sight,
     probed: [OnceLock<Value>; NAMES.len()],
     gpus: OnceLock<Result<Gpus>>,
 }
@@ -75,6 +83,10 @@ impl Facts {
             )?;
         }
         Ok(facts)
+    }
+
+    pub fn seeing(self, sight: Sight) -> Facts {
+        Facts { sight, ..self }
     }
 
     /// The facts of a machine that is not this one: the known ones, and otherwise missing.
@@ -113,7 +125,10 @@ impl Facts {
     fn gpus(&self, limit: Duration) -> Result<&Gpus> {
         let limit = gpu::chosen_limit().unwrap_or(limit);
         let only_amd = self.overrides.get("gpu.vendor").and_then(Value::as_str) == Some("amd");
-        self.gpus.get_or_init(|| Gpus::probe(limit, only_amd)).as_ref().map_err(Error::clone)
+        self.gpus
+            .get_or_init(|| Gpus::probe(limit, only_amd, self.sight))
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     /// The real GPUs, for a use that can do without them.
@@ -155,6 +170,7 @@ fn probe(name: &str) -> Value {
         "cpu.arch" => std::env::consts::ARCH.into(),
         "cpu.count" => cpu_count().into(),
         "cpu.cores" => cpu_cores().into(),
+        "cpu.cache_mib" => cache_mib().into(),
         "host.name" => super::host_name().into(),
         "host.memory_mib" => {
             let total = value_in("/proc/meminfo", "MemTotal", ':');
@@ -215,6 +231,25 @@ fn cpu_cores() -> usize {
         0 => cpu_count(),
         cores => cores.min(cpu_count()),
     }
+}
+
+/// The last-level caches of all CPUs together.
+fn cache_mib() -> u64 {
+    let (mut counted, mut kib) = (HashSet::new(), 0);
+    for folder in super::entries(&super::sysfs("devices/system/cpu")) {
+        let number = super::file_name(&folder).strip_prefix("cpu").and_then(|it| it.parse().ok());
+        if number.is_none_or(|cpu: u32| counted.contains(&cpu)) {
+            continue;
+        }
+        let level = |cache: &PathBuf| read_trimmed(cache.join("level"));
+        let Some(last) = super::entries(&folder.join("cache")).into_iter().max_by_key(level) else {
+            continue;
+        };
+        counted.extend(numbers_in(&read_trimmed(last.join("shared_cpu_list")).unwrap_or_default()));
+        let size = read_trimmed(last.join("size")).unwrap_or_default();
+        kib += size.trim_end_matches('K').parse::<u64>().unwrap_or(0);
+    }
+    kib >> 10
 }
 
 /// The NUMA nodes that have both CPUs and memory. A kernel without NUMA has just node 0.

@@ -94,18 +94,34 @@ pub struct Client {
     pub name: String,
 }
 
+/// Which of the GPUs that the driver lists count.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Sight {
+    /// Those that `CUDA_VISIBLE_DEVICES` and its like leave to a step.
+    #[default]
+    Visible,
+    All,
+}
+
+impl Sight {
+    /// A variable that hides GPUs, unless all count.
+    pub(super) fn variable(self, name: &str) -> Option<String> {
+        std::env::var(name).ok().filter(|_| self == Sight::Visible)
+    }
+}
+
 impl Gpus {
     /// Asks NVIDIA's driver and then AMD's, or with `only_amd` just that one.
-    pub fn probe(limit: Duration, only_amd: bool) -> Result<Gpus> {
+    pub fn probe(limit: Duration, only_amd: bool, sight: Sight) -> Result<Gpus> {
         let started = Instant::now();
-        let of_nvidia = if only_amd { Ok(None) } else { nvidia::probe(limit) };
+        let of_nvidia = if only_amd { Ok(None) } else { nvidia::probe(limit, sight) };
         let found = match of_nvidia {
             Ok(Some(gpus)) => Some(gpus),
-            Ok(None) => amd::probe()?,
+            Ok(None) => amd::probe(sight)?,
             // The graphics in an AMD CPU must not hide a broken driver of an NVIDIA card.
             Err(_)
                 if pci::nvidia_gpus().is_empty()
-                    && let Some(gpus) = amd::probe()? =>
+                    && let Some(gpus) = amd::probe(sight)? =>
             {
                 Some(gpus)
             }

@@ -87,6 +87,29 @@ pub struct Readings {
     pub unread: Vec<String>,
 }
 
+impl Readings {
+    pub fn infiniband(&self) -> InfinibandPorts {
+        let is_infiniband = |nic: &&NicHealth| nic.port.link_layer.as_deref() == Some("InfiniBand");
+        let all = || self.nics.iter().filter(is_infiniband);
+        let was_never_up = |nic: &&NicHealth| {
+            nic.port.physical_state.as_deref() == Some("Polling")
+                && nic.counters.link_downed.unwrap_or(0) == 0
+        };
+        InfinibandPorts {
+            active: all().filter(|nic| nic.port.is_active).count(),
+            never_up: all().filter(was_never_up).count(),
+        }
+    }
+}
+
+/// How many of a host's InfiniBand ports are in each state.
+#[derive(Default, Serialize)]
+pub struct InfinibandPorts {
+    pub active: usize,
+    /// They look for a link, and have not had one since the host started.
+    pub never_up: usize,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Driver {
@@ -316,7 +339,7 @@ impl Subject {
     /// The groups of readings that a check of this subject can use, each with its fields.
     pub fn groups(self) -> IndexMap<String, Vec<String>> {
         let mut blank = match self {
-            Subject::Host => serde_json::json!({}),
+            Subject::Host => serde_json::json!({ "infiniband": InfinibandPorts::default() }),
             Subject::Gpu => serde_json::json!(GpuHealth::default()),
             Subject::Nic => serde_json::json!(NicHealth::default()),
             Subject::Xid => serde_json::json!({ "xid": Xid::default() }),

@@ -58,10 +58,10 @@ fn a_finding_has_the_gpus_serial_number() {
 }
 
 #[test]
-fn a_job_answers_only_for_its_own_gpus() {
+fn a_run_answers_only_for_its_own_gpus() {
     let mut machine = node("xid 2 48 DBE; gpu 2 remapped_rows.pending Yes");
     machine.set_env("CUDA_VISIBLE_DEVICES", "0,1");
-    machine.pipe("health --strict").exits(0);
+    machine.pipe("run r.toml --strict").exits(0);
 }
 
 #[test]
@@ -199,4 +199,54 @@ fn amd_gpus_are_checked_from_the_kernels_files() {
     assert_eq!(Verdicts::of(&ran).serious(None).len(), 5, "{}", ran.stdout);
     let ran = ran.shows("loaded: 3").shows("pending").shows("500 W of 750 W").shows("x8 of x16");
     ran.shows("GPU 0000:22:00.0: 2 of 3 GPUs answer");
+}
+
+#[test]
+fn health_checks_the_gpus_that_a_variable_hides() {
+    for visible in ["", "0"] {
+        let mut machine = node("true");
+        machine.set_env("CUDA_VISIBLE_DEVICES", visible);
+        machine.pipe("health --assert 'gpu.count == 4'").exits(0);
+        machine.write("gpus/2/ecc.errors.uncorrected.volatile.total", "2");
+        machine.pipe("health").exits(3);
+    }
+}
+
+#[test]
+fn a_host_whose_ports_have_never_come_up_is_suspect() {
+    let down = |port, how| format!("port {port} state '1: DOWN'; port {port} phys_state '{how}'");
+    let (polling, disabled) = ("2: Polling", "3: Disabled");
+    for (plant, outcome) in [
+        (format!("{}; {}", down(0, polling), down(1, polling)), "suspect"),
+        ([0, 1, 2].map(|port| down(port, disabled)).join("; "), "pass"),
+        (down(1, polling), "pass"),
+    ] {
+        let verdicts = Verdicts::of(&node(&plant).pipe("health --format json"));
+        assert_eq!(verdicts.0["outcome"], outcome, "{plant}: {}", verdicts.0["findings"]);
+    }
+}
+
+#[test]
+fn counters_that_cannot_be_read_are_not_checked() {
+    let whole = node("true").pipe("health --format json").exits(0).stdout;
+    assert!(!whole.contains("not checked"), "{whole}");
+    let machine =
+        node("rm -r sys/class/infiniband/mlx5_1/ports/1/counters sys/devices/*/*/{.,0*}/aer_*");
+    let ran = machine.pipe("health --format json").exits(0);
+    ran.shows("not checked").shows("port_symbol_errors").shows("pcie_fatal_errors");
+}
+
+#[test]
+fn a_power_cap_that_several_hosts_share_is_a_note() {
+    let machine = node("gpu all power.limit 500.00");
+    machine.script("bin/ssh", r#"exec sh -c "${*: -1}""#);
+    let severity_of_the_cap = |hosts: &str| {
+        let verdicts = Verdicts::of(&machine.pipe(&format!("health {hosts} --format json")));
+        let mut findings = verdicts.0["findings"].as_array().unwrap().iter();
+        findings.find(|it| it["cause"] == "Power limit 500 W of 700 W").unwrap()["severity"].clone()
+    };
+    assert_eq!(severity_of_the_cap("--hosts a,b"), "note");
+    assert_eq!(severity_of_the_cap(""), "suspect");
+    machine.write("gpus/1/power.limit", "700.00");
+    assert_eq!(severity_of_the_cap("--hosts a,b"), "suspect");
 }

@@ -6,7 +6,7 @@ pub mod smi;
 
 use std::time::Duration;
 
-use super::gpu::{self, Device, Gpus, Vendor};
+use super::gpu::{self, Device, Gpus, Sight, Vendor};
 use super::pci::{self, Card};
 use super::{can_open, devfs, entries};
 use crate::error::{Error, Result};
@@ -15,7 +15,7 @@ use smi::Row;
 
 const FIELDS: &str = "index,uuid,pci.bus_id,compute_cap,memory.total,driver_version,name";
 
-pub fn probe(limit: Duration) -> Result<Option<Gpus>> {
+pub fn probe(limit: Duration, sight: Sight) -> Result<Option<Gpus>> {
     if smi::program().is_none() {
         if pci::nvidia_gpus().is_empty() {
             return Ok(None);
@@ -41,7 +41,7 @@ pub fn probe(limit: Duration) -> Result<Option<Gpus>> {
         problems.push(GpuProblem::of_host(ProblemKind::CorruptInforom));
     }
     let instances = mig::instances(&whole_gpus, limit)?;
-    let devices = as_cuda_sees(whole_gpus, instances);
+    let devices = as_cuda_sees(whole_gpus, instances, sight);
     Ok(Some(Gpus { vendor: Vendor::Nvidia, driver, devices, problems, ..Gpus::default() }))
 }
 
@@ -61,12 +61,12 @@ fn device(row: &Row) -> Option<Device> {
 }
 
 /// The devices that a step can use, the one that CUDA takes for its first in front.
-fn as_cuda_sees(mut whole_gpus: Vec<Device>, instances: Vec<Device>) -> Vec<Device> {
+fn as_cuda_sees(mut whole_gpus: Vec<Device>, instances: Vec<Device>, sight: Sight) -> Vec<Device> {
     // Steps get the bus order unless the caller has chosen CUDA's own, whose rule is not published.
     if std::env::var("CUDA_DEVICE_ORDER").as_deref() == Ok("FASTEST_FIRST") {
         whole_gpus.sort_by_key(|gpu| std::cmp::Reverse((gpu.sm(), gpu.memory_mib)));
     }
-    let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") else {
+    let Some(list) = sight.variable("CUDA_VISIBLE_DEVICES") else {
         whole_gpus.retain(|gpu| instances.iter().all(|one| one.parent != Some(gpu.index)));
         return [instances, whole_gpus].concat();
     };

@@ -67,6 +67,8 @@ pub const AT_REST: &[Fault] = &[
     fault("gpu 2 fabric.state 'In Progress'", GPU, "fabric manager"),
     suspect("gpu 2 power.limit 500.00", GPU, "Power limit 500 W of 700 W"),
     suspect("port 1 state '1: DOWN'; port 1 phys_state '2: Polling'; port 1 counters/link_downed 1", NIC, "Link down"),
+    suspect("port 1 counters/symbol_error 65535", NIC, "Clear the counters"),
+    suspect("port 1 counters/link_downed 255", NIC, "Clear the counters"),
     fault("port 1 state '2: INIT'", NIC, "subnet manager"),
     fault("port 1 rate '100 Gb/sec (1X NDR)'", NIC, "Port at 100 Gb/s, 1X"),
     fault("pci 31 current_link_width 8", NIC, "PCIe link x8 of x16"),
