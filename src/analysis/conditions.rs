@@ -50,10 +50,18 @@ pub fn of_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
             "not quiet: --no-wait let this be measured while another pipe may have been at work";
         findings.push(Finding::note(Kind::Disturbed, evidence));
     }
-    findings.extend(measured.iter().flat_map(|execution| &execution.disturbances).map(disturbed));
+    for execution in measured.iter().filter(|execution| execution.verdict != Verdict::Retried) {
+        for disturbance in &execution.disturbances {
+            let mut finding = disturbed(disturbance);
+            if *disturbance == Disturbance::Paused && execution.verdict == Verdict::Ok {
+                finding.severity = Severity::Suspect;
+            }
+            findings.push(finding);
+        }
+    }
     findings.extend(of_gpus(&measured));
     findings.extend(busy_cpu(run, &measured));
-    findings.extend(wide_spread(table));
+    findings.extend(wide_spread(table, run.executions_of(spec).any(|it| it.execution == 0)));
     findings.extend(run.options.until.and_then(|until| unsettled(table, until)));
 
     let mut warnings: IndexSet<String> = run.gpu_problems.iter().map(ToString::to_string).collect();
@@ -289,7 +297,7 @@ fn unsettled(table: &Table, until: Until) -> Option<Finding> {
 }
 
 /// A note of the figure whose executions differ most, with advice that fits how they differ.
-fn wide_spread(table: &Table) -> Option<Finding> {
+fn wide_spread(table: &Table, has_warmup: bool) -> Option<Finding> {
     let mut wide = Vec::new();
     for row in &table.rows {
         for (metric, values) in table.heading.metrics.iter().zip(&row.values) {
@@ -304,7 +312,9 @@ fn wide_spread(table: &Table) -> Option<Finding> {
 
     let is_only_the_first =
         values.len() > 2 && stats::spread(&values[1..]).is_some_and(|rest| rest < range / 3.0);
-    let action = if is_only_the_first {
+    let action = if is_only_the_first && has_warmup {
+        "The first execution stands apart; a higher `warmup` leaves it out"
+    } else if is_only_the_first {
         "The first execution stands apart; `warmup = 1` leaves it out"
     } else {
         "Let each execution run longer, or look for other work on the machine; `--until 2%` repeats until the mean is sure"

@@ -11,11 +11,14 @@ use super::history::PointHistory;
 use super::service::Services;
 use super::task::{Notice, Task};
 use super::{Settled, Work};
-use crate::model::{Event, Until, Verdict};
+use crate::model::{Disturbance, Event, Execution, Until, Verdict};
 use crate::plan::NodeId;
 use crate::plan::action::Run;
 use crate::process::stop;
 use crate::{limits, text};
+
+/// How often an execution that was paused is measured again, before its figures are kept as suspect.
+const PAUSED_TRIES: u32 = 2;
 
 /// Runs all executions of these points of one step that the record lacks, and settles them. All
 /// the points need the same services.
@@ -44,6 +47,10 @@ pub(super) fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Ser
     for group in &groups {
         batch.settle(group);
     }
+}
+
+fn has_paused_figures(execution: &Execution) -> bool {
+    !execution.rows.is_empty() && execution.disturbances.contains(&Disturbance::Paused)
 }
 
 /// Points that run at once: one, unless the step has `together`.
@@ -230,7 +237,7 @@ impl Batch<'_, '_, '_> {
     ) -> bool {
         let work = self.work;
         let surroundings = Surroundings { services: self.services, participants };
-        let mut retries = 0;
+        let (mut retries, mut paused_tries) = (0, 0);
         loop {
             if !pause.is_zero() {
                 let doing = format!("pausing {}", text::duration(pause));
@@ -244,8 +251,10 @@ impl Batch<'_, '_, '_> {
             let executions = execution::run_group(work, &group.nodes, turn, surroundings);
             let failed = executions.iter().position(|each| each.verdict == Verdict::Failed);
             let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
-            let is_retried = failed.is_some()
-                && retries < group.run.retries
+            let is_spoilt = failed.is_none()
+                && paused_tries < PAUSED_TRIES
+                && executions.iter().any(has_paused_figures);
+            let is_retried = (is_spoilt || failed.is_some() && retries < group.run.retries)
                 && !executions.iter().any(|each| each.diagnosis.is_lasting)
                 && !work.engine.must_stop()
                 && surroundings.failure().is_none();
@@ -263,6 +272,15 @@ impl Batch<'_, '_, '_> {
             }
             group.is_unfinished |= is_interrupted;
 
+            if is_spoilt && is_retried && !is_interrupted {
+                paused_tries += 1;
+                let label = work.plan.label(group.nodes[0]);
+                let message =
+                    format!("{label}: it was stopped or held up, so it is measured again");
+                work.engine.observer.notice(Notice::Message(&message));
+                pause = group.run.pause;
+                continue;
+            }
             let Some(failed) = failed else { return !is_interrupted };
             if !is_retried {
                 work.note_failure();

@@ -17,7 +17,7 @@ use crate::model::{Cell, Diagnosis, Disturbance, Execution, GpuTrace, Rows, Tele
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
-use crate::{files, secrets, text};
+use crate::{files, machine, secrets, text};
 
 pub(super) struct Measurement<'a> {
     work: &'a Work<'a>,
@@ -52,7 +52,7 @@ impl<'a> Measurement<'a> {
             execution,
             stdout: work.recorder.relative(&logs[0].path),
             stderr: work.recorder.relative(&logs[1].path),
-            started: jiff::Timestamp::now(),
+            started: machine::steady_time(),
             not_measured: true,
             ..Execution::default()
         };
@@ -126,7 +126,7 @@ impl<'a> Measurement<'a> {
     fn run_command(&mut self, end_on: EndOn) -> Result<()> {
         let ready = self.ready.as_ref().expect("it has been prepared");
         stop::check()?;
-        self.record.started = jiff::Timestamp::now();
+        self.record.started = machine::steady_time();
         let (ended, outcome) =
             ready.run(&mut self.logs, end_on, &mut |output| self.task.show(output))?;
         self.note_ending(&ended, ready.launch.is_measured);
@@ -251,8 +251,7 @@ impl<'a> Measurement<'a> {
             output.read(&work.plan.context, step, tables, &scope, &self.record.id.variables)
         });
 
-        let log = format!("{}:", self.record.stdout);
-        let for_record = |text: &String| secrets::mask(&text.replace("stdout:", &log));
+        let for_record = |text: &String| secrets::mask(text);
         self.record.warnings = read.warnings.iter().map(for_record).collect();
         self.record.gaps = read.gaps.iter().map(for_record).collect();
         self.record.rows = read.rows;

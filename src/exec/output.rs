@@ -57,7 +57,7 @@ impl<'a> Output<'a> {
             path: path.clone(),
             is_saved: false,
         };
-        let streams = ["stdout", "stderr"].into_iter().zip(logs).map(stream).collect();
+        let streams = [&*execution.stdout, "stderr"].into_iter().zip(logs).map(stream).collect();
         Output {
             streams,
             folder: Some(folder.unwrap_or(Path::new("/nonexistent")).to_owned()),

@@ -12,6 +12,8 @@ pub mod slurm;
 pub mod telemetry;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Instant;
 
 /// A path below `/sys`, or below `$PIPE_SYSFS` where that stands in for it.
 fn sysfs(path: &str) -> PathBuf {
@@ -48,6 +50,13 @@ fn read_trimmed(path: impl AsRef<Path>) -> Option<String> {
 
 pub fn host_name() -> String {
     read_trimmed("/proc/sys/kernel/hostname").unwrap_or_else(|| "localhost".to_owned())
+}
+
+/// The time of day by a clock that nobody can set, so that the times which one process takes stay in order.
+pub fn steady_time() -> jiff::Timestamp {
+    static START: LazyLock<(jiff::Timestamp, Instant)> =
+        LazyLock::new(|| (jiff::Timestamp::now(), Instant::now()));
+    START.0 + START.1.elapsed()
 }
 
 /// The machine's time zone. Asking jiff for it would first list the whole zone database.

@@ -26,6 +26,7 @@ pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
     for (name, step) in &recipe.steps {
         checker.step(name, step);
     }
+    checker.mistakes.extend(super::lint::mistakes(recipe));
     checker.mistakes
 }
 

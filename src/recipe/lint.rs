@@ -1,10 +1,13 @@
-//! Warnings: things that a recipe may say, but that are likely to mislead.
+//! Things that a recipe can say, but that are likely or sure to mislead.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::setting::{Dynamic, OrTable};
 use super::{Recipe, Step};
-use crate::error::{Place, Problem};
+use crate::error::{Error, Place, Problem};
 use crate::template::{Ref, Use};
 
 impl Recipe {
@@ -106,6 +109,36 @@ fn traps(script: &str) -> Vec<(usize, &'static str, &'static str)> {
             _ => {}
         }
         start += command.len() + 1;
+    }
+    found
+}
+
+/// Refuses each `wait` that would hide the failure of a background job from a recipe's tables.
+pub fn mistakes(recipe: &Recipe) -> Vec<Error> {
+    // A `wait` for no job in particular, or for several, gives no status or only the last one's.
+    static BLIND_WAIT: LazyLock<Regex> = LazyLock::new(|| {
+        let start = r#"(?:[;&({\n]|\\n|\bthen|\bdo)[ \t]*"#;
+        let several =
+            r#"[ \t]+"?\$(?:\(jobs -p\)|\{\w+\[[@*]\]\})"?|(?:[ \t]+"?[$%][\w!{}]+"?){2,}"#;
+        let end = r#"(?:[ \t]+2>[^\s;|]+)?[ \t]*(?:[;)#\n]|&&|\\n|['"]*$)"#;
+        Regex::new(&format!("{start}(wait)(?:{several})?{end}")).expect("the pattern is valid")
+    });
+    let mut found = Vec::new();
+    if recipe.steps.values().all(|step| step.extract.is_none()) {
+        return found;
+    }
+    let commands = recipe.steps.values().flat_map(|step| [&step.build, &step.run]).flatten();
+    for command in commands {
+        let Dynamic::One(template) = &*command.0 else { continue };
+        let place = &template.place;
+        let script = &place.source.inner()[place.range.clone()];
+        for wait in BLIND_WAIT.captures_iter(script).filter_map(|found| found.get(1)) {
+            let error = Error::usage("this `wait` succeeds even if a background job failed").help(
+                "wait for each job by its id, or run the jobs with `together`. \
+                 `wait || true` says that their failure does not matter",
+            );
+            found.push(error.at(&place.within(script, wait.range())));
+        }
     }
     found
 }

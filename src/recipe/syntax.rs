@@ -337,7 +337,7 @@ pub struct Step {
     pub pool: Option<Pool>,
     /// The number of rows that each execution must give.
     pub rows: Option<Setting<Option<u32>>>,
-    /// The number of rows that the program is asked for. An execution with fewer gets a warning.
+    /// The number of rows that the program is asked for. An execution with fewer fails.
     pub planned_rows: Option<Setting<Option<u32>>>,
     /// Text to show under the table, unless it comes out empty.
     pub note: Option<Setting<String>>,

@@ -49,6 +49,11 @@ pub fn read(text: &str, decimal: Option<Decimal>) -> Number {
     }
 }
 
+/// Whether it is what a program prints after a computation that went wrong, such as `-nan` or `inf`.
+pub fn is_not_finite(text: &str) -> bool {
+    text.trim().trim_end_matches("(ind)").parse::<f64>().is_ok_and(|number| !number.is_finite())
+}
+
 /// Reads a number whose whole part may have `separator` between groups of three digits.
 fn grouped(text: &str, separator: char, point: char) -> Number {
     let (whole, fraction) = text.split_at(text.find([point, 'e', 'E']).unwrap_or(text.len()));

@@ -311,3 +311,33 @@ fn compare_refuses_a_flipped_direction_and_a_record_with_a_gap() {
     sandbox.sh("sed -i 's/{ unit/{ better = \"lower\", unit/' r.toml; $PIPE run r.toml --out new");
     sandbox.pipe("compare old new").exits(2).says("whether higher is better");
 }
+
+#[test]
+fn a_figure_of_nan_is_missing_and_one_of_n_a_is_only_empty() {
+    for (figure, outcome) in [("nan", "suspect"), ("-inf", "suspect"), ("N/A", "pass")] {
+        for metric in ["", "metric.half.value = 'rate / 2'"] {
+            let ran =
+                gated(&format!("0 8 100,1 8 {figure}"), metric).pipe("run r.toml --format json");
+            ran.shows(&format!(r#""outcome": "{outcome}""#));
+        }
+    }
+}
+
+#[test]
+fn a_warning_names_its_log_and_quotes_the_line_as_it_was() {
+    let recipe = "step.r = { run = 'echo cannot open stdout: retry; echo v=1', warn = ['cannot'] }
+        step.t = { from = 'r', extract = 'v=(?<v>.)' }";
+    let ran = Sandbox::with_recipe(recipe).pipe("run r.toml").exits(0);
+    ran.says("logs/r.r.1.stdout:1: cannot open stdout: retry");
+}
+
+#[test]
+fn an_infinite_figure_in_json_is_missing_and_a_null_is_only_empty() {
+    for (figure, outcome) in [("1e999", "suspect"), ("null", "pass")] {
+        let sandbox = Sandbox::with_recipe(&format!(
+            r#"step.r.run = '''echo '[{{"k": 0, "a": {{"v": 1}} }}, {{"k": 1, "a": {{"v": {figure}}} }}]' '''
+            step.t = {{ from = 'r', extract.json = '', keys = ['k'], metric.v.value = 'a.v' }}"#
+        ));
+        sandbox.pipe("run r.toml --format json").shows(&format!(r#""outcome": "{outcome}""#));
+    }
+}

@@ -210,3 +210,21 @@ fn runs_lists_each_record_and_show_takes_the_latest() {
     assert_eq!(sandbox.pipe(&format!("show {} --format csv", names[1])).column("v"), ["2"]);
     sandbox.pipe("logs latest r").exits(0).shows("v=3");
 }
+
+#[test]
+fn a_wait_that_would_hide_a_failed_job_is_refused() {
+    let recipe = |wait| {
+        Sandbox::with_recipe(&format!(
+            "step.a.run = '''echo v=1 & a=$!; (exit 7) & b=$!\n{wait}'''
+             step.t = {{ from = 'a', extract = 'v=(?<v>.)' }}"
+        ))
+    };
+    for wait in ["wait", "wait; date", "wait # all", "wait $b $a", "wait $(jobs -p)\n"] {
+        recipe(wait).pipe("run r.toml").exits(2).says("r.toml:2:");
+    }
+    for (wait, exit) in
+        [("wait $a; wait \"$b\"", 1), ("wait || true", 0), ("wait $a; echo wait", 0)]
+    {
+        recipe(wait).pipe("run r.toml").exits(exit);
+    }
+}

@@ -118,7 +118,7 @@ fn the_cpu_affinity_is_recorded_and_compared() {
 }
 
 #[test]
-fn an_execution_during_which_pipe_was_stopped_is_marked() {
+fn an_execution_during_which_pipe_was_stopped_is_measured_again() {
     let sandbox = Sandbox::with_recipe(&format!(
         "step.r = {{ repeat = 2, run = 'touch $SANDBOX/at; until test -e $SANDBOX/go; do sleep .02; done; echo v 1' }}\n{TABLE}"
     ));
@@ -130,7 +130,51 @@ fn an_execution_during_which_pipe_was_stopped_is_marked() {
     running.wait().exits(0);
     let executions = executions(&sandbox, "o");
     assert_eq!(executions[0]["disturbances"], serde_json::json!(["paused"]));
+    let verdicts = Vec::from_iter(executions.iter().map(|execution| &execution["verdict"]));
+    assert_eq!(verdicts, ["retried", "ok", "ok"]);
     assert!(executions[1]["disturbances"].is_null());
+}
+
+#[test]
+fn figures_that_are_paused_at_every_try_are_suspect() {
+    let stop = r#"(until grep -q "^State:.T" /proc/$$/status; do sleep .01; done; kill -CONT $$) & kill -STOP $$"#;
+    let sandbox =
+        Sandbox::with_recipe(&format!("step.r.run = '{stop}; sleep .2; echo v 1'\n{TABLE}"));
+    sandbox.pipe("run r.toml --out o --format json").shows(r#""outcome": "suspect""#);
+    assert_eq!(executions(&sandbox, "o").len(), 3);
+}
+
+#[test]
+fn executions_stay_in_order_of_time_when_the_clock_is_set_back() {
+    let mut sandbox = Sandbox::with_recipe(&format!(
+        "step.r = {{ repeat = 2, run = 'touch $SANDBOX/set-back; echo v 1' }}\n{TABLE}"
+    ));
+    sandbox.preload(
+        r#"#define _GNU_SOURCE
+        #include <sys/syscall.h>
+        #include <time.h>
+        #include <unistd.h>
+        int clock_gettime(clockid_t clock, struct timespec *time) {
+            int result = syscall(SYS_clock_gettime, clock, time);
+            if (clock == CLOCK_REALTIME && !access("set-back", F_OK)) time->tv_sec -= 3600;
+            return result;
+        }"#,
+    );
+    sandbox.pipe("run r.toml --out o").exits(0);
+    let time =
+        |value: &serde_json::Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let (run, executions) = (sandbox.json("o/run.json"), executions(&sandbox, "o"));
+    assert!(time(&run["ended"]) < time(&run["started"]), "the clock was set back");
+    assert!(time(&executions[0]["started"]) < time(&executions[1]["started"]));
+}
+
+#[test]
+fn a_step_that_has_a_warmup_is_told_to_raise_it() {
+    let sandbox = Sandbox::with_recipe(&format!(
+        "step.r.warmup = 1\nstep.r.repeat = 4
+         step.r.run = 'echo >>$SANDBOX/n; echo v $(($(wc -l <$SANDBOX/n) == 2 ? 30 : 100))'\n{TABLE}"
+    ));
+    sandbox.pipe("run r.toml").says("a higher `warmup`").never_says("warmup = 1");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::model::{GpuHealth, GpuIdentity, GpuState, ProblemKind, Readings};
 /// Takes one look. `probed` is what the driver listed when the run began.
 pub fn read(probed: Result<&Gpus>) -> Readings {
     let mut readings =
-        Readings { at: jiff::Timestamp::now(), nics: rdma::ports(), ..Readings::default() };
+        Readings { at: super::steady_time(), nics: rdma::ports(), ..Readings::default() };
     let is_nvidia = match probed {
         Ok(gpus) => {
             read_gpus(gpus, &mut readings);

@@ -194,18 +194,14 @@ impl Extractor {
             _ => by_line::read(&mut builder, logs),
         };
         let unconverted = builder.unconverted_units();
-        let Builder {
-            mut rows, origins, filtered, gaps, mut warnings, mut units, diagnosis, ..
-        } = builder;
+        let Builder { mut rows, origins, filtered, gaps, warnings, mut units, diagnosis, .. } =
+            builder;
         if read.is_ok() {
             units.end_execution();
             *earlier_units = units;
         }
         drop(earlier_units);
         let found = rows.len() + filtered;
-        let shortfall = setting.planned_rows.filter(|planned| found < *planned).map(|planned| {
-            format!("the program gave {found} of the {planned} rows that it was asked for")
-        });
         let outcome = read.and_then(|()| {
             if rows.is_empty() {
                 return Err(self.no_rows(logs, filtered));
@@ -216,6 +212,11 @@ impl Extractor {
                     "no row has a value: all are missing, such as N/A or nan",
                 ));
             }
+            if let Some(planned) = setting.planned_rows.filter(|planned| found < *planned) {
+                return Err(Error::failed(format!(
+                    "the program gave {found} of the {planned} rows that it was asked for"
+                )));
+            }
             match setting.expected_rows.filter(|expected| *expected != rows.len()) {
                 Some(expected) => Err(Error::failed(format!(
                     "{} where the recipe expects {expected}",
@@ -225,7 +226,6 @@ impl Extractor {
             }
         });
         rows.units = unconverted;
-        warnings.extend(shortfall.filter(|_| outcome.is_ok()));
         Extraction { rows, outcome, diagnosis, gaps, warnings }
     }
 

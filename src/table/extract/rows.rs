@@ -37,6 +37,7 @@ pub(super) struct Builder<'a> {
     /// How many rows `where` has left out.
     pub filtered: usize,
     pub gaps: Vec<String>,
+    has_broken_figure: bool,
     pub warnings: Vec<String>,
     pub diagnosis: Option<Diagnosis>,
 }
@@ -80,6 +81,7 @@ impl<'a> Builder<'a> {
             origins: Vec::new(),
             filtered: 0,
             gaps: Vec::new(),
+            has_broken_figure: false,
             warnings: Vec::new(),
             diagnosis: None,
         }
@@ -143,6 +145,7 @@ impl<'a> Builder<'a> {
         if let Ok(true) = outcome {
             self.rows.length += 1;
             self.origins.push(origin);
+            self.note_broken_figure(row, values, quote);
         } else {
             self.filtered += 1;
             self.rows.keys.truncate(keys);
@@ -155,6 +158,34 @@ impl<'a> Builder<'a> {
             return Err(super::quoting(error, &quote()).with_exit(Exit::Failed));
         }
         super::obey_signals(self.rows.length + self.filtered)
+    }
+
+    /// Tells of the first broken figure. `first` is the position of the row's first value.
+    fn note_broken_figure(&mut self, row: &[Field], first: usize, quote: &dyn Fn() -> String) {
+        if self.has_broken_figure {
+            return;
+        }
+        let is_missing = |metric: &usize| self.rows.values[first + metric].is_nan();
+        let mut missing = (0..self.metrics.len()).filter(is_missing);
+        if let Some(metric) = missing.find(|metric| self.is_broken(row, *metric)) {
+            let name = &self.extractor.heading.metrics[metric].name;
+            self.gaps.push(format!("{name} is missing, as it is no finite number: {}", quote()));
+            self.has_broken_figure = true;
+        }
+    }
+
+    /// Whether a metric is `nan` or `inf`, or is computed from one. Unlike `N/A`, it was meant to be there.
+    fn is_broken(&self, row: &[Field], metric: usize) -> bool {
+        let is_not_finite = |field: &Field| match field {
+            Field::Value(value) if value.is_number() => {
+                f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite())
+            }
+            other => other.as_text().is_some_and(number::is_not_finite),
+        };
+        let computed = self.extractor.values[metric].as_ref();
+        let computed = computed.and_then(|value| self.eval(value, row, &[]).ok());
+        computed.is_some_and(|value| is_not_finite(&Field::Value(value)))
+            || self.metrics[metric].sources.iter().any(|source| is_not_finite(&row[source.slot]))
     }
 
     /// Whether `where` keeps the row.
