@@ -78,6 +78,14 @@ fn gpu_check_measures_every_gpu_and_has_floors_with_no_flags() {
 }
 
 #[test]
+fn gpus_of_different_models_are_not_held_against_one_another() {
+    let mut machine = node("gpu 1 name 'NVIDIA Unheard Of'; gpu 1 percent 80");
+    machine.set_env("CUDA_VISIBLE_DEVICES", "0,1");
+    let ran = machine.pipe("run gpu-check --only run_copy --table copy --format csv").exits(0);
+    assert_eq!(ran.column("gbps"), ["50", "50", "40", "40"]);
+}
+
+#[test]
 fn copies_are_suspect_below_half_of_the_link_and_fail_below_a_quarter() {
     for (percent, outcome) in [(84, "pass"), (34, "suspect"), (28, "fail")] {
         let machine = node(&format!("for n in 0 1 2 3; do gpu $n percent {percent}; done"));

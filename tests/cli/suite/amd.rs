@@ -5,7 +5,7 @@ use super::machine::Machine;
 #[test]
 #[ignore = "needs cmake"]
 fn hbm_builds_the_hip_model() {
-    let machine = Machine::amd(2);
+    let machine = Machine::amd(1);
     let ran = machine.pipe(&format!("{} --format csv", super::nvidia::hbm(&machine))).exits(0);
     assert_eq!(machine.calls("hipcc --offload-arch=gfx942 ").len(), 1);
     assert_eq!(machine.calls("hip-stream"), ["hip-stream --arraysize 1308622848"; 5]);
@@ -39,16 +39,17 @@ fn rccl_measures_each_algorithm_with_rocms_library() {
     let run = format!("run rccl --set tests_commit={old}");
     let ran = machine.pipe(&format!("{run} --format csv --within 1% --out one")).exits(0);
     assert_eq!(ran.column("busbw"), [["315"; 31], ["210"; 31]].concat());
-    ran.shows("algo,size,busbw,algbw,time_us,samples,status\nRing,8,315,180,5974.5,1,ok\n");
+    ran.shows("algo,size,busbw,algbw,time_us,samples,status\nRing,8,315,180,5974.5,3,ok\n");
     let loaded = &machine.json("one/run.json")["executions"][0]["libraries"]["librccl.so"];
     assert!(loaded.as_str().unwrap().ends_with("toolkit/lib/librccl.so.1.0"), "{loaded}");
     assert_eq!(machine.calls("hipcc --offload-arch=gfx942 ").len(), 1);
-    assert_eq!(machine.calls("all_reduce"), ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40"; 2]);
+    assert_eq!(machine.calls("all_reduce"), ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40"; 6]);
 
-    machine.pipe(&format!("{run} --set algos=auto")).exits(0);
+    machine.pipe(&format!("{run} --set algos=auto --set runs=1")).exits(0);
     assert_eq!(
         machine.calls("with"),
-        ["Ring", "Tree", "unset"].map(|algo| format!("with NCCL_ALGO {algo}, 1 and /toolkit/lib"))
+        ["Ring", "Tree", "Ring", "Tree", "Ring", "Tree", "unset"]
+            .map(|algo| format!("with NCCL_ALGO {algo}, 1 and /toolkit/lib"))
     );
 }
 
@@ -70,6 +71,16 @@ fn transferbench_writes_its_configuration_and_gives_a_row_for_each_transfer() {
     let other = "run transferbench --format csv --set size=1M --set 'transfers=1 4 (G0->D0->G1)'";
     machine.pipe(other).exits(0).shows("\n1,0,G0,D0:4,G1,1048576,");
     machine.pipe("run transferbench --set transfers=wrong").exits(1).says("Parsing error");
+}
+
+#[test]
+#[ignore = "needs cmake"]
+fn transferbench_measures_each_gpu() {
+    let machine = Machine::amd(2);
+    machine.upstream("ROCm/TransferBench");
+    machine.sh("git -C stand-ins/TransferBench tag v1.67.00");
+    let ran = machine.pipe("run transferbench --format csv").exits(0);
+    assert_eq!(ran.column("destination"), ["G0", "C0", "G1", "C0"]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn nccl_collectives_come_from_the_columns_that_the_program_checks() {
     assert_eq!(ran.column("busbw")[1..3], ["362.67", "181.33"]);
     assert_eq!(
         machine.calls("alltoall_perf"),
-        ["alltoall_perf -b 1M -e 2M -f 2 -g 3 -n 40 with NCCL_ALGO unset"]
+        ["alltoall_perf -b 1M -e 2M -f 2 -g 3 -n 40 with NCCL_ALGO unset"; 3]
     );
 }
 

@@ -143,3 +143,34 @@ fn iperf3_starts_no_server_when_it_is_given_one() {
     server.wait().unwrap();
     assert!(numbers(&ran.exits(0).never_says("listener: starting"), "gbitps")[0] > 0.0);
 }
+
+#[test]
+fn the_arrays_of_stream_and_memory_outgrow_the_caches() {
+    let mut sandbox = Sandbox::new();
+    for cpu in 0..4 {
+        for (level, size, shared) in [(2, "1024K", cpu..=cpu), (3, "393216K", cpu & 2..=cpu | 1)] {
+            let cache = format!("sys/devices/system/cpu/cpu{cpu}/cache/index{level}");
+            sandbox.write(&format!("{cache}/level"), level.to_string());
+            sandbox.write(&format!("{cache}/size"), size);
+            let list = format!("{}-{}", shared.start(), shared.end());
+            sandbox.write(&format!("{cache}/shared_cpu_list"), list);
+        }
+    }
+    sandbox.set_env("PIPE_SYSFS", &format!("{}/sys", sandbox.root()));
+    let plan = |recipe| {
+        sandbox.pipe(&format!("plan {recipe} --set threads=4 --fact host.memory_mib=64000"))
+    };
+    plan("memory").exits(0).shows("bandwidth 4 1536 ");
+    plan("stream").exits(0).shows(&format!("--arraysize {}", (1792 << 20) / 8));
+}
+
+#[test]
+#[ignore = "needs fio"]
+fn fio_fits_its_files_to_the_free_space() {
+    let sandbox = Sandbox::new();
+    // A disk with 700 MiB free.
+    sandbox.script("bin/stat", "echo '179200 * 4096 / 1048576'");
+    let set = "--set jobs=1 --set tests=write:1M --set time_based=false --set runs=1";
+    sandbox.sh(&format!("PATH=$SANDBOX/bin:$PATH $PIPE run fio {set} --out run"));
+    assert_eq!(sandbox.json("run/run.json")["executions"][0]["recorded"]["size"], "64M");
+}

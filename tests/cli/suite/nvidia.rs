@@ -40,7 +40,7 @@ fn nccl_builds_the_library_and_gives_in_place_figures() {
     let ran = machine.pipe(&format!("{run} --format csv --out first --within 1%")).exits(0);
     assert_eq!(
         machine.calls("all_reduce_perf"),
-        ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40 with NCCL_ALGO NVLS"]
+        ["all_reduce_perf -b 8 -e 8G -f 2 -g 8 -n 40 with NCCL_ALGO NVLS"; 3]
     );
     assert_eq!(machine.calls("nvcc -gencode=arch=compute_90,code=sm_90 ").len(), 2);
     let sizes: Vec<String> = (3..=33).map(|power| (1u64 << power).to_string()).collect();
@@ -80,7 +80,7 @@ fn nccl_forces_an_algorithm_only_where_it_works() {
         for (set, gpus, algo) in choices {
             machine.forget_calls();
             let flag = if set.is_empty() { "" } else { "--set" };
-            machine.pipe(&format!("{run} {flag} {set}")).exits(0);
+            machine.pipe(&format!("{run} --set runs=1 {flag} {set}")).exits(0);
             assert_eq!(
                 machine.calls("all_reduce_perf"),
                 [format!("all_reduce_perf -b 8 -e 8G -f 2 -g {gpus} -n 40 with NCCL_ALGO {algo}")]
@@ -147,15 +147,22 @@ fn nccl_that_prints_its_usage_and_exits_0_has_failed() {
 }
 
 #[test]
-fn nccl_tells_of_sizes_that_were_not_measured() {
+fn nccl_fails_on_sizes_that_were_not_measured() {
     let mut machine = Machine::nvidia(2, H100);
     let run = nccl(&machine);
     machine.set_env("STAND_IN_FAULT", "reduced");
-    machine.pipe(&run).exits(0).says("Reducing maxBytes").says("30 of the 31 rows");
+    machine.pipe(&run).exits(1).says("Reducing maxBytes").says("30 of the 31 rows");
     machine.set_env("STAND_IN_FAULT", "short");
-    machine.pipe(&run).exits(0).says("29 of the 31 rows");
+    machine.pipe(&run).exits(1).says("29 of the 31 rows");
     machine.set_env("STAND_IN_FAULT", "wrong");
     machine.pipe(&run).exits(1).says("FAILED");
+}
+
+#[test]
+fn nccl_asks_a_small_gpu_for_no_more_than_fits() {
+    let machine = Machine::nvidia(2, L4);
+    let ran = machine.pipe(&format!("{} --format csv", nccl(&machine))).exits(0);
+    assert_eq!(ran.column("size").last().unwrap(), &(4u64 << 30).to_string());
 }
 
 #[test]
@@ -268,7 +275,7 @@ fn gemm_falls_back_to_fp16_without_the_largest_cube() {
     let ran = machine.pipe(&format!("{} --format csv", gemm(&machine))).exits(0);
     assert_eq!(shapes(&ran), [&SHAPES[..5], &SHAPES[6..]].concat());
     let calls = machine.calls("cublaslt_gemm");
-    assert_eq!(calls.iter().filter(|call| call.ends_with(" -t fp16")).count(), 9);
+    assert_eq!(calls.iter().filter(|call| call.ends_with(" -t fp16")).count(), 7 * 3 + 2);
 }
 
 #[test]
