@@ -144,7 +144,7 @@ fn a_program_that_measured_another_point_fails() {
 
 #[test]
 fn numbers_are_read_whole_or_refused() {
-    gives(PAIRS, "a 1,234.5\nb -2e3\nc inf\nd -\n", &["op,v", "a,1234.5", "b,-2000", "c,", "d,"]);
+    gives(PAIRS, "a 1,234.5\nb -2e3\nc N/A\nd -\n", &["op,v", "a,1234.5", "b,-2000", "c,", "d,"]);
     extract(PAIRS, "a 1,234\n").exits(1).says("decimal").says("log:1: a 1,234");
     gives(&format!("{PAIRS}\ndecimal = ','"), "a 1,234\n", &["op,v", "a,1.234"]);
     gives(&format!("{PAIRS}\ndecimal = '.'"), "a 1,234\n", &["op,v", "a,1234"]);

@@ -14,7 +14,7 @@ use crate::suite::machine::Machine;
 #[test]
 fn each_fault_of_an_idle_node_is_named_with_its_part_and_cause() {
     for fault in AT_REST {
-        let exit = if fault.severity == "fault" { 3 } else { 0 };
+        let exit = if fault.severity == "fault" { 3 } else { 5 };
         let ran = node(fault.plant).pipe("health --format json");
         Verdicts::of(&ran).has_just(None, &[fault]);
         ran.exits(exit);
@@ -22,9 +22,10 @@ fn each_fault_of_an_idle_node_is_named_with_its_part_and_cause() {
 }
 
 #[test]
-fn each_fault_in_a_run_changes_the_verdict_and_not_the_exit_status() {
+fn each_fault_in_a_run_changes_the_verdict_and_the_exit_status() {
     for fault in IN_A_RUN {
-        Verdicts::of_run(&node(fault.plant), "run r.toml", 0).has_just(None, &[fault]);
+        let exit = if fault.severity == "fault" { 3 } else { 5 };
+        Verdicts::of_run(&node(fault.plant), "run r.toml", exit).has_just(None, &[fault]);
     }
 }
 
@@ -130,7 +131,7 @@ fn a_recipe_adds_and_changes_checks() {
     );
     let ran = machine.pipe("run r.toml --format json --out one").exits(3);
     ran.shows("state.temperature_c is 60").shows("Cool it below 55");
-    machine.pipe("run r.toml --set most=65").exits(0);
+    machine.pipe("run r.toml --set most=65").exits(5).never_says("Cool it");
     machine.pipe("show one").exits(3);
     machine.pipe("health --checks r.toml").exits(2).says("has more than checks");
     machine.sh("head -n -2 r.toml >site.toml");
@@ -167,7 +168,7 @@ fn a_resumed_run_does_not_mind_new_readings() {
     machine.write("r.toml", "[step.r]\nrun = 'true'");
     machine.pipe("run r.toml --out one").exits(0);
     machine.sh("rm one/run.json; sed -i '2,$d' one/events.jsonl; echo 7 >gpus/2/ecc.errors.corrected.volatile.total");
-    machine.sh("echo '4: ACTIVE' >sys/class/infiniband/mlx5_2/ports/1/state");
+    machine.sh("cd sys/class/infiniband; cp mlx5_0/ports/1/{state,phys_state,rate} mlx5_2/ports/1");
     machine.pipe("run --resume one").exits(0);
 }
 

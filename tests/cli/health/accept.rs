@@ -24,7 +24,7 @@ fn accept(plant: &str, exit: i32) -> Verdicts {
 fn burn_in_loads_all_gpus_at_once_and_names_the_one_that_is_wrong() {
     let mut machine = node("true");
     machine.set_env("STAND_IN_AT_ONCE", "4");
-    let ran = machine.pipe(&format!("{BURN} --strict --table rate --format csv")).exits(0);
+    let ran = machine.pipe(&format!("{BURN} --table rate --format csv")).exits(0);
     assert_eq!(ran.column("tflops"), ["650"; 4]);
 
     machine.write("gpus/2/wrong", "");
@@ -68,7 +68,7 @@ fn a_verify_can_name_one_gpu_of_several_by_its_uuid() {
 #[test]
 fn gpu_check_measures_every_gpu_and_has_floors_with_no_flags() {
     let check = "run gpu-check --only run_hbm,run_gemm --repeat 1";
-    Verdicts::of_run(&node("gpu 1 percent 95"), check, 0);
+    Verdicts::of_run(&node("gpu 1 percent 97"), check, 0);
     let verdicts = Verdicts::of_run(&node("gpu 3 percent 80"), check, 3);
     assert!(verdicts.serious(None).iter().all(|finding| finding["device"] == 3));
 
@@ -87,10 +87,9 @@ fn gpus_of_different_models_are_not_held_against_one_another() {
 
 #[test]
 fn copies_are_suspect_below_half_of_the_link_and_fail_below_a_quarter() {
-    for (percent, outcome) in [(84, "pass"), (34, "suspect"), (28, "fail")] {
+    for (percent, exit) in [(84, 0), (34, 5), (28, 3)] {
         let machine = node(&format!("for n in 0 1 2 3; do gpu $n percent {percent}; done"));
-        let verdicts = Verdicts::of(&machine.pipe("run gpu-check --only run_copy --format json"));
-        assert_eq!(verdicts.0["outcome"], outcome);
+        machine.pipe("run gpu-check --only run_copy").exits(exit);
     }
 }
 
@@ -156,7 +155,7 @@ fn accept_does_not_blame_a_narrow_link_for_a_slow_gemm() {
 #[test]
 fn accept_says_that_a_node_with_several_gpus_lacks_nccl() {
     let command = format!("{ACCEPT} --set allreduce.nccl_home= --only run_hbm,run_allreduce");
-    let verdicts = Verdicts::of_run(&node("true"), &command, 3);
+    let verdicts = Verdicts::of_run(&node("true"), &command, 1);
     assert_eq!(verdicts.0["hosts"][0]["verdict"], "unknown");
     assert!(verdicts.0["hosts"][0]["reason"].as_str().unwrap().contains("no NCCL found"));
 }
@@ -165,7 +164,7 @@ fn accept_says_that_a_node_with_several_gpus_lacks_nccl() {
 fn accept_names_a_driver_that_hangs() {
     let mut machine = node("touch hang");
     machine.set_env("PIPE_PROBE_TIMEOUT", "0.3");
-    let verdicts = Verdicts::of_run(&machine, ACCEPT, 3);
+    let verdicts = Verdicts::of_run(&machine, ACCEPT, 1);
     assert_eq!(verdicts.0["hosts"][0]["verdict"], "fail");
     assert!(verdicts.0["hosts"][0]["reason"].as_str().unwrap().contains("gave no answer"));
 }

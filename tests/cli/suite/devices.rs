@@ -82,7 +82,7 @@ fn a_gpu_that_is_on_the_bus_and_not_listed_is_named_by_its_bus_id() {
     (0..3).for_each(|gpu| machine.put_on_bus(gpu));
     machine.pipe("run r.toml").exits(0).never_says("lost");
     machine.write("gpus/1/lost", "");
-    machine.pipe("run r.toml").exits(0).says("0000:11:00.0").says("lost");
+    machine.pipe("run r.toml").exits(3).says("0000:11:00.0").says("lost");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_gpu_that_fails_during_a_measurement_fails_it() {
 fn a_corrupt_inforom_is_told_and_stops_nothing() {
     let mut machine = Machine::nvidia(1, H100);
     machine.set_env("STAND_IN_SMI_EXIT", "14");
-    machine.pipe(COPY).exits(0).says("corrupt infoROM");
+    machine.pipe(COPY).exits(5).says("corrupt infoROM");
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn telemetry_goes_on_after_one_slow_answer() {
     );
     machine.write("gpus/0/power.limit", "700.00");
     machine.set_env("PIPE_PROBE_TIMEOUT", "3");
-    machine.pipe("run r.toml --repeat 2 --out one").exits(0).says("gave no answer");
+    machine.pipe("run r.toml --repeat 2 --out one").exits(3).says("gave no answer");
     let second = &machine.json("one/run.json")["executions"][1]["telemetry"];
     assert_eq!(second["gpus"][0]["power_limit_w"], 700.0);
 }

@@ -98,7 +98,9 @@ fn train_runs_across_real_nodes_on_their_cpus() {
     let cluster = Cluster::ssh(2, "");
     let run =
         format!("train --hosts node[1-2] --prelude '{WITH_TORCH}' --set steps=2 --table cluster");
-    let ran = cluster.run(&run).exits(0);
+    // The nodes share this machine's CPUs, so either may be suspect for its speed.
+    let ran = cluster.run(&run);
+    assert!([0, 5].contains(&ran.code), "{}", ran.stderr);
     assert_eq!([ran.column("hosts"), ran.column("ranks")], [["node1,node2"], ["2"]]);
     assert!(ran.column("tokens_per_s")[0].parse::<f64>().unwrap() > 0.0);
 }

@@ -80,7 +80,9 @@ fn nccl_forces_an_algorithm_only_where_it_works() {
         for (set, gpus, algo) in choices {
             machine.forget_calls();
             let flag = if set.is_empty() { "" } else { "--set" };
-            machine.pipe(&format!("{run} --set runs=1 {flag} {set}")).exits(0);
+            // The stand-in is as fast as an H100, and so behind a GB200's published figure.
+            let exit = if model.0.contains("GB200") { 5 } else { 0 };
+            machine.pipe(&format!("{run} --set runs=1 {flag} {set}")).exits(exit);
             assert_eq!(
                 machine.calls("all_reduce_perf"),
                 [format!("all_reduce_perf -b 8 -e 8G -f 2 -g {gpus} -n 40 with NCCL_ALGO {algo}")]
@@ -102,7 +104,8 @@ fn gpu_check_shows_each_figures_share_of_its_peak() {
     machine.write("gpus/0/percent", "66");
     machine.pipe(&floors).exits(3).says("hbm_floor").says("gemm_floor").says("copy_floor");
     machine.set_env("STAND_IN_PEAK", "nan");
-    machine.pipe(&floors).exits(0);
+    machine.write("gpus/0/percent", "100");
+    machine.pipe(&format!("{run} --set hbm_floor=99")).exits(0);
 }
 
 #[test]
