@@ -64,7 +64,7 @@ fn every_fault_is_named_over_ssh() {
 
     cluster.sh("printf 'Host alias\\nHostName node1\\n' | cat bed/ssh_config - >bed/aliased");
     let command = format!("pipe health --hosts node1,alias --ssh-config bed/aliased {nodes}");
-    let ran = cluster.enter(&format!("{command} --strict --quiet")).wait().exits(3);
+    let ran = cluster.enter(&format!("{command} --strict --quiet")).wait().exits(1);
     ran.shows("alias: it is the same machine as node1");
 
     for some in HEALTHY.chunks(NODES) {
