@@ -36,7 +36,9 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
 pub fn of_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     let mut findings = Vec::new();
     for execution in run.executions_of(spec) {
-        if let (Verdict::Retried, Some(cause)) = (execution.verdict, &execution.failure) {
+        let pause = execution.disturbances.contains(&Disturbance::Paused);
+        let cause = execution.failure.as_deref().or(pause.then_some("it was stopped or held up"));
+        if let (Verdict::Retried, Some(cause)) = (execution.verdict, cause) {
             let label = execution.id.label();
             let evidence =
                 format!("{label} was tried again after: {cause} (see {})", execution.stderr);

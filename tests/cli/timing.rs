@@ -127,7 +127,7 @@ fn an_execution_during_which_pipe_was_stopped_is_measured_again() {
     signal(running.worker(), libc::SIGSTOP);
     signal(running.worker(), libc::SIGCONT);
     sandbox.write("go", "");
-    running.wait().exits(0);
+    running.wait().exits(0).says("tried again after: it was stopped or held up");
     let executions = executions(&sandbox, "o");
     assert_eq!(executions[0]["disturbances"], serde_json::json!(["paused"]));
     let verdicts = Vec::from_iter(executions.iter().map(|execution| &execution["verdict"]));
