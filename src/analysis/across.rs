@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::fleet::{Joined, spec_like};
 use super::machine::Machine;
+use super::references::Limits;
 use super::{baseline, conditions, sinking, tables};
 use crate::model::{Cell, Execution, Fault, HostGroup, Point, Run, Spec, StepId};
 
@@ -23,7 +24,7 @@ pub fn table(
     machines: &[Machine],
     usual: &Spec,
     key: usize,
-    within: Option<f64>,
+    limits: Limits,
 ) -> Joined {
     let positions: HashMap<&str, usize> =
         machines.iter().map(|machine| machine.name).zip(0..).collect();
@@ -56,7 +57,8 @@ pub fn table(
     let pairs_baseline = fleet.options.baseline.as_ref().filter(|_| is_of_pairs);
     let (with_baseline, warning) =
         baseline::apply(pairs_baseline, &spec, fleet, models.first().copied().flatten());
-    let mut findings = tables::judge(&with_baseline, &mut table, within, None);
+    let mut findings =
+        tables::judge(&with_baseline, &mut table, Limits { hosts: 1, ..limits }, None);
     findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
     findings.extend(sinking::of_table(&table, &run, &spec));
     for row in &mut table.rows {

@@ -133,6 +133,7 @@ fn join_readings(findings: Vec<Finding>, machine: &Machine) -> Vec<Finding> {
         figure.cause = Some(reading.cause.clone().unwrap_or(reading.evidence.clone()));
         figure.action = reading.action.clone().or(figure.action.take());
         figure.severity = figure.severity.max(reading.severity);
+        figure.has_bad_reading = reading.severity > Severity::Note;
         if is_of_no_part(figure) && reading.part.is_some() {
             figure.part.clone_from(&reading.part);
         }

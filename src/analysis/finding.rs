@@ -32,10 +32,14 @@ pub enum Kind {
     Sinking,
     /// Output that could not be read.
     Unreadable,
+    /// A figure that differs from its peers', and has too few executions to tell whether by noise.
+    Doubt,
     /// A few peers are clearly better than all the others.
     FastPeers,
     /// The driver reports a GPU as lost or broken.
     GpuProblem,
+    /// A run that this one tests again has found a lasting defect in a GPU that is still there.
+    EarlierFault,
     /// A health check has missed.
     Health,
     /// Health checks whose readings could not be had.
@@ -113,6 +117,8 @@ pub struct Finding {
     pub action: Option<String>,
     /// It shows a defect of its part, which a later run that goes well does not clear.
     pub is_lasting: bool,
+    /// Its cause is a bad reading, which has no finding of its own any more.
+    pub has_bad_reading: bool,
     /// Whether it can be the reason for a slow figure of the same part.
     pub can_slow: bool,
     /// Words in the names of the tables that it has no effect on.
@@ -135,6 +141,7 @@ impl Finding {
             cause: None,
             action: None,
             is_lasting: false,
+            has_bad_reading: false,
             can_slow: false,
             cannot_slow: Vec::new(),
         }

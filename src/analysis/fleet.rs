@@ -8,7 +8,8 @@ use super::finding::{Finding, Kind};
 use super::gates::Gate;
 use super::machine::Machine;
 use super::merge;
-use super::{Criteria, absence, across, conditions, outliers, pairs, references, tables};
+use super::references::Limits;
+use super::{Criteria, absence, across, conditions, doubt, outliers, pairs, references, tables};
 use crate::hostlist::brief;
 use crate::model::{Cell, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec};
 use crate::record::Record;
@@ -30,12 +31,12 @@ pub fn tables(
     for spec in usual_specs(record, machines) {
         let of_suite =
             record.runs().iter().find_map(|run| run.membership(&spec.heading.recipe).within);
-        let within = of_suite.or(within);
+        let limits = Limits { flag: within, of_suite, hosts: machines.len() };
         let mut joined = match spec.hosts_key() {
-            Some(key) => across::table(&record.run, machines, spec, key, within),
-            None => by_host(machines, spec, within),
+            Some(key) => across::table(&record.run, machines, spec, key, limits),
+            None => by_host(machines, spec, limits),
         };
-        is_judged |= joined.judge_hosts(spec, within)
+        is_judged |= joined.judge_hosts(spec, limits)
             || !spec.gates.references.is_empty()
             || joined.table.has_reference();
         note_earlier_hosts(&mut joined.table, machines);
@@ -109,11 +110,13 @@ pub(super) struct Joined {
 
 impl Joined {
     /// Finds the outliers, which with a limit are a gate. It says whether that gate had anything to judge.
-    fn judge_hosts(&mut self, spec: &Spec, within: Option<f64>) -> bool {
+    fn judge_hosts(&mut self, spec: &Spec, limits: Limits) -> bool {
         let own = spec.gates.peers.as_ref().filter(|peers| peers.over == HOST);
-        let limit = within.into_iter().chain(own.map(|peers| peers.within)).reduce(f64::min);
+        let of_recipes = limits.of_suite.into_iter().chain(own.map(|peers| peers.within));
+        let limit = limits.flag.or(of_recipes.reduce(f64::min));
         let table = &mut self.table;
         let mut found = outliers::of_hosts(table, limit);
+        self.findings.extend(doubt::notes(table, &found.standings));
         for note in found.notes {
             table.warnings.push(note.text());
             self.findings.push(Finding { group: None, ..note });
@@ -141,13 +144,13 @@ impl Joined {
                 .behind
                 .push(Finding::suspect(Kind::Missing, evidence).of_table(table).on_host(host));
         }
-        let has_judged = found.judged > 0 || !found.behind.is_empty();
+        let has_judged = !found.standings.is_empty() || !found.behind.is_empty();
         if !has_judged && own.is_none() {
             return false;
         }
 
         let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
-        gate.count(found.judged);
+        gate.count(found.standings.len());
         self.findings.extend(found.behind.iter().cloned().map(Finding::failing_a_gate));
         for finding in merge::merged_by_part(found.behind, table) {
             let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
@@ -158,7 +161,7 @@ impl Joined {
     }
 }
 
-fn by_host(machines: &[Machine], usual: &Spec, within: Option<f64>) -> Joined {
+fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
     let empty_row = |why: Option<&str>| {
         let point =
             Point { point: 0, keys: vec![Cell::Missing; usual.heading.keys.len()], repeat: 1 };
@@ -175,7 +178,8 @@ fn by_host(machines: &[Machine], usual: &Spec, within: Option<f64>) -> Joined {
         let mut table = match (spec_like(machine, usual), machine.run) {
             (Some((run, spec)), _) if spec.heading == usual.heading => {
                 let has_peers = hosts_by_model[&machine.gpu_model()] > 1;
-                let (mut table, own) = tables::of_machine(machine, run, spec, within, has_peers);
+                let (mut table, own) =
+                    tables::of_machine(machine, run, spec, limits.flag, limits.hosts, has_peers);
                 findings.extend(own);
                 if !has_peers && hosts_by_model.len() > 1 {
                     let note = "no other host has its GPU model, so it has no peer";

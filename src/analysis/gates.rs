@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::finding::{self, Finding, Kind};
-use super::merge;
 use super::outliers;
-use super::peers::{self, Rank, Rule, Standing, TwoPeers};
+use super::peers::{self, Rank, Standing};
+use super::{doubt, merge};
 use crate::error::{Place, Result};
 use crate::model::{Assert, AssertSeverity, Cell, Gates, HOST, Peers, Stat};
 use crate::table::{GateResult, Row, Table};
@@ -63,7 +63,9 @@ pub fn judge(gates: &Gates, table: &mut Table) -> Vec<Finding> {
         findings.extend(assert(gates, table, each));
     }
     if let Some(peers) = gates.peers.as_ref().filter(|peers| peers.over != HOST) {
-        let (gate, note) = among_peers(peers, table);
+        let (gate, standings) = among_peers(peers, table);
+        let note = outliers::ahead(table, &standings);
+        findings.extend(doubt::notes(table, &standings));
         let why_idle = format!("no two rows differ only in `{}`", peers.over);
         findings.extend(gate.close(table, &why_idle));
         table.warnings.extend(note.as_ref().map(Finding::text));
@@ -174,14 +176,13 @@ fn used_values(gates: &Gates, table: &Table, row: &Row, test: &Expression) -> St
     if parts.is_empty() { "false".to_owned() } else { Vec::from_iter(parts).join(", ") }
 }
 
-/// Names each value of the key once, by its worst row. It also gives a note of a few that are far ahead.
-fn among_peers(peers: &Peers, table: &Table) -> (Gate, Option<Finding>) {
+/// Names each value of the key once, by its worst row.
+fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
     let mut gate =
         Gate::new(format!("each {} within {} of its peers", peers.over, percent(peers.within)));
     let moving = table.heading.moving_with(&peers.over);
     let shared: Vec<usize> = (0..table.roles.len()).filter(|key| !moving.contains(key)).collect();
-    let rule = Rule { within: Some(peers.within), of_two: TwoPeers::Midpoint };
-    let standings = peers::standings(table, &shared, rule);
+    let standings = peers::standings(table, &shared, Some(peers.within));
     gate.count(standings.len());
 
     let mut behind: IndexMap<String, Vec<Finding>> = IndexMap::new();
@@ -202,7 +203,7 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Option<Finding>) {
             gate.nothing_to_judge(&format!("no row has {}", metric.name), table);
         }
     }
-    (gate, outliers::ahead(table, &standings))
+    (gate, standings)
 }
 
 fn miss_among_peers(table: &Table, standing: &Standing) -> Option<Finding> {

@@ -9,15 +9,20 @@ mod causes;
 mod checks;
 pub mod compare;
 mod conditions;
+pub mod defects;
 pub mod differences;
+pub mod doubt;
 mod failures;
 mod finding;
 mod fleet;
 mod gates;
 pub mod history;
+mod lapses;
 mod log_units;
 mod machine;
 mod merge;
+mod moves;
+mod noise;
 pub mod outliers;
 mod pairs;
 mod part;
@@ -111,6 +116,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     findings.extend(failures::of_run(record, &findings));
 
     let mut findings = causes::one_for_each_fault(findings, &machines);
+    findings.extend(defects::still_present(record, &machines, &findings));
     // These have a verdict, and no part in any table.
     let mut machines = machines;
     let kind = if criteria.strict { Kind::Unreachable } else { Kind::Unavailable };

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
+use super::doubt;
 use super::finding::{Finding, Kind, Severity};
-use super::peers::{self, Rank, Rule, Standing, TwoPeers};
-use crate::model::{Better, Cell, HostGroup, KeyRole};
+use super::peers::{self, Rank, Standing};
+use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 use crate::text::{count, percent};
 
@@ -16,13 +17,12 @@ pub struct Outliers {
     /// One for each figure that is behind.
     pub behind: Vec<Finding>,
     pub notes: Vec<Finding>,
-    /// How many figures had peers.
-    pub judged: usize,
+    pub standings: Vec<Standing>,
 }
 
 /// Where each figure of a fleet's table stands among those of the other hosts or pairs.
 pub fn standings(table: &Table, within: Option<f64>) -> Vec<Standing> {
-    peers::standings(table, &table.common_keys(), Rule { within, of_two: TwoPeers::Better })
+    peers::standings(table, &table.common_keys(), within)
 }
 
 /// With `within`, all that is worse by more counts, however noisy.
@@ -33,19 +33,17 @@ pub fn of_hosts(table: &Table, within: Option<f64>) -> Outliers {
         lacking_rows(table).into_iter().partition(|it| it.severity > Severity::Note);
     behind.extend(lacking);
     notes.extend(ahead(table, &standings));
-    Outliers { behind, notes, judged: standings.len() }
+    Outliers { behind, notes, standings }
 }
 
 /// The GPUs of one machine that are behind its others, in a table that `per_gpu` made.
-pub fn of_gpus(table: &Table) -> Vec<Finding> {
+pub fn of_gpus(table: &mut Table) -> Vec<Finding> {
     if table.key_with(KeyRole::BusId).is_none() {
         return Vec::new();
     }
     let shared = table.keys_without(&[KeyRole::Gpu, KeyRole::BusId]);
-    behind(
-        table,
-        &peers::standings(table, &shared, Rule { within: None, of_two: TwoPeers::Better }),
-    )
+    let standings = peers::standings(table, &shared, None);
+    [behind(table, &standings), doubt::notes(table, &standings)].concat()
 }
 
 pub fn finding_of(table: &Table, standing: &Standing) -> Finding {
@@ -78,46 +76,6 @@ pub fn ahead(table: &Table, standings: &[Standing]) -> Option<Finding> {
     );
     let finding = Finding::note(Kind::FastPeers, evidence).action("`assert` sets a floor");
     Some(Finding { part: None, ..finding.of_figure(table, row, best.metric, Some(best.usual)) })
-}
-
-/// A finding if a machine's table has rates, and they are all 0. No peer is needed to see that.
-pub fn all_rates_zero(table: &Table) -> Option<Finding> {
-    let metrics = &table.heading.metrics;
-    let rates: Vec<usize> =
-        (0..metrics.len()).filter(|it| metrics[*it].better == Some(Better::Higher)).collect();
-    let mut values = table.rows.iter().flat_map(|row| rates.iter().flat_map(|it| &row.values[*it]));
-    if values.any(|value| *value != 0.0) {
-        return None;
-    }
-    let metric = *rates.first()?;
-    let row = table.rows.iter().find(|row| !row.values[metric].is_empty())?;
-    let evidence = format!("{} is {}", metrics[metric].name, metrics[metric].show(0.0));
-    let finding = Finding::suspect(Kind::Outlier, evidence).of_figure(table, row, metric, None);
-    Some(Finding { part: None, ..finding })
-}
-
-/// A finding for each rate that is 0 in some executions only, which a median hides.
-pub fn zero_at_times(table: &Table) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let metrics = table.heading.metrics.iter().enumerate();
-    for (position, metric) in metrics.filter(|(_, metric)| metric.better == Some(Better::Higher)) {
-        for row in &table.rows {
-            let values = &row.values[position];
-            let zeros = values.iter().filter(|value| **value == 0.0).count();
-            if zeros > 0 && values.iter().any(|value| !peers::is_rounding(*value, 0.0)) {
-                let place = super::finding::place(table, row);
-                let evidence = format!(
-                    "{}{place} is 0 in {zeros} of {} executions",
-                    metric.name,
-                    values.len()
-                );
-                findings.push(
-                    Finding::suspect(Kind::Outlier, evidence).of_figure(table, row, position, None),
-                );
-            }
-        }
-    }
-    findings
 }
 
 /// Each host that has not failed but lacks rows that its peers have, as one that has lost a GPU does. Rows
@@ -187,4 +145,4 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -1,19 +1,39 @@
 //! Sets a table's figures beside the published ones. With a limit they are a gate.
 
 use std::collections::{HashMap, HashSet};
+use std::f64::consts::SQRT_2;
 
 use indexmap::IndexMap;
 
 use super::absence;
 use super::finding::{Finding, Kind, Severity};
 use super::gates::{self, Gate};
-use super::peers::{USUAL_LIMIT, exceeds};
+use super::moves::{self, Moves};
+use super::noise::{Noise, exceeds, is_rounding};
+use super::peers::USUAL_LIMIT;
 use crate::model::{Cell, KeyRole, Reference, Spec, label};
 use crate::table::Table;
 use crate::template::Ref;
 use crate::text::percent;
 
 type Entry = IndexMap<String, Cell>;
+
+/// Published figures come from other machines, and often from other programs.
+const PUBLISHED_LIMIT: f64 = 0.10;
+
+/// In a table of a few rows, a loss of so many standard errors counts, though few executions show them.
+const SURE_SCORE: f64 = 8.0;
+
+/// The limits that make a gate of a table's references.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// `--within`
+    pub flag: Option<f64>,
+    /// The `within` of the suite that uses the recipe. It gives way to `--within` and `--baseline`.
+    pub of_suite: Option<f64>,
+    /// How many hosts have such a table.
+    pub hosts: usize,
+}
 
 fn gate(within: f64) -> Gate {
     Gate::new(format!("within {} of the reference", percent(within)))
@@ -30,13 +50,18 @@ pub fn none_applies(table: &mut Table, within: f64, is_fleet: bool) -> Vec<Findi
 pub fn judge(
     spec: &Spec,
     table: &mut Table,
-    within: Option<f64>,
+    limits: Limits,
     gpu_model: Option<&str>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     for reference in &spec.gates.references {
         let matches = Matches::find(spec, reference, table, gpu_model);
-        let mut gate = gate(within.unwrap_or(USUAL_LIMIT));
+        let within = limits.flag.or(limits.of_suite.filter(|_| !reference.is_baseline));
+        let limit =
+            within.unwrap_or(if reference.is_baseline { USUAL_LIMIT } else { PUBLISHED_LIMIT });
+        let noise = (reference.is_baseline && within.is_none())
+            .then(|| BaselineNoise::new(table, &matches.figures, limits.hosts));
+        let mut gate = gate(limit);
         let mut shown = Vec::new();
         let mut miss = |line: String, finding: Finding| match within {
             Some(_) => gate.miss(line, [finding]),
@@ -54,13 +79,18 @@ pub fn judge(
             let severity = if reference.is_baseline { Severity::Suspect } else { Severity::Note };
             miss(evidence.clone(), Finding::new(Kind::Missing, severity, evidence).of_table(table));
         }
-        for &Published { row, metric, figure } in &matches.figures {
+        for published in &matches.figures {
+            let Published { row, metric, figure } = *published;
             table.rows[row].references.resize(spec.heading.metrics.len(), None);
             table.rows[row].references[metric] = Some(figure);
             let row = &table.rows[row];
             let shortfall =
                 row.median(metric).map(|it| spec.heading.metrics[metric].shortfall(it, figure));
-            let finding = if shortfall.is_none_or(|it| exceeds(it, within.unwrap_or(USUAL_LIMIT))) {
+            let is_behind = shortfall.is_none_or(|shortfall| {
+                exceeds(shortfall, limit)
+                    && !noise.as_ref().is_some_and(|it| it.explains(table, published))
+            });
+            let finding = if is_behind {
                 Some(Finding::behind(Kind::Reference, table, row, metric, figure, "the reference"))
             } else {
                 absence::of_figure(table, row, metric)
@@ -82,10 +112,67 @@ pub fn judge(
     findings
 }
 
+#[derive(Clone, Copy)]
 struct Published {
     row: usize,
     metric: usize,
     figure: f64,
+}
+
+impl Published {
+    fn move_since(&self, table: &Table) -> Option<f64> {
+        let now = table.rows[self.row].median(self.metric)?;
+        moves::size(&table.heading.metrics[self.metric], self.figure, now)
+    }
+}
+
+/// What a table shows of the noise between it and a baseline.
+struct BaselineNoise {
+    /// For each metric, the moves of its rows and the noise of one execution.
+    by_metric: Vec<(Option<Moves>, Option<Noise>)>,
+    /// How many figures are judged, on all hosts.
+    figures: usize,
+}
+
+impl BaselineNoise {
+    fn new(table: &Table, figures: &[Published], hosts: usize) -> BaselineNoise {
+        let metrics = table.heading.metrics.len();
+        let of_metric = |metric: usize| {
+            let own = figures.iter().filter(|figure| figure.metric == metric);
+            let moves = Vec::from_iter(own.filter_map(|figure| figure.move_since(table)));
+            let repeats = table.rows.iter().map(|row| row.values[metric].as_slice());
+            (Moves::new(&moves, hosts * metrics), Noise::from_repeats(repeats))
+        };
+        BaselineNoise {
+            by_metric: (0..metrics).map(of_metric).collect(),
+            figures: hosts * figures.len(),
+        }
+    }
+
+    /// A lone figure from one execution shows no noise, so nothing explains its loss.
+    fn explains(&self, table: &Table, published: &Published) -> bool {
+        let values = &table.rows[published.row].values[published.metric];
+        let Some(size) = published.move_since(table) else { return false };
+        if table.rows[published.row]
+            .median(published.metric)
+            .is_some_and(|it| is_rounding(it, published.figure))
+        {
+            return true;
+        }
+        let (moves, repeats) = &self.by_metric[published.metric];
+        let noise = Noise::largest([*repeats, Noise::from_repeats([values.as_slice()])]);
+        // The baseline is taken to be as noisy as this run.
+        let noise = noise.map(|it| it.in_median(values.len()).times(SQRT_2));
+        let by_repeats = noise.map(|noise| {
+            let is_large = noise.score(size) > SURE_SCORE;
+            is_large && moves.is_none()
+                || noise.with_heavy_tails(values.len()).rules_out(size, self.figures)
+        });
+        let by_rows = moves.as_ref().map(|moves| {
+            moves.stands_out(size) || moves.shared(USUAL_LIMIT).is_some_and(|shared| shared > 0.0)
+        });
+        matches!((by_repeats, by_rows), (Some(false), None | Some(false)) | (None, Some(false)))
+    }
 }
 
 /// Which rows a reference has figures for.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::finding::{self, Finding, Kind};
-use super::peers::{USUAL_LIMIT, exceeds};
+use super::noise::exceeds;
+use super::peers::USUAL_LIMIT;
 use crate::model::{Cell, Metric, Run, Spec, Stat, Verdict};
 use crate::table::Table;
 use crate::text::{duration, percent};

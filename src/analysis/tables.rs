@@ -5,8 +5,11 @@ use std::collections::HashMap;
 
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
+use super::references::Limits;
 use super::{Assessment, merge, verdict};
-use super::{Criteria, absence, baseline, conditions, gates, outliers, references, sinking};
+use super::{
+    Criteria, absence, baseline, conditions, gates, lapses, outliers, references, sinking,
+};
 use crate::error::{Error, Exit};
 use crate::model::{HOST, Run, RunState, Spec, Verdict};
 use crate::table::{Outcome, Table};
@@ -39,14 +42,14 @@ pub fn summarize(run: &Run, spec: &Spec) -> Table {
 pub fn judge(
     spec: &Spec,
     table: &mut Table,
-    within: Option<f64>,
+    limits: Limits,
     gpu_model: Option<&str>,
 ) -> Vec<Finding> {
     let mut findings = gates::judge(&spec.gates, table);
-    findings.extend(references::judge(spec, table, within, gpu_model));
+    findings.extend(references::judge(spec, table, limits, gpu_model));
     findings.extend(absence::of_table(table));
-    findings.extend(outliers::all_rates_zero(table));
-    findings.extend(outliers::zero_at_times(table));
+    findings.extend(lapses::all_rates_zero(table));
+    findings.extend(lapses::in_some_executions(table, !spec.gates.is_empty(), limits.hosts));
     findings
 }
 
@@ -56,26 +59,28 @@ pub fn of_machine(
     run: &Run,
     spec: &Spec,
     within: Option<f64>,
+    hosts: usize,
     has_peers: bool,
 ) -> (Table, Vec<Finding>) {
-    let within = run.membership(&spec.heading.recipe).within.or(within);
+    let limits =
+        Limits { flag: within, of_suite: run.membership(&spec.heading.recipe).within, hosts };
     let mut table = summarize(run, spec);
     machine.set_gpu_models(&mut table);
     let (with_baseline, warning) =
         baseline::apply(machine.baseline, spec, run, machine.gpu_model());
-    let mut findings = judge(&with_baseline, &mut table, within, machine.gpu_model());
+    let mut findings = judge(&with_baseline, &mut table, limits, machine.gpu_model());
     findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
     findings.extend(sinking::of_table(&table, run, spec));
     // Another host's GPU in the same slot is the better peer, as slots can differ by design.
     if !has_peers {
-        findings.extend(gpu_outliers(spec, &table));
+        findings.extend(gpu_outliers(spec, &mut table));
     }
     findings.extend(conditions::of_table(&mut table, run, spec));
     (table, findings.into_iter().map(|finding| finding.on_host(machine.name)).collect())
 }
 
 /// The GPUs that are behind the machine's others, unless a gate judges that.
-fn gpu_outliers(spec: &Spec, table: &Table) -> Vec<Finding> {
+fn gpu_outliers(spec: &Spec, table: &mut Table) -> Vec<Finding> {
     let has_gate = spec.gates.peers.as_ref().is_some_and(|peers| peers.over != HOST);
     if has_gate { Vec::new() } else { outliers::of_gpus(table) }
 }
@@ -89,7 +94,7 @@ pub fn of_one_machine(
     let Some(run) = machine.run else { return Vec::new() };
     let mut tables = Vec::new();
     for spec in run.specs().filter(|spec| spec.hosts_key().is_none()) {
-        let (mut table, mut own) = of_machine(machine, run, spec, criteria.within, false);
+        let (mut table, mut own) = of_machine(machine, run, spec, criteria.within, 1, false);
         if spec.gates.peers.as_ref().is_some_and(|peers| peers.over == HOST) {
             let note = "its gate between hosts is not judged, as this is one machine";
             own.push(Finding::note(Kind::Warning, note).of_table(&table).on_host(machine.name));
@@ -118,8 +123,13 @@ pub fn assess_extracted(
     let has_reference = extracted.iter().any(|(spec, _)| !spec.gates.references.is_empty());
     let mut tables = Vec::new();
     for (spec, mut table) in extracted {
-        let mut own = judge(&spec, &mut table, criteria.within, None);
-        own.extend(gpu_outliers(&spec, &table));
+        let mut own = judge(
+            &spec,
+            &mut table,
+            Limits { flag: criteria.within, of_suite: None, hosts: 1 },
+            None,
+        );
+        own.extend(gpu_outliers(&spec, &mut table));
         findings.extend(merge::merged_by_part(own, &table));
         tables.push(table);
     }

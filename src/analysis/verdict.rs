@@ -209,7 +209,7 @@ pub fn conclude(
     let state = record.state();
     let mut judgement = judge(&findings, &tables).strict_if(criteria.strict);
     let outright = outright_exit(record);
-    if outright != Exit::Ok {
+    if outright.worst(judgement.exit) != judgement.exit {
         judgement =
             Judgement::worst([judgement, Judgement { exit: outright, ..Judgement::FAILED }]);
     }

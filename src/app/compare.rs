@@ -55,10 +55,9 @@ impl Scope {
 
     /// `by` is `KEY` or `KEY=VALUE`.
     pub fn by_key(&self, run: &mut Finished, by: &str) -> Result<RunComparison> {
-        let (key, baseline) = by.split_once('=').map_or((by, None), |(key, at)| (key, Some(at)));
         self.check(run.assessment.tables.iter().map(|table| &table.heading))?;
         self.narrow(&mut run.assessment.tables);
-        RunComparison::by_key(judged(run), key, baseline, self.terms)
+        RunComparison::by_key(judged(run), by, self.terms)
     }
 
     fn includes(&self, heading: &Heading) -> bool {

@@ -9,15 +9,16 @@ use super::library::Loaded;
 use super::node::HostRequest;
 use super::pack::{Packing, gather};
 use super::planning;
-use super::run::{self, Request};
+use super::run::Request;
 use crate::error::{Error, Exit, Problem, Result};
-use crate::exec::{Engine, Finished, Launcher, Notice, Observer};
-use crate::fleet::head::{self, FleetPlan};
+use crate::exec::{Engine, Finished, Notice, Observer};
+use crate::fleet::head::FleetPlan;
 use crate::fleet::kubernetes::{self, Kubernetes};
-use crate::fleet::{NodeCount, Payload, Ssh, Transport, slurm};
+use crate::fleet::{NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
 use crate::hostlist;
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
+use crate::model::Launcher;
 use crate::process::stop;
 use crate::recipe::Verb;
 use crate::record::{Record, Recorder};
@@ -184,18 +185,13 @@ fn require(program: &str) -> Result<()> {
     found.map(drop).map_err(|_| Error::lacking(format!("`{program}` is not on the PATH")))
 }
 
-/// `names` are the recipes as the command line has them.
-pub fn run(
-    fleet: &FleetOptions,
-    mut request: Request,
-    names: &[PathBuf],
-    observer: &dyn Observer,
-) -> Result<Ended> {
+pub fn run(fleet: &FleetOptions, mut request: Request, observer: &dyn Observer) -> Result<Ended> {
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
     let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
     let target = fleet.target(hosts, most_at_once)?;
+    let recorded_options = request.recorded_options();
     if matches!(fleet.scheduler, Scheduler::Kubernetes { .. }) {
         // It is the pods' image, so their steps need no container.
         request.options.image = None;
@@ -203,7 +199,7 @@ pub fn run(
 
     // A bundle that the user names needs no store here, and packing says what is wrong with one.
     let _cache = CacheUse::begin().ok();
-    let (bundle, store) = pack(&request, names, observer)?;
+    let (bundle, store) = pack(&request, observer)?;
     let plan = FleetPlan {
         prelude: fleet.prelude.clone(),
         program: fleet.program(&store)?,
@@ -211,11 +207,13 @@ pub fn run(
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
         options: serde_json::json!(HostRequest::of(&request)),
         no_wait: request.options.no_wait,
+        round: None,
         launcher: fleet.launcher(),
         most_at_once,
         patience: fleet.patience(),
     };
-    let mut start = describe::fleet(&request.loaded, &request.values, request.recorded_options());
+    let mut start = describe::fleet(&request.loaded, &request.values, recorded_options);
+    start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
     let recorder = Recorder::create(request.options.out.as_deref(), start)?;
     if let Some(earlier) = &request.earlier {
@@ -223,8 +221,9 @@ pub fn run(
     }
     match target {
         Target::Ready(mut transport) => {
-            head::run(&plan, &mut *transport, &recorder, observer)?;
-            Ok(Ended::Finished(run::conclude(recorder, request.criteria, None).into()))
+            let finished =
+                run_until_settled(&plan, &mut *transport, recorder, request.criteria, observer)?;
+            Ok(Ended::Finished(finished.into()))
         }
         Target::Queue(job) => {
             let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
@@ -264,17 +263,27 @@ fn check_names(request: &mut Request) -> Result<()> {
 }
 
 /// The recipes and their sources as one file. A bundle that the user names goes as it is.
-fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result<(Payload, Store)> {
+fn pack(request: &Request, observer: &dyn Observer) -> Result<(Payload, Store)> {
     let facts = Arc::new(Facts::new(&request.values.fact)?);
     let quiet = Quiet::new("packing for a fleet", request.options.no_wait);
     let mut engine =
         Engine::new(Store::open()?, quiet, facts, request.options.build.for_engine(), observer);
     engine.resolver.bundles = super::library::bundles(&request.loaded);
     let cache = Cache::Bundles.folder(&engine.store);
-    let bundle = match names {
+    let bundle = match request.names.as_slice() {
         [name] if crate::bundle::is_bundle(name) => Payload::hashed(name)?,
         _ => {
             let packing = Packing { with_images: false, is_locked: request.options.locked };
+            if let Some(earlier) = &request.earlier {
+                engine.resolver.replay = earlier.commits();
+                // A record's copy of `files` has its secrets masked, so the originals come first.
+                let with_own_files = gather(&engine, &request.loaded, &request.values, packing);
+                if !with_own_files
+                    .is_ok_and(|contents| earlier.check_bundle(&contents.id()).is_ok())
+                {
+                    engine.resolver.replay = earlier.commits_and_files();
+                }
+            }
             let contents = gather(&engine, &request.loaded, &request.values, packing)?;
             let (id, path) = (contents.id(), cache.join(contents.id()));
             let hold = engine.share_machine("the bundle")?;
@@ -286,6 +295,7 @@ fn pack(request: &Request, names: &[PathBuf], observer: &dyn Observer) -> Result
             Payload::named(id, &path)?
         }
     };
+    request.earlier.iter().try_for_each(|earlier| earlier.check_bundle(&bundle.id))?;
     Ok((bundle, engine.resolver.store))
 }
 

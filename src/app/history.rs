@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::analysis::differences;
-use crate::analysis::history::{Collector, Entry, History, Series};
-use crate::error::{Error, Result};
+use indexmap::IndexMap;
+
+use crate::analysis::history::{Collector, Entry, History, Objection, Series};
+use crate::analysis::{Criteria, Finding, Judgement, Verdict, assess, differences};
+use crate::error::{Error, Exit, Result};
 use crate::model::{Recipe, Run};
 use crate::record::{self, Record};
 
@@ -17,6 +19,7 @@ pub struct Request {
     pub table: Option<String>,
     pub metrics: Vec<String>,
     pub within: f64,
+    pub is_strict: bool,
 }
 
 pub struct Read {
@@ -40,8 +43,11 @@ pub fn read(request: &Request) -> Result<Read> {
     let is_wanted = |run: &Run, recipe: &Recipe| {
         request.recipe.as_deref().is_none_or(|name| is_named(name, file.as_deref(), run, recipe))
     };
+    let mut is_latest_unread = false;
     for folder in &folders {
-        match Record::open(folder) {
+        let opened = Record::open(folder);
+        is_latest_unread = opened.is_err();
+        match opened {
             Ok(record) => {
                 recipes.extend(record.run.recipes.iter().map(|recipe| recipe.name.clone()));
                 collector.add(&record, &is_wanted);
@@ -58,7 +64,45 @@ pub fn read(request: &Request) -> Result<Read> {
         });
     }
     choose(&mut series, request)?;
-    Ok(Read { history: History::new(series, request.within, &between), unreadable })
+    let mut history = History::new(series, request.within, &between);
+    history.is_strict = request.is_strict;
+    if is_latest_unread {
+        let text = "the latest record cannot be read".to_owned();
+        history.objections.push(Objection::new(Verdict::Unknown, text));
+    }
+    let of_runs = objections_of_latest_runs(&history)?;
+    history.objections.extend(of_runs);
+    Ok(Read { history, unreadable })
+}
+
+/// The latest runs that did not pass for a reason that bears on their series.
+fn objections_of_latest_runs(history: &History) -> Result<Vec<Objection>> {
+    let mut by_run: IndexMap<&Path, Vec<&Series>> = IndexMap::new();
+    for series in history.series.iter().filter(|series| !series.has_ended) {
+        if let Some(latest) = series.runs.last() {
+            by_run.entry(&latest.folder).or_default().push(series);
+        }
+    }
+    let mut objections = Vec::new();
+    for (folder, series) in by_run {
+        let record = Record::open(folder)?;
+        let is_of_series = |finding: &Finding| match (&finding.table, &finding.recipe) {
+            (Some(name), _) => {
+                series.iter().any(|it| it.tables.iter().any(|table| it.name_of(table) == *name))
+            }
+            (None, Some(name)) => series.iter().any(|it| it.identity.recipe == *name),
+            (None, None) => true,
+        };
+        let mut findings = assess(&record, Criteria::default()).findings;
+        findings.retain(|finding| finding.exit() != Exit::Ok && is_of_series(finding));
+        if let Some(worst) = findings.first() {
+            objections.push(Objection {
+                judgement: Judgement::worst(findings.iter().map(Finding::judgement)),
+                text: format!("{} did not pass: {}", record.name(), worst.on_its_part()),
+            });
+        }
+    }
+    Ok(objections)
 }
 
 fn between(series: &Series, old: &Entry, new: &Entry) -> Vec<differences::Difference> {

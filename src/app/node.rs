@@ -52,7 +52,7 @@ pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
             let _ = std::fs::remove_file(bundle);
         }
     })?;
-    let request = Request {
+    let mut request = Request {
         loaded,
         values,
         selection: Selection {
@@ -67,6 +67,9 @@ pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
         options: RunOptions { out: Some(node.folder.clone()), ..options },
         ..Request::default()
     };
+    if let Some(round) = &node.order.round {
+        request = request.for_round(round);
+    }
     let (recorder, unready) = run::execute(request, node, Some(&node.fleet_host))?;
     let finished = run::conclude(recorder, Criteria::default(), unready.as_ref());
     // The head gives the verdict, and needs to know only whether the work was done.

@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::fleet::FleetOptions;
+use super::masked;
 use super::run::Request;
-use crate::analysis::{Assessment, Kind, Verdict};
-use crate::error::{Error, Result};
-use crate::model::{HostEnd, Retest, RunState};
+use crate::analysis::{Assessment, Kind, Verdict, defects};
+use crate::error::{Error, Exit, Result};
+use crate::exec::Replay;
+use crate::model::{HostEnd, Options, Retest, RunState, Source};
 use crate::record::{self, Record, snapshot};
+use crate::secrets::{self, MASK};
 use crate::{files, hostlist};
 
 /// With two partners, a slow pair tells which of its hosts is at fault.
@@ -20,9 +23,32 @@ pub struct Earlier {
     pub retest: Retest,
     /// The folder of each host that does not run again.
     kept: Vec<(String, PathBuf)>,
+    /// What its hosts have used, with the copies of `files` by their full paths.
+    sources: Vec<Source>,
+    bundle: Option<String>,
 }
 
 impl Earlier {
+    pub fn commits(&self) -> Replay {
+        let clones = self.sources.iter().filter(|source| source.copy.is_none());
+        Replay { sources: clones.cloned().collect(), ..Replay::default() }
+    }
+
+    pub fn commits_and_files(&self) -> Replay {
+        Replay { sources: self.sources.clone(), ..Replay::default() }
+    }
+
+    /// Refuses to send the hosts anything but what the others have measured.
+    pub fn check_bundle(&self, id: &str) -> Result<()> {
+        if self.bundle.as_deref().is_none_or(|own| own == id) || self.kept.is_empty() {
+            return Ok(());
+        }
+        Err(mismatch(
+            &self.retest.of,
+            "its recipes or sources have changed, and its record cannot restore them",
+        ))
+    }
+
     pub fn copy_hosts_to(&self, record: &Path) -> Result<()> {
         for (name, from) in &self.kept {
             let to = record::host_folder(record, name);
@@ -32,35 +58,112 @@ impl Earlier {
     }
 }
 
-/// The command lines that have led to a record, the first one first.
-pub fn commands_of(old: &Record) -> Vec<Vec<String>> {
-    let mut commands =
-        old.run.retest.as_ref().map(|retest| retest.commands.clone()).unwrap_or_default();
-    commands.push(old.run.command.clone());
-    commands
+fn refusal(run: &str, why: &str) -> Error {
+    Error::usage(format!("cannot retest {run}: {why}"))
 }
 
-/// Makes `request` a retest of `old`, of which some host has not passed, and narrows `fleet` to the hosts
-/// that run again.
+fn mismatch(run: &str, why: &str) -> Error {
+    refusal(run, why).help("old and new results would not go together; start a new run")
+}
+
+/// The options of a run that can be tested again.
+pub fn options(old: &Record) -> Result<&Options> {
+    if old.run.options.recipes.is_empty() {
+        return Err(refusal(&old.name(), "`pipe run` of 0.2 or later did not make it")
+            .help("`pipe show --bad-hosts` lists the hosts for a new run"));
+    }
+    Ok(&old.run.options)
+}
+
+/// Gives `request` all that decided what `old` measured, and refuses any other value that it has. The
+/// limits that it has win, as they judge old and new results alike.
+pub fn take_options(old: &Record, request: &mut Request) -> Result<()> {
+    let (name, then) = (old.name(), options(old)?);
+    let now = request.recorded_options();
+    let differences = [
+        ("only", differs(&now.only, &then.only)),
+        ("assert", differs(&now.assert, &then.assert)),
+        ("no-telemetry", differs(&now.no_telemetry, &then.no_telemetry)),
+        ("repeat", differs(&now.repeat, &then.repeat)),
+        ("duration", differs(&now.duration_s, &then.duration_s)),
+        ("until", differs(&now.until, &then.until)),
+        ("wrap", differs(&secrets::mask_words(&now.wrap), &then.wrap)),
+        ("image", differs(&now.image, &then.image)),
+        ("fact", now.fact.iter().any(|fact| !then.fact.contains(fact))),
+        ("set", now.set.iter().any(|value| !then.set.contains(value))),
+    ];
+    if let Some((flag, _)) = differences.iter().find(|(_, differs)| *differs) {
+        return Err(mismatch(&name, &format!("its --{flag} differs")));
+    }
+
+    let given = std::mem::take(&mut request.values.set);
+    for (param, value) in &then.set {
+        let again = given.iter().rfind(|(name, _)| name == param).filter(|_| value.contains(MASK));
+        let value = again.map_or(value, |(_, secret)| secret);
+        check_unmasked(&format!("--set {param}"), [value])?;
+        request.values.set.push((param.clone(), value.clone()));
+    }
+    request.options.wrap = Some(masked::wrapper(&then.wrap, request.options.wrap.take())?);
+    request.values.fact.clone_from(&then.fact);
+    request.selection = super::resume::selection(then, &request.loaded);
+    request.until = then.until;
+    request.criteria.within = request.criteria.within.or(then.within);
+    request.criteria.strict |= then.strict;
+    request.baseline = request.baseline.take().or(then.baseline.clone());
+    let options = &mut request.options;
+    options.assert.clone_from(&then.assert);
+    options.image.clone_from(&then.image);
+    options.no_telemetry = then.no_telemetry;
+    options.locked |= then.locked;
+    options.build.offline |= then.offline;
+    options.build.runtime = options.build.runtime.or(then.runtime);
+    check_recipes(old, request).map_err(|why| mismatch(&name, &why))
+}
+
+/// Whether a flag is given now, and with another value.
+fn differs<T: Default + PartialEq>(now: &T, then: &T) -> bool {
+    *now != T::default() && now != then
+}
+
+/// Refuses to run with the mask in place of a secret.
+pub fn check_unmasked<'a>(flag: &str, words: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    if words.into_iter().any(|word| word.contains(MASK)) {
+        return Err(Error::usage(format!("the record does not keep the secret in `{flag}`"))
+            .help("give that flag again"));
+    }
+    Ok(())
+}
+
+/// Makes `request` a retest of `old`, and narrows `fleet` to the hosts that run again. It gives false
+/// if there is none, as all have passed.
 pub fn prepare(
     old: &Record,
     assessment: &Assessment,
     request: &mut Request,
     fleet: Option<&mut FleetOptions>,
-) -> Result<()> {
-    let refuse = |why: String| Error::usage(format!("cannot retest {}: {why}", old.name()));
+) -> Result<bool> {
+    let name = old.name();
     if matches!(assessment.state, RunState::Running | RunState::Queued) {
-        return Err(refuse("it has not ended".to_owned()));
+        return Err(refusal(&name, "it has not ended"));
     } else if old.is_of_fleet() != fleet.is_some() {
         let place = if old.is_of_fleet() { "many machines" } else { "one machine" };
-        return Err(refuse(format!("it ran on {place}, and this command does not")));
+        return Err(refusal(&name, &format!("it ran on {place}, and this command does not")));
     }
-    check_recipes(old, request).map_err(|why| {
-        refuse(why).help("old and new results would not go together; start a new run")
-    })?;
-    request.baseline = request.baseline.take().or(old.run.options.baseline.clone());
+    let listed = fleet.as_ref().and_then(|fleet| fleet.hosts.as_deref());
+    if listed != old.run.options.placement.hosts.as_deref() && !assessment.hosts.is_empty() {
+        let listed = listed.map(hostlist::parse).transpose()?.unwrap_or_default();
+        let is_known =
+            |host: &&String| assessment.hosts.iter().any(|it| it.name == hostlist::name_of(host));
+        if let Some(stranger) = listed.iter().find(|host| !is_known(host)) {
+            return Err(refusal(&name, &format!("{stranger} was not among its hosts")));
+        }
+    }
+    if assessment.exit == Exit::Ok && assessment.bad_hosts().next().is_none() {
+        return Ok(false);
+    }
 
-    let mut retest = Retest { of: old.name(), commands: commands_of(old), hosts: Vec::new() };
+    let defects = defects::known_after(old, assessment);
+    let mut retest = Retest { of: name, hosts: Vec::new(), defects };
     let mut kept = Vec::new();
     if let Some(fleet) = fleet.filter(|_| !old.hosts.is_empty()) {
         let again = hosts_to_run(assessment, request, fleet)?;
@@ -83,32 +186,44 @@ pub fn prepare(
         }
         fleet.narrow_to(&Vec::from_iter(again.into_values()));
     }
-    request.earlier = Some(Earlier { retest, kept });
-    Ok(())
+    request.replay = masked::replay(old, &request.loaded, request.options.no_wait)?;
+    let (sources, bundle) = (sources_of_hosts(old), old.run.bundle.clone());
+    request.earlier = Some(Earlier { retest, kept, sources, bundle });
+    Ok(true)
 }
 
-/// Says how the recipes or their params differ from those of the old run.
+/// Each source once, from the first host that had it.
+fn sources_of_hosts(old: &Record) -> Vec<Source> {
+    let mut all: Vec<Source> = Vec::new();
+    for own in old.hosts.iter().filter_map(|host| host.record.as_ref()) {
+        for source in Replay::of(own).sources {
+            let copy = source.copy.as_ref().map(|copy| own.folder.join(copy).display().to_string());
+            if all.iter().all(|known| known.id != source.id) {
+                all.push(Source { copy, ..source });
+            }
+        }
+    }
+    all
+}
+
+/// Says how the recipes differ from those of the old run.
 fn check_recipes(old: &Record, request: &Request) -> Result<(), String> {
     for recipe in &old.run.recipes {
         let Some(now) = request.loaded.iter().find(|one| one.recipe.name == recipe.name) else {
-            return Err(format!("it also ran the recipe {}", recipe.name));
+            return Err(format!("it ran the recipe {}", recipe.name));
         };
         if snapshot::hash(&now.recipe) != recipe.hash {
             return Err(format!("the recipe {} has changed", recipe.name));
         }
     }
-    let now = super::describe::fleet(&request.loaded, &request.values, Default::default());
-    for recipe in now.recipes.iter().filter(|_| old.is_of_fleet()) {
-        if old
-            .run
-            .recipes
-            .iter()
-            .any(|before| before.name == recipe.name && before.set != recipe.set)
-        {
-            return Err(format!("the --set values of {} differ", recipe.name));
-        }
+    let is_new =
+        |name: &&String| !old.run.has_recipe(name) && !old.run.left_out.contains_key(*name);
+    // With --only, a run has just the recipes that have those steps.
+    let mut names = request.loaded.iter().map(|one| &one.recipe.name);
+    match names.find(is_new).filter(|_| old.run.options.only.is_empty()) {
+        Some(name) => Err(format!("it did not run the recipe {name}")),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// A result that hosts have together is dropped if one of them runs again. So no host may lose the
@@ -116,7 +231,7 @@ fn check_recipes(old: &Record, request: &Request) -> Result<(), String> {
 fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>) -> Result<()> {
     let was_reached = |name: &str| {
         let mut own = assessment.findings.iter().filter(|it| it.host.as_deref() == Some(name));
-        !own.any(|finding| finding.kind == Kind::Unreachable)
+        !own.any(|finding| matches!(finding.kind, Kind::Unreachable | Kind::Unavailable))
     };
     let mut left_out = Vec::from_iter(assessment.bad_hosts().map(|host| host.name.as_str()));
     left_out.retain(|name| !again.contains_key(*name) && was_reached(name));

@@ -1,24 +1,27 @@
 //! Runs recipes on this machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::library::{self, Loaded};
 use super::planning::{self, Values};
-use super::{describe, health, pin, resume};
+use super::{describe, health, masked, pin, resume};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{self, Engine, Failure, Finished, FleetHost, Label, Notice, Observer, Replay};
+use crate::exec::{
+    self, Engine, Failure, Finished, FleetHost, Label, Measure, Notice, Observer, Replay,
+};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
-use crate::model::{self, RuntimeKind, Until, step_label};
+use crate::model::{self, Round, RuntimeKind, Until, step_label};
 use crate::plan::{Plan, Selection};
 use crate::process::stop;
 use crate::process::thread::cpu_count;
 use crate::record::snapshot::Snapshot;
 use crate::record::{Record, Recorder};
+use crate::secrets;
 use crate::store::Store;
 
 /// How a run is carried out. A fleet's hosts are sent these.
@@ -66,7 +69,10 @@ impl BuildOptions {
 /// A run that is ready to be planned.
 #[derive(Default)]
 pub struct Request {
+    /// The recipes as the command line has them.
+    pub names: Vec<PathBuf>,
     pub loaded: Vec<Loaded>,
+    pub placement: model::Placement,
     pub values: Values,
     pub selection: Selection,
     pub criteria: Criteria,
@@ -83,9 +89,44 @@ pub struct Request {
 }
 
 impl Request {
+    /// The same run with only the executions of a round.
+    pub fn for_round(&self, round: &Round) -> Request {
+        let mut loaded = self.loaded.clone();
+        loaded.retain(|one| round.has_recipe(&one.recipe.name));
+        let mut values = self.values.clone();
+        let recipes = || loaded.iter().flat_map(|one| one.recipe.with_suites());
+        values.set.retain(|(name, _)| recipes().any(|recipe| recipe.param_set_by(name).is_some()));
+        let only = round.steps.iter().map(|(_, step)| step.clone()).collect();
+        let selection =
+            Selection { only, repeat: Some(round.executions), ..self.selection.clone() };
+        let mut options = self.options.clone();
+        options.build.rebuild = false;
+        Request { loaded, values, selection, options, ..Request::default() }
+    }
+
     /// What the record keeps of it.
     pub fn recorded_options(&self) -> model::Options {
+        let in_full = |name: &PathBuf| {
+            std::path::absolute(name)
+                .ok()
+                .filter(|_| name.is_file() || name.components().count() > 1)
+        };
+        let set = self
+            .values
+            .set
+            .iter()
+            .map(|(name, value)| (name.clone(), secrets::mask_value(name, value)));
+        let mut placement = self.placement.clone();
+        placement.prelude = secrets::mask_words(&placement.prelude);
+        placement.sbatch = secrets::mask_words(&placement.sbatch);
         model::Options {
+            recipes: self.names.iter().map(|name| in_full(name).unwrap_or(name.clone())).collect(),
+            set: set.collect(),
+            assert: self.options.assert.clone(),
+            no_telemetry: self.options.no_telemetry,
+            locked: self.options.locked,
+            offline: self.options.build.offline,
+            placement,
             only: self.selection.only.clone(),
             repeat: self.selection.repeat,
             within: self.criteria.within,
@@ -110,6 +151,34 @@ pub fn run(request: Request, observer: &dyn Observer) -> Result<Finished> {
         observer.notice(Notice::Failed(Failure { label, error, command: None, logs: &[] }));
     }
     Ok(conclude(recorder, criteria, unready.as_ref()))
+}
+
+/// Runs, and then measures again the figures that are in doubt.
+pub fn run_until_settled(request: Request, observer: &dyn Observer) -> Result<Finished> {
+    let Request { loaded, values, selection, options, criteria, .. } = &request;
+    let first = Request {
+        loaded: loaded.clone(),
+        values: values.clone(),
+        selection: selection.clone(),
+        options: options.clone(),
+        ..Request::default()
+    };
+    let criteria = *criteria;
+    exec::settle(run(request, observer)?, criteria, &mut ThisMachine { first, observer }, observer)
+}
+
+struct ThisMachine<'a> {
+    first: Request,
+    observer: &'a dyn Observer,
+}
+
+impl Measure for ThisMachine<'_> {
+    fn measure(&mut self, round: &Round, first: &Record, folder: &Path) -> Result<()> {
+        let mut request = self.first.for_round(round);
+        request.options.out = Some(folder.to_owned());
+        request.replay = masked::replay(first, &request.loaded, request.options.no_wait)?;
+        run(request, self.observer)?.exit().map(drop)
+    }
 }
 
 pub fn conclude(recorder: Recorder, criteria: Criteria, unready: Option<&Error>) -> Finished {

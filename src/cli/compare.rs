@@ -32,7 +32,7 @@ pub struct Arguments {
     by: Option<String>,
     /// Also write the verdicts to this file as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = junit_file())]
-    junit: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
     #[command(flatten)]
     flags: CompareFlags,
 }
@@ -43,7 +43,7 @@ pub struct CompareFlags {
     /// The largest change that counts as the same [default: 5%]
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
-    /// Exit 3 also if a figure is inconclusive
+    /// Exit 3 also if noise leaves it open whether a figure is worse
     #[arg(long)]
     strict: bool,
     /// Compare only these metrics
@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if let Some(path) = junit {
         Junit::default().comparison(&runs).save(&path)?;
     }
-    Ok(runs.exit())
+    Ok(runs.judgement().exit)
 }
 
 fn both_runs(old: Option<PathBuf>, new: Option<PathBuf>) -> Result<[PathBuf; 2]> {

@@ -7,9 +7,10 @@ use clap::ArgGroup;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::app::fleet::{FleetOptions, Scheduler};
+use crate::app::retest::check_unmasked;
 use crate::error::{Error, Result};
-use crate::exec::Launcher;
 use crate::fleet::{NodeCount, prelude, slurm};
+use crate::model::{Launcher, Options, Placement};
 use crate::process::guard;
 use crate::text;
 
@@ -39,19 +40,19 @@ pub struct FleetFlags {
     #[arg(long, value_name = "COMMAND")]
     prelude: Vec<String>,
     /// The pipe to run on the nodes, such as a static one [default: this one]
-    #[arg(long, value_name = "FILE", requires = "fleet")]
+    #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
     /// The most hosts at work at once [default: 64; all with Slurm, or for steps across nodes]
-    #[arg(long, value_name = "N", requires = "fleet", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     parallel: Option<u16>,
     /// Give up on a host that has not answered for this long [default: 60s]
-    #[arg(long, value_name = "DURATION", requires = "fleet", value_parser = parse_patience)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_patience)]
     host_timeout: Option<Duration>,
     /// What starts MPI programs across nodes [default: srun with --slurm, else mpirun]
-    #[arg(long, requires = "fleet", value_parser = launcher_parser())]
+    #[arg(long, value_parser = launcher_parser())]
     launcher: Option<Launcher>,
     /// The config file for ssh [default: your own]
-    #[arg(long, value_name = "FILE", requires = "hosts", conflicts_with_all = ["slurm", "kubernetes"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["slurm", "kubernetes"])]
     ssh_config: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
@@ -138,6 +139,61 @@ impl FleetFlags {
         if self.is_for_fleet() { guard::enter() } else { prelude::enter(&self.prelude) }
     }
 
+    /// What a record keeps of them.
+    pub fn placement(&self) -> Placement {
+        let in_full = |path: &Option<PathBuf>| std::path::absolute(path.as_ref()?).ok();
+        Placement {
+            hosts: self.hosts.clone(),
+            slurm: self.slurm,
+            kubernetes: self.kubernetes,
+            gpus_per_node: self.gpus_per_node.clone(),
+            prelude: self.prelude.clone(),
+            program: in_full(&self.program),
+            parallel: self.parallel,
+            host_timeout_s: self.host_timeout.map(|time| time.as_secs_f64()),
+            launcher: self.launcher,
+            ssh_config: in_full(&self.ssh_config),
+            partition: self.job.partition.clone(),
+            account: self.job.account.clone(),
+            time: self.job.time.clone(),
+            sbatch: self.job.sbatch.clone(),
+            namespace: self.pods.namespace.clone(),
+            pod_template: in_full(&self.pods.pod_template),
+        }
+    }
+
+    /// Takes each flag that is not given from a run that is tested again. It gives that run's placement
+    /// with the flags that are given, but for `--hosts`, which only chooses among its hosts.
+    pub fn take_earlier(&mut self, earlier: &Options) -> Result<Placement> {
+        fn fill<T: Default + PartialEq>(flag: &mut T, earlier: T) {
+            if *flag == T::default() {
+                *flag = earlier;
+            }
+        }
+        let then = earlier.placement.clone();
+        fill(&mut self.hosts, then.hosts.clone());
+        fill(&mut self.slurm, then.slurm);
+        fill(&mut self.kubernetes, then.kubernetes);
+        fill(&mut self.gpus_per_node, then.gpus_per_node);
+        fill(&mut self.image, earlier.image.clone());
+        fill(&mut self.prelude, then.prelude);
+        fill(&mut self.program, then.program);
+        fill(&mut self.parallel, then.parallel);
+        let timeout = then.host_timeout_s.and_then(|it| Duration::try_from_secs_f64(it).ok());
+        fill(&mut self.host_timeout, timeout);
+        fill(&mut self.launcher, then.launcher);
+        fill(&mut self.ssh_config, then.ssh_config);
+        fill(&mut self.job.partition, then.partition);
+        fill(&mut self.job.account, then.account);
+        fill(&mut self.job.time, then.time);
+        fill(&mut self.job.sbatch, then.sbatch);
+        fill(&mut self.pods.namespace, then.namespace);
+        fill(&mut self.pods.pod_template, then.pod_template);
+        check_unmasked("--prelude", &self.prelude)?;
+        check_unmasked("--sbatch", &self.job.sbatch)?;
+        Ok(Placement { hosts: then.hosts, ..self.placement() })
+    }
+
     /// The options for sbatch, but for the nodes.
     fn sbatch_options(&self) -> Vec<String> {
         let mut options = Vec::new();
@@ -159,6 +215,10 @@ impl FleetFlags {
             || [&job.partition, &job.account, &job.time].iter().any(|flag| flag.is_some());
         let has_pod_flag =
             pods.selector.is_some() || pods.namespace.is_some() || pods.pod_template.is_some();
+        let has_fleet_flag = self.program.is_some()
+            || self.parallel.is_some()
+            || self.host_timeout.is_some()
+            || self.launcher.is_some();
         let has_scheduler = self.slurm || self.kubernetes;
         let mistake = if has_job_flag && !self.slurm {
             "the flags for a Slurm job need --slurm"
@@ -166,6 +226,10 @@ impl FleetFlags {
             "--selector, --namespace and --pod-template need --kubernetes"
         } else if (self.nodes.is_some() || self.gpus_per_node.is_some()) && !has_scheduler {
             "--nodes and --gpus-per-node need --slurm or --kubernetes"
+        } else if has_fleet_flag && !self.is_for_fleet() {
+            "--program, --parallel, --host-timeout and --launcher need --hosts, --slurm or --kubernetes"
+        } else if self.ssh_config.is_some() && self.hosts.is_none() {
+            "--ssh-config needs --hosts"
         } else if self.launcher == Some(Launcher::Srun) && !self.slurm {
             "--launcher srun needs --slurm"
         } else if self.kubernetes && self.image.is_none() && pods.pod_template.is_none() {

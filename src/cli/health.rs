@@ -41,7 +41,7 @@ pub struct Arguments {
     out: Option<PathBuf>,
     /// Also write the result to this file as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = flags::junit_file())]
-    junit: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
     #[command(flatten)]
     values: ValueFlags,
     #[command(flatten)]
@@ -78,7 +78,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         ..Request::default()
     };
     let check = |observer: &dyn Observer| match &fleet {
-        Some(fleet) => app::fleet::run(fleet, request, &[], observer),
+        Some(fleet) => app::fleet::run(fleet, request, observer),
         None => Ok(Ended::Finished(app::run::run(request, observer)?.into())),
     };
     let ended = if arguments.quiet { check(&Silent) } else { Progress::during(|it| check(it)) };

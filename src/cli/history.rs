@@ -8,7 +8,7 @@ use crate::error::{Exit, Result};
 use crate::render::{self, Format};
 use crate::{record, text};
 
-/// Show each figure over past runs, with its steps and drifts. Exits 3 while one is worse than it was
+/// Show each figure over past runs, with its steps and drifts. Exits 3 while one is worse or gone
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pipe history
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// The largest change that counts as none [default: 3%]
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
+    /// Exit 3 in place of 5 for what is suspect
+    #[arg(long)]
+    strict: bool,
     /// Only this table: STEP, RECIPE or RECIPE.STEP
     #[arg(long, value_name = "NAME")]
     table: Option<String>,
@@ -39,12 +42,20 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipe, results, since, within, table, metric, format } = arguments;
+    let Arguments { recipe, results, since, within, strict, table, metric, format } = arguments;
     let within = within.unwrap_or(DEFAULT_WITHIN);
-    let read = history::read(&Request { recipe, results, since, table, metrics: metric, within })?;
+    let read = history::read(&Request {
+        recipe,
+        results,
+        since,
+        table,
+        metrics: metric,
+        within,
+        is_strict: strict,
+    })?;
     for error in &read.unreadable {
         render::say(render::warning(&error.headline()));
     }
     render::history::print(&read.history, format)?;
-    Ok(read.history.exit())
+    Ok(read.history.judgement().exit)
 }

@@ -23,16 +23,17 @@ mod pin;
 mod plan;
 mod report;
 mod reproduce;
-mod retest;
 mod run;
 mod runs;
 mod show;
+
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Exit, Result};
 use crate::process::guard;
-use crate::render;
+use crate::render::{self, junit::Junit};
 
 /// Runs benchmarks from TOML recipes, and says which machine is bad or which commit is slow
 #[derive(Parser)]
@@ -42,7 +43,7 @@ struct Arguments {
     command: Command,
     /// The site's profiles and mirrors [default: $PIPE_CONFIG, else ~/.config/pipe/config.toml]
     #[arg(long, value_name = "FILE", global = true, display_order = 900)]
-    config: Option<std::path::PathBuf>,
+    config: Option<PathBuf>,
 }
 
 const AFTER_HELP: &str = "\
@@ -88,7 +89,7 @@ enum Command {
 pub fn main() -> Exit {
     let outcome = crate::process::thread::check_stack_limit()
         .and_then(|()| read_arguments())
-        .and_then(carry_out);
+        .and_then(carry_out_with_junit);
     guard::leave();
     let exit = outcome.unwrap_or_else(|error| {
         render::show_error(&error);
@@ -98,7 +99,7 @@ pub fn main() -> Exit {
 }
 
 fn read_arguments() -> Result<Command> {
-    let words = retest::with_earlier_flags(Arguments::command, std::env::args_os().collect())?;
+    let words = Vec::from_iter(std::env::args_os());
     if let [_] | [_, _] = words.as_slice() {
         // This prints the first page of help and exits, if that is what is asked for.
         help::grouped(Arguments::command()).get_matches_from(&words);
@@ -111,9 +112,34 @@ fn read_arguments() -> Result<Command> {
     Ok(arguments.command)
 }
 
+impl Command {
+    fn junit(&self) -> Option<&PathBuf> {
+        match self {
+            Command::Run(arguments) => arguments.run.junit.as_ref(),
+            Command::Health(arguments) => arguments.junit.as_ref(),
+            Command::Show(arguments) => arguments.junit.as_ref(),
+            Command::Compare(arguments) => arguments.junit.as_ref(),
+            Command::Reproduce(arguments) => arguments.flags.junit.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// However a command ends, its JUnit file must not be an earlier one in which all passed.
+fn carry_out_with_junit(command: Command) -> Result<Exit> {
+    let Some(path) = command.junit().cloned() else { return carry_out(command) };
+    if path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc") {
+        Junit::without_verdict("pipe was killed before it had a verdict").save(&path)?;
+    }
+    carry_out(command).inspect_err(|error| {
+        // The error that is on its way says more than one of writing this would.
+        let _ = Junit::without_verdict(&error.to_string()).save(&path);
+    })
+}
+
 fn carry_out(command: Command) -> Result<Exit> {
     match command {
-        Command::Run(arguments) => arguments.fleet.enter().and_then(|()| run::run(*arguments)),
+        Command::Run(arguments) => run::run(*arguments),
         Command::Health(arguments) => {
             arguments.fleet.enter().and_then(|()| health::run(*arguments))
         }

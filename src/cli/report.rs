@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::analysis::compare::DEFAULT_WITHIN;
+use crate::analysis::compare::{DEFAULT_WITHIN, Judged, RunComparison, Terms};
 use crate::analysis::{Criteria, Outcome, assess};
 use crate::app::report::{check_target, label, open_all};
 use crate::error::{Error, Exit, Result};
@@ -14,6 +14,7 @@ use crate::{files, render, text};
 #[command(after_help = "Examples:
   pipe report -o report.html                  the latest run
   pipe report before after -o change.html     two runs over one another
+  pipe report latest --by rev                 a pull request against its base
   pipe report results/*-nccl -o trend.html    each metric over time")]
 pub struct Arguments {
     /// A record's folder or name [default: the latest run]
@@ -25,30 +26,49 @@ pub struct Arguments {
     /// The page's heading [default: the recipe's name]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
-    /// Make published figures and a fleet's hosts a gate at this, and count a smaller change as none
+    /// The largest change that counts as none. For one run, a gate on published figures and a fleet's hosts
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
     within: Option<f64>,
+    /// Compare within the one run: each value of this key against its first, or against VALUE
+    #[arg(long, value_name = "KEY[=VALUE]")]
+    by: Option<String>,
     /// Show what is suspect as failed, and ask for every recipe of a folder
     #[arg(long)]
     strict: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { runs, out, title, within, strict } = arguments;
+    let Arguments { runs, out, title, within, by, strict } = arguments;
     let is_to_stdout = out == Path::new("-");
     if !is_to_stdout {
         check_target(&out)?;
     }
     let records = open_all(&runs)?;
     let labels: Vec<String> = records.iter().map(|record| label(record, &records)).collect();
+    // Where figures are compared, --within is the largest change, as it is for `pipe compare`.
+    let is_one_plain_run = records.len() == 1 && by.is_none();
     let reported = records.into_iter().zip(labels).map(|(record, label)| Reported {
         label,
-        assessment: assess(&record, Criteria { within, strict }),
-
+        assessment: assess(
+            &record,
+            Criteria { within: within.filter(|_| is_one_plain_run), strict },
+        ),
         record,
     });
     let reported: Vec<Reported> = reported.collect();
-    let page = report::page(&reported, title.as_deref(), within.unwrap_or(DEFAULT_WITHIN));
+    let by_key = match (&by, reported.as_slice()) {
+        (None, _) => None,
+        (Some(by), [run]) => {
+            let side = Judged { record: &run.record, assessment: &run.assessment };
+            let terms = Terms { within: within.unwrap_or(DEFAULT_WITHIN), is_strict: strict };
+            Some(RunComparison::by_key(side, by, terms)?)
+        }
+        (Some(_), _) => {
+            return Err(Error::usage("--by compares within one run, and several are named"));
+        }
+    };
+    let terms = report::Terms { within, is_strict: strict, by_key: by_key.as_ref() };
+    let page = report::page(&reported, title.as_deref(), &terms);
     if is_to_stdout {
         render::to_stdout(|out| out.write_all(page.as_bytes()))?;
     } else {

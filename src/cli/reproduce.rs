@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     repeat: Option<u32>,
     #[command(flatten)]
-    flags: RunFlags,
+    pub flags: RunFlags,
     #[command(flatten)]
     compare: CompareFlags,
 }
@@ -57,5 +57,5 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if let Some(path) = junit {
         cases.comparison(&runs).save(&path)?;
     }
-    Ok(exit.worst(runs.exit()))
+    Ok(exit.worst(runs.judgement().exit))
 }

@@ -45,7 +45,7 @@ pub struct Arguments {
     /// Take the medians of this run's passing hosts as the references, for each GPU model
     #[arg(long, value_name = "RUN", conflicts_with = "resume")]
     pub baseline: Option<PathBuf>,
-    /// Repeat a run's command on its hosts that did not pass, and keep the others' results
+    /// Measure the same again on a run's hosts that did not pass, and keep the others' results
     #[arg(long, value_name = "RUN", conflicts_with = "resume")]
     pub retest: Option<PathBuf>,
     /// Repeat each measurement until its 95% interval is within this of its mean, such as 1%
@@ -68,12 +68,25 @@ pub struct Arguments {
     pub fleet: FleetFlags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
+pub fn run(mut arguments: Arguments) -> Result<Exit> {
+    let retested = arguments.retest.as_deref().map(|run| Record::find(Some(run))).transpose()?;
+    let mut placement = arguments.fleet.placement();
+    if let Some(old) = &retested {
+        let earlier = app::retest::options(old)?;
+        placement = arguments.fleet.take_earlier(earlier)?;
+        if arguments.recipes.is_empty() {
+            arguments.recipes.clone_from(&earlier.recipes);
+        }
+    }
+    arguments.fleet.enter()?;
+
     let library = Library::sharing_machine(arguments.run.no_wait, render::say);
     let view = View::try_from(arguments.view)?;
     let junit = arguments.run.junit.clone();
     let mut request = Request {
         loaded: library.all(&arguments.recipes)?,
+        names: arguments.recipes,
+        placement,
         values: arguments.values.into(),
         selection: arguments.part.into(),
         criteria: Criteria { within: arguments.within, strict: arguments.strict },
@@ -88,29 +101,24 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         request = app::resume::request(run, request)?;
     }
     let mut fleet = arguments.fleet.options()?;
-    if let Some(run) = &arguments.retest {
-        let old =
-            Progress::during(|progress| app::fleet::collected(Record::find(Some(run))?, progress))?;
+    if let Some(old) = retested {
+        app::retest::take_options(&old, &mut request)?;
+        let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
         let old = Finished::of(old, request.criteria);
-        if !old.assessment.hosts.is_empty() && old.assessment.bad_hosts().next().is_none() {
-            render::say(format!(
-                "every host of {} has passed, so none is tested again",
-                old.record.name()
-            ));
+        if !app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())? {
+            let name = old.record.name();
+            render::say(format!("every host of {name} has passed, so none is tested again"));
             return report(&old, junit.as_deref(), &view);
         }
-        app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())?;
     }
     let Some(fleet) = fleet else {
         return report(
-            &Progress::during(|progress| app::run::run(request, progress))?,
+            &Progress::during(|progress| app::run::run_until_settled(request, progress))?,
             junit.as_deref(),
             &view,
         );
     };
-    match Progress::during(|progress| {
-        app::fleet::run(&fleet, request, &arguments.recipes, progress)
-    })? {
+    match Progress::during(|progress| app::fleet::run(&fleet, request, progress))? {
         Ended::Finished(finished) => report(&finished, junit.as_deref(), &view),
         Ended::Submitted { job, folder } => Ok(say_submitted(&job, &folder)),
     }

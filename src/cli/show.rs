@@ -36,7 +36,7 @@ pub struct Arguments {
     bad_hosts: bool,
     /// Also write the steps, gates and hosts to this file as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = junit_file())]
-    junit: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
     #[command(flatten)]
     view: OutputFlags,
 }

@@ -21,13 +21,13 @@ use super::task::Task;
 use crate::container::Runtime;
 use crate::error::{Error, Result};
 use crate::lock::Mode;
+use crate::model::Launcher;
 use crate::plan::action::{Across, Run};
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, thread};
 use crate::text;
 pub use fleet_host::FleetHost;
 pub use messages::{Arrival, Instruction, InstructionKind, Outcome, Peer, Report, TaskResult};
-pub use mpi::Launcher;
 
 /// The hosts of an execution that this one leads. All hold their quiet locks.
 pub(super) struct Participants<'a> {

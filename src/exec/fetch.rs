@@ -102,7 +102,7 @@ impl Fetch<'_> {
             _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
                 return self.unpack(packed);
             }
-            Action::Clone(checkout) => return self.clone(checkout),
+            Action::Clone(checkout) => return self.clone(&self.engine.checkout(checkout, &id)),
             Action::Download(file) => self.download(file)?,
             Action::Files(path) => {
                 let (found, is_sifted) = self.engine.files_path(plan, path, &id);

@@ -1,6 +1,7 @@
 //! Carries out a plan. It writes events to the record and tells an [`Observer`]; it prints nothing.
 
 mod across;
+mod again;
 mod build;
 mod build_key;
 pub mod changes;
@@ -48,9 +49,8 @@ use crate::record::Recorder;
 use crate::record::snapshot::Snapshot;
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
-pub use across::{
-    Arrival, FleetHost, Instruction, InstructionKind, Launcher, Peer, Report, TaskResult,
-};
+pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Peer, Report, TaskResult};
+pub use again::{Measure, settle};
 pub use build::travel::{Answer as BuildAnswer, BuildExchange};
 pub use conclude::{Finished, conclude};
 pub use environment::{build_variables, performance_variables};

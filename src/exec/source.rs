@@ -46,7 +46,7 @@ pub(super) fn make(work: &Work, node: NodeId) -> Settled {
             source.location = path.display().to_string();
             let (found, is_sifted) = engine.files_path(work.plan, &path, &source.id);
             let (tree, content) = fetch.files(&found, is_sifted)?;
-            let (record, finder) = (&work.recorder.folder, Finder::of_distinctive());
+            let (record, finder) = (&work.recorder.folder, Finder::for_logs());
             let _hold = engine.share_machine(&fetch.label)?;
             let copy = work.snapshot.add_files(
                 &path,

@@ -60,7 +60,7 @@ impl Finder {
 
 /// Masks the files below `root`. One that cannot be masked, as on a full disk, is removed.
 pub fn mask_files_in(root: &Path) {
-    let Some(finder) = Finder::of_distinctive() else { return };
+    let Some(finder) = Finder::for_logs() else { return };
     let can_list = |folder: &Path| fs::read_dir(root.join(folder)).is_ok();
     let all = super::walk(root, can_list).unwrap_or_default();
     for (name, _) in all.iter().filter(|(_, metadata)| metadata.is_file()) {

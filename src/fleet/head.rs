@@ -14,8 +14,9 @@ use super::session::{Ending, Heard, Session};
 use super::transport::Readiness;
 use super::wire::{self, FromNode, Order, ToNode};
 use super::{Payload, Transport};
-use crate::error::{Error, Exit, Result};
-use crate::exec::{Failure, Instruction, Label, Launcher, Notice, Observer, TaskId};
+use crate::error::{Error, Exit};
+use crate::exec::{Failure, Instruction, Label, Notice, Observer, TaskId};
+use crate::model::Launcher;
 use crate::model::{self, Event};
 use crate::process::{Link, stop};
 use crate::record::{self, Recorder};
@@ -29,7 +30,7 @@ const MOST_ATTEMPTS: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// What the head does with the hosts that a transport gives it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct FleetPlan {
     pub prelude: Vec<String>,
     pub program: Payload,
@@ -40,6 +41,8 @@ pub struct FleetPlan {
     pub options: serde_json::Value,
     /// Whether a node goes on beside another `pipe`'s measurement.
     pub no_wait: bool,
+    /// Present if the hosts only add executions to those that they have.
+    pub round: Option<model::Round>,
     /// Absent where none reaches the other hosts.
     pub launcher: Option<Launcher>,
     pub most_at_once: usize,
@@ -70,15 +73,14 @@ struct Head<'a> {
 /// Runs every host once. A host's failure is in the record.
 pub fn run(
     plan: &FleetPlan,
+    names: Vec<String>,
     transport: &mut dyn Transport,
     recorder: &Recorder,
     observer: &dyn Observer,
-) -> Result<()> {
+) {
+    // Under sbatch, this process has not seen the command line.
+    secrets::learn_from_words(&plan.prelude);
     Link::allow_many();
-    let names = transport.acquire(recorder).inspect_err(|_| {
-        // Nothing has run, so there is nothing to keep.
-        let _ = crate::files::remove_tree(&recorder.folder);
-    })?;
     // A record that cannot be written says so when it is finished.
     let _ = recorder.emit(Event::Hosts { names: names.clone() });
     let (sender, receiver) = mpsc::channel();
@@ -99,11 +101,6 @@ pub fn run(
     for image in transport.images() {
         let _ = recorder.emit(Event::Image(image));
     }
-    if let Err(error) = transport.release_all() {
-        let label = &Label::named(transport.program());
-        observer.notice(Notice::Failed(Failure { label, error: &error, command: None, logs: &[] }));
-    }
-    Ok(())
 }
 
 impl Head<'_> {
@@ -230,6 +227,7 @@ impl Head<'_> {
                 bundle: plan.bundle.id.clone(),
                 options: plan.options.clone(),
                 no_wait: plan.no_wait,
+                round: plan.round.clone(),
                 launcher: plan.launcher,
                 patience: plan.patience,
             })));

@@ -4,6 +4,7 @@
 //! `kubectl exec`. Over it a shell script starts `pipe node`, which runs the recipes and sends its
 //! record back as it grows. The head is the user's `pipe`, or with `sbatch` the job's first process.
 
+mod again;
 mod boot;
 mod builds;
 mod coordinator;
@@ -20,6 +21,7 @@ mod ssh;
 mod transport;
 mod wire;
 
+pub use again::run_until_settled;
 pub use payload::Payload;
 pub use ssh::Ssh;
 use transport::with_reasons;

@@ -195,6 +195,8 @@ pub(super) fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result
     let mut bytes = io::Read::take(input, length);
     let saved = Cache::keep(path, |draft| {
         let mut file = File::create(draft).cannot("write", path)?;
+        // It can hold private files and secrets.
+        files::Readers::OWNER.restrict(draft)?;
         wire::copy(&mut bytes, length, &mut file).cannot("write", path)
     });
     let _ = io::copy(&mut bytes, &mut io::sink());

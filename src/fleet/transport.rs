@@ -92,6 +92,11 @@ pub trait Transport {
         None
     }
 
+    /// Whether a host that is given back and had again still has its builds.
+    fn keeps_builds(&self) -> bool {
+        true
+    }
+
     /// The images that its hosts have run, if they are containers.
     fn images(&self) -> Vec<crate::model::Image> {
         Vec::new()

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::mirror::Entry;
 use super::relay::Failed;
 use crate::error::{Exit, Result};
-use crate::exec::{Instruction, Launcher, Peer, Report};
+use crate::exec::{Instruction, Peer, Report};
+use crate::model::Launcher;
 use crate::process::thread;
 
 /// A node's first line. The version follows.
@@ -33,6 +34,7 @@ pub struct Order {
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
     pub no_wait: bool,
+    pub round: Option<crate::model::Round>,
     pub launcher: Option<Launcher>,
     /// After so long without a word, each end takes the other for gone.
     pub patience: Duration,

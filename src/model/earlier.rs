@@ -36,8 +36,21 @@ pub struct BaselineTable {
 pub struct Retest {
     /// The name of the run that this one tests again.
     pub of: String,
-    /// The command lines of that run and of those before it, the first one first.
-    pub commands: Vec<Vec<String>>,
     /// All of that run's hosts, in its order. Those that run again are replaced.
     pub hosts: Vec<HostEnd>,
+    /// Those that that run, or one before it, has found.
+    pub defects: Vec<Defect>,
+}
+
+/// A fault of a GPU that no later result clears, such as a wrong product.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Defect {
+    /// The name of the run that found it.
+    pub run: String,
+    pub host: String,
+    pub bus_id: Option<String>,
+    pub uuid: Option<String>,
+    pub evidence: String,
+    pub action: Option<String>,
 }

@@ -4,6 +4,7 @@
 //! change needs a new [`FORMAT`] and a migration.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -75,6 +76,9 @@ pub struct Run {
     /// For a run across a fleet. Each has a record of its own in `hosts/`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostEnd>,
+    /// For a run across a fleet, a hash of the recipes and sources that its hosts were sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
     /// The nodes that `--nodes all` could not have, each with the scheduler's reason.
@@ -115,6 +119,22 @@ pub struct Job {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
+    /// The recipes as they were named, those that are files by their full paths. Records of 0.1 lack them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recipes: Vec<PathBuf>,
+    /// The `--set` values, as typed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assert: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_telemetry: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub locked: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub offline: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub placement: super::Placement,
     pub only: Vec<String>,
     pub repeat: Option<u32>,
     /// `--duration`, in seconds.
@@ -138,7 +158,7 @@ pub struct Options {
 }
 
 /// `--until`: repeat until each 95% interval is within this fraction, but no more often than `most`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Until {
     pub within: f64,
     pub most: u32,

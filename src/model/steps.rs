@@ -221,3 +221,21 @@ pub struct Fault {
     /// It did not run, because of another step's failure.
     pub blocked: bool,
 }
+
+/// Further executions of some run steps, for figures that are in doubt.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Round {
+    /// Each after the name of its recipe.
+    pub steps: Vec<(String, String)>,
+    pub executions: u32,
+}
+
+impl Round {
+    pub fn has(&self, id: &StepId) -> bool {
+        self.steps.iter().any(|(recipe, step)| *recipe == id.recipe && *step == id.step)
+    }
+
+    pub fn has_recipe(&self, name: &str) -> bool {
+        self.steps.iter().any(|(recipe, _)| recipe == name)
+    }
+}

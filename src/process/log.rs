@@ -49,7 +49,7 @@ impl Log {
         let file = match &self.file {
             Some(file) => file,
             None => {
-                self.finder = Finder::of_distinctive();
+                self.finder = Finder::for_logs();
                 self.file.insert(File::create(&self.path).cannot("create", &self.path)?)
             }
         };

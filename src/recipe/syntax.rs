@@ -13,7 +13,7 @@ use super::setting::{
 };
 use crate::model::{AssertSeverity, Better, Stat};
 use crate::table::{Decimal, Pattern, Pool};
-use crate::template::{Expression, NAMESPACES, RESERVED_FUNCTIONS};
+use crate::template::{Expression, NAMESPACES};
 
 const COLUMNS: [&str; 5] = ["host", "hosts", "execution", "samples", "status"];
 const LITERALS: [&str; 13] = [
@@ -21,9 +21,8 @@ const LITERALS: [&str; 13] = [
 ];
 
 /// The names that no param, sweep variable or metric may have, and what has them.
-pub(super) const RESERVED: [(&[&str], &str); 4] = [
+pub(super) const RESERVED: [(&[&str], &str); 3] = [
     (&NAMESPACES, "a group of facts or other built-in names"),
-    (&RESERVED_FUNCTIONS, "a template function"),
     (&COLUMNS, "a column of every table"),
     (&LITERALS, "a word of the template language"),
 ];

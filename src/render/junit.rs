@@ -8,7 +8,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use super::compare::describe;
+use super::compare::{describe, word_for};
 use crate::analysis::compare::{RunComparison, Verdict as Change};
 use crate::analysis::{self, Assessment, HostVerdict};
 use crate::error::{Context, Exit, Result};
@@ -105,6 +105,12 @@ impl Junit {
         cases.last_mut().expect("a case was just added").set_classname(clean(suite))
     }
 
+    pub fn without_verdict(why: &str) -> Junit {
+        let mut junit = Junit::default();
+        junit.add("pipe", "the run", error(why));
+        junit
+    }
+
     pub fn run(mut self, record: &Record, assessment: &Assessment) -> Junit {
         self.add_steps(record, "");
         for host in &record.hosts {
@@ -194,13 +200,11 @@ impl Junit {
         for table in &account.comparison.tables {
             for (position, metric) in table.heading.metrics.iter().enumerate() {
                 let own = || table.figures.iter().filter(|figure| figure.metric == position);
-                let lost = own().filter(|figure| figure.verdict.is_loss());
-                let misses = lost.map(|f| format!("{}: {}", f.verdict.name(), describe(table, f)));
+                let weight = |figure| account.comparison.weight(table, figure, account.is_strict);
+                let bad = own().filter(|figure| weight(figure) != analysis::Verdict::Pass);
+                let misses = bad.map(|it| format!("{}: {}", word_for(it), describe(table, it)));
                 let misses = Vec::from_iter(misses);
                 let status = match own().filter(|f| f.verdict == Change::Inconclusive).count() {
-                    open @ 1.. if misses.is_empty() && account.is_strict => {
-                        unless(&[text::count(open, "inconclusive figure")])
-                    }
                     open @ 1.. if misses.is_empty() => because(
                         TestCaseStatus::skipped(),
                         &text::count(open, "inconclusive figure"),
@@ -210,7 +214,7 @@ impl Junit {
                 self.add(SUITE, &format!("{}: {}", table.heading.name(), metric.name), status);
             }
         }
-        let mut faults = account.failures.clone();
+        let mut faults = Vec::from_iter(account.failures.iter().map(|it| it.text.clone()));
         let is_apart = account.comparison.has_nothing_in_common();
         faults.extend(is_apart.then(|| "they have nothing in common".to_owned()));
         self.add(SUITE, "the runs can be compared", unless(&faults));

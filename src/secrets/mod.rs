@@ -125,7 +125,7 @@ fn reach(name: &str, value: &str) -> Option<Reach> {
 
 impl Finder {
     /// Finds the secrets that are masked in logs and kept files. None if there are none.
-    pub fn of_distinctive() -> Option<Finder> {
+    pub fn for_logs() -> Option<Finder> {
         KNOWN.read().unwrap().finder(Reach::Logs).cloned()
     }
 

@@ -10,13 +10,12 @@ use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 use super::{describe, items};
 use crate::limits;
 
-/// No param may have one of these names, so a name added here would break released recipes.
-pub const RESERVED_FUNCTIONS: [&str; 6] =
-    ["range", "dict", "series", "product", "exists", "python_package"];
-
-/// A call is known by its brackets, so a param can share its name with one of these.
-pub const OTHER_FUNCTIONS: [&str; 6] =
-    ["bytes", "geometric", "find_program", "find_header", "find_library", "program_version"];
+/// A call is known by its brackets, so a recipe can also give any of these names to a value.
+#[rustfmt::skip]
+pub const FUNCTIONS: [&str; 12] = [
+    "range", "dict", "series", "geometric", "product", "bytes", "exists", "find_program",
+    "find_header", "find_library", "program_version", "python_package",
+];
 
 #[rustfmt::skip]
 pub const FILTERS: [&str; 45] = [

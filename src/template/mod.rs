@@ -17,7 +17,7 @@ use minijinja::value::ValueKind;
 use crate::error::{Error, Place, Result};
 use crate::limits;
 pub use expression::Expression;
-pub use functions::{RESERVED_FUNCTIONS, series};
+pub use functions::series;
 pub use probes::looks_at_machine;
 pub use typed::{check_choice, read_as};
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
 use minijinja::value::ValueKind;
 
-use super::functions::{FILTERS, NUMERIC_FILTERS, OTHER_FUNCTIONS, RESERVED_FUNCTIONS, TESTS};
+use super::functions::{FILTERS, FUNCTIONS, NUMERIC_FILTERS, TESTS};
 use super::{NAMESPACES, Ref, Use};
 use crate::error::{Error, Place, Result};
 
@@ -76,8 +76,7 @@ impl Rewriter<'_> {
                         .help("use a filter, as in `x | lower`")
                         .at(&self.place_of(tree)));
                 };
-                let known = [&RESERVED_FUNCTIONS[..], &OTHER_FUNCTIONS].concat();
-                self.check_name("function", function.id, &known, &call.expr)?;
+                self.check_name("function", function.id, &FUNCTIONS, &call.expr)?;
                 format!("{}({})", function.id, self.arguments(&call.args)?)
             }
             Expr::GetAttr(get) => format!("({}).{}", self.code(&get.expr)?, get.name),

@@ -50,7 +50,7 @@ const NEW: &str = "1:80/2:120/3:100/4:92 1:81/2:121/3:101/4:102 1:79/2:119/3:100
 #[test]
 fn each_row_gets_a_change_an_interval_and_a_verdict() {
     let ran = with_runs(OLD, NEW).pipe("compare old new").exits(3);
-    // The intervals and the repeats agree with SciPy's Welch test on the logarithms.
+    // The intervals agree with SciPy's Welch test on the logarithms.
     let table = "\
 r.t: rate, higher is better
 size     old     new  change      95% interval  samples  verdict       repeats
@@ -58,12 +58,12 @@ size     old     new  change      95% interval  samples  verdict       repeats
    1  100.00   80.00  -20.0%  -22.1% to -17.9%     3, 3  worse
    2  100.00  120.00  +20.0%  +17.5% to +22.6%     3, 3  better
    3  100.00  100.33   +0.3%    -1.7% to +2.4%     3, 3  same
-   4   99.67   91.64   -8.1%  -27.6% to +16.7%     3, 3  inconclusive  about 22
+   4   99.67   91.64   -8.1%  -27.6% to +16.7%     3, 3  inconclusive  about 35
 ";
     ran.shows(table)
         .says("worse r.t size=1: rate 100.00 GB/s to 80.00 GB/s, -20.0%")
         .says("1 inconclusive figure may be worse")
-        .says("worse: 1 worse, 1 inconclusive, 1 better, 1 same (threshold 5%); new against old");
+        .says("FAIL  1 worse, 1 inconclusive, 1 better, 1 same (threshold 5%); new against old");
 }
 
 #[test]
@@ -76,12 +76,12 @@ fn every_format_has_the_verdicts() {
     let json = sandbox.pipe("compare old new --format json").exits(3);
     let json: serde_json::Value = serde_json::from_str(&json.stdout).unwrap();
     let row = &json["tables"][0]["rows"][0];
-    assert_eq!((&json["outcome"], &row["keys"]), (&json!("wanting"), &json!({ "size": 1 })));
+    assert_eq!((&json["outcome"], &row["keys"]), (&json!("fail"), &json!({ "size": 1 })));
     assert_eq!(row["change_low"].to_string(), csv.column("change_low")[0]);
     assert_eq!(json["differences"][0]["what"], "param values");
 
     let markdown = sandbox.pipe("compare old new --format markdown").exits(3);
-    assert!(markdown.stdout.starts_with("**worse**: 1 worse, "), "{}", markdown.stdout);
+    assert!(markdown.stdout.starts_with("**FAIL**: 1 worse, "), "{}", markdown.stdout);
     markdown.shows("| 1 | 100.00 | 80.00 | -20.0% |").shows("### What differed\n\n| what |");
 
     let samples = sandbox.pipe("compare old new --samples --format csv").exits(3);
@@ -92,18 +92,20 @@ fn every_format_has_the_verdicts() {
 }
 
 #[test]
-fn one_execution_counts_but_is_unconfirmed() {
-    let sandbox = with_runs("1:100/2:100", "1:94/2:95");
+fn one_execution_shows_only_a_large_change() {
+    let sandbox = with_runs("1:100/2:100/3:100", "1:75/2:95/3:90");
     let ran = sandbox.pipe("compare old new").exits(3).says("Run both with --repeat");
-    ran.shows("worse (unconfirmed)").shows("same (unconfirmed)").never_says("95% interval");
-    sandbox.pipe("compare old new --within 6%").exits(0).says("ok: 2 same");
-    sandbox.pipe("compare new old").exits(0).says("ok: 2 better");
+    let ran =
+        ran.shows("worse (unconfirmed)").shows("same (unconfirmed)").never_says("95% interval");
+    ran.says("FAIL  1 worse, 1 inconclusive, 1 same");
+    sandbox.pipe("compare old new --within 25%").exits(0).says("PASS  3 same");
+    sandbox.pipe("compare new old").exits(0).says("1 better");
 }
 
 #[test]
-fn an_inconclusive_row_passes_but_is_never_called_ok() {
+fn an_inconclusive_row_passes_and_is_counted() {
     let sandbox = with_runs("1:100 1:120 1:80", "1:90 1:110 1:70");
-    sandbox.pipe("compare old new").exits(0).says("inconclusive: 1 inconclusive");
+    sandbox.pipe("compare old new").exits(0).says("PASS  1 inconclusive");
 }
 
 #[test]
@@ -147,7 +149,7 @@ fn nothing_in_common_exits_3() {
     sandbox.pipe("compare old renamed").exits(3).shows("the keys were size and are length");
     sandbox.write("bare.toml", "[step.s]\nrun = 'true'");
     sandbox.pipe("run bare.toml --out bare").exits(0);
-    sandbox.pipe("compare bare bare").exits(3).says("nothing in common");
+    sandbox.pipe("compare bare bare").exits(1).says("nothing in common");
 }
 
 #[test]
@@ -155,8 +157,8 @@ fn a_failed_new_run_fails_though_its_figures_are_the_same() {
     let sandbox = sandbox();
     measure(&sandbox, "good", "1:100 1:100 1:100");
     assert_eq!(measure(&sandbox, "bad", "1:100 crash 1:100"), 1);
-    sandbox.pipe("compare good bad").exits(1).says("failed bad has a failure: bench: exit 1");
-    sandbox.pipe("compare bad good").exits(0).says("warning: bad has a failure");
+    sandbox.pipe("compare good bad").exits(1).says("fail bad: bench: exit 1");
+    sandbox.pipe("compare bad good").exits(0).says("warning: bad: bench: exit 1");
 }
 
 #[test]

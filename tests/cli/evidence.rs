@@ -63,8 +63,9 @@ fn slowdowns_errors_and_rivals_are_warned_of_with_advice() {
         ),
     ] {
         let sandbox = with_gpu(mask, errors, clients);
-        sandbox.pipe("run r.toml").exits(0).says(&warning);
-        sandbox.pipe("show --format csv").exits(0).says(&warning);
+        let exit = if warning.contains("corrected") { 0 } else { 5 };
+        sandbox.pipe("run r.toml").exits(exit).says(&warning);
+        sandbox.pipe("show --format csv").exits(exit).says(&warning);
     }
 }
 
@@ -81,10 +82,10 @@ fn a_hung_vendor_tool_never_hangs_pipe() {
         "[step.r]\nrun = 'echo v=1'\nrepeat = 3\n[step.t]\nfrom = 'r'\nextract = 'v=(?<v>.)'",
     );
     sandbox.script("bin/nvidia-smi", "[[ $1 == *compute_cap* ]] || sleep 600; echo '0, GPU-a, 00000000:1B:00.0, 9.0, 1, 550, H100'");
-    sandbox.pipe("run r.toml").exits(0).says("the GPUs' state could not be read");
+    sandbox.pipe("run r.toml").exits(3).says("the GPUs' state could not be read");
     sandbox.script("bin/nvidia-smi", "trap '' TERM; sleep 600");
     sandbox.set_env("PIPE_PROBE_TIMEOUT", "0.3");
-    sandbox.pipe("run r.toml").exits(0).says("gave no answer");
+    sandbox.pipe("run r.toml").exits(3).says("gave no answer");
     sandbox.pipe("run nccl").exits(4).says("nvidia-smi").says("gave no answer");
     sandbox.assert_nothing_left();
 }
@@ -97,7 +98,7 @@ fn a_probe_that_fails_is_an_error_and_not_a_machine_without_gpus() {
         "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18",
     );
     sandbox.pipe("run r.toml").exits(4).says("Driver/library version mismatch");
-    sandbox.pipe("run r.toml --fact gpu.vendor=none").exits(0);
+    sandbox.pipe("run r.toml --fact gpu.vendor=none").exits(3);
 }
 
 #[test]

@@ -103,12 +103,13 @@ fn an_assert_sees_statistics_and_the_count_of_samples() {
 #[test]
 fn peers_names_only_who_is_worse_than_the_median() {
     let peers = "peers = { over = 'device', within = '5%' }";
-    let lines = "0 1 10,1 1 10,2 1 10,3 1 10,4 1 10,0 8 100,1 8 95,2 8 80,3 8 150,4 8 100";
+    let lines = "0 1 10,1 1 10,2 1 10,3 1 10,4 1 10,0 8 100,1 8 95,2 8 80,3 8 112,4 8 100";
     let miss = "device=2: rate 80.00 GB/s at size=8, 80% of peers' 100.0 GB/s";
     let ran = gated(lines, peers).pipe("run r.toml").exits(3).says(miss);
-    ran.never_says("device=1").never_says("device 3").says("device=3 size=8: rate is 50% better");
+    ran.never_says("device=1").never_says("device 3").says("device=3 size=8: rate is 12% better");
 
-    let latency = Sandbox::with_recipe(&recipe(lines, peers).replace("GB/s", "us"));
+    let latency =
+        Sandbox::with_recipe(&recipe(lines, peers).replace("GB/s", "us").replace("8 80", "8 92"));
     latency.pipe("run r.toml").exits(3).says("device=3: rate").never_says("device=2: ");
     gated("0 1 10,1 1 10,2 1 nan", peers).pipe("run r.toml").exits(3).says("size=1 is missing");
 }
@@ -307,7 +308,7 @@ fn compare_refuses_a_flipped_direction_and_a_record_with_a_gap() {
     let sandbox = gated("0 8 1", "");
     sandbox.pipe("run r.toml --out old --repeat 3").exits(0);
     sandbox.sh("cp -r old gap; rm gap/run.json; sed -i '/\"execution\":2/d' gap/events.jsonl");
-    sandbox.pipe("compare old gap").exits(1).says("gap lacks executions");
+    sandbox.pipe("compare old gap").exits(1).says("gap: r was not measured");
     sandbox.sh("sed -i 's/{ unit/{ better = \"lower\", unit/' r.toml; $PIPE run r.toml --out new");
     sandbox.pipe("compare old new").exits(2).says("whether higher is better");
 }

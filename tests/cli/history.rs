@@ -50,7 +50,7 @@ const STEADY: &str = "100 101 99.5 100.5 99 100";
 fn a_history_whose_latest_run_failed_does_not_pass() {
     let mut nights = Nights::new();
     nights.run(&format!("{STEADY} fail"), "");
-    assert_eq!(nights.json("", 0)["outcome"], "unknown");
+    assert_eq!(nights.json("", 1)["outcome"], "fail");
     nights.run("100", "");
     assert_eq!(nights.json("", 0)["outcome"], "pass");
 }
@@ -69,11 +69,12 @@ fn a_step_is_placed_and_explained_and_counts_until_it_is_accepted_or_undone() {
 
     let ran = nights.sandbox.pipe("history r.toml").exits(3).says("--since n8");
     ran.shows("▆▇▆▇▆▆·▂▃▂").shows("Step at n8").shows("host.name went from old to new");
-    nights.sandbox.pipe("history copy --format markdown").exits(3).shows("**WORSE**");
+    nights.sandbox.pipe("history copy --format markdown").exits(3).shows("**FAIL**");
     nights.sandbox.pipe("history --since n8").exits(0);
     nights.sandbox.pipe("history --within 15%").exits(0);
 
     let page = nights.sandbox.sh("$PIPE report results/* -o -");
+    assert!(page.contains("<strong>FAIL</strong> 1 of 2 figures is worse"));
     assert!(page.contains("1. Step at n8") && page.contains("<li>host.name went from old to new"));
 
     nights.run("100 100.5 99.5", "--fact host.name=new");
@@ -91,7 +92,64 @@ fn a_steady_history_is_silent_and_one_wild_run_is_no_change() {
     nights.run("60", "");
     nights.sandbox.pipe("history").exits(0).says("1 of 2 figures stood out");
     nights.run("100 fail", "");
-    nights.sandbox.pipe("history").exits(0).says("n11, gave no figure").never_says("Step");
+    nights
+        .sandbox
+        .pipe("history")
+        .exits(1)
+        .says("n11, failed to measure 2 figures")
+        .never_says("Step");
+}
+
+#[test]
+fn a_row_that_is_gone_fails_until_it_is_accepted() {
+    let mut nights = Nights::new();
+    nights.run(STEADY, "");
+    nights.sandbox.write("r.toml", RECIPE.replace("; echo b 50", ""));
+    nights.run(STEADY, "");
+    nights.sandbox.pipe("history").exits(3).says("such as bw op=b, which `--since n7` accepts");
+    nights.sandbox.pipe("history --since n7").exits(0);
+}
+
+#[test]
+fn a_short_history_is_suspect_only_on_a_large_loss() {
+    let mut nights = Nights::new();
+    nights.run("100 90", "");
+    nights.sandbox.pipe("history").exits(0).says("PASS");
+    nights.run("50", "");
+    nights.sandbox.pipe("history").exits(5).says("went from 95.00 GB/s to 50.00 GB/s");
+    nights.sandbox.pipe("history --strict").exits(3);
+}
+
+#[test]
+fn a_series_that_is_no_longer_run_is_shown_and_not_judged() {
+    let mut nights = Nights::new();
+    nights.run(&format!("{STEADY} 50 50"), "--set mode=old");
+    nights.run(STEADY, "");
+    nights.sandbox.pipe("history").exits(3);
+    nights.run(STEADY, "");
+    nights.sandbox.pipe("history").exits(0).shows("Step at n7").says("has not been run since n8");
+}
+
+#[test]
+fn a_latest_run_that_reached_no_host_or_cannot_be_read_does_not_pass() {
+    let sandbox = crate::fleet::local_hosts(crate::fleet::FIGURES);
+    sandbox.pipe("run r.toml --hosts a --out results/first").exits(0);
+    sandbox.pipe("history").exits(0);
+    sandbox.write("a.env", "exit 255");
+    sandbox.pipe("run r.toml --hosts a --out results/second").exits(1);
+    sandbox.pipe("history").exits(1).says("the latest run, second, failed to measure");
+    sandbox.write("results/second/run.json", "{");
+    sandbox.pipe("history").exits(1).says("the latest record cannot be read");
+}
+
+#[test]
+fn a_host_that_has_lost_a_gpu_stays_in_its_series() {
+    let sandbox = Sandbox::new();
+    for (night, gpus) in [2, 2, 1].into_iter().enumerate() {
+        let run = crate::records::Measured::new("solo", &vec![100.0; gpus]);
+        run.write(&sandbox, &format!("results/n{night}"));
+    }
+    sandbox.pipe("history").exits(3).says("device=1");
 }
 
 #[test]
@@ -132,7 +190,7 @@ fn the_csv_is_tidy_in_the_latest_unit_and_a_damaged_record_is_left_out() {
     nights.sandbox.write("results/n3/run.json", "{");
     nights.sandbox.sh("mv results kept");
     nights.sandbox.pipe("history").exits(2).says("--results");
-    let ran = nights.sandbox.pipe("history --results kept --format csv").exits(0).says("n3");
+    let ran = nights.sandbox.pipe("history --results kept --format csv").exits(5).says("n3");
     assert!(
         ran.stdout.starts_with("time,run,commit,host,machine,set,table,op,metric,value,unit\n")
     );

@@ -197,3 +197,11 @@ fn a_recipes_own_name_hides_the_task() {
     let with_param = Sandbox::with_recipe(&format!("params.task = 'own'\n{step}"));
     with_param.pipe("plan r.toml").exits(0).shows("echo own\n");
 }
+
+#[test]
+fn a_param_can_have_the_name_of_any_function() {
+    let sandbox = Sandbox::with_recipe(
+        "params = { range = 2, bytes = '1K' }\nstep.r.run = 'echo {{ range(range) }} {{ bytes(bytes) }}'",
+    );
+    sandbox.pipe("plan r.toml").exits(0).shows("echo 0 1 1024\n");
+}

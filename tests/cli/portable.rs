@@ -103,7 +103,7 @@ from = 'local'
 build = '''
 echo $USER >> $HOME/built
 {before_building}
-echo $RANDOM$RANDOM > number; head -c 300000 /dev/urandom > large'''
+echo 100$(printf %05d%05d $RANDOM $RANDOM) > number; head -c 300000 /dev/urandom > large'''
 portable = true
 [step.b]
 build = 'cp {{{{ step.lib.dir }}}}/number .; echo $USER >> $HOME/linked'

@@ -97,7 +97,7 @@ fn a_failure_a_missed_gate_and_a_missed_reference_each_lead_the_page() {
     assert_eq!(measure(&sandbox, "low", "a 8\nb 20\n", ""), 3);
     let page = Page::of(&sandbox, "low");
     page.verdict().reads("failed a gate").reads("rate is 8 at name=a, which fails `rate &gt; 10`");
-    assert_eq!(measure(&sandbox, "short", "a 30\n", ""), 0);
+    assert_eq!(measure(&sandbox, "short", "a 30\n", ""), 5);
     let page = Page::of(&sandbox, "short");
     page.verdict()
         .reads("SUSPECT")
@@ -118,7 +118,7 @@ fn the_latest_run_is_judged_against_the_first_in_whatever_order_they_are_named()
     sandbox.write("r.toml", RECIPE.replace("GB/s", "MB/s"));
     measure(&sandbox, "new", "a 80000\nb 101000\n", "--repeat 2 --set threads=8");
     let page = Page::of(&sandbox, "new old old");
-    page.verdict().reads("WORSE").reads("1 figure got worse and 1 figure went missing");
+    page.verdict().reads("FAIL").reads("1 figure got worse and 1 figure went missing");
     page.verdict().reads("name=a: rate 100000 MB/s to 80000 MB/s, -20.0%");
     page.reads("a 80000 worse -20.0%").reads("b 101000 +1.0%").reads("the last of 2 runs");
     page.part("What differs", "</section>").reads("threads 1 8");
@@ -140,7 +140,7 @@ fn a_table_is_gone_only_if_a_later_run_of_the_whole_recipe_lacks_it() {
     Page::of(&sandbox, "all part").verdict().reads("PASS").reads("2 of 2 rows");
     sandbox.write("r.toml", RECIPE);
     measure(&sandbox, "less", "a 1\n", "");
-    Page::of(&sandbox, "all less").verdict().reads("WORSE").reads("1 figure went missing");
+    Page::of(&sandbox, "all less").verdict().reads("FAIL").reads("1 figure went missing");
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn second_machine(first: Sandbox) -> Sandbox {
 #[test]
 fn a_record_alone_gives_the_same_commit_files_params_and_repeats() {
     let sandbox = second_machine(first_machine("--set scale=3 --repeat 2"));
-    let ran = sandbox.pipe("reproduce run --format csv --out again").exits(0).says("ok: 1 same");
+    let ran = sandbox.pipe("reproduce run --format csv --out again").exits(0).says("PASS  1 same");
     assert_eq!([ran.column("new"), ran.column("new_samples")], [["300"], ["2"]]);
     sandbox.sh("rm -r run; chmod -R u+w store; rm -r store");
     let ran = sandbox.pipe("reproduce again").exits(0).never_says("record's copy");
@@ -138,7 +138,7 @@ fn of_several_recipes_one_that_no_longer_fits_is_gone() {
     sandbox.write("suite/b.toml", format!("requires = ['cpu.count == 3']\n{steps}"));
     sandbox.write("suite/c.toml", "requires = ['false']\n[step.other]\nrun = 'true'");
     sandbox.pipe("run suite --out run --fact cpu.count=3 --only s,other").exits(0);
-    sandbox.pipe("reproduce run").exits(0).says("ok: 2 same");
+    sandbox.pipe("reproduce run").exits(0).says("PASS  2 same");
     sandbox.pipe("reproduce run --fact cpu.count=4").exits(3).says("gone b.t");
 }
 
@@ -238,7 +238,7 @@ fn a_record_of_format_1_opens_whole() {
         samples.prints(&sandbox.read("kept/sample.speed.samples.csv"));
         sandbox.pipe(&format!("logs {name} bench")).exits(0).shows("library 1.2");
         sandbox.pipe(&format!("compare {name} --by mode")).exits(0).says("4 better");
-        sandbox.pipe(&format!("reproduce {name}")).exits(0).says("ok: 8 same").shows("host.name");
+        sandbox.pipe(&format!("reproduce {name}")).exits(0).says("PASS  8 same").shows("host.name");
     }
     sandbox.pipe("compare kept events").exits(0).shows("What differed: nothing");
 }

@@ -103,7 +103,7 @@ fn show_agrees_with_a_resume_that_was_given_a_gate() {
         r"step.r.run = 'echo v 50'
         step.t = { from = 'r', extract = 'v (?<v>\S+)', metric.v.unit = 'GB/s', reference = [{ v = 100 }] }",
     );
-    sandbox.pipe("run r.toml --out o").exits(0);
+    sandbox.pipe("run r.toml --out o").exits(5);
     sandbox.pipe("run --resume o --within 5%").exits(3);
     sandbox.pipe("show o").exits(3);
     sandbox.sh("rm o/run.json");

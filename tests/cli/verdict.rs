@@ -1,8 +1,11 @@
 //! The one judgement of a run, and that every output shows it.
 
 mod absence;
+mod again;
 mod earlier;
+mod retest;
 pub mod screen;
+mod statuses;
 
 use std::fs::File;
 
@@ -87,11 +90,11 @@ fn check_agreement(state: State, has_outlier: bool, is_strict: bool) {
     let case = format!("{state:?}, outlier: {has_outlier}, strict: {is_strict}");
     let (outcome, exit, last_host) = match state {
         State::Passed if has_outlier && is_strict => ("fail", 3, "pass"),
-        State::Passed if has_outlier => ("suspect", 0, "pass"),
+        State::Passed if has_outlier => ("suspect", 5, "pass"),
         State::Passed => ("pass", 0, "pass"),
         State::FailedGate => ("fail", 3, "fail"),
         State::FailedStep => ("fail", 1, "fail"),
-        State::HostUnreachable => ("fail", 1, "unknown"),
+        State::HostUnreachable => ("unknown", 1, "unknown"),
         State::Stopped | State::Killed => ("incomplete", 1, "unknown"),
         State::Running => ("running", 1, "unknown"),
         State::Queued => ("queued", 1, "unknown"),
@@ -225,7 +228,7 @@ fn the_page_marks_only_the_slow_gpu_on_its_map() {
 fn a_slow_gpu_of_a_lone_machine_is_suspect_and_strict_makes_that_fail() {
     let sandbox = Sandbox::new();
     one_slow_gpu()[1].write(&sandbox, "slow");
-    sandbox.pipe("show slow").exits(0).says("SUSPECT  n2 is suspect").says("GPU 2, 0000:38:00.0");
+    sandbox.pipe("show slow").exits(5).says("SUSPECT  n2 is suspect").says("GPU 2, 0000:38:00.0");
     sandbox.pipe("show slow --strict --bad-hosts").exits(3).prints("n2\n");
     one_slow_gpu()[0].write(&sandbox, "even");
     sandbox.pipe("show even --strict --bad-hosts").exits(0).prints("");
@@ -286,7 +289,7 @@ fn strict_refuses_an_inconclusive_comparison() {
     sandbox.pipe("compare old new").exits(0).says("inconclusive");
     sandbox.pipe("compare old new --strict --junit j.xml").exits(3);
     assert!(sandbox.read("j.xml").contains("<failure"));
-    sandbox.pipe("compare old old --strict").exits(0);
+    sandbox.pipe("compare old old --strict").exits(1);
 }
 
 #[test]
@@ -300,7 +303,7 @@ fn a_commit_that_is_compared_with_itself_is_said_to_be() {
     sandbox.sh("git -C repo tag v1; $PIPE run r.toml");
     sandbox
         .pipe("compare latest --by rev")
-        .exits(0)
+        .exits(1)
         .says("rev=main and rev=v1 are the same commit");
     sandbox.commit("repo");
     sandbox.sh("$PIPE run r.toml");

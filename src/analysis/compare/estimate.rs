@@ -3,10 +3,12 @@
 
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-use crate::model::tidy;
+use crate::model::{Better, tidy};
 
 /// Each tail outside a 95% interval.
 pub const TAIL: f64 = 0.025;
+/// How often noise alone may make any figure of a comparison worse, or any better.
+pub const FALSE_DISCOVERIES: f64 = 0.003;
 
 /// One side's values, on the scale on which they are compared.
 #[derive(Clone, Copy, Debug)]
@@ -164,6 +166,23 @@ impl Estimate {
         self.cautious(|noise| noise.error).filter(|_| self.is_ratio)
     }
 
+    /// The chance that the noise which the old side alone shows moves the mean this far.
+    pub fn chance_by_old_side(&self) -> Option<f64> {
+        let Estimate { old, new, .. } = self;
+        let error = (old.variance * (1.0 / old.count + 1.0 / new.count)).sqrt();
+        let noise = Noise { error, freedom: old.count - 1.0 };
+        (old.count > 1.0).then(|| noise.chance_of(self.difference().abs()))
+    }
+
+    /// The same as [`Estimate::chance`], for a row whose noise is like the `typical` relative error of
+    /// so many `rows`. They make its own estimate surer. Two executions are too few to tell that it is.
+    pub fn chance_among(&self, typical: f64, rows: usize) -> Option<f64> {
+        let own = self.relative_error().filter(|own| *own <= 2.0 * typical)?;
+        let freedom = Noise::welch(self.old, self.new).freedom + (rows - 1).min(12) as f64;
+        let noise = Noise { error: own.max(typical), freedom };
+        (self.old.count.min(self.new.count) > 2.0).then(|| noise.chance_of(self.difference().abs()))
+    }
+
     /// The chance that noise with this relative error takes a change of `within` as far as this one.
     pub fn chance_beyond(&self, within: f64, error: f64) -> Option<f64> {
         self.relative_error()?;
@@ -179,11 +198,15 @@ impl Estimate {
         self.repeats_for(size, level, most, |noise| noise.chance_of(size) <= level)
     }
 
-    /// The same for an interval that lies inside `within` either way.
-    pub fn repeats_to_bound(&self, within: f64, most: u32) -> u32 {
+    /// The same for an interval that does not reach beyond `within` for the worse.
+    pub fn repeats_to_bound(&self, within: f64, better: Option<Better>, most: u32) -> u32 {
         let above = self.as_difference(within) - self.difference();
         let below = self.difference() - self.as_difference(-within);
-        let size = above.min(below);
+        let size = match better {
+            Some(Better::Higher) => below,
+            Some(Better::Lower) => above,
+            None => above.min(below),
+        };
         self.repeats_for(size, TAIL, most, |noise| noise.half_width() <= size)
     }
 
@@ -209,10 +232,11 @@ impl Estimate {
 }
 
 /// The largest of `chances` that counts as a discovery among `tests` tests, by Benjamini and
-/// Hochberg's rule. If there is nothing to discover, there is one at most [`TAIL`] of the time.
-pub fn discovery_limit(mut chances: Vec<f64>, tests: usize) -> Option<f64> {
+/// Hochberg's rule. If there is nothing to discover, there is one at most `level` of the time.
+pub fn discovery_limit(mut chances: Vec<f64>, tests: usize, level: f64) -> Option<f64> {
     chances.sort_by(f64::total_cmp);
-    let passes = |(rank, chance): &(usize, f64)| *chance <= TAIL * (rank + 1) as f64 / tests as f64;
+    let passes =
+        |(rank, chance): &(usize, f64)| *chance <= level * (rank + 1) as f64 / tests as f64;
     chances.into_iter().enumerate().rfind(passes).map(|(_, chance)| chance)
 }
 
@@ -250,8 +274,11 @@ mod tests {
     /// SciPy's `false_discovery_control` adjusts these to 0.006, 0.036, 0.024, 0.024, 0.5 and 0.03.
     #[test]
     fn discoveries_are_scipys() {
-        assert_eq!(discovery_limit(vec![0.001, 0.03, 0.012, 0.011, 0.5, 0.02], 6), Some(0.012));
-        assert_eq!(discovery_limit(vec![0.001], 31), None);
+        assert_eq!(
+            discovery_limit(vec![0.001, 0.03, 0.012, 0.011, 0.5, 0.02], 6, TAIL),
+            Some(0.012)
+        );
+        assert_eq!(discovery_limit(vec![0.001], 31, TAIL), None);
     }
 
     #[test]

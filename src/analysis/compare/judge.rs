@@ -1,11 +1,23 @@
-//! Gives each figure its verdict, allowing for how many there are. `docs/comparing.md` gives the
+//! Gives each figure its verdict, allowing for how many there are. `docs/statistics.md` gives the
 //! reasons for the rules.
 
 use foldhash::HashMap;
 
-use super::estimate::{self, Estimate, TAIL};
+use super::estimate::{self, Estimate, FALSE_DISCOVERIES, TAIL};
 use super::{Compared, Comparison, FIGURES_FOR_A_THREAD, Figure, MOST_REPEATS, Verdict, is_beyond};
+use crate::analysis::moves::{self, LARGE_LOSS, Moves};
+use crate::analysis::noise::LARGE_SCORE;
+use crate::model::Stat;
 use crate::process::thread;
+
+/// A large loss is suspect if the old side's own noise would give it no more often than this.
+const SUSPECT_CHANCE: f64 = 0.005;
+/// A loss that all rows share is suspect if it is so many times a typical row's standard error, as the
+/// rows may share their noise too.
+const SHARED_SCORE: f64 = 3.0;
+/// The kernel counts CPU time in ticks of up to 10 ms, so a change of less than two is none.
+const CPU_TIME_STEP: f64 = 0.02;
+const CPU_TIMES: [&str; 2] = ["user_s", "system_s"];
 
 pub struct Judge<'a> {
     comparison: &'a Comparison,
@@ -14,8 +26,30 @@ pub struct Judge<'a> {
     /// The largest chance that is a discovery, for `Worse` and for `Better`. Each has its own, so
     /// that true gains make no false loss easier to find.
     limits: HashMap<Verdict, f64>,
-    /// The largest relative error, by the positions of a table and a metric.
-    noisiest: HashMap<(usize, usize), f64>,
+    /// For each table, each of its metrics.
+    columns: Vec<Vec<Column>>,
+}
+
+/// What all the rows of one metric show together.
+struct Column {
+    /// The largest and the median of their relative errors.
+    errors: Option<(f64, f64)>,
+    /// How many rows have such an error.
+    rows: usize,
+    moves: Option<Moves>,
+}
+
+pub struct Ruling {
+    pub verdict: Verdict,
+    /// The repeats that would settle an inconclusive figure.
+    pub repeats: Option<u32>,
+    pub is_suspect: bool,
+}
+
+impl From<Verdict> for Ruling {
+    fn from(verdict: Verdict) -> Ruling {
+        Ruling { verdict, repeats: None, is_suspect: false }
+    }
 }
 
 /// The tails of the noise in which a figure would seem to lean as it does.
@@ -23,69 +57,154 @@ fn tails(table: &Compared, figure: &Figure) -> f64 {
     if table.heading.metrics[figure.metric].better.is_some() { 1.0 } else { 2.0 }
 }
 
-fn chance(table: &Compared, figure: &Figure) -> Option<f64> {
-    Some(figure.chance? * tails(table, figure))
+fn move_size(table: &Compared, figure: &Figure) -> Option<f64> {
+    moves::size(&table.heading.metrics[figure.metric], figure.old?.mean, figure.new?.mean)
+}
+
+/// Whether the change is too small for the figure's digits, or its clock, to show.
+fn is_below_resolution(table: &Compared, figure: &Figure) -> bool {
+    let is_cpu_time = CPU_TIMES.contains(&&*table.heading.metrics[figure.metric].name);
+    let step = figure.old.zip(figure.new).map(|(old, new)| (new.mean - old.mean).abs());
+    figure.is_rounding || is_cpu_time && step.is_some_and(|step| step < CPU_TIME_STEP)
+}
+
+impl Column {
+    /// It is one of so many `columns`.
+    fn new(table: &Compared, metric: usize, columns: usize) -> Column {
+        let figures = || table.figures.iter().filter(|figure| figure.metric == metric);
+        let errors =
+            Vec::from_iter(figures().filter_map(|it| it.estimate.as_ref()?.relative_error()));
+        let moves = Vec::from_iter(figures().filter_map(|figure| move_size(table, figure)));
+        Column {
+            errors: Stat::Max.of(&errors).zip(Stat::Median.of(&errors)),
+            rows: errors.len(),
+            moves: Moves::new(&moves, columns),
+        }
+    }
+
+    /// The chance that noise alone makes a figure lean as it does.
+    fn chance(&self, table: &Compared, figure: &Figure) -> Option<f64> {
+        let estimate = figure.estimate.as_ref()?;
+        let among = self.errors.and_then(|(_, typical)| estimate.chance_among(typical, self.rows));
+        Some(figure.chance?.min(among.unwrap_or(1.0)) * tails(table, figure))
+    }
+
+    /// Whether a figure has moved with all the rows, and they by more than `within`.
+    fn has_carried(&self, size: Option<f64>, within: f64) -> bool {
+        let shared = self.moves.as_ref().and_then(|moves| moves.shared(within));
+        shared.zip(size).is_some_and(|(shared, size)| {
+            shared * size > 0.0
+                && self.errors.is_none_or(|(_, usual)| shared.abs() > SHARED_SCORE * usual)
+        })
+    }
+
+    /// Whether the other rows fail to explain a move as noise. Too few explain none.
+    fn cannot_explain(&self, size: Option<f64>) -> bool {
+        self.moves.as_ref().zip(size).is_none_or(|(moves, size)| moves.stands_out(size))
+    }
 }
 
 impl<'a> Judge<'a> {
-    pub fn of(comparison: &'a Comparison) -> Judge<'a> {
+    pub fn new(comparison: &'a Comparison) -> Judge<'a> {
         let tests = comparison.figures().filter(|(_, figure)| figure.interval.is_some()).count();
-        let limits = [Verdict::Worse, Verdict::Better].into_iter().filter_map(|verdict| {
-            let chances = comparison
-                .figures()
-                .filter(|(table, figure)| figure.leaning(&table.heading) == Some(verdict))
-                .filter_map(|(table, figure)| chance(table, figure));
-            Some((verdict, estimate::discovery_limit(chances.collect(), tests)?))
-        });
-        let mut noisiest = HashMap::default();
-        for (position, table) in comparison.tables.iter().enumerate() {
-            for figure in &table.figures {
-                if let Some(error) = figure.estimate.as_ref().and_then(Estimate::relative_error) {
-                    let most = noisiest.entry((position, figure.metric)).or_insert(error);
-                    *most = error.max(*most);
-                }
+        let count = comparison.tables.iter().map(|table| table.heading.metrics.len()).sum();
+        let columns_of = |table: &Compared| {
+            Vec::from_iter((0..table.heading.metrics.len()).map(|at| Column::new(table, at, count)))
+        };
+        let columns = Vec::from_iter(comparison.tables.iter().map(columns_of));
+        let mut limits = HashMap::default();
+        for verdict in [Verdict::Worse, Verdict::Better] {
+            let mut chances = Vec::new();
+            for (table, columns) in comparison.tables.iter().zip(&columns) {
+                let own =
+                    table.figures.iter().filter(|it| it.leaning(&table.heading) == Some(verdict));
+                chances
+                    .extend(own.filter_map(|figure| columns[figure.metric].chance(table, figure)));
             }
+            let limit = estimate::discovery_limit(chances, tests, FALSE_DISCOVERIES);
+            limits.extend(limit.map(|limit| (verdict, limit)));
         }
-        Judge { comparison, tests, limits: limits.collect(), noisiest }
+        Judge { comparison, tests, limits, columns }
     }
 
-    /// For each figure in turn, its verdict, and the repeats that would settle an inconclusive one.
-    pub fn verdicts(&self) -> Vec<(Verdict, Option<u32>)> {
-        let mut verdicts = Vec::new();
-        for (position, table) in self.comparison.tables.iter().enumerate() {
+    /// One for each figure in turn.
+    pub fn rulings(&self) -> Vec<Ruling> {
+        let mut rulings = Vec::new();
+        for (table, columns) in self.comparison.tables.iter().zip(&self.columns) {
             let chunks = thread::map_chunks(&table.figures, FIGURES_FOR_A_THREAD, |figures| {
-                Vec::from_iter(figures.iter().map(|figure| self.verdict(position, figure)))
+                Vec::from_iter(figures.iter().map(|it| self.rule(table, &columns[it.metric], it)))
             });
-            verdicts.extend(chunks.flatten());
+            rulings.extend(chunks.flatten());
         }
-        verdicts
+        rulings
     }
 
-    fn verdict(&self, position: usize, figure: &Figure) -> (Verdict, Option<u32>) {
-        let (table, within) = (&self.comparison.tables[position], self.comparison.within);
+    fn rule(&self, table: &Compared, column: &Column, figure: &Figure) -> Ruling {
+        let within = self.comparison.within;
         let (Some(estimate), Some(leaning)) = (&figure.estimate, figure.leaning(&table.heading))
         else {
-            return (figure.verdict, None);
+            return figure.verdict.into();
         };
-        if !is_beyond(estimate.change(), within) {
-            return if figure.interval.iter().flatten().any(|end| is_beyond(*end, within)) {
-                (Verdict::Inconclusive, Some(estimate.repeats_to_bound(within, MOST_REPEATS)))
-            } else {
-                (Verdict::Same, None)
-            };
+        if is_below_resolution(table, figure) {
+            return Verdict::Same.into();
+        } else if !is_beyond(estimate.change(), within) {
+            if !figure.may_be_worse(&table.heading, within) {
+                return Verdict::Same.into();
+            }
+            let better = table.heading.metrics[figure.metric].better;
+            let repeats = Some(estimate.repeats_to_bound(within, better, MOST_REPEATS));
+            return Ruling { repeats, ..Verdict::Inconclusive.into() };
         }
-        let (limit, tails) = (self.limits.get(&leaning).copied(), tails(table, figure));
-        // Two executions say so little of their own noise that even a halving may be no discovery.
-        // But a change that the noisiest of its fellow rows could not explain is not one of many.
-        let is_gross = || {
-            let error = self.noisiest.get(&(position, figure.metric));
-            let chance = error.and_then(|error| estimate.chance_beyond(within, *error));
-            chance.is_some_and(|chance| chance * tails <= TAIL / self.noisiest.len() as f64)
+
+        let size = move_size(table, figure);
+        let is_large = estimate.change().abs() > LARGE_LOSS - 1e-11;
+        let is_carried = column.has_carried(size, within);
+        let is_beyond_own_noise =
+            estimate.chance_by_old_side().is_none_or(|it| it <= SUSPECT_CHANCE)
+                || size
+                    .zip(column.errors)
+                    .is_some_and(|(size, (worst, _))| size.abs() > LARGE_SCORE * worst);
+        let stands_out =
+            is_large && figure.is_large_twice && is_beyond_own_noise && column.cannot_explain(size);
+        let is_sure = match column.chance(table, figure) {
+            Some(chance) => self.is_discovery(table, column, figure, estimate, chance),
+            None => stands_out || is_large && is_carried,
         };
-        if chance(table, figure).is_none_or(|own| Some(own) <= limit || own <= TAIL && is_gross()) {
-            return (leaning, None);
+        if is_sure {
+            return leaning.into();
         }
-        let level = limit.unwrap_or(0.0).max(TAIL / self.tests as f64) / tails;
-        (Verdict::Inconclusive, Some(estimate.repeats_to_confirm(level, MOST_REPEATS)))
+        let level = self.limit_for(leaning).max(FALSE_DISCOVERIES / self.tests as f64);
+        let repeats = estimate
+            .has_interval()
+            .then(|| estimate.repeats_to_confirm(level / tails(table, figure), MOST_REPEATS));
+        let is_suspect = leaning == Verdict::Worse && (stands_out || is_carried);
+        Ruling { verdict: Verdict::Inconclusive, repeats, is_suspect }
+    }
+
+    fn limit_for(&self, leaning: Verdict) -> f64 {
+        self.limits.get(&leaning).copied().unwrap_or(f64::NEG_INFINITY)
+    }
+
+    /// Two executions say so little of their own noise that even a halving can fail the test for many
+    /// figures. So a change also counts if it would be sure with the noise of the metric's noisiest row.
+    fn is_discovery(
+        &self,
+        table: &Compared,
+        column: &Column,
+        figure: &Figure,
+        estimate: &Estimate,
+        chance: f64,
+    ) -> bool {
+        let is_sure_at_worst = || {
+            let columns: usize = self.columns.iter().map(Vec::len).sum();
+            let within = self.comparison.within;
+            let chance = column.errors.and_then(|(worst, _)| estimate.chance_beyond(within, worst));
+            chance.is_some_and(|it| {
+                it * tails(table, figure) * columns as f64 <= 2.0 * FALSE_DISCOVERIES
+            })
+        };
+        let is_listed =
+            figure.leaning(&table.heading).is_some_and(|it| chance <= self.limit_for(it));
+        is_listed || chance <= TAIL && is_sure_at_worst()
     }
 }

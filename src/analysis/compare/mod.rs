@@ -12,12 +12,14 @@ mod values;
 
 use serde::Serialize;
 
-use crate::model::{Better, Heading};
+use super::moves::LARGE_LOSS;
+use super::noise;
+use crate::model::{Better, Heading, Stat};
 use crate::table::Keys;
 use estimate::Estimate;
 use judge::Judge;
 pub use pair::between;
-pub use runs::{Outcome, RunComparison, Side as Judged, Terms};
+pub use runs::{RunComparison, Side as Judged, Terms};
 pub use values::Values;
 
 /// The change that still counts as `same`, unless the user chooses another.
@@ -63,6 +65,12 @@ pub struct Figure {
     pub verdict: Verdict,
     /// If it is inconclusive, about how many executions on each side would settle it.
     pub repeats: Option<u32>,
+    /// It is inconclusive, and too large a loss to let through.
+    pub is_suspect: bool,
+    /// Its two sides differ by no more than their last digit.
+    is_rounding: bool,
+    /// Two of the new executions are far from the old median, or the only one is.
+    is_large_twice: bool,
     estimate: Option<Estimate>,
     /// Its one-sided p-value.
     chance: Option<f64>,
@@ -111,9 +119,8 @@ impl Verdict {
     }
 }
 
-/// So that a change exactly at the limit is within it, whatever the rounding.
 fn is_beyond(change: f64, within: f64) -> bool {
-    change.abs() > within + 1e-11
+    noise::exceeds(change.abs(), within)
 }
 
 impl Figure {
@@ -131,6 +138,13 @@ impl Figure {
             (None, Some(_)) => Verdict::New,
             (Some(_), Some(_)) => Verdict::Inconclusive,
         };
+        let medians = Stat::Median.of(old).zip(Stat::Median.of(new));
+        let is_far = |value: &&f64| {
+            medians.is_some_and(|(old, _)| {
+                !noise::exceeds(LARGE_LOSS * old.abs(), (*value - old).abs())
+            })
+        };
+        let far_executions = new.iter().filter(is_far).count();
         Some(Figure {
             keys,
             metric,
@@ -140,6 +154,10 @@ impl Figure {
             interval: estimate.as_ref().and_then(Estimate::interval),
             verdict,
             repeats: None,
+            is_suspect: false,
+            is_rounding: medians
+                .is_some_and(|(old, new)| old != new && noise::is_rounding(old, new)),
+            is_large_twice: far_executions >= new.len().min(2),
             chance: estimate.as_ref().and_then(Estimate::chance),
             estimate,
         })
@@ -148,6 +166,13 @@ impl Figure {
     /// Whether its verdict rests on a single execution.
     pub fn is_unconfirmed(&self) -> bool {
         self.change.is_some() && self.interval.is_none()
+    }
+
+    /// Whether its interval, or else its change, reaches beyond `within` for the worse.
+    fn may_be_worse(&self, heading: &Heading, within: f64) -> bool {
+        let ends = self.interval.or(self.change.map(|change| [change; 2]));
+        let loss = |change: f64| heading.metrics[self.metric].shortfall(1.0 + change, 1.0);
+        ends.into_iter().flatten().any(|end| noise::exceeds(loss(end), within))
     }
 
     /// `Better` or `Worse`, whatever the size and the noise. Where neither way is better, any change
@@ -164,10 +189,11 @@ impl Comparison {
     /// Judges all figures together, as each is another chance for noise to look like a change.
     pub fn new(tables: Vec<Compared>, within: f64) -> Comparison {
         let mut comparison = Comparison { within, tables };
-        let verdicts = Judge::of(&comparison).verdicts();
+        let verdicts = Judge::new(&comparison).rulings();
         let figures = comparison.tables.iter_mut().flat_map(|table| &mut table.figures);
-        for (figure, verdict) in figures.zip(verdicts) {
-            (figure.verdict, figure.repeats) = verdict;
+        for (figure, ruling) in figures.zip(verdicts) {
+            (figure.verdict, figure.repeats, figure.is_suspect) =
+                (ruling.verdict, ruling.repeats, ruling.is_suspect);
         }
         comparison
     }
@@ -184,13 +210,26 @@ impl Comparison {
         self.figures().all(|(_, figure)| figure.change.is_none())
     }
 
-    /// Whether it calls for exit 3.
-    pub fn has_loss(&self) -> bool {
-        self.has_nothing_in_common() || self.figures().any(|(_, each)| each.verdict.is_loss())
+    /// What one figure means for the whole. With `is_strict`, noise may not leave a loss open.
+    pub fn weight(&self, table: &Compared, figure: &Figure, is_strict: bool) -> super::Verdict {
+        let is_open = figure.verdict == Verdict::Inconclusive
+            && figure.may_be_worse(&table.heading, self.within);
+        match figure.verdict {
+            Verdict::Worse | Verdict::Gone => super::Verdict::Fail,
+            _ if is_strict && (is_open || figure.is_suspect) => super::Verdict::Fail,
+            _ if figure.is_suspect => super::Verdict::Suspect,
+            _ => super::Verdict::Pass,
+        }
+    }
+
+    /// The verdict on all figures.
+    pub fn verdict(&self, is_strict: bool) -> super::Verdict {
+        let weights = self.figures().map(|(table, figure)| self.weight(table, figure, is_strict));
+        weights.max().unwrap_or(super::Verdict::Pass)
     }
 
     /// The inconclusive figures that would be worse if their change were sure.
-    pub fn suspects(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+    pub fn open_losses(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
         self.figures().filter(|(table, figure)| {
             figure.verdict == Verdict::Inconclusive
                 && figure.leaning(&table.heading) == Some(Verdict::Worse)

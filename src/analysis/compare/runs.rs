@@ -2,18 +2,18 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Comparison, Values, Verdict, along, pair};
+use super::{Comparison, Values, along, pair};
 use crate::analysis::differences::{self, Difference};
-use crate::analysis::{Assessment, Finding};
+use crate::analysis::{Assessment, Finding, Judgement, Verdict};
 use crate::error::{Exit, Result};
-use crate::model::{Cell, Run, RunState, Source};
+use crate::model::{Cell, Run, Source};
 use crate::record::Record;
 
 #[derive(Clone, Copy)]
 pub struct Terms {
     /// The largest change that counts as the same.
     pub within: f64,
-    /// A figure that is inconclusive fails too.
+    /// A loss that noise leaves open fails too.
     pub is_strict: bool,
 }
 
@@ -31,19 +31,21 @@ pub struct RunComparison {
     pub new: String,
     pub by: Option<String>,
     pub differences: Vec<Difference>,
-    /// Why a run cannot pass, whatever its figures.
-    pub failures: Vec<String>,
+    pub failures: Vec<Failure>,
     pub warnings: Vec<String>,
     pub is_strict: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
-    Ok,
-    Inconclusive,
-    /// A figure is worse or gone, or the runs have nothing in common.
-    Worse,
-    Failed,
+/// Something other than its figures that keeps a comparison from passing.
+pub struct Failure {
+    pub judgement: Judgement,
+    pub text: String,
+}
+
+impl Failure {
+    fn unknown(text: String) -> Failure {
+        Failure { judgement: Verdict::Unknown.into(), text }
+    }
 }
 
 impl RunComparison {
@@ -64,11 +66,16 @@ impl RunComparison {
 
         let (mut failures, mut warnings) = (Vec::new(), Vec::new());
         // A fault of the old run that is mended since is no reason to fail.
-        let of_old = if old.record.is_incomplete() { &mut failures } else { &mut warnings };
-        of_old.extend(fault(old.assessment, &old_name));
+        if old.record.is_incomplete() {
+            failures.extend(fault(old.assessment, &old_name));
+        } else {
+            warnings.extend(fault(old.assessment, &old_name).map(|fault| fault.text));
+        }
         failures.extend(fault(new.assessment, &new_name));
         if old.record.folder == new.record.folder {
-            warnings.push("both sides are one run".to_owned());
+            failures.push(Failure::unknown(
+                "both sides are one run, so nothing was compared".to_owned(),
+            ));
         }
         warnings.extend(one_commit_by_two_names(old.record, new.record));
         warnings.extend(doubt(old.assessment, &old_name));
@@ -85,16 +92,17 @@ impl RunComparison {
         })
     }
 
-    /// Each value of `key` against `baseline`, or else against the first.
-    pub fn by_key(
-        run: Side,
-        key: &str,
-        baseline: Option<&str>,
-        terms: Terms,
-    ) -> Result<RunComparison> {
+    /// `by` is `KEY`, for each of its values against the first, or `KEY=VALUE`.
+    pub fn by_key(run: Side, by: &str, terms: Terms) -> Result<RunComparison> {
+        let (key, baseline) = by.split_once('=').map_or((by, None), |(key, at)| (key, Some(at)));
         let tables = along::by_key(&run.assessment.tables, key, baseline)?;
         let name = run.record.name();
-        let mut warnings = one_commit_for_two_values(run.record, key);
+        let mut failures = Vec::from_iter(fault(run.assessment, &name));
+        let (mut warnings, is_all_one) = one_commit_for_two_values(run.record, key);
+        // Keys that are zipped with it can still make a difference.
+        if is_all_one && tables.iter().all(|table| table.heading.moving_with(key).len() == 1) {
+            failures.extend(warnings.drain(..).map(Failure::unknown));
+        }
         if !run.record.runs().iter().all(|run| sides_took_turns(run, key)) {
             warnings.push(format!(
         "the values of `{key}` did not take turns, as with a swept service, so drift of the machine may look like a difference"
@@ -105,7 +113,7 @@ impl RunComparison {
             comparison: Comparison::new(tables, terms.within),
             by: Some(key.to_owned()),
             differences: differences::along(run.record, key, baseline),
-            failures: Vec::from_iter(fault(run.assessment, &name)),
+            failures,
             warnings,
             is_strict: terms.is_strict,
             old: name.clone(),
@@ -113,42 +121,29 @@ impl RunComparison {
         })
     }
 
-    pub fn outcome(&self) -> Outcome {
-        if !self.failures.is_empty() {
-            Outcome::Failed
-        } else if self.comparison.has_loss() {
-            Outcome::Worse
-        } else if self.comparison.count(Verdict::Inconclusive) > 0 {
-            Outcome::Inconclusive
-        } else {
-            Outcome::Ok
-        }
-    }
-
-    pub fn exit(&self) -> Exit {
-        match self.outcome() {
-            Outcome::Failed => Exit::Failed,
-            Outcome::Worse => Exit::Bad,
-            Outcome::Inconclusive if self.is_strict => Exit::Bad,
-            Outcome::Inconclusive | Outcome::Ok => Exit::Ok,
-        }
+    pub fn judgement(&self) -> Judgement {
+        let mut all = Vec::from_iter(self.failures.iter().map(|failure| failure.judgement));
+        all.push(match self.comparison.verdict(self.is_strict) {
+            Verdict::Pass if self.comparison.has_nothing_in_common() => Verdict::Unknown.into(),
+            verdict => verdict.into(),
+        });
+        Judgement::worst(all).strict_if(self.is_strict)
     }
 }
 
-/// Why a run did not measure all that it planned.
-fn fault(assessment: &Assessment, name: &str) -> Option<String> {
-    let failure = assessment.findings.iter().find(|finding| finding.exit() == Exit::Failed);
-    match assessment.state {
-        _ if assessment.exit_when_shown() != Exit::Failed => None,
-        RunState::Done => {
-            Some(format!("{name} lacks executions that it planned; `pipe show` names them"))
-        }
-        RunState::Failed => Some(format!(
-            "{name} has a failure: {}",
-            failure.map_or("see `pipe show`".to_owned(), Finding::text)
-        )),
-        _ => Some(format!("{name} is {}, so figures may be missing", assessment.outcome.name())),
+/// Why a run's figures cannot be relied on: it did not measure all that it planned, or its machine was
+/// unwell. How its figures stand against gates, peers and references is no matter for a comparison.
+fn fault(assessment: &Assessment, name: &str) -> Option<Failure> {
+    if !assessment.state.has_ended() {
+        let state = assessment.outcome.name();
+        return Some(Failure::unknown(format!("{name} is {state}, so figures may be missing")));
     }
+    let bears_on_figures = |finding: &&Finding| {
+        finding.exit() != Exit::Ok && (!finding.kind.is_of_figures() || finding.has_bad_reading)
+    };
+    let findings = Vec::from_iter(assessment.findings.iter().filter(bears_on_figures));
+    let judgement = Judgement::worst(findings.iter().map(|finding| finding.judgement()));
+    Some(Failure { judgement, text: format!("{name}: {}", findings.first()?.text()) })
 }
 
 /// The first of a run's own warnings, any of which may explain a change.
@@ -207,7 +202,8 @@ fn one_commit_by_two_names(old: &Record, new: &Record) -> IndexSet<String> {
     warnings
 }
 
-fn one_commit_for_two_values(record: &Record, key: &str) -> Vec<String> {
+/// A line for each commit that several values of `key` name, and whether they all name one.
+fn one_commit_for_two_values(record: &Record, key: &str) -> (Vec<String>, bool) {
     let mut by_value: IndexMap<&Cell, Vec<&Source>> = IndexMap::new();
     for source in record.runs()[0].sources.iter().filter(|source| source.commit.is_some()) {
         if let Some(value) = source.id.variables.get(key) {
@@ -219,11 +215,14 @@ fn one_commit_for_two_values(record: &Record, key: &str) -> Vec<String> {
     by_value
         .values_mut()
         .for_each(|sources| sources.sort_by_key(|it| (&it.id.recipe, &it.id.step, it.id.point)));
+    let revisions = by_value.values().flatten().map(|source| &source.revision);
+    let chooses_revision = IndexSet::<_>::from_iter(revisions).len() > 1;
     let mut by_commits: IndexMap<Vec<_>, Vec<String>> = IndexMap::new();
     for (value, sources) in by_value {
         let commits = sources.into_iter().filter_map(state_of).collect();
         by_commits.entry(commits).or_default().push(format!("{key}={value}"));
     }
     let repeated = by_commits.iter().filter(|(_, values)| values.len() > 1);
-    repeated.map(|(commits, values)| same_commit(values.join(" and "), commits[0].0)).collect()
+    let lines = repeated.map(|(commits, values)| same_commit(values.join(" and "), commits[0].0));
+    (lines.collect(), chooses_revision && by_commits.len() == 1)
 }

@@ -1,8 +1,9 @@
-//! How often the comparison errs, by seeded simulation. `docs/comparing.md` has the figures.
+//! How often the comparison errs, by seeded simulation. `docs/statistics.md` has the figures.
 
 use std::ops::Range;
 
 use super::{Compared, Comparison, DEFAULT_WITHIN, Figure, Verdict};
+use crate::analysis::Verdict::Pass;
 use crate::analysis::random::Random;
 use crate::model::{Better, Heading, Metric};
 
@@ -21,8 +22,9 @@ enum Noise {
 #[derive(Clone)]
 struct Case {
     noise: Noise,
-    /// The noise's scale, as a fraction of the value.
+    /// The scale of the noise in a value's logarithm.
     scale: f64,
+    rows: usize,
     executions: [usize; 2],
     /// These rows of the new side are multiplied by the factor.
     changed: (Range<usize>, f64),
@@ -30,7 +32,7 @@ struct Case {
 
 impl Case {
     fn identical(noise: Noise) -> Case {
-        Case { noise, scale: 0.03, executions: [5, 5], changed: (0..0, 1.0) }
+        Case { noise, scale: 0.03, rows: ROWS, executions: [5, 5], changed: (0..0, 1.0) }
     }
 
     fn slowed(&self, rows: usize) -> Case {
@@ -40,16 +42,16 @@ impl Case {
     fn compare(&self, random: &mut Random) -> Comparison {
         let shared =
             self.executions.map(|count| Vec::from_iter((0..count).map(|_| random.normal())));
-        let figures = (0..ROWS).filter_map(|row| {
+        let figures = (0..self.rows).filter_map(|row| {
             let factor = if self.changed.0.contains(&row) { self.changed.1 } else { 1.0 };
             let [old, new] = [(&shared[0], 1.0), (&shared[1], factor)].map(|(shared, factor)| {
                 let noise = shared.iter().map(|shared| match self.noise {
                     Noise::Normal => random.normal(),
                     Noise::HeavyTailed => random.heavy(),
                     Noise::Shared => *shared,
-                    Noise::Uneven => random.normal() * if row < ROWS - 3 { 1.0 } else { 10.0 },
+                    Noise::Uneven => random.normal() * if row + 3 < self.rows { 1.0 } else { 10.0 },
                 });
-                Vec::from_iter(noise.map(|noise| 400.0 * factor * (1.0 + self.scale * noise)))
+                Vec::from_iter(noise.map(|noise| 400.0 * factor * (self.scale * noise).exp()))
             });
             Figure::new(Default::default(), 0, &old, &new)
         });
@@ -61,10 +63,10 @@ impl Case {
         Comparison::new(vec![table], DEFAULT_WITHIN)
     }
 
-    /// The share of the comparisons that would exit 3.
+    /// The share of the comparisons that would not exit 0.
     fn share_lost(&self, trials: u32) -> f64 {
         let mut random = Random(1);
-        let lost = (0..trials).filter(|_| self.compare(&mut random).has_loss());
+        let lost = (0..trials).filter(|_| self.compare(&mut random).verdict(false) != Pass);
         lost.count() as f64 / f64::from(trials)
     }
 }
@@ -74,7 +76,7 @@ fn identical_machines_seldom_differ_and_a_slowdown_is_caught() {
     for noise in [Noise::Normal, Noise::HeavyTailed] {
         let case = Case::identical(noise);
         let (false_alarms, caught) = (case.share_lost(400), case.slowed(ROWS).share_lost(200));
-        assert!(false_alarms <= 0.05 && caught >= 0.95, "{noise:?}: {false_alarms}, {caught}");
+        assert!(false_alarms <= 0.01 && caught >= 0.95, "{noise:?}: {false_alarms}, {caught}");
     }
 }
 
@@ -82,8 +84,37 @@ fn identical_machines_seldom_differ_and_a_slowdown_is_caught() {
 fn few_or_unequal_executions_raise_no_more_false_alarms() {
     for executions in [[2, 2], [2, 10]] {
         let false_alarms = Case { executions, ..Case::identical(Noise::Normal) }.share_lost(200);
-        assert!(false_alarms <= 0.05, "{executions:?}: {false_alarms}");
+        assert!(false_alarms <= 0.01, "{executions:?}: {false_alarms}");
     }
+}
+
+#[test]
+fn one_execution_a_side_shows_only_a_shared_or_a_large_loss() {
+    let case = Case { executions: [1, 1], ..Case::identical(Noise::Normal) };
+    assert!(case.share_lost(400) <= 0.01);
+    assert!(case.slowed(ROWS).share_lost(200) >= 0.95);
+    assert!(Case { changed: (0..1, 0.4), ..case }.share_lost(200) >= 0.95);
+}
+
+#[test]
+#[ignore = "needs a minute"]
+fn a_program_passes_against_itself_at_any_size_and_noise() {
+    let mut misses = Vec::new();
+    for (rows, executions) in
+        [(10, 1), (5, 2), (4, 3), (2, 5), (1, 10), (31, 1), (31, 2), (31, 5), (100, 10), (1000, 1)]
+    {
+        for scale in [0.01, 0.03, 0.05] {
+            for noise in [Noise::Normal, Noise::HeavyTailed] {
+                let case =
+                    Case { rows, scale, executions: [executions; 2], ..Case::identical(noise) };
+                let budget = if cfg!(debug_assertions) { 100_000 } else { 2_000_000 };
+                let share = case.share_lost((budget / (rows * executions) as u32).clamp(500, 5000));
+                println!("{rows} rows, {executions} executions, {scale} {noise:?}: {share}");
+                misses.extend((share > 0.01).then_some((rows, executions, scale, noise)));
+            }
+        }
+    }
+    assert!(misses.is_empty(), "{misses:?}");
 }
 
 #[test]
@@ -95,7 +126,7 @@ fn two_executions_are_enough_for_one_row_that_has_halved() {
 #[test]
 fn gains_in_some_rows_do_not_make_others_worse() {
     let case = Case { changed: (0..15, 1.5), scale: 0.06, ..Case::identical(Noise::Normal) };
-    assert!(case.share_lost(200) <= 0.05);
+    assert!(case.share_lost(200) <= 0.01);
 }
 
 #[test]
@@ -129,13 +160,15 @@ fn the_estimated_repeats_are_the_fewest_that_settle_a_figure() {
 }
 
 #[test]
-#[ignore = "needs a minute: prints the table in docs/comparing.md"]
+#[ignore = "needs a minute: prints the table in docs/statistics.md"]
 fn the_documented_rates() {
     for (noise, executions) in [
         (Noise::Normal, [5, 5]),
         (Noise::HeavyTailed, [5, 5]),
         (Noise::Shared, [5, 5]),
         (Noise::Uneven, [5, 5]),
+        (Noise::Normal, [1, 1]),
+        (Noise::HeavyTailed, [1, 1]),
         (Noise::Normal, [2, 2]),
         (Noise::Uneven, [2, 2]),
         (Noise::Normal, [3, 3]),
@@ -147,6 +180,6 @@ fn the_documented_rates() {
         let rates = [case.clone(), case.slowed(ROWS), case.slowed(1), halved]
             .map(|case| case.share_lost(1000));
         println!("{noise:?} {executions:?}: {:?}", rates.map(crate::text::percent));
-        assert!(rates[0] <= 0.05);
+        assert!(rates[0] <= 0.02);
     }
 }

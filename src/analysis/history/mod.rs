@@ -6,22 +6,27 @@ mod series;
 #[cfg(test)]
 mod simulation;
 mod squares;
+mod verdict;
 
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
 use super::differences::Difference;
-use crate::error::Exit;
 use crate::text::count;
 pub use detect::{FEWEST_RUNS, Shape, Shift};
 pub use series::{Collector, Entry, Figure, Series, TableHistory};
+pub use verdict::Objection;
 
 /// A smaller change is none. It is below that of a comparison, as many runs show more than two.
 pub const DEFAULT_WITHIN: f64 = 0.03;
 
 pub struct History {
     pub series: Vec<Series>,
+    /// Why it does not pass.
+    pub objections: Vec<Objection>,
+    /// What is suspect fails.
+    pub is_strict: bool,
     within: f64,
     /// By series, and the runs before and after a change.
     differences: HashMap<(usize, usize, usize), Vec<Difference>>,
@@ -99,7 +104,14 @@ impl History {
                 }
             }
         }
-        History { series, within, differences }
+        for index in 0..series.len() {
+            series[index].has_ended =
+                series.iter().any(|other| verdict::is_outlived(&series[index], other));
+        }
+        let mut history =
+            History { series, objections: Vec::new(), is_strict: false, within, differences };
+        history.objections = history.objections_of_figures();
+        history
     }
 
     /// By series, and then the earliest first.
@@ -126,75 +138,9 @@ impl History {
         }
         changes
     }
-
-    /// How many figures are worse in the latest runs than they were.
-    pub fn regressions(&self) -> usize {
-        let is_worse = |figure: &&Figure| {
-            (0..figure.detected.shifts.len()).any(|shift| figure.is_regression(shift, self.within))
-        };
-        self.series.iter().flat_map(Series::figures).filter(is_worse).count()
-    }
-
-    pub fn exit(&self) -> Exit {
-        if self.regressions() > 0 { Exit::Bad } else { Exit::Ok }
-    }
-
-    /// Whether any figure has enough runs to be judged.
-    pub fn is_judged(&self) -> bool {
-        self.series.iter().flat_map(Series::figures).any(|figure| figure.detected.noise.is_some())
-    }
-
-    /// How many figures the latest runs lack.
-    fn lost(&self) -> usize {
-        self.series.iter().map(Series::lost).sum()
-    }
-
-    pub fn has_passed(&self) -> bool {
-        self.regressions() == 0 && self.is_judged() && self.lost() == 0
-    }
-
-    /// `worse`, `pass`, or `unknown` while there are too few runs or the latest lacks a figure.
-    pub fn outcome(&self) -> &'static str {
-        match self.regressions() {
-            0 if self.has_passed() => "pass",
-            0 => "unknown",
-            _ => "worse",
-        }
-    }
-
-    /// The outcome as one sentence.
-    pub fn summary(&self) -> String {
-        let figures = self.series.iter().flat_map(Series::figures);
-        let all = count(figures.filter(|figure| figure.detected.noise.is_some()).count(), "figure");
-        match self.regressions() {
-            0 if !self.is_judged() => {
-                format!("it takes {FEWEST_RUNS} runs of a series to judge it")
-            }
-            0 if self.lost() > 0 => {
-                format!(
-                    "none of {all} was worse when last measured, but the latest run lacks {}",
-                    self.lost()
-                )
-            }
-            0 => format!("none of {all} is worse in the latest runs than it was"),
-            1 => format!("1 of {all} is worse in the latest runs than it was"),
-            worse => format!("{worse} of {all} are worse in the latest runs than they were"),
-        }
-    }
 }
 
 impl Series {
-    /// How many figures the latest run lacks. If it has others, one that has been absent for long is no
-    /// longer measured, and does not count.
-    fn lost(&self) -> usize {
-        let absent_for =
-            |figure: &Figure| figure.values.iter().rev().take_while(|it| it.is_none()).count();
-        if self.figures().all(|figure| absent_for(figure) > 0) {
-            return self.figures().count();
-        }
-        self.figures().filter(|figure| (1..FEWEST_RUNS).contains(&absent_for(figure))).count()
-    }
-
     /// What the verdict does not cover.
     pub fn warnings(&self) -> Vec<String> {
         let (mut warnings, all) = (Vec::new(), self.figures().count());
@@ -202,16 +148,10 @@ impl Series {
         let is_wild = |figure: &&Figure| {
             figure.detected.is_latest_wild && figure.values.last().is_some_and(Option::is_some)
         };
-        let (lost, wild) = (self.lost(), self.figures().filter(is_wild).count());
-        if lost == all {
-            warnings.push(format!("the latest run, {}, gave no figure", latest.name));
-        } else if lost > 0 {
-            warnings.push(format!(
-                "the latest run, {}, lacks {lost} of {}",
-                latest.name,
-                count(all, "figure")
-            ));
+        if self.has_ended {
+            return vec![format!("it has not been run since {}, so it is not judged", latest.name)];
         }
+        let wild = self.figures().filter(is_wild).count();
         if wild > 0 {
             warnings.push(format!(
                 "in the latest run, {}, {wild} of {} stood out; one run is no change, so run it again",

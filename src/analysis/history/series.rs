@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::detect::Detected;
 use crate::analysis::tables::summarize;
-use crate::model::{Cell, Key, Metric, Recipe, Run, Stat, label};
+use crate::model::{Cell, Key, Metric, Recipe, Run, RunState, Stat, label};
 use crate::record::Record;
 use crate::table::{Table, units};
 
@@ -72,6 +72,24 @@ pub struct Entry {
     pub time: Timestamp,
     pub hosts: IndexSet<String>,
     pub commits: IndexSet<String>,
+    /// The tables of which some row has failed or never ran.
+    pub failed_tables: IndexSet<String>,
+    /// With `--only`, the tables that it was asked for.
+    pub only_tables: Option<IndexSet<String>>,
+}
+
+impl Entry {
+    fn new(record: &Record) -> Entry {
+        Entry {
+            name: record.name(),
+            folder: record.folder.clone(),
+            time: record.run.started,
+            hosts: IndexSet::new(),
+            commits: IndexSet::new(),
+            failed_tables: IndexSet::new(),
+            only_tables: (!record.run.options.only.is_empty()).then(IndexSet::new),
+        }
+    }
 }
 
 /// One metric of one row, over the runs of a series.
@@ -102,6 +120,8 @@ pub struct Series {
     /// The earliest first.
     pub runs: Vec<Entry>,
     pub tables: Vec<TableHistory>,
+    /// It is no longer run, and so is shown and not judged.
+    pub has_ended: bool,
 }
 
 impl Series {
@@ -132,6 +152,9 @@ type Figures = IndexMap<(Vec<Cell>, String), Figure>;
 impl Collector {
     /// Adds the tables of those recipes that are `wanted`. A fleet gives the median of its like hosts.
     pub fn add(&mut self, record: &Record, wanted: &dyn Fn(&Run, &Recipe) -> bool) {
+        if matches!(record.state(), RunState::Running | RunState::Queued) {
+            return;
+        }
         let mut alike: IndexMap<Identity, Vec<(&Run, &Recipe)>> = IndexMap::new();
         let mut runs = record.runs();
         // The hosts that a retest has kept are in the history already.
@@ -141,17 +164,15 @@ impl Collector {
         }
         for run in runs.into_iter().filter(|run| run.bisect.is_none()) {
             for recipe in run.recipes.iter().filter(|it| !it.tables.is_empty() && wanted(run, it)) {
-                alike.entry(Identity::of(run, recipe)).or_default().push((run, recipe));
+                alike.entry(self.identity_for(run, recipe)).or_default().push((run, recipe));
             }
         }
+        let measured = Vec::from_iter(alike.keys().map(|identity| identity.recipe.clone()));
+        for name in asked_recipes(record, wanted).filter(|name| !measured.contains(name)) {
+            self.add_gap(record, name);
+        }
         for (identity, machines) in alike {
-            let mut entry = Entry {
-                name: record.name(),
-                folder: record.folder.clone(),
-                time: record.run.started,
-                hosts: IndexSet::new(),
-                commits: IndexSet::new(),
-            };
+            let mut entry = Entry::new(record);
             let mut tables: IndexMap<&str, Vec<Table>> = IndexMap::new();
             for (run, recipe) in machines {
                 entry.hosts.extend(run.text_fact("host.name").map(String::from));
@@ -162,10 +183,41 @@ impl Collector {
                 }
             }
             let collected = self.0.entry(identity).or_default();
-            for of_hosts in tables.values() {
+            for (step, of_hosts) in &tables {
+                if of_hosts.iter().flat_map(|table| &table.rows).any(|row| !row.is_ok()) {
+                    entry.failed_tables.insert(step.to_string());
+                }
+                if let Some(asked) = &mut entry.only_tables {
+                    asked.insert(step.to_string());
+                }
                 collected.add_table(of_hosts);
             }
             collected.runs.push(entry);
+        }
+    }
+
+    /// A host that has lost a GPU stays in its series. One that was told to use fewer has not lost any.
+    fn identity_for(&self, run: &Run, recipe: &Recipe) -> Identity {
+        let own = Identity::of(run, recipe);
+        let is_restricted = run.variables.keys().any(|name| name.ends_with("_VISIBLE_DEVICES"))
+            || run.options.fact.iter().any(|(name, _)| name.starts_with("gpu."));
+        let Some(host) = run.text_fact("host.name").filter(|_| !is_restricted) else { return own };
+        let had_more = |(other, collected): &(&Identity, &Collected)| {
+            (&other.recipe, &other.set, &other.cpu) == (&own.recipe, &own.set, &own.cpu)
+                && other.gpu_count > own.gpu_count
+                && (own.gpu.is_none() || other.gpu == own.gpu)
+                && collected.runs.iter().any(|entry| entry.hosts.contains(host))
+        };
+        self.0.iter().find(had_more).map_or(own.clone(), |(earlier, _)| earlier.clone())
+    }
+
+    /// A run that never got to a recipe is a gap in that recipe's latest series.
+    fn add_gap(&mut self, record: &Record, recipe: &str) {
+        let own = self.0.iter_mut().filter(|(identity, _)| identity.recipe == recipe);
+        let latest = own.map(|(_, it)| it).max_by_key(|it| it.runs.last().map(|entry| entry.time));
+        if let Some(Collected { runs, tables }) = latest {
+            let failed_tables = tables.keys().map(|(step, _)| step.clone()).collect();
+            runs.push(Entry { failed_tables, only_tables: None, ..Entry::new(record) });
         }
     }
 
@@ -173,7 +225,7 @@ impl Collector {
     pub fn finish(self) -> Vec<Series> {
         let mut all = Vec::new();
         for (identity, Collected { runs, tables }) in self.0 {
-            let mut series = Series { identity, runs, tables: Vec::new() };
+            let mut series = Series { identity, runs, tables: Vec::new(), has_ended: false };
             for ((step, _), figures) in
                 tables.into_iter().filter(|(_, figures)| !figures.is_empty())
             {
@@ -187,6 +239,19 @@ impl Collector {
         }
         all
     }
+}
+
+/// The `wanted` recipes of a run that did not pass, and that may so have failed to reach them.
+fn asked_recipes<'a>(
+    record: &'a Record,
+    wanted: &'a dyn Fn(&Run, &Recipe) -> bool,
+) -> impl Iterator<Item = &'a String> {
+    let run = &record.run;
+    let has_no_answer = run.bisect.is_none() && !matches!(run.exit, Some(0));
+    let recipes = run.recipes.iter().filter(move |recipe| has_no_answer && wanted(run, recipe));
+    let is_left_out =
+        |name: &&String| run.left_out.contains_key(*name) && !run.membership(name).optional;
+    recipes.map(|recipe| &recipe.name).chain(run.members.keys().filter(is_left_out))
 }
 
 impl Collected {

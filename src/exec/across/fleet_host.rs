@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::{Arrival, Instruction, InstructionKind, Launcher, Report, TaskResult};
+use super::{Arrival, Instruction, InstructionKind, Report, TaskResult};
 use crate::error::{Error, Result};
+use crate::model::Launcher;
 use crate::process::stop;
 
 pub struct FleetHost {

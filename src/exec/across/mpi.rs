@@ -4,14 +4,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{FleetHost, Participants, across_of, variables};
 use crate::container::{Invocation, MpiTask};
 use crate::error::{Error, Result};
 use crate::exec::job::{Ready, find_program, wrapped};
 use crate::exec::{Work, environment};
 use crate::machine::slurm;
+use crate::model::Launcher;
 use crate::plan::NodeId;
 use crate::plan::action::{Across, Job, Run};
 use crate::process::{self, Launch, Tool};
@@ -26,12 +25,6 @@ const HELPERS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 /// exit 0 having started none, and starts a task in /tmp if it cannot see the folder.
 const START_TASK: &str =
     r#"cd "$1" && : >"$2/$(uname -n) $$" && . "$2.env" && shift 2 && exec "$@""#;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Launcher {
-    Srun,
-    Mpirun,
-}
 
 impl Launcher {
     pub(super) fn find(self, job: &Job) -> Result<PathBuf> {

@@ -175,6 +175,10 @@ impl Transport for Kubernetes {
         self.pods.why_ended(host)
     }
 
+    fn keeps_builds(&self) -> bool {
+        false
+    }
+
     fn images(&self) -> Vec<Image> {
         self.pods.images.clone()
     }

@@ -11,10 +11,10 @@ use super::job::{self, JobId, tool};
 use super::nodes::{self, Availability};
 use super::{Slurm, shell_program};
 use crate::error::{Context, Error, Exit, Result};
-use crate::fleet::NodeCount;
-use crate::fleet::head::{self, FleetPlan};
+use crate::fleet::head::FleetPlan;
 use crate::fleet::relay::ProgressFile;
 use crate::fleet::wire;
+use crate::fleet::{NodeCount, run_until_settled};
 use crate::hostlist;
 use crate::model::{self, Event};
 use crate::process::{self, stop};
@@ -175,11 +175,10 @@ pub fn lead(folder: &Path) -> Result<Exit> {
     let progress = ProgressFile::create(&folder.join(job::PROGRESS), &recorder.folder)?;
     // Without a store here, the head only passes on no portable build.
     let _cache = CacheUse::begin().ok();
-    head::run(&plan, &mut slurm, &recorder, &progress)?;
+    let finished = run_until_settled(&plan, &mut slurm, recorder, Default::default(), &progress)?;
     // Nobody may come to collect, and this is large.
     let _ = std::fs::remove_file(&plan.bundle.path);
-    let so_far = stop::requested().unwrap_or(Exit::Ok);
-    crate::exec::conclude(recorder, Default::default(), so_far, jiff::Timestamp::now()).exit()
+    finished.exit()
 }
 
 fn await_handover(folder: &Path, job: &str) -> Result<Record> {

@@ -5,18 +5,18 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::analysis::compare::{Compared, Comparison, Figure, Outcome, RunComparison, Verdict};
+use crate::analysis::compare::{Compared, Comparison, Figure, RunComparison, Verdict};
 use crate::render::json::Streamed;
 use crate::table::csv;
 
 #[rustfmt::skip]
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 13] = [
     "metric", "unit", "old", "new", "change", "change_low", "change_high", "old_samples",
-    "new_samples", "verdict", "unconfirmed", "repeats",
+    "new_samples", "verdict", "unconfirmed", "repeats", "suspect",
 ];
 
 /// The values of [`FIELDS`]. What is infinite is missing.
-fn values(table: &Compared, figure: &Figure) -> [Value; 12] {
+fn values(table: &Compared, figure: &Figure) -> [Value; 13] {
     let metric = &table.heading.metrics[figure.metric];
     let [old, new] = [figure.old, figure.new].map(|side| json!(side.map(|side| side.mean)));
     let [old_samples, new_samples] =
@@ -35,6 +35,7 @@ fn values(table: &Compared, figure: &Figure) -> [Value; 12] {
         json!(figure.verdict),
         json!(figure.is_unconfirmed()),
         json!(figure.repeats),
+        json!(figure.is_suspect),
     ]
 }
 
@@ -67,24 +68,19 @@ pub fn write_csv(out: &mut dyn Write, comparison: &Comparison) -> io::Result<()>
 pub fn write_json(out: &mut dyn Write, runs: &RunComparison) -> io::Result<()> {
     let comparison = &runs.comparison;
     let counts = Verdict::ALL.map(|each| (each.name().to_owned(), json!(comparison.count(each))));
-    let outcome = match runs.outcome() {
-        Outcome::Ok => "ok",
-        Outcome::Inconclusive => "inconclusive",
-        Outcome::Worse => "wanting",
-        Outcome::Failed => "failed",
-    };
     let mut serializer = serde_json::Serializer::pretty(&mut *out);
     let mut document = serializer.serialize_map(None)?;
     document.serialize_entry("old", &runs.old)?;
     document.serialize_entry("new", &runs.new)?;
     document.serialize_entry("by", &runs.by)?;
     document.serialize_entry("within", &comparison.within)?;
-    document.serialize_entry("outcome", outcome)?;
+    document.serialize_entry("outcome", &runs.judgement().verdict)?;
     document.serialize_entry("counts", &Map::from_iter(counts))?;
     document
         .serialize_entry("tables", &Streamed(|| comparison.tables.iter().map(TableDocument)))?;
     document.serialize_entry("differences", &runs.differences)?;
-    document.serialize_entry("failures", &runs.failures)?;
+    document
+        .serialize_entry("failures", &Vec::from_iter(runs.failures.iter().map(|it| &it.text)))?;
     document.serialize_entry("warnings", &super::cautions(runs))?;
     document.end()?;
     writeln!(out)

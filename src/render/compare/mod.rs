@@ -9,9 +9,8 @@ use console::style;
 use super::grid::{self, Column, Role, markdown_text};
 use super::tables::key_columns;
 use super::{Format, Tone, say, stdout_width, to_stdout, warning};
-use crate::analysis::compare::{
-    Compared, Figure, MOST_REPEATS, Outcome, RunComparison, Side, Verdict,
-};
+use crate::analysis::Outcome;
+use crate::analysis::compare::{Compared, Figure, MOST_REPEATS, RunComparison, Side, Verdict};
 use crate::analysis::differences::Difference;
 use crate::error::Result;
 use crate::model::{Better, Metric};
@@ -25,13 +24,11 @@ const MOST_UNFOLDED: usize = 10;
 /// A longer table is laid out in parts, so that its text need not all be held at once.
 const MOST_LAID_OUT: usize = 10_000;
 
-fn outcome_word(runs: &RunComparison) -> (&'static str, Tone) {
-    match runs.outcome() {
-        Outcome::Ok => ("ok", Tone::Good),
-        Outcome::Inconclusive => ("inconclusive", Tone::Warn),
-        Outcome::Worse => ("worse", Tone::Bad),
-        Outcome::Failed => ("failed", Tone::Bad),
-    }
+const SUSPECT: &str = "suspect";
+
+/// A figure's verdict, but that an inconclusive one may be suspect.
+pub fn word_for(figure: &Figure) -> &'static str {
+    if figure.is_suspect { SUSPECT } else { figure.verdict.name() }
 }
 
 /// `2 worse, 29 same (threshold 5%)`
@@ -39,6 +36,9 @@ fn tally(runs: &RunComparison) -> String {
     let counts = Verdict::ALL.map(|verdict| (runs.comparison.count(verdict), verdict.name()));
     let counts = counts.iter().filter(|(number, _)| *number > 0);
     let mut parts: Vec<String> = counts.map(|(n, name)| format!("{n} {name}")).collect();
+    if let suspects @ 1.. = runs.comparison.figures().filter(|(_, it)| it.is_suspect).count() {
+        parts.push(format!("{suspects} of the inconclusive suspect"));
+    }
     if runs.comparison.has_nothing_in_common() {
         parts.insert(0, "nothing in common".to_owned());
     }
@@ -58,19 +58,20 @@ fn cautions(runs: &RunComparison) -> Vec<String> {
     let figures = || runs.comparison.figures().map(|(_, figure)| figure);
     if let unconfirmed @ 1.. = figures().filter(|figure| figure.is_unconfirmed()).count() {
         all.push(format!(
-                "unconfirmed: with one execution on a side, noise is unknown for {}. Run both with --repeat 5",
+                "unconfirmed: with one execution on a side, only a large change shows in {}. Run both with --repeat 5",
                 count(unconfirmed, "figure")
             ));
     }
-    let suspects: Vec<_> = runs.comparison.suspects().collect();
+    let suspects: Vec<_> = runs.comparison.open_losses().collect();
     let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
     if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1))) {
-        all.push(format!(
-            "{} may be worse, most of all {}. It would take {} repeats on each side to tell",
-            count(suspects.len(), "inconclusive figure"),
-            describe(table, most),
-            repeats(most)
-        ));
+        let (figures, worst) =
+            (count(suspects.len(), "inconclusive figure"), describe(table, most));
+        let advice = match repeats(most) {
+            none if none.is_empty() => String::new(),
+            repeats => format!(". It would take {repeats} repeats on each side to tell"),
+        };
+        all.push(format!("{figures} may be worse, most of all {worst}{advice}"));
     }
     all
 }
@@ -109,12 +110,12 @@ fn say_what_csv_lacks(runs: &RunComparison) {
 /// The last lines, on stderr.
 pub fn say_verdict(runs: &RunComparison) {
     cautions(runs).iter().for_each(|text| say(warning(text)));
-    for verdict in [Verdict::Worse, Verdict::Gone] {
+    for label in ["worse", "gone", SUSPECT] {
         let mut own: Vec<_> =
-            runs.comparison.figures().filter(|(_, each)| each.verdict == verdict).collect();
+            runs.comparison.figures().filter(|(_, each)| word_for(each) == label).collect();
         let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
         own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
-        let word = style(verdict.name()).for_stderr().yellow().bold();
+        let word = style(label).for_stderr().yellow().bold();
         for (table, figure) in own.iter().take(MOST_LISTED) {
             say(format!("  {word} {}", printable(&describe(table, figure))));
         }
@@ -123,11 +124,15 @@ pub fn say_verdict(runs: &RunComparison) {
         }
     }
     for failure in &runs.failures {
-        say(format!("  {} {}", style("failed").for_stderr().red().bold(), printable(failure)));
+        let verdict = failure.judgement.verdict;
+        say(format!(
+            "  {} {}",
+            Tone::from(verdict).on_stderr(verdict.name()),
+            printable(&failure.text)
+        ));
     }
-    let (word, tone) = outcome_word(runs);
-    let subject = printable(&subject(runs));
-    say(format!("{}: {}; {subject}", tone.on_stderr(word), tally(runs)));
+    let outcome = Outcome::Ended(runs.judgement().verdict);
+    say(super::verdict::headline(outcome, &format!("{}; {}", tally(runs), subject(runs))));
 }
 
 fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
@@ -165,8 +170,12 @@ fn no_difference(runs: &RunComparison) -> String {
 
 fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
     let [tally, subject] = [tally(runs), subject(runs)].map(|text| markdown_text(&text));
-    writeln!(out, "**{}**: {tally}\n\n{subject}\n", outcome_word(runs).0)?;
-    for caution in runs.failures.iter().chain(&cautions(runs)) {
+    writeln!(
+        out,
+        "**{}**: {tally}\n\n{subject}\n",
+        runs.judgement().verdict.name().to_uppercase()
+    )?;
+    for caution in runs.failures.iter().map(|failure| &failure.text).chain(&cautions(runs)) {
         writeln!(out, "> {}\n", markdown_text(caution))?;
     }
     for table in &runs.comparison.tables {
@@ -277,7 +286,7 @@ fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
     let samples = |side: Option<Side>| side.map_or(0, |side| side.samples);
     let verdict = |figure: &Figure| {
         let caveat = if figure.is_unconfirmed() { " (unconfirmed)" } else { "" };
-        format!("{}{caveat}", figure.verdict.name())
+        format!("{}{caveat}", word_for(figure))
     };
     let changes = cells(&|figure| figure.change.map(signed).unwrap_or_default());
     let counts = cells(&|figure| format!("{}, {}", samples(figure.old), samples(figure.new)));

@@ -60,7 +60,7 @@ pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
 pub fn write_json(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
     let mut serializer = serde_json::Serializer::pretty(&mut *out);
     let mut document = serializer.serialize_map(None)?;
-    document.serialize_entry("outcome", history.outcome())?;
+    document.serialize_entry("outcome", &history.judgement().verdict)?;
     document.serialize_entry("summary", &history.summary())?;
     document.serialize_entry("changes", &Streamed(|| changes.iter().map(change)))?;
     document.serialize_entry("series", &Streamed(|| history.series.iter().map(series)))?;
@@ -108,6 +108,7 @@ fn series(series: &Series) -> Value {
     let mut document = json!(series.identity);
     document["runs"] = series.runs.iter().map(run).collect();
     document["figures"] = figures.into();
+    document["ended"] = series.has_ended.into();
     document["warnings"] = series.warnings().into();
     document
 }

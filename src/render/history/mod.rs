@@ -8,6 +8,7 @@ use console::style;
 
 use super::grid::{self, Column, Role, markdown_text};
 use super::{Format, Tone, say, stdout_width, to_stdout, warning};
+use crate::analysis::Outcome;
 use crate::analysis::differences::Difference;
 use crate::analysis::history::{self, Change, Figure, History, Series, Shape, TableHistory};
 use crate::error::Result;
@@ -44,14 +45,10 @@ pub fn print(history: &History, format: Format) -> Result<()> {
 }
 
 fn say_verdict(history: &History, changes: &[Change]) {
-    let regressions = changes.iter().filter(|change| change.is_regression);
+    let regressions = changes.iter().filter(|it| it.is_regression && !it.series.has_ended);
     let latest = regressions.max_by_key(|change| change.run().time);
-    let tone = match latest {
-        Some(_) => Tone::Bad,
-        None if history.has_passed() => Tone::Good,
-        None => Tone::Warn,
-    };
-    say(format!("\n{}  {}", tone.on_stderr(history.outcome().to_uppercase()), history.summary()));
+    let outcome = Outcome::Ended(history.judgement().verdict);
+    say(format!("\n{}", super::verdict::headline(outcome, &history.summary())));
     if let Some(change) = latest.filter(|change| change.shift.shape == Shape::Step) {
         say(format!(
             "To accept this, add --since {}",
@@ -90,7 +87,12 @@ fn write_tables(out: &mut dyn Write, history: &History, changes: &[Change]) -> i
 }
 
 fn write_markdown(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
-    writeln!(out, "**{}**: {}", history.outcome().to_uppercase(), history.summary())?;
+    writeln!(
+        out,
+        "**{}**: {}",
+        history.judgement().verdict.name().to_uppercase(),
+        markdown_text(&history.summary())
+    )?;
     for group in history::by_run(changes) {
         let story = Story::of(&group, history);
         writeln!(out, "\n**{}**\n", markdown_text(&story.title))?;

@@ -16,13 +16,15 @@ mod series;
 mod summary;
 mod telemetry;
 
+use std::collections::{HashMap, HashSet};
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::brief::Named;
-use crate::analysis::compare::{self, Comparison, Values};
-use crate::analysis::history::History;
+use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison, Values};
+use crate::analysis::history::{self as over_time, History};
 use crate::analysis::{Assessment, Finding, Severity};
-use crate::model::Run;
+use crate::model::{Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
 use html::{Html, html};
@@ -54,6 +56,15 @@ impl Reported {
     }
 }
 
+/// How the page judges changes.
+pub struct Terms<'a> {
+    /// A change of up to this counts as none. The default is that of `pipe compare` or `pipe history`.
+    pub within: Option<f64>,
+    pub is_strict: bool,
+    /// With `--by`, the comparison within the one run.
+    pub by_key: Option<&'a RunComparison>,
+}
+
 /// One table, in every run that has it.
 struct Topic<'a> {
     /// Its element's id.
@@ -64,6 +75,8 @@ struct Topic<'a> {
     is_gone: bool,
     /// What the findings of its latest run name.
     named: Named<'a>,
+    /// Its spec, and whether no earlier table reads the same run step.
+    spec: Option<(&'a Spec, bool)>,
 }
 
 impl<'a> Topic<'a> {
@@ -95,16 +108,18 @@ struct Report<'a> {
     /// Why a table could not be compared.
     uncompared: Vec<String>,
     history: History,
+    terms: &'a Terms<'a>,
 }
 
 impl<'a> Report<'a> {
-    fn new(runs: &'a [Reported], within: f64) -> Report<'a> {
+    fn new(runs: &'a [Reported], terms: &'a Terms) -> Report<'a> {
         let mut versions: IndexMap<String, Vec<_>> = IndexMap::new();
         for run in runs.iter().rev() {
             for table in &run.assessment.tables {
-                versions.entry(table.heading.name()).or_default().insert(0, (run, table));
+                versions.entry(table.heading.name()).or_default().push((run, table));
             }
         }
+        versions.values_mut().for_each(|versions| versions.reverse());
         let later =
             |run: &'a Reported| runs.iter().rev().take_while(move |it| !std::ptr::eq(*it, run));
         let topic = |(at, versions): (usize, Vec<(&'a Reported, &'a Table)>)| {
@@ -115,9 +130,10 @@ impl<'a> Report<'a> {
             };
             let is_gone = later(run).any(is_whole_recipe);
             let named = Named::in_table(table, &run.assessment);
-            Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named }
+            Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named, spec: None }
         };
-        let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
+        let mut topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
+        add_specs(&mut topics);
         let is_current = |run: &&'a Reported| {
             let is_repeated = |name| later(run).any(|other| other.recipes().contains(name));
             later(run).next().is_none()
@@ -134,15 +150,41 @@ impl<'a> Report<'a> {
                 Err(error) => uncompared.push(error.headline()),
             }
         }
-        let (comparison, history) = (Comparison::new(compared, within), history::of(runs, within));
-        Report { runs, current, topics, comparison, uncompared, history }
+        let comparison = Comparison::new(compared, terms.within.unwrap_or(DEFAULT_WITHIN));
+        let mut history = history::of(runs, terms.within.unwrap_or(over_time::DEFAULT_WITHIN));
+        history.is_strict = terms.is_strict;
+        Report { runs, current, topics, comparison, uncompared, history, terms }
+    }
+
+    /// The comparison that the page shows, and what its old side is.
+    fn changes(&self) -> (&Comparison, String) {
+        match self.terms.by_key {
+            Some(runs) => {
+                let baseline = runs.comparison.tables.iter().find_map(|it| it.baseline.clone());
+                (&runs.comparison, baseline.unwrap_or("the first value".to_owned()))
+            }
+            None => (&self.comparison, "the first run".to_owned()),
+        }
     }
 }
 
-/// The page for these runs, of which there is at least one, the earliest first. A change of up to
-/// `within` counts as none.
-pub fn page(runs: &[Reported], title: Option<&str>, within: f64) -> String {
-    let report = Report::new(runs, within);
+fn add_specs<'a>(topics: &mut [Topic<'a>]) {
+    let mut by_run: HashMap<&str, HashMap<String, &Spec>> = HashMap::new();
+    let mut steps = HashSet::new();
+    for topic in topics {
+        let run = topic.run();
+        let specs = by_run.entry(&run.label).or_insert_with(|| {
+            let specs = run.machines().into_iter().rev().flat_map(|(_, run)| run.specs());
+            specs.map(|spec| (spec.heading.name(), spec)).collect()
+        });
+        let spec = specs.get(&topic.table().heading.name()).copied();
+        topic.spec = spec.map(|spec| (spec, steps.insert((&spec.heading.recipe, &spec.from))));
+    }
+}
+
+/// The page for these runs, of which there is at least one, the earliest first.
+pub fn page(runs: &[Reported], title: Option<&str>, terms: &Terms) -> String {
+    let report = Report::new(runs, terms);
     let names: IndexSet<&str> = report.current.iter().map(|run| &*run.record.run.name).collect();
     let title = title.map_or_else(|| Vec::from_iter(names).join(", "), String::from);
     let sections: Html = report.topics.iter().map(|topic| section::of(&report, topic)).collect();

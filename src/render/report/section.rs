@@ -11,6 +11,7 @@ use crate::analysis::compare::{Compared, Figure, Verdict};
 use crate::model::{Cell, KeyRole};
 use crate::render::Tone;
 use crate::render::brief::Named;
+use crate::render::compare::word_for;
 use crate::render::grid::{Column, Role};
 use crate::render::tables::summary_columns;
 use crate::table::{GateResult, Row, Table};
@@ -37,6 +38,8 @@ pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
         (worst.name(), worst.into())
     } else if figures(report, topic).any(|(_, figure)| figure.verdict.is_loss()) {
         ("worse", Tone::Bad)
+    } else if figures(report, topic).any(|(_, figure)| figure.is_suspect) {
+        ("suspect", Tone::Warn)
     } else {
         ("pass", Tone::Good)
     };
@@ -49,7 +52,7 @@ pub fn figures<'a>(
     topic: &'a Topic,
 ) -> impl Iterator<Item = (&'a Compared, &'a Figure)> {
     let name = topic.table().heading.name();
-    let own = report.comparison.tables.iter().filter(move |table| table.heading.name() == name);
+    let own = report.changes().0.tables.iter().filter(move |table| table.heading.name() == name);
     own.flat_map(|table| table.figures.iter().map(move |figure| (table, figure)))
 }
 
@@ -94,7 +97,7 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
     }
     plots += over_time;
     plots += history::stories(&changes, &report.history);
-    let compared = report.comparison.tables.iter();
+    let compared = report.changes().0.tables.iter();
     let compared = compared.filter(|it| it.heading.name() == table.heading.name());
     notes.extend(compared.flat_map(|it| it.notes.clone()));
 
@@ -123,7 +126,7 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
         html!("<div class=\"figures\">\n{}{}</div>\n", plots, rows(report, topic, named)),
         html::list("remarks", table.gates.iter().map(gate), MOST_NOTES),
         html::list("remarks", table.warnings.iter().map(warning), MOST_NOTES),
-        gpu_state(report, topic, named),
+        gpu_state(topic, named),
         html::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES),
     )
 }
@@ -179,7 +182,7 @@ fn add_changes<'a>(
             let doubt = if figure.is_unconfirmed() { "?" } else { "" };
             Some(match figure.verdict {
                 Verdict::Same if doubt.is_empty() => change,
-                Verdict::Inconclusive => format!("inconclusive {change}"),
+                Verdict::Inconclusive => format!("{} {change}", word_for(figure)),
                 verdict => format!("{}{doubt} {change}", verdict.name()),
             })
         };
@@ -204,25 +207,15 @@ fn add_changes<'a>(
 
 /// The figures over the step's `duration`, and the GPUs' clocks and power unless an earlier table of that
 /// step shows them. Of a fleet, on the first hosts that are named and on one that is not.
-fn gpu_state(report: &Report, topic: &Topic, named: &Named) -> Html {
+fn gpu_state(topic: &Topic, named: &Named) -> Html {
     let machines = topic.run().machines();
-    let spec_of = |topic: &Topic| {
-        let mut specs = machines.iter().flat_map(|(_, run)| run.specs());
-        specs.find(|spec| spec.heading.name() == topic.table().heading.name())
-    };
-    let Some(spec) = spec_of(topic) else { return Html::default() };
-    let is_same_step = |other: &Topic| {
-        spec_of(other)
-            .is_some_and(|it| (&it.from, &it.heading.recipe) == (&spec.from, &spec.heading.recipe))
-    };
-    let is_shown_above =
-        report.topics.iter().take_while(|other| other.anchor != topic.anchor).any(is_same_step);
+    let Some((spec, is_first_of_its_step)) = topic.spec else { return Html::default() };
     let (suspects, others): (Vec<_>, Vec<_>) =
         machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
     let plot = |(host, run): &(Option<&str>, &crate::model::Run)| {
         let own = run.specs().find(|own| own.heading == spec.heading);
         let mut plots = own.map(|own| duration::plot(run, own, *host)).unwrap_or_default();
-        if !is_shown_above {
+        if is_first_of_its_step {
             plots += telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host);
         }
         plots

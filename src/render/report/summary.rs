@@ -73,39 +73,56 @@ struct Headline {
     sentence: String,
 }
 
-/// The outcome of the worst of the current runs, unless all have passed and a figure has got worse.
+/// The worst of the current runs' outcomes and the verdict on their changes.
 fn headline(report: &Report) -> Headline {
-    let rank = |run: &&&Reported| match run.assessment.outcome {
+    let rank = |outcome: Outcome| match outcome {
         Outcome::Ended(verdict) => (false, verdict),
         _ => (true, analysis::Verdict::Fail),
     };
-    let worst = &report.current.iter().max_by_key(rank).expect("a report has a run").assessment;
+    let of_runs = report.current.iter().map(|run| &run.assessment);
+    let worst = of_runs.max_by_key(|it| rank(it.outcome)).expect("a report has a run");
+    let (of_changes, why) = verdict_on_changes(report);
+    let (outcome, sentence) = if rank(Outcome::Ended(of_changes)) > rank(worst.outcome) {
+        (Outcome::Ended(of_changes), why)
+    } else {
+        (worst.outcome, worst.summary.clone())
+    };
+    Headline { tone: outcome.into(), word: outcome.name(), sentence }
+}
+
+/// As `pipe history` gives it for enough runs, and as `pipe compare` does for fewer or with `--by`.
+fn verdict_on_changes(report: &Report) -> (analysis::Verdict, String) {
+    if !report.history.series.is_empty() {
+        return (report.history.judgement().verdict, report.history.summary());
+    }
+    let (comparison, old_side) = report.changes();
+    let suspects = comparison.figures().filter(|(table, figure)| {
+        !figure.verdict.is_loss()
+            && comparison.weight(table, figure, report.terms.is_strict) != analysis::Verdict::Pass
+    });
     let mut parts = Vec::new();
-    for (verdict, what) in [(Verdict::Worse, "got worse"), (Verdict::Gone, "went missing")] {
-        if let figures @ 1.. = report.comparison.count(verdict) {
-            parts.push(format!("{} {what}", count(figures, "figure")));
+    for (number, noun, what) in [
+        (comparison.count(Verdict::Worse), "figure", "got worse"),
+        (comparison.count(Verdict::Gone), "figure", "went missing"),
+        (suspects.count(), "figure", "may have got worse"),
+        (report.uncompared.len(), "table", "could not be compared"),
+    ] {
+        parts.extend((number > 0).then(|| format!("{} {what}", count(number, noun))));
+    }
+    let sentence = format!("{} since {old_side}", parts.join(" and "));
+    match report.terms.by_key {
+        Some(runs) => {
+            let failure = runs.failures.first().map(|failure| failure.text.clone());
+            let nothing = parts.is_empty().then(|| "nothing was compared".to_owned());
+            (runs.judgement().verdict, failure.or(nothing).unwrap_or(sentence))
+        }
+        None if report.uncompared.is_empty() => {
+            (comparison.verdict(report.terms.is_strict), sentence)
+        }
+        None => {
+            (comparison.verdict(report.terms.is_strict).max(analysis::Verdict::Unknown), sentence)
         }
     }
-    let mut headline = Headline {
-        tone: worst.outcome.into(),
-        word: worst.outcome.name(),
-        sentence: worst.summary.clone(),
-    };
-    if headline.tone != Tone::Good {
-        return headline;
-    } else if !parts.is_empty() {
-        let sentence = format!("{} since the first run", parts.join(" and "));
-        return Headline { tone: Tone::Bad, word: "worse", sentence };
-    }
-    let doubts = [
-        (report.comparison.suspects().count(), "figure", "may have got worse"),
-        (report.uncompared.len(), "table", "could not be compared"),
-    ];
-    for (number, noun, what) in doubts.into_iter().filter(|(number, ..)| *number > 0) {
-        headline.tone = Tone::Warn;
-        headline.sentence += &format!("; {} {what}", count(number, noun));
-    }
-    headline
 }
 
 /// What the verdict rests on, the most serious first.
@@ -128,8 +145,9 @@ fn details(report: &Report) -> Html {
         warnings
             .extend(table.warnings.iter().map(|text| format!("{}: {text}", table.heading.name())));
     }
-    let mut losses =
-        Vec::from_iter(report.comparison.figures().filter(|(_, figure)| figure.verdict.is_loss()));
+    let mut losses = Vec::from_iter(
+        report.changes().0.figures().filter(|(_, it)| it.verdict.is_loss() || it.is_suspect),
+    );
     losses.sort_by(|a, b| {
         b.1.change.unwrap_or(0.0).abs().total_cmp(&a.1.change.unwrap_or(0.0).abs())
     });
@@ -137,8 +155,9 @@ fn details(report: &Report) -> Html {
         format!("{} ({})", compare::describe(table, figure), section::certainty(figure))
     });
 
+    let worse_than = format!("Worse than in {}", report.changes().1);
     for (heading, items, most) in [
-        ("Worse than in the first run", losses.collect(), MOST_LISTED),
+        (worse_than.as_str(), losses.collect(), MOST_LISTED),
         ("Not compared", report.uncompared.clone(), MOST_LISTED),
         ("Warnings", warnings, MOST_WARNINGS),
         ("Left out", left_out, MOST_LISTED),
@@ -198,12 +217,13 @@ fn tiles(report: &Report) -> Html {
             part_of(gates.filter(|it| it.misses.is_empty()).count(), total, "warn", "gates held")
         }
     };
-    let verdicts = Vec::from_iter(report.comparison.figures().map(|(_, figure)| figure.verdict));
+    let verdicts = Vec::from_iter(report.changes().0.figures().map(|(_, figure)| figure.verdict));
     if !verdicts.is_empty() {
         let others = tally(verdicts.iter().copied().filter(|it| *it != Verdict::Worse));
         let others = Vec::from_iter(others.into_iter().map(|(_, words)| words)).join(", ");
-        let worse = report.comparison.count(Verdict::Worse);
-        let words = ["than the first run", &others].join(if others.is_empty() { "" } else { "; " });
+        let worse = report.changes().0.count(Verdict::Worse);
+        let words = [format!("than {}", report.changes().1), others.clone()]
+            .join(if others.is_empty() { "" } else { "; " });
         all += tile(if worse > 0 { "warn" } else { "" }, &format!("{worse} worse"), &words);
     }
     all
@@ -225,7 +245,7 @@ fn key_figure(table: &Table) -> Option<String> {
 
 /// A line for each table, which leads to it. One table needs none.
 fn contents<'a>(report: &'a Report<'a>) -> Html {
-    let is_compared = report.comparison.figures().next().is_some();
+    let is_compared = report.changes().0.figures().next().is_some();
     let line = |topic: &'a Topic<'a>| {
         let (table, (word, class)) = (topic.table(), section::state(report, topic));
         let verdicts = Vec::from_iter(section::figures(report, topic).map(|(_, it)| it.verdict));
@@ -253,7 +273,7 @@ fn contents<'a>(report: &'a Report<'a>) -> Html {
         "<nav class=\"grid\"><table><thead><tr><th>table</th><th>state</th><th>figures</th>\
          <th>{}</th>{}</tr></thead><tbody>\n{}</tbody></table></nav>\n",
         against_references(report.topics.iter()).map(|_| "of published"),
-        is_compared.then(|| html!("<th>since the first run</th>")),
+        is_compared.then(|| html!("<th>since {}</th>", report.changes().1)),
         Html::from_iter(report.topics.iter().map(line)),
     )
 }

@@ -41,7 +41,7 @@ impl Line {
 #[derive(PartialEq, Eq, Hash)]
 enum Fault<'a> {
     Figures,
-    /// Steps that fail, or recipes that do not run, one after another.
+    /// Steps that fail, recipes that do not run or lines that cannot be read, one after another.
     Work(Kind),
     Other(Kind, &'a str),
 }
@@ -50,7 +50,7 @@ impl Fault<'_> {
     fn of(finding: &Finding) -> Fault<'_> {
         match finding.kind {
             kind if kind.is_of_figures() => Fault::Figures,
-            kind @ (Kind::StepFailed | Kind::NotMeasured) => Fault::Work(kind),
+            kind @ (Kind::StepFailed | Kind::NotMeasured | Kind::Unreadable) => Fault::Work(kind),
             kind => Fault::Other(kind, &finding.evidence),
         }
     }

@@ -20,7 +20,7 @@ fn a_slow_host_is_named_with_how_it_differs_and_within_makes_that_a_gate() {
     let line = "n3    suspect  v 90.00 GB/s, 90% of peers' 100.0 GB/s  $NCCL_ALGO is Tree, and on n1 absent";
     sandbox
         .pipe("run r.toml --hosts 'n[1-5]'")
-        .exits(0)
+        .exits(5)
         .says(line)
         .says("1 of 5 hosts needs attention");
     sandbox.pipe("show --within 10%").exits(0).says("1 gate held").says("all 5 hosts passed");
@@ -52,9 +52,9 @@ fn a_host_that_leaves_out_what_the_others_run_is_named() {
     sandbox.write("suite/plain.toml", FIGURES);
     sandbox.write("suite/picky.toml", format!("requires = ['env.LOST is undefined']\n{FIGURES}"));
     sandbox.write("c.env", "LOST=1");
-    let ran = sandbox.pipe("run suite --hosts a,b,c --within 5%").exits(3);
+    let ran = sandbox.pipe("run suite --hosts a,b,c --within 5%").exits(1);
     ran.says("c: it lacks this table, which others have: it needs env.LOST");
-    let ran = sandbox.pipe("run suite --hosts a,b,c").exits(0);
+    let ran = sandbox.pipe("run suite --hosts a,b,c").exits(1);
     ran.says("c     unknown  picky was not measured: it needs env.LOST");
 }
 

@@ -47,6 +47,8 @@ log:3: 0 took 1 ms
 log:4: 8 took 1.5 ms
     fields: mode=b size=8 time=1.5 time_unit=ms
     row:    mode=b size=8 time=1500 us
+
+PASS  nothing is wrong with these figures
 "
     );
     sandbox.write("log", "mode b\n8 took ages ms\n");

@@ -104,7 +104,10 @@ fn odd_numbers_and_long_tables_still_give_a_sound_page() {
     ];
     for (index, rows) in odd.iter().enumerate() {
         for run in ["a", "b", "c"] {
-            assert_eq!(measure(&sandbox, &format!("{run}{index}"), rows, ""), 0);
+            assert_eq!(
+                measure(&sandbox, &format!("{run}{index}"), rows, ""),
+                if index == 0 { 5 } else { 0 }
+            );
         }
         let page = Page::of(&sandbox, &format!("a{index} b{index} c{index}"));
         assert_eq!(page.all(r#"(="[^"]*(NaN|inf)[^"]*")"#), [""; 0], "{rows}");

@@ -34,7 +34,7 @@ fn a_value_or_a_row_that_some_executions_lack_is_reported_and_misses_every_gate(
         (r"0 100 1\n1 nan 1\n", "v at g=1 is missing from 4 of 5 executions", "5"),
         (r"0 100 1\n", "the row at g=1 is missing from 4 of 5 executions", "1"),
     ] {
-        let ran = repeated(WHOLE, later, "").pipe("run r.toml --format csv").exits(0);
+        let ran = repeated(WHOLE, later, "").pipe("run r.toml --format csv").exits(5);
         assert_eq!(
             ran.says(&format!("warning: {told}")).says("SUSPECT").column("samples"),
             ["5", samples]
@@ -56,12 +56,12 @@ fn whole_tables_and_metrics_that_no_execution_has_stay_silent() {
             .exits(0)
             .never_says("missing");
     }
-    let never = r"0 100 nan\n1 100 nan\n";
+    let never = r"0 100 N/A\n1 100 N/A\n";
     repeated(never, never, GATES[0].0).pipe("run r.toml --strict").exits(0).never_says("missing");
     // The gate does not use the figure that has a gap.
     repeated(WHOLE, never, GATES[0].0)
         .pipe("run r.toml")
-        .exits(0)
+        .exits(5)
         .says("e at g=0 is missing from 4");
 }
 
@@ -76,10 +76,11 @@ fn a_rate_of_zero_in_one_execution_is_suspect() {
 
 #[test]
 fn a_figure_that_only_some_new_executions_have_is_gone() {
-    let sandbox = repeated(WHOLE, r"0 100 1\n1 nan 1\n", "");
-    sandbox.sh("$PIPE run r.toml --out gaps; rmdir began; $PIPE run r.toml --out whole --repeat 1");
+    let sandbox = repeated(WHOLE, r"0 100 1\n1 N/A 1\n", "");
+    sandbox.sh("$PIPE run r.toml --out gaps || test $? = 5; rmdir began; $PIPE run r.toml --out whole --repeat 1");
     sandbox.pipe("compare whole gaps").exits(3).says("gone r.t g=1: v");
-    sandbox.pipe("compare gaps gaps").exits(0);
+    sandbox.sh("cp -r gaps copy");
+    sandbox.pipe("compare gaps copy").exits(0);
 }
 
 #[test]
@@ -157,10 +158,10 @@ fn a_folder_that_measured_no_gpu_says_so_and_strict_asks_for_every_recipe() {
     sandbox.amd_gpu();
     sandbox
         .pipe("run suite")
-        .exits(0)
+        .exits(1)
         .says("no GPU was measured: gpu left out, as")
         .says("no-such-cc");
-    sandbox.pipe("run suite --strict").exits(3).says("gpu was not measured");
+    sandbox.pipe("run suite --strict").exits(1).says("gpu was not measured");
     assert!(hosts(&verdict_json(&sandbox, "")).ends_with(" unknown"));
 }
 

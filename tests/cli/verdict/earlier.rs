@@ -13,15 +13,15 @@ fn a_baseline_is_the_median_of_the_passing_hosts_of_each_gpu_model() {
     let mut fleet = records::hosts_at(&[100.0, 102.0, 104.0, 20.0, 150.0]);
     fleet[4].gpu_model = "NVIDIA H200";
     records::write_fleet(&sandbox, "good", &fleet, Some(0));
-    let judged = |model, rate: f64| {
+    let judged = |model, rate: f64, exit| {
         Measured { gpu_model: model, ..Measured::new("new", &[rate]) }.write(&sandbox, "new");
-        sandbox.pipe("show new --baseline good").exits(0)
+        sandbox.pipe("show new --baseline good").exits(exit)
     };
-    judged("NVIDIA H100", 101.0).says("PASS").says("the median of 3 hosts in good");
-    judged("NVIDIA H200", 101.0).says("SUSPECT").says("of the reference 150.0 GB/s");
-    judged("NVIDIA B200", 101.0).says("UNKNOWN").says("the baseline good is not used here");
+    judged("NVIDIA H100", 101.0, 0).says("PASS").says("the median of 3 hosts in good");
+    judged("NVIDIA H200", 101.0, 5).says("SUSPECT").says("of the reference 150.0 GB/s");
+    judged("NVIDIA B200", 101.0, 1).says("UNKNOWN").says("the baseline good is not used here");
     sandbox.pipe("show new --baseline good --within 5%").exits(3).says("failed a gate");
-    judged("NVIDIA H100", 90.0).says("SUSPECT").says("of the reference 102.0 GB/s");
+    judged("NVIDIA H100", 90.0, 5).says("SUSPECT").says("of the reference 102.0 GB/s");
     sandbox.pipe("show new --baseline good --within 5%").exits(3);
     sandbox.pipe("show new --baseline good --within 15%").exits(0).says("PASS");
 }
@@ -32,8 +32,8 @@ fn a_gpu_that_the_baseline_has_is_missed_and_a_bad_run_is_no_baseline() {
     Measured::new("good", &[100.0, 100.0]).write(&sandbox, "good");
     Measured::new("short", &[100.0]).write(&sandbox, "short");
     sandbox
-        .pipe("show short --baseline good --strict")
-        .exits(3)
+        .pipe("show short --baseline good")
+        .exits(1)
         .says("device=1 has a reference, and was not measured");
     Measured { failure: Some("exit 1"), exit: Some(1), ..Measured::new("bad", &[1.0]) }
         .write(&sandbox, "bad");
@@ -81,7 +81,7 @@ fn a_retest_runs_only_the_bad_hosts_and_keeps_the_others_results() {
         ["100"; 5]
     );
     let runs = ["n1", "n2", "n4"].map(|host| sandbox.read(&format!("{host}.lock.ran")));
-    assert_eq!(runs, ["given prepared\n", "given prepared\ngiven prepared\n", "given prepared\n"]);
+    assert_eq!(runs, [3, 4, 1].map(|executions| "given prepared\n".repeat(executions)));
 
     sandbox.sh("rm -r first second");
     let document = verdict_json(&sandbox, "third");
@@ -97,7 +97,7 @@ fn a_retest_refuses_other_recipes_and_params_and_fails_a_host_that_is_still_bad(
     sandbox.write("c.env", "FIGURE=50");
     sandbox.pipe("run r.toml --hosts a,b,c --within 5% --out first").exits(3);
     sandbox.pipe("run --retest first").exits(3).says("50% of peers'");
-    sandbox.pipe("run --retest first --set n=2").exits(2).says("the --set values of r differ");
+    sandbox.pipe("run --retest first --set n=2").exits(2).says("its --set differs");
     sandbox
         .pipe("run --retest first --hosts a")
         .exits(2)
@@ -128,7 +128,7 @@ fn a_figure_that_sinks_and_stays_down_is_suspect_and_settling_is_not() {
     let sandbox = burned(|number| if number < 60 { 100.0 } else { 91.0 });
     sandbox
         .pipe("show run")
-        .exits(0)
+        .exits(5)
         .says("SUSPECT")
         .says("rate fell 9% in 10m 00s, from 100.0 GB/s to 91.00 GB/s");
     sandbox.pipe("report run -o -").exits(0).shows("rate during the run");

@@ -1,0 +1,134 @@
+//! The verdict on a history: what its latest runs lack, and what is worse in them.
+
+use super::{FEWEST_RUNS, Figure, History, Series, TableHistory};
+use crate::analysis::moves::{self, LARGE_LOSS, Moves};
+use crate::analysis::noise::is_rounding;
+use crate::analysis::{Judgement, Verdict};
+use crate::model::Stat;
+use crate::text::count;
+
+/// A series has ended if another has had so many runs since its last one...
+const RUNS_SINCE: usize = 10;
+/// ...and so many times as many as ever lay between two of its own.
+const LONGEST_PAUSES: usize = 3;
+
+/// A reason why a history does not pass.
+#[derive(Clone)]
+pub struct Objection {
+    pub judgement: Judgement,
+    pub text: String,
+}
+
+impl Objection {
+    pub fn new(verdict: Verdict, text: String) -> Objection {
+        Objection { judgement: verdict.into(), text }
+    }
+}
+
+/// Whether the runs of `other` have gone on for long without any of `series`.
+pub fn is_outlived(series: &Series, other: &Series) -> bool {
+    let runs_until = |time| other.runs.partition_point(|run| run.time <= time);
+    let positions = Vec::from_iter(series.runs.iter().map(|run| runs_until(run.time)));
+    let longest_pause = positions.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+    let since = other.runs.len() - positions.last().copied().unwrap_or(0);
+    since >= RUNS_SINCE.max(LONGEST_PAUSES * longest_pause)
+}
+
+impl History {
+    pub fn judgement(&self) -> Judgement {
+        Judgement::worst(self.objections.iter().map(|it| it.judgement)).strict_if(self.is_strict)
+    }
+
+    /// The verdict as one sentence.
+    pub fn summary(&self) -> String {
+        let mut objections = Vec::from_iter(&self.objections);
+        objections.sort_by_key(|objection| std::cmp::Reverse(objection.judgement.verdict));
+        match (objections.as_slice(), self.judged_figures()) {
+            ([], 0) => format!(
+                "no large loss shows; it takes {FEWEST_RUNS} runs of a series to see a small one"
+            ),
+            ([], all) => {
+                format!("none of {} is worse in the latest runs than it was", count(all, "figure"))
+            }
+            (objections, _) => {
+                Vec::from_iter(objections.iter().map(|it| it.text.as_str())).join("; ")
+            }
+        }
+    }
+
+    fn figures_still_run(&self) -> impl Iterator<Item = &Figure> {
+        self.series.iter().filter(|series| !series.has_ended).flat_map(Series::figures)
+    }
+
+    fn judged_figures(&self) -> usize {
+        self.figures_still_run().filter(|figure| figure.detected.noise.is_some()).count()
+    }
+
+    /// What the figures themselves have against a pass.
+    pub(super) fn objections_of_figures(&self) -> Vec<Objection> {
+        let is_worse = |figure: &&Figure| {
+            (0..figure.detected.shifts.len()).any(|shift| figure.is_regression(shift, self.within))
+        };
+        let mut objections = Vec::new();
+        if let worse @ 1.. = self.figures_still_run().filter(is_worse).count() {
+            let (is, it_was) = if worse == 1 { ("is", "it was") } else { ("are", "they were") };
+            let all = count(self.judged_figures(), "figure");
+            let text = format!("{worse} of {all} {is} worse in the latest runs than {it_was}");
+            objections.push(Objection::new(Verdict::Fail, text));
+        }
+        for series in self.series.iter().filter(|series| !series.has_ended) {
+            for table in &series.tables {
+                objections.extend(absent_figures(series, table));
+                objections.extend(early_loss(series, table, self.within));
+            }
+        }
+        objections
+    }
+}
+
+/// The figures that the latest run of a table lacks. If it has not failed, they are gone.
+fn absent_figures(series: &Series, table: &TableHistory) -> Option<Objection> {
+    let was_asked =
+        |run: &super::Entry| run.only_tables.as_ref().is_none_or(|it| it.contains(&table.step));
+    let latest = series.runs.iter().rposition(was_asked)?;
+    let absent = Vec::from_iter(table.figures.iter().filter(|it| it.values[latest].is_none()));
+    let (first, run, name) = (absent.first()?, &series.runs[latest], series.name_of(table));
+    let figures = count(absent.len(), "figure");
+    if run.failed_tables.contains(&table.step) {
+        let text = format!("the latest run, {}, failed to measure {figures} of {name}", run.name);
+        return Some(Objection::new(Verdict::Unknown, text));
+    }
+    let since = &series.runs[first.values.iter().rposition(Option::is_some)? + 1..].first()?.name;
+    let example = format!("{} {}", first.metric.name, first.row());
+    let text = format!(
+        "{name} has lost {figures}, such as {}, which `--since {since}` accepts",
+        example.trim_end()
+    );
+    Some(Objection::new(Verdict::Fail, text))
+}
+
+/// A large loss in the latest run of figures that have too few runs for their noise to be known.
+fn early_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Objection> {
+    let young = table.figures.iter().filter(|figure| figure.detected.noise.is_none());
+    let mut moved = Vec::new();
+    for figure in young.filter(|figure| figure.metric.better.is_some()) {
+        let Some((Some(new), earlier)) = figure.values.split_last() else { continue };
+        let old = Stat::Median.of(&Vec::from_iter(earlier.iter().flatten().copied()));
+        moved.extend(old.map(|old| (figure, old, *new)));
+    }
+    let all_moves = moved.iter().filter_map(|(it, old, new)| moves::size(&it.metric, *old, *new));
+    let moves = Moves::new(&Vec::from_iter(all_moves), series.tables.len());
+    let is_shared = moves.as_ref().and_then(|it| it.shared(within)).is_some_and(|size| size > 0.0);
+    let (figure, old, new) = moved.into_iter().find(|(figure, old, new)| {
+        let size = moves::size(&figure.metric, *old, *new);
+        figure.metric.shortfall(*new, *old) >= LARGE_LOSS.max(within)
+            && !is_rounding(*old, *new)
+            && (is_shared || moves.as_ref().zip(size).is_none_or(|(it, size)| it.stands_out(size)))
+    })?;
+    let place = format!("{} {} {}", series.name_of(table), figure.metric.name, figure.row());
+    let [old, new] = [old, new].map(|value| figure.metric.show(value));
+    Some(Objection::new(
+        Verdict::Suspect,
+        format!("{} went from {old} to {new} in the latest run", place.trim_end()),
+    ))
+}

@@ -1,0 +1,65 @@
+//! A fleet's run from its first measurement to its verdict, with the rounds that settle doubts.
+
+use std::path::Path;
+
+use super::Transport;
+use super::head::{self, FleetPlan};
+use crate::analysis::{Criteria, doubt};
+use crate::error::{Error, Exit, Result};
+use crate::exec::{self, Failure, Finished, Label, Measure, Notice, Observer};
+use crate::model::{Round, Run};
+use crate::process::stop;
+use crate::record::{Record, Recorder};
+
+struct Fleet<'a> {
+    plan: &'a FleetPlan,
+    transport: &'a mut dyn Transport,
+    observer: &'a dyn Observer,
+}
+
+/// A host's failure is in the record.
+pub fn run_until_settled(
+    plan: &FleetPlan,
+    transport: &mut dyn Transport,
+    recorder: Recorder,
+    criteria: Criteria,
+    observer: &dyn Observer,
+) -> Result<Finished> {
+    let names = transport.acquire(&recorder).inspect_err(|_| {
+        // Nothing has run, so there is nothing to keep.
+        let _ = crate::files::remove_tree(&recorder.folder);
+    })?;
+    head::run(plan, names, transport, &recorder, observer);
+    let so_far = stop::requested().unwrap_or(Exit::Ok);
+    let finished = exec::conclude(recorder, criteria, so_far, jiff::Timestamp::now());
+    let settled =
+        exec::settle(finished, criteria, &mut Fleet { plan, transport, observer }, observer);
+    if let Err(error) = transport.release_all() {
+        tell_of_failure(transport.program(), &error, observer);
+    }
+    settled
+}
+
+fn tell_of_failure(program: &str, error: &Error, observer: &dyn Observer) {
+    let label = &Label::named(program);
+    observer.notice(Notice::Failed(Failure { label, error, command: None, logs: &[] }));
+}
+
+impl Measure for Fleet<'_> {
+    fn measure(&mut self, round: &Round, first: &Record, folder: &Path) -> Result<()> {
+        let mut plan = FleetPlan { round: Some(round.clone()), ..self.plan.clone() };
+        plan.recipes.retain(|recipe| round.has_recipe(recipe));
+        let Run { format, pipe, name, recipes, .. } = first.run.clone();
+        let started = jiff::Timestamp::now();
+        let start = Run { format, pipe, name, recipes, started, ..Run::default() };
+        let recorder = Recorder::create(Some(folder), start)?;
+        let hosts = doubt::ready_machines(first).into_iter().filter_map(|(host, _)| host);
+        let names = hosts.map(String::from).collect();
+        head::run(&plan, names, self.transport, &recorder, self.observer);
+        Ok(())
+    }
+
+    fn keeps_builds(&self) -> bool {
+        self.transport.keeps_builds()
+    }
+}

@@ -1,0 +1,95 @@
+//! `--retest` measures what the first run measured, and forgets no defect.
+
+use crate::fleet::{FIGURES, local_hosts};
+use crate::suite::machine::{H100, Machine};
+
+#[test]
+fn a_retest_measures_the_first_runs_commit_and_files() {
+    for source in ["{ clone = 'repo', checkout = 'main' }", "{ files = 'repo/bench.sh' }"] {
+        let measure =
+            FIGURES.replace(r#"'echo "v=${FIGURE:-100}"'"#, "'bash {{ step.s.dir }}/bench.sh'");
+        let sandbox = local_hosts(&format!("step.s = {source}\n{measure}"));
+        sandbox.write("repo/bench.sh", "echo v=${FIGURE:-100}");
+        sandbox.commit("repo");
+        sandbox.write("c.env", "FIGURE=50");
+        sandbox.pipe("run r.toml --hosts a,b,c --out first").exits(5);
+
+        sandbox.write("repo/bench.sh", "echo v=$((2 * ${FIGURE:-100}))");
+        sandbox.commit("repo");
+        sandbox.pipe("run --retest first").exits(5).says("50% of peers'");
+        sandbox.sh("rm c.env");
+        assert_eq!(
+            sandbox.pipe("run --retest first --format csv").exits(0).column("v"),
+            ["100"; 3]
+        );
+    }
+}
+
+#[test]
+fn a_profile_can_neither_narrow_a_retest_nor_drop_a_check() {
+    let sandbox = local_hosts(&format!("step.quick.run = 'true'\n{FIGURES}"));
+    sandbox.write(
+        "site.toml",
+        "[profile.checked]\nassert = ['cpu.count == 0']\n[profile.quick]\nonly = 'quick'",
+    );
+    sandbox
+        .pipe("run r.toml --hosts a,b --config site.toml --profile checked --out first")
+        .exits(3);
+    let retest = "run --retest first --config site.toml";
+    sandbox.pipe(&format!("{retest} --profile quick")).exits(2).says("its --only differs");
+    sandbox.pipe(&format!("{retest} --repeat 1")).exits(2).says("its --repeat differs");
+    sandbox.write("site.toml", "[profile.checked]");
+    sandbox.pipe(&format!("{retest} --profile checked")).exits(3).says("cpu.count");
+}
+
+#[test]
+fn a_run_that_passed_vouches_for_no_other_recipe_or_host() {
+    let sandbox = local_hosts(FIGURES);
+    sandbox.write("other.toml", "step.r.run = 'false'");
+    sandbox
+        .pipe("run r.toml --hosts a,b --format github-benchmark --better higher --out first")
+        .exits(0);
+    sandbox.pipe("run --retest first").exits(0).says("none is tested again");
+    sandbox.pipe("run other.toml --retest first").exits(2).says("it ran the recipe r");
+    sandbox
+        .pipe("run r.toml other.toml --retest first")
+        .exits(2)
+        .says("did not run the recipe other");
+    sandbox.pipe("run --retest first --hosts z").exits(2).says("z was not among its hosts");
+}
+
+#[test]
+fn a_secret_must_be_given_again() {
+    let sandbox = local_hosts(&format!("params.api_token = ''\n{FIGURES}"));
+    let secrets = "--set api_token=tok_Qw83nZp01LxV --prelude 'export HF_TOKEN=hf_Qw83nZp01LxVab'";
+    sandbox.write("b.env", "exit 255");
+    sandbox.pipe(&format!("run r.toml --hosts a,b {secrets} --out first")).exits(1);
+    sandbox.sh("rm b.env; test -s first/run.json; ! grep -r Qw83nZp01LxV first");
+    sandbox.pipe("run --retest first").exits(2).says("does not keep the secret in `--prelude`");
+    sandbox.pipe("run --retest first --prelude true").exits(2).says("`--set api_token`");
+    sandbox.pipe(&format!("run --retest first {secrets}")).exits(0);
+}
+
+#[test]
+fn a_gpu_that_has_computed_a_wrong_result_fails_until_it_is_replaced() {
+    let machine = Machine::nvidia(2, H100);
+    machine.write(
+        "r.toml",
+        "[step.r]
+         per_gpu = 'in-turn'
+         run = 'if [[ {{ device }} == 1 ]] && mkdir $SANDBOX/once 2>&-; then echo 1; else echo 0; fi'
+         [step.t]
+         from = 'r'
+         extract = '(?<wrong>.+)'
+         verify = [{ test = 'wrong == 0', message = 'it errs', action = 'Replace it', lasting = true }]",
+    );
+    machine.pipe("run r.toml --out first").exits(1);
+    for (old, new) in [("first", "second"), ("second", "third")] {
+        let ran = machine.pipe(&format!("run --retest {old} --out {new}")).exits(3);
+        ran.says("GPU 1").says("it has not been replaced since first").says("Replace it");
+    }
+    // The GPU that is there now is another one.
+    let uuid = &machine.json("third/run.json")["retest"]["defects"][0]["uuid"];
+    machine.sh(&format!("sed -i 's/{}/GPU-gone/g' first/run.json", uuid.as_str().unwrap()));
+    machine.pipe("run --retest first").exits(0);
+}
