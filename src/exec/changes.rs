@@ -6,8 +6,9 @@ use std::path::Path;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
-use super::programs::FoundProgram;
-use super::{Resolver, Work, environment};
+use super::command::environment;
+use super::run::evidence::FoundProgram;
+use super::{Resolver, Work};
 use crate::error::{Error, Result};
 use crate::model::{Build, Event, Program, Recipe, Run, Verdict};
 use crate::plan::action::Job;
@@ -191,7 +192,7 @@ impl Work<'_> {
     }
 
     /// Puts into the record what a resumed run needs to tell that these libraries are the same.
-    pub(super) fn note_libraries<'a>(&self, paths: impl Iterator<Item = &'a Path>) {
+    pub fn note_libraries<'a>(&self, paths: impl Iterator<Item = &'a Path>) {
         let mut stamps = BTreeMap::new();
         for path in paths.filter(|path| self.is_of_machine(path)) {
             let name = path.display().to_string();
@@ -206,11 +207,7 @@ impl Work<'_> {
 
     /// Fails if a point that was measured before a resume would now find one of its programs or
     /// libraries in another place. That shows only once the step's folders exist.
-    pub(super) fn check_same_programs(
-        &self,
-        node: NodeId,
-        programs: &[FoundProgram],
-    ) -> Result<()> {
+    pub fn check_same_programs(&self, node: NodeId, programs: &[FoundProgram]) -> Result<()> {
         let earlier = self.history.programs_of(&self.plan.graph[node]);
         for FoundProgram { record: program, .. } in programs {
             let name = Path::new(&program.path).file_name();

@@ -1,36 +1,20 @@
 //! Carries out a plan. It writes events to the record and tells an [`Observer`]; it prints nothing.
 
-mod across;
 mod again;
 mod build;
-mod build_key;
 pub mod changes;
+mod command;
 mod conclude;
-mod echo;
-mod environment;
-mod execution;
-mod fetch;
-mod folder;
-mod history;
-mod images;
-mod job;
-mod jobs;
-
-mod libraries;
-mod measure;
-mod measurement;
+mod image;
 mod memo;
-mod named;
-pub mod output;
 pub mod pack;
 mod preflight;
 pub mod preview;
-mod programs;
+mod progress;
 mod resolver;
+mod run;
 mod scheduler;
-mod service;
 mod source;
-mod task;
 mod used_trees;
 
 use std::collections::{HashMap, HashSet};
@@ -49,17 +33,18 @@ use crate::record::Recorder;
 use crate::record::snapshot::Snapshot;
 use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
-pub use across::{Arrival, FleetHost, Instruction, InstructionKind, Peer, Report, TaskResult};
 pub use again::{Measure, settle};
-pub use build::travel::{Answer as BuildAnswer, BuildExchange};
+pub use build::portable::{Answer as BuildAnswer, BuildExchange};
+pub use command::environment::{build_variables, performance_variables};
+pub use command::is_executable_format;
 pub use conclude::{Finished, conclude};
-pub use environment::{build_variables, performance_variables};
-pub use fetch::Fetch;
-pub use job::is_executable_format;
+pub use run::across::{Arrival, FleetHost, Instruction, InstructionKind, Peer, Report, TaskResult};
+pub use run::output;
+pub use source::fetch::Fetch;
 
 use memo::Memo;
+pub use progress::task::{Activity, Failure, Label, Notice, Observer, TaskId};
 pub use resolver::{Bundles, Replay, Resolver};
-pub use task::{Activity, Failure, Label, Notice, Observer, TaskId};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -84,7 +69,7 @@ pub struct Engine<'a> {
     pub observer: &'a dyn Observer,
     /// Present on a host of a fleet.
     pub fleet_host: Option<&'a FleetHost>,
-    images: Memo<Container, Result<Arc<images::Prepared>>>,
+    images: Memo<Container, Result<Arc<image::Prepared>>>,
     /// The commit of each URL and revision, so that all points of a run see the same.
     commits: Memo<(String, String), Result<String>>,
     /// Nothing more is to start: after `--fail-fast`, or when the record cannot be written.
@@ -131,7 +116,7 @@ impl<'a> Engine<'a> {
             plan,
             recorder,
             snapshot: Snapshot::of(plan),
-            history: recorder.with_run(|run| history::History::of(plan, run)),
+            history: recorder.with_run(|run| run::done::History::of(plan, run)),
             settled: plan.graph.node_indices().map(|_| OnceLock::new()).collect(),
             last_keys: OnceLock::new(),
             keys: Mutex::default(),
@@ -162,20 +147,20 @@ impl<'a> Engine<'a> {
 }
 
 /// One plan being carried out.
-struct Work<'a> {
+pub struct Work<'a> {
     engine: &'a Engine<'a>,
     plan: &'a Plan,
     recorder: &'a Recorder,
     index: Option<Index<'a>>,
     snapshot: Snapshot,
-    history: history::History,
+    history: run::done::History,
     settled: Vec<OnceLock<Settled>>,
     last_keys: OnceLock<HashMap<String, String>>,
     /// The label and key of each build that has a tree.
     keys: Mutex<Vec<(String, String)>>,
     /// The toolchains that the record already has.
     noted: Mutex<Vec<Arc<[model::Tool]>>>,
-    programs: Memo<programs::Lookup, Option<programs::FoundProgram>>,
+    programs: Memo<run::evidence::Lookup, Option<run::evidence::FoundProgram>>,
     /// The programs that the record has gained from this plan.
     noted_programs: Mutex<HashSet<model::Program>>,
     /// The files of each tree that were not fetched from Git LFS.
@@ -186,7 +171,7 @@ struct Work<'a> {
 }
 
 /// How a node has ended.
-enum Settled {
+pub enum Settled {
     Made(Made),
     Ran,
     /// With what to tell those that depend on it.

@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::job::find_program;
-use super::{FleetHost, Resolver, environment, step_id};
+use super::command::{environment, find_program};
+use super::{FleetHost, Resolver, step_id};
 use crate::bundle::Offer;
 use crate::container;
 use crate::error::{Error, Result};
-
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::{Found, download, git};
 
@@ -42,7 +41,7 @@ impl Resolver {
                 .or(place)
                 .expect("a node's step exists");
             faults.extend(
-                super::across::check(plan, node, fleet_host, || self.runtime())
+                crate::exec::run::across::check(plan, node, fleet_host, || self.runtime())
                     .map_err(|error| error.at(place))
                     .err(),
             );

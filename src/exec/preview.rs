@@ -67,7 +67,7 @@ pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>
             Action::Build(build)
                 if let Offer::Fits(packed, part) = engine.packed_build(plan, node) =>
             {
-                match find(&super::build::travel::packed_key(part), None, &build.outputs)? {
+                match find(&crate::exec::build::portable::packed_key(part), None, &build.outputs)? {
                     Forecast::Needed(_) => Ok(Forecast::Packed(packed.origin.host.clone())),
                     cached => Ok(cached),
                 }

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use super::Options;
+use super::build::key;
 use super::memo::Memo;
-use super::{Options, build_key};
 use crate::bundle::Packed;
 use crate::container::Runtime;
 use crate::error::Result;
 use crate::machine::facts::Facts;
 use crate::model::{self, StepId};
 use crate::recipe::Recipe;
-use crate::record::{self};
+use crate::record;
 use crate::store::Store;
 
 /// What came with each recipe that is from a bundle, by the recipe's name.
@@ -25,11 +26,11 @@ pub struct Resolver {
     pub options: Options,
     pub replay: Replay,
     pub bundles: Bundles,
-    pub(super) runtime: OnceLock<Result<Arc<dyn Runtime>>>,
-    pub(super) toolchains: Memo<build_key::Surroundings, Result<build_key::Toolchain>>,
-    pub(super) finder: super::named::Finder,
+    pub runtime: OnceLock<Result<Arc<dyn Runtime>>>,
+    pub toolchains: Memo<key::Surroundings, Result<key::Toolchain>>,
+    pub finder: crate::exec::build::programs::Finder,
     /// The hashes of the programsthat builds name.
-    pub(super) program_hashes: Memo<PathBuf, Result<String>>,
+    pub program_hashes: Memo<PathBuf, Result<String>>,
 }
 
 impl Resolver {
@@ -47,7 +48,7 @@ impl Resolver {
         }
     }
 
-    pub(super) fn bundle(&self, recipe: &Recipe) -> Option<&Packed> {
+    pub fn bundle(&self, recipe: &Recipe) -> Option<&Packed> {
         self.bundles.get(&recipe.name).map(Arc::as_ref)
     }
 }
@@ -69,7 +70,7 @@ impl Replay {
     }
 
     /// By the point's values, as its number may differ on another machine.
-    pub(super) fn source(&self, id: &StepId) -> Option<&model::Source> {
+    pub fn source(&self, id: &StepId) -> Option<&model::Source> {
         let is_it = |old: &StepId| {
             old.recipe == id.recipe && old.step == id.step && old.variables == id.variables
         };

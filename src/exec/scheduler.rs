@@ -7,9 +7,10 @@ use std::sync::{Condvar, Mutex};
 
 use indexmap::IndexMap;
 
-use super::jobs::{Jobs, Ticket};
-use super::service::Services;
-use super::{Work, build, measure, source};
+use super::build::slots::{Jobs, Ticket};
+use super::run::order;
+use super::run::service::Services;
+use super::{Work, build, source};
 use crate::plan::{Action, NodeId};
 use crate::process::thread;
 
@@ -81,7 +82,7 @@ fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
             None => runnable.push(node),
         }
     }
-    measure::batch(work, &runnable, Some(services));
+    order::batch(work, &runnable, Some(services));
 }
 
 /// A node that can start. A build is also in line for jobs.
@@ -202,7 +203,7 @@ fn run_node(work: &Work, node: NodeId, ticket: Option<Ticket>) {
         (Some(cause), _) => work.block(node, cause),
         (_, Some(ticket)) => work.settle(node, build::make(work, node, ticket)),
         _ if matches!(work.plan.graph[node].action, Action::Run(_)) => {
-            measure::batch(work, &[node], None)
+            order::batch(work, &[node], None)
         }
         _ => work.settle(node, source::make(work, node)),
     }

@@ -1,7 +1,8 @@
 //! Lends a step the trees of the sources and builds that it uses, and takes back what it adds to them.
 
-use super::task::{Notice, Task};
-use super::{Work, named};
+use super::Work;
+use super::build::programs;
+use super::progress::task::{Notice, Task};
 use crate::error::{Error, Result};
 use crate::plan::NodeId;
 use crate::store::usage::{Usage, User};
@@ -21,12 +22,7 @@ pub struct Removal {
 }
 
 impl Work<'_> {
-    pub(super) fn use_trees(
-        &self,
-        users: &[NodeId],
-        kind: User,
-        task: &Task,
-    ) -> Result<UsedTrees<'_>> {
+    pub fn use_trees(&self, users: &[NodeId], kind: User, task: &Task) -> Result<UsedTrees<'_>> {
         let mut nodes: Vec<NodeId> =
             users.iter().flat_map(|user| self.plan.all_used_by(*user)).collect();
         nodes.retain(|node| self.made(*node).is_some());
@@ -52,7 +48,7 @@ impl Work<'_> {
             let Some(made) = self.made(used) else { continue };
             let store = &self.engine.store;
             for file in self.unfetched.get(used, || store.unfetched(&made.tree)) {
-                if named::names_file(job, &file) {
+                if programs::names_file(job, &file) {
                     let step = self.plan.step(used).0;
                     let message = format!("{file} of `{step}` was not fetched from Git LFS");
                     return Err(Error::failed(message).help(
@@ -65,7 +61,7 @@ impl Work<'_> {
     }
 
     /// Fails a step that has changed a source or build, which the next would then use.
-    pub(super) fn check_trees_used(&self, node: NodeId) -> Result<()> {
+    pub fn check_trees_used(&self, node: NodeId) -> Result<()> {
         for used in self.plan.all_used_by(node) {
             let Some(made) = self.made(used) else { continue };
             if let Some(fault) = self.engine.store.fault_of(&made.tree) {
@@ -78,7 +74,7 @@ impl Work<'_> {
     }
 
     /// For a step that has failed, says once what it may have missed in the trees that it uses.
-    pub(super) fn tell_of_removals(&self, node: NodeId) {
+    pub fn tell_of_removals(&self, node: NodeId) {
         let used = self.plan.all_used_by(node);
         let mut removals = self.removals.lock().unwrap();
         for removal in removals.extract_if(.., |removal| used.contains(&removal.tree)) {

@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::job::find_program;
-use super::named::{COMPILER_VARIABLES, COMPILERS, Named};
-use super::{Made, Resolver, environment};
+use super::programs::{COMPILER_VARIABLES, COMPILERS, Named};
 use crate::error::{Error, Result};
+use crate::exec::command::{environment, find_program};
+use crate::exec::{Made, Resolver};
 use crate::machine::facts;
 use crate::machine::quiet::Hold;
-use crate::model;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
 use crate::template::{Ref, installed};
-use crate::text;
+use crate::{model, text};
 
 /// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
 pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
@@ -47,7 +46,7 @@ pub struct Toolchain {
 
 impl Resolver {
     /// `made` gives the trees of the build's dependencies, and `image` is the ID of its container's.
-    pub(super) fn build_key<'m>(
+    pub fn build_key<'m>(
         &self,
         plan: &Plan,
         node: NodeId,
@@ -227,7 +226,7 @@ impl Resolver {
 }
 
 /// `said` is the program's answer to `--version`.
-pub(super) fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> model::Tool {
+pub fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> model::Tool {
     let has_version = |line: &&str| {
         line.as_bytes()
             .windows(3)

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::{Engine, Notice};
+use crate::exec::{Engine, Notice};
 use crate::{limits, secrets, text};
 
 pub struct Echo<'a> {

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::job::{DEFAULT_PATH, find_program};
-use super::memo::Memo;
-use super::{environment, programs};
+use crate::exec::command::{DEFAULT_PATH, environment, find_program};
+use crate::exec::memo::Memo;
+use crate::exec::run::evidence;
 use crate::plan::action::{CommandLine, Job};
 
 /// Keyed wherever they are on the PATH, as a build can call any of them without saying so.
@@ -175,7 +175,7 @@ impl Finder {
         let path = Path::new(word);
         let is_program = self.is_program.get(word.to_owned(), || {
             let ending = path.extension().and_then(|ending| ending.to_str()).unwrap_or_default();
-            let is_script = programs::SCRIPTS.contains(&ending) || BUILD_FILES.contains(&ending);
+            let is_script = evidence::SCRIPTS.contains(&ending) || BUILD_FILES.contains(&ending);
             is_script && path.is_file() || find_program(word, None, path).is_some()
         });
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();

@@ -1,8 +1,10 @@
 //! Makes the tree of a `clone`, `files` or `download` step.
 
+pub mod fetch;
+
 use std::path::{Path, PathBuf};
 
-use super::task::Notice;
+use super::progress::task::Notice;
 use super::{Engine, Fetch, Made, Resolver, Settled, Work};
 use crate::error::Result;
 use crate::lock::Mode;
@@ -11,11 +13,10 @@ use crate::model::{self, Event, StepId};
 use crate::plan::action::Checkout;
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
-use crate::record::{self};
-use crate::secrets::Finder;
-use crate::{bundle, secrets};
+use crate::secrets::{self, Finder};
+use crate::{bundle, record};
 
-pub(super) fn make(work: &Work, node: NodeId) -> Settled {
+pub fn make(work: &Work, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
     let log = Log::new(work.log_path(&format!("{}.log", id.file_stem())));
     let mut fetch = Fetch { engine, label: id.label(), log };
@@ -86,7 +87,7 @@ impl Engine<'_> {
 
 impl Resolver {
     /// A checkout, held to the commit of the run that is replayed.
-    pub(super) fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
+    pub fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
         let earlier = self
             .replay
             .source(id)
@@ -99,18 +100,13 @@ impl Resolver {
     }
 
     /// A source's tree in the recipe's bundle, unless the run that is replayed had another commit.
-    pub(super) fn packed(
-        &self,
-        plan: &Plan,
-        action: &Action,
-        id: &StepId,
-    ) -> Option<bundle::Source<'_>> {
+    pub fn packed(&self, plan: &Plan, action: &Action, id: &StepId) -> Option<bundle::Source<'_>> {
         let packed = self.bundle(plan.recipe())?.source(action)?;
         self.replay.source(id).is_none_or(|old| old.commit == packed.commit).then_some(packed)
     }
 
     /// Where the files of a `files` step are, and whether they are a record's or a bundle's copy.
-    pub(super) fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
+    pub fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
         let packed = || self.bundle(plan.recipe())?.files(path, plan.recipe());
         // `{{ recipe.dir }}/NAME` is the same path, though the recipe's copy lies elsewhere.
         let is_same = |old: &Path| {

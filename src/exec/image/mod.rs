@@ -4,9 +4,9 @@ mod bundled;
 
 use std::sync::{Arc, OnceLock};
 
-use super::job::BASH;
-use super::task::{Failure, Label, Notice, Task};
-use super::{Engine, Resolver, environment};
+use super::command::{BASH, environment};
+use super::progress::task::{Failure, Label, Notice, Task};
+use super::{Engine, Resolver};
 use crate::container::{self, Image, Invocation, Runtime};
 use crate::error::{Context, Error, Exit, Result};
 use crate::model::{self, Event};
@@ -73,7 +73,7 @@ fn essence(container: &Container) -> Container {
 }
 
 impl Resolver {
-    pub(super) fn runtime(&self) -> Result<&dyn Runtime> {
+    pub fn runtime(&self) -> Result<&dyn Runtime> {
         self.shared_runtime().map(Arc::as_ref)
     }
 
@@ -101,7 +101,7 @@ impl Resolver {
     }
 
     /// The image that a container would start from, if it is here and needs no more work.
-    pub(super) fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
+    pub fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
         let runtime = self.runtime()?;
         match (runtime.find(&self.wanted(container)?, &self.store)?, &container.setup) {
             (Some(base), Some(setup)) => {
@@ -163,11 +163,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn image(
-        &self,
-        container: &Container,
-        recorder: &Recorder,
-    ) -> Result<Arc<Prepared>> {
+    pub fn image(&self, container: &Container, recorder: &Recorder) -> Result<Arc<Prepared>> {
         let essence = essence(container);
         self.images.get(essence.clone(), || {
             let name = format!(

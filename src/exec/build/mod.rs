@@ -1,14 +1,17 @@
 //! Makes the tree of a build step, unless the store has one for its key.
 
-pub(super) mod travel;
+pub mod key;
+pub mod portable;
+pub mod programs;
+pub mod slots;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::jobs::Ticket;
-use super::task::{Activity, Notice, Task};
-use super::{Made, Settled, Work, environment};
+use super::command::environment;
+use super::progress::task::{Activity, Notice, Task};
+use super::{Made, Settled, Work};
 use crate::bundle::Offer;
 use crate::error::{Error, Exit, Result};
 use crate::model::{self, BuildOrigin, Event};
@@ -19,8 +22,9 @@ use crate::store::key::Key;
 use crate::store::usage::User;
 use crate::store::{Found, Tree};
 use crate::{files, secrets};
+use slots::Ticket;
 
-pub(super) fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
+pub fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
     let Action::Build(planned) = &work.plan.graph[node].action else {
         unreachable!("the node is a build")
     };
@@ -216,7 +220,7 @@ impl Attempt<'_> {
                 ..self.origin.clone()
             });
         }
-        match outcome.and(super::job::mask_written_files(&build.job, &folder)) {
+        match outcome.and(crate::exec::command::mask_written_files(&build.job, &folder)) {
             Ok(()) => draft.publish(&self.store_label(), &build.outputs),
             Err(error) if stop::requested().is_some() => Err(error),
             Err(error) if files::is_nearly_full(&folder) => Err(with_full_store(error)),

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::task::{Activity, Notice, Task};
-use super::{Engine, Made};
 use crate::error::{Error, Result};
+use crate::exec::progress::task::{Activity, Notice, Task};
+use crate::exec::{Engine, Made};
 use crate::plan::action::{Checkout, Download};
 use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, stop};
@@ -89,7 +89,7 @@ impl Fetch<'_> {
         }
     }
 
-    pub(super) fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
+    pub fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
         let doing = ["unpacking", "unpacked from the bundle"];
         let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
         Ok(Made { tree, commit: packed.commit })
@@ -97,7 +97,7 @@ impl Fetch<'_> {
 
     /// The tree of a plan's source, outside of any run.
     pub fn source(&mut self, plan: &Plan, node: NodeId, action: &Action) -> Result<Made> {
-        let id = super::step_id(plan, node);
+        let id = crate::exec::step_id(plan, node);
         let tree = match action {
             _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
                 return self.unpack(packed);
@@ -113,7 +113,7 @@ impl Fetch<'_> {
         Ok(Made { tree, commit: None })
     }
 
-    pub(super) fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
+    pub fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
         let listing = {
             let _hold = self.engine.share_machine(&self.label)?;
             Listing::of(path, is_sifted, &self.engine.store)?

@@ -1,7 +1,8 @@
 //! This machine as one of a fleet: what it has been told about the rendezvous that it is at.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
@@ -15,12 +16,12 @@ pub struct FleetHost {
     /// Absent if it is the fleet's only host.
     pub builds: Option<Arc<dyn crate::exec::BuildExchange>>,
     /// Absent where no launcher reaches the other hosts.
-    pub(super) launcher: Option<Launcher>,
+    pub launcher: Option<Launcher>,
     report: Box<dyn Fn(Report) + Send + Sync>,
     inbox: Mutex<Inbox>,
     has_news: Condvar,
     /// Ends the launcher of the rendezvous that this host leads.
-    pub(super) is_cancelled: AtomicBool,
+    pub is_cancelled: AtomicBool,
 }
 
 #[derive(Default)]
@@ -88,11 +89,11 @@ impl FleetHost {
         self.has_news.notify_all();
     }
 
-    pub(super) fn report(&self, report: Report) {
+    pub fn report(&self, report: Report) {
         (self.report)(report);
     }
 
-    pub(super) fn arrive(&self, arrival: Arrival) {
+    pub fn arrive(&self, arrival: Arrival) {
         let mut inbox = self.inbox.lock().unwrap();
         *inbox = Inbox { rendezvous: arrival.rendezvous.clone(), ..Inbox::default() };
         self.is_cancelled.store(false, SeqCst);
@@ -111,22 +112,22 @@ impl FleetHost {
         }
     }
 
-    pub(super) fn next_instruction(&self) -> Result<InstructionKind> {
+    pub fn next_instruction(&self) -> Result<InstructionKind> {
         self.wait_for(|inbox| inbox.pending.pop_front())
     }
 
     /// Why the present rendezvous has been called off.
-    pub(in crate::exec) fn why_cancelled(&self) -> Option<String> {
+    pub fn why_cancelled(&self) -> Option<String> {
         self.inbox.lock().unwrap().why_cancelled.clone()
     }
 
     /// Forgets an earlier try of a point that this host leads.
-    pub(super) fn reset(&self, point: &str) {
+    pub fn reset(&self, point: &str) {
         self.inbox.lock().unwrap().points.remove(point);
     }
 
     /// The flag that is set when this host's tasks of a point are to end.
-    pub(super) fn stop_flag(&self, point: &str) -> Arc<AtomicBool> {
+    pub fn stop_flag(&self, point: &str) -> Arc<AtomicBool> {
         let mut inbox = self.inbox.lock().unwrap();
         let flag = inbox.points.entry(point.to_owned()).or_default().must_stop.clone();
         flag.fetch_or(inbox.why_cancelled.is_some(), SeqCst);
@@ -134,7 +135,7 @@ impl FleetHost {
     }
 
     /// Waits until `count` hosts have told how their tasks of a point ended.
-    pub(super) fn results(&self, point: &str, count: usize) -> Result<Vec<TaskResult>> {
+    pub fn results(&self, point: &str, count: usize) -> Result<Vec<TaskResult>> {
         self.wait_for(|inbox| {
             if let Some(cause) = &inbox.why_cancelled {
                 return Some(Err(Error::failed(cause)));
@@ -144,7 +145,7 @@ impl FleetHost {
         })?
     }
 
-    pub(super) fn first_failure(&self, point: &str) -> Option<String> {
+    pub fn first_failure(&self, point: &str) -> Option<String> {
         self.inbox.lock().unwrap().points.get(point)?.first_failure.clone()
     }
 }

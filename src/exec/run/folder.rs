@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Work;
 use crate::error::{Context, Result};
+use crate::exec::Work;
 use crate::files;
 use crate::plan::action::Job;
 use crate::plan::{Bindings, NodeId};
@@ -18,7 +18,7 @@ pub struct WorkFolder {
 
 impl WorkFolder {
     /// A retry, a restart or a resumed run gets a new name, so that nothing is written over.
-    pub(super) fn new(work: &Work, node: NodeId, wanted_stem: &str) -> WorkFolder {
+    pub fn new(work: &Work, node: NodeId, wanted_stem: &str) -> WorkFolder {
         let mut stem = wanted_stem.to_owned();
         let mut attempt = 1;
         loop {
@@ -32,7 +32,7 @@ impl WorkFolder {
         }
     }
 
-    pub(super) fn fill(&self, work: &Work, job: &Job) -> Result<()> {
+    pub fn fill(&self, work: &Work, job: &Job) -> Result<()> {
         files::create_folder(&self.path)?;
         work.fill_folder(self.node, job, &self.path)?;
         // A result that came with the tree would pass for this execution's.
@@ -48,7 +48,7 @@ impl WorkFolder {
     }
 
     /// Leaves only what the step wrote, without secrets, and says whether there is any.
-    pub(super) fn tidy(&self, work: &Work) -> bool {
+    pub fn tidy(&self, work: &Work) -> bool {
         if let Some(origin) = work.plan.origin(self.node).and_then(|origin| work.made(origin)) {
             self.remove_copy_of(&origin.tree.dir, &self.result_files(work));
         }

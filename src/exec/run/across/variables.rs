@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use crate::error::Result;
-use crate::exec::environment;
+use crate::exec::command::environment;
 use crate::files::write_private;
 use crate::plan::action::Job;
 use crate::template::shell::quote;

@@ -9,11 +9,12 @@ use std::sync::atomic::AtomicBool;
 use super::messages::Endpoints;
 use super::{Participants, Report, TaskResult, across_of};
 use crate::error::{Context, Error, Result};
-use crate::exec::execution::Turn;
-use crate::exec::folder::WorkFolder;
-use crate::exec::job::{self, Ready};
-use crate::exec::task::Task;
-use crate::exec::{Work, libraries};
+use crate::exec::Work;
+use crate::exec::command::{self, Ready};
+use crate::exec::progress::task::Task;
+use crate::exec::run::folder::WorkFolder;
+use crate::exec::run::group::Turn;
+use crate::exec::run::libraries;
 use crate::plan::action::{CommandLine, Job, Run};
 use crate::plan::{Action, NodeId, TaskPlace};
 use crate::process::{EndOn, Log};
@@ -155,7 +156,7 @@ fn execute(
         outcome = outcome.and(libraries::check(&run, &folder.path, &mut Default::default()));
     }
     outcome = outcome.and(work.clean_up(node, &run.job, &folder.path, stem));
-    outcome = outcome.and(job::mask_written_files(&run.job, &folder.path));
+    outcome = outcome.and(command::mask_written_files(&run.job, &folder.path));
     folder.tidy(work);
     // The next step that uses a tree fails if what this one has added cannot be removed by then.
     let _ = trees.give_back();
@@ -192,7 +193,7 @@ fn local_jobs(
         let mut job = work.with_bindings(work.engine.options.jobs, |bindings| {
             work.plan.job_of_task(node, bindings, &place)
         })?;
-        job.commands[0] = job::wrapped(&job.commands[0], &work.engine.options.wrap);
+        job.commands[0] = command::wrapped(&job.commands[0], &work.engine.options.wrap);
         for (name, value) in place.variables() {
             if job.env.iter().all(|(own, _)| own != name) {
                 job.env.push((name.to_owned(), Some(value)));

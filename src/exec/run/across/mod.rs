@@ -14,12 +14,12 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use super::Work;
-use super::execution::Turn;
-use super::job::Ready;
-use super::task::Task;
+use super::group::Turn;
 use crate::container::Runtime;
 use crate::error::{Error, Result};
+use crate::exec::Work;
+use crate::exec::command::Ready;
+use crate::exec::progress::task::Task;
 use crate::lock::Mode;
 use crate::model::Launcher;
 use crate::plan::action::{Across, Run};
@@ -30,7 +30,7 @@ pub use fleet_host::FleetHost;
 pub use messages::{Arrival, Instruction, InstructionKind, Outcome, Peer, Report, TaskResult};
 
 /// The hosts of an execution that this one leads. All hold their quiet locks.
-pub(super) struct Participants<'a> {
+pub struct Participants<'a> {
     pub fleet_host: &'a FleetHost,
     pub is_contested: bool,
     rendezvous: &'a str,
@@ -38,14 +38,14 @@ pub(super) struct Participants<'a> {
 }
 
 /// The tasks of one execution, as its leader sees them.
-pub(super) enum Tasks<'a> {
+pub enum Tasks<'a> {
     Mpi(mpi::Tasks<'a>),
     Direct(direct::Tasks<'a>),
 }
 
 impl Participants<'_> {
     /// Gives the process that the leader runs in `folder`.
-    pub(super) fn prepare(
+    pub fn prepare(
         &self,
         work: &Work,
         node: NodeId,
@@ -64,7 +64,7 @@ impl Participants<'_> {
 
 impl Tasks<'_> {
     /// The command as the record has it, given that of one task.
-    pub(super) fn command(&self, of_one_task: &str) -> String {
+    pub fn command(&self, of_one_task: &str) -> String {
         match self {
             Tasks::Mpi(tasks) => format!("{} {of_one_task}", tasks.launcher),
             Tasks::Direct(tasks) => tasks.first_command.clone(),
@@ -72,7 +72,7 @@ impl Tasks<'_> {
     }
 
     /// Called just before the leader's process starts. Gives the flag that ends it early.
-    pub(super) fn start(&self) -> &AtomicBool {
+    pub fn start(&self) -> &AtomicBool {
         match self {
             Tasks::Mpi(tasks) => &tasks.fleet_host.is_cancelled,
             Tasks::Direct(tasks) => tasks.start(),
@@ -80,7 +80,7 @@ impl Tasks<'_> {
     }
 
     /// The outcome on all hosts, given that of the leader's process.
-    pub(super) fn finish(&self, own: Result<()>, logs: &mut [Log; 2]) -> Result<()> {
+    pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2]) -> Result<()> {
         match self {
             Tasks::Mpi(tasks) => own.and_then(|()| tasks.check_started()),
             Tasks::Direct(tasks) => tasks.finish(own, logs),
@@ -90,7 +90,7 @@ impl Tasks<'_> {
 
 /// How the executions across nodes of one step's points have ended.
 #[derive(Default)]
-pub(super) struct Outcomes {
+pub struct Outcomes {
     /// Why a point did not run.
     cancelled: RefCell<HashMap<NodeId, String>>,
     /// As its leader said, who alone has the figures.
@@ -98,17 +98,17 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    pub(super) fn why_not_run(&self, node: NodeId) -> Option<String> {
+    pub fn why_not_run(&self, node: NodeId) -> Option<String> {
         self.cancelled.borrow().get(&node).cloned()
     }
 
-    pub(super) fn is_unsettled(&self, node: NodeId) -> bool {
+    pub fn is_unsettled(&self, node: NodeId) -> bool {
         self.unsettled.borrow().contains(&node)
     }
 
     /// Takes part in one turn of a group of points, and says whether it went well. If this host
     /// leads, `lead` executes it. With `is_held`, a service holds the quiet lock already.
-    pub(super) fn attend(
+    pub fn attend(
         &self,
         work: &Work,
         group: &[NodeId],
@@ -214,7 +214,7 @@ fn across_of(run: &Run) -> &Across {
 }
 
 /// What keeps a step with `nodes` from running here.
-pub(super) fn check<'a>(
+pub fn check<'a>(
     plan: &Plan,
     node: NodeId,
     fleet_host: Option<&FleetHost>,

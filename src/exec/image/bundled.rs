@@ -8,7 +8,7 @@ use crate::bundle::{self, ImageFormat, Part};
 use crate::container::{Archive, Image};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Engine;
-use crate::exec::task::Task;
+use crate::exec::progress::task::Task;
 use crate::model::{self, Event};
 use crate::plan::Plan;
 use crate::plan::action::Container;
@@ -18,7 +18,7 @@ use crate::record::Recorder;
 
 impl Engine<'_> {
     /// If the recipe's bundle has the container's image, makes that the one that this run uses.
-    pub(super) fn adopt_bundled(
+    pub fn adopt_bundled(
         &self,
         plan: &Plan,
         container: &Container,

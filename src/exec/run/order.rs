@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::across::Participants;
-use super::across::{Outcome, Outcomes};
-use super::execution::{self, Surroundings, Turn};
-use super::history::PointHistory;
+use super::across::{Outcome, Outcomes, Participants};
+use super::done::PointHistory;
+use super::group::{self, Surroundings, Turn};
 use super::service::Services;
-use super::task::{Notice, Task};
-use super::{Settled, Work};
+use crate::exec::progress::task::{Notice, Task};
+use crate::exec::{Settled, Work};
 use crate::model::{Disturbance, Event, Execution, Until, Verdict};
 use crate::plan::NodeId;
 use crate::plan::action::Run;
@@ -22,7 +21,7 @@ const PAUSED_TRIES: u32 = 2;
 
 /// Runs all executions of these points of one step that the record lacks, and settles them. All
 /// the points need the same services.
-pub(super) fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Services>) {
+pub fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Services>) {
     let Some(&first) = nodes.first() else { return };
     let mut groups = groups(work, nodes);
     find_work(&mut groups);
@@ -248,7 +247,7 @@ impl Batch<'_, '_, '_> {
                     return false;
                 }
             }
-            let executions = execution::run_group(work, &group.nodes, turn, surroundings);
+            let executions = group::run_group(work, &group.nodes, turn, surroundings);
             let failed = executions.iter().position(|each| each.verdict == Verdict::Failed);
             let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
             let is_spoilt = failed.is_none()

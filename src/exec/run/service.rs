@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-use super::echo::Echo;
 use super::folder::WorkFolder;
-use super::job::mask_written_files;
-use super::task::Task;
-use super::{Settled, Work};
 use crate::error::{Error, Result};
+use crate::exec::command::mask_written_files;
+use crate::exec::progress::echo::Echo;
+use crate::exec::progress::task::Task;
+use crate::exec::{Settled, Work};
 use crate::lock::Mode;
 use crate::machine::quiet::Hold;
 use crate::model::{Event, Fault};

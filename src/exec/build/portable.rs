@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::Attempt;
+use super::slots::Ticket;
 use crate::bundle::{self, Offer, Part};
 use crate::error::{Context, Result};
-use crate::exec::jobs::Ticket;
-use crate::exec::task::{Notice, Task};
+use crate::exec::progress::task::{Notice, Task};
 use crate::exec::{Resolver, Work};
 use crate::lock::Mode;
 use crate::model::BuildOrigin;
@@ -41,7 +41,7 @@ pub enum Answer {
 
 impl Resolver {
     /// What the recipe's bundle has for a build.
-    pub(in crate::exec) fn packed_build(&self, plan: &Plan, node: NodeId) -> Offer<'_> {
+    pub fn packed_build(&self, plan: &Plan, node: NodeId) -> Offer<'_> {
         match self.bundle(plan.recipe()) {
             Some(bundle) if !self.options.rebuild => bundle.offer(plan, node),
             _ => Offer::Nothing,
@@ -49,13 +49,13 @@ impl Resolver {
     }
 }
 
-pub(in crate::exec) fn packed_key(part: &Part) -> Key {
+pub fn packed_key(part: &Part) -> Key {
     Key::of(&[("the bundle's build", &part.sha256)])
 }
 
 impl Work<'_> {
     /// Notes and gives the name by which the hosts of a fleet know a build.
-    pub(super) fn share_key(&self, node: NodeId, key: &Key) -> String {
+    pub fn share_key(&self, node: NodeId, key: &Key) -> String {
         let mut known = self.shared_keys.lock().unwrap();
         let shared = key.shared_id(|step| {
             let used = self.plan.used_by(node).find(|used| self.plan.step(*used).0 == step);
@@ -68,7 +68,7 @@ impl Work<'_> {
 }
 
 impl Attempt<'_> {
-    pub(super) fn unpack_from_bundle(&mut self, origin: &BuildOrigin, part: &Part) -> Result<Tree> {
+    pub fn unpack_from_bundle(&mut self, origin: &BuildOrigin, part: &Part) -> Result<Tree> {
         let key = packed_key(part);
         self.record.key.clone_from(&key.id);
         let outcome = format!("unpacked from the bundle, as built on {}", origin.host);
@@ -76,7 +76,7 @@ impl Attempt<'_> {
     }
 
     /// The copy of this build that all hosts with the same key use.
-    pub(super) fn agree_with_fleet(
+    pub fn agree_with_fleet(
         &mut self,
         exchange: &dyn BuildExchange,
         shared_key: &str,
@@ -203,7 +203,7 @@ impl Attempt<'_> {
         Ok(tree)
     }
 
-    pub(super) fn tell(&self, message: &str) {
+    pub fn tell(&self, message: &str) {
         self.work.engine.observer.notice(Notice::Message(&format!("{}: {message}", self.label)));
     }
 }

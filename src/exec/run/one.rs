@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::across::{Participants, Tasks};
-use super::execution::Turn;
 use super::folder::WorkFolder;
-use super::job::{self, Ready};
+use super::group::Turn;
+use super::libraries;
 use super::output::Output;
-use super::task::Task;
-use super::{Work, libraries};
 use crate::error::{Error, Exit, Result};
+use crate::exec::Work;
+use crate::exec::command::{self, Ready};
+use crate::exec::progress::task::Task;
 use crate::model::{Cell, Diagnosis, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
 use crate::{files, machine, secrets, text};
 
-pub(super) struct Measurement<'a> {
+pub struct Measurement<'a> {
     work: &'a Work<'a>,
     node: NodeId,
     pub task: Task<'a>,
@@ -79,7 +80,7 @@ impl<'a> Measurement<'a> {
             unreachable!("the node is a run step")
         };
         let run = self.run.insert(run);
-        let command = job::wrapped(&run.job.commands[0], &work.engine.options.wrap);
+        let command = command::wrapped(&run.job.commands[0], &work.engine.options.wrap);
         self.record.command = secrets::mask(&command.to_string());
         for (name, value) in &run.job.env {
             let masked = value.as_ref().map(|value| secrets::mask_value(name, value));
@@ -178,7 +179,7 @@ impl<'a> Measurement<'a> {
             }
         }
         if let Some(run) = &self.run {
-            let masked = job::mask_written_files(&run.job, &self.folder.path);
+            let masked = command::mask_written_files(&run.job, &self.folder.path);
             self.also(masked);
         }
         if self.folder.tidy(self.work) {

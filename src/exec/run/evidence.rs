@@ -8,8 +8,9 @@ use std::time::Duration;
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 
-use super::job::find_program;
-use super::{Work, build_key, environment};
+use crate::exec::Work;
+use crate::exec::build::key;
+use crate::exec::command::{environment, find_program};
 use crate::model::{Event, Program};
 use crate::plan::NodeId;
 use crate::plan::action::{CommandLine, Job};
@@ -31,7 +32,7 @@ pub struct FoundProgram {
 
 impl Work<'_> {
     /// This is evidence, not a check: a program that cannot be read is left to fail by itself.
-    pub(super) fn programs_of(&self, node: NodeId, job: &Job, folder: &Path) -> Vec<FoundProgram> {
+    pub fn programs_of(&self, node: NodeId, job: &Job, folder: &Path) -> Vec<FoundProgram> {
         let mut found = Vec::new();
         let (path, dir) = (environment::value(job, "PATH"), folder.join(&job.workdir));
         let origin =
@@ -70,7 +71,7 @@ impl Work<'_> {
                             .of_program(&program)
                             .map(|(_, said)| said)
                             .unwrap_or_default();
-                        self.emit(Event::Tool(build_key::tool_record(
+                        self.emit(Event::Tool(key::tool_record(
                             word.clone(),
                             &program,
                             sha256.clone(),
@@ -101,7 +102,7 @@ impl Work<'_> {
         found
     }
 
-    pub(super) fn note_programs(&self, programs: &[FoundProgram]) {
+    pub fn note_programs(&self, programs: &[FoundProgram]) {
         for FoundProgram { record, links } in programs {
             if self.noted_programs.lock().unwrap().insert(record.clone()) {
                 self.note_libraries(links.iter().map(PathBuf::as_path));

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{FleetHost, Participants, across_of, variables};
 use crate::container::{Invocation, MpiTask};
 use crate::error::{Error, Result};
-use crate::exec::job::{Ready, find_program, wrapped};
-use crate::exec::{Work, environment};
+use crate::exec::Work;
+use crate::exec::command::{Ready, environment, find_program, wrapped};
 use crate::machine::slurm;
 use crate::model::Launcher;
 use crate::plan::NodeId;
@@ -27,7 +27,7 @@ const START_TASK: &str =
     r#"cd "$1" && : >"$2/$(uname -n) $$" && . "$2.env" && shift 2 && exec "$@""#;
 
 impl Launcher {
-    pub(super) fn find(self, job: &Job) -> Result<PathBuf> {
+    pub fn find(self, job: &Job) -> Result<PathBuf> {
         let name = if self == Launcher::Srun { "srun" } else { "mpirun" };
         let path = match job.container {
             Some(_) => std::env::var("PATH").ok(),

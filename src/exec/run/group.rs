@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::Work;
 use super::across::Participants;
-use super::measurement::Measurement;
+use super::one::Measurement;
 use super::service::Services;
 use crate::error::Result;
+use crate::exec::Work;
 use crate::lock::Mode;
 use crate::machine::gpu::Gpus;
 use crate::machine::telemetry::{self, OwnWork};
@@ -22,7 +22,7 @@ pub enum Turn {
 }
 
 impl Turn {
-    pub(super) fn in_file_name(self) -> String {
+    pub fn in_file_name(self) -> String {
         match self {
             Turn::WarmUp(number) => format!("warmup{number}"),
             Turn::Repeat(number) => number.to_string(),
@@ -32,7 +32,7 @@ impl Turn {
 
 /// What an execution needs to be alive beside it. Either holds the quiet lock already.
 #[derive(Clone, Copy)]
-pub(super) struct Surroundings<'a, 'scope, 'env> {
+pub struct Surroundings<'a, 'scope, 'env> {
     pub services: Option<&'a Services<'scope, 'env>>,
     pub participants: Option<&'a Participants<'a>>,
 }
@@ -49,7 +49,7 @@ impl Surroundings<'_, '_, '_> {
     }
 }
 
-pub(super) fn run_group(
+pub fn run_group(
     work: &Work,
     group: &[NodeId],
     turn: Turn,

@@ -1,9 +1,10 @@
 //! Runs a step's commands in its folder, on the host or in its container.
 
+pub mod environment;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::environment::{self, Environment};
 use super::{Engine, Work};
 use crate::container::{Instance, Invocation};
 use crate::error::{Error, Result};
@@ -13,6 +14,7 @@ use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ended, Ending, Input, Launch, Log};
 use crate::template::Ref;
 use crate::{files, secrets};
+use environment::Environment;
 
 /// Without `--norc`, a bash that finds itself under sshd reads `~/.bashrc`.
 pub const BASH: [&str; 7] = ["bash", "--norc", "-euo", "pipefail", "-O", "inherit_errexit", "-c"];
@@ -94,7 +96,7 @@ fn through_bash(script: &str) -> Vec<String> {
 }
 
 /// `command` as the arguments of the program that `--wrap` names, if it names one.
-pub(super) fn wrapped(command: &CommandLine, wrapper: &[String]) -> CommandLine {
+pub fn wrapped(command: &CommandLine, wrapper: &[String]) -> CommandLine {
     if wrapper.is_empty() {
         return command.clone();
     }
@@ -103,7 +105,7 @@ pub(super) fn wrapped(command: &CommandLine, wrapper: &[String]) -> CommandLine 
 }
 
 /// Once a step has ended, takes the secrets out of the files that its `write` made.
-pub(super) fn mask_written_files(job: &Job, folder: &Path) -> Result<()> {
+pub fn mask_written_files(job: &Job, folder: &Path) -> Result<()> {
     for (name, text) in &job.write {
         if secrets::mask_file(text) != *text
             && let Ok(now) = std::fs::read_to_string(folder.join(name))
@@ -136,7 +138,7 @@ impl Engine<'_> {
 
 impl Work<'_> {
     /// Fills a step's fresh folder: a copy of its `from` tree, and its `write` files.
-    pub(super) fn fill_folder(&self, node: NodeId, job: &Job, folder: &Path) -> Result<()> {
+    pub fn fill_folder(&self, node: NodeId, job: &Job, folder: &Path) -> Result<()> {
         let origin = self.plan.origin(node).and_then(|origin| self.made(origin));
         if let Some(origin) = origin {
             files::copy_tree(&origin.tree.dir, folder)?;
@@ -154,7 +156,7 @@ impl Work<'_> {
         Ok(())
     }
 
-    pub(super) fn ready(
+    pub fn ready(
         &self,
         node: NodeId,
         job: &Job,
@@ -210,7 +212,7 @@ impl Work<'_> {
     }
 
     /// What a container sees of the host besides its own folder.
-    pub(super) fn visible_paths(&self, node: NodeId) -> Vec<PathBuf> {
+    pub fn visible_paths(&self, node: NodeId) -> Vec<PathBuf> {
         let used = self.plan.all_used_by(node).into_iter().filter_map(|used| self.made(used));
         let mut paths: Vec<PathBuf> = used.map(|made| made.tree.dir.clone()).collect();
         let recipe = self.plan.recipe();
@@ -229,13 +231,7 @@ impl Work<'_> {
     }
 
     /// Runs the step's `cleanup`, even after a signal. Its log is `STEM.cleanup.log`.
-    pub(super) fn clean_up(
-        &self,
-        node: NodeId,
-        job: &Job,
-        folder: &Path,
-        stem: &str,
-    ) -> Result<()> {
+    pub fn clean_up(&self, node: NodeId, job: &Job, folder: &Path, stem: &str) -> Result<()> {
         let Some(command) = &job.cleanup else { return Ok(()) };
         let mut log = [Log::new(self.log_path(&format!("{stem}.cleanup.log")))];
         let mut clean = || {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
 use super::echo::Echo;
 use crate::error::{Error, Problem, Result};
+use crate::exec::Engine;
 use crate::lock::{LockFile, Mode};
 use crate::machine::quiet::Hold;
 use crate::model::{Cell, StepId};
@@ -165,7 +165,7 @@ impl<'a> Task<'a> {
         self.engine.observer.notice(Notice::Output { task: self.id, line: line.to_owned() });
     }
 
-    pub(super) fn waiting(&self, reason: String) {
+    pub fn waiting(&self, reason: String) {
         self.engine.observer.notice(Notice::Waiting { task: self.id, reason });
     }
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::environment::{self, Environment};
-use super::job::on_host;
 use crate::error::{Context as _, Error, Exit, Result};
+use crate::exec::command::environment::{self, Environment};
+use crate::exec::command::on_host;
 use crate::model::{Cell, Diagnosis, Execution, SharedRows};
 use crate::plan::action::CommandLine;
 use crate::plan::{Context, PlannedTable};

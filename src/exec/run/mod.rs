@@ -1,0 +1,13 @@
+//! Run steps. `order` decides which executions come when, `group` runs those that are to run at once,
+//! and `one` takes each from its preparation to its verdict.
+
+pub mod across;
+pub mod done;
+pub mod evidence;
+mod folder;
+mod group;
+mod libraries;
+mod one;
+pub mod order;
+pub mod output;
+pub mod service;
