@@ -18,7 +18,7 @@ fn start<'a>(recipes: impl ExactSizeIterator<Item = &'a Loaded>, options: model:
         name,
         command: command_line(),
         started: jiff::Timestamp::now(),
-        options: model::Options { wrap: secrets::mask_words(&options.wrap), ..options },
+        options,
         ..Run::default()
     }
 }

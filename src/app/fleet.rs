@@ -8,8 +8,9 @@ use super::describe;
 use super::library::Loaded;
 use super::node::HostRequest;
 use super::pack::{Packing, gather};
-use super::planning;
-use super::run::Request;
+use super::planning::{self, Values};
+use super::request::RunRequest;
+use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Problem, Result};
 use crate::exec::{Engine, Finished, Notice, Observer};
 use crate::fleet::head::FleetPlan;
@@ -185,7 +186,11 @@ fn require(program: &str) -> Result<()> {
     found.map(drop).map_err(|_| Error::lacking(format!("`{program}` is not on the PATH")))
 }
 
-pub fn run(fleet: &FleetOptions, mut request: Request, observer: &dyn Observer) -> Result<Ended> {
+pub fn run(
+    fleet: &FleetOptions,
+    mut request: RunRequest,
+    observer: &dyn Observer,
+) -> Result<Ended> {
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
@@ -205,24 +210,25 @@ pub fn run(fleet: &FleetOptions, mut request: Request, observer: &dyn Observer) 
         program: fleet.program(&store)?,
         bundle,
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
-        options: serde_json::json!(HostRequest::of(&request)),
+        options: serde_json::json!(HostRequest::new(&request.options)),
         no_wait: request.options.no_wait,
         round: None,
         launcher: fleet.launcher(),
         most_at_once,
         patience: fleet.patience(),
     };
-    let mut start = describe::fleet(&request.loaded, &request.values, recorded_options);
+    let mut start =
+        describe::fleet(&request.loaded, &Values::from(&request.options), recorded_options);
     start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
-    let recorder = Recorder::create(request.options.out.as_deref(), start)?;
+    let recorder = Recorder::create(request.out.as_deref(), start)?;
     if let Some(earlier) = &request.earlier {
         earlier.copy_hosts_to(&recorder.folder)?;
     }
     match target {
         Target::Ready(mut transport) => {
             let finished =
-                run_until_settled(&plan, &mut *transport, recorder, request.criteria, observer)?;
+                run_until_settled(&plan, &mut *transport, recorder, Criteria::default(), observer)?;
             Ok(Ended::Finished(finished.into()))
         }
         Target::Queue(job) => {
@@ -235,19 +241,19 @@ pub fn run(fleet: &FleetOptions, mut request: Request, observer: &dyn Observer) 
                 return Ok(Ended::Submitted { job: job.to_string(), folder });
             }
             watch.until_ended()?;
-            Ok(Ended::Finished(Finished::of(Record::open(&folder)?, request.criteria).into()))
+            Ok(Ended::Finished(Finished::of(Record::open(&folder)?, Criteria::default()).into()))
         }
     }
 }
 
 /// Refuses a misspelt `--set`, `--only` or `--table` here, once, and drops the recipes that `--only`
 /// leaves out.
-fn check_names(request: &mut Request) -> Result<()> {
-    request.values.check(&request.loaded)?;
+fn check_names(request: &mut RunRequest) -> Result<()> {
+    Values::from(&request.options).check(&request.loaded)?;
     for expression in &request.options.assert {
         crate::recipe::health::assertion(expression)?;
     }
-    planning::keep_selected(&mut request.loaded, &request.selection.only)?;
+    planning::keep_selected(&mut request.loaded, &request.options.only)?;
     let (mut steps, mut names) = (Vec::new(), Vec::new());
     for one in &request.loaded {
         let recipe = &one.recipe.name;
@@ -259,32 +265,33 @@ fn check_names(request: &mut Request) -> Result<()> {
     if let Some(name) = request.table.as_ref().filter(|name| !names.contains(name)) {
         return Err(Error::unknown("table", name, steps));
     }
-    planning::check_within(request.criteria.within, !steps.is_empty())
+    planning::check_within(request.options.within, !steps.is_empty())
 }
 
 /// The recipes and their sources as one file. A bundle that the user names goes as it is.
-fn pack(request: &Request, observer: &dyn Observer) -> Result<(Payload, Store)> {
-    let facts = Arc::new(Facts::new(&request.values.fact)?);
+fn pack(request: &RunRequest, observer: &dyn Observer) -> Result<(Payload, Store)> {
+    let facts = Arc::new(Facts::new(&request.options.fact)?);
     let quiet = Quiet::new("packing for a fleet", request.options.no_wait);
-    let mut engine =
-        Engine::new(Store::open()?, quiet, facts, request.options.build.for_engine(), observer);
+    let mut engine = Engine::new(Store::open()?, quiet, facts, (&request.options).into(), observer);
     engine.resolver.bundles = super::library::bundles(&request.loaded);
     let cache = Cache::Bundles.folder(&engine.store);
-    let bundle = match request.names.as_slice() {
+    let bundle = match request.options.recipes.as_slice() {
         [name] if crate::bundle::is_bundle(name) => Payload::hashed(name)?,
         _ => {
             let packing = Packing { with_images: false, is_locked: request.options.locked };
             if let Some(earlier) = &request.earlier {
                 engine.resolver.replay = earlier.commits();
                 // A record's copy of `files` has its secrets masked, so the originals come first.
-                let with_own_files = gather(&engine, &request.loaded, &request.values, packing);
+                let with_own_files =
+                    gather(&engine, &request.loaded, &Values::from(&request.options), packing);
                 if !with_own_files
                     .is_ok_and(|contents| earlier.check_bundle(&contents.id()).is_ok())
                 {
                     engine.resolver.replay = earlier.commits_and_files();
                 }
             }
-            let contents = gather(&engine, &request.loaded, &request.values, packing)?;
+            let contents =
+                gather(&engine, &request.loaded, &Values::from(&request.options), packing)?;
             let (id, path) = (contents.id(), cache.join(contents.id()));
             let hold = engine.share_machine("the bundle")?;
             let is_kept = Cache::has(&path);

@@ -6,12 +6,11 @@ use indexmap::IndexMap;
 
 use super::library::{Library, Loaded};
 use super::planning::Planned;
-use super::run::RunOptions;
 use crate::error::{Context, Error, Result};
 use crate::machine::facts::Facts;
 use crate::machine::gpu::Sight;
 use crate::machine::health::read;
-use crate::model::{Check, Event, Health, Subject};
+use crate::model::{Check, Event, Health, Options, Subject};
 use crate::process::stop;
 use crate::recipe::health;
 use crate::record::Recorder;
@@ -48,7 +47,7 @@ pub fn temporary_folder(is_for_slurm: bool) -> Result<tempfile::TempDir> {
 /// The checks of a run and its first readings, unless there is nothing to check.
 pub(super) fn before(
     planned: &Planned,
-    options: &RunOptions,
+    options: &Options,
     facts: &Facts,
 ) -> Result<Option<Health>> {
     let own = own_checks(planned, &options.assert)?;

@@ -17,20 +17,20 @@ use crate::template::shell;
 use crate::{files, model};
 
 /// The words of `--wrap`: those that are given now, or else the record's.
-pub fn wrapper(recorded: &[String], given: Option<Vec<String>>) -> Result<Vec<String>> {
+pub fn wrapper(recorded: &[String], given: &[String]) -> Result<Vec<String>> {
     match given {
-        Some(given) => Ok(given),
-        None if recorded.iter().any(|word| word.contains(MASK)) => {
+        [_, ..] => Ok(given.to_vec()),
+        [] if recorded.iter().any(|word| word.contains(MASK)) => {
             let shown = shell::join(recorded);
             Err(Error::usage(format!("the record does not keep the secret in --wrap: {shown}"))
                 .help("give --wrap again, with the secret"))
         }
-        None => Ok(recorded.to_vec()),
+        [] => Ok(recorded.to_vec()),
     }
 }
 
 /// The same for a run that goes on, whose wrapper must stay what it was.
-pub fn same_wrapper(recorded: &[String], given: Option<Vec<String>>) -> Result<Vec<String>> {
+pub fn same_wrapper(recorded: &[String], given: &[String]) -> Result<Vec<String>> {
     let words = wrapper(recorded, given)?;
     if words != recorded && secrets::mask_words(&words) != recorded {
         return Err(Error::usage("--resume cannot change --wrap").help("start a new run"));

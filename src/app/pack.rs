@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::library::{self, Loaded};
 use super::planning::Values;
-use super::run::BuildOptions;
 use crate::bundle;
 use crate::error::{Error, Problem, Result};
 use crate::exec::pack::Contents;
 use crate::exec::{Engine, Notice, Observer};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
+use crate::model::Options;
 use crate::secrets;
 use crate::store::Store;
 
@@ -24,11 +24,10 @@ pub struct Packing {
 
 pub struct Request<'a> {
     pub loaded: &'a [Loaded],
-    pub values: Values,
     pub packing: Packing,
     /// Portable builds are made and packed too.
     pub with_builds: bool,
-    pub build: BuildOptions,
+    pub options: Options,
     pub out: &'a Path,
 }
 
@@ -40,11 +39,12 @@ pub struct Written {
 }
 
 pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
-    let Request { loaded, values, packing, with_builds, build, out } = request;
+    let Request { loaded, packing, with_builds, options, out } = request;
+    let values = Values::from(&options);
     check_target(out)?;
     let facts = Arc::new(Facts::new(&values.fact)?);
     let quiet = Quiet::new("bundle", false);
-    let mut engine = Engine::new(Store::open()?, quiet, facts, build.for_engine(), observer);
+    let mut engine = Engine::new(Store::open()?, quiet, facts, (&options).into(), observer);
     engine.resolver.bundles = library::bundles(loaded);
     let mut contents = gather(&engine, loaded, &values, packing)?;
     let mut warnings = if with_builds { contents.add_builds()? } else { Vec::new() };

@@ -4,49 +4,31 @@ use std::path::Path;
 
 use super::library::Loaded;
 use super::planning::Values;
-use super::run::{Request, RunOptions};
+use super::request::RunRequest;
 use super::{masked, resume};
-use crate::analysis::Criteria;
 use crate::error::{Error, Problem, Result};
 use crate::exec::{Notice, Observer};
-use crate::model;
+use crate::model::{self, Options};
 use crate::recipe::Recipe;
 use crate::record::{Record, snapshot};
 use crate::template::{Ref, shell};
 use crate::{files, text};
 
-/// `values`, `repeat` and `options` are what the command line changes.
-pub fn request(
-    old: &Record,
-    values: Values,
-    repeat: Option<u32>,
-    mut options: RunOptions,
-    observer: &dyn Observer,
-) -> Result<Request> {
+/// `given` has what the command line changes.
+pub fn request(old: &Record, given: Options, observer: &dyn Observer) -> Result<RunRequest> {
     check(old)?;
-    let recorded = &old.run.options;
-    let installed = recorded.runtime.filter(|kind| which::which(kind.name()).is_ok());
-    options.build.runtime = options.build.runtime.or(installed);
+    let values = Values::from(&given);
     let loaded = old.run.recipes.iter().map(|recipe| load(old, recipe, &values, observer));
-    let loaded: Vec<Loaded> = loaded.collect::<Result<_>>()?;
-    let mut selection = resume::selection(recorded, &loaded);
-    selection.repeat = repeat.or(selection.repeat);
-    options.wrap = Some(masked::wrapper(&recorded.wrap, options.wrap)?);
-    options.image.clone_from(&recorded.image);
-    let set = resume::explicit_params(old, &loaded, values.set)?;
-    let replay = masked::replay(old, &loaded, options.no_wait)?;
+    let mut request = RunRequest::new(loaded.collect::<Result<_>>()?, given);
+    let mut recorded = old.run.options.clone();
+    recorded.runtime.take_if(|kind| which::which(kind.name()).is_err());
+    request.take_earlier(&recorded);
+    let options = &mut request.options;
+    options.wrap = masked::wrapper(&recorded.wrap, &options.wrap)?;
+    options.set = resume::explicit_params(old, &request.loaded, values.set)?;
+    request.replay = masked::replay(old, &request.loaded, options.no_wait)?;
     warn_of_surroundings(&old.run, observer);
-    Ok(Request {
-        loaded,
-        values: Values { set, fact: [recorded.fact.clone(), values.fact].concat() },
-        selection,
-        criteria: Criteria { within: recorded.within, strict: recorded.strict },
-        until: recorded.until,
-        baseline: recorded.baseline.clone(),
-        options,
-        replay,
-        ..Request::default()
-    })
+    Ok(request)
 }
 
 fn warn(observer: &dyn Observer, text: String) {

@@ -1,26 +1,24 @@
 //! `pipe run --resume`: goes on with a record, if the recipe and the machine are still the same.
 
 use std::path::Path;
-use std::time::Duration;
 
 use serde_json::json;
 
 use super::library::Loaded;
 use super::masked;
 use super::planning::{Planned, Values};
-use super::run::Request;
-use crate::analysis::Criteria;
+use super::request::RunRequest;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, changes};
 use crate::model;
-use crate::plan::{Plan, Selection};
+use crate::plan::Plan;
 use crate::recipe::{Recipe, builtin};
 use crate::record::{self, Record, snapshot};
 use crate::store::local::Listing;
 use crate::{files, secrets};
 
 /// `given` is what the command line asks for beside the record.
-pub fn request(run: &Path, mut given: Request) -> Result<Request> {
+pub fn request(run: &Path, mut given: RunRequest) -> Result<RunRequest> {
     let folder = record::find(Some(run))?;
     // A damaged or newer summary is refused, though the run goes on from its events.
     Record::open(&folder)?;
@@ -44,34 +42,16 @@ pub fn request(run: &Path, mut given: Request) -> Result<Request> {
         }
         Ok(loaded)
     };
-    let mut loaded = given.loaded;
-    if loaded.is_empty() {
-        loaded = record.run.recipes.iter().map(load).collect::<Result<_>>()?;
+    if given.loaded.is_empty() {
+        given.loaded = record.run.recipes.iter().map(load).collect::<Result<_>>()?;
     }
-    loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
-    let options = &record.run.options;
-    given.options.wrap = Some(masked::same_wrapper(&options.wrap, given.options.wrap)?);
-    given.options.image.clone_from(&options.image);
-    given.options.build.runtime = given.options.build.runtime.or(options.runtime);
-    let replay = masked::replay(&record, &loaded, given.options.no_wait)?;
-    Ok(Request {
-        selection: selection(options, &loaded),
-        values: Values {
-            set: explicit_params(&record, &loaded, given.values.set)?,
-            fact: options.fact.clone(),
-        },
-        loaded,
-        criteria: Criteria {
-            within: given.criteria.within.or(options.within),
-            strict: given.criteria.strict || options.strict,
-        },
-        until: options.until,
-        table: given.table,
-        options: given.options,
-        replay,
-        resumed: Some(record),
-        ..Request::default()
-    })
+    given.loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
+    given.take_earlier(&record.run.options);
+    let options = &mut given.options;
+    options.wrap = masked::same_wrapper(&record.run.options.wrap, &options.wrap)?;
+    options.set = explicit_params(&record, &given.loaded, options.set.clone())?;
+    let replay = masked::replay(&record, &given.loaded, options.no_wait)?;
+    Ok(RunRequest { replay, resumed: Some(record), ..given })
 }
 
 fn load(old: &model::Recipe, record: &Path) -> Result<Loaded> {
@@ -94,15 +74,6 @@ fn load_file(name: &str, path: Option<&str>, copy: &Path) -> Result<Recipe> {
         _ => Recipe::load(copy, copy)?,
     };
     Ok(Recipe { name: name.to_owned(), ..recipe })
-}
-
-/// The part that a run chose. Its `--only` may also have named steps of recipes that it left out.
-pub fn selection(options: &model::Options, loaded: &[Loaded]) -> Selection {
-    let is_known =
-        |name: &&String| loaded.iter().any(|one| one.recipe.steps.contains_key(name.as_str()));
-    let only = options.only.iter().filter(is_known).cloned().collect();
-    let duration = options.duration_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    Selection { only, repeat: options.repeat, duration, ..Selection::default() }
 }
 
 /// A run's `--set` values, then those given now. A secret is not in the record, and must be given again.

@@ -1,70 +1,21 @@
 //! `--retest`: runs again on the hosts that did not pass, and keeps the results of the others.
 
-use std::path::{Path, PathBuf};
-
 use indexmap::IndexMap;
 
+use super::earlier::{Earlier, mismatch, refusal};
 use super::fleet::FleetOptions;
 use super::masked;
-use super::run::Request;
+use super::request::RunRequest;
 use crate::analysis::{Assessment, Kind, Verdict, defects};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Replay;
+use crate::hostlist;
 use crate::model::{HostEnd, Options, Retest, RunState, Source};
-use crate::record::{self, Record, snapshot};
-use crate::secrets::{self, MASK};
-use crate::{files, hostlist};
+use crate::record::{Record, snapshot};
+use crate::secrets::MASK;
 
 /// With two partners, a slow pair tells which of its hosts is at fault.
 const PARTNERS: usize = 2;
-
-/// What a new record takes over from the run that it tests again.
-pub struct Earlier {
-    pub retest: Retest,
-    /// The folder of each host that does not run again.
-    kept: Vec<(String, PathBuf)>,
-    /// What its hosts have used, with the copies of `files` by their full paths.
-    sources: Vec<Source>,
-    bundle: Option<String>,
-}
-
-impl Earlier {
-    pub fn commits(&self) -> Replay {
-        let clones = self.sources.iter().filter(|source| source.copy.is_none());
-        Replay { sources: clones.cloned().collect(), ..Replay::default() }
-    }
-
-    pub fn commits_and_files(&self) -> Replay {
-        Replay { sources: self.sources.clone(), ..Replay::default() }
-    }
-
-    /// Refuses to send the hosts anything but what the others have measured.
-    pub fn check_bundle(&self, id: &str) -> Result<()> {
-        if self.bundle.as_deref().is_none_or(|own| own == id) || self.kept.is_empty() {
-            return Ok(());
-        }
-        Err(mismatch(
-            &self.retest.of,
-            "its recipes or sources have changed, and its record cannot restore them",
-        ))
-    }
-
-    pub fn copy_hosts_to(&self, record: &Path) -> Result<()> {
-        for (name, from) in &self.kept {
-            let to = record::host_folder(record, name);
-            files::create_folder(&to).and_then(|()| files::copy_tree(from, &to))?;
-        }
-        Ok(())
-    }
-}
-
-fn refusal(run: &str, why: &str) -> Error {
-    Error::usage(format!("cannot retest {run}: {why}"))
-}
-
-fn mismatch(run: &str, why: &str) -> Error {
-    refusal(run, why).help("old and new results would not go together; start a new run")
-}
 
 /// The options of a run that can be tested again.
 pub fn options(old: &Record) -> Result<&Options> {
@@ -77,7 +28,7 @@ pub fn options(old: &Record) -> Result<&Options> {
 
 /// Gives `request` all that decided what `old` measured, and refuses any other value that it has. The
 /// limits that it has win, as they judge old and new results alike.
-pub fn take_options(old: &Record, request: &mut Request) -> Result<()> {
+pub fn take_options(old: &Record, request: &mut RunRequest) -> Result<()> {
     let (name, then) = (old.name(), options(old)?);
     let now = request.recorded_options();
     let differences = [
@@ -87,7 +38,7 @@ pub fn take_options(old: &Record, request: &mut Request) -> Result<()> {
         ("repeat", differs(&now.repeat, &then.repeat)),
         ("duration", differs(&now.duration_s, &then.duration_s)),
         ("until", differs(&now.until, &then.until)),
-        ("wrap", differs(&secrets::mask_words(&now.wrap), &then.wrap)),
+        ("wrap", differs(&now.wrap, &then.wrap)),
         ("image", differs(&now.image, &then.image)),
         ("fact", now.fact.iter().any(|fact| !then.fact.contains(fact))),
         ("set", now.set.iter().any(|value| !then.set.contains(value))),
@@ -96,27 +47,21 @@ pub fn take_options(old: &Record, request: &mut Request) -> Result<()> {
         return Err(mismatch(&name, &format!("its --{flag} differs")));
     }
 
-    let given = std::mem::take(&mut request.values.set);
+    let given = std::mem::take(&mut request.options.set);
     for (param, value) in &then.set {
         let again = given.iter().rfind(|(name, _)| name == param).filter(|_| value.contains(MASK));
         let value = again.map_or(value, |(_, secret)| secret);
         check_unmasked(&format!("--set {param}"), [value])?;
-        request.values.set.push((param.clone(), value.clone()));
+        request.options.set.push((param.clone(), value.clone()));
     }
-    request.options.wrap = Some(masked::wrapper(&then.wrap, request.options.wrap.take())?);
-    request.values.fact.clone_from(&then.fact);
-    request.selection = super::resume::selection(then, &request.loaded);
-    request.until = then.until;
-    request.criteria.within = request.criteria.within.or(then.within);
-    request.criteria.strict |= then.strict;
-    request.baseline = request.baseline.take().or(then.baseline.clone());
+    request.take_earlier(then);
     let options = &mut request.options;
+    options.wrap = masked::wrapper(&then.wrap, &options.wrap)?;
+    options.fact.clone_from(&then.fact);
     options.assert.clone_from(&then.assert);
-    options.image.clone_from(&then.image);
     options.no_telemetry = then.no_telemetry;
     options.locked |= then.locked;
-    options.build.offline |= then.offline;
-    options.build.runtime = options.build.runtime.or(then.runtime);
+    options.offline |= then.offline;
     check_recipes(old, request).map_err(|why| mismatch(&name, &why))
 }
 
@@ -139,7 +84,7 @@ pub fn check_unmasked<'a>(flag: &str, words: impl IntoIterator<Item = &'a String
 pub fn prepare(
     old: &Record,
     assessment: &Assessment,
-    request: &mut Request,
+    request: &mut RunRequest,
     fleet: Option<&mut FleetOptions>,
 ) -> Result<bool> {
     let name = old.name();
@@ -207,7 +152,7 @@ fn sources_of_hosts(old: &Record) -> Vec<Source> {
 }
 
 /// Says how the recipes differ from those of the old run.
-fn check_recipes(old: &Record, request: &Request) -> Result<(), String> {
+fn check_recipes(old: &Record, request: &RunRequest) -> Result<(), String> {
     for recipe in &old.run.recipes {
         let Some(now) = request.loaded.iter().find(|one| one.recipe.name == recipe.name) else {
             return Err(format!("it ran the recipe {}", recipe.name));
@@ -250,7 +195,7 @@ fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>)
 /// leaves out the hosts that it lacks.
 fn hosts_to_run(
     assessment: &Assessment,
-    request: &Request,
+    request: &RunRequest,
     fleet: &FleetOptions,
 ) -> Result<IndexMap<String, String>> {
     let listed = fleet.hosts.as_deref().map(hostlist::parse).transpose()?;

@@ -6,8 +6,8 @@ use super::flags::{BuildFlags, ValueFlags, Wrapper, parse_wrapper};
 use crate::analysis::compare::DEFAULT_WITHIN;
 use crate::app::bisect::{self, Request};
 use crate::app::library::Library;
-use crate::app::run::RunOptions;
 use crate::error::{Exit, Result};
+use crate::model::Options;
 use crate::render::progress::Progress;
 use crate::{render, text};
 
@@ -76,22 +76,20 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let library = Library::default();
     let request = Request {
         loaded: library.one(&arguments.recipe)?,
-        values: arguments.values.into(),
         good: arguments.range.0,
         bad: arguments.range.1,
         source: arguments.source,
         table: arguments.table,
         metrics: arguments.metric,
         within: arguments.within.unwrap_or(DEFAULT_WITHIN),
-        options: RunOptions {
-            out,
+        options: arguments.values.added_to(Options {
             no_wait,
             no_telemetry,
-            wrap,
+            wrap: wrap.unwrap_or_default(),
             verbose,
-            build: build.into(),
-            ..RunOptions::default()
-        },
+            ..build.into()
+        }),
+        out,
     };
     let ended = Progress::during(|progress| bisect::run(request, progress))?;
     if let Some(error) = ended.error.filter(|error| !matches!(error.exit, Exit::Signal(_))) {

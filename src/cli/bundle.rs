@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::flags::ValueFlags;
 use crate::app::library::Library;
 use crate::app::pack::{self, Packing, Request};
-use crate::app::run::BuildOptions;
 use crate::error::{Exit, Result};
+use crate::model::Options;
 use crate::model::RuntimeKind;
 use crate::render::progress::Progress;
 use crate::template::shell;
@@ -55,10 +55,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let library = Library::sharing_machine(false, render::say);
     let request = Request {
         loaded: &library.all(&recipes)?,
-        values: values.into(),
         packing: Packing { with_images: images, is_locked: locked },
         with_builds: builds,
-        build: BuildOptions { jobs, offline, runtime, ..BuildOptions::default() },
+        options: values.added_to(Options { jobs, offline, runtime, ..Options::default() }),
         out: &out,
     };
     let written = Progress::during(|progress| pack::write(request, progress))?;

@@ -6,9 +6,7 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use crate::app::planning::Values;
-use crate::app::run::{BuildOptions, RunOptions};
-use crate::model::RuntimeKind;
-use crate::plan::Selection;
+use crate::model::{Options, RuntimeKind};
 use crate::render::Format;
 use crate::render::tables::View;
 
@@ -43,9 +41,16 @@ impl From<ValueFlags> for Values {
     }
 }
 
-impl From<PartFlags> for Selection {
-    fn from(PartFlags { only, repeat, duration }: PartFlags) -> Selection {
-        Selection { only, repeat, duration, ..Selection::default() }
+impl ValueFlags {
+    pub fn added_to(self, options: Options) -> Options {
+        Options { set: self.set, fact: self.fact, ..options }
+    }
+}
+
+impl PartFlags {
+    pub fn added_to(self, options: Options) -> Options {
+        let duration_s = self.duration.map(|time| time.as_secs_f64());
+        Options { only: self.only, repeat: self.repeat, duration_s, ..options }
     }
 }
 
@@ -114,26 +119,24 @@ pub struct BuildFlags {
     pub runtime: Option<RuntimeKind>,
 }
 
-impl From<RunFlags> for RunOptions {
-    fn from(flags: RunFlags) -> RunOptions {
-        RunOptions {
-            out: flags.out,
+impl From<RunFlags> for Options {
+    fn from(flags: RunFlags) -> Options {
+        Options {
             locked: flags.locked,
             fail_fast: flags.fail_fast,
             no_wait: flags.no_wait,
             no_telemetry: flags.no_telemetry,
-            image: None,
             assert: flags.assert,
-            wrap: flags.wrap,
+            wrap: flags.wrap.unwrap_or_default(),
             verbose: flags.verbose,
-            build: flags.build.into(),
+            ..flags.build.into()
         }
     }
 }
 
-impl From<BuildFlags> for BuildOptions {
-    fn from(BuildFlags { jobs, rebuild, offline, runtime }: BuildFlags) -> BuildOptions {
-        BuildOptions { jobs, rebuild, offline, runtime }
+impl From<BuildFlags> for Options {
+    fn from(BuildFlags { jobs, rebuild, offline, runtime }: BuildFlags) -> Options {
+        Options { jobs, rebuild, offline, runtime, ..Options::default() }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::app::fleet::{FleetOptions, Scheduler};
 use crate::app::retest::check_unmasked;
 use crate::error::{Error, Result};
 use crate::fleet::{NodeCount, prelude, slurm};
-use crate::model::{Launcher, Options, Placement};
+use crate::model::{Launcher, Options, Placement, fill};
 use crate::process::guard;
 use crate::text;
 
@@ -165,33 +165,28 @@ impl FleetFlags {
     /// Takes each flag that is not given from a run that is tested again. It gives that run's placement
     /// with the flags that are given, but for `--hosts`, which only chooses among its hosts.
     pub fn take_earlier(&mut self, earlier: &Options) -> Result<Placement> {
-        fn fill<T: Default + PartialEq>(flag: &mut T, earlier: T) {
-            if *flag == T::default() {
-                *flag = earlier;
-            }
-        }
-        let then = earlier.placement.clone();
-        fill(&mut self.hosts, then.hosts.clone());
-        fill(&mut self.slurm, then.slurm);
-        fill(&mut self.kubernetes, then.kubernetes);
-        fill(&mut self.gpus_per_node, then.gpus_per_node);
-        fill(&mut self.image, earlier.image.clone());
-        fill(&mut self.prelude, then.prelude);
-        fill(&mut self.program, then.program);
-        fill(&mut self.parallel, then.parallel);
+        let then = &earlier.placement;
+        fill(&mut self.hosts, &then.hosts);
+        fill(&mut self.slurm, &then.slurm);
+        fill(&mut self.kubernetes, &then.kubernetes);
+        fill(&mut self.gpus_per_node, &then.gpus_per_node);
+        fill(&mut self.image, &earlier.image);
+        fill(&mut self.prelude, &then.prelude);
+        fill(&mut self.program, &then.program);
+        fill(&mut self.parallel, &then.parallel);
         let timeout = then.host_timeout_s.and_then(|it| Duration::try_from_secs_f64(it).ok());
-        fill(&mut self.host_timeout, timeout);
-        fill(&mut self.launcher, then.launcher);
-        fill(&mut self.ssh_config, then.ssh_config);
-        fill(&mut self.job.partition, then.partition);
-        fill(&mut self.job.account, then.account);
-        fill(&mut self.job.time, then.time);
-        fill(&mut self.job.sbatch, then.sbatch);
-        fill(&mut self.pods.namespace, then.namespace);
-        fill(&mut self.pods.pod_template, then.pod_template);
+        fill(&mut self.host_timeout, &timeout);
+        fill(&mut self.launcher, &then.launcher);
+        fill(&mut self.ssh_config, &then.ssh_config);
+        fill(&mut self.job.partition, &then.partition);
+        fill(&mut self.job.account, &then.account);
+        fill(&mut self.job.time, &then.time);
+        fill(&mut self.job.sbatch, &then.sbatch);
+        fill(&mut self.pods.namespace, &then.namespace);
+        fill(&mut self.pods.pod_template, &then.pod_template);
         check_unmasked("--prelude", &self.prelude)?;
         check_unmasked("--sbatch", &self.job.sbatch)?;
-        Ok(Placement { hosts: then.hosts, ..self.placement() })
+        Ok(Placement { hosts: then.hosts.clone(), ..self.placement() })
     }
 
     /// The options for sbatch, but for the nodes.

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use super::flags::{self, ValueFlags};
 use super::fleet::FleetFlags;
-use crate::analysis::Criteria;
 use crate::app;
 use crate::app::fleet::{Ended, Scheduler};
 use crate::app::library::Library;
-use crate::app::run::{Request, RunOptions};
+use crate::app::request::RunRequest;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Notice, Observer};
+use crate::model::Options;
 use crate::render::progress::Progress;
 use crate::render::{self, Format};
 
@@ -65,17 +65,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         let is_for_slurm = matches!(scheduler, Some(Scheduler::Slurm { .. }));
         temporary = Some(app::health::temporary_folder(is_for_slurm)?);
     }
-    let request = Request {
-        loaded: app::health::recipes(&library, &arguments.checks)?,
-        values: arguments.values.into(),
-        criteria: Criteria { strict: arguments.strict, ..Criteria::default() },
-        options: RunOptions {
-            out: temporary.as_ref().map(|folder| folder.path().to_owned()).or(arguments.out),
-            assert: arguments.assert,
-            no_wait: true,
-            ..RunOptions::default()
-        },
-        ..Request::default()
+    let options = arguments.values.added_to(Options {
+        assert: arguments.assert,
+        strict: arguments.strict,
+        no_wait: true,
+        ..Options::default()
+    });
+    let request = RunRequest {
+        out: temporary.as_ref().map(|folder| folder.path().to_owned()).or(arguments.out),
+        ..RunRequest::new(app::health::recipes(&library, &arguments.checks)?, options)
     };
     let check = |observer: &dyn Observer| match &fleet {
         Some(fleet) => app::fleet::run(fleet, request, observer),

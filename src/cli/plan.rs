@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::flags::{BuildFlags, PartFlags, ValueFlags};
 use crate::app::library::{self, Library};
 use crate::app::planning::{self, Values};
-use crate::app::run::BuildOptions;
 use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
@@ -45,21 +44,22 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (values, build) = (Values::from(arguments.values), BuildOptions::from(arguments.build));
+    let options = arguments.values.added_to(arguments.part.added_to(arguments.build.into()));
+    let values = Values::from(&options);
     let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
     allow_only_installed_programs(&values, &facts);
-    let selection = arguments.part.into();
+    let selection = (&options).into();
     let loaded = library.all(&arguments.recipes)?;
     let bundles = library::bundles(&loaded);
     let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()));
     warn_of_programs_not_asked();
     let planned = planned?;
-    let mut resolver = Resolver::new(Store::read_only()?, facts, build.for_engine());
+    let mut resolver = Resolver::new(Store::read_only()?, facts, (&options).into());
     resolver.bundles = bundles;
     let installed = || {
         RuntimeKind::ALL.iter().copied().find(|kind| crate::container::program_of(*kind).is_some())
     };
-    let runtime = build.runtime.or_else(installed).unwrap_or(RuntimeKind::Docker);
+    let runtime = options.runtime.or_else(installed).unwrap_or(RuntimeKind::Docker);
     for (index, (_, plan)) in planned.plans.iter().enumerate() {
         plan.warnings().iter().for_each(|warning| render::say(render::diagnostic(warning)));
         render::to_stdout(|out| out.write_all(if index > 0 { b"\n" } else { b"" }))?;

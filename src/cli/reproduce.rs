@@ -6,8 +6,10 @@ use super::compare::CompareFlags;
 use super::flags::{RunFlags, ValueFlags};
 use crate::analysis::Criteria;
 use crate::app;
+use crate::app::request::RunRequest;
 use crate::error::{Exit, Result};
 use crate::exec::Finished;
+use crate::model::Options;
 use crate::record::Record;
 use crate::render::junit::Junit;
 use crate::render::progress::Progress;
@@ -37,8 +39,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let (junit, (scope, view)) = (flags.junit.clone(), compare.split());
     let old = Finished::of(Record::find(Some(&run))?, Criteria::default());
     let new = Progress::during(|progress| {
-        let request =
-            app::reproduce::request(&old.record, values.into(), repeat, flags.into(), progress)?;
+        let out = flags.out.clone();
+        let given = values.added_to(Options { repeat, ..flags.into() });
+        let request = RunRequest { out, ..app::reproduce::request(&old.record, given, progress)? };
         scope.check(old.assessment.tables.iter().map(|table| &table.heading))?;
         app::run::run(request, progress)
     })?;

@@ -7,11 +7,11 @@ use super::fleet::FleetFlags;
 use super::output::OutputFlags;
 use crate::analysis::Criteria;
 use crate::app::library::Library;
-use crate::app::run::Request;
+use crate::app::request::RunRequest;
 use crate::app::{self, fleet::Ended};
 use crate::error::{Exit, Result};
 use crate::exec::Finished;
-use crate::model::Until;
+use crate::model::{Options, Until};
 use crate::record::Record;
 use crate::render::junit::Junit;
 use crate::render::progress::Progress;
@@ -82,21 +82,20 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
 
     let library = Library::sharing_machine(arguments.run.no_wait, render::say);
     let view = View::try_from(arguments.view)?;
-    let junit = arguments.run.junit.clone();
-    let mut request = Request {
-        loaded: library.all(&arguments.recipes)?,
-        names: arguments.recipes,
+    let (junit, out) = (arguments.run.junit.clone(), arguments.run.out.clone());
+    let loaded = library.all(&arguments.recipes)?;
+    let options = arguments.values.added_to(arguments.part.added_to(Options {
+        recipes: arguments.recipes,
         placement,
-        values: arguments.values.into(),
-        selection: arguments.part.into(),
-        criteria: Criteria { within: arguments.within, strict: arguments.strict },
+        image: arguments.fleet.image.clone(),
         until: arguments.until.map(|within| Until { within, most: arguments.max_repeat }),
-        table: view.table.clone(),
-        options: arguments.run.into(),
+        within: arguments.within,
+        strict: arguments.strict,
         baseline: arguments.baseline.as_deref().map(app::baseline::load).transpose()?,
-        ..Request::default()
-    };
-    request.options.image.clone_from(&arguments.fleet.image);
+        ..arguments.run.into()
+    }));
+    let mut request =
+        RunRequest { out, table: view.table.clone(), ..RunRequest::new(loaded, options) };
     if let Some(run) = &arguments.resume {
         request = app::resume::request(run, request)?;
     }
@@ -104,7 +103,10 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
     if let Some(old) = retested {
         app::retest::take_options(&old, &mut request)?;
         let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
-        let old = Finished::of(old, request.criteria);
+        let old = Finished::of(
+            old,
+            Criteria { within: request.options.within, strict: request.options.strict },
+        );
         if !app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())? {
             let name = old.record.name();
             render::say(format!("every host of {name} has passed, so none is tested again"));

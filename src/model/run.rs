@@ -4,7 +4,6 @@
 //! change needs a new [`FORMAT`] and a migration.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -12,8 +11,8 @@ use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Build, Execution, Fault, GpuProblem, Image, Program, RuntimeKind, Skip, Source, Spec, StepId,
-    Tool, Verdict, is_default,
+    Build, Execution, Fault, GpuProblem, Image, Options, Program, Skip, Source, Spec, StepId, Tool,
+    Verdict, is_default,
 };
 use crate::error::Exit;
 
@@ -113,55 +112,6 @@ pub struct Job {
     /// Its state when the record was completed. Absent until then.
     pub state: Option<String>,
     pub failure: Option<String>,
-}
-
-/// The flags that decide what a run measures and how it is judged.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Options {
-    /// The recipes as they were named, those that are files by their full paths. Records of 0.1 lack them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub recipes: Vec<PathBuf>,
-    /// The `--set` values, as typed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub set: Vec<(String, String)>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub assert: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub no_telemetry: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub locked: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub offline: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub placement: super::Placement,
-    pub only: Vec<String>,
-    pub repeat: Option<u32>,
-    /// `--duration`, in seconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration_s: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    /// The words of `--wrap`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub wrap: Vec<String>,
-    /// By `--strict`, or a recipe's `strict = true`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub strict: bool,
-    pub within: Option<f64>,
-
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<super::Baseline>,
-    pub until: Option<Until>,
-    pub fact: Vec<(String, String)>,
-    pub runtime: Option<RuntimeKind>,
-}
-
-/// `--until`: repeat until each 95% interval is within this fraction, but no more often than `most`.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Until {
-    pub within: f64,
-    pub most: u32,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

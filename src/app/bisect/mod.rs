@@ -7,13 +7,12 @@ mod turn;
 use std::collections::HashMap;
 
 use super::library::Loaded;
-use super::planning::Values;
-use super::run::RunOptions;
 use crate::analysis::Criteria;
 use crate::analysis::bisect::{Line, Step, Turns};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Finished, Observer};
 use crate::model::Event;
+use crate::model::Options;
 use crate::model::bisect::{self as model, Bisect, Conclusion, Round, Sample, Update, short};
 use crate::process::stop;
 use crate::record::Recorder;
@@ -27,7 +26,6 @@ const MOST_TRIES: usize = 3;
 
 pub struct Request {
     pub loaded: Loaded,
-    pub values: Values,
     pub good: String,
     pub bad: String,
     /// The `clone` step, if the recipe has several.
@@ -36,7 +34,8 @@ pub struct Request {
     /// Empty for all.
     pub metrics: Vec<String>,
     pub within: f64,
-    pub options: RunOptions,
+    pub options: Options,
+    pub out: Option<std::path::PathBuf>,
 }
 
 pub struct Ended {

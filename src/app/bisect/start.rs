@@ -17,7 +17,7 @@ use crate::process::Log;
 use crate::record::{self, Record, Recorder};
 use crate::store::Store;
 use crate::store::git::History;
-use crate::{files, text};
+use crate::{files, secrets, text};
 
 pub struct Start {
     pub good: String,
@@ -30,13 +30,13 @@ pub struct Start {
 }
 
 pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
-    let facts = Arc::new(Facts::new(&request.values.fact)?);
+    let facts = Arc::new(Facts::new(&request.options.fact)?);
     let tables = chosen_tables(request, &plan(request, &facts, Vec::new())?)?;
     let plan = plan(request, &facts, tables.clone())?;
     let (sources, checkout) = clone_step(request, &plan)?;
 
     let quiet = Quiet::new(&format!("bisect {}", plan.recipe().name), request.options.no_wait);
-    let options = request.options.build.for_engine();
+    let options = (&request.options).into();
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
     engine.resolver.bundles = library::bundles(std::slice::from_ref(&request.loaded));
     engine.preflight(&plan, None)?;
@@ -45,14 +45,14 @@ pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
     let (good, bad, history) = ends(request, &engine, &source, &checkout)?;
 
     let loaded = std::slice::from_ref(&request.loaded);
-    let mut run = describe::fleet(loaded, &request.values, Options::default());
+    let mut run = describe::fleet(loaded, &(&request.options).into(), Options::default());
     let recipe = &mut run.recipes[0];
     let question = Question {
         recipe: recipe.name.clone(),
         recipe_hash: recipe.hash.clone(),
         set: recipe.set.clone(),
-        fact: request.values.fact.clone(),
-        wrap: request.options.wrap.clone().unwrap_or_default(),
+        fact: request.options.fact.clone(),
+        wrap: secrets::mask_words(&request.options.wrap),
         source,
         good: good.clone(),
         bad: bad.clone(),
@@ -73,7 +73,7 @@ pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
         }
         None => {
             run.bisect = Some(Bisect { question, ..Bisect::default() });
-            Recorder::create(request.options.out.as_deref(), run)?
+            Recorder::create(request.out.as_deref(), run)?
         }
     };
     let setup = Setup { tables, sources };
@@ -83,7 +83,8 @@ pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
 fn plan(request: &Request, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan> {
     let selection = Selection { only, ..Selection::default() };
     let loaded = vec![request.loaded.clone()];
-    let mut planned = planning::plan(loaded, facts, &request.values, &selection, &|_| Ok(()))?;
+    let mut planned =
+        planning::plan(loaded, facts, &(&request.options).into(), &selection, &|_| Ok(()))?;
     Ok(planned.plans.remove(0).1)
 }
 
@@ -189,7 +190,7 @@ fn stopped(request: &Request, name: &str, question: &Question) -> Result<Option<
         |record: &Record| record.run.bisect.as_ref().is_some_and(|it| it.question == *question);
     let is_over =
         |record: &Record| record.run.bisect.as_ref().is_some_and(|it| it.conclusion.is_some());
-    let Some(out) = &request.options.out else {
+    let Some(out) = &request.out else {
         let (folders, ending) = (record::all_folders(), record::file_part(name));
         let named =
             folders.iter().rev().filter(|folder| folder.to_string_lossy().contains(&ending));

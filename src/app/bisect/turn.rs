@@ -4,15 +4,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use super::Request;
-use crate::app::run::{self, RunOptions};
+use crate::app::request::RunRequest;
+use crate::app::run;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Failure, Finished, Notice, Observer, Replay};
+use crate::model::Options;
 use crate::model::bisect::{Figure, short};
 use crate::model::{Cell, Source, Verdict};
-use crate::plan::Selection;
 use crate::process::{self, stop};
 use crate::record::Record;
 use crate::table::units;
@@ -61,13 +61,13 @@ impl<'a> Bench<'a> {
             for spec in record.run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
                 spec.points.iter_mut().for_each(|point| point.repeat = execution);
             }
-            request.options.build.rebuild = false;
+            request.options.rebuild = false;
             request.resumed = Some(record);
         } else {
             // What a kill has left before the record's first line.
             files::remove_tree(&folder)?;
         }
-        request.selection.repeat = Some(execution);
+        request.options.repeat = Some(execution);
         request.replay = self.replay(commit)?;
         let is_resumed = request.resumed.is_some();
         let watch = MachineWatch { observer, fault: OnceLock::new() };
@@ -81,20 +81,16 @@ impl<'a> Bench<'a> {
         Ok(Turn::of(&finished, execution, self.request))
     }
 
-    fn run_request(&self, folder: &Path) -> run::Request {
+    fn run_request(&self, folder: &Path) -> RunRequest {
         let recipe = &self.request.loaded.recipe;
         let has_duration = recipe.steps.values().any(|step| step.duration.is_some());
-        run::Request {
-            loaded: vec![self.request.loaded.clone()],
-            values: self.request.values.clone(),
-            selection: Selection {
-                only: self.setup.tables.clone(),
-                duration: has_duration.then_some(Duration::ZERO),
-                ..Selection::default()
-            },
-            options: RunOptions { out: Some(folder.to_owned()), ..self.request.options.clone() },
-            ..run::Request::default()
-        }
+        let options = Options {
+            only: self.setup.tables.clone(),
+            duration_s: has_duration.then_some(0.0),
+            ..self.request.options.clone()
+        };
+        let loaded = vec![self.request.loaded.clone()];
+        RunRequest { out: Some(folder.to_owned()), ..RunRequest::new(loaded, options) }
     }
 
     /// Holds the `clone` step to `commit`, and all else to what the first commit had. A branch of

@@ -1,0 +1,56 @@
+//! What a retest's record takes over from the run that it tests again.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::exec::Replay;
+use crate::files;
+use crate::model::{Retest, Source};
+use crate::record;
+
+pub struct Earlier {
+    pub retest: Retest,
+    /// The folder of each host that does not run again.
+    pub kept: Vec<(String, PathBuf)>,
+    /// What its hosts have used, with the copies of `files` by their full paths.
+    pub sources: Vec<Source>,
+    pub bundle: Option<String>,
+}
+
+impl Earlier {
+    pub fn commits(&self) -> Replay {
+        let clones = self.sources.iter().filter(|source| source.copy.is_none());
+        Replay { sources: clones.cloned().collect(), ..Replay::default() }
+    }
+
+    pub fn commits_and_files(&self) -> Replay {
+        Replay { sources: self.sources.clone(), ..Replay::default() }
+    }
+
+    /// Refuses to send the hosts anything but what the others have measured.
+    pub fn check_bundle(&self, id: &str) -> Result<()> {
+        if self.bundle.as_deref().is_none_or(|own| own == id) || self.kept.is_empty() {
+            return Ok(());
+        }
+        Err(mismatch(
+            &self.retest.of,
+            "its recipes or sources have changed, and its record cannot restore them",
+        ))
+    }
+
+    pub fn copy_hosts_to(&self, record: &Path) -> Result<()> {
+        for (name, from) in &self.kept {
+            let to = record::host_folder(record, name);
+            files::create_folder(&to).and_then(|()| files::copy_tree(from, &to))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn refusal(run: &str, why: &str) -> Error {
+    Error::usage(format!("cannot retest {run}: {why}"))
+}
+
+pub fn mismatch(run: &str, why: &str) -> Error {
+    refusal(run, why).help("old and new results would not go together; start a new run")
+}

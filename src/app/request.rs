@@ -1,0 +1,109 @@
+//! A run that is ready to be planned.
+
+use std::path::PathBuf;
+
+use super::earlier::Earlier;
+use super::library::{self, Loaded};
+use super::planning::Values;
+use crate::exec::{self, Replay};
+use crate::model::{Options, Round};
+use crate::plan::Selection;
+use crate::process::thread::cpu_count;
+use crate::record::Record;
+use crate::secrets;
+
+#[derive(Default)]
+pub struct RunRequest {
+    pub loaded: Vec<Loaded>,
+    pub options: Options,
+    /// The record's folder.
+    pub out: Option<PathBuf>,
+    /// The table that will be printed, so that a wrong name is refused before anything runs.
+    pub table: Option<String>,
+    pub replay: Replay,
+    /// The record to go on with, in place of a new one.
+    pub resumed: Option<Record>,
+    /// Present for a retest.
+    pub earlier: Option<Earlier>,
+    /// On a host of a fleet, all the hosts and its own name.
+    pub hosts: Vec<String>,
+    pub own_host: Option<String>,
+}
+
+impl RunRequest {
+    pub fn new(loaded: Vec<Loaded>, options: Options) -> RunRequest {
+        RunRequest { loaded, options, ..RunRequest::default() }
+    }
+
+    /// Makes it the same run with only the executions of a round.
+    pub fn narrow_to(&mut self, round: &Round) {
+        self.loaded.retain(|one| round.has_recipe(&one.recipe.name));
+        let recipes = || self.loaded.iter().flat_map(|one| one.recipe.with_suites());
+        let options = &mut self.options;
+        options.set.retain(|(name, _)| recipes().any(|recipe| recipe.param_set_by(name).is_some()));
+        options.only = round.steps.iter().map(|(_, step)| step.clone()).collect();
+        (options.repeat, options.until) = (Some(round.executions), None);
+        (options.within, options.rebuild) = (None, false);
+    }
+
+    /// Takes the options of an earlier run, whose `--only` may also name steps of recipes that it left out.
+    pub fn take_earlier(&mut self, earlier: &Options) {
+        self.options.take_earlier(earlier);
+        let has_step =
+            |name: &str| self.loaded.iter().any(|one| one.recipe.steps.contains_key(name));
+        self.options.only.retain(|name| has_step(name));
+    }
+
+    /// The options as a record may hold them.
+    pub fn recorded_options(&self) -> Options {
+        let mut options = self.options.clone();
+        for name in
+            options.recipes.iter_mut().filter(|it| it.is_file() || it.components().count() > 1)
+        {
+            *name = std::path::absolute(&name).unwrap_or(name.clone());
+        }
+        for (name, value) in &mut options.set {
+            *value = secrets::mask_value(name, value);
+        }
+        let placement = &mut options.placement;
+        for words in [&mut options.wrap, &mut placement.prelude, &mut placement.sbatch] {
+            *words = secrets::mask_words(words);
+        }
+        options.strict |= library::any_is_strict(&self.loaded);
+        options
+    }
+}
+
+impl From<&Options> for Values {
+    fn from(options: &Options) -> Values {
+        Values { set: options.set.clone(), fact: options.fact.clone() }
+    }
+}
+
+impl From<&Options> for Selection {
+    fn from(options: &Options) -> Selection {
+        Selection {
+            only: options.only.clone(),
+            repeat: options.repeat,
+            duration: options.duration(),
+            image: options.image.clone(),
+            ..Selection::default()
+        }
+    }
+}
+
+impl From<&Options> for exec::Options {
+    fn from(options: &Options) -> exec::Options {
+        exec::Options {
+            jobs: options.jobs.map_or_else(cpu_count, usize::from),
+            fail_fast: options.fail_fast,
+            rebuild: options.rebuild,
+            offline: options.offline,
+            no_telemetry: options.no_telemetry,
+            runtime: options.runtime,
+            until: options.until,
+            wrap: options.wrap.clone(),
+            verbose: options.verbose,
+        }
+    }
+}
