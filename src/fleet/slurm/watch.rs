@@ -161,10 +161,11 @@ impl<'a> Watch<'a> {
         let has_head = self.progress_read > 0;
         if self.stopped.is_none() && has_head {
             let _ = self.job.ask("scancel", &STOP_HEAD).run();
+            self.pause = Duration::ZERO;
         }
         let is_late =
             self.stopped.get_or_insert_with(Instant::now).elapsed() > limits::STOPPING_A_HOST;
-        if !has_head || self.has_finished_record || stop::is_repeated() || is_late {
+        if !has_head || stop::is_repeated() || is_late {
             self.job.cancel();
             self.is_cancelled = true;
             self.pause = Duration::ZERO;
@@ -194,7 +195,7 @@ impl<'a> Watch<'a> {
         self.last_understood = Instant::now();
         if state.name == "COMPLETING"
             && self.completing_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_COMPLETION
-            && (self.is_cancelled || self.has_failed())
+            && (self.stopped.is_some() || self.has_failed())
         {
             let line = format!("job {} is still completing, and is left to Slurm", self.job);
             self.observer.notice(Notice::Message(&line));
