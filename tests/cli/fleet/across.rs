@@ -37,11 +37,15 @@ fn assert_the_example_runs(cluster: &Cluster, flags: &str) {
     let example = repository("examples/mpi.toml");
     let ran = cluster
         .run(&format!("{example} {flags} --set tasks=2 --set max_bytes=32768 --table pairs"));
-    assert_eq!(ran.exits(0).column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
+    let ran = ran.exits(0);
+    assert_eq!(ran.column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
+    // Figures that differ are measured again.
+    let executions: usize = ran.column("samples")[2].parse().unwrap();
     let ring = cluster.pipe("show --table ring --format csv");
     assert_eq!(ring.column("hosts"), ["node1,node2,node3"; 2]);
     assert!(ring.column("mbps").iter().all(|rate| rate.parse::<f64>().unwrap() > 0.0));
-    assert_eq!(cluster.pipe("logs 'each_pair[host=node3]'").stderr.matches(".stdout").count(), 2);
+    let logs = cluster.pipe("logs 'each_pair[host=node3]'").stderr;
+    assert_eq!(logs.matches(".stdout").count(), 2 * executions);
     cluster.pipe("logs all").shows("check: passed on 6 ranks");
 }
 

@@ -3,9 +3,10 @@
 use super::cluster::Cluster;
 use crate::sandbox::{Sandbox, signal};
 
-/// Each host has built a word. The last task sends its own to the first, over the network.
+/// Each host has built a word. The last task sends its own to the first, over the network. As
+/// figures the words are close, so that no host stands out.
 pub const BY_ADDRESS: &str = r#"
-step.word.build = "hostname > word"
+step.word.build = "hostname | sed s/node/node100/ > word"
 [step.talk]
 nodes = "pairs"
 mpi = false
@@ -23,7 +24,7 @@ esac
 echo "rank={{ task.rank }} doubled=$DOUBLED from=$from"'''
 [step.heard]
 from = "talk"
-extract = 'rank=(?<rank>\d) doubled=(?<doubled>\d) from=node(?<from>\d)'
+extract = 'rank=(?<rank>\d) doubled=(?<doubled>\d) from=node(?<from>\d+)'
 keys = ["rank"]
 "#;
 
@@ -45,7 +46,7 @@ fn recipe(keys: &str, run: &str) -> String {
 fn tasks_find_one_another_by_address_and_know_their_ranks() {
     let cluster = Cluster::ssh(3, BY_ADDRESS);
     let ran = cluster.run("r.toml --hosts 'node[1-3]'").exits(0);
-    let rows = ["0,0,3,1,ok", "1,2,2,1,ok", "2,4,3,1,ok", "3,6,3,1,ok"];
+    let rows = ["0,0,1003,1,ok", "1,2,1002,1,ok", "2,4,1003,1,ok", "3,6,1003,1,ok"];
     assert_eq!(rows_of(&ran.stdout, "node2,node3"), rows);
     assert_eq!(ran.column("rank").len(), 12);
 }

@@ -66,7 +66,7 @@ fn pods_give_the_same_record_as_other_hosts_with_only_the_documented_rights() {
 
     let slow = "--prelude '[[ $(hostname) != node2 ]] || export FIGURE=50'";
     let ran = as_user(&cluster, &format!("{IMAGE} --nodes 2 --within 5% --out one {slow}"));
-    ran.exits(3).prints("host,v,samples,status\nnode1,100,1,ok\nnode2,50,1,ok\n");
+    ran.exits(3).prints("host,v,samples,status\nnode1,100,3,ok\nnode2,50,3,ok\n");
     assert_eq!(cluster.json("one/hosts/node2/run.json")["facts"]["host.name"], "node2");
     assert_eq!(cluster.json("one/run.json")["images"][0]["name"], "localhost/bed:1");
 
@@ -84,7 +84,7 @@ fn pods_give_the_same_record_as_other_hosts_with_only_the_documented_rights() {
 
     cluster.write("r.toml", BY_ADDRESS);
     let ran = as_user(&cluster, &format!("{IMAGE} --nodes all")).exits(0);
-    assert_eq!(rows_of(&ran.stdout, "node1,node2")[0], "0,0,2,1,ok");
+    assert_eq!(rows_of(&ran.stdout, "node1,node2")[0], "0,0,1002,1,ok");
     cluster.write("r.toml", "step.a = { nodes = 'all', run = 'true' }");
     as_user(&cluster, &format!("{IMAGE} --nodes all")).exits(4).says("`mpi = false`");
 
