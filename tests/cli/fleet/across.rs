@@ -90,7 +90,8 @@ fn pairs_run_in_disjoint_rounds_and_name_the_host_that_slow_or_failed_ones_share
     let ran = cluster.run("r.toml --hosts 'node[1-4]' --within 5%").exits(3);
     assert_eq!(ran.column("v"), ["100", "70", "100", "70", "100", "70"]);
     ran.says("node3  fail     bad in 3 of its 3 pairs").says("1 of 4 hosts needs attention");
-    assert_eq!(sorted_log(&cluster).len(), 12);
+    // Twelve tasks, and twice more as their figures differ.
+    assert_eq!(sorted_log(&cluster).len(), 36);
 
     cluster.write("bed/shared/task", "[[ $(hostname) != node2 ]]");
     cluster
