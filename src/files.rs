@@ -11,19 +11,12 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result};
 pub use masking::{learn_from_env_file, mask_files_in};
 pub use readers::{Readers, is_private_to_another};
 pub use scratch::Scratch;
-
-/// The paths joined, with one allocation.
-pub fn joined(parts: &[&Path]) -> PathBuf {
-    let mut path =
-        PathBuf::with_capacity(parts.iter().map(|part| part.as_os_str().len() + 1).sum());
-    path.extend(parts);
-    path
-}
 
 /// `text` as a path that stays inside the folder that it is joined to.
 pub fn inner_path(text: &str) -> Result<PathBuf> {
@@ -55,23 +48,19 @@ pub fn shown(path: &Path) -> String {
     below.unwrap_or(path).display().to_string()
 }
 
-/// All that is below `root`, by path from there, folders before their content. Links are not
-/// followed, nor folders entered that `enter` refuses.
+/// All that is below `root`, by path from there and in order, folders before their content. Links are
+/// not followed, nor folders entered that `enter` refuses.
 pub fn walk(root: &Path, enter: impl Fn(&Path) -> bool) -> Result<Vec<(PathBuf, Metadata)>> {
-    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = folders.pop() {
-        let full = root.join(&folder);
-        for entry in fs::read_dir(&full).cannot("list", &full)? {
-            let entry = entry.cannot("list", &full)?;
-            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata());
-            let metadata = metadata.cannot("read", &entry.path())?;
-            if metadata.is_dir() && enter(&path) {
-                folders.push(path.clone());
-            }
-            found.push((path, metadata));
+    let mut found = Vec::new();
+    let mut entries = WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = entry.cannot("list", root)?;
+        let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
+        if entry.file_type().is_dir() && !enter(path) {
+            entries.skip_current_dir();
         }
+        found.push((path.to_owned(), entry.metadata().cannot("read", entry.path())?));
     }
-    found.sort_by(|(a, _), (b, _)| a.cmp(b));
     Ok(found)
 }
 
@@ -172,14 +161,20 @@ pub fn remove_tree(root: &Path) -> Result<()> {
     match fs::remove_dir_all(root) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            let open = |path: &Path| {
-                fs::set_permissions(root.join(path), fs::Permissions::from_mode(0o700)).is_ok()
-            };
-            open(Path::new(""));
-            walk(root, open)?;
+            open_folders(root);
             fs::remove_dir_all(root).cannot("remove", root)
         }
         other => other.cannot("remove", root),
+    }
+}
+
+/// Each folder is opened before it is read, which is too early for `walkdir`.
+fn open_folders(folder: &Path) {
+    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            open_folders(&entry.path());
+        }
     }
 }
 

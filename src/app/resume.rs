@@ -125,7 +125,7 @@ pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> R
         .help("start a new run. What this one measured stays in its record"))
     };
     let run = &record.run;
-    refuse("machine", engine.machine_changes(run), Exit::Lacking)?;
+    refuse("machine", changes::machine_changes(&engine.resolver, run), Exit::Lacking)?;
 
     let names = planned.plans.iter().map(|(_, plan)| &plan.recipe().name);
     if !names.eq(run.recipes.iter().map(|recipe| &recipe.name)) {

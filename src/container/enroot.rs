@@ -54,12 +54,12 @@ impl Drop for RootFs {
 }
 
 fn pulled_key(name: &str) -> Key {
-    Key::of(&[("image pulled by enroot", name)])
+    Key::from_parts(&[("image pulled by enroot", name)])
 }
 
 /// Another runtime may have made a tree of its own for the same setup.
 fn setup_key(key: &Key) -> Key {
-    Key::of(&[("setup by enroot", &key.id)])
+    Key::from_parts(&[("setup by enroot", &key.id)])
 }
 
 /// Enroot ends the name of a registry with `#`. Version 3 knows `@` only after a user's name, and

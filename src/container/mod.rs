@@ -198,12 +198,12 @@ pub fn check(runtime: &dyn Runtime, container: &Container) -> Result<()> {
 
 /// The key under which an image is pulled.
 pub fn pulled_key(name: &str) -> Key {
-    Key::of(&[("pulled image", name)])
+    Key::from_parts(&[("pulled image", name)])
 }
 
 /// The key of what `setup` makes of an image.
 pub fn setup_key(base: &Image, container: &Container, setup: &CommandLine) -> Key {
-    Key::of(&[
+    Key::from_parts(&[
         ("image", &base.id),
         ("setup", &setup.to_string()),
         ("env", &serde_json::json!(container.env).to_string()),
@@ -254,7 +254,7 @@ fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Opti
         }
         format!("folder:{}", text::digest(listing))
     } else if path.exists() {
-        format!("sha256:{}", store.fingerprints.of_file(&path)?)
+        format!("sha256:{}", store.fingerprints.hash(&path)?)
     } else {
         return Err(Error::lacking(format!("the image {name} does not exist")));
     };

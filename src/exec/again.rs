@@ -6,7 +6,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::{Finished, Notice, Observer, conclude};
+use super::progress::task::Notice;
+use super::{Finished, Observer, conclude};
 use crate::analysis::{Criteria, doubt};
 use crate::error::{Context, Exit, Problem, Result};
 use crate::files;

@@ -1,19 +1,18 @@
 //! What has changed since a run began. A resumed run must not mix two things in one row.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
-use super::command::environment;
-use super::run::evidence::FoundProgram;
-use super::{Resolver, Work};
-use crate::error::{Error, Result};
-use crate::model::{Build, Event, Program, Recipe, Run, Verdict};
+use super::command::{environment, words};
+use super::resolver::Resolver;
+use super::run::evidence::library_stamp;
+use crate::model::{Build, Recipe, Run, Verdict};
 use crate::plan::action::Job;
-use crate::plan::{Action, NodeId, Plan};
-use crate::{files, secrets, text};
+use crate::plan::{Action, Plan};
+use crate::{secrets, text};
 
 /// For each step, a hash of its commands at all points, with their variables, input and files.
 /// `earlier_home` is the folder that the recipe had in a run that is resumed.
@@ -51,13 +50,10 @@ fn describe_with_variables(job: &Job) -> String {
     const VOLATILE_GROUPS: [&str; 6] = ["SLURM_", "PBS_", "LSB_", "SSH_", "XDG_", "PIPE_"];
     let mut description = describe_job(job);
     let mut values = String::new();
-    for rest in description.split('$').skip(1) {
-        let mut words =
-            rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_');
-        let name = words.next().unwrap_or_default();
+    for name in words::variables(&description) {
         let is_volatile =
             VOLATILE.contains(&name) || VOLATILE_GROUPS.iter().any(|start| name.starts_with(start));
-        if !is_volatile && !name.is_empty() && job.env.iter().all(|(own, _)| own != name) {
+        if !is_volatile && job.env.iter().all(|(own, _)| own != name) {
             values += &format!("\n{name}={}", environment::recorded_value(name));
         }
     }
@@ -106,60 +102,6 @@ pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
     changes
 }
 
-impl Resolver {
-    /// How this machine differs from what it was in `run`.
-    pub fn machine_changes(&self, run: &Run) -> Vec<String> {
-        // Until something is measured, a build that failed may be put right by a variable.
-        let mut builds: Vec<&Build> = run.builds.iter().filter(|it| it.failure.is_none()).collect();
-        if run.executions.is_empty() {
-            builds.clear();
-        }
-        let mut changes = self.changed_facts(run);
-        changes.extend(changed_variables(run, &builds));
-        changes.extend(self.changed_files(run, &builds));
-        changes
-    }
-
-    fn changed_facts(&self, run: &Run) -> Vec<String> {
-        let facts = self.facts.all();
-        let mut changes = Vec::new();
-        let is_lasting = |name: &str| !crate::machine::facts::PASSING.contains(&name);
-        for (name, old) in run.facts.iter().filter(|(name, _)| is_lasting(name)) {
-            let (old, new) = (json!(old), json!(facts.get(name)));
-            if old != new {
-                changes.push(text::shorten(&format!("{name} was {old} and is {new}"), 200).into());
-            }
-        }
-        changes
-    }
-
-    fn changed_files(&self, run: &Run, builds: &[&Build]) -> Vec<String> {
-        let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
-        let programs = run.programs.iter().map(|program| (&program.path, &program.sha256));
-        let programs: IndexSet<_> =
-            tools.chain(programs.filter(|(path, _)| path.starts_with('/'))).collect();
-        let inputs: IndexSet<_> = builds.iter().flat_map(|build| &build.inputs).collect();
-
-        let mut changes = Vec::new();
-        for (path, hash) in programs {
-            if self.store.fingerprints.of_file(Path::new(path)).is_ok_and(|now| now != *hash) {
-                changes.push(format!("the program {path} has changed"));
-            }
-        }
-        for (path, hash) in inputs {
-            if self.store.hash_input(Path::new(path)).is_ok_and(|now| now != *hash) {
-                changes.push(format!("{path} differs"));
-            }
-        }
-        for (path, stamp) in &run.libraries {
-            if stamp_of(Path::new(path)).as_ref() != Some(stamp) {
-                changes.push(format!("the library {path} has changed"));
-            }
-        }
-        changes
-    }
-}
-
 fn changed_variables(run: &Run, builds: &[&Build]) -> Vec<String> {
     let mut old = run.variables.clone();
     let mut new = environment::performance_variables();
@@ -177,59 +119,54 @@ fn changed_variables(run: &Run, builds: &[&Build]) -> Vec<String> {
     changed.map(|name| format!("${name} differs")).collect()
 }
 
-/// A library's size and time. GPU libraries are too large to hash before each run.
-fn stamp_of(library: &Path) -> Option<String> {
-    let metadata = library.metadata().ok()?;
-    Some(format!("{} {}", metadata.len(), files::modified_ns(&metadata)))
+/// How this machine differs from what it was in `run`.
+pub fn machine_changes(resolver: &Resolver, run: &Run) -> Vec<String> {
+    // Until something is measured, a build that failed may be put right by a variable.
+    let mut builds: Vec<&Build> = run.builds.iter().filter(|it| it.failure.is_none()).collect();
+    if run.executions.is_empty() {
+        builds.clear();
+    }
+    let mut changes = changed_facts(resolver, run);
+    changes.extend(changed_variables(run, &builds));
+    changes.extend(changed_files(resolver, run, &builds));
+    changes
 }
 
-impl Work<'_> {
-    /// Whether a file is the machine's own, and no part of a source or build.
-    fn is_of_machine(&self, path: &Path) -> bool {
-        path.is_absolute()
-            && !path.starts_with(self.engine.store.base())
-            && !path.starts_with(&self.recorder.folder)
-    }
-
-    /// Puts into the record what a resumed run needs to tell that these libraries are the same.
-    pub fn note_libraries<'a>(&self, paths: impl Iterator<Item = &'a Path>) {
-        let mut stamps = BTreeMap::new();
-        for path in paths.filter(|path| self.is_of_machine(path)) {
-            let name = path.display().to_string();
-            if !self.recorder.with_run(|run| run.libraries.contains_key(&name)) {
-                stamps.extend(stamp_of(path).map(|stamp| (name, stamp)));
-            }
-        }
-        if !stamps.is_empty() {
-            self.emit(Event::Libraries { stamps });
+fn changed_facts(resolver: &Resolver, run: &Run) -> Vec<String> {
+    let facts = resolver.facts.all();
+    let mut changes = Vec::new();
+    let is_lasting = |name: &str| !crate::machine::facts::PASSING.contains(&name);
+    for (name, old) in run.facts.iter().filter(|(name, _)| is_lasting(name)) {
+        let (old, new) = (json!(old), json!(facts.get(name)));
+        if old != new {
+            changes.push(text::shorten(&format!("{name} was {old} and is {new}"), 200).into());
         }
     }
+    changes
+}
 
-    /// Fails if a point that was measured before a resume would now find one of its programs or
-    /// libraries in another place. That shows only once the step's folders exist.
-    pub fn check_same_programs(&self, node: NodeId, programs: &[FoundProgram]) -> Result<()> {
-        let earlier = self.history.programs_of(&self.plan.graph[node]);
-        for FoundProgram { record: program, .. } in programs {
-            let name = Path::new(&program.path).file_name();
-            let mut namesakes =
-                earlier.iter().filter(|old| Path::new(&old.path).file_name() == name).peekable();
-            let files = self.files_of_machine(program);
-            if namesakes.peek().is_some()
-                && namesakes.all(|old| self.files_of_machine(old) != files)
-            {
-                let message = format!(
-                    "{} or one of its libraries is now found in another place than before the resume",
-                    program.path
-                );
-                return Err(Error::failed(message)
-                    .help("restore PATH and the libraries and resume again, or start a new run"));
-            }
+fn changed_files(resolver: &Resolver, run: &Run, builds: &[&Build]) -> Vec<String> {
+    let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
+    let programs = run.programs.iter().map(|program| (&program.path, &program.sha256));
+    let programs: IndexSet<_> =
+        tools.chain(programs.filter(|(path, _)| path.starts_with('/'))).collect();
+    let inputs: IndexSet<_> = builds.iter().flat_map(|build| &build.inputs).collect();
+
+    let mut changes = Vec::new();
+    for (path, hash) in programs {
+        if resolver.store.fingerprints.hash(Path::new(path)).is_ok_and(|now| now != *hash) {
+            changes.push(format!("the program {path} has changed"));
         }
-        Ok(())
     }
-
-    fn files_of_machine<'a>(&self, program: &'a Program) -> Vec<&'a String> {
-        let all = program.libraries.iter().chain([&program.path]);
-        all.filter(|path| self.is_of_machine(Path::new(path))).collect()
+    for (path, hash) in inputs {
+        if resolver.store.hash_input(Path::new(path)).is_ok_and(|now| now != *hash) {
+            changes.push(format!("{path} differs"));
+        }
     }
+    for (path, stamp) in &run.libraries {
+        if library_stamp(Path::new(path)).as_ref() != Some(stamp) {
+            changes.push(format!("the library {path} has changed"));
+        }
+    }
+    changes
 }

@@ -1,8 +1,7 @@
 //! Values that are worked out once, however many threads ask at the same time.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
-
-use foldhash::HashMap;
 
 pub struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
 

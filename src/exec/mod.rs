@@ -6,6 +6,7 @@ pub mod changes;
 mod command;
 mod conclude;
 mod image;
+mod launch;
 mod memo;
 pub mod pack;
 mod preflight;
@@ -16,33 +17,35 @@ mod run;
 mod scheduler;
 mod source;
 mod used_trees;
+mod work;
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::error::{Error, Result};
+use crate::container::Image;
+use crate::error::Result;
+use crate::lock::Mode;
 use crate::machine::facts::Facts;
-use crate::machine::quiet::Quiet;
+use crate::machine::quiet::{Hold, Quiet};
 use crate::model::{self, Event, RuntimeKind, StepId};
 use crate::plan::action::Container;
-use crate::plan::{Action, Bindings, NodeId, Plan};
-use crate::process::stop;
+use crate::plan::{NodeId, Plan};
+use crate::process::{Log, stop};
 use crate::record::Recorder;
-use crate::record::snapshot::Snapshot;
-use crate::store::index::{FEWEST_INDEXED, Index};
 use crate::store::{Store, Tree};
+use crate::template::software::InImage;
 pub use again::{Measure, settle};
-pub use build::portable::{Answer as BuildAnswer, BuildExchange};
+pub use build::portable::{BuildAnswer, BuildExchange};
 pub use command::environment::{build_variables, performance_variables};
 pub use command::is_executable_format;
 pub use conclude::{Finished, conclude};
+use memo::Memo;
 pub use run::across::{Arrival, FleetHost, Instruction, InstructionKind, Peer, Report, TaskResult};
 pub use run::output;
 pub use source::fetch::Fetch;
+use work::Work;
 
-use memo::Memo;
+pub use preflight::preflight;
 pub use progress::task::{Activity, Failure, Label, Notice, Observer, TaskId};
 pub use resolver::{Bundles, Replay, Resolver};
 
@@ -105,34 +108,41 @@ impl<'a> Engine<'a> {
 
     /// Runs every step of the plan that the record does not yet have. Failures are in the record.
     pub fn run(&self, plan: &Plan, recorder: &Recorder) {
-        let builds =
-            plan.graph.node_weights().filter(|node| matches!(node.action, Action::Build(_)));
-        let index =
-            (builds.count() >= FEWEST_INDEXED).then(|| self.store.index(&plan.recipe().name));
-        let work = Work {
-            // A store that cannot be used says so at each step.
-            index: index.and_then(Result::ok),
-            engine: self,
-            plan,
-            recorder,
-            snapshot: Snapshot::of(plan),
-            history: recorder.with_run(|run| run::done::History::of(plan, run)),
-            settled: plan.graph.node_indices().map(|_| OnceLock::new()).collect(),
-            last_keys: OnceLock::new(),
-            keys: Mutex::default(),
-            noted: Mutex::default(),
-            programs: Memo::default(),
-            noted_programs: Mutex::default(),
-            unfetched: Memo::default(),
-            removals: Mutex::default(),
-            shared_keys: Mutex::default(),
-        };
-        scheduler::run(&work);
-        let mut keys = work.keys.into_inner().unwrap();
-        keys.sort_unstable();
-        if !keys.is_empty() {
-            self.store.remember_keys(&plan.recipe().name, &keys);
-        }
+        scheduler::run(&Work::new(self, plan, recorder));
+    }
+
+    /// Names all that this machine lacks for a plan, with exit 4.
+    pub fn preflight(&self, plan: &Plan, fleet_host: Option<&FleetHost>) -> Result<()> {
+        preflight(&self.resolver, plan, fleet_host)
+    }
+
+    /// Makes every image of a plan ready, before any of its steps runs.
+    pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
+        image::prepare_all(self, plan, recorder)
+    }
+
+    /// Pulls an image, and has recipes look for their tools in it in place of this machine.
+    pub fn look_in(&self, name: &str) -> Result<InImage> {
+        image::look_in(self, name)
+    }
+
+    /// The container's own image, which is pulled unless it is here.
+    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
+        image::pull(self, container, log)
+    }
+
+    /// Waits until nothing is being measured, before work such as hashing that has no task of its own.
+    pub fn share_machine(&self, label: &str) -> Result<Hold> {
+        let has_told = std::cell::Cell::new(false);
+        self.quiet.hold(Mode::Shared, &|others| {
+            if !has_told.replace(true) {
+                self.observer.notice(Notice::Message(&format!("{label}: waiting for {others}")));
+            }
+        })
+    }
+
+    fn halt(&self) {
+        self.is_halted.store(true, Ordering::Relaxed);
     }
 
     fn must_stop(&self) -> bool {
@@ -141,41 +151,9 @@ impl<'a> Engine<'a> {
 
     fn emit(&self, recorder: &Recorder, event: Event) {
         if recorder.emit(event).is_err() {
-            self.is_halted.store(true, Ordering::Relaxed);
+            self.halt();
         }
     }
-}
-
-/// One plan being carried out.
-pub struct Work<'a> {
-    engine: &'a Engine<'a>,
-    plan: &'a Plan,
-    recorder: &'a Recorder,
-    index: Option<Index<'a>>,
-    snapshot: Snapshot,
-    history: run::done::History,
-    settled: Vec<OnceLock<Settled>>,
-    last_keys: OnceLock<HashMap<String, String>>,
-    /// The label and key of each build that has a tree.
-    keys: Mutex<Vec<(String, String)>>,
-    /// The toolchains that the record already has.
-    noted: Mutex<Vec<Arc<[model::Tool]>>>,
-    programs: Memo<run::evidence::Lookup, Option<run::evidence::FoundProgram>>,
-    /// The programs that the record has gained from this plan.
-    noted_programs: Mutex<HashSet<model::Program>>,
-    /// The files of each tree that were not fetched from Git LFS.
-    unfetched: Memo<NodeId, Vec<String>>,
-    removals: Mutex<Vec<used_trees::Removal>>,
-    /// In a fleet, the name by which all hosts know each build.
-    shared_keys: Mutex<HashMap<NodeId, String>>,
-}
-
-/// How a node has ended.
-pub enum Settled {
-    Made(Made),
-    Ran,
-    /// With what to tell those that depend on it.
-    Failed(String),
 }
 
 /// The tree of a source or build.
@@ -183,91 +161,6 @@ pub enum Settled {
 pub struct Made {
     pub tree: Tree,
     pub commit: Option<String>,
-}
-
-impl Work<'_> {
-    fn id(&self, node: NodeId) -> StepId {
-        step_id(self.plan, node)
-    }
-
-    fn emit(&self, event: Event) {
-        self.engine.emit(self.recorder, event);
-    }
-
-    fn is_settled(&self, node: NodeId) -> bool {
-        self.settled[node.index()].get().is_some()
-    }
-
-    fn made(&self, node: NodeId) -> Option<&Made> {
-        match self.settled[node.index()].get()? {
-            Settled::Made(made) => Some(made),
-            _ => None,
-        }
-    }
-
-    /// Calls `use_them` with the real folders and commits of the nodes that have been made.
-    fn with_bindings<T>(&self, jobs: usize, use_them: impl FnOnce(&Bindings) -> T) -> T {
-        let dir = |node| Some(self.made(node)?.tree.dir.display().to_string());
-        use_them(&Bindings { dir: &dir, commit: &|node| self.made(node)?.commit.clone(), jobs })
-    }
-
-    fn action(&self, node: NodeId, jobs: usize) -> Result<Action> {
-        self.with_bindings(jobs, |bindings| self.plan.action(node, bindings))
-    }
-
-    fn log_path(&self, name: &str) -> PathBuf {
-        self.recorder.folder.join("logs").join(name)
-    }
-
-    /// Tells the user of a failure, and gives its line for the record.
-    fn report(
-        &self,
-        node: NodeId,
-        error: &Error,
-        command: Option<&str>,
-        logs: &[PathBuf],
-    ) -> String {
-        if stop::requested().is_none() {
-            let label = &Label::of_step(&self.id(node));
-            self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
-            self.tell_of_removals(node);
-        }
-        crate::secrets::mask(&error.headline())
-    }
-
-    fn settle(&self, node: NodeId, settled: Settled) {
-        if matches!(settled, Settled::Failed(_)) {
-            self.note_failure();
-        }
-        let _ = self.settled[node.index()].set(settled);
-    }
-
-    fn note_failure(&self) {
-        self.engine.is_halted.fetch_or(self.engine.options.fail_fast, Ordering::Relaxed);
-    }
-
-    /// What keeps a node from running: the failure of something before it.
-    fn obstacle(&self, node: NodeId) -> Option<String> {
-        self.plan.earlier(node).find_map(|earlier| match self.settled[earlier.index()].get()? {
-            Settled::Failed(cause) => Some(cause.clone()),
-            _ => None,
-        })
-    }
-
-    fn block(&self, node: NodeId, cause: String) {
-        if stop::requested().is_none() {
-            let reason = format!("not run, as {cause}");
-            self.engine
-                .observer
-                .notice(Notice::Blocked { label: &self.plan.label(node), reason: &reason });
-            self.emit(Event::Fault(model::Fault { id: self.id(node), reason, blocked: true }));
-        }
-        self.settle(node, Settled::Failed(cause));
-    }
-
-    fn failed(&self, node: NodeId) -> Settled {
-        Settled::Failed(format!("`{}` failed", self.plan.label(node)))
-    }
 }
 
 fn step_id(plan: &Plan, node: NodeId) -> StepId {

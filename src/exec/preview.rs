@@ -1,8 +1,15 @@
 //! What a run would find in the store, worked out without changing anything or using the network.
 
-use super::{Made, Resolver, step_id};
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::build::key::KeyMaker;
+use super::build::portable::packed_key;
+use super::resolver::Resolver;
+use super::{Made, image, step_id};
 use crate::bundle::Offer;
 use crate::error::Result;
+use crate::plan::action::{Build, Checkout};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::Key;
 use crate::store::local::Listing;
@@ -21,107 +28,126 @@ pub enum Forecast {
 }
 
 /// A forecast for each node, and its action with the folders that are known.
-pub fn preview(engine: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>> {
-    let last_keys = engine.store.last_keys(&plan.recipe().name);
-    let mut all: Vec<(Forecast, Action)> = Vec::new();
+pub fn preview(resolver: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>> {
+    let last_keys = resolver.store.last_keys(&plan.recipe().name);
+    let mut preview = Preview {
+        resolver,
+        plan,
+        key_maker: KeyMaker::new(resolver),
+        last_keys,
+        so_far: Vec::new(),
+    };
     for node in plan.graph.node_indices() {
-        let made = |node: NodeId| match &all.get(node.index())?.0 {
-            Forecast::Cached(made) => Some(made),
-            _ => None,
-        };
-        let find = |key: &Key, commit, outputs: &[_]| {
-            Ok(match engine.store.find_with(&key.id, outputs)? {
-                Found::Ready(tree) => Forecast::Cached(Made { tree, commit }),
-                Found::Spoilt(fault) => Forecast::Needed(Some(fault)),
-                Found::Absent => Forecast::Needed(
-                    last_keys.get(&plan.label(node)).map(|last| engine.store.explain(key, last)),
-                ),
-            })
-        };
-        let forecast = || match &plan.graph[node].action {
-            Action::Run(_) | Action::Serve(_) => Ok(Forecast::Runs),
-            action if let Some(packed) = engine.packed(plan, action, &step_id(plan, node)) => {
-                find(&packed.key, packed.commit, &[])
-            }
-            Action::Download(file) => find(&download::tree_key(&file.url, &file.sha256), None, &[]),
-            Action::Files(path) => {
-                let (path, is_sifted) = engine.files_path(plan, path, &step_id(plan, node));
-                find(&Listing::of(&path, is_sifted, &engine.store)?.tree_key(), None, &[])
-            }
-            Action::Clone(checkout) => {
-                let last_seen = || {
-                    engine.store.mirror(&checkout.url).ok()?.last_seen(&checkout.revision).ok()?
-                };
-                match checkout.commit().or_else(|| engine.options.offline.then(last_seen)?) {
-                    Some(commit) => find(
-                        &git::tree_key(&checkout.url, &commit, checkout.submodules),
-                        Some(commit),
-                        &[],
-                    ),
-                    None => Ok(Forecast::Unknown(format!(
-                        "`{}` is looked up at each run",
-                        checkout.revision
-                    ))),
-                }
-            }
-            Action::Build(build)
-                if let Offer::Fits(packed, part) = engine.packed_build(plan, node) =>
-            {
-                match find(&crate::exec::build::portable::packed_key(part), None, &build.outputs)? {
-                    Forecast::Needed(_) => Ok(Forecast::Packed(packed.origin.host.clone())),
-                    cached => Ok(cached),
-                }
-            }
-            Action::Build(build) if let Some(error) = &build.unplanned => Err(error.clone()),
-            Action::Build(build) => {
-                let lacking: Vec<NodeId> =
-                    plan.used_by(node).filter(|used| made(*used).is_none()).collect();
-                let is_needed = |used: &&NodeId| matches!(all[used.index()].0, Forecast::Needed(_));
-                if let Some(used) = lacking.iter().find(is_needed) {
-                    return Ok(Forecast::Needed(Some(format!(
-                        "`{}` is not in the store",
-                        plan.label(*used)
-                    ))));
-                } else if let Some(used) = lacking.first() {
-                    return Ok(Forecast::Unknown(format!("it depends on `{}`", plan.label(*used))));
-                }
-                let image = match build
-                    .job
-                    .container
-                    .as_ref()
-                    .map(|container| engine.image_if_ready(container))
-                    .transpose()?
-                {
-                    Some(None) => {
-                        return Ok(Forecast::Unknown("its image is not ready".to_owned()));
-                    }
-                    image => image.flatten().map(|image| image.id),
-                };
-                find(
-                    &engine.build_key(plan, node, &made, image.as_deref(), &|| Ok(None))?.key,
-                    None,
-                    &build.outputs,
-                )
-            }
-        };
-        let forecast = match forecast()
-            .unwrap_or_else(|error: crate::error::Error| Forecast::Unknown(error.headline()))
-        {
-            Forecast::Cached(_) if engine.options.rebuild && plan.step(node).1.verb.is_build() => {
+        let is_build = matches!(plan.graph[node].action, Action::Build(_));
+        let forecast = match preview.forecast(node) {
+            Ok(Forecast::Cached(_)) if is_build && resolver.options.rebuild => {
                 Forecast::Needed(Some("as --rebuild asks".to_owned()))
             }
-            forecast => forecast,
+            Ok(forecast) => forecast,
+            Err(error) => Forecast::Unknown(error.headline()),
         };
-        let dir = |node| Some(made(node)?.tree.dir.display().to_string());
+        let dir = |used| Some(preview.made(used)?.tree.dir.display().to_string());
         let commit = |used: NodeId| match &plan.graph[used].action {
             Action::Clone(checkout) => {
                 checkout.commit().or(Some(format!("@{}.commit@", plan.step(used).0)))
             }
             _ => None,
         };
-        let action =
-            plan.action(node, &Bindings { dir: &dir, commit: &commit, jobs: engine.options.jobs })?;
-        all.push((forecast, action));
+        let action = plan
+            .action(node, &Bindings { dir: &dir, commit: &commit, jobs: resolver.options.jobs })?;
+        preview.so_far.push((forecast, action));
     }
-    Ok(all)
+    Ok(preview.so_far)
+}
+
+struct Preview<'a> {
+    resolver: &'a Resolver,
+    plan: &'a Plan,
+    key_maker: KeyMaker<'a>,
+    last_keys: HashMap<String, String>,
+    so_far: Vec<(Forecast, Action)>,
+}
+
+impl Preview<'_> {
+    fn made(&self, node: NodeId) -> Option<&Made> {
+        match &self.so_far.get(node.index())?.0 {
+            Forecast::Cached(made) => Some(made),
+            _ => None,
+        }
+    }
+
+    fn find(
+        &self,
+        node: NodeId,
+        key: &Key,
+        commit: Option<String>,
+        outputs: &[PathBuf],
+    ) -> Result<Forecast> {
+        let store = &self.resolver.store;
+        let last_key = self.last_keys.get(&self.plan.label(node));
+        Ok(match store.find_with(&key.id, outputs)? {
+            Found::Ready(tree) => Forecast::Cached(Made { tree, commit }),
+            Found::Spoilt(fault) => Forecast::Needed(Some(fault)),
+            Found::Absent => Forecast::Needed(last_key.map(|last| store.explain(key, last))),
+        })
+    }
+
+    fn forecast(&self, node: NodeId) -> Result<Forecast> {
+        let Preview { resolver, plan, .. } = *self;
+        let id = step_id(plan, node);
+        let (key, commit) = match &plan.graph[node].action {
+            Action::Run(_) | Action::Serve(_) => return Ok(Forecast::Runs),
+            Action::Build(build) => return self.forecast_build(node, build),
+            action if let Some(packed) = resolver.packed(plan, action, &id) => {
+                (packed.key, packed.commit)
+            }
+            Action::Download(file) => (download::tree_key(&file.url, &file.sha256), None),
+            Action::Files(path) => {
+                let (path, is_sifted) = resolver.files_path(plan, path, &id);
+                (Listing::of(&path, is_sifted, &resolver.store)?.tree_key(), None)
+            }
+            Action::Clone(checkout) => {
+                let Checkout { url, revision, submodules, .. } = &**checkout;
+                let last_seen = || resolver.store.mirror(url).ok()?.last_seen(revision).ok()?;
+                let Some(commit) =
+                    checkout.commit().or_else(|| resolver.options.offline.then(last_seen)?)
+                else {
+                    return Ok(Forecast::Unknown(format!("`{revision}` is looked up at each run")));
+                };
+                (git::tree_key(url, &commit, *submodules), Some(commit))
+            }
+        };
+        self.find(node, &key, commit, &[])
+    }
+
+    fn forecast_build(&self, node: NodeId, build: &Build) -> Result<Forecast> {
+        let Preview { resolver, plan, .. } = *self;
+        if let Offer::Fits(packed, part) = resolver.packed_build(plan, node) {
+            return Ok(match self.find(node, &packed_key(part), None, &build.outputs)? {
+                Forecast::Needed(_) => Forecast::Packed(packed.origin.host.clone()),
+                cached => cached,
+            });
+        }
+        if let Some(error) = &build.unplanned {
+            return Err(error.clone());
+        }
+        let is_needed = |used: &NodeId| matches!(self.so_far[used.index()].0, Forecast::Needed(_));
+        if let Some(used) = plan.used_by(node).find(is_needed) {
+            let reason = format!("`{}` is not in the store", plan.label(used));
+            return Ok(Forecast::Needed(Some(reason)));
+        } else if let Some(used) = plan.used_by(node).find(|used| self.made(*used).is_none()) {
+            return Ok(Forecast::Unknown(format!("it depends on `{}`", plan.label(used))));
+        }
+        let image = match &build.job.container {
+            Some(container) => match image::find_ready(resolver, container)? {
+                Some(image) => Some(image.id),
+                None => return Ok(Forecast::Unknown("its image is not ready".to_owned())),
+            },
+            None => None,
+        };
+        let made = |used| self.made(used);
+        let keyed =
+            self.key_maker.build_key(plan, node, build, &made, image.as_deref(), &|| Ok(None))?;
+        self.find(node, &keyed.key, None, &build.outputs)
+    }
 }

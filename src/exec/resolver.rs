@@ -2,17 +2,17 @@
 //! what its builds' keys are. It starts no step, takes no lock and reports no progress.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::Options;
-use super::build::key;
-use super::memo::Memo;
-use crate::bundle::Packed;
-use crate::container::Runtime;
-use crate::error::Result;
+use crate::bundle::{self, Offer, Packed};
+use crate::container::{self, Runtime};
+use crate::error::{Error, Result};
 use crate::machine::facts::Facts;
 use crate::model::{self, StepId};
+use crate::plan::action::Checkout;
+use crate::plan::{Action, NodeId, Plan};
 use crate::recipe::Recipe;
 use crate::record;
 use crate::store::Store;
@@ -26,11 +26,7 @@ pub struct Resolver {
     pub options: Options,
     pub replay: Replay,
     pub bundles: Bundles,
-    pub runtime: OnceLock<Result<Arc<dyn Runtime>>>,
-    pub toolchains: Memo<key::Surroundings, Result<key::Toolchain>>,
-    pub finder: crate::exec::build::programs::Finder,
-    /// The hashes of the programsthat builds name.
-    pub program_hashes: Memo<PathBuf, Result<String>>,
+    runtime: OnceLock<Result<Arc<dyn Runtime>>>,
 }
 
 impl Resolver {
@@ -42,14 +38,67 @@ impl Resolver {
             replay: Replay::default(),
             bundles: Bundles::new(),
             runtime: OnceLock::new(),
-            toolchains: Memo::default(),
-            finder: Default::default(),
-            program_hashes: Memo::default(),
         }
     }
 
     pub fn bundle(&self, recipe: &Recipe) -> Option<&Packed> {
         self.bundles.get(&recipe.name).map(Arc::as_ref)
+    }
+
+    pub fn runtime(&self) -> Result<&dyn Runtime> {
+        self.shared_runtime().map(Arc::as_ref)
+    }
+
+    pub fn shared_runtime(&self) -> Result<&Arc<dyn Runtime>> {
+        let connect = || container::runtime(self.options.runtime).map(Arc::from);
+        self.runtime.get_or_init(connect).as_ref().map_err(Error::clone)
+    }
+
+    /// A checkout, held to the commit of the run that is replayed.
+    pub fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
+        let earlier = self
+            .replay
+            .source(id)
+            .filter(|earlier| earlier.revision.as_ref() == Some(&checkout.revision));
+        let Some(earlier) = earlier else { return checkout.clone() };
+        // A path is relative to the recipe, whose copy lies elsewhere.
+        let has_moved = checkout.url.starts_with('/') && !Path::new(&checkout.url).exists();
+        let url = if has_moved { &earlier.location } else { &checkout.url }.clone();
+        Checkout { url, pinned: earlier.commit.clone(), ..checkout.clone() }
+    }
+
+    /// A source's tree in the recipe's bundle, unless the run that is replayed had another commit.
+    pub fn packed(&self, plan: &Plan, action: &Action, id: &StepId) -> Option<bundle::Source<'_>> {
+        let packed = self.bundle(plan.recipe())?.source(action)?;
+        self.replay.source(id).is_none_or(|old| old.commit == packed.commit).then_some(packed)
+    }
+
+    /// Where the files of a `files` step are, and whether they are a record's or a bundle's copy.
+    pub fn files_path(&self, plan: &Plan, path: &Path, id: &StepId) -> (PathBuf, bool) {
+        let packed = || self.bundle(plan.recipe())?.files(path, plan.recipe());
+        // `{{ recipe.dir }}/NAME` is the same path, though the recipe's copy lies elsewhere.
+        let is_same = |old: &Path| {
+            old == path || path.strip_prefix(&plan.recipe().dir).is_ok_and(|it| old.ends_with(it))
+        };
+        let earlier =
+            self.replay.source(id).filter(|earlier| is_same(Path::new(&earlier.location)));
+        match earlier.and_then(|earlier| earlier.copy.as_ref()) {
+            Some(copy) => (self.replay.folder.join(copy), true),
+            None if let Some(copy) = packed() => (copy, true),
+            None => (plan.recipe().locate(path), record::snapshot::is_copy(&plan.recipe().dir)),
+        }
+    }
+
+    /// What the recipe's bundle has for a build.
+    pub fn packed_build(&self, plan: &Plan, node: NodeId) -> Offer<'_> {
+        match self.bundle(plan.recipe()) {
+            Some(bundle) if !self.options.rebuild => bundle.offer(plan, node),
+            _ => Offer::Nothing,
+        }
+    }
+
+    pub fn preflight(&self, plan: &Plan, fleet_host: Option<&super::FleetHost>) -> Result<()> {
+        crate::exec::preflight(self, plan, fleet_host)
     }
 }
 

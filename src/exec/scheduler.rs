@@ -7,12 +7,17 @@ use std::sync::{Condvar, Mutex};
 
 use indexmap::IndexMap;
 
-use super::build::slots::{Jobs, Ticket};
+use super::build::slots::{Slots, Ticket};
+use super::build::{self, Builds};
+use super::run::done::History;
+use super::run::evidence::Evidence;
 use super::run::order;
 use super::run::service::Services;
-use super::{Work, build, source};
+use super::source;
+use super::work::Work;
 use crate::plan::{Action, NodeId};
 use crate::process::thread;
+use crate::record::snapshot::Snapshot;
 
 /// Threads beyond `-j`, for sources and for steps with `exclusive = false`.
 const MOST_EXTRA_THREADS: usize = 64;
@@ -24,8 +29,24 @@ struct Batch {
     services: Vec<NodeId>,
 }
 
+/// What each kind of step keeps from one node to the next.
+struct Stages<'a> {
+    snapshot: Snapshot,
+    builds: Builds<'a>,
+    history: &'a History,
+    evidence: Evidence<'a>,
+}
+
 pub fn run(work: &Work) {
     let plan = work.plan;
+    let history = &work.recorder.with_run(|run| History::read(plan, run));
+    let stages = &Stages {
+        snapshot: Snapshot::of(plan),
+        builds: Builds::new(work),
+        history,
+        evidence: Evidence::new(work, history),
+    };
+
     let mut batches: IndexMap<(usize, Vec<NodeId>), Vec<NodeId>> = IndexMap::new();
     let mut side_by_side = Vec::new();
     for node in plan.graph.node_indices() {
@@ -47,7 +68,7 @@ pub fn run(work: &Work) {
         batches.into_iter().map(|((_, services), nodes)| Batch { nodes, services }).collect();
 
     std::thread::scope(|threads| {
-        let mut services = Services::new(work, threads);
+        let mut services = Services::new(work, &stages.evidence, threads);
         while !work.engine.must_stop() {
             // A service lives on while any step that needs it can run.
             let mut next = None;
@@ -59,13 +80,14 @@ pub fn run(work: &Work) {
             }
             if next.is_none() {
                 services.keep_only(&[]);
-                run_side_by_side(work, &mut side_by_side);
+                run_side_by_side(work, stages, &mut side_by_side);
                 next = batches.iter().position(|batch| is_ready(work, batch));
             }
             let Some(batch) = next.and_then(|position| batches.remove(position)) else { break };
-            run_batch(work, batch, &mut services);
+            run_batch(work, stages, batch, &mut services);
         }
     });
+    stages.builds.remember_keys(work);
 }
 
 fn is_ready(work: &Work, batch: &Batch) -> bool {
@@ -74,7 +96,7 @@ fn is_ready(work: &Work, batch: &Batch) -> bool {
     earlier.all(|node| batch.services.contains(&node) || work.is_settled(node))
 }
 
-fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
+fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services) {
     let mut runnable = Vec::new();
     for node in batch.nodes {
         match [node].iter().chain(&batch.services).find_map(|node| work.obstacle(*node)) {
@@ -82,7 +104,7 @@ fn run_batch(work: &Work, batch: Batch, services: &mut Services) {
             None => runnable.push(node),
         }
     }
-    order::batch(work, &runnable, Some(services));
+    order::batch(work, stages.history, &stages.evidence, &runnable, Some(services));
 }
 
 /// A node that can start. A build is also in line for jobs.
@@ -92,12 +114,12 @@ struct Runnable<'a> {
 }
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.
-fn run_side_by_side(work: &Work, pending: &mut Vec<NodeId>) {
+fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
     if pending.is_empty() {
         return;
     }
     let plan = work.plan;
-    let jobs = Jobs::new(work.engine.options.jobs);
+    let jobs = Slots::new(work.options().jobs);
     let runnable = |node: NodeId| {
         let is_build = matches!(plan.graph[node].action, Action::Build(_));
         Runnable { node, ticket: is_build.then(|| jobs.ticket()) }
@@ -118,7 +140,7 @@ fn run_side_by_side(work: &Work, pending: &mut Vec<NodeId>) {
         if work.engine.must_stop() {
             return freed;
         }
-        run_node(work, node, ticket);
+        run_node(work, stages, node, ticket);
         let mut waiting_for = waiting_for.lock().unwrap();
         for later in plan.graph.neighbors(node) {
             let waiting = &mut waiting_for[later.index()];
@@ -143,7 +165,7 @@ fn thread_count(work: &Work, nodes: &[NodeId]) -> usize {
             _ => sources += 1,
         }
     }
-    builds.min(work.engine.options.jobs)
+    builds.min(work.options().jobs)
         + runs.min(MOST_EXTRA_THREADS)
         + sources.min(MOST_SOURCE_THREADS)
 }
@@ -198,14 +220,16 @@ fn run_on_threads<T: Send>(threads: usize, ready: VecDeque<T>, run: impl Fn(T) -
     });
 }
 
-fn run_node(work: &Work, node: NodeId, ticket: Option<Ticket>) {
-    match (work.obstacle(node), ticket) {
-        (Some(cause), _) => work.block(node, cause),
-        (_, Some(ticket)) => work.settle(node, build::make(work, node, ticket)),
-        _ if matches!(work.plan.graph[node].action, Action::Run(_)) => {
-            order::batch(work, &[node], None)
+fn run_node(work: &Work, stages: &Stages, node: NodeId, ticket: Option<Ticket>) {
+    if let Some(cause) = work.obstacle(node) {
+        return work.block(node, cause);
+    }
+    match (&work.plan.graph[node].action, ticket) {
+        (Action::Build(planned), Some(ticket)) => {
+            work.settle(node, build::make(work, &stages.builds, node, planned, ticket))
         }
-        _ => work.settle(node, source::make(work, node)),
+        (Action::Run(_), _) => order::batch(work, stages.history, &stages.evidence, &[node], None),
+        _ => work.settle(node, source::make(work, &stages.snapshot, node)),
     }
 }
 

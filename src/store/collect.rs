@@ -15,8 +15,8 @@ use std::time::{Duration, SystemTime};
 use indexmap::IndexMap;
 use rustix::fs::Access;
 
+use super::Store;
 use super::marker::{self, Marker};
-use super::{EVERY_ENTRY, Store};
 use crate::error::{Context, Result};
 use crate::files;
 
@@ -79,8 +79,8 @@ impl Store {
             .map(|entry| entry.path())
     }
 
-    /// Tells whether a running process has reserved a name.
-    fn leased(&self) -> Result<impl Fn(&str) -> bool + use<>> {
+    /// The names that running processes have reserved.
+    fn leased(&self) -> Result<HashSet<String>> {
         let mut names = HashSet::new();
         // A lease of another machine then seems free. One that is left is rare, as only a kill does it.
         let are_locks_local = crate::process::mounts::has_local_locks(&self.root);
@@ -100,12 +100,12 @@ impl Store {
                 let _ = fs::remove_file(path);
             }
         }
-        Ok(move |name: &str| names.contains(name) || names.contains(EVERY_ENTRY))
+        Ok(names)
     }
 
     /// All entries, the least recently used first.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        let is_leased = self.leased()?;
+        let leased = self.leased()?;
         let mut by_key: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
         for path in self.list("trees").chain(self.list("git")) {
             let key = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -138,7 +138,7 @@ impl Store {
             let name = if is_mirror { format!("{key}.git") } else { key };
             let label = label.or(url).unwrap_or_else(|| "unfinished".to_owned());
             Entry {
-                is_in_use: is_leased(&name),
+                is_in_use: leased.contains(&name),
                 is_for_fleets: false,
                 name,
                 label,
@@ -207,8 +207,7 @@ impl Store {
         }
         let hidden = path.with_extension("gone");
         let is_hidden = whole && fs::rename(&path, &hidden).is_ok();
-        let is_leased =
-            self.end_epoch().and_then(|()| self.leased()).map(|is_leased| is_leased(&entry.name));
+        let is_leased = self.leased().map(|names| names.contains(&entry.name));
         if !matches!(is_leased, Ok(false)) {
             if is_hidden {
                 fs::rename(&hidden, &path).cannot("restore", &path)?;

@@ -41,7 +41,7 @@ fn unescape(text: &str) -> String {
 }
 
 pub fn tree_key(url: &str, sha256: &str) -> Key {
-    Key::of(&[("sha256", sha256), ("name", &file_name(url))])
+    Key::from_parts(&[("sha256", sha256), ("name", &file_name(url))])
 }
 
 pub fn needs_network(url: &str) -> bool {

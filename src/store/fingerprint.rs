@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Context, Result};
 use crate::process::Tool;
-use crate::{files, text};
+use crate::{files, model, text};
 
 /// A file that changed this recently could change again within the same tick of its clock.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ const WRAPPERS: [&str; 8] =
     ["ccache", "sccache", "distcc", "icecc", "rustup", "rustc", "cargo", "go"];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Entry {
+struct Fingerprint {
     stat: String,
     sha256: String,
     version: Option<String>,
@@ -33,7 +33,7 @@ struct Entry {
 
 pub struct Fingerprints {
     folder: PathBuf,
-    known: OnceLock<Mutex<HashMap<PathBuf, Entry>>>,
+    known: OnceLock<Mutex<HashMap<PathBuf, Fingerprint>>>,
     has_news: AtomicBool,
 }
 
@@ -80,19 +80,19 @@ impl Fingerprints {
         )))
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Entry>> {
+    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Fingerprint>> {
         let load = || serde_json::from_slice(&fs::read(self.path()).ok()?).ok();
         self.known.get_or_init(|| Mutex::new(load().unwrap_or_default())).lock().unwrap()
     }
 
-    fn entry(&self, path: &Path, version: Option<&dyn Fn() -> String>) -> Result<Entry> {
+    fn entry(&self, path: &Path, version: Option<&dyn Fn() -> String>) -> Result<Fingerprint> {
         let metadata = fs::metadata(path).cannot("read", path)?;
         let stat = stat(&metadata);
         let known = self.known().get(path).filter(|entry| entry.stat == stat).cloned();
         let mut entry = match known {
             Some(entry) if entry.version.is_some() || version.is_none() => return Ok(entry),
             Some(entry) => entry,
-            None => Entry { stat, sha256: sha256(path)?, version: None },
+            None => Fingerprint { stat, sha256: sha256(path)?, version: None },
         };
         entry.version = version.map(|ask| ask());
         let changed = UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
@@ -107,15 +107,25 @@ impl Fingerprints {
     }
 
     /// The SHA-256 of a file.
-    pub fn of_file(&self, path: &Path) -> Result<String> {
+    pub fn hash(&self, path: &Path) -> Result<String> {
         match fs::metadata(path).cannot("read", path)?.len() {
             ..16_384 => sha256(path),
             _ => Ok(self.entry(path, None)?.sha256),
         }
     }
 
-    /// A program's SHA-256, and what it says to `--version`.
-    pub fn of_program(&self, path: &Path) -> Result<(String, String)> {
+    /// What a record keeps of a program, and all that it says to `--version`.
+    pub fn describe_tool(&self, name: &str, path: &Path) -> Result<(model::Tool, String)> {
+        let (sha256, said) = self.hash_and_version(path)?;
+        let has_number = |line: &&str| {
+            line.as_bytes().windows(3).any(|part| matches!(part, [b'0'..=b'9', b'.', b'0'..=b'9']))
+        };
+        let line = said.lines().find(has_number).or(said.lines().next()).unwrap_or_default();
+        let (name, version) = (name.to_owned(), line.trim().to_owned());
+        Ok((model::Tool { name, path: path.display().to_string(), sha256, version }, said))
+    }
+
+    fn hash_and_version(&self, path: &Path) -> Result<(String, String)> {
         let ask = || {
             let call = Tool::new(path, ["--version"]).with(|call| call.env("LC_ALL", "C").dir("/"));
             let output =
@@ -125,7 +135,7 @@ impl Fingerprints {
         };
         let real = fs::canonicalize(path).cannot("read", path)?;
         if WRAPPERS.iter().any(|name| real.ends_with(name)) || is_script(&real) {
-            return Ok((self.of_file(path)?, ask()));
+            return Ok((self.hash(path)?, ask()));
         }
         let entry = self.entry(path, Some(&ask))?;
         Ok((entry.sha256, entry.version.unwrap_or_default()))

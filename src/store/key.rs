@@ -8,10 +8,10 @@ use crate::text::digest;
 
 /// Named things that a tree depends on, each as a hash, so that no secret is kept.
 #[derive(Clone, Default)]
-pub struct Parts(Vec<Part>);
+pub struct Parts(Vec<KeyPart>);
 
 #[derive(Clone)]
-struct Part {
+struct KeyPart {
     name: String,
     /// What messages call it, if not by its name. This is no part of the key.
     label: Option<String>,
@@ -23,17 +23,22 @@ struct Part {
 impl Parts {
     pub fn add(&mut self, name: impl Into<String>, value: impl AsRef<[u8]>) {
         let value = blake3::hash(value.as_ref());
-        self.0.push(Part { name: name.into(), label: None, value, is_tree: false });
+        self.0.push(KeyPart { name: name.into(), label: None, value, is_tree: false });
     }
 
     pub fn add_labelled(&mut self, name: &str, label: &str, value: &str) {
         let value = blake3::hash(value.as_ref());
-        self.0.push(Part { name: name.into(), label: Some(label.into()), value, is_tree: false });
+        self.0.push(KeyPart {
+            name: name.into(),
+            label: Some(label.into()),
+            value,
+            is_tree: false,
+        });
     }
 
     pub fn add_tree(&mut self, name: &str, label: &str, tree: &super::Tree) {
         let value = blake3::hash(tree.id.as_ref());
-        self.0.push(Part { name: name.into(), label: Some(label.into()), value, is_tree: true });
+        self.0.push(KeyPart { name: name.into(), label: Some(label.into()), value, is_tree: true });
     }
 
     /// The same in whatever order they were added.
@@ -41,7 +46,7 @@ impl Parts {
         self.0.sort_by(|a, b| a.name.cmp(&b.name));
         let mut all = Vec::with_capacity(start.len() + 64 * self.0.len());
         all.extend_from_slice(start.as_bytes());
-        for Part { name, value, .. } in &self.0 {
+        for KeyPart { name, value, .. } in &self.0 {
             for bytes in [&name.len().to_le_bytes()[..], name.as_bytes(), value.as_bytes()] {
                 all.extend_from_slice(bytes);
             }
@@ -76,7 +81,7 @@ impl Key {
     }
 
     /// The key of a source, which depends on nothing of this machine.
-    pub fn of(parts: &[(&str, &str)]) -> Key {
+    pub fn from_parts(parts: &[(&str, &str)]) -> Key {
         let mut own = Parts::default();
         parts.iter().for_each(|(name, value)| own.add(*name, value));
         Key::new(own, Common::default())
@@ -122,7 +127,9 @@ mod tests {
     use super::*;
 
     fn key<'a>(parts: impl Iterator<Item = (&'a String, &'a String)>) -> Key {
-        Key::of(&parts.map(|(name, value)| (name.as_str(), value.as_str())).collect::<Vec<_>>())
+        Key::from_parts(
+            &parts.map(|(name, value)| (name.as_str(), value.as_str())).collect::<Vec<_>>(),
+        )
     }
 
     fn parts() -> impl Strategy<Value = BTreeMap<String, String>> {

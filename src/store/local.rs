@@ -1,12 +1,14 @@
 //! Lists and hashes a file or folder outside the store: a `files` source, or an input of a build.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::key::Key;
+use super::own_folders::OwnFolders;
+pub use super::own_folders::is_record;
 use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
 use crate::files::Readers;
@@ -79,10 +81,10 @@ impl Listing {
     pub fn tree_key(&self) -> Key {
         let content = self.digest();
         if self.files.iter().all(|file| matches!(file.mode, 0o644 | 0o755)) {
-            return Key::of(&[("files", &content)]);
+            return Key::from_parts(&[("files", &content)]);
         }
         let modes = self.digest_with(|file| file.mode.to_string());
-        Key::of(&[("files", &content), ("modes", &modes)])
+        Key::from_parts(&[("files", &content), ("modes", &modes)])
     }
 
     /// Records hold these hashes and compare them, so the text that is hashed must not change.
@@ -133,7 +135,7 @@ impl Store {
     /// The SHA-256 of a file, or a hash of the names and content of all files below a folder.
     pub fn hash_input(&self, path: &Path) -> Result<String> {
         if !path.is_dir() {
-            return self.fingerprints.of_file(path);
+            return self.fingerprints.hash(path);
         }
         Ok(Listing::new(path, Choice::All, self)?.digest_with(|file| file.content().to_owned()))
     }
@@ -177,7 +179,7 @@ impl Lister<'_> {
             self.files.push(ListedFile {
                 path: path.to_owned(),
                 mode: readers.limit(metadata.permissions().mode() & 0o755) | 0o600,
-                sha256: Some(self.store.fingerprints.of_file(&full)?),
+                sha256: Some(self.store.fingerprints.hash(&full)?),
             });
         }
         Ok(())
@@ -240,36 +242,4 @@ impl Lister<'_> {
 fn leads_nowhere(error: &std::io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         || error.raw_os_error() == Some(libc::ELOOP)
-}
-
-/// Whether a folder is the record of a run, and not just one with a file of the same name.
-pub fn is_record(folder: &Path) -> bool {
-    let mut start = String::new();
-    let events = folder.join(crate::model::EVENTS);
-    if events.is_file() {
-        let _ = File::open(events).and_then(|file| file.take(40).read_to_string(&mut start));
-    }
-    start.starts_with(r#"{"event":"start","format":"#) && start.contains(r#","pipe":""#)
-}
-
-/// Tells `pipe`'s own folders, which are the store and the records of runs, from the user's.
-pub(super) struct OwnFolders {
-    store: Option<PathBuf>,
-    known: HashMap<PathBuf, bool>,
-}
-
-impl OwnFolders {
-    pub fn new(store: &Store) -> OwnFolders {
-        OwnFolders { store: store.base().canonicalize().ok(), known: HashMap::new() }
-    }
-
-    /// Whether `path`, from `root`, is one of them or lies in one.
-    pub fn hold(&mut self, root: &Path, path: &Path) -> bool {
-        let below_root = path.ancestors().filter(|folder| folder.file_name().is_some());
-        below_root.map(|folder| root.join(folder)).any(|folder| {
-            *self.known.entry(folder).or_insert_with_key(|folder| {
-                folder.is_dir() && (is_record(folder) || folder.canonicalize().ok() == self.store)
-            })
-        })
-    }
 }

@@ -18,7 +18,7 @@ use crate::files;
 use crate::model::BuildOrigin;
 
 /// A marker's time tells garbage collection when it was last used, to within this.
-pub const USE_GRAIN: Duration = Duration::from_secs(3600);
+const USE_GRAIN: Duration = Duration::from_secs(3600);
 
 /// Python rewrites the files in these folders whenever it likes.
 pub const PYTHON_CACHE: &str = "__pycache__";
@@ -44,7 +44,7 @@ struct Stamp(String, u64, i64, u32, Option<String>, Option<Content>);
 struct Content(i64, String);
 
 impl Content {
-    fn of(path: &Path, metadata: &fs::Metadata) -> Option<Content> {
+    fn read(path: &Path, metadata: &fs::Metadata) -> Option<Content> {
         let is_small = metadata.is_file() && (1..=SMALL_BYTES).contains(&metadata.len());
         Some(Content(changed_ns(metadata), is_small.then(|| files::hash_file(path))?.ok()?))
     }
@@ -72,7 +72,7 @@ fn mode(metadata: &fs::Metadata) -> u32 {
 }
 
 impl Marker {
-    pub fn of(attempt: &str, dir: &Path, outputs: &[PathBuf]) -> Result<Marker> {
+    pub fn describe(attempt: &str, dir: &Path, outputs: &[PathBuf]) -> Result<Marker> {
         let (mut files, mut others) = (Vec::new(), Vec::new());
         for (path, metadata) in files::walk(dir, |path| !files::is_git_folder(path))? {
             let is_output = outputs.contains(&path);
@@ -88,7 +88,7 @@ impl Marker {
                     time,
                     mode(&metadata),
                     hash.transpose()?,
-                    Content::of(&dir.join(&path), &metadata),
+                    Content::read(&dir.join(&path), &metadata),
                 ));
             } else {
                 others.push(path.to_string_lossy().into_owned());
@@ -129,7 +129,7 @@ impl Marker {
             return Some("its folder is missing".to_owned());
         }
         self.files.iter().find_map(|Stamp(name, size, time, kind, hash, content)| {
-            let path = files::joined(&[dir, name.as_ref()]);
+            let path = dir.join(name);
             let Ok(now) = fs::symlink_metadata(&path) else {
                 return Some(format!("{name} is missing"));
             };
@@ -141,12 +141,6 @@ impl Marker {
         })
     }
 
-    pub fn parse(line: &[u8]) -> io::Result<Marker> {
-        let marker: Marker = serde_json::from_slice(line)?;
-        let is_sound = marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_sound.then_some(marker).ok_or(io::ErrorKind::InvalidData.into())
-    }
-
     pub fn read(path: &Path, note_use: bool) -> io::Result<Option<Marker>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -154,7 +148,10 @@ impl Marker {
         };
         let mut line = Vec::new();
         BufReader::with_capacity(4096, &file).read_until(b'\n', &mut line)?;
-        let marker = Marker::parse(&line)?;
+        let marker: Marker = serde_json::from_slice(&line)?;
+        if !marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         if note_use && file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > USE_GRAIN) {
             // Only its owner may set a file's time, but anyone who shares the store can replace it.
             let replace = |_| files::write_whole(path, fs::read(path).cannot("read", path)?);

@@ -7,11 +7,11 @@ pub mod collect;
 pub mod download;
 pub mod fingerprint;
 pub mod git;
-pub mod index;
 pub mod key;
 pub mod lfs;
 pub mod local;
 mod marker;
+mod own_folders;
 pub mod redirects;
 pub mod runner;
 pub mod usage;
@@ -34,8 +34,6 @@ use marker::Marker;
 /// The layout's version. A store is a cache, so another layout simply gets another folder.
 const LAYOUT: &str = "v1";
 const FOLDERS: [&str; 5] = ["trees", "git", "leases", "last", "hashes"];
-/// In a lease, all of the store.
-const EVERY_ENTRY: &str = "*";
 
 pub struct Store {
     root: PathBuf,
@@ -195,7 +193,7 @@ impl Store {
 
     fn tree(&self, key: &str, attempt: &str) -> Tree {
         let id = [key, ".", attempt].concat();
-        Tree { dir: files::joined(&[&self.root, "trees".as_ref(), id.as_ref()]), id }
+        Tree { dir: self.root.join("trees").join(&id), id }
     }
 
     /// Looks for a key's tree, and checks that its files are as they were made.
@@ -206,24 +204,14 @@ impl Store {
     /// The same, for a tree that must have these files.
     pub fn find_with(&self, key: &str, outputs: &[PathBuf]) -> Result<Found> {
         self.reserve(key)?;
-        Ok(self.look_up(key, outputs, |_| {}))
-    }
-
-    /// For a key that is reserved. `note` is given its marker, if it has one.
-    fn look_up(&self, key: &str, outputs: &[PathBuf], note: impl FnOnce(&Marker)) -> Found {
-        match Marker::read(&self.marker_path(key), !self.is_read_only) {
+        Ok(match Marker::read(&self.marker_path(key), !self.is_read_only) {
             Ok(Some(marker)) => {
-                note(&marker);
-                self.check(key, &marker, outputs)
+                let tree = self.tree(key, &marker.attempt);
+                marker.fault(&tree.dir, outputs).map_or(Found::Ready(tree), Found::Spoilt)
             }
             Ok(None) => Found::Absent,
             Err(_) => Found::Spoilt("its entry in the store is damaged".to_owned()),
-        }
-    }
-
-    fn check(&self, key: &str, marker: &Marker, outputs: &[PathBuf]) -> Found {
-        let tree = self.tree(key, &marker.attempt);
-        marker.fault(&tree.dir, outputs).map_or(Found::Ready(tree), Found::Spoilt)
+        })
     }
 
     /// What has happened to a tree that is in use, as long as it is still its key's.
@@ -336,14 +324,12 @@ impl Draft<'_> {
     /// size and time.
     pub fn publish(mut self, label: &str, outputs: &[PathBuf]) -> Result<Tree> {
         let attempt = &self.tree.id[self.key.id.len() + 1..];
-        let marker = Marker::of(attempt, &self.tree.dir, outputs)?;
+        let marker = Marker::describe(attempt, &self.tree.dir, outputs)?;
         let path = self.store.marker_path(&self.key.id);
-        let replaces_one = path.exists();
+
         marker.write(&path, label, self.key, self.origin.take())?;
         self.is_published = true;
-        if replaces_one {
-            self.store.end_epoch()?;
-        }
+
         Ok(self.tree.clone())
     }
 

@@ -4,11 +4,14 @@
 //! last one to leave removes what was added. Users that overlap can see one another's files. A tree
 //! in which that has happened is marked, and builds then use it one at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use walkdir::WalkDir;
+
+use super::marker::{Marker, PYTHON_CACHE};
 use super::{Store, Tree, lock_byte};
 use crate::error::{Context, Result};
 use crate::files;
@@ -48,7 +51,7 @@ pub struct Writes {
 struct Survey {
     added: Vec<PathBuf>,
     /// A folder's time also tells of a file that came and went.
-    folder_times: Vec<(PathBuf, i64)>,
+    folder_times: HashMap<PathBuf, i64>,
 }
 
 impl Store {
@@ -85,15 +88,15 @@ impl Store {
         let published = match self.marker_of(tree) {
             Some(marker) => marker.names(),
             // Another `pipe` has built the key anew, and this tree is known only by what it holds.
-            None => super::marker::Marker::of("", &tree.dir, &[])?.names(),
+            None => Marker::describe("", &tree.dir, &[])?.names(),
         };
-        let before = Survey::of(&tree.dir, &published)?;
+        let before = Survey::take(&tree.dir, &published)?;
         let mut usage = Usage { tree: tree.clone(), lock, mark, had_mark, published, before };
         if usage.before.added.is_empty() {
             return Ok(Some(usage));
         }
         if usage.try_removing(&usage.before.added)? {
-            usage.before = Survey::of(&tree.dir, &usage.published)?;
+            usage.before = Survey::take(&tree.dir, &usage.published)?;
             usage.lock.try_lock(lock_byte(&tree.id), mode)?;
         } else if user == User::Build && !usage.before.added.iter().all(|path| is_cache(path)) {
             files::write_whole(&usage.mark, "")?;
@@ -106,7 +109,7 @@ impl Store {
 impl Usage {
     /// Ends the use. What was added is removed, unless another step still uses the tree.
     pub fn finish(self) -> Result<Writes> {
-        let after = Survey::of(&self.tree.dir, &self.published)?;
+        let after = Survey::take(&self.tree.dir, &self.published)?;
         let mut added = after.added.clone();
         added.retain(|path| !is_cache(path) && !self.before.added.contains(path));
         let was_written = !added.is_empty() || after.has_other_times_than(&self.before);
@@ -140,43 +143,35 @@ impl Usage {
 }
 
 fn is_cache(path: &Path) -> bool {
-    path.iter().any(|part| part == super::marker::PYTHON_CACHE)
+    path.iter().any(|part| part == PYTHON_CACHE)
 }
 
 impl Survey {
-    /// Reads only the folders, and so is far quicker than a look at each file.
-    fn of(root: &Path, published: &HashSet<String>) -> Result<Survey> {
+    /// Looks at no file itself, since another step may be removing what it has added.
+    fn take(root: &Path, published: &HashSet<String>) -> Result<Survey> {
         let mut survey = Survey::default();
-        let mut folders = vec![PathBuf::new()];
-        while let Some(folder) = folders.pop() {
-            let full = root.join(&folder);
-            let time = files::modified_ns(&fs::metadata(&full).cannot("read", &full)?);
-            let mut has_cache = is_cache(&folder);
-            for entry in fs::read_dir(&full).cannot("list", &full)? {
-                let entry = entry.cannot("list", &full)?;
-                let path = folder.join(entry.file_name());
-                has_cache |= is_cache(&path);
-                if !published.contains(&*path.to_string_lossy()) {
-                    survey.added.push(path);
-                } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
-                    && !files::is_git_folder(&path)
-                {
-                    folders.push(path);
-                }
+        let mut entries = WalkDir::new(root).sort_by_file_name().into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = entry.cannot("list", root)?;
+            let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
+            let is_added = entry.depth() > 0 && !published.contains(&*path.to_string_lossy());
+            if is_added {
+                survey.added.push(path.to_owned());
             }
-            if !has_cache {
-                survey.folder_times.push((folder, time));
+            if !entry.file_type().is_dir() {
+                continue;
+            } else if is_added || files::is_git_folder(path) {
+                entries.skip_current_dir();
+            } else if !is_cache(path) && !entry.path().join(PYTHON_CACHE).exists() {
+                let metadata = entry.metadata().cannot("read", entry.path())?;
+                survey.folder_times.insert(path.to_owned(), files::modified_ns(&metadata));
             }
         }
-        survey.added.sort();
-        survey.folder_times.sort();
         Ok(survey)
     }
 
     fn has_other_times_than(&self, earlier: &Survey) -> bool {
-        self.folder_times.iter().any(|(folder, time)| {
-            let found = earlier.folder_times.binary_search_by(|(other, _)| other.cmp(folder));
-            found.is_ok_and(|index| earlier.folder_times[index].1 != *time)
-        })
+        let mut times = self.folder_times.iter();
+        times.any(|(folder, time)| earlier.folder_times.get(folder).is_some_and(|old| old != time))
     }
 }

@@ -299,9 +299,9 @@ fn collecting_passes_over_what_only_another_user_can_remove() {
 }
 
 #[test]
-fn the_index_of_many_builds_never_gives_a_stale_one() {
+fn of_many_builds_only_the_spoilt_ones_are_made_again() {
     let sandbox = Sandbox::with_recipe(
-        "[step.b]\nsweep.n = { start = 1, end = 500 }\nbuild = 'touch out{{ n }}'
+        "[step.b]\nsweep.n = { start = 1, end = 20 }\nbuild = 'touch out{{ n }}'
          [step.stamp]\nbuild = 'date +%N > stamp'\n[step.r]\nrun = 'cp {{ step.stamp.dir }}/stamp $SANDBOX'",
     );
     let built = |arguments: &str| {
@@ -310,8 +310,7 @@ fn the_index_of_many_builds_never_gives_a_stale_one() {
         let builds = sandbox.json("out/run.json")["builds"].take();
         builds.as_array().unwrap().iter().filter(|build| build["cached"] != true).count()
     };
-    assert_eq!([built(""), built(""), built("")], [501, 0, 0]);
-    assert_eq!(sandbox.sh("cat store/v1/last/*.index | wc -l").trim(), "502");
+    assert_eq!([built(""), built(""), built("")], [21, 0, 0]);
     sandbox.sh("rm store/v1/trees/*/out7; echo altered > $(ls store/v1/trees/*/out8)");
     assert_eq!([built(""), built("")], [2, 0]);
 
@@ -321,10 +320,8 @@ fn the_index_of_many_builds_never_gives_a_stale_one() {
     assert_ne!(first, second);
     assert_eq!((built(""), sandbox.read("stamp")), (0, second));
 
-    sandbox.sh("sed -i '2,100s/./?/40' store/v1/last/*.index");
-    assert_eq!(built(""), 0);
     sandbox.pipe("cache collect --max-size 0").exits(0);
-    assert_eq!(built(""), 501);
+    assert_eq!(built(""), 21);
 }
 
 /// Runs `script` with a small file system of its own at `disk/`.

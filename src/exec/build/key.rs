@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::programs::{COMPILER_VARIABLES, COMPILERS, Named};
+use super::programs::{COMPILER_VARIABLES, COMPILERS, NamedPrograms, ProgramFinder};
 use crate::error::{Error, Result};
+use crate::exec::Made;
 use crate::exec::command::{environment, find_program};
-use crate::exec::{Made, Resolver};
+use crate::exec::memo::Memo;
+use crate::exec::resolver::Resolver;
 use crate::machine::facts;
 use crate::machine::quiet::Hold;
 use crate::plan::action::{Build, Container, Job};
@@ -29,7 +31,7 @@ pub struct Keyed {
 
 /// What decides the part of a key that many builds share.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Surroundings {
+enum Toolset {
     /// The tools, and the step's own values of the variables that the caller's would otherwise give.
     Host {
         tools: Vec<String>,
@@ -39,17 +41,35 @@ pub enum Surroundings {
 }
 
 #[derive(Clone)]
-pub struct Toolchain {
+struct Toolchain {
     common: Common,
     tools: Arc<[model::Tool]>,
 }
 
-impl Resolver {
+/// Works out the keys of one plan's builds, and looks at each program of this machine once.
+pub struct KeyMaker<'a> {
+    resolver: &'a Resolver,
+    finder: ProgramFinder,
+    toolchains: Memo<Toolset, Result<Toolchain>>,
+    program_hashes: Memo<PathBuf, Result<String>>,
+}
+
+impl<'a> KeyMaker<'a> {
+    pub fn new(resolver: &'a Resolver) -> KeyMaker<'a> {
+        KeyMaker {
+            resolver,
+            finder: ProgramFinder::default(),
+            toolchains: Memo::default(),
+            program_hashes: Memo::default(),
+        }
+    }
+
     /// `made` gives the trees of the build's dependencies, and `image` is the ID of its container's.
     pub fn build_key<'m>(
         &self,
         plan: &Plan,
         node: NodeId,
+        planned: &Build,
         made: &dyn Fn(NodeId) -> Option<&'m Made>,
         image: Option<&str>,
         before_hashing: BeforeHashing,
@@ -62,8 +82,9 @@ impl Resolver {
             .any(|used| matches!(used.target, Ref::StepCommit(_)));
         let bindings = Bindings { commit: &|used| made(used)?.commit.clone(), ..Bindings::UNKNOWN };
         let with_commits = uses_commit.then(|| plan.action(node, &bindings)).transpose()?;
-        let Action::Build(build) = with_commits.as_ref().unwrap_or(&plan.graph[node].action) else {
-            unreachable!("the node is a build");
+        let build = match &with_commits {
+            Some(Action::Build(bound)) => bound,
+            _ => planned,
         };
         let mut parts = own_parts(build);
         let origin = plan.origin(node);
@@ -79,39 +100,117 @@ impl Resolver {
         let mut inputs = BTreeMap::new();
         for input in &build.inputs {
             let _hold = before_hashing()?;
-            let hash = self.store.hash_input(input)?;
+            let hash = self.resolver.store.hash_input(input)?;
             parts.add(input.display().to_string(), &hash);
             inputs.insert(input.display().to_string(), hash);
         }
         // The host's programs say nothing of an image's.
-        let named =
-            if image.is_none() { self.finder.named_by(&build.job) } else { Named::default() };
+        let named = if image.is_none() {
+            self.finder.named_by(&build.job)
+        } else {
+            NamedPrograms::default()
+        };
         for (name, path) in &named.programs {
             let hash = self.program_hashes.get(path.clone(), || {
                 let _hold = before_hashing()?;
                 // One that may only be executed is known by its path.
-                let hash = self.store.fingerprints.of_file(path);
+                let hash = self.resolver.store.fingerprints.hash(path);
                 crate::process::stop::check().map(|()| hash.unwrap_or(path.display().to_string()))
             });
             parts.add_labelled(&format!("program {name}"), name, &hash?);
         }
 
-        let surroundings = match image {
-            Some(id) => Surroundings::Image(id.to_owned()),
+        let toolset = match image {
+            Some(id) => Toolset::Image(id.to_owned()),
             None => {
                 let is_shared = |name: &str| name == "PATH" || environment::KEYED.contains(&name);
                 let overrides = build.job.env.iter().filter(|(name, _)| is_shared(name));
-                Surroundings::Host {
+                Toolset::Host {
                     tools: build.job.tools.iter().cloned().chain(named.tools).collect(),
                     overrides: overrides.cloned().collect(),
                 }
             }
         };
-        let toolchain = self.toolchains.get(surroundings.clone(), || {
+        let toolchain = self.toolchains.get(toolset.clone(), || {
             let _hold = before_hashing()?;
-            self.toolchain(&build.job, &surroundings)
+            self.toolchain(&build.job, &toolset)
         })?;
         Ok(Keyed { key: Key::new(parts, toolchain.common), tools: toolchain.tools, inputs })
+    }
+
+    fn toolchain(&self, job: &Job, toolset: &Toolset) -> Result<Toolchain> {
+        let (mut parts, mut found) = (Parts::default(), Vec::new());
+        parts.add(
+            "the CPU model",
+            self.resolver.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
+        );
+        let architectures =
+            self.resolver.facts.gpus_if_quick().ok().map(|gpus| {
+                gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
+            });
+        parts.add("the GPU architecture", text::json(&architectures));
+        match toolset {
+            Toolset::Image(id) => parts.add("the image", id),
+            Toolset::Host { tools, overrides } => {
+                parts.add("the OS", self.resolver.facts.real("host.os").to_string());
+                let libc = facts::libc_path()
+                    .map(|path| self.resolver.store.fingerprints.hash(&path))
+                    .transpose()?;
+                parts.add("libc", libc.unwrap_or_default());
+                for name in environment::KEYED
+                    .iter()
+                    .filter(|name| overrides.iter().all(|(own, _)| own != *name))
+                {
+                    std::env::var_os(name)
+                        .iter()
+                        .for_each(|value| parts.add(format!("${name}"), value.as_encoded_bytes()));
+                }
+                for (name, path) in self.compilers(job, tools) {
+                    if !installed::may_run(&path) {
+                        let shown = path.display();
+                        return Err(Error::lacking(format!(
+                            "only a run asks {shown} for its version"
+                        )));
+                    }
+                    let (tool, said) =
+                        self.resolver.store.fingerprints.describe_tool(&name, &path)?;
+                    parts.add(&name, format!("{} {said}", tool.sha256));
+                    found.push(tool);
+                }
+            }
+        }
+        crate::process::stop::check()?;
+        Ok(Toolchain { common: parts.into(), tools: found.into() })
+    }
+
+    /// The tools and compilers that a build on the host could call, by name.
+    fn compilers(&self, job: &Job, tools: &[String]) -> Vec<(String, PathBuf)> {
+        let path = environment::value(job, "PATH");
+        let chosen = COMPILER_VARIABLES.iter().filter_map(|name| environment::value(job, name));
+        let chosen: Vec<String> = chosen
+            .flat_map(|words| words.split_whitespace().map(String::from).collect::<Vec<_>>())
+            .collect();
+        let homes = [("cuda.home", "nvcc"), ("rocm.home", "hipcc")];
+        let at_home = homes.map(|(fact, name)| {
+            self.resolver.facts.real(fact).as_str().map(|home| format!("{home}/bin/{name}"))
+        });
+        let names = COMPILERS
+            .into_iter()
+            .chain(tools.iter().chain(&chosen).chain(at_home.iter().flatten()).map(String::as_str));
+        let mut found: Vec<(String, PathBuf)> = Vec::new();
+        for name in names.filter(|name| !name.starts_with(['-', '.'])) {
+            let Some(program) = find_program(name, path.as_deref(), Path::new("/")) else {
+                continue;
+            };
+            let short = name.rsplit('/').next().unwrap_or(name);
+            match found.iter().find(|(known, _)| known == short || known == name) {
+                None => found.push((short.to_owned(), program)),
+                Some((_, known)) if known.canonicalize().ok() == program.canonicalize().ok() => {}
+                Some(_) if found.iter().any(|(known, _)| known == name) => {}
+                Some(_) => found.push((name.to_owned(), program)),
+            }
+        }
+        found
     }
 }
 
@@ -147,97 +246,4 @@ fn own_parts(build: &Build) -> Parts {
         parts.add("the container's options", text::json(&options));
     }
     parts
-}
-
-impl Resolver {
-    fn toolchain(&self, job: &Job, surroundings: &Surroundings) -> Result<Toolchain> {
-        let (mut parts, mut found) = (Parts::default(), Vec::new());
-        parts.add(
-            "the CPU model",
-            self.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
-        );
-        let architectures =
-            self.facts.gpus_if_quick().ok().map(|gpus| {
-                gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
-            });
-        parts.add("the GPU architecture", text::json(&architectures));
-        match surroundings {
-            Surroundings::Image(id) => parts.add("the image", id),
-            Surroundings::Host { tools, overrides } => {
-                parts.add("the OS", self.facts.real("host.os").to_string());
-                let libc = facts::libc_path()
-                    .map(|path| self.store.fingerprints.of_file(&path))
-                    .transpose()?;
-                parts.add("libc", libc.unwrap_or_default());
-                for name in environment::KEYED
-                    .iter()
-                    .filter(|name| overrides.iter().all(|(own, _)| own != *name))
-                {
-                    std::env::var_os(name)
-                        .iter()
-                        .for_each(|value| parts.add(format!("${name}"), value.as_encoded_bytes()));
-                }
-                for (name, path) in self.compilers(job, tools) {
-                    if !installed::may_run(&path) {
-                        let shown = path.display();
-                        return Err(Error::lacking(format!(
-                            "only a run asks {shown} for its version"
-                        )));
-                    }
-                    let (sha256, said) = self.store.fingerprints.of_program(&path)?;
-                    parts.add(&name, format!("{sha256} {said}"));
-                    found.push(tool_record(name, &path, sha256, &said));
-                }
-            }
-        }
-        crate::process::stop::check()?;
-        Ok(Toolchain { common: parts.into(), tools: found.into() })
-    }
-
-    /// The tools and compilers that a build on the host could call, by name.
-    fn compilers(&self, job: &Job, tools: &[String]) -> Vec<(String, PathBuf)> {
-        let path = environment::value(job, "PATH");
-        let chosen = COMPILER_VARIABLES.iter().filter_map(|name| environment::value(job, name));
-        let chosen: Vec<String> = chosen
-            .flat_map(|words| words.split_whitespace().map(String::from).collect::<Vec<_>>())
-            .collect();
-        let homes = [("cuda.home", "nvcc"), ("rocm.home", "hipcc")];
-        let at_home = homes.map(|(fact, name)| {
-            self.facts.real(fact).as_str().map(|home| format!("{home}/bin/{name}"))
-        });
-        let names = COMPILERS
-            .into_iter()
-            .chain(tools.iter().chain(&chosen).chain(at_home.iter().flatten()).map(String::as_str));
-        let mut found: Vec<(String, PathBuf)> = Vec::new();
-        for name in names.filter(|name| !name.starts_with(['-', '.'])) {
-            let Some(program) = find_program(name, path.as_deref(), Path::new("/")) else {
-                continue;
-            };
-            let short = name.rsplit('/').next().unwrap_or(name);
-            match found.iter().find(|(known, _)| known == short || known == name) {
-                None => found.push((short.to_owned(), program)),
-                Some((_, known)) if known.canonicalize().ok() == program.canonicalize().ok() => {}
-                Some(_) if found.iter().any(|(known, _)| known == name) => {}
-                Some(_) => found.push((name.to_owned(), program)),
-            }
-        }
-        found
-    }
-}
-
-/// `said` is the program's answer to `--version`.
-pub fn tool_record(name: String, path: &Path, sha256: String, said: &str) -> model::Tool {
-    let has_version = |line: &&str| {
-        line.as_bytes()
-            .windows(3)
-            .any(|w| w[0].is_ascii_digit() && w[1] == b'.' && w[2].is_ascii_digit())
-    };
-    let version = said
-        .lines()
-        .find(has_version)
-        .or(said.lines().next())
-        .unwrap_or_default()
-        .trim()
-        .to_owned();
-    model::Tool { name, path: path.display().to_string(), sha256, version }
 }

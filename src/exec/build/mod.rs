@@ -5,13 +5,15 @@ pub mod portable;
 pub mod programs;
 pub mod slots;
 
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::command::environment;
 use super::progress::task::{Activity, Notice, Task};
-use super::{Made, Settled, Work};
+use super::work::{Settled, Work};
+use super::{Made, image, launch, used_trees};
 use crate::bundle::Offer;
 use crate::error::{Error, Exit, Result};
 use crate::model::{self, BuildOrigin, Event};
@@ -22,16 +24,67 @@ use crate::store::key::Key;
 use crate::store::usage::User;
 use crate::store::{Found, Tree};
 use crate::{files, secrets};
+use key::KeyMaker;
 use slots::Ticket;
 
-pub fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
-    let Action::Build(planned) = &work.plan.graph[node].action else {
-        unreachable!("the node is a build")
-    };
+/// What the builds of one plan have in common.
+pub struct Builds<'a> {
+    key_maker: KeyMaker<'a>,
+    /// The key that each label had in the last run.
+    last_keys: HashMap<String, String>,
+    /// The label and key of each build that has a tree.
+    keys: Mutex<Vec<(String, String)>>,
+    /// The toolchains that the record already has.
+    noted: Mutex<Vec<Arc<[model::Tool]>>>,
+    /// In a fleet, the name by which all hosts know each build.
+    shared_keys: Mutex<HashMap<NodeId, String>>,
+}
+
+impl<'a> Builds<'a> {
+    pub fn new(work: &Work<'a>) -> Builds<'a> {
+        Builds {
+            key_maker: KeyMaker::new(&work.engine.resolver),
+            last_keys: work.store().last_keys(&work.plan.recipe().name),
+            keys: Mutex::default(),
+            noted: Mutex::default(),
+            shared_keys: Mutex::default(),
+        }
+    }
+
+    /// Leaves the keys in the store, so that the next run can say why it rebuilds.
+    pub fn remember_keys(&self, work: &Work) {
+        let mut keys = self.keys.lock().unwrap();
+        keys.sort_unstable();
+        if !keys.is_empty() {
+            work.store().remember_keys(&work.plan.recipe().name, &keys);
+        }
+    }
+
+    /// Notes and gives the name by which the hosts of a fleet know a build.
+    fn share_key(&self, work: &Work, node: NodeId, key: &Key) -> String {
+        let mut known = self.shared_keys.lock().unwrap();
+        let shared = key.shared_id(|step| {
+            let used = work.plan.used_by(node).find(|used| work.plan.step(*used).0 == step);
+            let of_source = || Some(work.made(used?)?.tree.key().to_owned());
+            used.and_then(|used| known.get(&used).cloned()).or_else(of_source).unwrap_or_default()
+        });
+        known.insert(node, shared.clone());
+        shared
+    }
+}
+
+pub fn make(
+    work: &Work,
+    builds: &Builds,
+    node: NodeId,
+    planned: &Build,
+    ticket: Ticket,
+) -> Settled {
     let id = work.id(node);
     let record = model::Build { id, commands: commands_of(planned), ..model::Build::default() };
     let mut attempt = Attempt {
         work,
+        builds,
         node,
         planned,
         label: record.id.label(),
@@ -46,7 +99,7 @@ pub fn make(work: &Work, node: NodeId, ticket: Ticket) -> Settled {
     let logs = Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path));
     record.log = logs.first().map(|path| work.recorder.relative(path));
     match &made {
-        Ok(_) => work.keys.lock().unwrap().push((label, record.key.clone())),
+        Ok(_) => builds.keys.lock().unwrap().push((label, record.key.clone())),
         Err(_) if stop::requested().is_some() => return work.failed(node),
         Err(error) => record.failure = Some(work.report(node, error, command.as_deref(), &logs)),
     }
@@ -66,6 +119,7 @@ fn commands_of(build: &Build) -> Vec<String> {
 
 struct Attempt<'a> {
     work: &'a Work<'a>,
+    builds: &'a Builds<'a>,
     node: NodeId,
     planned: &'a Build,
     label: String,
@@ -80,8 +134,10 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     fn tree(&mut self, ticket: Ticket) -> Result<Tree> {
         let (work, engine) = (self.work, self.work.engine);
-        match engine.packed_build(work.plan, self.node) {
-            Offer::Fits(build, part) => return self.unpack_from_bundle(&build.origin, part),
+        match engine.resolver.packed_build(work.plan, self.node) {
+            Offer::Fits(build, part) => {
+                return portable::unpack_from_bundle(self, &build.origin, part);
+            }
             Offer::Unfit(reason) => {
                 self.tell(&format!("the bundle's build is not used, as {reason}"))
             }
@@ -92,30 +148,31 @@ impl Attempt<'_> {
         self.record.variables_passed = environment::passed_variables(&self.planned.job);
 
         let exchange = engine.fleet_host.and_then(|host| host.builds.as_deref());
-        let shared_key = exchange.map(|_| work.share_key(self.node, &key));
+        let shared_key = exchange.map(|_| self.builds.share_key(work, self.node, &key));
         let tree = match exchange.zip(shared_key).filter(|_| self.planned.is_portable) {
             Some((exchange, shared_key)) => {
-                self.agree_with_fleet(exchange, &shared_key, &key, ticket)?
+                portable::agree_with_fleet(self, exchange, &shared_key, &key, ticket)?
             }
             None => self.find_or_build(&key, ticket)?,
         };
         if self.planned.is_portable && self.record.origin.is_none() {
-            self.record.origin = engine.store.origin_of(&tree).map(Box::new);
+            self.record.origin = engine.resolver.store.origin_of(&tree).map(Box::new);
         }
         Ok(tree)
     }
 
     fn find(&self, key: &Key) -> Result<Found> {
-        match &self.work.index {
-            Some(index) => index.find_with(&key.id, &self.planned.outputs),
-            None => self.work.engine.store.find_with(&key.id, &self.planned.outputs),
-        }
+        self.work.store().find_with(&key.id, &self.planned.outputs)
+    }
+
+    fn tell(&self, message: &str) {
+        self.work.engine.observer.notice(Notice::Message(&format!("{}: {message}", self.label)));
     }
 
     /// Even with --rebuild, a key is built once in a run.
     fn trusts_store(&self, key: &Key) -> bool {
-        !self.work.engine.options.rebuild
-            || self.work.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
+        !self.work.options().rebuild
+            || self.builds.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
     }
 
     /// What `pipe cache` calls it.
@@ -124,7 +181,7 @@ impl Attempt<'_> {
     }
 
     fn find_or_build(&mut self, key: &Key, mut ticket: Ticket) -> Result<Tree> {
-        let (work, engine) = (self.work, self.work.engine);
+        let engine = self.work.engine;
         self.record.reason = match self.find(key)? {
             Found::Ready(tree) if self.trusts_store(key) => {
                 engine.observer.notice(Notice::Cached { label: &self.label });
@@ -133,11 +190,11 @@ impl Attempt<'_> {
             }
             Found::Ready(_) => Some("as --rebuild asks".to_owned()),
             Found::Spoilt(fault) => Some(fault),
-            Found::Absent => {
-                let last_keys =
-                    work.last_keys.get_or_init(|| engine.store.last_keys(&work.plan.recipe().name));
-                last_keys.get(&self.label).map(|last| engine.store.explain(key, last))
-            }
+            Found::Absent => self
+                .builds
+                .last_keys
+                .get(&self.label)
+                .map(|last| engine.resolver.store.explain(key, last)),
         };
 
         let jobs = ticket.take(self.planned.is_parallel);
@@ -163,18 +220,14 @@ impl Attempt<'_> {
 
     fn key(&mut self) -> Result<Key> {
         let (work, engine) = (self.work, self.work.engine);
-        let image = self
-            .planned
-            .job
-            .container
-            .as_ref()
-            .map(|container| engine.image(container, work.recorder))
-            .transpose()?;
+        let container = self.planned.job.container.as_deref();
+        let image = container.map(|it| image::prepared(engine, it, work.recorder)).transpose()?;
         let image = image.as_ref().map(|prepared| prepared.image.id.as_str());
         let before_hashing = || engine.share_machine(&self.label).map(Some);
-        let keyed = engine.build_key(
+        let keyed = self.builds.key_maker.build_key(
             work.plan,
             self.node,
+            self.planned,
             &|node| work.made(node),
             image,
             &before_hashing,
@@ -183,7 +236,7 @@ impl Attempt<'_> {
             self.origin.tools = keyed.tools.to_vec();
             self.origin.image = image.map(String::from);
         }
-        let mut noted = work.noted.lock().unwrap();
+        let mut noted = self.builds.noted.lock().unwrap();
         if !noted.iter().any(|tools| Arc::ptr_eq(tools, &keyed.tools)) {
             keyed.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
             noted.push(keyed.tools);
@@ -199,13 +252,13 @@ impl Attempt<'_> {
         };
         self.record.commands = commands_of(&build);
         let (mut draft, outcome) = loop {
-            let trees = work.use_trees(&[self.node], User::Build, task)?;
-            let draft = work.engine.store.draft(key)?;
-            let filled = work.fill_folder(self.node, &build.job, &draft.tree.dir);
+            let trees = used_trees::borrow(work, &[self.node], User::Build, task)?;
+            let draft = work.store().draft(key)?;
+            let filled = launch::fill_folder(work, self.node, &build.job, &draft.tree.dir);
             let outcome = filled.and_then(|()| self.run_commands(&build, &draft.tree.dir, task));
             // It may have seen another step's files. The next time it has those trees to itself.
             if trees.give_back()?.is_empty() || stop::requested().is_some() {
-                break (draft, outcome.and_then(|()| work.check_trees_used(self.node)));
+                break (draft, outcome.and_then(|()| used_trees::check_unchanged(work, self.node)));
             }
         };
         let folder = draft.tree.dir.clone();
@@ -214,13 +267,20 @@ impl Attempt<'_> {
             draft.origin = Some(BuildOrigin {
                 id: crate::text::digest(&draft.tree.id),
                 host: own_name.unwrap_or_else(crate::machine::host_name),
-                os: work.engine.facts.real("host.os").as_str().unwrap_or_default().to_owned(),
+                os: work
+                    .engine
+                    .resolver
+                    .facts
+                    .real("host.os")
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
                 at: jiff::Timestamp::now(),
                 commands: self.record.commands.clone(),
                 ..self.origin.clone()
             });
         }
-        match outcome.and(crate::exec::command::mask_written_files(&build.job, &folder)) {
+        match outcome.and(launch::mask_written_files(&build.job, &folder)) {
             Ok(()) => draft.publish(&self.store_label(), &build.outputs),
             Err(error) if stop::requested().is_some() => Err(error),
             Err(error) if files::is_nearly_full(&folder) => Err(with_full_store(error)),
@@ -240,7 +300,7 @@ impl Attempt<'_> {
         let started = Instant::now();
         for (command, shown) in build.job.commands.iter().zip(&self.record.commands) {
             self.command = Some(shown.clone());
-            let mut ready = self.work.ready(self.node, &build.job, command, folder)?;
+            let mut ready = launch::ready(self.work, self.node, &build.job, command, folder)?;
             ready.launch.timeout =
                 build.job.timeout.map(|limit| limit.saturating_sub(started.elapsed()));
             let logs = std::slice::from_mut(log);

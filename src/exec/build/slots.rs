@@ -2,13 +2,13 @@
 
 use std::sync::{Condvar, Mutex};
 
-pub struct Jobs {
+pub struct Slots {
     total: usize,
-    state: Mutex<State>,
+    state: Mutex<Counts>,
     freed: Condvar,
 }
 
-struct State {
+struct Counts {
     free: usize,
     /// Builds that are ready, and have neither taken jobs nor turned out to be cached.
     contenders: usize,
@@ -16,15 +16,15 @@ struct State {
 
 /// A ready build's place among the contenders, and later its jobs.
 pub struct Ticket<'a> {
-    jobs: &'a Jobs,
+    jobs: &'a Slots,
     taken: usize,
 }
 
-impl Jobs {
-    pub fn new(total: usize) -> Jobs {
-        Jobs {
+impl Slots {
+    pub fn new(total: usize) -> Slots {
+        Slots {
             total,
-            state: Mutex::new(State { free: total, contenders: 0 }),
+            state: Mutex::new(Counts { free: total, contenders: 0 }),
             freed: Condvar::new(),
         }
     }
@@ -39,9 +39,9 @@ impl Ticket<'_> {
     /// Waits for one job, or for a parallel build an equal share. As a share cannot grow later, such
     /// a build does not start on a few left-over jobs.
     pub fn take(&mut self, is_parallel: bool) -> usize {
-        let Jobs { total, state, freed } = self.jobs;
+        let Slots { total, state, freed } = self.jobs;
         let least =
-            |state: &State| if is_parallel { (total / state.contenders.max(4)).max(1) } else { 1 };
+            |state: &Counts| if is_parallel { (total / state.contenders.max(4)).max(1) } else { 1 };
         let mut state =
             freed.wait_while(state.lock().unwrap(), |state| state.free < least(state)).unwrap();
         self.taken = if is_parallel { state.free.div_ceil(state.contenders) } else { 1 };

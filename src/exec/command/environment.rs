@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 
+use crate::machine::quiet::{HELD_BY_PARENT, Quiet};
 use crate::plan::action::Job;
 use crate::secrets;
 
@@ -122,10 +123,20 @@ fn passed(job: &Job) -> Vec<(String, Option<String>)> {
     job.pass_env.iter().map(|name| (name.clone(), std::env::var(name).ok())).collect()
 }
 
-pub fn of_build(job: &Job) -> Environment {
+pub fn for_build(job: &Job, quiet: &Quiet) -> Environment {
     let mut all = FOR_BUILDS.clone();
     set(&mut all, &passed(job));
     set(&mut all, &job.env);
+    naming_lock(all, quiet)
+}
+
+/// As [`for_run`], for a process that runs while we hold the quiet lock.
+pub fn under_lock(changes: &[(String, Option<String>)], quiet: &Quiet) -> Environment {
+    naming_lock(for_run(changes), quiet)
+}
+
+fn naming_lock(mut all: Environment, quiet: &Quiet) -> Environment {
+    all.push((HELD_BY_PARENT.into(), quiet.path.clone().into()));
     all
 }
 
@@ -151,7 +162,7 @@ fn bus_order() -> (String, Option<String>) {
 }
 
 /// The caller's whole environment, with numbers in the C locale.
-pub fn of_run(changes: &[(String, Option<String>)]) -> Environment {
+pub fn for_run(changes: &[(String, Option<String>)]) -> Environment {
     let mut all = CALLERS.clone();
     // LC_ALL would override LC_NUMERIC, so its other categories are set one by one.
     let others = ["LANG", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_TIME"];

@@ -16,77 +16,76 @@ use crate::process::{Log, stop};
 use crate::recipe::Recipe;
 use crate::record::Recorder;
 
-impl Engine<'_> {
-    /// If the recipe's bundle has the container's image, makes that the one that this run uses.
-    pub fn adopt_bundled(
-        &self,
-        plan: &Plan,
-        container: &Container,
-        recorder: &Recorder,
-    ) -> Result<()> {
-        let bundle = self.bundle(plan.recipe());
-        let Some((entry, part)) = bundle.and_then(|it| it.image(container)) else { return Ok(()) };
-        let load = || {
-            let image = self.load_image(entry, part).map_err(|error| {
-                let error = error.during(format!("cannot load {} from the bundle", entry.name));
-                error.with_exit(stop::requested().unwrap_or(Exit::Lacking))
-            })?;
-            let noted = model::Image {
-                name: container.image.clone(),
-                runtime: self.runtime()?.kind().name().to_owned(),
-                id: entry.id.clone(),
-                digest: entry.digest.clone(),
-                setup_id: entry.setup.as_ref().map(|_| image.id.clone()),
-            };
-            self.emit(recorder, Event::Image(noted));
-            Ok(Arc::new(Prepared::new(image, &container.image)))
+/// If the recipe's bundle has the container's image, makes that the one that this run uses.
+pub fn adopt(
+    engine: &Engine,
+    plan: &Plan,
+    container: &Container,
+    recorder: &Recorder,
+) -> Result<()> {
+    let bundle = engine.resolver.bundle(plan.recipe());
+    let Some((entry, part)) = bundle.and_then(|it| it.image(container)) else { return Ok(()) };
+    let load = || {
+        let image = load_image(engine, entry, part).map_err(|error| {
+            let error = error.during(format!("cannot load {} from the bundle", entry.name));
+            error.with_exit(stop::requested().unwrap_or(Exit::Lacking))
+        })?;
+        let noted = model::Image {
+            name: container.image.clone(),
+            runtime: engine.resolver.runtime()?.kind().name().to_owned(),
+            id: entry.id.clone(),
+            digest: entry.digest.clone(),
+            setup_id: entry.setup.as_ref().map(|_| image.id.clone()),
         };
-        self.images.get(essence(container), load).map(drop)
-    }
+        engine.emit(recorder, Event::Image(noted));
+        Ok(Arc::new(Prepared::new(image, &container.image)))
+    };
+    engine.images.get(essence(container), load).map(drop)
+}
 
-    fn load_image(&self, entry: &bundle::Image, part: &Part) -> Result<Image> {
-        let runtime = self.runtime()?;
-        let archive = Archive {
-            name: &entry.name,
-            id: &entry.saved_id,
-            sha256: &part.sha256,
-            format: entry.format,
-            copy_to: &|path| part.copy_to(path),
-        };
-        if let Some(image) = runtime.find_loaded(&archive, &self.store)? {
-            return Ok(image);
-        }
-        let task = Task::start(self, &entry.name, "loading");
-        let _claim = task.claim(&[&archive.key().id])?;
-        if let Some(image) = runtime.find_loaded(&archive, &self.store)? {
-            return Ok(image);
-        }
-        let image = runtime.load(&archive, &self.store)?;
-        let image =
-            image.ok_or_else(|| Error::lacking("it was loaded, but the runtime cannot find it"))?;
-        task.succeed("loaded from the bundle");
-        Ok(image)
+fn load_image(engine: &Engine, entry: &bundle::Image, part: &Part) -> Result<Image> {
+    let runtime = engine.resolver.runtime()?;
+    let archive = Archive {
+        name: &entry.name,
+        id: &entry.saved_id,
+        sha256: &part.sha256,
+        format: entry.format,
+        copy_to: &|path| part.copy_to(path),
+    };
+    if let Some(image) = runtime.find_loaded(&archive, &engine.resolver.store)? {
+        return Ok(image);
     }
+    let task = Task::start(engine, &entry.name, "loading");
+    let _claim = task.claim(&[&archive.key().id])?;
+    if let Some(image) = runtime.find_loaded(&archive, &engine.resolver.store)? {
+        return Ok(image);
+    }
+    let image = runtime.load(&archive, &engine.resolver.store)?;
+    let image =
+        image.ok_or_else(|| Error::lacking("it was loaded, but the runtime cannot find it"))?;
+    task.succeed("loaded from the bundle");
+    Ok(image)
+}
 
-    /// Gets a container's image ready and writes it to `file`. Gives what a run would record of it,
-    /// and the ID and format of what was written.
-    pub fn save_image(
-        &self,
-        recipe: &Recipe,
-        container: &Container,
-        file: &Path,
-        log: &mut Log,
-    ) -> Result<(model::Image, String, ImageFormat)> {
-        if let Some((entry, part)) = self.bundle(recipe).and_then(|it| it.image(container)) {
-            let (id, digest) = (entry.id.clone(), entry.digest.clone());
-            let noted = model::Image { id, digest, ..model::Image::default() };
-            return part.copy_to(file).map(|()| (noted, entry.saved_id.clone(), entry.format));
-        }
-        let (Prepared { image, .. }, noted) = self.prepare(&essence(container), log)?;
-        let task = Task::start(self, &container.image, "saving");
-        let _hold = task.hold_quiet(crate::lock::Mode::Shared)?;
-        let format = self.runtime()?.save(&image, file, &mut |launch| task.run(&launch, log))?;
-        task.succeed("saved");
-        Ok((noted, image.id, format))
+/// Gets a container's image ready and writes it to `file`. Gives what a run would record of it,
+/// and the ID and format of what was written.
+pub fn save(
+    engine: &Engine,
+    recipe: &Recipe,
+    container: &Container,
+    file: &Path,
+    log: &mut Log,
+) -> Result<(model::Image, String, ImageFormat)> {
+    if let Some((entry, part)) = engine.resolver.bundle(recipe).and_then(|it| it.image(container)) {
+        let (id, digest) = (entry.id.clone(), entry.digest.clone());
+        let noted = model::Image { id, digest, ..model::Image::default() };
+        return part.copy_to(file).map(|()| (noted, entry.saved_id.clone(), entry.format));
     }
+    let (Prepared { image, .. }, noted) = super::pull_and_set_up(engine, &essence(container), log)?;
+    let task = Task::start(engine, &container.image, "saving");
+    let _hold = task.hold_quiet(crate::lock::Mode::Shared)?;
+    let format =
+        engine.resolver.runtime()?.save(&image, file, &mut |launch| task.run(&launch, log))?;
+    task.succeed("saved");
+    Ok((noted, image.id, format))
 }

@@ -1,12 +1,13 @@
 //! Gets each container's image ready: pulled, set up, and known to have the step's tools.
 
-mod bundled;
+pub mod bundled;
 
 use std::sync::{Arc, OnceLock};
 
+use super::Engine;
 use super::command::{BASH, environment};
 use super::progress::task::{Failure, Label, Notice, Task};
-use super::{Engine, Resolver};
+use super::resolver::Resolver;
 use crate::container::{self, Image, Invocation, Runtime};
 use crate::error::{Context, Error, Exit, Result};
 use crate::model::{self, Event};
@@ -72,220 +73,207 @@ fn essence(container: &Container) -> Container {
     Container { image, pinned, setup, env, network, ..Container::default() }
 }
 
-impl Resolver {
-    pub fn runtime(&self) -> Result<&dyn Runtime> {
-        self.shared_runtime().map(Arc::as_ref)
+/// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
+fn wanted(resolver: &Resolver, container: &Container) -> Result<String> {
+    let earlier = resolver.replay.images.iter().find(|image| image.name == container.image);
+    if let Some(earlier) = earlier
+        && earlier.id.starts_with("sha256:")
+        && resolver.runtime()?.find(&earlier.id, &resolver.store)?.is_some()
+    {
+        return Ok(earlier.id.clone());
     }
-
-    fn shared_runtime(&self) -> Result<&Arc<dyn Runtime>> {
-        let connect = || container::runtime(self.options.runtime).map(Arc::from);
-        self.runtime.get_or_init(connect).as_ref().map_err(Error::clone)
-    }
-
-    /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
-    fn wanted(&self, container: &Container) -> Result<String> {
-        let earlier = self.replay.images.iter().find(|image| image.name == container.image);
-        if let Some(earlier) = earlier
-            && earlier.id.starts_with("sha256:")
-            && self.runtime()?.find(&earlier.id, &self.store)?.is_some()
-        {
-            return Ok(earlier.id.clone());
+    let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
+    let own =
+        pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone());
+    match redirects::of_image(&own) {
+        Some(at_mirror) if resolver.runtime()?.find(&own, &resolver.store)?.is_none() => {
+            Ok(at_mirror)
         }
-        let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
-        let own =
-            pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone());
-        match redirects::of_image(&own) {
-            Some(at_mirror) if self.runtime()?.find(&own, &self.store)?.is_none() => Ok(at_mirror),
-            _ => Ok(own),
-        }
-    }
-
-    /// The image that a container would start from, if it is here and needs no more work.
-    pub fn image_if_ready(&self, container: &Container) -> Result<Option<Image>> {
-        let runtime = self.runtime()?;
-        match (runtime.find(&self.wanted(container)?, &self.store)?, &container.setup) {
-            (Some(base), Some(setup)) => {
-                runtime.find_set_up(&container::setup_key(&base, container, setup), &self.store)
-            }
-            (base, _) => Ok(base),
-        }
+        _ => Ok(own),
     }
 }
 
-impl Engine<'_> {
-    /// Pulls an image, and has recipes look for their tools in it in place of this machine.
-    pub fn look_in(&self, name: &str) -> Result<InImage> {
-        let scratch =
-            tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
-        let container = Container { image: name.to_owned(), ..Container::default() };
-        let image = self.pull(&container, &mut Log::new(scratch.path().join("pull.log")))?;
-        let runtime = self.shared_runtime()?.clone();
-        InImage::begin(Box::new(move |words| {
-            container::probe(&*runtime, &image, Vec::new(), words)
-        }))
+/// The image that a container would start from, if it is here and needs no more work.
+pub fn find_ready(resolver: &Resolver, container: &Container) -> Result<Option<Image>> {
+    let runtime = resolver.runtime()?;
+    match (runtime.find(&wanted(resolver, container)?, &resolver.store)?, &container.setup) {
+        (Some(base), Some(setup)) => {
+            runtime.find_set_up(&container::setup_key(&base, container, setup), &resolver.store)
+        }
+        (base, _) => Ok(base),
     }
+}
 
-    /// Makes every image of a plan ready, before any of its steps runs.
-    pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
-        let mut checked = std::collections::HashSet::new();
-        let is_packed =
-            |node| matches!(self.packed_build(plan, node), crate::bundle::Offer::Fits(..));
-        let nodes = plan.graph.node_indices().filter(|node| !is_packed(*node));
-        for job in nodes.filter_map(|node| plan.graph[node].action.job()) {
-            let Some(container) = &job.container else { continue };
-            self.adopt_bundled(plan, container, recorder)?;
-            let (image, runtime) = (self.image(container, recorder)?, self.runtime()?);
-            job.commands
-                .iter()
-                .chain(&job.cleanup)
-                .try_for_each(|command| image.words(command, runtime).map(drop))?;
-            let mut env = environment::in_container(&container.env, Some(job), false);
-            env.retain(|(name, _)| name == "PATH");
-            let tools: Vec<String> = job
-                .installed_tools
-                .iter()
-                .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
-                .cloned()
-                .collect();
-            if tools.is_empty() {
-                continue;
+pub fn look_in(engine: &Engine, name: &str) -> Result<InImage> {
+    let scratch = tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
+    let container = Container { image: name.to_owned(), ..Container::default() };
+    let image = pull(engine, &container, &mut Log::new(scratch.path().join("pull.log")))?;
+    let runtime = engine.shared_runtime()?.clone();
+    InImage::begin(Box::new(move |words| container::probe(&*runtime, &image, Vec::new(), words)))
+}
+
+pub fn prepare_all(engine: &Engine, plan: &Plan, recorder: &Recorder) -> Result<()> {
+    let mut checked = std::collections::HashSet::new();
+    let is_packed =
+        |node| matches!(engine.resolver.packed_build(plan, node), crate::bundle::Offer::Fits(..));
+    let nodes = plan.graph.node_indices().filter(|node| !is_packed(*node));
+    for job in nodes.filter_map(|node| plan.graph[node].action.job()) {
+        let Some(container) = &job.container else { continue };
+        bundled::adopt(engine, plan, container, recorder)?;
+        let (image, runtime) = (prepared(engine, container, recorder)?, engine.resolver.runtime()?);
+        job.commands
+            .iter()
+            .chain(&job.cleanup)
+            .try_for_each(|command| image.words(command, runtime).map(drop))?;
+        let mut env = environment::in_container(&container.env, Some(job), false);
+        env.retain(|(name, _)| name == "PATH");
+        let tools: Vec<String> = job
+            .installed_tools
+            .iter()
+            .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
+            .cloned()
+            .collect();
+        if tools.is_empty() {
+            continue;
+        }
+        let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
+        let words = ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
+        let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
+        Error::gather(
+            absent
+                .lines()
+                .map(|tool| Error::lacking(format!("the image {} has no `{tool}`", image.name))),
+        )?;
+    }
+    Ok(())
+}
+
+pub fn prepared(
+    engine: &Engine,
+    container: &Container,
+    recorder: &Recorder,
+) -> Result<Arc<Prepared>> {
+    let essence = essence(container);
+    engine.images.get(essence.clone(), || {
+        let name = format!(
+            "image.{}-{}.log",
+            text::slug(&container.image),
+            &text::digest(serde_json::json!(essence).to_string())[..8]
+        );
+        let mut log = Log::new(recorder.folder.join("logs").join(name));
+        let made = pull_and_set_up(engine, &essence, &mut log).map(|(prepared, image)| {
+            engine.emit(recorder, Event::Image(image));
+            Arc::new(prepared)
+        });
+        made.map_err(|error| {
+            if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
+                return error;
             }
-            let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
-            let words =
-                ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
-            let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
-            Error::gather(
-                absent.lines().map(|tool| {
-                    Error::lacking(format!("the image {} has no `{tool}`", image.name))
-                }),
-            )?;
-        }
-        Ok(())
-    }
-
-    pub fn image(&self, container: &Container, recorder: &Recorder) -> Result<Arc<Prepared>> {
-        let essence = essence(container);
-        self.images.get(essence.clone(), || {
-            let name = format!(
-                "image.{}-{}.log",
-                text::slug(&container.image),
-                &text::digest(serde_json::json!(essence).to_string())[..8]
-            );
-            let mut log = Log::new(recorder.folder.join("logs").join(name));
-            let prepared = self.prepare(&essence, &mut log).map(|(prepared, image)| {
-                self.emit(recorder, Event::Image(image));
-                Arc::new(prepared)
-            });
-            prepared.map_err(|error| {
-                if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
-                    return error;
-                }
-                let (label, logs) = (&Label::named(&container.image), [log.path]);
-                self.observer.notice(Notice::Failed(Failure {
-                    label,
-                    error: &error,
-                    command: None,
-                    logs: &logs,
-                }));
-                Error::new(error.exit, format!("the image {label} is not ready, so nothing ran"))
-            })
+            let (label, logs) = (&Label::named(&container.image), [log.path]);
+            engine.observer.notice(Notice::Failed(Failure {
+                label,
+                error: &error,
+                command: None,
+                logs: &logs,
+            }));
+            Error::new(error.exit, format!("the image {label} is not ready, so nothing ran"))
         })
-    }
+    })
+}
 
-    fn prepare(&self, container: &Container, log: &mut Log) -> Result<(Prepared, model::Image)> {
-        let (runtime, name) = (self.runtime()?, &container.image);
-        let base = self.pull(container, log)?;
-        if let Some(pin) =
-            container.pinned.as_ref().filter(|pin| !pin.contains('@') && **pin != base.id)
-        {
-            return Err(Error::lacking(format!(
-                "the image {name} is pinned to {pin}, but here it is {}",
-                base.id
-            )));
-        }
-        let mut image = base.clone();
-        if let Some(setup) = &container.setup {
-            let key = container::setup_key(&base, container, setup);
-            let find = || {
-                Ok::<_, Error>(
-                    runtime.find_set_up(&key, &self.store)?.filter(|_| !self.options.rebuild),
-                )
-            };
-            image = match find()? {
-                Some(image) => {
-                    self.observer.notice(Notice::Cached { label: &format!("{name} setup") });
-                    image
-                }
-                None => {
-                    let task = Task::start(self, name, "setting up");
-                    let _claim = task.claim(&[&key.id])?;
-                    if find()?.is_none() {
-                        let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
-                        let env = environment::in_container(&container.env, None, false);
-                        let invocation =
-                            Invocation { env, ..Invocation::plain(container, &base, words) };
-                        let made = runtime.set_up(&invocation, &key, &self.store, &mut |launch| {
+fn pull_and_set_up(
+    engine: &Engine,
+    container: &Container,
+    log: &mut Log,
+) -> Result<(Prepared, model::Image)> {
+    let (runtime, name) = (engine.resolver.runtime()?, &container.image);
+    let base = pull(engine, container, log)?;
+    if let Some(pin) =
+        container.pinned.as_ref().filter(|pin| !pin.contains('@') && **pin != base.id)
+    {
+        return Err(Error::lacking(format!(
+            "the image {name} is pinned to {pin}, but here it is {}",
+            base.id
+        )));
+    }
+    let mut image = base.clone();
+    if let Some(setup) = &container.setup {
+        let key = container::setup_key(&base, container, setup);
+        let find = || {
+            Ok::<_, Error>(
+                runtime
+                    .find_set_up(&key, &engine.resolver.store)?
+                    .filter(|_| !engine.resolver.options.rebuild),
+            )
+        };
+        image = match find()? {
+            Some(image) => {
+                engine.observer.notice(Notice::Cached { label: &format!("{name} setup") });
+                image
+            }
+            None => {
+                let task = Task::start(engine, name, "setting up");
+                let _claim = task.claim(&[&key.id])?;
+                if find()?.is_none() {
+                    let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
+                    let env = environment::in_container(&container.env, None, false);
+                    let invocation =
+                        Invocation { env, ..Invocation::plain(container, &base, words) };
+                    let made =
+                        runtime.set_up(&invocation, &key, &engine.resolver.store, &mut |launch| {
                             task.run(&launch, log)
                         });
-                        made.map_err(|error| error.during("its setup failed"))?;
-                    }
-                    task.succeed("set up");
-                    runtime
-                        .find_set_up(&key, &self.store)?
-                        .ok_or_else(|| Error::failed("the image that setup made is gone"))?
+                    made.map_err(|error| error.during("its setup failed"))?;
                 }
-            };
-        }
-        let setup_id = container.setup.as_ref().map(|_| image.id.clone());
-        let runtime = runtime.kind().name().to_owned();
-        let noted = model::Image {
-            name: name.clone(),
-            runtime,
-            id: base.id,
-            digest: base.digest,
-            setup_id,
+                task.succeed("set up");
+                runtime
+                    .find_set_up(&key, &engine.resolver.store)?
+                    .ok_or_else(|| Error::failed("the image that setup made is gone"))?
+            }
         };
-        Ok((Prepared::new(image, name), noted))
     }
+    let setup_id = container.setup.as_ref().map(|_| image.id.clone());
+    let runtime = runtime.kind().name().to_owned();
+    let noted =
+        model::Image { name: name.clone(), runtime, id: base.id, digest: base.digest, setup_id };
+    Ok((Prepared::new(image, name), noted))
+}
 
-    /// The container's own image, which is pulled unless it is here.
-    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
-        let mut image = self.find_or_pull(container, log)?;
-        if redirects::of_image(&container.image).is_some() {
-            image.digest =
-                image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
-        }
-        Ok(image)
+pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<Image> {
+    let mut image = find_or_pull(engine, container, log)?;
+    if redirects::of_image(&container.image).is_some() {
+        image.digest = image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
     }
+    Ok(image)
+}
 
-    fn find_or_pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
-        let (runtime, wanted) = (self.runtime()?, self.wanted(container)?);
-        if let Some(image) = runtime.find(&wanted, &self.store)? {
-            return Ok(image);
-        }
-        if self.options.offline || wanted.starts_with("sha256:") {
-            let why = if self.options.offline {
-                "--offline forbids a pull"
-            } else {
-                "an ID cannot be pulled"
-            };
-            return Err(Error::lacking(format!(
-                "the image {wanted} is not on this machine, and {why}"
-            )));
-        }
-        let task = Task::start(self, &container.image, "pulling");
-        let _claim = task.claim(&[&container::pulled_key(&wanted).id])?;
-        if runtime.find(&wanted, &self.store)?.is_none() {
-            runtime.pull(&wanted, &self.store, &mut |launch| task.run(&launch, log)).map_err(
-                |error| {
-                    let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
-                    error.during(format!("cannot pull {wanted}")).with_exit(exit)
-                },
-            )?;
-        }
-        task.succeed("pulled");
-        runtime.find(&wanted, &self.store)?.ok_or_else(|| {
-            Error::lacking(format!("the image {wanted} was pulled, but the runtime cannot find it"))
-        })
+fn find_or_pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<Image> {
+    let (runtime, wanted) = (engine.resolver.runtime()?, wanted(&engine.resolver, container)?);
+    if let Some(image) = runtime.find(&wanted, &engine.resolver.store)? {
+        return Ok(image);
     }
+    if engine.resolver.options.offline || wanted.starts_with("sha256:") {
+        let why = if engine.resolver.options.offline {
+            "--offline forbids a pull"
+        } else {
+            "an ID cannot be pulled"
+        };
+        return Err(Error::lacking(format!(
+            "the image {wanted} is not on this machine, and {why}"
+        )));
+    }
+    let task = Task::start(engine, &container.image, "pulling");
+    let _claim = task.claim(&[&container::pulled_key(&wanted).id])?;
+    if runtime.find(&wanted, &engine.resolver.store)?.is_none() {
+        runtime
+            .pull(&wanted, &engine.resolver.store, &mut |launch| task.run(&launch, log))
+            .map_err(|error| {
+                let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
+                error.during(format!("cannot pull {wanted}")).with_exit(exit)
+            })?;
+    }
+    task.succeed("pulled");
+    runtime.find(&wanted, &engine.resolver.store)?.ok_or_else(|| {
+        Error::lacking(format!("the image {wanted} was pulled, but the runtime cannot find it"))
+    })
 }

@@ -34,8 +34,8 @@ pub fn make(engine: &Engine, needs: &Needs, scratch: &Path) -> Result<Vec<Built>
         let (id, label) = (step_id(&plan, node), plan.label(node));
         let lost = || Error::failed(format!("`{label}` has gone from the store"));
         let key = &made.iter().find(|build| build.id == id).ok_or_else(lost)?.key;
-        let Found::Ready(tree) = engine.store.find(key)? else { return Err(lost()) };
-        let origin = engine.store.origin_of(&tree).ok_or_else(lost)?;
+        let Found::Ready(tree) = engine.resolver.store.find(key)? else { return Err(lost()) };
+        let origin = engine.resolver.store.origin_of(&tree).ok_or_else(lost)?;
         builds.push(Built { step: id.step, label, target: plan.build_target(node)?, origin, tree });
     }
     Ok(builds)

@@ -5,13 +5,14 @@ mod builds;
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Engine, Fetch, Made};
+use super::image::bundled;
+use super::{Engine, Fetch, Made, step_id};
 use crate::bundle::{self, Built, Fetched, Needs, Packer};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files::Scratch;
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::Log;
-use crate::text;
+use crate::{model, text};
 
 /// Recipes whose sources are all in the store, ready to be packed.
 pub struct Contents<'a> {
@@ -32,7 +33,7 @@ impl<'a> Contents<'a> {
         let mut contents = Contents { engine, recipes: Vec::new(), logs };
         for needs in all_needs {
             if needs.contained.is_some() {
-                engine.store.prepare()?;
+                engine.resolver.store.prepare()?;
             }
             let sources = match &needs.sources {
                 Some(plan) => fetch_all(engine, plan, &|| contents.log())?,
@@ -117,7 +118,8 @@ impl<'a> Contents<'a> {
                 texts,
                 keys
             ]));
-            let came_in = self.engine.bundle(recipe).into_iter().flat_map(|packed| packed.builds());
+            let came_in =
+                self.engine.resolver.bundle(recipe).into_iter().flat_map(|packed| packed.builds());
             let origins =
                 builds.iter().map(|it| &it.origin).chain(came_in.map(|(it, _)| &it.origin));
             all.extend(origins.map(|origin| origin.id.as_str().into()));
@@ -130,13 +132,23 @@ impl<'a> Contents<'a> {
         let mut packer = Packer::new(out)?;
         for Gathered { needs, sources, builds } in &self.recipes {
             let hold = self.engine.share_machine("the bundle")?;
-            packer.add_recipe(needs, sources, self.engine.bundle(&needs.context.recipe))?;
-            packer.add_builds(builds, self.engine.bundle(&needs.context.recipe))?;
+            packer.add_recipe(
+                needs,
+                sources,
+                self.engine.resolver.bundle(&needs.context.recipe),
+            )?;
+            packer.add_builds(builds, self.engine.resolver.bundle(&needs.context.recipe))?;
             drop(hold);
             let nodes = needs.contained.iter().flat_map(|plan| plan.graph.node_weights());
             for container in nodes.filter_map(|node| node.action.job()?.container.as_deref()) {
                 packer.add_image(container, &|file| {
-                    self.engine.save_image(&needs.context.recipe, container, file, &mut self.log())
+                    bundled::save(
+                        self.engine,
+                        &needs.context.recipe,
+                        container,
+                        file,
+                        &mut self.log(),
+                    )
                 })?;
             }
         }
@@ -148,7 +160,7 @@ impl<'a> Contents<'a> {
 /// What each source of the plan turned out to be, and its tree.
 fn fetch_all(engine: &Engine, plan: &Plan, log: &dyn Fn() -> Log) -> Result<Vec<Fetched>> {
     let (mut all, mut made) = (Vec::new(), HashMap::<NodeId, Made>::new());
-    for node in plan.graph.node_indices().filter(|node| plan.step(*node).1.verb.is_source()) {
+    for node in plan.graph.node_indices().filter(|node| plan.graph[*node].action.job().is_none()) {
         let label = plan.label(node);
         if let Some(build) = plan.used_by(node).find(|used| !made.contains_key(used)) {
             return Err(Error::usage(format!(
@@ -160,7 +172,8 @@ fn fetch_all(engine: &Engine, plan: &Plan, log: &dyn Fn() -> Log) -> Result<Vec<
         let commit = |used| made.get(&used)?.commit.clone();
         let action = plan.action(node, &Bindings { dir: &dir, commit: &commit, jobs: 1 })?;
         let mut fetch = Fetch { engine, label: label.clone(), log: log() };
-        let tree = fetch.source(plan, node, &action).map_err(|error| error.during(&label))?;
+        let mut noted = model::Source { id: step_id(plan, node), ..model::Source::default() };
+        let tree = fetch.source(plan, &action, &mut noted).map_err(|error| error.during(&label))?;
         made.insert(node, tree.clone());
         // Files of another source's tree come with that one.
         if !matches!(action, Action::Files(_)) || plan.used_by(node).next().is_none() {

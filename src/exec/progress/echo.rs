@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use crate::exec::{Engine, Notice};
+use super::task::Notice;
+use crate::exec::Engine;
 use crate::{limits, secrets, text};
 
 pub struct Echo<'a> {
@@ -18,7 +19,7 @@ impl<'a> Echo<'a> {
     }
 
     pub fn add(&self, output: &[u8]) {
-        if !self.engine.options.verbose {
+        if !self.engine.resolver.options.verbose {
             return;
         }
         let mut unfinished = self.unfinished.lock().unwrap();

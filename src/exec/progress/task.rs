@@ -181,11 +181,11 @@ impl<'a> Task<'a> {
     pub fn claim(&self, names: &[&str]) -> Result<(Hold, LockFile)> {
         loop {
             let hold = self.hold_quiet(Mode::Shared)?;
-            if let Some(claim) = self.engine.store.try_claim(names)? {
+            if let Some(claim) = self.engine.resolver.store.try_claim(names)? {
                 return Ok((hold, claim));
             }
             drop(hold);
-            self.engine.store.wait_for(names, &mut || {
+            self.engine.resolver.store.wait_for(names, &mut || {
                 self.waiting("waiting for another step that is making the same thing".to_owned())
             })?;
         }

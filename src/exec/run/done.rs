@@ -17,20 +17,11 @@ pub struct History {
     programs: HashMap<usize, Vec<Program>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Position {
-    step: usize,
-    point: usize,
-}
-
-impl Position {
-    fn of(node: &Node) -> Position {
-        Position { step: node.step, point: node.point }
-    }
-}
+/// A step's position in its recipe, and a point's in its sweep.
+type Position = (usize, usize);
 
 impl History {
-    pub fn of(plan: &Plan, run: &Run) -> History {
+    pub fn read(plan: &Plan, run: &Run) -> History {
         let recipe = plan.recipe();
         let mut points: HashMap<_, PointHistory> = HashMap::new();
         let mut measured = HashSet::new();
@@ -38,7 +29,7 @@ impl History {
             let Some(step) = recipe.steps.get_index_of(execution.id.step.as_str()) else {
                 continue;
             };
-            let position = Position { step, point: execution.id.point };
+            let position = (step, execution.id.point);
             points.entry(position).or_default().add(execution, run.options.until.is_some());
             if execution.verdict == Verdict::Ok && execution.execution > 0 {
                 measured.insert(position);
@@ -54,13 +45,13 @@ impl History {
     }
 
     pub fn take(&self, node: &Node) -> PointHistory {
-        self.points.lock().unwrap().remove(&Position::of(node)).unwrap_or_default()
+        self.points.lock().unwrap().remove(&(node.step, node.point)).unwrap_or_default()
     }
 
     /// The programs that the node's step has run, if the node has figures from before a resume.
-    pub fn programs_of(&self, node: &Node) -> &[Program] {
+    pub fn earlier_programs(&self, node: &Node) -> &[Program] {
         match self.programs.get(&node.step) {
-            Some(programs) if self.measured.contains(&Position::of(node)) => programs,
+            Some(programs) if self.measured.contains(&(node.step, node.point)) => programs,
             _ => &[],
         }
     }
@@ -71,12 +62,12 @@ pub struct PointHistory {
     /// How long each repeat that counts has taken, by its number.
     times: HashMap<u32, Duration>,
     /// The values so far, kept only for `--until`.
-    figures: HashMap<Figure, Vec<f64>>,
+    figures: HashMap<FigureName, Vec<f64>>,
     pub has_failed: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Figure {
+struct FigureName {
     table: String,
     keys: Vec<Cell>,
     metric: usize,
@@ -101,7 +92,7 @@ impl PointHistory {
             for row in 0..rows.len() {
                 for (metric, value) in rows.values(row).enumerate() {
                     let figure =
-                        Figure { table: table.clone(), keys: rows.keys(row).to_vec(), metric };
+                        FigureName { table: table.clone(), keys: rows.keys(row).to_vec(), metric };
                     self.figures.entry(figure).or_default().extend(value);
                 }
             }

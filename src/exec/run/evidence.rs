@@ -1,131 +1,187 @@
 //! Records which programs a measurement runs: their hashes, and the libraries that they will load.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 
-use crate::exec::Work;
-use crate::exec::build::key;
-use crate::exec::command::{environment, find_program};
-use crate::model::{Event, Program};
+use super::done::History;
+use crate::error::{Error, Result};
+use crate::exec::command::{environment, find_program, words};
+use crate::exec::memo::Memo;
+use crate::exec::work::Work;
+use crate::files;
+use crate::model::{Event, Program, StepId};
 use crate::plan::NodeId;
 use crate::plan::action::{CommandLine, Job};
 use crate::process::Tool;
 use crate::store::fingerprint;
 
 const MOST_WORDS: usize = 200;
-pub const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "pl", "rb", "js", "jl", "lua", "jar"];
 
-/// A step, a program as it is recorded, the tree that it came from, and the loader's search path.
-pub type Lookup = (usize, String, Option<String>, Option<String>);
+/// What tells one program of a plan from another.
+#[derive(PartialEq, Eq, Hash)]
+struct Lookup {
+    step: usize,
+    /// As it is recorded.
+    path: String,
+    /// For a program in the step's own folder, what that folder was filled with.
+    filling: Option<String>,
+    library_path: Option<String>,
+}
+
+/// The programs and libraries that the executions of one plan have used.
+pub struct Evidence<'a> {
+    work: &'a Work<'a>,
+    history: &'a History,
+    found: Memo<Lookup, Option<FoundProgram>>,
+    /// Those that the record has gained.
+    noted: Mutex<HashSet<Program>>,
+}
 
 #[derive(Clone)]
-pub struct FoundProgram {
-    pub record: Program,
+struct FoundProgram {
+    record: Program,
     /// Its libraries by the loader's own names, so that a link that is pointed elsewhere is noticed.
     links: Vec<PathBuf>,
 }
 
-impl Work<'_> {
-    /// This is evidence, not a check: a program that cannot be read is left to fail by itself.
-    pub fn programs_of(&self, node: NodeId, job: &Job, folder: &Path) -> Vec<FoundProgram> {
-        let mut found = Vec::new();
-        let (path, dir) = (environment::value(job, "PATH"), folder.join(&job.workdir));
-        let origin =
-            self.plan.origin(node).and_then(|origin| Some(self.made(origin)?.tree.id.clone()));
-        let (position, on_host) = (self.plan.graph[node].step, job.container.is_none());
-        let fingerprints = &self.engine.store.fingerprints;
-        for word in candidates(&job.commands[0]).iter().chain(&job.tools) {
-            // As the script in `python3 {{ recipe.dir }}/bench.py`, which need not be executable.
-            let is_script = |file: &PathBuf| {
-                let ending = file.extension().and_then(|ending| ending.to_str());
-                file.is_file() && ending.is_some_and(|ending| SCRIPTS.contains(&ending))
-            };
-            let Some(program) = find_program(word, path.as_deref(), &dir)
-                .or_else(|| Some(dir.join(word)).filter(is_script))
-                .map(|path| crate::files::normalize(&path))
-            else {
-                continue;
-            };
-            let inside = program.strip_prefix(folder).ok();
-            // The host's programs say nothing of an image's.
-            if !on_host && inside.is_none() && !program.starts_with(self.engine.store.base()) {
-                continue;
-            }
-            let shown = inside
-                .map_or(program.clone(), |name| Path::new(".").join(name))
-                .display()
-                .to_string();
-            let version = inside.map(|_| format!("{origin:?} {:?}", job.write));
-            let known = self.programs.get(
-                (position, shown.clone(), version, environment::value(job, "LD_LIBRARY_PATH")),
-                || {
-                    let sha256 = fingerprints.of_file(&program).ok()?;
-                    // A script may take `--version` for a request to do its work.
-                    if on_host && job.tools.contains(word) && !fingerprint::is_script(&program) {
-                        let said = fingerprints
-                            .of_program(&program)
-                            .map(|(_, said)| said)
-                            .unwrap_or_default();
-                        self.emit(Event::Tool(key::tool_record(
-                            word.clone(),
-                            &program,
-                            sha256.clone(),
-                            &said,
-                        )));
-                    }
-                    let links = on_host
-                        .then(|| libraries(&program, job, &dir))
-                        .flatten()
-                        .unwrap_or_default();
-                    let real = |path: &PathBuf| {
-                        path.canonicalize().unwrap_or(path.clone()).display().to_string()
-                    };
-                    let libraries = links.iter().map(real).collect();
-                    let id = self.id(node);
-                    let record = Program {
-                        recipe: id.recipe,
-                        step: id.step,
-                        path: shown,
-                        sha256,
-                        libraries,
-                    };
-                    Some(FoundProgram { record, links })
-                },
-            );
-            found.extend(known);
-        }
-        found
+impl<'a> Evidence<'a> {
+    pub fn new(work: &'a Work, history: &'a History) -> Evidence<'a> {
+        Evidence { work, history, found: Memo::default(), noted: Mutex::default() }
     }
 
-    pub fn note_programs(&self, programs: &[FoundProgram]) {
+    /// Records the programs that a job will run in `folder`.
+    pub fn note_job(&self, node: NodeId, job: &Job, folder: &Path) -> Result<()> {
+        let words = candidates(&job.commands[0]);
+        let programs: Vec<_> = words
+            .iter()
+            .chain(&job.tools)
+            .filter_map(|word| self.find(node, job, folder, word))
+            .collect();
+        self.check_same_programs(node, &programs)?;
+        self.note_programs(&programs);
+        Ok(())
+    }
+
+    /// A program that cannot be read is left to fail by itself.
+    fn find(&self, node: NodeId, job: &Job, folder: &Path, word: &String) -> Option<FoundProgram> {
+        let dir = folder.join(&job.workdir);
+        // As the script in `python3 {{ recipe.dir }}/bench.py`, which need not be executable.
+        let script =
+            || Some(dir.join(word)).filter(|file| words::has_script_ending(file) && file.is_file());
+        let on_path = find_program(word, environment::value(job, "PATH").as_deref(), &dir);
+        let program = files::normalize(&on_path.or_else(script)?);
+        let inside = program.strip_prefix(folder).ok();
+        let is_on_host = job.container.is_none();
+        // The host's programs say nothing of an image's.
+        if !is_on_host && inside.is_none() && !program.starts_with(self.work.store().base()) {
+            return None;
+        }
+        let path =
+            inside.map_or(program.clone(), |name| Path::new(".").join(name)).display().to_string();
+        let origin = self.work.origin(node).map(|tree| &tree.id);
+        let lookup = Lookup {
+            step: self.work.plan.graph[node].step,
+            path: path.clone(),
+            filling: inside.map(|_| format!("{origin:?} {:?}", job.write)),
+            library_path: environment::value(job, "LD_LIBRARY_PATH"),
+        };
+        self.found.get(lookup, || {
+            let fingerprints = &self.work.store().fingerprints;
+            let sha256 = fingerprints.hash(&program).ok()?;
+            // A script may take `--version` for a request to do its work.
+            if is_on_host && job.tools.contains(word) && !fingerprint::is_script(&program) {
+                self.work.emit(Event::Tool(fingerprints.describe_tool(word, &program).ok()?.0));
+            }
+            let links = is_on_host
+                .then(|| linked_libraries(&program, job, &dir))
+                .flatten()
+                .unwrap_or_default();
+            let real =
+                |link: &PathBuf| link.canonicalize().unwrap_or(link.clone()).display().to_string();
+            let libraries = links.iter().map(real).collect();
+            let StepId { recipe, step, .. } = self.work.id(node);
+            Some(FoundProgram { record: Program { recipe, step, path, sha256, libraries }, links })
+        })
+    }
+
+    fn note_programs(&self, programs: &[FoundProgram]) {
         for FoundProgram { record, links } in programs {
-            if self.noted_programs.lock().unwrap().insert(record.clone()) {
+            if self.noted.lock().unwrap().insert(record.clone()) {
                 self.note_libraries(links.iter().map(PathBuf::as_path));
-                self.emit(Event::Program(record.clone()));
+                self.work.emit(Event::Program(record.clone()));
             }
         }
     }
+
+    /// Whether a file is the machine's own, and no part of a source or build.
+    fn is_of_machine(&self, path: &Path) -> bool {
+        path.is_absolute()
+            && !path.starts_with(self.work.store().base())
+            && !path.starts_with(&self.work.recorder.folder)
+    }
+
+    /// Puts into the record what a resumed run needs to tell that these libraries are the same.
+    pub fn note_libraries<'b>(&self, paths: impl Iterator<Item = &'b Path>) {
+        let mut stamps = BTreeMap::new();
+        for path in paths.filter(|path| self.is_of_machine(path)) {
+            let name = path.display().to_string();
+            if !self.work.recorder.with_run(|run| run.libraries.contains_key(&name)) {
+                stamps.extend(library_stamp(path).map(|stamp| (name, stamp)));
+            }
+        }
+        if !stamps.is_empty() {
+            self.work.emit(Event::Libraries { stamps });
+        }
+    }
+
+    /// Fails if a point that was measured before a resume would now find one of its programs or
+    /// libraries in another place. That shows only once the step's folders exist.
+    fn check_same_programs(&self, node: NodeId, programs: &[FoundProgram]) -> Result<()> {
+        let earlier = self.history.earlier_programs(&self.work.plan.graph[node]);
+        for FoundProgram { record: program, .. } in programs {
+            let name = Path::new(&program.path).file_name();
+            let mut namesakes =
+                earlier.iter().filter(|old| Path::new(&old.path).file_name() == name).peekable();
+            let files = self.files_of_machine(program);
+            if namesakes.peek().is_some()
+                && namesakes.all(|old| self.files_of_machine(old) != files)
+            {
+                let message = format!(
+                    "{} or one of its libraries is now found in another place than before the resume",
+                    program.path
+                );
+                return Err(Error::failed(message)
+                    .help("restore PATH and the libraries and resume again, or start a new run"));
+            }
+        }
+        Ok(())
+    }
+
+    fn files_of_machine<'b>(&self, program: &'b Program) -> Vec<&'b String> {
+        let all = program.libraries.iter().chain([&program.path]);
+        all.filter(|path| self.is_of_machine(Path::new(path))).collect()
+    }
+}
+
+/// A library's size and time. GPU libraries are too large to hash before each run.
+pub fn library_stamp(library: &Path) -> Option<String> {
+    let metadata = library.metadata().ok()?;
+    Some(format!("{} {}", metadata.len(), files::modified_ns(&metadata)))
 }
 
 /// The words that may name a program: the first of each command, and any path.
 fn candidates(command: &CommandLine) -> Vec<String> {
-    let commands: Vec<Vec<String>> = match command.plain_words() {
-        Some(words) => vec![words],
-        None => command
-            .to_string()
-            .split(['\n', ';', '|', '&', '(', ')'])
-            .map(|part| shlex::Shlex::new(part).collect())
-            .collect(),
-    };
     let mut found = Vec::new();
     // Where the script's last `cd` has led.
     let mut folder = PathBuf::new();
-    for words in commands {
+    for words in words::commands(command) {
         let first = words.iter().position(|word| {
             !word.contains('=') && !["exec", "then", "do", "time"].contains(&word.as_str())
         });
@@ -136,8 +192,7 @@ fn candidates(command: &CommandLine) -> Vec<String> {
             continue;
         }
         for (index, word) in words.into_iter().enumerate() {
-            let is_script =
-                word.rsplit_once('.').is_some_and(|(_, ending)| SCRIPTS.contains(&ending));
+            let is_script = words::has_script_ending(Path::new(&word));
             if word.contains('/') || is_script && Some(index) != first && folder.is_absolute() {
                 found.push(folder.join(word).display().to_string());
             } else if Some(index) == first {
@@ -150,11 +205,11 @@ fn candidates(command: &CommandLine) -> Vec<String> {
 }
 
 /// Asks the program's own loader, as `ldd` would, without the cost of that script.
-fn libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<PathBuf>> {
+fn linked_libraries(program: &Path, job: &Job, dir: &Path) -> Option<Vec<PathBuf>> {
     let call =
         Tool::new(loader(program)?, ["--list".as_ref(), program.canonicalize().ok()?.as_os_str()]);
     let listing = call
-        .with(|call| call.full_env(environment::of_run(&job.env)).dir(dir))
+        .with(|call| call.full_env(environment::for_run(&job.env)).dir(dir))
         .within(Duration::from_secs(10))
         .run()
         .ok()?;

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::exec::Work;
+use crate::exec::launch;
+use crate::exec::work::Work;
 use crate::files;
 use crate::plan::action::Job;
 use crate::plan::{Bindings, NodeId};
@@ -34,7 +35,7 @@ impl WorkFolder {
 
     pub fn fill(&self, work: &Work, job: &Job) -> Result<()> {
         files::create_folder(&self.path)?;
-        work.fill_folder(self.node, job, &self.path)?;
+        launch::fill_folder(work, self.node, job, &self.path)?;
         // A result that came with the tree would pass for this execution's.
         for name in self.result_files(work) {
             let path = self.path.join(&name);
@@ -49,8 +50,8 @@ impl WorkFolder {
 
     /// Leaves only what the step wrote, without secrets, and says whether there is any.
     pub fn tidy(&self, work: &Work) -> bool {
-        if let Some(origin) = work.plan.origin(self.node).and_then(|origin| work.made(origin)) {
-            self.remove_copy_of(&origin.tree.dir, &self.result_files(work));
+        if let Some(origin) = work.origin(self.node) {
+            self.remove_copy_of(&origin.dir, &self.result_files(work));
         }
         let has_files = fs::remove_dir(&self.path).is_err() && self.path.exists();
         if has_files {

@@ -3,10 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::across::Participants;
-use super::one::Measurement;
+use super::evidence::Evidence;
+use super::one::PointRun;
 use super::service::Services;
+use super::turn::Turn;
 use crate::error::Result;
-use crate::exec::Work;
+use crate::exec::used_trees;
+use crate::exec::work::Work;
 use crate::lock::Mode;
 use crate::machine::gpu::Gpus;
 use crate::machine::telemetry::{self, OwnWork};
@@ -14,21 +17,6 @@ use crate::model::{Disturbance, Execution, Telemetry};
 use crate::plan::NodeId;
 use crate::process::{EndOn, thread};
 use crate::store::usage::User;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Turn {
-    WarmUp(u32),
-    Repeat(u32),
-}
-
-impl Turn {
-    pub fn in_file_name(self) -> String {
-        match self {
-            Turn::WarmUp(number) => format!("warmup{number}"),
-            Turn::Repeat(number) => number.to_string(),
-        }
-    }
-}
 
 /// What an execution needs to be alive beside it. Either holds the quiet lock already.
 #[derive(Clone, Copy)]
@@ -51,13 +39,14 @@ impl Surroundings<'_, '_, '_> {
 
 pub fn run_group(
     work: &Work,
+    evidence: &Evidence,
     group: &[NodeId],
     turn: Turn,
     surroundings: Surroundings,
 ) -> Vec<Execution> {
     let Surroundings { services, participants } = surroundings;
-    let mut members: Vec<Measurement> =
-        group.iter().map(|node| Measurement::new(work, *node, turn)).collect();
+    let mut members: Vec<PointRun> =
+        group.iter().map(|node| PointRun::new(work, evidence, *node, turn)).collect();
     let is_exclusive = work.plan.run(group[0]).is_exclusive;
 
     let mut hold = Ok(None);
@@ -69,7 +58,7 @@ pub fn run_group(
     let is_contested = matches!(&hold, Ok(Some(hold)) if hold.is_contested)
         || services.is_some_and(Services::is_contested)
         || participants.is_some_and(|participants| participants.is_contested);
-    let trees = work.use_trees(group, User::Run, &members[0].task);
+    let trees = used_trees::borrow(work, group, User::Run, &members[0].task);
     for member in &mut members {
         member.record.not_quiet = is_contested;
         if work.engine.quiet.is_private {
@@ -82,7 +71,7 @@ pub fn run_group(
     }
 
     let mut telemetry = Telemetry::default();
-    if work.engine.options.no_telemetry || matches!(turn, Turn::WarmUp(_)) {
+    if work.options().no_telemetry || matches!(turn, Turn::WarmUp(_)) {
         execute_all(&mut members, surroundings.end_on());
     } else {
         let own_work = OwnWork {
@@ -108,7 +97,7 @@ pub fn run_group(
 }
 
 /// Gives the CPU time that the members have used.
-fn execute_all(members: &mut [Measurement], end_on: EndOn) -> Duration {
+fn execute_all(members: &mut [PointRun], end_on: EndOn) -> Duration {
     let (first, others) = members.split_first_mut().expect("a group has a point");
     let refusal = std::thread::scope(|threads| {
         for member in others {
@@ -129,7 +118,7 @@ fn execute_all(members: &mut [Measurement], end_on: EndOn) -> Duration {
 
 /// All GPUs, unless the recipe says which each point uses.
 fn measured_gpus(work: &Work, group: &[NodeId]) -> Result<Gpus> {
-    let all = work.engine.facts.gpus_if_quick()?;
+    let all = work.engine.resolver.facts.gpus_if_quick()?;
     let mut indices = Vec::new();
     for node in group {
         match &work.plan.run(*node).gpus {

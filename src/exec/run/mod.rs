@@ -11,3 +11,4 @@ mod one;
 pub mod order;
 pub mod output;
 pub mod service;
+mod turn;

@@ -6,22 +6,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::across::{Participants, Tasks};
+use super::evidence::Evidence;
 use super::folder::WorkFolder;
-use super::group::Turn;
 use super::libraries;
 use super::output::Output;
+use super::turn::Turn;
 use crate::error::{Error, Exit, Result};
-use crate::exec::Work;
-use crate::exec::command::{self, Ready};
+use crate::exec::command::{self, environment};
+use crate::exec::launch::{self, Ready};
 use crate::exec::progress::task::Task;
+use crate::exec::used_trees;
+use crate::exec::work::Work;
 use crate::model::{Cell, Diagnosis, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
 use crate::{files, machine, secrets, text};
 
-pub struct Measurement<'a> {
+pub struct PointRun<'a> {
     work: &'a Work<'a>,
+    evidence: &'a Evidence<'a>,
     node: NodeId,
     pub task: Task<'a>,
     folder: WorkFolder,
@@ -35,8 +39,8 @@ pub struct Measurement<'a> {
     pub outcome: Result<()>,
 }
 
-impl<'a> Measurement<'a> {
-    pub fn new(work: &'a Work, node: NodeId, turn: Turn) -> Measurement<'a> {
+impl<'a> PointRun<'a> {
+    pub fn new(work: &'a Work, evidence: &'a Evidence, node: NodeId, turn: Turn) -> PointRun<'a> {
         let id = work.id(node);
         let execution = match turn {
             Turn::WarmUp(_) => 0,
@@ -57,8 +61,9 @@ impl<'a> Measurement<'a> {
             not_measured: true,
             ..Execution::default()
         };
-        Measurement {
+        PointRun {
             work,
+            evidence,
             node,
             task,
             folder,
@@ -76,11 +81,11 @@ impl<'a> Measurement<'a> {
         for log in &mut self.logs {
             log.append(&[])?;
         }
-        let Action::Run(run) = work.action(self.node, work.engine.options.jobs)? else {
+        let Action::Run(run) = work.action(self.node, work.options().jobs)? else {
             unreachable!("the node is a run step")
         };
         let run = self.run.insert(run);
-        let command = command::wrapped(&run.job.commands[0], &work.engine.options.wrap);
+        let command = command::wrapped(&run.job.commands[0], &work.options().wrap);
         self.record.command = secrets::mask(&command.to_string());
         for (name, value) in &run.job.env {
             let masked = value.as_ref().map(|value| secrets::mask_value(name, value));
@@ -89,9 +94,7 @@ impl<'a> Measurement<'a> {
         self.record.image = run.job.container.as_ref().map(|container| container.image.clone());
 
         self.folder.fill(work, &run.job)?;
-        let programs = work.programs_of(self.node, &run.job, &self.folder.path);
-        work.check_same_programs(self.node, &programs)?;
-        work.note_programs(&programs);
+        self.evidence.note_job(self.node, &run.job, &self.folder.path)?;
         if !run.libraries.is_empty() {
             run.job.env.extend(libraries::tracing_variables(&self.folder.path));
         }
@@ -103,7 +106,7 @@ impl<'a> Measurement<'a> {
                 self.tasks = Some(tasks);
                 ready
             }
-            None => work.ready(self.node, &run.job, &command, &self.folder.path)?,
+            None => launch::ready(work, self.node, &run.job, &command, &self.folder.path)?,
         };
         ready.launch.is_measured = run.has_own_processes();
         self.ready = Some(ready);
@@ -179,7 +182,7 @@ impl<'a> Measurement<'a> {
             }
         }
         if let Some(run) = &self.run {
-            let masked = command::mask_written_files(&run.job, &self.folder.path);
+            let masked = launch::mask_written_files(&run.job, &self.folder.path);
             self.also(masked);
         }
         if self.folder.tidy(self.work) {
@@ -203,13 +206,13 @@ impl<'a> Measurement<'a> {
             )));
         }
         if self.outcome.is_ok() {
-            self.outcome = self.work.check_trees_used(self.node);
+            self.outcome = used_trees::check_unchanged(self.work, self.node);
         }
         if let Some(run) = self.run.as_mut().filter(|run| !run.libraries.is_empty()) {
             run.job.env.retain(|(name, _)| !libraries::TRACING.contains(&name.as_str()));
             let checked = libraries::check(run, &self.folder.path, &mut self.record.libraries);
             if run.job.container.is_none() {
-                self.work.note_libraries(self.record.libraries.values().map(Path::new));
+                self.evidence.note_libraries(self.record.libraries.values().map(Path::new));
             }
             self.also(checked);
         }
@@ -239,15 +242,15 @@ impl<'a> Measurement<'a> {
         let path = |stream: usize| {
             unmasked[stream].as_ref().map_or(self.logs[stream].path.clone(), process::path_of)
         };
-        let output = Output::of_execution(
+        let output = Output::for_execution(
             &self.record,
             &[path(0), path(1)],
             Some(&self.folder.path),
-            work.engine.environment(&[]),
+            environment::under_lock(&[], &work.engine.quiet),
         );
         let is_warm_up = self.record.execution == 0;
         let tables = work.plan.tables_of(node).filter(|_| !is_warm_up).collect();
-        let read = work.with_bindings(work.engine.options.jobs, |bindings| {
+        let read = work.with_bindings(work.options().jobs, |bindings| {
             let (step, scope) = (work.plan.step(node).1, work.plan.scope(node, bindings));
             output.read(&work.plan.context, step, tables, &scope, &self.record.id.variables)
         });
@@ -275,11 +278,11 @@ impl<'a> Measurement<'a> {
             return Ok(());
         };
         self.task.set_status("cleaning up");
-        self.work.clean_up(self.node, &run.job, &self.folder.path, &self.folder.stem)
+        launch::clean_up(self.work, self.node, &run.job, &self.folder.path, &self.folder.stem)
     }
 
     fn conclude(self, is_interrupted: bool) -> Execution {
-        let Measurement { work, node, task, logs, mut record, outcome, .. } = self;
+        let PointRun { work, node, task, logs, mut record, outcome, .. } = self;
         match outcome {
             Ok(()) if record.rows.is_empty() => {
                 record.verdict = Verdict::Ok;

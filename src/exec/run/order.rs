@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::across::{Outcome, Outcomes, Participants};
-use super::done::PointHistory;
-use super::group::{self, Surroundings, Turn};
+use super::across::{Participants, TurnOutcome, TurnOutcomes};
+use super::done::{History, PointHistory};
+use super::evidence::Evidence;
+use super::group::{self, Surroundings};
 use super::service::Services;
+use super::turn::Turn;
 use crate::exec::progress::task::{Notice, Task};
-use crate::exec::{Settled, Work};
+use crate::exec::work::{Settled, Work};
 use crate::model::{Disturbance, Event, Execution, Until, Verdict};
 use crate::plan::NodeId;
 use crate::plan::action::Run;
@@ -21,9 +23,15 @@ const PAUSED_TRIES: u32 = 2;
 
 /// Runs all executions of these points of one step that the record lacks, and settles them. All
 /// the points need the same services.
-pub fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Services>) {
+pub fn batch(
+    work: &Work,
+    history: &History,
+    evidence: &Evidence,
+    nodes: &[NodeId],
+    mut services: Option<&mut Services>,
+) {
     let Some(&first) = nodes.first() else { return };
-    let mut groups = groups(work, nodes);
+    let mut groups = groups(work, history, nodes);
     find_work(&mut groups);
 
     let mut obstacle = None;
@@ -35,8 +43,9 @@ pub fn batch(work: &Work, nodes: &[NodeId], mut services: Option<&mut Services>)
     }
     let mut batch = Batch {
         work,
+        evidence,
         services: services.as_deref().filter(|_| !needed.is_empty()),
-        outcomes: Outcomes::default(),
+        outcomes: TurnOutcomes::default(),
         obstacle,
         elapsed: Duration::ZERO,
         has_started: false,
@@ -65,7 +74,7 @@ struct Group<'a> {
     is_unfinished: bool,
 }
 
-fn groups<'a>(work: &'a Work, nodes: &[NodeId]) -> Vec<Group<'a>> {
+fn groups<'a>(work: &'a Work, history: &History, nodes: &[NodeId]) -> Vec<Group<'a>> {
     let zipped = &work.plan.step(nodes[0]).1.variables;
     let mut by_other_variables: IndexMap<_, Group> = IndexMap::new();
     for &node in nodes {
@@ -81,12 +90,12 @@ fn groups<'a>(work: &'a Work, nodes: &[NodeId]) -> Vec<Group<'a>> {
             nodes: Vec::new(),
             points: Vec::new(),
             run,
-            until: work.engine.options.until,
+            until: work.options().until,
             has_work: false,
             is_unfinished: false,
         });
         group.nodes.push(node);
-        group.points.push(work.history.take(&work.plan.graph[node]));
+        group.points.push(history.take(&work.plan.graph[node]));
     }
     by_other_variables.into_values().collect()
 }
@@ -138,8 +147,9 @@ impl Group<'_> {
 
 struct Batch<'a, 'scope, 'env> {
     work: &'a Work<'a>,
+    evidence: &'a Evidence<'a>,
     services: Option<&'a Services<'scope, 'env>>,
-    outcomes: Outcomes,
+    outcomes: TurnOutcomes,
     /// Why nothing more can run: a service has failed.
     obstacle: Option<String>,
     /// See [`Group::after_turn`].
@@ -214,9 +224,16 @@ impl Batch<'_, '_, '_> {
         let nodes = group.nodes.clone();
         let lead = |participants: &Participants| {
             let is_ok = self.execute(group, turn, pause, Some(participants));
-            Outcome { is_ok, is_unsettled: group.wants_more(self.elapsed + started.elapsed()) }
+            TurnOutcome { is_ok, is_unsettled: group.wants_more(self.elapsed + started.elapsed()) }
         };
-        let is_ok = self.outcomes.attend(self.work, &nodes, turn, self.services.is_some(), lead);
+        let is_ok = self.outcomes.attend(
+            self.work,
+            self.evidence,
+            &nodes,
+            turn,
+            self.services.is_some(),
+            lead,
+        );
         for point in &mut group.points {
             point.has_failed |= !is_ok;
             if let Turn::Repeat(number) = turn {
@@ -247,7 +264,8 @@ impl Batch<'_, '_, '_> {
                     return false;
                 }
             }
-            let executions = group::run_group(work, &group.nodes, turn, surroundings);
+            let executions =
+                group::run_group(work, self.evidence, &group.nodes, turn, surroundings);
             let failed = executions.iter().position(|each| each.verdict == Verdict::Failed);
             let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
             let is_spoilt = failed.is_none()
@@ -300,8 +318,7 @@ impl Batch<'_, '_, '_> {
             if let Some(cause) = obstacle.cloned().or(self.outcomes.why_not_run(node)) {
                 work.block(node, cause);
             } else if point.has_failed || group.is_unfinished {
-                // Not through `settle`: a failure from before a resume does not count for --fail-fast.
-                let _ = work.settled[node.index()].set(work.failed(node));
+                work.settle_as_failed(node);
             } else {
                 work.settle(node, Settled::Ran);
             }

@@ -46,7 +46,7 @@ pub struct Read {
 }
 
 impl<'a> Output<'a> {
-    pub fn of_execution(
+    pub fn for_execution(
         execution: &Execution,
         logs: &[PathBuf; 2],
         folder: Option<&Path>,
@@ -71,14 +71,14 @@ impl<'a> Output<'a> {
     pub fn of_past_execution(execution: &Execution, record: &Path) -> Output<'a> {
         let logs = [&execution.stdout, &execution.stderr].map(|log| record.join(log));
         let folder = execution.folder.as_ref().map(|folder| record.join(folder));
-        Output::of_execution(execution, &logs, folder.as_deref(), environment::of_run(&[]))
+        Output::for_execution(execution, &logs, folder.as_deref(), environment::for_run(&[]))
     }
 
     pub fn of_saved_log(log: LogFile) -> Output<'a> {
         Output {
             streams: vec![log],
             folder: None,
-            env: environment::of_run(&[]),
+            env: environment::for_run(&[]),
             usage: None,
             explain: None,
         }

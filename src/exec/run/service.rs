@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
+use super::evidence::Evidence;
 use super::folder::WorkFolder;
 use crate::error::{Error, Result};
-use crate::exec::command::mask_written_files;
+use crate::exec::launch::{self, mask_written_files};
 use crate::exec::progress::echo::Echo;
 use crate::exec::progress::task::Task;
-use crate::exec::{Settled, Work};
+use crate::exec::used_trees;
+use crate::exec::work::{Settled, Work};
 use crate::lock::Mode;
 use crate::machine::quiet::Hold;
 use crate::model::{Event, Fault};
@@ -26,6 +28,7 @@ const DEFAULT_READY_LIMIT: Duration = Duration::from_secs(600);
 /// The services that are alive. While any is, this run has the machine to itself.
 pub struct Services<'scope, 'env> {
     work: &'env Work<'env>,
+    evidence: &'env Evidence<'env>,
     threads: &'scope Scope<'scope, 'env>,
     running: Vec<Running<'scope>>,
     /// Those that the present batch needs.
@@ -57,9 +60,14 @@ impl Drop for Services<'_, '_> {
 }
 
 impl<'scope, 'env> Services<'scope, 'env> {
-    pub fn new(work: &'env Work<'env>, threads: &'scope Scope<'scope, 'env>) -> Self {
+    pub fn new(
+        work: &'env Work<'env>,
+        evidence: &'env Evidence<'env>,
+        threads: &'scope Scope<'scope, 'env>,
+    ) -> Self {
         Services {
             work,
+            evidence,
             threads,
             running: Vec::new(),
             wanted: Vec::new(),
@@ -124,10 +132,7 @@ impl<'scope, 'env> Services<'scope, 'env> {
         while self.running.iter().any(Running::is_ending) {
             std::thread::sleep(Duration::from_millis(2));
         }
-        services.iter().find_map(|node| match self.work.settled[node.index()].get()? {
-            Settled::Failed(cause) => Some(cause.clone()),
-            _ => None,
-        })
+        services.iter().find_map(|node| self.work.failure(*node))
     }
 
     fn start(&mut self, node: NodeId) {
@@ -142,7 +147,7 @@ impl<'scope, 'env> Services<'scope, 'env> {
         if self.hold.is_none() {
             self.hold = Some(task.hold_quiet(Mode::Alone)?);
         }
-        let Action::Serve(job) = work.action(node, work.engine.options.jobs)? else {
+        let Action::Serve(job) = work.action(node, work.options().jobs)? else {
             unreachable!("the node is a service")
         };
         let limit = job.timeout.unwrap_or(DEFAULT_READY_LIMIT);
@@ -150,7 +155,14 @@ impl<'scope, 'env> Services<'scope, 'env> {
         let pid = Arc::new(OnceLock::new());
         let has_died = self.has_died.clone();
         let (said_ready, readiness) = mpsc::channel();
-        let service = Service { work, node, job: *job, cancel: cancel.clone(), pid: pid.clone() };
+        let service = Service {
+            work,
+            evidence: self.evidence,
+            node,
+            job: *job,
+            cancel: cancel.clone(),
+            pid: pid.clone(),
+        };
         let thread =
             thread::start_in(self.threads, move || service.live(task, said_ready, &has_died))?;
         if readiness.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
@@ -178,6 +190,7 @@ fn fail(work: &Work, node: NodeId, error: &Error, command: Option<&str>, log: Op
 
 struct Service<'a> {
     work: &'a Work<'a>,
+    evidence: &'a Evidence<'a>,
     node: NodeId,
     job: Job,
     cancel: Arc<AtomicBool>,
@@ -190,7 +203,7 @@ impl Service<'_> {
         let Service { work, node, job, .. } = self;
         let folder = WorkFolder::new(work, *node, &work.id(*node).file_stem());
         let mut log = Log::new(work.log_path(&format!("{}.log", folder.stem)));
-        let trees = work.use_trees(&[*node], User::Run, &task);
+        let trees = used_trees::borrow(work, &[*node], User::Run, &task);
         let mut starting = Some((task, &said_ready));
         let ending = (trees.as_ref().map_err(Error::clone))
             .and_then(|_| folder.fill(work, job))
@@ -202,7 +215,7 @@ impl Service<'_> {
             fail(work, *node, error, Some(&command), Some(&log));
             has_died.store(true, Ordering::SeqCst);
         }
-        let cleaned = work.clean_up(*node, job, &folder.path, &folder.stem);
+        let cleaned = launch::clean_up(work, *node, job, &folder.path, &folder.stem);
         if let Err(error) = cleaned.and(mask_written_files(job, &folder.path)) {
             fail(work, *node, &error, None, None);
         }
@@ -238,10 +251,10 @@ impl Service<'_> {
         log: &mut Log,
         starting: &mut Option<(Task, &mpsc::Sender<()>)>,
     ) -> Result<Ending> {
-        let Service { work, node, job, cancel, pid } = self;
+        let Service { work, evidence, node, job, cancel, pid } = self;
         let pattern = work.plan.step(*node).1.ready.as_ref().expect("a service has `ready`");
-        let mut ready = work.ready(*node, job, &job.commands[0], &folder.path)?;
-        work.note_programs(&work.programs_of(*node, job, &folder.path));
+        let mut ready = launch::ready(work, *node, job, &job.commands[0], &folder.path)?;
+        evidence.note_job(*node, job, &folder.path)?;
         ready.launch.timeout = None;
         let mut line = Vec::new();
         let echo = Echo::new(work.engine, &work.plan.label(*node));

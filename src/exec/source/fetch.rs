@@ -6,14 +6,14 @@ use crate::error::{Error, Result};
 use crate::exec::progress::task::{Activity, Notice, Task};
 use crate::exec::{Engine, Made};
 use crate::plan::action::{Checkout, Download};
-use crate::plan::{Action, NodeId, Plan};
+use crate::plan::{Action, Plan};
 use crate::process::{Log, stop};
 use crate::store::git::{self, Mirror};
 use crate::store::key::Key;
 use crate::store::local::Listing;
 use crate::store::runner::Runner;
 use crate::store::{Found, Tree, download, lfs};
-use crate::{bundle, files, secrets, text};
+use crate::{bundle, files, model, secrets, text};
 
 /// Gets sources into the store, with git's and curl's output in `log`.
 pub struct Fetch<'a> {
@@ -32,8 +32,8 @@ impl Fetch<'_> {
         doing: [&str; 2],
         fill: &dyn Fn(&Path, Runner) -> Result<()>,
     ) -> Result<Tree> {
-        let store = &self.engine.store;
-        let is_checkout_online = also.is_some() && !self.engine.options.offline;
+        let store = &self.engine.resolver.store;
+        let is_checkout_online = also.is_some() && !self.engine.resolver.options.offline;
         let find = || match store.find(&key.id)? {
             Found::Ready(tree)
                 if is_checkout_online
@@ -78,7 +78,7 @@ impl Fetch<'_> {
     }
 
     fn tell_of_unfetched(&self, tree: &Tree) {
-        let unfetched = self.engine.store.unfetched(tree);
+        let unfetched = self.engine.resolver.store.unfetched(tree);
         if let Some(first) = unfetched.first() {
             self.engine.observer.notice(Notice::Message(&format!(
                 "{}: no step can read {} that Git LFS has not fetched, such as {}",
@@ -89,34 +89,55 @@ impl Fetch<'_> {
         }
     }
 
-    pub fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
+    fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
         let doing = ["unpacking", "unpacked from the bundle"];
         let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
         Ok(Made { tree, commit: packed.commit })
     }
 
-    /// The tree of a plan's source, outside of any run.
-    pub fn source(&mut self, plan: &Plan, node: NodeId, action: &Action) -> Result<Made> {
-        let id = crate::exec::step_id(plan, node);
-        let tree = match action {
-            _ if let Some(packed) = self.engine.packed(plan, action, &id) => {
-                return self.unpack(packed);
+    /// The tree of a plan's source. `noted` has its id, and is given what it turned out to be.
+    pub fn source(
+        &mut self,
+        plan: &Plan,
+        action: &Action,
+        noted: &mut model::Source,
+    ) -> Result<Made> {
+        let resolver = &self.engine.resolver;
+        match action {
+            Action::Clone(checkout) => {
+                noted.location = secrets::mask(&checkout.url);
+                noted.revision = Some(checkout.revision.clone());
             }
-            Action::Clone(checkout) => return self.clone(&self.engine.checkout(checkout, &id)),
-            Action::Download(file) => self.download(file)?,
+            Action::Download(file) => {
+                noted.location = secrets::mask(&file.url);
+                noted.content = Some(file.sha256.clone());
+            }
+            _ => {}
+        }
+        let made = match action {
+            _ if let Some(packed) = resolver.packed(plan, action, &noted.id) => {
+                (noted.location, noted.commit) = (packed.url.to_owned(), packed.commit.clone());
+                self.unpack(packed)?
+            }
+            Action::Clone(checkout) => self.check_out(&resolver.checkout(checkout, &noted.id))?,
+            Action::Download(file) => Made { tree: self.download(file)?, commit: None },
             Action::Files(path) => {
-                let (found, is_sifted) = self.engine.files_path(plan, path, &id);
-                self.files(&found, is_sifted)?.0
+                noted.location = path.display().to_string();
+                let (found, is_sifted) = resolver.files_path(plan, path, &noted.id);
+                let (tree, content) = self.files(&found, is_sifted)?;
+                noted.content = Some(content);
+                Made { tree, commit: None }
             }
             _ => unreachable!("the node is a source"),
         };
-        Ok(Made { tree, commit: None })
+        noted.commit.clone_from(&made.commit);
+        Ok(made)
     }
 
-    pub fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
+    fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
         let listing = {
             let _hold = self.engine.share_machine(&self.label)?;
-            Listing::of(path, is_sifted, &self.engine.store)?
+            Listing::of(path, is_sifted, &self.engine.resolver.store)?
         };
         let content = listing.digest();
         let tree = self.tree(&listing.tree_key(), None, ["copying", "copied"], &|folder, _| {
@@ -125,8 +146,8 @@ impl Fetch<'_> {
         Ok((tree, content))
     }
 
-    pub fn download(&mut self, file: &Download) -> Result<Tree> {
-        let is_barred = self.engine.options.offline && download::needs_network(&file.url);
+    fn download(&mut self, file: &Download) -> Result<Tree> {
+        let is_barred = self.engine.resolver.options.offline && download::needs_network(&file.url);
         self.tree(
             &download::tree_key(&file.url, &file.sha256),
             None,
@@ -140,10 +161,11 @@ impl Fetch<'_> {
         )
     }
 
-    pub fn clone(&mut self, checkout: &Checkout) -> Result<Made> {
-        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
+    fn check_out(&mut self, checkout: &Checkout) -> Result<Made> {
+        let (commit, mirror) =
+            (self.commit(checkout)?, self.engine.resolver.store.mirror(&checkout.url)?);
         let key = git::tree_key(&checkout.url, &commit, checkout.submodules);
-        let is_offline = self.engine.options.offline;
+        let is_offline = self.engine.resolver.options.offline;
         let short = &commit[..12];
         let doing = [format!("checking out {short}"), format!("checked out {short}")];
         let tree =
@@ -175,12 +197,13 @@ impl Fetch<'_> {
 
     /// As [`Fetch::commit`], and makes sure that the mirror has the commit.
     pub fn mirrored_commit(&mut self, checkout: &Checkout) -> Result<String> {
-        let (commit, mirror) = (self.commit(checkout)?, self.engine.store.mirror(&checkout.url)?);
+        let (commit, mirror) =
+            (self.commit(checkout)?, self.engine.resolver.store.mirror(&checkout.url)?);
         if !mirror.has(&commit)? {
             let task = Task::start(self.engine, &self.label, "fetching");
             let _claim = task.claim(&[&mirror.name])?;
             let run: Runner = &mut |launch| task.run(&launch, &mut self.log);
-            obtain(&mirror, checkout, &commit, self.engine.options.offline, run)?;
+            obtain(&mirror, checkout, &commit, self.engine.resolver.options.offline, run)?;
             task.succeed("fetched");
         }
         Ok(commit)
@@ -194,28 +217,31 @@ impl Fetch<'_> {
         let Checkout { url, revision, .. } = checkout;
         self.engine.commits.get((url.clone(), revision.clone()), || {
             let (mirror, is_offline) =
-                (self.engine.store.mirror(url)?, self.engine.options.offline);
-            let task = Task::start(self.engine, &self.label, format!("looking up {revision}").as_str());
+                (self.engine.resolver.store.mirror(url)?, self.engine.resolver.options.offline);
+            let doing = format!("looking up {revision}");
+            let task = Task::start(self.engine, &self.label, doing.as_str());
             let _claim = task.claim(&[&mirror.name])?;
             let run: Runner = &mut |launch| task.run(&launch, &mut self.log);
-let is_a_ref = || mirror.last_seen(revision).is_ok_and(|commit| commit.is_some());
-let commit = if revision == git::WORKTREE && !is_a_ref() {
-    mirror.commit_work_tree(&self.engine.store, run)?
-} else if is_offline {
-    let seen = mirror.last_seen(revision)?;
-    seen.ok_or_else(|| not_offline(&format!("`{revision}` of {url}")))?
-} else {
-    mirror.look_up(revision, run)?.ok_or_else(|| {
-        let url = secrets::mask(url);
-        Error::failed(format!("{url} has no branch, tag or commit `{revision}`"))
-    })?
-};
-if revision == "HEAD" && mirror.local.as_ref().is_some_and(|local| local.has_edits()) {
-    self.engine.observer.notice(Notice::Message(&format!(
-        "{}: the edits in {url} are left out, as no commit has them; checkout = \"WORKTREE\" takes them",
-        self.label
-    )));
-}
+            let is_a_ref = || mirror.last_seen(revision).is_ok_and(|commit| commit.is_some());
+            let commit = if revision == git::WORKTREE && !is_a_ref() {
+                mirror.commit_work_tree(&self.engine.resolver.store, run)?
+            } else if is_offline {
+                let seen = mirror.last_seen(revision)?;
+                seen.ok_or_else(|| not_offline(&format!("`{revision}` of {url}")))?
+            } else {
+                mirror.look_up(revision, run)?.ok_or_else(|| {
+                    let url = secrets::mask(url);
+                    Error::failed(format!("{url} has no branch, tag or commit `{revision}`"))
+                })?
+            };
+            if revision == "HEAD" && mirror.local.as_ref().is_some_and(|local| local.has_edits()) {
+                let message = format!(
+                    "{}: the edits in {url} are left out, as no commit has them; \
+                     checkout = \"WORKTREE\" takes them",
+                    self.label
+                );
+                self.engine.observer.notice(Notice::Message(&message));
+            }
             task.succeed(format!("{revision} is {}", &commit[..12]));
             Ok(commit)
         })

@@ -17,7 +17,7 @@ impl Mirror {
         let mirror = self.dir.to_string_lossy();
         let arguments = ["clone", "--quiet", "--no-checkout", "--template=", "--origin=origin"];
         let mut clone = launch(tree, &[&arguments[..], &["--", &mirror, "."]].concat());
-        clone.env.push(ObjectFormat::of(commit).variable());
+        clone.env.push(ObjectFormat::for_commit(commit).variable());
         run(clone)?;
         let uncommitted = self.uncommitted(commit)?;
         let committed = uncommitted.as_ref().map_or(commit, |changes| &changes.parent);

@@ -111,14 +111,14 @@ impl Mirror {
             // Its history would take a request to its own remote for each version of each file.
             let completing = local.completing(commit)?;
             run(launch(&local.dir, &Vec::from_iter(completing.iter().map(String::as_str))))?;
-            return self.fetch(&["--depth=1"], &wanted, ObjectFormat::of(commit), run);
+            return self.fetch(&["--depth=1"], &wanted, ObjectFormat::for_commit(commit), run);
         }
         self.update(commit, run)?;
         if self.has(commit)? {
             return Ok(());
         }
         // No branch or tag leads to it. Not every server gives such a commit.
-        let _ = self.fetch_once(&[], &wanted, ObjectFormat::of(commit), run);
+        let _ = self.fetch_once(&[], &wanted, ObjectFormat::for_commit(commit), run);
         stop::check()
     }
 
@@ -133,7 +133,7 @@ impl Mirror {
         } else if base.starts_with("refs/") && !is_branch_or_tag {
             wanted.push(format!("+{base}:{base}"));
         }
-        self.fetch(&[], &wanted, ObjectFormat::of(revision), run)
+        self.fetch(&[], &wanted, ObjectFormat::for_commit(revision), run)
     }
 
     /// Fetches, and starts afresh if the mirror is what stands in the way. `likely` is the format

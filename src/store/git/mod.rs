@@ -27,7 +27,7 @@ pub const WORKTREE: &str = "WORKTREE";
 
 pub fn tree_key(url: &str, commit: &str, submodules: bool) -> Key {
     let url = secrets::without_credentials(url);
-    Key::of(&[("url", &url), ("commit", commit), ("submodules", &submodules.to_string())])
+    Key::from_parts(&[("url", &url), ("commit", commit), ("submodules", &submodules.to_string())])
 }
 
 /// The hash that a repository names its objects by.
@@ -38,7 +38,7 @@ enum ObjectFormat {
 }
 
 impl ObjectFormat {
-    fn of(commit: &str) -> ObjectFormat {
+    fn for_commit(commit: &str) -> ObjectFormat {
         if commit.len() == 64 { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 }
     }
 

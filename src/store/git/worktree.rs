@@ -10,7 +10,7 @@ use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files,
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Readers};
 use crate::store::Store;
-use crate::store::local::OwnFolders;
+use crate::store::own_folders::OwnFolders;
 use crate::store::runner::Runner;
 
 /// Few enough to fit a command line.

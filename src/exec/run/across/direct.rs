@@ -9,12 +9,14 @@ use std::sync::atomic::AtomicBool;
 use super::messages::Endpoints;
 use super::{Participants, Report, TaskResult, across_of};
 use crate::error::{Context, Error, Result};
-use crate::exec::Work;
-use crate::exec::command::{self, Ready};
+use crate::exec::launch::{self, Ready};
 use crate::exec::progress::task::Task;
+use crate::exec::run::evidence::Evidence;
 use crate::exec::run::folder::WorkFolder;
-use crate::exec::run::group::Turn;
 use crate::exec::run::libraries;
+use crate::exec::run::turn::Turn;
+use crate::exec::work::Work;
+use crate::exec::{command, used_trees};
 use crate::plan::action::{CommandLine, Job, Run};
 use crate::plan::{Action, NodeId, TaskPlace};
 use crate::process::{EndOn, Log};
@@ -104,6 +106,7 @@ impl Tasks<'_> {
 /// Runs the tasks of a host that does not lead, and reports how they have ended.
 pub fn follow(
     work: &Work,
+    evidence: &Evidence,
     group: &[NodeId],
     turn: Turn,
     rendezvous: &str,
@@ -113,7 +116,7 @@ pub fn follow(
     let fleet_host = work.engine.fleet_host.expect("this host is one of a fleet");
     let mut result = TaskResult { point, host: fleet_host.host.clone(), ..TaskResult::default() };
     let outcome = match group.iter().find(|node| point_name(work, **node) == result.point) {
-        Some(node) => execute(work, *node, turn, endpoints, &mut result),
+        Some(node) => execute(work, evidence, *node, turn, endpoints, &mut result),
         None => Err(Error::failed("its sweep lacks this point")),
     };
     result.failure = outcome.err().map(|error| secrets::mask(&error.headline()));
@@ -122,13 +125,14 @@ pub fn follow(
 
 fn execute(
     work: &Work,
+    evidence: &Evidence,
     node: NodeId,
     turn: Turn,
     endpoints: &Endpoints,
     result: &mut TaskResult,
 ) -> Result<()> {
     let fleet_host = work.engine.fleet_host.expect("this host is one of a fleet");
-    let Action::Run(run) = work.action(node, work.engine.options.jobs)? else {
+    let Action::Run(run) = work.action(node, work.options().jobs)? else {
         unreachable!("the node is a run step")
     };
     let id = work.id(node);
@@ -139,9 +143,9 @@ fn execute(
         ["stdout", "stderr"].map(|end| Log::new(work.log_path(&format!("{stem}.{end}"))));
     logs.iter_mut().try_for_each(|log| log.append(&[]))?;
     let task = Task::start(work.engine, &id.label(), "running");
-    let trees = work.use_trees(&[node], User::Run, &task)?;
+    let trees = used_trees::borrow(work, &[node], User::Run, &task)?;
     folder.fill(work, &run.job)?;
-    work.note_programs(&work.programs_of(node, &run.job, &folder.path));
+    evidence.note_job(node, &run.job, &folder.path)?;
 
     let node_rank = across_of(&run).hosts.iter().position(|host| *host == fleet_host.host);
     let jobs = local_jobs(work, node, &run, node_rank.unwrap_or_default(), endpoints)?;
@@ -151,12 +155,12 @@ fn execute(
     drop(ready);
 
     let mut outcome = ran.and_then(|(_, outcome)| outcome);
-    outcome = outcome.and_then(|()| work.check_trees_used(node));
+    outcome = outcome.and_then(|()| used_trees::check_unchanged(work, node));
     if !run.libraries.is_empty() {
         outcome = outcome.and(libraries::check(&run, &folder.path, &mut Default::default()));
     }
-    outcome = outcome.and(work.clean_up(node, &run.job, &folder.path, stem));
-    outcome = outcome.and(command::mask_written_files(&run.job, &folder.path));
+    outcome = outcome.and(launch::clean_up(work, node, &run.job, &folder.path, stem));
+    outcome = outcome.and(launch::mask_written_files(&run.job, &folder.path));
     folder.tidy(work);
     // The next step that uses a tree fails if what this one has added cannot be removed by then.
     let _ = trees.give_back();
@@ -190,10 +194,10 @@ fn local_jobs(
     for local_rank in 0..per_node {
         let (addresses, port) = (&endpoints.addresses, endpoints.port);
         let place = TaskPlace { node_rank, local_rank, per_node, addresses, port };
-        let mut job = work.with_bindings(work.engine.options.jobs, |bindings| {
+        let mut job = work.with_bindings(work.options().jobs, |bindings| {
             work.plan.job_of_task(node, bindings, &place)
         })?;
-        job.commands[0] = command::wrapped(&job.commands[0], &work.engine.options.wrap);
+        job.commands[0] = command::wrapped(&job.commands[0], &work.options().wrap);
         for (name, value) in place.variables() {
             if job.env.iter().all(|(own, _)| own != name) {
                 job.env.push((name.to_owned(), Some(value)));
@@ -217,7 +221,7 @@ fn ready(work: &Work, node: NodeId, run: &Run, mut jobs: Vec<Job>, folder: &Path
     if !run.libraries.is_empty() {
         job.env.extend(libraries::tracing_variables(folder));
     }
-    work.ready(node, job, &command, folder)
+    launch::ready(work, node, job, &command, folder)
 }
 
 /// Starts every job's command in the first one's environment, and ends as soon as one fails.

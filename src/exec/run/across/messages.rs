@@ -26,7 +26,7 @@ pub enum Report {
     },
     Led {
         rendezvous: String,
-        outcome: Outcome,
+        outcome: TurnOutcome,
     },
 }
 
@@ -70,7 +70,7 @@ pub enum InstructionKind {
     },
     /// For the leader, from another host.
     TasksEnded(TaskResult),
-    Finished(Outcome),
+    Finished(TurnOutcome),
     /// With why it cannot take place, or go on.
     Cancelled(String),
 }
@@ -105,7 +105,7 @@ pub struct TaskResult {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TurnOutcome {
     pub is_ok: bool,
     /// `--until` calls for another execution.
     pub is_unsettled: bool,

@@ -14,12 +14,13 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use super::group::Turn;
+use super::evidence::Evidence;
+use super::turn::Turn;
 use crate::container::Runtime;
 use crate::error::{Error, Result};
-use crate::exec::Work;
-use crate::exec::command::Ready;
+use crate::exec::launch::Ready;
 use crate::exec::progress::task::Task;
+use crate::exec::work::Work;
 use crate::lock::Mode;
 use crate::model::Launcher;
 use crate::plan::action::{Across, Run};
@@ -27,7 +28,7 @@ use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, thread};
 use crate::text;
 pub use fleet_host::FleetHost;
-pub use messages::{Arrival, Instruction, InstructionKind, Outcome, Peer, Report, TaskResult};
+pub use messages::{Arrival, Instruction, InstructionKind, Peer, Report, TaskResult, TurnOutcome};
 
 /// The hosts of an execution that this one leads. All hold their quiet locks.
 pub struct Participants<'a> {
@@ -90,14 +91,14 @@ impl Tasks<'_> {
 
 /// How the executions across nodes of one step's points have ended.
 #[derive(Default)]
-pub struct Outcomes {
+pub struct TurnOutcomes {
     /// Why a point did not run.
     cancelled: RefCell<HashMap<NodeId, String>>,
     /// As its leader said, who alone has the figures.
     unsettled: RefCell<HashSet<NodeId>>,
 }
 
-impl Outcomes {
+impl TurnOutcomes {
     pub fn why_not_run(&self, node: NodeId) -> Option<String> {
         self.cancelled.borrow().get(&node).cloned()
     }
@@ -111,15 +112,19 @@ impl Outcomes {
     pub fn attend(
         &self,
         work: &Work,
+        evidence: &Evidence,
         group: &[NodeId],
         turn: Turn,
         is_held: bool,
-        lead: impl FnOnce(&Participants) -> Outcome,
+        lead: impl FnOnce(&Participants) -> TurnOutcome,
     ) -> bool {
-        let outcome = take_part(work, group, turn, is_held, lead).unwrap_or_else(|error| {
-            self.cancelled.borrow_mut().extend(group.iter().map(|node| (*node, error.headline())));
-            Outcome { is_ok: false, is_unsettled: false }
-        });
+        let outcome =
+            take_part(work, evidence, group, turn, is_held, lead).unwrap_or_else(|error| {
+                self.cancelled
+                    .borrow_mut()
+                    .extend(group.iter().map(|node| (*node, error.headline())));
+                TurnOutcome { is_ok: false, is_unsettled: false }
+            });
         let mut unsettled = self.unsettled.borrow_mut();
         unsettled.retain(|node| !group.contains(node));
         if outcome.is_unsettled {
@@ -131,16 +136,17 @@ impl Outcomes {
 
 fn take_part(
     work: &Work,
+    evidence: &Evidence,
     group: &[NodeId],
     turn: Turn,
     is_held: bool,
-    lead: impl FnOnce(&Participants) -> Outcome,
-) -> Result<Outcome> {
+    lead: impl FnOnce(&Participants) -> TurnOutcome,
+) -> Result<TurnOutcome> {
     let fleet_host = work.engine.fleet_host.expect("preflight refuses such a step without a fleet");
     let run = run_across(work.plan, group[0]).expect("the step has `nodes`");
     let across = across_of(run);
     if !across.hosts.contains(&fleet_host.host) {
-        return Ok(Outcome { is_ok: true, is_unsettled: false });
+        return Ok(TurnOutcome { is_ok: true, is_unsettled: false });
     }
     let id = work.id(group[0]);
     let rendezvous = &text::digest(format!("{:?}", (&id.recipe, &id.step, &id.variables, turn)));
@@ -185,8 +191,9 @@ fn take_part(
                 }
                 InstructionKind::RunTasks { point, endpoints } => {
                     let own = point.clone();
-                    let follow =
-                        move || direct::follow(work, group, turn, rendezvous, own, &endpoints);
+                    let follow = move || {
+                        direct::follow(work, evidence, group, turn, rendezvous, own, &endpoints)
+                    };
                     if let Err(error) = thread::start_in(threads, follow) {
                         let (host, failure) = (fleet_host.host.clone(), Some(error.headline()));
                         let result = TaskResult { point, host, failure, ..TaskResult::default() };

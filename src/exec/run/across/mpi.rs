@@ -7,8 +7,10 @@ use std::time::Duration;
 use super::{FleetHost, Participants, across_of, variables};
 use crate::container::{Invocation, MpiTask};
 use crate::error::{Error, Result};
-use crate::exec::Work;
-use crate::exec::command::{Ready, environment, find_program, wrapped};
+use crate::exec::command::{environment, find_program, wrapped};
+use crate::exec::image;
+use crate::exec::launch::{self, Ready};
+use crate::exec::work::Work;
 use crate::machine::slurm;
 use crate::model::Launcher;
 use crate::plan::NodeId;
@@ -149,12 +151,13 @@ pub fn prepare<'a>(
 }
 
 fn one_task(work: &Work, node: NodeId, job: &Job, folder: &Path) -> Result<MpiTask> {
-    let command = wrapped(&job.commands[0], &work.engine.options.wrap);
+    let command = wrapped(&job.commands[0], &work.options().wrap);
     let Some(container) = &job.container else {
-        let launch = work.ready(node, job, &command, folder)?.launch;
+        let launch = launch::ready(work, node, job, &command, folder)?.launch;
         return Ok(MpiTask { launch, srun_options: Vec::new() });
     };
-    let (image, runtime) = (work.engine.image(container, work.recorder)?, work.engine.runtime()?);
+    let (image, runtime) =
+        (image::prepared(work.engine, container, work.recorder)?, work.engine.resolver.runtime()?);
     let workdir = files::normalize(&folder.join(&job.workdir));
     let invocation = Invocation {
         container,
@@ -162,7 +165,7 @@ fn one_task(work: &Work, node: NodeId, job: &Job, folder: &Path) -> Result<MpiTa
         words: image.words(&command, runtime)?,
         workdir: &workdir,
         folder: Some(folder),
-        read_only: &work.visible_paths(node),
+        read_only: &launch::visible_paths(work, node),
         env: environment::in_container(&container.env, Some(job), false),
         stdin: job.stdin.clone(),
     };

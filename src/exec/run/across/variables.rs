@@ -20,12 +20,12 @@ const OF_SHELLS: [&str; 9] =
     ["_", "PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID", "PPID"];
 
 /// The variables of this host that a task of `job` would see in a step without `nodes`.
-fn of_this_host(job: &Job) -> Vec<(String, String)> {
+fn host_variables(job: &Job) -> Vec<(String, String)> {
     if job.container.is_some() {
         return environment::in_container(&[], None, true);
     }
     let mut variables = Vec::new();
-    for (name, value) in environment::of_run(&[]) {
+    for (name, value) in environment::for_run(&[]) {
         if let (Ok(name), Ok(value)) = (name.into_string(), value.into_string()) {
             variables.push((name, value));
         }
@@ -54,7 +54,7 @@ fn assignment(name: &str, value: Option<&str>) -> String {
 }
 
 pub fn save_for_host(job: &Job, folder: &Path) -> Result<()> {
-    let variables = of_this_host(job);
+    let variables = host_variables(job);
     let lines = variables.iter().map(|(name, value)| assignment(name, Some(value)));
     write_private(&folder.join(format!("{}.env", machine::host_name())), &String::from_iter(lines))
 }
@@ -67,7 +67,7 @@ pub fn save_for_step(
     path: &Path,
 ) -> Result<()> {
     let mut script = String::new();
-    for (name, _) in of_this_host(job) {
+    for (name, _) in host_variables(job) {
         if environment::is_for_performance(&name) {
             script += &assignment(&name, None);
         }

@@ -1,0 +1,156 @@
+//! One plan being carried out: how each of its nodes has ended so far.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
+
+use indexmap::IndexMap;
+
+use super::progress::task::{Failure, Label, Notice};
+use super::{Engine, Made, Options, step_id};
+use crate::error::{Error, Result};
+use crate::model::{self, Event, StepId};
+use crate::plan::{Action, Bindings, NodeId, Plan};
+use crate::process::stop;
+use crate::record::Recorder;
+use crate::store::{Store, Tree};
+
+pub struct Work<'a> {
+    pub engine: &'a Engine<'a>,
+    pub plan: &'a Plan,
+    pub recorder: &'a Recorder,
+    settled: Vec<OnceLock<Settled>>,
+    /// By source or build, what to tell the next step that uses it and fails.
+    hints: Mutex<IndexMap<NodeId, String>>,
+}
+
+/// How a node has ended.
+pub enum Settled {
+    Made(Made),
+    Ran,
+    /// With what to tell those that depend on it.
+    Failed(String),
+}
+
+impl<'a> Work<'a> {
+    pub fn new(engine: &'a Engine, plan: &'a Plan, recorder: &'a Recorder) -> Work<'a> {
+        let settled = plan.graph.node_indices().map(|_| OnceLock::new()).collect();
+        Work { engine, plan, recorder, settled, hints: Mutex::default() }
+    }
+
+    pub fn store(&self) -> &'a Store {
+        &self.engine.resolver.store
+    }
+
+    pub fn options(&self) -> &'a Options {
+        &self.engine.resolver.options
+    }
+
+    pub fn id(&self, node: NodeId) -> StepId {
+        step_id(self.plan, node)
+    }
+
+    pub fn emit(&self, event: Event) {
+        self.engine.emit(self.recorder, event);
+    }
+
+    pub fn is_settled(&self, node: NodeId) -> bool {
+        self.settled[node.index()].get().is_some()
+    }
+
+    pub fn made(&self, node: NodeId) -> Option<&Made> {
+        match self.settled[node.index()].get()? {
+            Settled::Made(made) => Some(made),
+            _ => None,
+        }
+    }
+
+    /// Calls `use_them` with the real folders and commits of the nodes that have been made.
+    pub fn with_bindings<T>(&self, jobs: usize, use_them: impl FnOnce(&Bindings) -> T) -> T {
+        let dir = |node| Some(self.made(node)?.tree.dir.display().to_string());
+        use_them(&Bindings { dir: &dir, commit: &|node| self.made(node)?.commit.clone(), jobs })
+    }
+
+    pub fn action(&self, node: NodeId, jobs: usize) -> Result<Action> {
+        self.with_bindings(jobs, |bindings| self.plan.action(node, bindings))
+    }
+
+    /// The tree that a node's `from` names.
+    pub fn origin(&self, node: NodeId) -> Option<&Tree> {
+        Some(&self.made(self.plan.origin(node)?)?.tree)
+    }
+
+    pub fn log_path(&self, name: &str) -> PathBuf {
+        self.recorder.folder.join("logs").join(name)
+    }
+
+    /// Tells the user of a failure, and gives its line for the record.
+    pub fn report(
+        &self,
+        node: NodeId,
+        error: &Error,
+        command: Option<&str>,
+        logs: &[PathBuf],
+    ) -> String {
+        if stop::requested().is_none() {
+            let label = &Label::of_step(&self.id(node));
+            self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
+            let used = self.plan.all_used_by(node);
+            for (_, hint) in
+                self.hints.lock().unwrap().extract_if(.., |tree, _| used.contains(tree))
+            {
+                self.engine.observer.notice(Notice::Message(&hint));
+            }
+        }
+        crate::secrets::mask(&error.headline())
+    }
+
+    pub fn settle(&self, node: NodeId, settled: Settled) {
+        if matches!(settled, Settled::Failed(_)) {
+            self.note_failure();
+        }
+        let _ = self.settled[node.index()].set(settled);
+    }
+
+    /// For a node whose failures have been noted as they came, or are from before a resume.
+    pub fn settle_as_failed(&self, node: NodeId) {
+        let _ = self.settled[node.index()].set(self.failed(node));
+    }
+
+    pub fn hint_at_failure(&self, tree: NodeId, hint: String) {
+        self.hints.lock().unwrap().entry(tree).or_insert(hint);
+    }
+
+    /// What to tell those that depend on a node, if it has failed.
+    pub fn failure(&self, node: NodeId) -> Option<String> {
+        match self.settled[node.index()].get()? {
+            Settled::Failed(cause) => Some(cause.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn note_failure(&self) {
+        if self.options().fail_fast {
+            self.engine.halt();
+        }
+    }
+
+    /// What keeps a node from running: the failure of something before it.
+    pub fn obstacle(&self, node: NodeId) -> Option<String> {
+        self.plan.earlier(node).find_map(|earlier| self.failure(earlier))
+    }
+
+    pub fn block(&self, node: NodeId, cause: String) {
+        if stop::requested().is_none() {
+            let reason = format!("not run, as {cause}");
+            self.engine
+                .observer
+                .notice(Notice::Blocked { label: &self.plan.label(node), reason: &reason });
+            self.emit(Event::Fault(model::Fault { id: self.id(node), reason, blocked: true }));
+        }
+        self.settle(node, Settled::Failed(cause));
+    }
+
+    pub fn failed(&self, node: NodeId) -> Settled {
+        Settled::Failed(format!("`{}` failed", self.plan.label(node)))
+    }
+}

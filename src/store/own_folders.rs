@@ -1,0 +1,34 @@
+//! Tells `pipe`'s own folders, which are the store and the records of runs, from the user's.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::Store;
+use crate::files;
+
+/// Whether a folder is the record of a run, and not just one with a file of the same name.
+pub fn is_record(folder: &Path) -> bool {
+    let start = files::read_start(&folder.join(crate::model::EVENTS), 40).unwrap_or_default();
+    start.starts_with(r#"{"event":"start","format":"#) && start.contains(r#","pipe":""#)
+}
+
+pub(super) struct OwnFolders {
+    store: Option<PathBuf>,
+    known: HashMap<PathBuf, bool>,
+}
+
+impl OwnFolders {
+    pub fn new(store: &Store) -> OwnFolders {
+        OwnFolders { store: store.base().canonicalize().ok(), known: HashMap::new() }
+    }
+
+    /// Whether `path`, from `root`, is one of them or lies in one.
+    pub fn hold(&mut self, root: &Path, path: &Path) -> bool {
+        let below_root = path.ancestors().filter(|folder| folder.file_name().is_some());
+        below_root.map(|folder| root.join(folder)).any(|folder| {
+            *self.known.entry(folder).or_insert_with_key(|folder| {
+                folder.is_dir() && (is_record(folder) || folder.canonicalize().ok() == self.store)
+            })
+        })
+    }
+}
