@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{
-    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime,
+    Archive, ChildContainer, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime,
     cannot_honour, cannot_read, find_on_disk, host, pulled_key, scratch_folder, strings,
 };
 use crate::error::{Context, Result};
@@ -127,7 +127,7 @@ impl Runtime for Apptainer {
         Ok(flags)
     }
 
-    fn find(&self, name: &str, store: &Store) -> Result<Option<Image>> {
+    fn find(&self, name: &str, store: &Store) -> Result<Option<LocalImage>> {
         find_on_disk(name, &pulled_key(name), "image.sif", store)
     }
 
@@ -153,9 +153,9 @@ impl Runtime for Apptainer {
         draft.publish(&format!("image {name}"), &[]).map(drop)
     }
 
-    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>> {
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<LocalImage>> {
         let Found::Ready(tree) = store.find(&key.id)? else { return Ok(None) };
-        Ok(Some(Image {
+        Ok(Some(LocalImage {
             reference: tree.dir.join("root").display().to_string(),
             id: tree.id,
             digest: None,
@@ -180,7 +180,7 @@ impl Runtime for Apptainer {
         };
         let mut flags = self.flags(&container)?;
         flags.extend(strings(["--writable", "--no-home"]));
-        let image = Image { reference: root, ..invocation.image.clone() };
+        let image = LocalImage { reference: root, ..invocation.image.clone() };
         let invocation = Invocation {
             image: &image,
             words: invocation.words.clone(),
@@ -210,7 +210,7 @@ impl Runtime for Apptainer {
         Ok(MpiTask { launch, srun_options: Vec::new() })
     }
 
-    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
+    fn save(&self, image: &LocalImage, file: &Path, run: Runner) -> Result<ImageFormat> {
         if Path::new(&image.reference).is_dir() {
             let file = file.to_string_lossy();
             run(Launch::plain(strings([self.program, "build", &file, &image.reference])))?;
@@ -220,7 +220,7 @@ impl Runtime for Apptainer {
         Ok(ImageFormat::Sif)
     }
 
-    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         match archive.format {
             ImageFormat::Sif | ImageFormat::DockerArchive => {
                 self.find(&archive.name_in_store(), store)
@@ -229,7 +229,7 @@ impl Runtime for Apptainer {
         }
     }
 
-    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         let key = archive.key();
         let draft = store.draft(&key)?;
         let sif = draft.tree.dir.join("image.sif");

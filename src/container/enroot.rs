@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::host::{self, Mount};
 use super::{
-    Archive, ChildContainer, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime,
+    Archive, ChildContainer, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime,
     cannot_honour, cannot_read, find_on_disk, scratch_folder, strings,
 };
 use crate::error::{Context, Error, Result};
@@ -38,7 +38,7 @@ struct RootFs {
 }
 
 impl RootFs {
-    fn unpack(image: &Image) -> Result<RootFs> {
+    fn unpack(image: &LocalImage) -> Result<RootFs> {
         let name = format!("pipe-{}", text::unique());
         let if_killed = IfKilled::run(&strings(["enroot", "remove", "--force", &name]));
         let root = RootFs { name, _if_killed: if_killed };
@@ -177,7 +177,7 @@ impl Runtime for Enroot {
         Ok(flags)
     }
 
-    fn find(&self, name: &str, store: &Store) -> Result<Option<Image>> {
+    fn find(&self, name: &str, store: &Store) -> Result<Option<LocalImage>> {
         find_on_disk(name, &pulled_key(name), FILE, store)
     }
 
@@ -190,7 +190,7 @@ impl Runtime for Enroot {
         draft.publish(&format!("image {name}"), &[]).map(drop)
     }
 
-    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>> {
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<LocalImage>> {
         find_on_disk("", &setup_key(key), FILE, store)
     }
 
@@ -265,19 +265,19 @@ impl Runtime for Enroot {
         Ok(MpiTask { launch, srun_options })
     }
 
-    fn save(&self, image: &Image, file: &Path, _: Runner) -> Result<ImageFormat> {
+    fn save(&self, image: &LocalImage, file: &Path, _: Runner) -> Result<ImageFormat> {
         std::fs::copy(&image.reference, file).cannot("write", file)?;
         Ok(ImageFormat::Squashfs)
     }
 
-    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         match archive.format {
             ImageFormat::Squashfs => find_on_disk("", &archive.key(), FILE, store),
             format => Err(cannot_read(RuntimeKind::Enroot, format)),
         }
     }
 
-    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         let key = archive.key();
         let draft = store.draft(&key)?;
         (archive.copy_to)(&draft.tree.dir.join(FILE))?;

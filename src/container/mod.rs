@@ -1,7 +1,7 @@
 //! Containers, through the command lines of Docker, Podman, Apptainer and Enroot.
 
 mod apptainer;
-mod engine;
+mod docker;
 mod enroot;
 mod gpus;
 mod host;
@@ -20,7 +20,7 @@ use crate::{files, text};
 
 /// An image that is on this machine.
 #[derive(Clone, Debug)]
-pub struct Image {
+pub struct LocalImage {
     /// What the runtime is given to start it.
     pub reference: String,
     /// Changes whenever the content does.
@@ -57,7 +57,7 @@ impl Archive<'_> {
 /// One command in one fresh container.
 pub struct Invocation<'a> {
     pub container: &'a Container,
-    pub image: &'a Image,
+    pub image: &'a LocalImage,
     pub words: Vec<String>,
     pub workdir: &'a Path,
     /// The step's folder, which it can write.
@@ -69,7 +69,11 @@ pub struct Invocation<'a> {
 
 impl<'a> Invocation<'a> {
     /// One that belongs to no step, and so sees nothing of the host.
-    pub fn plain(container: &'a Container, image: &'a Image, words: Vec<String>) -> Invocation<'a> {
+    pub fn plain(
+        container: &'a Container,
+        image: &'a LocalImage,
+        words: Vec<String>,
+    ) -> Invocation<'a> {
         let (folder, read_only, env, stdin) = Default::default();
         Invocation {
             container,
@@ -122,12 +126,12 @@ pub trait Runtime: Send + Sync {
     fn flags(&self, container: &Container) -> Result<Vec<String>>;
 
     /// The image of this name, digest or ID, if it is here.
-    fn find(&self, name: &str, store: &Store) -> Result<Option<Image>>;
+    fn find(&self, name: &str, store: &Store) -> Result<Option<LocalImage>>;
 
     fn pull(&self, name: &str, store: &Store, run: Runner) -> Result<()>;
 
     /// The image that `set_up` made for this key, if it is still here.
-    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>>;
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<LocalImage>>;
 
     /// Runs an invocation as root, and keeps the resulting file system as the image for `key`.
     fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()>;
@@ -139,13 +143,13 @@ pub trait Runtime: Send + Sync {
     /// The step's folder is inside `shared`, all of which the task needs to write in.
     fn mpi_task(&self, invocation: &Invocation, shared: &Path) -> Result<MpiTask>;
     /// Writes an image to one file.
-    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat>;
+    fn save(&self, image: &LocalImage, file: &Path, run: Runner) -> Result<ImageFormat>;
 
     /// The image of an archive, if it has been loaded. It is an error if it cannot be.
-    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>>;
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>>;
 
     /// No name is given to the image, or taken from another.
-    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>>;
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>>;
 }
 
 /// The runtime that is asked for, or else the first that works.
@@ -164,7 +168,7 @@ pub fn runtime(wanted: Option<RuntimeKind>) -> Result<Box<dyn Runtime>> {
 fn connect(kind: RuntimeKind) -> Result<Box<dyn Runtime>> {
     let Some(program) = program_of(kind) else { return Err(Error::lacking("not on the PATH")) };
     Ok(match kind {
-        RuntimeKind::Docker | RuntimeKind::Podman => Box::new(engine::Engine::connect(kind)?),
+        RuntimeKind::Docker | RuntimeKind::Podman => Box::new(docker::DockerLike::connect(kind)?),
         RuntimeKind::Apptainer => Box::new(apptainer::Apptainer::connect(program)?),
         RuntimeKind::Enroot => Box::new(enroot::Enroot::connect()?),
     })
@@ -184,7 +188,9 @@ pub fn program_of(kind: RuntimeKind) -> Option<&'static str> {
 /// A runtime's flags, with no call to it, for showing a plan.
 pub fn describe(kind: RuntimeKind, container: &Container) -> Result<Vec<String>> {
     match kind {
-        RuntimeKind::Docker | RuntimeKind::Podman => engine::Engine::assumed(kind).flags(container),
+        RuntimeKind::Docker | RuntimeKind::Podman => {
+            docker::DockerLike::assumed(kind).flags(container)
+        }
         RuntimeKind::Apptainer => apptainer::Apptainer { program: kind.name() }.flags(container),
         RuntimeKind::Enroot => enroot::Enroot::default().flags(container),
     }
@@ -202,7 +208,7 @@ pub fn pulled_key(name: &str) -> Key {
 }
 
 /// The key of what `setup` makes of an image.
-pub fn setup_key(base: &Image, container: &Container, setup: &CommandLine) -> Key {
+pub fn setup_key(base: &LocalImage, container: &Container, setup: &CommandLine) -> Key {
     Key::from_parts(&[
         ("image", &base.id),
         ("setup", &setup.to_string()),
@@ -214,7 +220,7 @@ pub fn setup_key(base: &Image, container: &Container, setup: &CommandLine) -> Ke
 /// succeeded.
 pub fn probe(
     runtime: &dyn Runtime,
-    image: &Image,
+    image: &LocalImage,
     env: Vec<(String, String)>,
     words: Vec<String>,
 ) -> Result<Option<String>> {
@@ -237,7 +243,7 @@ pub fn probe(
 }
 
 /// An image that is a file or a folder: `name` itself, or `file` in the tree that it was pulled to.
-fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Option<Image>> {
+fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Option<LocalImage>> {
     let path = if name.starts_with('/') {
         PathBuf::from(name)
     } else if let Found::Ready(tree) = store.find(&key.id)? {
@@ -259,7 +265,7 @@ fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Opti
         return Err(Error::lacking(format!("the image {name} does not exist")));
     };
     let digest = name.contains('@').then(|| name.to_owned());
-    Ok(Some(Image { reference: path.display().to_string(), id, digest }))
+    Ok(Some(LocalImage { reference: path.display().to_string(), id, digest }))
 }
 
 fn scratch_folder() -> Result<tempfile::TempDir> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::progress::task::Notice;
+use super::progress::notice::Notice;
 use super::{Finished, Observer, conclude};
 use crate::analysis::{Criteria, doubt};
 use crate::error::{Context, Exit, Problem, Result};

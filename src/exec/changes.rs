@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde_json::json;
 
 use super::command::{environment, words};
 use super::resolver::Resolver;
 use super::run::evidence::library_stamp;
-use crate::model::{Build, Recipe, Run, Verdict};
+use crate::analysis::differences::{self, Difference, Kind};
+use crate::machine::facts::PASSING;
+use crate::model::{Recipe, Run, Verdict};
 use crate::plan::action::Job;
 use crate::plan::{Action, Plan};
 use crate::{secrets, text};
@@ -102,66 +104,21 @@ pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
     changes
 }
 
-fn changed_variables(run: &Run, builds: &[&Build]) -> Vec<String> {
-    let mut old = run.variables.clone();
-    let mut new = environment::performance_variables();
-    let has_built_on_host = !run.tools.is_empty() || !run.build_variables.is_empty();
-    if !builds.is_empty() && has_built_on_host {
-        old.extend(run.build_variables.clone());
-        new.extend(environment::build_variables());
-    }
-    for (name, value) in builds.iter().flat_map(|build| &build.variables_passed) {
-        old.insert(name.clone(), value.clone());
-        new.insert(name.clone(), environment::recorded_value(name));
-    }
-    let names: IndexSet<&String> = old.keys().chain(new.keys()).collect();
-    let changed = names.into_iter().filter(|name| old.get(*name) != new.get(*name));
-    changed.map(|name| format!("${name} differs")).collect()
-}
-
 /// How this machine differs from what it was in `run`.
 pub fn machine_changes(resolver: &Resolver, run: &Run) -> Vec<String> {
-    // Until something is measured, a build that failed may be put right by a variable.
-    let mut builds: Vec<&Build> = run.builds.iter().filter(|it| it.failure.is_none()).collect();
-    if run.executions.is_empty() {
-        builds.clear();
-    }
-    let mut changes = changed_facts(resolver, run);
-    changes.extend(changed_variables(run, &builds));
-    changes.extend(changed_files(resolver, run, &builds));
-    changes
-}
-
-fn changed_facts(resolver: &Resolver, run: &Run) -> Vec<String> {
-    let facts = resolver.facts.all();
+    let now = as_it_is_now(resolver, run);
     let mut changes = Vec::new();
-    let is_lasting = |name: &str| !crate::machine::facts::PASSING.contains(&name);
-    for (name, old) in run.facts.iter().filter(|(name, _)| is_lasting(name)) {
-        let (old, new) = (json!(old), json!(facts.get(name)));
-        if old != new {
-            changes.push(text::shorten(&format!("{name} was {old} and is {new}"), 200).into());
-        }
+    for Difference { kind, what, old, new, .. } in differences::between(run, &now) {
+        let [old, new] = [old, new].map(|value| value.unwrap_or("absent".to_owned()));
+        changes.push(match kind {
+            Kind::Fact => text::shorten(&format!("{what} was {old} and is {new}"), 200).into(),
+            Kind::Variable => format!("{} differs", what.split(" of ").next().unwrap_or_default()),
+            _ => format!("{what} has changed"),
+        });
     }
-    changes
-}
-
-fn changed_files(resolver: &Resolver, run: &Run, builds: &[&Build]) -> Vec<String> {
-    let tools = run.tools.iter().map(|tool| (&tool.path, &tool.sha256));
-    let programs = run.programs.iter().map(|program| (&program.path, &program.sha256));
-    let programs: IndexSet<_> =
-        tools.chain(programs.filter(|(path, _)| path.starts_with('/'))).collect();
-    let inputs: IndexSet<_> = builds.iter().flat_map(|build| &build.inputs).collect();
-
-    let mut changes = Vec::new();
-    for (path, hash) in programs {
-        if resolver.store.fingerprints.hash(Path::new(path)).is_ok_and(|now| now != *hash) {
-            changes.push(format!("the program {path} has changed"));
-        }
-    }
-    for (path, hash) in inputs {
-        if resolver.store.hash_input(Path::new(path)).is_ok_and(|now| now != *hash) {
-            changes.push(format!("{path} differs"));
-        }
+    // A comparison of runs looks no further than the GPUs' UUIDs.
+    if changes.is_empty() && json!(run.facts) != json!(now.facts) {
+        changes.push("gpu.devices differs".to_owned());
     }
     for (path, stamp) in &run.libraries {
         if library_stamp(Path::new(path)).as_ref() != Some(stamp) {
@@ -169,4 +126,36 @@ fn changed_files(resolver: &Resolver, run: &Run, builds: &[&Build]) -> Vec<Strin
         }
     }
     changes
+}
+
+/// What `run` would record of this machine now. A file that is gone is left to fail by itself.
+fn as_it_is_now(resolver: &Resolver, run: &Run) -> Run {
+    let Resolver { store, facts, .. } = resolver;
+    let (mut now, facts) = (run.clone(), facts.all());
+    for (name, value) in now.facts.iter_mut().filter(|(name, _)| !PASSING.contains(&name.as_str()))
+    {
+        *value = facts.get(name).cloned().unwrap_or(().into());
+    }
+    now.variables = environment::performance_variables();
+    let tools = now.tools.iter_mut().map(|tool| (&tool.path, &mut tool.sha256));
+    let programs = now.programs.iter_mut().map(|program| (&program.path, &mut program.sha256));
+    for (path, hash) in tools.chain(programs.filter(|(path, _)| path.starts_with('/'))) {
+        *hash = store.fingerprints.hash(Path::new(path)).unwrap_or(hash.clone());
+    }
+    // Until something is measured, a build that failed may be put right by a variable.
+    if run.executions.is_empty() {
+        return now;
+    }
+    for build in now.builds.iter_mut().filter(|build| build.failure.is_none()) {
+        if !run.tools.is_empty() || !run.build_variables.is_empty() {
+            now.build_variables = environment::build_variables();
+        }
+        for (name, value) in &mut build.variables_passed {
+            *value = environment::recorded_value(name);
+        }
+        for (path, hash) in &mut build.inputs {
+            *hash = store.hash_input(Path::new(path)).unwrap_or(hash.clone());
+        }
+    }
+    now
 }

@@ -22,7 +22,7 @@ mod work;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::container::Image;
+use crate::container::LocalImage;
 use crate::error::Result;
 use crate::lock::Mode;
 use crate::machine::facts::Facts;
@@ -46,7 +46,7 @@ pub use source::fetch::Fetch;
 use work::Work;
 
 pub use preflight::preflight;
-pub use progress::task::{Activity, Failure, Label, Notice, Observer, TaskId};
+pub use progress::notice::{Activity, Failure, Label, Notice, Observer, TaskId};
 pub use resolver::{Bundles, Replay, Resolver};
 
 #[derive(Clone, Default)]
@@ -127,7 +127,7 @@ impl<'a> Engine<'a> {
     }
 
     /// The container's own image, which is pulled unless it is here.
-    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<Image> {
+    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<LocalImage> {
         image::pull(self, container, log)
     }
 

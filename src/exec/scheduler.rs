@@ -7,9 +7,9 @@ use std::sync::{Condvar, Mutex};
 
 use indexmap::IndexMap;
 
-use super::build::slots::{Slots, Ticket};
+use super::build::slots::{JobSlots, Ticket};
 use super::build::{self, Builds};
-use super::run::done::History;
+use super::run::done::EarlierWork;
 use super::run::evidence::Evidence;
 use super::run::order;
 use super::run::service::Services;
@@ -33,13 +33,13 @@ struct Batch {
 struct Stages<'a> {
     snapshot: Snapshot,
     builds: Builds<'a>,
-    history: &'a History,
+    history: &'a EarlierWork,
     evidence: Evidence<'a>,
 }
 
 pub fn run(work: &Work) {
     let plan = work.plan;
-    let history = &work.recorder.with_run(|run| History::read(plan, run));
+    let history = &work.recorder.with_run(|run| EarlierWork::read(plan, run));
     let stages = &Stages {
         snapshot: Snapshot::of(plan),
         builds: Builds::new(work),
@@ -119,7 +119,7 @@ fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
         return;
     }
     let plan = work.plan;
-    let jobs = Slots::new(work.options().jobs);
+    let jobs = JobSlots::new(work.options().jobs);
     let runnable = |node: NodeId| {
         let is_build = matches!(plan.graph[node].action, Action::Build(_));
         Runnable { node, ticket: is_build.then(|| jobs.ticket()) }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
-use super::progress::task::{Failure, Label, Notice};
+use super::progress::notice::{Failure, Label, Notice};
 use super::{Engine, Made, Options, step_id};
 use crate::error::{Error, Result};
 use crate::model::{self, Event, StepId};

@@ -5,12 +5,14 @@ use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path};
 
+use super::Store;
 use super::key::Key;
+use super::redirects::redirect_url;
 use super::runner::{Runner, with_retries};
 use crate::error::{Context, Error, Result};
-use crate::files::Readers;
+use crate::files::{self, Readers};
 use crate::process::Launch;
-use crate::{files, secrets};
+use crate::secrets;
 
 const TAR_ENDINGS: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst"];
 
@@ -49,9 +51,9 @@ pub fn needs_network(url: &str) -> bool {
 }
 
 /// Fetches the file, checks it, and leaves it or its content in the empty folder `tree`.
-pub fn fetch(url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
+pub fn fetch(store: &Store, url: &str, sha256: &str, tree: &Path, run: Runner) -> Result<()> {
     let name = file_name(url);
-    let url = &super::redirects::of_url(url).unwrap_or(url.to_owned());
+    let url = &redirect_url(&store.redirects, url).unwrap_or(url.to_owned());
     let shown = secrets::without_credentials(url);
     let file = tree.join(format!(".{}", crate::text::unique()));
     let mut readers = Readers::ALL;

@@ -41,6 +41,8 @@ pub struct Store {
     /// Names what this process uses, so that garbage collection leaves it alone.
     lease: OnceLock<Result<Lease>>,
     pub fingerprints: Fingerprints,
+    /// Where what it lacks is really fetched from.
+    pub redirects: redirects::Redirects,
 }
 
 struct Lease {
@@ -103,7 +105,13 @@ impl Store {
     pub fn at(base: &Path) -> Result<Store> {
         let root = files::normalize(&std::path::absolute(base).cannot("find", base)?).join(LAYOUT);
         let fingerprints = Fingerprints::new(root.join("hashes"));
-        Ok(Store { root, is_read_only: false, lease: OnceLock::new(), fingerprints })
+        Ok(Store {
+            root,
+            is_read_only: false,
+            lease: OnceLock::new(),
+            fingerprints,
+            redirects: redirects::all().clone(),
+        })
     }
 
     /// The store, for looking only.

@@ -21,22 +21,22 @@ pub fn all() -> &'static Redirects {
 }
 
 /// The address at the mirror, if there is one. The longest prefix wins.
-pub fn of_url(address: &str) -> Option<String> {
+pub fn redirect_url(redirects: &Redirects, address: &str) -> Option<String> {
     // Of two prefixes of one text, the longer sorts last.
-    let mut longest_first = all().iter().rev();
+    let mut longest_first = redirects.iter().rev();
     longest_first
         .find_map(|(prefix, target)| Some(format!("{target}{}", address.strip_prefix(prefix)?)))
 }
 
 /// The same for an image. One that names no registry is also tried as Docker Hub's.
-pub fn of_image(name: &str) -> Option<String> {
+pub fn redirect_image(redirects: &Redirects, name: &str) -> Option<String> {
     if name.starts_with('/') || name.starts_with("sha256:") {
         return None;
     }
-    of_url(name).or_else(|| match name.split_once('/') {
+    redirect_url(redirects, name).or_else(|| match name.split_once('/') {
         Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => None,
-        Some(_) => of_url(&format!("docker.io/{name}")),
-        None => of_url(&format!("docker.io/library/{name}")),
+        Some(_) => redirect_url(redirects, &format!("docker.io/{name}")),
+        None => redirect_url(redirects, &format!("docker.io/library/{name}")),
     })
 }
 

@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::command::environment;
-use super::progress::task::{Activity, Notice, Task};
+use super::progress::notice::{Activity, Notice};
+use super::progress::task::Task;
 use super::work::{Settled, Work};
 use super::{Made, image, launch, used_trees};
 use crate::bundle::Offer;

@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex};
 
-pub struct Slots {
+pub struct JobSlots {
     total: usize,
     state: Mutex<Counts>,
     freed: Condvar,
@@ -16,13 +16,13 @@ struct Counts {
 
 /// A ready build's place among the contenders, and later its jobs.
 pub struct Ticket<'a> {
-    jobs: &'a Slots,
+    jobs: &'a JobSlots,
     taken: usize,
 }
 
-impl Slots {
-    pub fn new(total: usize) -> Slots {
-        Slots {
+impl JobSlots {
+    pub fn new(total: usize) -> JobSlots {
+        JobSlots {
             total,
             state: Mutex::new(Counts { free: total, contenders: 0 }),
             freed: Condvar::new(),
@@ -39,7 +39,7 @@ impl Ticket<'_> {
     /// Waits for one job, or for a parallel build an equal share. As a share cannot grow later, such
     /// a build does not start on a few left-over jobs.
     pub fn take(&mut self, is_parallel: bool) -> usize {
-        let Slots { total, state, freed } = self.jobs;
+        let JobSlots { total, state, freed } = self.jobs;
         let least =
             |state: &Counts| if is_parallel { (total / state.contenders.max(4)).max(1) } else { 1 };
         let mut state =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Prepared, essence};
 use crate::bundle::{self, ImageFormat, Part};
-use crate::container::{Archive, Image};
+use crate::container::{Archive, LocalImage};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Engine;
 use crate::exec::progress::task::Task;
@@ -43,7 +43,7 @@ pub fn adopt(
     engine.images.get(essence(container), load).map(drop)
 }
 
-fn load_image(engine: &Engine, entry: &bundle::Image, part: &Part) -> Result<Image> {
+fn load_image(engine: &Engine, entry: &bundle::Image, part: &Part) -> Result<LocalImage> {
     let runtime = engine.resolver.runtime()?;
     let archive = Archive {
         name: &entry.name,

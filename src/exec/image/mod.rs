@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::Engine;
 use super::command::{BASH, environment};
-use super::progress::task::{Failure, Label, Notice, Task};
+use super::progress::notice::{Failure, Label, Notice};
+use super::progress::task::Task;
 use super::resolver::Resolver;
-use crate::container::{self, Image, Invocation, Runtime};
+use crate::container::{self, Invocation, LocalImage, Runtime};
 use crate::error::{Context, Error, Exit, Result};
 use crate::model::{self, Event};
 use crate::plan::Plan;
@@ -23,14 +24,14 @@ use crate::text;
 const SHELLS: [&[&str]; 3] = [&BASH, &["sh", "-euo", "pipefail", "-c"], &["sh", "-eu", "-c"]];
 
 pub struct Prepared {
-    pub image: Image,
+    pub image: LocalImage,
     name: String,
     /// Its position in `SHELLS`.
     shell: OnceLock<Result<Option<usize>>>,
 }
 
 impl Prepared {
-    fn new(image: Image, name: &str) -> Prepared {
+    fn new(image: LocalImage, name: &str) -> Prepared {
         Prepared { image, name: name.to_owned(), shell: OnceLock::new() }
     }
 
@@ -85,7 +86,7 @@ fn wanted(resolver: &Resolver, container: &Container) -> Result<String> {
     let pinned = earlier.and_then(|image| image.digest.clone()).or(container.pinned.clone());
     let own =
         pinned.filter(|_| !container.image.starts_with('/')).unwrap_or(container.image.clone());
-    match redirects::of_image(&own) {
+    match redirects::redirect_image(&resolver.store.redirects, &own) {
         Some(at_mirror) if resolver.runtime()?.find(&own, &resolver.store)?.is_none() => {
             Ok(at_mirror)
         }
@@ -94,7 +95,7 @@ fn wanted(resolver: &Resolver, container: &Container) -> Result<String> {
 }
 
 /// The image that a container would start from, if it is here and needs no more work.
-pub fn find_ready(resolver: &Resolver, container: &Container) -> Result<Option<Image>> {
+pub fn find_ready(resolver: &Resolver, container: &Container) -> Result<Option<LocalImage>> {
     let runtime = resolver.runtime()?;
     match (runtime.find(&wanted(resolver, container)?, &resolver.store)?, &container.setup) {
         (Some(base), Some(setup)) => {
@@ -239,15 +240,15 @@ fn pull_and_set_up(
     Ok((Prepared::new(image, name), noted))
 }
 
-pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<Image> {
+pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {
     let mut image = find_or_pull(engine, container, log)?;
-    if redirects::of_image(&container.image).is_some() {
+    if redirects::redirect_image(&engine.resolver.store.redirects, &container.image).is_some() {
         image.digest = image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
     }
     Ok(image)
 }
 
-fn find_or_pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<Image> {
+fn find_or_pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {
     let (runtime, wanted) = (engine.resolver.runtime()?, wanted(&engine.resolver, container)?);
     if let Some(image) = runtime.find(&wanted, &engine.resolver.store)? {
         return Ok(image);

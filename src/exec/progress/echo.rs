@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::task::Notice;
+use super::notice::Notice;
 use crate::exec::Engine;
 use crate::{limits, secrets, text};
 

@@ -1,4 +1,5 @@
-//! What the engine tells whoever shows its progress.
+//! Tells the user what goes on.
 
 pub mod echo;
+pub mod notice;
 pub mod task;

@@ -9,7 +9,7 @@ use crate::plan::{Node, Plan};
 use crate::table::stats;
 
 /// What the record had of one recipe at the start.
-pub struct History {
+pub struct EarlierWork {
     points: Mutex<HashMap<Position, PointHistory>>,
     /// Those that have figures.
     measured: HashSet<Position>,
@@ -20,8 +20,8 @@ pub struct History {
 /// A step's position in its recipe, and a point's in its sweep.
 type Position = (usize, usize);
 
-impl History {
-    pub fn read(plan: &Plan, run: &Run) -> History {
+impl EarlierWork {
+    pub fn read(plan: &Plan, run: &Run) -> EarlierWork {
         let recipe = plan.recipe();
         let mut points: HashMap<_, PointHistory> = HashMap::new();
         let mut measured = HashSet::new();
@@ -41,7 +41,7 @@ impl History {
                 programs.entry(step).or_default().push(program.clone());
             }
         }
-        History { points: Mutex::new(points), measured, programs }
+        EarlierWork { points: Mutex::new(points), measured, programs }
     }
 
     pub fn take(&self, node: &Node) -> PointHistory {

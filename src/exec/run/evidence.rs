@@ -10,7 +10,7 @@ use std::time::Duration;
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 
-use super::done::History;
+use super::done::EarlierWork;
 use crate::error::{Error, Result};
 use crate::exec::command::{environment, find_program, words};
 use crate::exec::memo::Memo;
@@ -38,7 +38,7 @@ struct Lookup {
 /// The programs and libraries that the executions of one plan have used.
 pub struct Evidence<'a> {
     work: &'a Work<'a>,
-    history: &'a History,
+    history: &'a EarlierWork,
     found: Memo<Lookup, Option<FoundProgram>>,
     /// Those that the record has gained.
     noted: Mutex<HashSet<Program>>,
@@ -52,7 +52,7 @@ struct FoundProgram {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(work: &'a Work, history: &'a History) -> Evidence<'a> {
+    pub fn new(work: &'a Work, history: &'a EarlierWork) -> Evidence<'a> {
         Evidence { work, history, found: Memo::default(), noted: Mutex::default() }
     }
 

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use super::across::{Participants, TurnOutcome, TurnOutcomes};
-use super::done::{History, PointHistory};
+use super::done::{EarlierWork, PointHistory};
 use super::evidence::Evidence;
 use super::group::{self, Surroundings};
 use super::service::Services;
 use super::turn::Turn;
-use crate::exec::progress::task::{Notice, Task};
+use crate::exec::progress::notice::Notice;
+use crate::exec::progress::task::Task;
 use crate::exec::work::{Settled, Work};
 use crate::model::{Disturbance, Event, Execution, Until, Verdict};
 use crate::plan::NodeId;
@@ -25,7 +26,7 @@ const PAUSED_TRIES: u32 = 2;
 /// the points need the same services.
 pub fn batch(
     work: &Work,
-    history: &History,
+    history: &EarlierWork,
     evidence: &Evidence,
     nodes: &[NodeId],
     mut services: Option<&mut Services>,
@@ -41,7 +42,7 @@ pub fn batch(
     {
         obstacle = services.provide(&needed).err();
     }
-    let mut batch = Batch {
+    let mut batch = Rounds {
         work,
         evidence,
         services: services.as_deref().filter(|_| !needed.is_empty()),
@@ -62,7 +63,7 @@ fn has_paused_figures(execution: &Execution) -> bool {
 }
 
 /// Points that run at once: one, unless the step has `together`.
-struct Group<'a> {
+struct PointGroup<'a> {
     nodes: Vec<NodeId>,
     /// One for each node.
     points: Vec<PointHistory>,
@@ -74,9 +75,9 @@ struct Group<'a> {
     is_unfinished: bool,
 }
 
-fn groups<'a>(work: &'a Work, history: &History, nodes: &[NodeId]) -> Vec<Group<'a>> {
+fn groups<'a>(work: &'a Work, history: &EarlierWork, nodes: &[NodeId]) -> Vec<PointGroup<'a>> {
     let zipped = &work.plan.step(nodes[0]).1.variables;
-    let mut by_other_variables: IndexMap<_, Group> = IndexMap::new();
+    let mut by_other_variables: IndexMap<_, PointGroup> = IndexMap::new();
     for &node in nodes {
         let run = work.plan.run(node);
         let mut others = work.plan.variables(node);
@@ -86,14 +87,15 @@ fn groups<'a>(work: &'a Work, history: &History, nodes: &[NodeId]) -> Vec<Group<
                 others.shift_remove(name);
             }
         }
-        let group = by_other_variables.entry(Vec::from_iter(others)).or_insert_with(|| Group {
-            nodes: Vec::new(),
-            points: Vec::new(),
-            run,
-            until: work.options().until,
-            has_work: false,
-            is_unfinished: false,
-        });
+        let group =
+            by_other_variables.entry(Vec::from_iter(others)).or_insert_with(|| PointGroup {
+                nodes: Vec::new(),
+                points: Vec::new(),
+                run,
+                until: work.options().until,
+                has_work: false,
+                is_unfinished: false,
+            });
         group.nodes.push(node);
         group.points.push(history.take(&work.plan.graph[node]));
     }
@@ -101,9 +103,9 @@ fn groups<'a>(work: &'a Work, history: &History, nodes: &[NodeId]) -> Vec<Group<
 }
 
 /// Marks the groups that have an execution to come, going through the rounds that the record has.
-fn find_work(groups: &mut [Group]) {
+fn find_work(groups: &mut [PointGroup]) {
     let mut elapsed = Duration::ZERO;
-    let mut active: Vec<&mut Group> = groups.iter_mut().collect();
+    let mut active: Vec<&mut PointGroup> = groups.iter_mut().collect();
     let mut number = 1;
     while !active.is_empty() {
         let round_start = elapsed;
@@ -119,7 +121,7 @@ fn find_work(groups: &mut [Group]) {
     }
 }
 
-impl Group<'_> {
+impl PointGroup<'_> {
     /// How long the repeat of this number took, if all the points have had it.
     fn time_of(&self, number: u32) -> Option<Duration> {
         let mut longest = Duration::ZERO;
@@ -145,20 +147,20 @@ impl Group<'_> {
     }
 }
 
-struct Batch<'a, 'scope, 'env> {
+struct Rounds<'a, 'scope, 'env> {
     work: &'a Work<'a>,
     evidence: &'a Evidence<'a>,
     services: Option<&'a Services<'scope, 'env>>,
     outcomes: TurnOutcomes,
     /// Why nothing more can run: a service has failed.
     obstacle: Option<String>,
-    /// See [`Group::after_turn`].
+    /// See [`PointGroup::after_turn`].
     elapsed: Duration,
     has_started: bool,
 }
 
-impl Batch<'_, '_, '_> {
-    fn warm_up(&mut self, groups: &mut [Group]) {
+impl Rounds<'_, '_, '_> {
+    fn warm_up(&mut self, groups: &mut [PointGroup]) {
         let most = groups.iter().map(|group| group.run.warmup).max().unwrap_or(0);
         for number in 1..=most {
             for group in groups.iter_mut() {
@@ -169,8 +171,8 @@ impl Batch<'_, '_, '_> {
         }
     }
 
-    fn repeat(&mut self, groups: &mut [Group]) {
-        let mut active: Vec<&mut Group> = groups.iter_mut().collect();
+    fn repeat(&mut self, groups: &mut [PointGroup]) {
+        let mut active: Vec<&mut PointGroup> = groups.iter_mut().collect();
         for number in 1..=limits::EXECUTIONS_PER_POINT {
             // A round that has begun is finished, so that all points have as many executions.
             let round_start = self.elapsed;
@@ -191,7 +193,7 @@ impl Batch<'_, '_, '_> {
         }
     }
 
-    fn is_due(&self, group: &Group, number: u32, round_start: Duration) -> bool {
+    fn is_due(&self, group: &PointGroup, number: u32, round_start: Duration) -> bool {
         if number <= group.run.repeat {
             true
         } else if group.run.across.is_some() {
@@ -201,7 +203,7 @@ impl Batch<'_, '_, '_> {
         }
     }
 
-    fn take_turn(&mut self, group: &mut Group, turn: Turn) {
+    fn take_turn(&mut self, group: &mut PointGroup, turn: Turn) {
         if self.obstacle.is_none() {
             self.obstacle = self.services.and_then(Services::failure);
         }
@@ -219,7 +221,7 @@ impl Batch<'_, '_, '_> {
     }
 
     /// Only the host that leads has the executions, so the others go by what it says.
-    fn take_turn_across(&self, group: &mut Group, turn: Turn, pause: Duration) {
+    fn take_turn_across(&self, group: &mut PointGroup, turn: Turn, pause: Duration) {
         let started = Instant::now();
         let nodes = group.nodes.clone();
         let lead = |participants: &Participants| {
@@ -246,7 +248,7 @@ impl Batch<'_, '_, '_> {
     /// point is always measured under the same load.
     fn execute(
         &self,
-        group: &mut Group,
+        group: &mut PointGroup,
         turn: Turn,
         mut pause: Duration,
         participants: Option<&Participants>,
@@ -311,7 +313,7 @@ impl Batch<'_, '_, '_> {
         }
     }
 
-    fn settle(&self, group: &Group) {
+    fn settle(&self, group: &PointGroup) {
         let work = self.work;
         let obstacle = self.obstacle.as_ref().filter(|_| group.is_unfinished);
         for (&node, point) in group.nodes.iter().zip(&group.points) {

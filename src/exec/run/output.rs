@@ -33,7 +33,7 @@ pub struct Output<'a> {
     pub explain: Option<&'a dyn Fn(&str)>,
 }
 
-pub struct Read {
+pub struct OutputFindings {
     /// By extract step. They stand even where the outcome is a failure.
     pub rows: IndexMap<String, SharedRows>,
     pub recorded: IndexMap<String, String>,
@@ -92,7 +92,7 @@ impl<'a> Output<'a> {
         tables: Vec<&PlannedTable>,
         scope: Scope,
         asked: &IndexMap<String, Cell>,
-    ) -> Read {
+    ) -> OutputFindings {
         let record = run.record.iter().map(|(name, pattern)| (&**name, pattern)).collect();
         let checks = Checks { expect: &run.expect, reject: &run.reject, warn: &run.warn, record };
         let prefix = tables.iter().find_map(|table| table.extractor.prefix.as_ref());
@@ -102,7 +102,7 @@ impl<'a> Output<'a> {
         let mut noted = Noted::default();
         let outcome =
             if is_checked { checks.apply(&self.streams, prefix, &mut noted) } else { Ok(()) };
-        let mut read = Read {
+        let mut read = OutputFindings {
             rows: IndexMap::new(),
             recorded: noted.recorded,
             warnings: noted.warnings,

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::exec::progress::task::{Activity, Notice, Task};
+use crate::exec::progress::notice::{Activity, Notice};
+use crate::exec::progress::task::Task;
 use crate::exec::{Engine, Made};
 use crate::plan::action::{Checkout, Download};
 use crate::plan::{Action, Plan};
@@ -147,6 +148,7 @@ impl Fetch<'_> {
     }
 
     fn download(&mut self, file: &Download) -> Result<Tree> {
+        let store = &self.engine.resolver.store;
         let is_barred = self.engine.resolver.options.offline && download::needs_network(&file.url);
         self.tree(
             &download::tree_key(&file.url, &file.sha256),
@@ -156,7 +158,7 @@ impl Fetch<'_> {
                 if is_barred {
                     return Err(not_offline(&file.url));
                 }
-                download::fetch(&file.url, &file.sha256, folder, run)
+                download::fetch(store, &file.url, &file.sha256, folder, run)
             },
         )
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Config, Mirror, ObjectFormat, ask, launch};
+use super::{Mirror, ObjectFormat, UrlRewrites, ask};
 use crate::error::{Context, Result};
 use crate::process::stop;
 use crate::store::lfs;
@@ -16,7 +16,7 @@ impl Mirror {
     pub fn check_out(&self, commit: &str, tree: &Path, run: Runner) -> Result<()> {
         let mirror = self.dir.to_string_lossy();
         let arguments = ["clone", "--quiet", "--no-checkout", "--template=", "--origin=origin"];
-        let mut clone = launch(tree, &[&arguments[..], &["--", &mirror, "."]].concat());
+        let mut clone = self.launch(tree, &[&arguments[..], &["--", &mirror, "."]].concat());
         clone.env.push(ObjectFormat::for_commit(commit).variable());
         run(clone)?;
         let uncommitted = self.uncommitted(commit)?;
@@ -24,12 +24,12 @@ impl Mirror {
         // A clone of a shallow mirror has only what its branches and tags lead to.
         if ask(tree, &["cat-file", "-e", committed]).is_err() {
             let fetch = ["-c", "protocol.version=2", "fetch", "--quiet", "--update-shallow"];
-            run(launch(tree, &[&fetch[..], &["origin", committed]].concat()))?;
+            run(self.launch(tree, &[&fetch[..], &["origin", committed]].concat()))?;
         }
         uncommitted.iter().try_for_each(|changes| changes.copy_objects_to(tree))?;
         ask(tree, &["remote", "set-url", "origin", &self.shown_url()])?;
         let checkout = ["-c", "advice.detachedHead=false", "checkout", "--quiet", "--force"];
-        run(launch(tree, &[&checkout[..], &["--detach", commit]].concat()))?;
+        run(self.launch(tree, &[&checkout[..], &["--detach", commit]].concat()))?;
         uncommitted.iter().try_for_each(|changes| changes.restrict_files_in(tree))
     }
 
@@ -52,7 +52,7 @@ impl Mirror {
             return Ok(());
         }
         let pull = "git lfs install --local --skip-repo && git lfs pull";
-        let pulled = run(launch(tree, &["lfs", "install", "--local", "--skip-repo"]))
+        let pulled = run(self.launch(tree, &["lfs", "install", "--local", "--skip-repo"]))
             .and_then(|()| self.run_with_login(tree, &["lfs", "pull"], run))
             .and_then(|()| {
                 self.run_with_login(tree, &["submodule", "foreach", "--recursive", pull], run)
@@ -69,11 +69,11 @@ impl Mirror {
         // Credentials go with the call alone, so that no file of the tree holds them.
         let site = |url: &str| url.split_inclusive('/').take(3).collect::<String>();
         let (public, own) = (site(&self.shown_url()), site(&self.url));
-        let login = Config::rewriting((public != own).then_some((&public, &own)));
+        let login = UrlRewrites::rewriting((public != own).then_some((&public, &own)));
         let login = login.context(|| "cannot pass the login to git".to_owned())?;
         let setting = login.setting();
         arguments.extend(["-c", &setting]);
         arguments.extend(command);
-        with_retries(&launch(tree, &arguments), run)
+        with_retries(&self.launch(tree, &arguments), run)
     }
 }

@@ -6,17 +6,17 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-pub(super) struct Config {
+pub(super) struct UrlRewrites {
     _file: File,
     /// By which another process can open it.
     path: PathBuf,
 }
 
-impl Config {
+impl UrlRewrites {
     /// It has git fetch each address that starts with the first of a pair from the second.
     pub fn rewriting<'a>(
         pairs: impl IntoIterator<Item = (&'a String, &'a String)>,
-    ) -> io::Result<Config> {
+    ) -> io::Result<UrlRewrites> {
         let quoted =
             |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#));
         let mut file = crate::process::memory_file()?;
@@ -28,7 +28,7 @@ impl Config {
             }
         }
         let path = Path::new("/proc/self/fd").canonicalize()?.join(file.as_raw_fd().to_string());
-        Ok(Config { _file: file, path })
+        Ok(UrlRewrites { _file: file, path })
     }
 
     /// The value for `-c` that includes it, for as long as this lives.

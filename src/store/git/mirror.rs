@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{LocalRepository, ObjectFormat, both_tag_and_branch, call, launch};
-use crate::error::Result;
-use crate::process::{Tool, stop};
+use super::{
+    LocalRepository, ObjectFormat, UrlRewrites, both_tag_and_branch, call, environment, words,
+};
+use crate::error::{Context, Result};
+use crate::process::{Launch, Tool, stop};
 use crate::store::Store;
 use crate::store::runner::{Runner, with_retries};
 use crate::{files, secrets, text};
@@ -17,6 +19,7 @@ pub struct Mirror {
     pub name: String,
     pub(super) dir: PathBuf,
     pub(super) url: String,
+    redirects: UrlRewrites,
     /// The repository itself, if it is on this machine.
     pub local: Option<LocalRepository>,
 }
@@ -28,7 +31,9 @@ impl Store {
         let name = format!("{}.git", text::digest(owner));
         self.reserve(&name)?;
         let dir = self.root.join("git").join(&name);
-        Ok(Mirror { dir, name, url: url.to_owned(), local: LocalRepository::at(url) })
+        let redirects = UrlRewrites::rewriting(&self.redirects)
+            .context(|| "cannot pass the mirrors to git".to_owned())?;
+        Ok(Mirror { redirects, dir, name, url: url.to_owned(), local: LocalRepository::at(url) })
     }
 }
 
@@ -41,6 +46,12 @@ fn seen_ref(revision: &str) -> String {
 impl Mirror {
     pub(super) fn shown_url(&self) -> String {
         secrets::without_credentials(&self.url).into_owned()
+    }
+
+    /// A long command, whose output goes to the step's log.
+    pub(super) fn launch(&self, dir: &Path, arguments: &[&str]) -> Launch {
+        let words = words(dir, &[&["-c", &self.redirects.setting()], arguments].concat());
+        Launch { env: environment(), ..Launch::plain(words) }
     }
 
     pub(super) fn ask(&self, arguments: &[&str]) -> Result<String> {
@@ -110,7 +121,7 @@ impl Mirror {
         if let Some(local) = self.local.as_ref().filter(|local| local.is_partial()) {
             // Its history would take a request to its own remote for each version of each file.
             let completing = local.completing(commit)?;
-            run(launch(&local.dir, &Vec::from_iter(completing.iter().map(String::as_str))))?;
+            run(self.launch(&local.dir, &Vec::from_iter(completing.iter().map(String::as_str))))?;
             return self.fetch(&["--depth=1"], &wanted, ObjectFormat::for_commit(commit), run);
         }
         self.update(commit, run)?;
@@ -189,7 +200,7 @@ impl Mirror {
         arguments.extend(options);
         arguments.extend(["--", &self.url]);
         arguments.extend(wanted.iter().map(String::as_str));
-        with_retries(&launch(&self.dir, &arguments), run)
+        with_retries(&self.launch(&self.dir, &arguments), run)
     }
 }
 

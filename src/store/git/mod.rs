@@ -11,13 +11,12 @@ mod worktree;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use super::key::Key;
 use crate::error::{Context, Result};
-use crate::process::{Launch, Tool};
+use crate::process::Tool;
 use crate::secrets;
-use config::Config;
+use config::UrlRewrites;
 pub use history::History;
 pub use local::{LocalRepository, is_in_work_tree, kept_files};
 pub use mirror::Mirror;
@@ -76,12 +75,6 @@ fn environment() -> Vec<(OsString, OsString)> {
     inherited.chain(quiet.map(|(name, value)| (name.into(), value.into()))).collect()
 }
 
-static MIRRORS: LazyLock<Option<Config>> = LazyLock::new(|| {
-    let all = super::redirects::all();
-    (!all.is_empty())
-        .then(|| Config::rewriting(all).expect("pipe needs /proc and memory files for every step"))
-});
-
 fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
     let settings = [
         "gc.auto=0",
@@ -95,17 +88,9 @@ fn words(dir: &Path, arguments: &[&str]) -> Vec<String> {
         "safe.bareRepository=all",
     ];
     let start = ["git", "-C", &dir.to_string_lossy()].map(String::from);
-    let mirrors = MIRRORS.as_ref().map(Config::setting);
-    let settings = settings
-        .into_iter()
-        .chain(mirrors.iter().map(String::as_str))
-        .flat_map(|setting| ["-c", setting]);
-    start.into_iter().chain(settings.chain(arguments.iter().copied()).map(String::from)).collect()
-}
 
-/// A long command, whose output goes to the step's log.
-fn launch(dir: &Path, arguments: &[&str]) -> Launch {
-    Launch { env: environment(), ..Launch::plain(words(dir, arguments)) }
+    let settings = settings.into_iter().flat_map(|setting| ["-c", setting]);
+    start.into_iter().chain(settings.chain(arguments.iter().copied()).map(String::from)).collect()
 }
 
 /// A short command, with further `variables`.

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files, launch};
+use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Readers};
 use crate::store::Store;
@@ -64,7 +64,7 @@ impl Mirror {
         let mut diff = |options: &[&str], paths: &[&str]| {
             let start = ["--git-dir=.", "--literal-pathspecs", "diff-tree", "-r"];
             let mut launch =
-                launch(&self.dir, &[&start, options, &[head, commit, "--"], paths].concat());
+                self.launch(&self.dir, &[&start, options, &[head, commit, "--"], paths].concat());
             launch.env.extend(self.with_uncommitted_objects());
             run(launch)
         };

@@ -1,4 +1,4 @@
-//! Tasks that find one another by address. Each host starts its own, from its own builds and in its
+//! DirectTasks that find one another by address. Each host starts its own, from its own builds and in its
 //! own environment, and sends their output to the leader.
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -27,7 +27,7 @@ use crate::{files, secrets, text};
 /// The most that one host's tasks can send to the leader, on each of stdout and stderr.
 const MOST_OUTPUT_BYTES: u64 = 2 << 20;
 
-pub struct Tasks<'a> {
+pub struct DirectTasks<'a> {
     participants: &'a Participants<'a>,
     hosts: Vec<String>,
     point: String,
@@ -47,7 +47,7 @@ pub fn prepare<'a>(
     node: NodeId,
     run: &Run,
     folder: &Path,
-) -> Result<(Ready, Tasks<'a>)> {
+) -> Result<(Ready, DirectTasks<'a>)> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0));
     let address = listener.and_then(|listener| listener.local_addr());
     let endpoints = Endpoints {
@@ -62,10 +62,10 @@ pub fn prepare<'a>(
     participants.fleet_host.reset(&point);
     let must_stop = participants.fleet_host.stop_flag(&point);
     let hosts = across_of(run).hosts.clone();
-    Ok((ready, Tasks { participants, hosts, point, endpoints, must_stop, first_command }))
+    Ok((ready, DirectTasks { participants, hosts, point, endpoints, must_stop, first_command }))
 }
 
-impl Tasks<'_> {
+impl DirectTasks<'_> {
     pub fn start(&self) -> &AtomicBool {
         self.participants.fleet_host.report(Report::Starting {
             rendezvous: self.participants.rendezvous.to_owned(),

@@ -40,8 +40,8 @@ pub struct Participants<'a> {
 
 /// The tasks of one execution, as its leader sees them.
 pub enum Tasks<'a> {
-    Mpi(mpi::Tasks<'a>),
-    Direct(direct::Tasks<'a>),
+    Mpi(mpi::MpiTasks<'a>),
+    Direct(direct::DirectTasks<'a>),
 }
 
 impl Participants<'_> {

@@ -88,7 +88,7 @@ impl Drop for Presence {
     }
 }
 
-pub struct Tasks<'a> {
+pub struct MpiTasks<'a> {
     pub fleet_host: &'a FleetHost,
     /// The launcher's words, for the record.
     pub launcher: String,
@@ -104,7 +104,7 @@ pub fn prepare<'a>(
     node: NodeId,
     run: &Run,
     folder: &Path,
-) -> Result<(Ready, Tasks<'a>)> {
+) -> Result<(Ready, MpiTasks<'a>)> {
     let (job, across) = (&run.job, across_of(run));
     let launcher = participants.fleet_host.launcher.expect("preflight has looked for it");
     let program = launcher.find(job)?;
@@ -137,7 +137,7 @@ pub fn prepare<'a>(
             }
         }
     }
-    let tasks = Tasks {
+    let tasks = MpiTasks {
         fleet_host: participants.fleet_host,
         launcher: shell::join(&words),
         count: across.task_count(),
@@ -285,7 +285,7 @@ fn options_of_srun(across: &Across, job: &Job) -> Vec<String> {
     options
 }
 
-impl Tasks<'_> {
+impl MpiTasks<'_> {
     /// Fails unless every task has run, and every host has had one.
     pub fn check_started(&self) -> Result<()> {
         let entries = std::fs::read_dir(&self.started).into_iter().flatten().flatten();

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Engine;
-use crate::container::{Image, Instance, Invocation, host, is_root, strings};
+use super::DockerLike;
+use crate::container::{Instance, Invocation, LocalImage, host, is_root, strings};
 use crate::error::{Error, Result};
 use crate::plan::action::Container;
 use crate::process::guard::IfKilled;
 use crate::process::{Launch, Tool, caller};
 
-impl Engine {
+impl DockerLike {
     /// Creating and starting are two calls, so that a container is never being made after the
     /// process that would remove it has given up.
     pub(super) fn create_with(
@@ -78,13 +78,13 @@ impl Engine {
     }
 
     /// Gives the files that another user made in a container to the caller.
-    fn hand_back(&self, image: &Image, folder: &Path) -> Result<()> {
+    fn hand_back(&self, image: &LocalImage, folder: &Path) -> Result<()> {
         let (uid, gid) = if self.is_rootless { (0, 0) } else { caller() };
         self.chown(&format!("{uid}:{gid}"), image, folder)
     }
 
     /// `owner` is a user of the image.
-    fn chown(&self, owner: &str, image: &Image, folder: &Path) -> Result<()> {
+    fn chown(&self, owner: &str, image: &LocalImage, folder: &Path) -> Result<()> {
         let words = strings(["chown", "-hR", "--", owner, &folder.to_string_lossy()]);
         if caller().0 == 0 && owner.chars().all(|it| it.is_ascii_digit() || it == ':') {
             return Tool::new("chown", &words[1..]).despite_signals().read().map(drop);
@@ -99,12 +99,12 @@ impl Engine {
 }
 
 pub(super) struct Created {
-    engine: Engine,
+    engine: DockerLike,
     pub name: String,
     stdin: Option<String>,
     removal: Vec<String>,
     /// The folder in which another user has been at work, and an image to run `chown` in.
-    hand_back: Option<(Image, std::path::PathBuf)>,
+    hand_back: Option<(LocalImage, std::path::PathBuf)>,
     is_removed: AtomicBool,
     _if_killed: IfKilled,
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Engine;
+use super::DockerLike;
 use crate::container::{cannot_honour, gpus, host, strings};
 use crate::error::Result;
 use crate::machine::gpu::Vendor;
@@ -10,7 +10,7 @@ use crate::model::RuntimeKind;
 use crate::plan::action::Container;
 use crate::process::caller;
 
-impl Engine {
+impl DockerLike {
     pub(super) fn option_flags(&self, container: &Container) -> Result<Vec<String>> {
         let mut flags = self.user_flags(container.user.as_deref());
         for (flag, values) in [

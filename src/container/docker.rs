@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{
-    Archive, Image, ImageFormat, Instance, Invocation, MpiTask, Runtime, cannot_read, strings,
+    Archive, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime, cannot_read, strings,
 };
 use crate::error::{Error, Result};
 use crate::model::RuntimeKind;
@@ -22,7 +22,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 const WORK_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub struct Engine {
+pub struct DockerLike {
     program: &'static str,
     /// Also when `docker` is Podman under another name.
     is_podman: bool,
@@ -30,13 +30,13 @@ pub struct Engine {
     is_rootless: bool,
 }
 
-impl Engine {
-    pub fn assumed(kind: RuntimeKind) -> Engine {
+impl DockerLike {
+    pub fn assumed(kind: RuntimeKind) -> DockerLike {
         let is_podman = kind == RuntimeKind::Podman;
-        Engine { program: kind.name(), is_podman, is_rootless: is_podman && caller().0 != 0 }
+        DockerLike { program: kind.name(), is_podman, is_rootless: is_podman && caller().0 != 0 }
     }
 
-    pub fn connect(kind: RuntimeKind) -> Result<Engine> {
+    pub fn connect(kind: RuntimeKind) -> Result<DockerLike> {
         let output = Tool::new(kind.name(), ["info", "--format", "{{json .}}"])
             .within(ANSWER_LIMIT)
             .run()?;
@@ -54,7 +54,7 @@ impl Engine {
         }
         let is_rootless = info["host"]["security"]["rootless"] == true
             || info["SecurityOptions"].to_string().contains("rootless");
-        Ok(Engine { program: kind.name(), is_podman: info["host"].is_object(), is_rootless })
+        Ok(DockerLike { program: kind.name(), is_podman: info["host"].is_object(), is_rootless })
     }
 
     fn cannot_run_mpi(&self) -> Error {
@@ -74,7 +74,7 @@ fn setup_tag(key: &Key) -> String {
     format!("localhost/pipe-setup:{}", key.id)
 }
 
-impl Runtime for Engine {
+impl Runtime for DockerLike {
     fn kind(&self) -> RuntimeKind {
         if self.program == "podman" { RuntimeKind::Podman } else { RuntimeKind::Docker }
     }
@@ -83,7 +83,7 @@ impl Runtime for Engine {
         self.option_flags(container)
     }
 
-    fn find(&self, name: &str, _: &Store) -> Result<Option<Image>> {
+    fn find(&self, name: &str, _: &Store) -> Result<Option<LocalImage>> {
         let output =
             self.tool(&strings(["image", "inspect", "--", name])).within(ANSWER_LIMIT).run()?;
         let found: serde_json::Value = serde_json::from_str(&output.stdout).unwrap_or_default();
@@ -104,14 +104,14 @@ impl Runtime for Engine {
         };
         let digest =
             digests.iter().find(is_of_name).or(digests.first()).map(|digest| digest.to_string());
-        Ok(Some(Image { reference: id.clone(), id, digest }))
+        Ok(Some(LocalImage { reference: id.clone(), id, digest }))
     }
 
     fn pull(&self, name: &str, _: &Store, run: Runner) -> Result<()> {
         with_retries(&Launch::plain(strings([self.program, "pull", "--", name])), run)
     }
 
-    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<Image>> {
+    fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<LocalImage>> {
         self.find(&setup_tag(key), store)
     }
 
@@ -163,20 +163,20 @@ impl Runtime for Engine {
         Err(self.cannot_run_mpi())
     }
 
-    fn save(&self, image: &Image, file: &Path, run: Runner) -> Result<ImageFormat> {
+    fn save(&self, image: &LocalImage, file: &Path, run: Runner) -> Result<ImageFormat> {
         let file = file.to_string_lossy();
         run(Launch::plain(strings([self.program, "save", "--output", &file, &image.reference])))?;
         Ok(ImageFormat::DockerArchive)
     }
 
-    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         match archive.format {
             ImageFormat::DockerArchive => self.find(archive.id, store),
             format => Err(cannot_read(self.kind(), format)),
         }
     }
 
-    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<Image>> {
+    fn load(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         // In the store, as an image can be larger than /tmp.
         let key = archive.key();
         let draft = store.draft(&key)?;
