@@ -14,6 +14,7 @@ use crate::machine::facts::PASSING;
 use crate::model::{Recipe, Run, Verdict};
 use crate::plan::action::Job;
 use crate::plan::{Action, Plan};
+use crate::store::local;
 use crate::{secrets, text};
 
 /// For each step, a hash of its commands at all points, with their variables, input and files.
@@ -154,7 +155,7 @@ fn as_it_is_now(resolver: &Resolver, run: &Run) -> Run {
             *value = environment::recorded_value(name);
         }
         for (path, hash) in &mut build.inputs {
-            *hash = store.hash_input(Path::new(path)).unwrap_or(hash.clone());
+            *hash = local::hash_input(store, Path::new(path)).unwrap_or(hash.clone());
         }
     }
     now

@@ -11,9 +11,10 @@ use crate::bundle::Offer;
 use crate::error::Result;
 use crate::plan::action::{Build, Checkout};
 use crate::plan::{Action, Bindings, NodeId, Plan};
+use crate::store::git::{self, Mirror};
 use crate::store::key::Key;
 use crate::store::local::Listing;
-use crate::store::{Found, download, git};
+use crate::store::{Found, download};
 
 #[derive(Clone)]
 pub enum Forecast {
@@ -108,7 +109,8 @@ impl Preview<'_> {
             }
             Action::Clone(checkout) => {
                 let Checkout { url, revision, submodules, .. } = &**checkout;
-                let last_seen = || resolver.store.mirror(url).ok()?.last_seen(revision).ok()?;
+                let last_seen =
+                    || Mirror::open(&resolver.store, url).ok()?.last_seen(revision).ok()?;
                 let Some(commit) =
                     checkout.commit().or_else(|| resolver.options.offline.then(last_seen)?)
                 else {

@@ -115,45 +115,25 @@ struct Runnable<'a> {
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.
 fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
-    if pending.is_empty() {
-        return;
-    }
     let plan = work.plan;
     let jobs = JobSlots::new(work.options().jobs);
     let runnable = |node: NodeId| {
         let is_build = matches!(plan.graph[node].action, Action::Build(_));
         Runnable { node, ticket: is_build.then(|| jobs.ticket()) }
     };
-    let mut ready = VecDeque::new();
-    // For each pending node, how many earlier ones are not settled. Zero for any other.
-    let mut waiting_for = vec![0; plan.graph.node_count()];
-    for &node in pending.iter() {
-        match plan.earlier(node).filter(|earlier| !work.is_settled(*earlier)).count() {
-            0 => ready.push_back(runnable(node)),
-            count => waiting_for[node.index()] = count,
-        }
-    }
-
-    let waiting_for = Mutex::new(waiting_for);
-    run_on_threads(thread_count(work, pending), ready, |Runnable { node, ticket }| {
-        let mut freed = Vec::new();
+    let threads = thread_count(work, pending);
+    let pending = Mutex::new(pending);
+    let take_ready = || {
+        let is_ready = |node: &mut NodeId| plan.earlier(*node).all(|it| work.is_settled(it));
+        Vec::from_iter(pending.lock().unwrap().extract_if(.., is_ready).map(runnable))
+    };
+    run_on_threads(threads, take_ready().into(), |Runnable { node, ticket }| {
         if work.engine.must_stop() {
-            return freed;
+            return Vec::new();
         }
         run_node(work, stages, node, ticket);
-        let mut waiting_for = waiting_for.lock().unwrap();
-        for later in plan.graph.neighbors(node) {
-            let waiting = &mut waiting_for[later.index()];
-            if *waiting == 1 {
-                freed.push(runnable(later));
-            }
-            *waiting = waiting.saturating_sub(1);
-        }
-        // petgraph gives the latest edge first.
-        freed.reverse();
-        freed
+        take_ready()
     });
-    pending.retain(|node| !work.is_settled(*node));
 }
 
 fn thread_count(work: &Work, nodes: &[NodeId]) -> usize {

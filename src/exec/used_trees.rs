@@ -5,7 +5,7 @@ use super::progress::task::Task;
 use super::work::Work;
 use crate::error::{Error, Result};
 use crate::plan::NodeId;
-use crate::store::usage::{Usage, User};
+use crate::store::usage::{self, Usage, User};
 use crate::text;
 
 /// The trees that some points use at once.
@@ -31,7 +31,7 @@ pub fn borrow<'a>(
     for user in users {
         check_fetched(work, *user)?;
     }
-    let usages = work.store().start_using(&trees, kind, &mut || {
+    let usages = usage::start_using(work.store(), &trees, kind, &mut || {
         task.waiting("waiting for a folder that another step is writing in".to_owned())
     })?;
     let usages = nodes.into_iter().zip(usages).collect();

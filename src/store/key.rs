@@ -44,8 +44,7 @@ impl Parts {
     /// The same in whatever order they were added.
     fn digest(&mut self, start: &str) -> String {
         self.0.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut all = Vec::with_capacity(start.len() + 64 * self.0.len());
-        all.extend_from_slice(start.as_bytes());
+        let mut all = start.as_bytes().to_vec();
         for KeyPart { name, value, .. } in &self.0 {
             for bytes in [&name.len().to_le_bytes()[..], name.as_bytes(), value.as_bytes()] {
                 all.extend_from_slice(bytes);

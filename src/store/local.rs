@@ -131,14 +131,12 @@ impl ListedFile {
     }
 }
 
-impl Store {
-    /// The SHA-256 of a file, or a hash of the names and content of all files below a folder.
-    pub fn hash_input(&self, path: &Path) -> Result<String> {
-        if !path.is_dir() {
-            return self.fingerprints.hash(path);
-        }
-        Ok(Listing::new(path, Choice::All, self)?.digest_with(|file| file.content().to_owned()))
+/// The SHA-256 of a file, or a hash of the names and content of all files below a folder.
+pub fn hash_input(store: &Store, path: &Path) -> Result<String> {
+    if !path.is_dir() {
+        return store.fingerprints.hash(path);
     }
+    Ok(Listing::new(path, Choice::All, store)?.digest_with(|file| file.content().to_owned()))
 }
 
 struct Lister<'a> {

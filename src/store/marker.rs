@@ -147,7 +147,7 @@ impl Marker {
             file => file?,
         };
         let mut line = Vec::new();
-        BufReader::with_capacity(4096, &file).read_until(b'\n', &mut line)?;
+        BufReader::new(&file).read_until(b'\n', &mut line)?;
         let marker: Marker = serde_json::from_slice(&line)?;
         if !marker.attempt.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(io::ErrorKind::InvalidData.into());

@@ -78,6 +78,15 @@ pub enum Found {
     Spoilt(String),
 }
 
+impl Found {
+    pub fn ready(self) -> Option<Tree> {
+        match self {
+            Found::Ready(tree) => Some(tree),
+            _ => None,
+        }
+    }
+}
+
 /// A tree in the making, which is removed unless it is published.
 pub struct Draft<'a> {
     store: &'a Store,
@@ -199,6 +208,10 @@ impl Store {
         self.root.join(format!("trees/{key}.json"))
     }
 
+    fn written_mark(&self, key: &str) -> PathBuf {
+        self.marker_path(key).with_extension("written")
+    }
+
     fn tree(&self, key: &str, attempt: &str) -> Tree {
         let id = [key, ".", attempt].concat();
         Tree { dir: self.root.join("trees").join(&id), id }
@@ -280,21 +293,13 @@ impl Store {
     }
 
     /// These only serve to explain a later rebuild, so a failure to keep them is passed over.
-    pub fn remember_keys(&self, recipe: &str, keys: &[(String, String)]) {
-        let path = self.last_path(recipe);
-        let new: String = keys.iter().flat_map(|(label, key)| [key, " ", label, "\n"]).collect();
-        let old = fs::read_to_string(&path).unwrap_or_default();
-        if !old.starts_with(&new) {
-            let labels: std::collections::HashSet<&str> =
-                keys.iter().map(|(label, _)| label.as_str()).collect();
-            let kept = old.split_inclusive('\n').filter(|line| {
-                line.trim_end().split_once(' ').is_some_and(|(_, label)| !labels.contains(label))
-            });
-            let _ = files::write_whole(
-                &path,
-                new + &kept.take(crate::limits::POINTS).collect::<String>(),
-            );
-        }
+    pub fn remember_keys<'a>(
+        &self,
+        recipe: &str,
+        keys: impl Iterator<Item = (&'a String, &'a String)>,
+    ) {
+        let lines = keys.map(|(label, key)| format!("{key} {label}\n"));
+        let _ = files::write_whole(&self.last_path(recipe), String::from_iter(lines));
     }
 
     fn last_path(&self, recipe: &str) -> PathBuf {

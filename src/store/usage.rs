@@ -54,56 +54,50 @@ struct Survey {
     folder_times: HashMap<PathBuf, i64>,
 }
 
-impl Store {
-    /// Starts to use these trees, in this order, without what earlier steps have added to them.
-    pub fn start_using(
-        &self,
-        trees: &[&Tree],
-        user: User,
-        waiting: &mut dyn FnMut(),
-    ) -> Result<Vec<Usage>> {
-        loop {
-            // All or none, so that no chain of waits can close.
-            let attempts = trees.iter().map(|tree| self.try_using(tree, user));
-            if let Some(usages) = attempts.collect::<Result<Option<_>>>()? {
-                return Ok(usages);
-            }
-            waiting();
-            stop::sleep(RETRY_PAUSE)?;
+/// Starts to use these trees, in this order, without what earlier steps have added to them.
+pub fn start_using(
+    store: &Store,
+    trees: &[&Tree],
+    user: User,
+    waiting: &mut dyn FnMut(),
+) -> Result<Vec<Usage>> {
+    loop {
+        // All or none, so that no chain of waits can close.
+        let attempts = trees.iter().map(|tree| try_using(store, tree, user));
+        if let Some(usages) = attempts.collect::<Result<Option<_>>>()? {
+            return Ok(usages);
         }
+        waiting();
+        stop::sleep(RETRY_PAUSE)?;
     }
+}
 
-    pub(super) fn written_mark(&self, key: &str) -> PathBuf {
-        self.marker_path(key).with_extension("written")
+fn try_using(store: &Store, tree: &Tree, user: User) -> Result<Option<Usage>> {
+    let mark = store.written_mark(tree.key());
+    let had_mark = mark.exists();
+    let mode = if had_mark && user == User::Build { Mode::Alone } else { Mode::Shared };
+    let lock = LockFile::open(&store.root.join("lock"))?;
+    if !lock.try_lock(lock_byte(&tree.id), mode)? {
+        return Ok(None);
     }
-
-    fn try_using(&self, tree: &Tree, user: User) -> Result<Option<Usage>> {
-        let mark = self.written_mark(tree.key());
-        let had_mark = mark.exists();
-        let mode = if had_mark && user == User::Build { Mode::Alone } else { Mode::Shared };
-        let lock = LockFile::open(&self.root.join("lock"))?;
-        if !lock.try_lock(lock_byte(&tree.id), mode)? {
-            return Ok(None);
-        }
-        let published = match self.marker_of(tree) {
-            Some(marker) => marker.names(),
-            // Another `pipe` has built the key anew, and this tree is known only by what it holds.
-            None => Marker::describe("", &tree.dir, &[])?.names(),
-        };
-        let before = Survey::take(&tree.dir, &published)?;
-        let mut usage = Usage { tree: tree.clone(), lock, mark, had_mark, published, before };
-        if usage.before.added.is_empty() {
-            return Ok(Some(usage));
-        }
-        if usage.try_removing(&usage.before.added)? {
-            usage.before = Survey::take(&tree.dir, &usage.published)?;
-            usage.lock.try_lock(lock_byte(&tree.id), mode)?;
-        } else if user == User::Build && !usage.before.added.iter().all(|path| is_cache(path)) {
-            files::write_whole(&usage.mark, "")?;
-            return Ok(None);
-        }
-        Ok(Some(usage))
+    let published = match store.marker_of(tree) {
+        Some(marker) => marker.names(),
+        // Another `pipe` has built the key anew, and this tree is known only by what it holds.
+        None => Marker::describe("", &tree.dir, &[])?.names(),
+    };
+    let before = Survey::take(&tree.dir, &published)?;
+    let mut usage = Usage { tree: tree.clone(), lock, mark, had_mark, published, before };
+    if usage.before.added.is_empty() {
+        return Ok(Some(usage));
     }
+    if usage.try_removing(&usage.before.added)? {
+        usage.before = Survey::take(&tree.dir, &usage.published)?;
+        usage.lock.try_lock(lock_byte(&tree.id), mode)?;
+    } else if user == User::Build && !usage.before.added.iter().all(|path| is_cache(path)) {
+        files::write_whole(&usage.mark, "")?;
+        return Ok(None);
+    }
+    Ok(Some(usage))
 }
 
 impl Usage {

@@ -16,7 +16,7 @@ use crate::plan::{Action, NodeId, Plan, Selection};
 use crate::process::Log;
 use crate::record::{self, Record, Recorder};
 use crate::store::Store;
-use crate::store::git::History;
+use crate::store::git::{History, Mirror};
 use crate::{files, secrets, text};
 
 pub struct Start {
@@ -164,7 +164,7 @@ fn ends(
         })
     };
     let (good, bad) = (commit_of(&request.good)?, commit_of(&request.bad)?);
-    let history = engine.store.mirror(&checkout.url)?.history(&[&good, &bad]);
+    let history = Mirror::open(&engine.resolver.store, &checkout.url)?.history(&[&good, &bad]);
     let (good_name, bad_name) = (&request.good, &request.bad);
     let Some(base) = history.merge_base(&good, &bad)? else {
         return Err(Error::usage(format!("`{good_name}` and `{bad_name}` share no history"))

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::programs::{COMPILER_VARIABLES, COMPILERS, NamedPrograms, ProgramFinder};
 use crate::error::{Error, Result};
@@ -15,7 +14,8 @@ use crate::machine::quiet::Hold;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
-use crate::template::{Ref, installed};
+use crate::store::local;
+use crate::template::installed;
 use crate::{model, text};
 
 /// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
@@ -24,7 +24,7 @@ pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
 /// A build's key, and what the record keeps of its parts.
 pub struct Keyed {
     pub key: Key,
-    pub tools: Arc<[model::Tool]>,
+    pub tools: Vec<model::Tool>,
     /// The hash of each of its `inputs`.
     pub inputs: BTreeMap<String, String>,
 }
@@ -43,7 +43,7 @@ enum Toolset {
 #[derive(Clone)]
 struct Toolchain {
     common: Common,
-    tools: Arc<[model::Tool]>,
+    tools: Vec<model::Tool>,
 }
 
 /// Works out the keys of one plan's builds, and looks at each program of this machine once.
@@ -76,17 +76,12 @@ impl<'a> KeyMaker<'a> {
     ) -> Result<Keyed> {
         // Folders keep their stand-ins here, so that a new dependency shows as that alone, and
         // `pipe.jobs` is always 1.
-        let uses_commit = plan
-            .recipe()
-            .uses_of(plan.step(node).1)
-            .any(|used| matches!(used.target, Ref::StepCommit(_)));
+
         let bindings = Bindings { commit: &|used| made(used)?.commit.clone(), ..Bindings::UNKNOWN };
-        let with_commits = uses_commit.then(|| plan.action(node, &bindings)).transpose()?;
-        let build = match &with_commits {
-            Some(Action::Build(bound)) => bound,
-            _ => planned,
-        };
-        let mut parts = own_parts(build);
+        let with_commits = plan.action(node, &bindings)?;
+        let build = if let Action::Build(bound) = &with_commits { bound } else { planned };
+        let job = &build.job;
+        let mut parts = own_parts(job, build.is_portable);
         let origin = plan.origin(node);
         for (used, Made { tree, .. }) in
             plan.used_by(node).filter_map(|used| Some((used, made(used)?)))
@@ -100,16 +95,13 @@ impl<'a> KeyMaker<'a> {
         let mut inputs = BTreeMap::new();
         for input in &build.inputs {
             let _hold = before_hashing()?;
-            let hash = self.resolver.store.hash_input(input)?;
+            let hash = local::hash_input(&self.resolver.store, input)?;
             parts.add(input.display().to_string(), &hash);
             inputs.insert(input.display().to_string(), hash);
         }
         // The host's programs say nothing of an image's.
-        let named = if image.is_none() {
-            self.finder.named_by(&build.job)
-        } else {
-            NamedPrograms::default()
-        };
+        let named =
+            if image.is_none() { self.finder.named_by(job) } else { NamedPrograms::default() };
         for (name, path) in &named.programs {
             let hash = self.program_hashes.get(path.clone(), || {
                 let _hold = before_hashing()?;
@@ -124,16 +116,16 @@ impl<'a> KeyMaker<'a> {
             Some(id) => Toolset::Image(id.to_owned()),
             None => {
                 let is_shared = |name: &str| name == "PATH" || environment::KEYED.contains(&name);
-                let overrides = build.job.env.iter().filter(|(name, _)| is_shared(name));
+                let overrides = job.env.iter().filter(|(name, _)| is_shared(name));
                 Toolset::Host {
-                    tools: build.job.tools.iter().cloned().chain(named.tools).collect(),
+                    tools: job.tools.iter().cloned().chain(named.tools).collect(),
                     overrides: overrides.cloned().collect(),
                 }
             }
         };
         let toolchain = self.toolchains.get(toolset.clone(), || {
             let _hold = before_hashing()?;
-            self.toolchain(&build.job, &toolset)
+            self.toolchain(job, &toolset)
         })?;
         Ok(Keyed { key: Key::new(parts, toolchain.common), tools: toolchain.tools, inputs })
     }
@@ -161,9 +153,7 @@ impl<'a> KeyMaker<'a> {
                     .iter()
                     .filter(|name| overrides.iter().all(|(own, _)| own != *name))
                 {
-                    std::env::var_os(name)
-                        .iter()
-                        .for_each(|value| parts.add(format!("${name}"), value.as_encoded_bytes()));
+                    add_variable(&mut parts, name);
                 }
                 for (name, path) in self.compilers(job, tools) {
                     if !installed::may_run(&path) {
@@ -180,7 +170,7 @@ impl<'a> KeyMaker<'a> {
             }
         }
         crate::process::stop::check()?;
-        Ok(Toolchain { common: parts.into(), tools: found.into() })
+        Ok(Toolchain { common: parts.into(), tools: found })
     }
 
     /// The tools and compilers that a build on the host could call, by name.
@@ -215,20 +205,17 @@ impl<'a> KeyMaker<'a> {
 }
 
 /// The parts that the recipe alone decides.
-fn own_parts(build: &Build) -> Parts {
-    let job = &build.job;
+fn own_parts(job: &Job, is_portable: bool) -> Parts {
     let mut parts = Parts::default();
     parts.add("the command", text::json(&job.commands));
     for (name, value) in &job.env {
         parts.add(format!("env.{name}"), text::json(value));
     }
     for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
-        if let Some(value) = std::env::var_os(name) {
-            parts.add(format!("${name}"), value.as_encoded_bytes());
-        }
+        add_variable(&mut parts, name);
     }
     // Only the marker of a portable build says where it was made.
-    if build.is_portable {
+    if is_portable {
         parts.add("portable", "true");
     }
     if let Some(text) = &job.stdin {
@@ -246,4 +233,11 @@ fn own_parts(build: &Build) -> Parts {
         parts.add("the container's options", text::json(&options));
     }
     parts
+}
+
+/// One of the caller's, if it is set.
+fn add_variable(parts: &mut Parts, name: &str) {
+    if let Some(value) = std::env::var_os(name) {
+        parts.add(format!("${name}"), value.as_encoded_bytes());
+    }
 }

@@ -7,7 +7,7 @@ pub mod slots;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use super::command::environment;
@@ -24,7 +24,7 @@ use crate::process::{EndOn, Log, stop};
 use crate::store::key::Key;
 use crate::store::usage::User;
 use crate::store::{Found, Tree};
-use crate::{files, secrets};
+use crate::{files, limits, secrets};
 use key::KeyMaker;
 use slots::Ticket;
 
@@ -33,10 +33,8 @@ pub struct Builds<'a> {
     key_maker: KeyMaker<'a>,
     /// The key that each label had in the last run.
     last_keys: HashMap<String, String>,
-    /// The label and key of each build that has a tree.
-    keys: Mutex<Vec<(String, String)>>,
-    /// The toolchains that the record already has.
-    noted: Mutex<Vec<Arc<[model::Tool]>>>,
+    /// By its label, the key of each build that has a tree.
+    keys: Mutex<HashMap<String, String>>,
     /// In a fleet, the name by which all hosts know each build.
     shared_keys: Mutex<HashMap<NodeId, String>>,
 }
@@ -47,17 +45,18 @@ impl<'a> Builds<'a> {
             key_maker: KeyMaker::new(&work.engine.resolver),
             last_keys: work.store().last_keys(&work.plan.recipe().name),
             keys: Mutex::default(),
-            noted: Mutex::default(),
+
             shared_keys: Mutex::default(),
         }
     }
 
     /// Leaves the keys in the store, so that the next run can say why it rebuilds.
     pub fn remember_keys(&self, work: &Work) {
-        let mut keys = self.keys.lock().unwrap();
-        keys.sort_unstable();
-        if !keys.is_empty() {
-            work.store().remember_keys(&work.plan.recipe().name, &keys);
+        let keys = self.keys.lock().unwrap();
+        if keys.iter().any(|(label, key)| self.last_keys.get(label) != Some(key)) {
+            let older = self.last_keys.iter().filter(|(label, _)| !keys.contains_key(*label));
+            let all = keys.iter().chain(older.take(limits::POINTS));
+            work.store().remember_keys(&work.plan.recipe().name, all);
         }
     }
 
@@ -100,7 +99,7 @@ pub fn make(
     let logs = Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path));
     record.log = logs.first().map(|path| work.recorder.relative(path));
     match &made {
-        Ok(_) => builds.keys.lock().unwrap().push((label, record.key.clone())),
+        Ok(_) => builds.keys.lock().unwrap().extend([(label, record.key.clone())]),
         Err(_) if stop::requested().is_some() => return work.failed(node),
         Err(error) => record.failure = Some(work.report(node, error, command.as_deref(), &logs)),
     }
@@ -173,7 +172,7 @@ impl Attempt<'_> {
     /// Even with --rebuild, a key is built once in a run.
     fn trusts_store(&self, key: &Key) -> bool {
         !self.work.options().rebuild
-            || self.builds.keys.lock().unwrap().iter().any(|(_, built)| *built == key.id)
+            || self.builds.keys.lock().unwrap().values().any(|built| *built == key.id)
     }
 
     /// What `pipe cache` calls it.
@@ -234,13 +233,13 @@ impl Attempt<'_> {
             &before_hashing,
         )?;
         if self.planned.is_portable {
-            self.origin.tools = keyed.tools.to_vec();
+            self.origin.tools = keyed.tools.clone();
             self.origin.image = image.map(String::from);
         }
-        let mut noted = self.builds.noted.lock().unwrap();
-        if !noted.iter().any(|tools| Arc::ptr_eq(tools, &keyed.tools)) {
-            keyed.tools.iter().for_each(|tool| work.emit(Event::Tool(tool.clone())));
-            noted.push(keyed.tools);
+        for tool in keyed.tools {
+            if !work.recorder.with_run(|run| run.tools.contains(&tool)) {
+                work.emit(Event::Tool(tool));
+            }
         }
         self.record.inputs = keyed.inputs;
         Ok(keyed.key)

@@ -12,8 +12,8 @@ use crate::exec::progress::task::Task;
 use crate::lock::Mode;
 use crate::model::BuildOrigin;
 use crate::process::stop;
+use crate::store::Tree;
 use crate::store::key::Key;
-use crate::store::{Found, Tree};
 
 /// How a host agrees with the others of its fleet on one copy of each portable build. A build is
 /// known by a `key` that is the same in every store.
@@ -65,11 +65,8 @@ pub(super) fn agree_with_fleet(
     let mut built: Option<Tree> = None;
     let mut ticket = Some(ticket);
     loop {
-        let own = match (&built, attempt.find(key)?) {
-            (Some(tree), _) => Some(tree.clone()),
-            (None, Found::Ready(tree)) if attempt.trusts_store(key) => Some(tree),
-            _ => None,
-        };
+        let stored = attempt.find(key)?.ready().filter(|_| attempt.trusts_store(key));
+        let own = built.clone().or(stored);
         let origin = own.as_ref().and_then(|tree| engine.resolver.store.origin_of(tree));
         let task = Task::start(engine, &attempt.label, "waiting for the host that builds it");
         let mut answer = exchange.ask(shared_key, origin.as_ref())?;
@@ -148,32 +145,26 @@ fn adopt(
     fill: &dyn Fn(&Path) -> Result<()>,
 ) -> Result<Tree> {
     let engine = attempt.work.engine;
-    let stored = || match attempt.find(key) {
-        Ok(Found::Ready(tree)) => engine
-            .resolver
-            .store
-            .origin_of(&tree)
-            .is_some_and(|it| it.id == origin.id)
-            .then_some(tree),
-        _ => None,
-    };
-    let (tree, is_cached) = if let Some(tree) = stored() {
+    let store = &engine.resolver.store;
+    let is_it = |tree: &Tree| store.origin_of(tree).is_some_and(|it| it.id == origin.id);
+    let find = || Ok(attempt.find(key)?.ready().filter(is_it));
+    let stored = find()?;
+    let is_cached = stored.is_some();
+    let tree = if let Some(tree) = stored {
         engine.observer.notice(Notice::Cached { label: &attempt.label });
-        (tree, true)
+        tree
     } else {
-        let task = Task::start(engine, &attempt.label, "unpacking");
-        let _claim = task.claim(&[&key.id])?;
-        let tree = match stored() {
-            Some(tree) => tree,
-            None => {
-                let mut draft = engine.resolver.store.draft(key)?;
+        Task::start(engine, &attempt.label, "unpacking").make_once(
+            &[&key.id],
+            outcome,
+            find,
+            |_| {
+                let mut draft = store.draft(key)?;
                 fill(&draft.tree.dir)?;
                 draft.origin = Some(origin.clone());
-                draft.publish(&attempt.store_label(), &attempt.planned.outputs)?
-            }
-        };
-        task.succeed(outcome);
-        (tree, false)
+                draft.publish(&attempt.store_label(), &attempt.planned.outputs)
+            },
+        )?
     };
     attempt.record.cached = is_cached;
     attempt.record.commands.clone_from(&origin.commands);

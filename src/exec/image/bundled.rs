@@ -52,19 +52,16 @@ fn load_image(engine: &Engine, entry: &bundle::Image, part: &Part) -> Result<Loc
         format: entry.format,
         copy_to: &|path| part.copy_to(path),
     };
-    if let Some(image) = runtime.find_loaded(&archive, &engine.resolver.store)? {
+    let store = &engine.resolver.store;
+    let find = || runtime.find_loaded(&archive, store);
+    if let Some(image) = find()? {
         return Ok(image);
     }
     let task = Task::start(engine, &entry.name, "loading");
-    let _claim = task.claim(&[&archive.key().id])?;
-    if let Some(image) = runtime.find_loaded(&archive, &engine.resolver.store)? {
-        return Ok(image);
-    }
-    let image = runtime.load(&archive, &engine.resolver.store)?;
-    let image =
-        image.ok_or_else(|| Error::lacking("it was loaded, but the runtime cannot find it"))?;
-    task.succeed("loaded from the bundle");
-    Ok(image)
+    task.make_once(&[&archive.key().id], "loaded from the bundle", find, |_| {
+        let image = runtime.load(&archive, store)?;
+        image.ok_or_else(|| Error::lacking("it was loaded, but the runtime cannot find it"))
+    })
 }
 
 /// Gets a container's image ready and writes it to `file`. Gives what a run would record of it,

@@ -187,57 +187,52 @@ fn pull_and_set_up(
     container: &Container,
     log: &mut Log,
 ) -> Result<(Prepared, model::Image)> {
-    let (runtime, name) = (engine.resolver.runtime()?, &container.image);
+    let name = &container.image;
     let base = pull(engine, container, log)?;
     if let Some(pin) =
         container.pinned.as_ref().filter(|pin| !pin.contains('@') && **pin != base.id)
     {
-        return Err(Error::lacking(format!(
-            "the image {name} is pinned to {pin}, but here it is {}",
-            base.id
-        )));
+        let message = format!("the image {name} is pinned to {pin}, but here it is {}", base.id);
+        return Err(Error::lacking(message));
     }
-    let mut image = base.clone();
-    if let Some(setup) = &container.setup {
-        let key = container::setup_key(&base, container, setup);
-        let find = || {
-            Ok::<_, Error>(
-                runtime
-                    .find_set_up(&key, &engine.resolver.store)?
-                    .filter(|_| !engine.resolver.options.rebuild),
-            )
-        };
-        image = match find()? {
-            Some(image) => {
-                engine.observer.notice(Notice::Cached { label: &format!("{name} setup") });
-                image
-            }
-            None => {
-                let task = Task::start(engine, name, "setting up");
-                let _claim = task.claim(&[&key.id])?;
-                if find()?.is_none() {
-                    let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
-                    let env = environment::in_container(&container.env, None, false);
-                    let invocation =
-                        Invocation { env, ..Invocation::plain(container, &base, words) };
-                    let made =
-                        runtime.set_up(&invocation, &key, &engine.resolver.store, &mut |launch| {
-                            task.run(&launch, log)
-                        });
-                    made.map_err(|error| error.during("its setup failed"))?;
-                }
-                task.succeed("set up");
-                runtime
-                    .find_set_up(&key, &engine.resolver.store)?
-                    .ok_or_else(|| Error::failed("the image that setup made is gone"))?
-            }
-        };
-    }
-    let setup_id = container.setup.as_ref().map(|_| image.id.clone());
-    let runtime = runtime.kind().name().to_owned();
-    let noted =
-        model::Image { name: name.clone(), runtime, id: base.id, digest: base.digest, setup_id };
+    let image = match &container.setup {
+        Some(setup) => set_up(engine, container, &base, setup, log)?,
+        None => base.clone(),
+    };
+    let noted = model::Image {
+        name: name.clone(),
+        runtime: engine.resolver.runtime()?.kind().name().to_owned(),
+        id: base.id,
+        digest: base.digest,
+        setup_id: container.setup.as_ref().map(|_| image.id.clone()),
+    };
     Ok((Prepared::new(image, name), noted))
+}
+
+fn set_up(
+    engine: &Engine,
+    container: &Container,
+    base: &LocalImage,
+    setup: &CommandLine,
+    log: &mut Log,
+) -> Result<LocalImage> {
+    let Resolver { store, options, .. } = &engine.resolver;
+    let (runtime, name) = (engine.resolver.runtime()?, &container.image);
+    let key = container::setup_key(base, container, setup);
+    let find = || Ok(runtime.find_set_up(&key, store)?.filter(|_| !options.rebuild));
+    if let Some(image) = find()? {
+        engine.observer.notice(Notice::Cached { label: &format!("{name} setup") });
+        return Ok(image);
+    }
+    Task::start(engine, name, "setting up").make_once(&[&key.id], "set up", find, |task| {
+        let words = Prepared::new(base.clone(), name).words(setup, runtime)?;
+        let env = environment::in_container(&container.env, None, false);
+        let invocation = Invocation { env, ..Invocation::plain(container, base, words) };
+        let made = runtime.set_up(&invocation, &key, store, &mut |launch| task.run(&launch, log));
+        made.map_err(|error| error.during("its setup failed"))?;
+        let image = runtime.find_set_up(&key, store)?;
+        image.ok_or_else(|| Error::failed("the image that setup made is gone"))
+    })
 }
 
 pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {
@@ -249,32 +244,24 @@ pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<Loc
 }
 
 fn find_or_pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {
-    let (runtime, wanted) = (engine.resolver.runtime()?, wanted(&engine.resolver, container)?);
-    if let Some(image) = runtime.find(&wanted, &engine.resolver.store)? {
+    let resolver = &engine.resolver;
+    let (runtime, wanted) = (resolver.runtime()?, wanted(resolver, container)?);
+    let find = || runtime.find(&wanted, &resolver.store);
+    let lacking = |why: &str| Error::lacking(format!("the image {wanted} {why}"));
+    if let Some(image) = find()? {
         return Ok(image);
+    } else if resolver.options.offline {
+        return Err(lacking("is not on this machine, and --offline forbids a pull"));
+    } else if wanted.starts_with("sha256:") {
+        return Err(lacking("is not on this machine, and an ID cannot be pulled"));
     }
-    if engine.resolver.options.offline || wanted.starts_with("sha256:") {
-        let why = if engine.resolver.options.offline {
-            "--offline forbids a pull"
-        } else {
-            "an ID cannot be pulled"
-        };
-        return Err(Error::lacking(format!(
-            "the image {wanted} is not on this machine, and {why}"
-        )));
-    }
-    let task = Task::start(engine, &container.image, "pulling");
-    let _claim = task.claim(&[&container::pulled_key(&wanted).id])?;
-    if runtime.find(&wanted, &engine.resolver.store)?.is_none() {
-        runtime
-            .pull(&wanted, &engine.resolver.store, &mut |launch| task.run(&launch, log))
-            .map_err(|error| {
-                let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
-                error.during(format!("cannot pull {wanted}")).with_exit(exit)
-            })?;
-    }
-    task.succeed("pulled");
-    runtime.find(&wanted, &engine.resolver.store)?.ok_or_else(|| {
-        Error::lacking(format!("the image {wanted} was pulled, but the runtime cannot find it"))
+    let key = container::pulled_key(&wanted);
+    Task::start(engine, &container.image, "pulling").make_once(&[&key.id], "pulled", find, |task| {
+        let pulled = runtime.pull(&wanted, &resolver.store, &mut |launch| task.run(&launch, log));
+        pulled.map_err(|error| {
+            let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
+            error.during(format!("cannot pull {wanted}")).with_exit(exit)
+        })?;
+        find()?.ok_or_else(|| lacking("was pulled, but the runtime cannot find it"))
     })
 }

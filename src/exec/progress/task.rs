@@ -75,6 +75,21 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Claims the store's entries of these `names`, and calls `make` unless `find` then shows that
+    /// another step has been quicker.
+    pub fn make_once<T>(
+        self,
+        names: &[&str],
+        outcome: &str,
+        find: impl FnOnce() -> Result<Option<T>>,
+        make: impl FnOnce(&Task) -> Result<T>,
+    ) -> Result<T> {
+        let _claim = self.claim(names)?;
+        let made = find()?.map_or_else(|| make(&self), Ok)?;
+        self.succeed(outcome);
+        Ok(made)
+    }
+
     /// Runs one of `pipe`'s own commands, such as `git fetch`. A failure is told in the program's words.
     pub fn run(&self, launch: &Launch, log: &mut Log) -> Result<()> {
         let mut said = Vec::new();

@@ -62,18 +62,15 @@ impl Fetch<'_> {
             None => doing[0].into(),
         };
         let task = Task::start(self.engine, &self.label, activity);
-        let _claim = task.claim(&Vec::from_iter([key.id.as_str()].into_iter().chain(also)))?;
-        let tree = match find()? {
-            Found::Ready(tree) => tree,
-            _ => {
-                let draft = store.draft(key)?;
-                fill(&draft.tree.dir, &mut |launch| task.run(&launch, &mut self.log))?;
-                lfs::replace_pointers(&draft.tree.dir)?;
-                files::level_times(&draft.tree.dir)?;
-                draft.publish(&self.label, &[])?
-            }
-        };
-        task.succeed(doing[1]);
+        let names = Vec::from_iter([key.id.as_str()].into_iter().chain(also));
+        let find_again = || find().map(Found::ready);
+        let tree = task.make_once(&names, doing[1], find_again, |task| {
+            let draft = store.draft(key)?;
+            fill(&draft.tree.dir, &mut |launch| task.run(&launch, &mut self.log))?;
+            lfs::replace_pointers(&draft.tree.dir)?;
+            files::level_times(&draft.tree.dir)?;
+            draft.publish(&self.label, &[])
+        })?;
         self.tell_of_unfetched(&tree);
         Ok(tree)
     }
@@ -165,7 +162,7 @@ impl Fetch<'_> {
 
     fn check_out(&mut self, checkout: &Checkout) -> Result<Made> {
         let (commit, mirror) =
-            (self.commit(checkout)?, self.engine.resolver.store.mirror(&checkout.url)?);
+            (self.commit(checkout)?, Mirror::open(&self.engine.resolver.store, &checkout.url)?);
         let key = git::tree_key(&checkout.url, &commit, checkout.submodules);
         let is_offline = self.engine.resolver.options.offline;
         let short = &commit[..12];
@@ -200,7 +197,7 @@ impl Fetch<'_> {
     /// As [`Fetch::commit`], and makes sure that the mirror has the commit.
     pub fn mirrored_commit(&mut self, checkout: &Checkout) -> Result<String> {
         let (commit, mirror) =
-            (self.commit(checkout)?, self.engine.resolver.store.mirror(&checkout.url)?);
+            (self.commit(checkout)?, Mirror::open(&self.engine.resolver.store, &checkout.url)?);
         if !mirror.has(&commit)? {
             let task = Task::start(self.engine, &self.label, "fetching");
             let _claim = task.claim(&[&mirror.name])?;
@@ -218,8 +215,10 @@ impl Fetch<'_> {
         }
         let Checkout { url, revision, .. } = checkout;
         self.engine.commits.get((url.clone(), revision.clone()), || {
-            let (mirror, is_offline) =
-                (self.engine.resolver.store.mirror(url)?, self.engine.resolver.options.offline);
+            let (mirror, is_offline) = (
+                Mirror::open(&self.engine.resolver.store, url)?,
+                self.engine.resolver.options.offline,
+            );
             let doing = format!("looking up {revision}");
             let task = Task::start(self.engine, &self.label, doing.as_str());
             let _claim = task.claim(&[&mirror.name])?;

@@ -24,19 +24,6 @@ pub struct Mirror {
     pub local: Option<LocalRepository>,
 }
 
-impl Store {
-    /// Each user has mirrors of their own, as git distrusts another's repository.
-    pub fn mirror(&self, url: &str) -> Result<Mirror> {
-        let owner = format!("{} {}", secrets::without_credentials(url), crate::process::caller().0);
-        let name = format!("{}.git", text::digest(owner));
-        self.reserve(&name)?;
-        let dir = self.root.join("git").join(&name);
-        let redirects = UrlRewrites::rewriting(&self.redirects)
-            .context(|| "cannot pass the mirrors to git".to_owned())?;
-        Ok(Mirror { redirects, dir, name, url: url.to_owned(), local: LocalRepository::at(url) })
-    }
-}
-
 /// The ref that holds what a local repository last said a revision means.
 fn seen_ref(revision: &str) -> String {
     format!("refs/seen/{}", text::digest(revision))
@@ -44,6 +31,17 @@ fn seen_ref(revision: &str) -> String {
 
 /// All that fetch or discard need the mirror's name to be claimed.
 impl Mirror {
+    /// Each user has mirrors of their own, as git distrusts another's repository.
+    pub fn open(store: &Store, url: &str) -> Result<Mirror> {
+        let owner = format!("{} {}", secrets::without_credentials(url), crate::process::caller().0);
+        let name = format!("{}.git", text::digest(owner));
+        store.reserve(&name)?;
+        let dir = store.root.join("git").join(&name);
+        let redirects = UrlRewrites::rewriting(&store.redirects)
+            .context(|| "cannot pass the mirrors to git".to_owned())?;
+        Ok(Mirror { redirects, dir, name, url: url.to_owned(), local: LocalRepository::at(url) })
+    }
+
     pub(super) fn shown_url(&self) -> String {
         secrets::without_credentials(&self.url).into_owned()
     }

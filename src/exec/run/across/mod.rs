@@ -247,7 +247,7 @@ pub fn check<'a>(
         return Err(Error::lacking(message).help(help));
     };
     if across.hosts[0] == fleet_host.host {
-        launcher.find(&run.job)?;
+        mpi::find_launcher(launcher, &run.job)?;
     }
     if run.job.container.is_some() {
         runtime()?.check_mpi(launcher == Launcher::Srun)?;

@@ -28,18 +28,16 @@ const HELPERS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 const START_TASK: &str =
     r#"cd "$1" && : >"$2/$(uname -n) $$" && . "$2.env" && shift 2 && exec "$@""#;
 
-impl Launcher {
-    pub fn find(self, job: &Job) -> Result<PathBuf> {
-        let name = if self == Launcher::Srun { "srun" } else { "mpirun" };
-        let path = match job.container {
-            Some(_) => std::env::var("PATH").ok(),
-            None => environment::value(job, "PATH"),
-        };
-        find_program(name, path.as_deref(), Path::new("/")).ok_or_else(|| {
-            Error::lacking(format!("a step with `nodes` needs `{name}`, which is not on the PATH"))
-                .help("--prelude can load it, as with 'module load openmpi'")
-        })
-    }
+pub fn find_launcher(launcher: Launcher, job: &Job) -> Result<PathBuf> {
+    let name = if launcher == Launcher::Srun { "srun" } else { "mpirun" };
+    let path = match job.container {
+        Some(_) => std::env::var("PATH").ok(),
+        None => environment::value(job, "PATH"),
+    };
+    find_program(name, path.as_deref(), Path::new("/")).ok_or_else(|| {
+        Error::lacking(format!("a step with `nodes` needs `{name}`, which is not on the PATH"))
+            .help("--prelude can load it, as with 'module load openmpi'")
+    })
 }
 
 /// The folder that the hosts of a rendezvous share, in its leader's record.
@@ -107,7 +105,7 @@ pub fn prepare<'a>(
 ) -> Result<(Ready, MpiTasks<'a>)> {
     let (job, across) = (&run.job, across_of(run));
     let launcher = participants.fleet_host.launcher.expect("preflight has looked for it");
-    let program = launcher.find(job)?;
+    let program = find_launcher(launcher, job)?;
     let shared = shared_folder(&work.recorder.folder, participants.rendezvous);
     let started = shared.join(format!("started-{}", text::unique()));
     files::create_folder(&started)?;
