@@ -143,7 +143,7 @@ impl Packer {
         self.lines.push(format!("recipe {}", recipe.name));
         self.add_texts(recipe, &snapshot, sources)?;
         for suite in recipe.suites() {
-            self.add_texts(suite, &Snapshot::of_suite(suite), sources)?;
+            self.add_texts(suite, &Snapshot::for_suite(suite), sources)?;
         }
         for source in sources {
             let action = &source.action;

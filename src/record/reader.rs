@@ -19,22 +19,22 @@ struct Versioned {
 
 /// What a run is found by.
 #[derive(Deserialize)]
-struct Head {
+struct RunStart {
     #[serde(default)]
     started: jiff::Timestamp,
     #[serde(default)]
     name: String,
     #[serde(default)]
-    recipes: Vec<Named>,
+    recipes: Vec<RecipeName>,
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct RecipeName {
     name: String,
 }
 
 /// What a record says before anything has run.
-fn head(folder: &Path) -> Option<Head> {
+fn head(folder: &Path) -> Option<RunStart> {
     match File::open(folder.join(EVENTS)) {
         Ok(events) => serde_json::from_str(&BufReader::new(events).lines().next()?.ok()?).ok(),
         Err(_) => serde_json::from_slice(&fs::read(folder.join(SUMMARY)).ok()?).ok(),
@@ -176,13 +176,12 @@ fn check_format(format: u32) -> Result<()> {
 
 fn read_summary(path: &Path) -> Result<Run> {
     let text = fs::read(path).cannot("read", path)?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let run = parse::<Run>(text, SUMMARY);
+    let run = parse::<Run>(&text, SUMMARY);
     if let Some(format) = run
         .as_ref()
         .map(|run| run.format)
         .ok()
-        .or_else(|| Some(parse::<Versioned>(text, "").ok()?.format))
+        .or_else(|| Some(parse::<Versioned>(&text, "").ok()?.format))
     {
         check_format(format)?;
     }

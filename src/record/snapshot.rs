@@ -22,12 +22,17 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(plan: &Plan) -> Snapshot {
+    pub fn for_plan(plan: &Plan) -> Snapshot {
         let sources = plan.graph.node_weights().filter_map(|node| match &node.action {
             Action::Files(path) => Some(path),
             _ => None,
         });
         Snapshot::new(plan.recipe(), sources)
+    }
+
+    /// For `exec` and `app`, until they call [`Snapshot::for_plan`].
+    pub fn of(plan: &Plan) -> Snapshot {
+        Snapshot::for_plan(plan)
     }
 
     /// For a recipe whose `files` steps have these paths.
@@ -44,7 +49,7 @@ impl Snapshot {
     }
 
     /// For a suite that uses the recipe. Its own steps, if it has any, are copied as another recipe.
-    pub fn of_suite(suite: &Recipe) -> Snapshot {
+    pub fn for_suite(suite: &Recipe) -> Snapshot {
         Snapshot::new(suite, std::iter::empty())
     }
 
@@ -59,7 +64,7 @@ impl Snapshot {
     /// Writes the files of the recipe and its suites below `folder`, without their secrets.
     pub fn write(&self, recipe: &Recipe, folder: &Path) -> Result<()> {
         if let Some(suite) = &recipe.suite {
-            Snapshot::of_suite(suite).write(suite, folder)?;
+            Snapshot::for_suite(suite).write(suite, folder)?;
         }
         recipe.files.iter().for_each(|file| secrets::learn_from_recipe(&file.text));
         for file in &recipe.files {
@@ -140,7 +145,7 @@ pub fn suites(context: &crate::plan::Context) -> Vec<Suite> {
         Suite {
             name: suite.name.clone(),
             path: path.map(|path| path.display().to_string()),
-            copy: Snapshot::of_suite(suite).place(&suite.files[0].path).display().to_string(),
+            copy: Snapshot::for_suite(suite).place(&suite.files[0].path).display().to_string(),
             set: context.set.iter().map(masked).collect(),
         }
     };

@@ -1,7 +1,7 @@
 //! Writes a record as the run goes.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -15,13 +15,13 @@ use crate::table::{Table, csv};
 pub struct Recorder {
     /// Absolute.
     pub folder: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<Written>,
     /// Tells readers that the run is alive. Absent on a file system without locks.
     _lock: Option<LockFile>,
 }
 
-struct State {
-    events: BufWriter<File>,
+struct Written {
+    events: File,
     run: Run,
     /// The first failure to write. Nothing is appended after it, so only the last line can be torn.
     fault: Option<Error>,
@@ -81,14 +81,7 @@ impl Recorder {
         }
         let text = fs::read(&path).cannot("read", &path)?;
         let whole_lines = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
-        recorder
-            .state
-            .lock()
-            .unwrap()
-            .events
-            .get_ref()
-            .set_len(whole_lines as u64)
-            .cannot("write", &path)?;
+        recorder.state.lock().unwrap().events.set_len(whole_lines as u64).cannot("write", &path)?;
         // Without its summary, the record is read from its events.
         let _ = fs::remove_file(recorder.folder.join(SUMMARY));
 
@@ -105,7 +98,7 @@ impl Recorder {
             }
             taken => taken.ok().map(|_| lock),
         };
-        let state = State { events: BufWriter::with_capacity(64 << 10, file), run, fault: None };
+        let state = Written { events: file, run, fault: None };
         Ok(Recorder { folder, state: Mutex::new(state), _lock: lock })
     }
 
@@ -115,27 +108,20 @@ impl Recorder {
         let mut line = Vec::with_capacity(256);
         serde_json::to_writer(&mut line, &event).expect("an event is plain data");
         line.push(b'\n');
-        // A cached build is no loss if we are killed, and there can be thousands.
-        let can_wait = matches!(&event, Event::Build(build) if build.cached);
-        // A long measurement must also survive the machine's crash.
-        let is_dear = matches!(&event, Event::Execution(execution) if execution.seconds > 2.0);
+        // A long measurement must also survive a crash of the machine.
+        let must_reach_disk =
+            matches!(&event, Event::Execution(execution) if execution.seconds > 2.0);
         let state = &mut *self.state.lock().unwrap();
         state.run.apply(event);
         if state.fault.is_none() {
-            let events = &mut state.events;
-            let written = events
-                .write_all(&line)
-                .and_then(|()| if can_wait { Ok(()) } else { events.flush() });
-            let synced =
-                written.and_then(|()| if is_dear { events.get_ref().sync_data() } else { Ok(()) });
-            state.fault = synced
+            let mut written = state.events.write_all(&line);
+            if must_reach_disk {
+                written = written.and_then(|()| state.events.sync_data());
+            }
+            state.fault = written
                 .context(|| format!("cannot write {}", self.folder.join(EVENTS).display()))
                 .err();
         }
-        self.fault_in(state)
-    }
-
-    fn fault_in(&self, state: &State) -> Result<()> {
         state.fault.clone().map_or(Ok(()), Err)
     }
 
@@ -181,7 +167,9 @@ impl Recorder {
     pub fn finish(self, record: &mut Record, at: jiff::Timestamp, exit: Exit) -> Result<()> {
         record.run.exit = Some(exit.code());
         let ended = self.emit(Event::End { at, exit: exit.code(), own_exit: record.run.own_exit });
-        ended.and(files::write_whole(&self.folder.join(SUMMARY), summary_text(&record.run)))
+        let summary =
+            serde_json::to_string_pretty(&record.run).expect("a run is plain data") + "\n";
+        ended.and(files::write_whole(&self.folder.join(SUMMARY), summary))
     }
 }
 
@@ -197,72 +185,4 @@ fn new_folder(run: &Run) -> Result<PathBuf> {
         }
     }
     unreachable!("some number is free")
-}
-
-/// JSON with a line for each field, and for each item of the fields that are lists or tables.
-fn summary_text(run: &Run) -> Vec<u8> {
-    let mut text = Vec::new();
-    let mut serializer = serde_json::Serializer::with_formatter(&mut text, TwoLevels { depth: 0 });
-    serde::Serialize::serialize(run, &mut serializer).expect("a run is plain data");
-    text.push(b'\n');
-    text
-}
-
-struct TwoLevels {
-    depth: usize,
-}
-
-impl TwoLevels {
-    fn open<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> std::io::Result<()> {
-        self.depth += 1;
-        out.write_all(bracket)
-    }
-
-    fn close<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> std::io::Result<()> {
-        self.depth -= 1;
-        out.write_all(if self.depth == 0 { b"\n}" } else { bracket })
-    }
-
-    fn next<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
-        let start: &[u8] = match self.depth {
-            1 => b",\n  ",
-            2 => b",\n    ",
-            _ => b",",
-        };
-        out.write_all(&start[usize::from(first)..])
-    }
-}
-
-impl serde_json::ser::Formatter for TwoLevels {
-    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
-        self.open(out, b"[")
-    }
-
-    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
-        self.close(out, b"]")
-    }
-
-    fn begin_array_value<W: ?Sized + Write>(
-        &mut self,
-        out: &mut W,
-        first: bool,
-    ) -> std::io::Result<()> {
-        self.next(out, first)
-    }
-
-    fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
-        self.open(out, b"{")
-    }
-
-    fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> std::io::Result<()> {
-        self.close(out, b"}")
-    }
-
-    fn begin_object_key<W: ?Sized + Write>(
-        &mut self,
-        out: &mut W,
-        first: bool,
-    ) -> std::io::Result<()> {
-        self.next(out, first)
-    }
 }
