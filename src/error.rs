@@ -117,13 +117,15 @@ pub struct Problem {
 pub struct Error {
     pub exit: Exit,
     pub problems: Vec<Problem>,
+    /// The GPUs could not be asked, which is a fault of the machine and not of what needed them.
+    pub is_gpu_probe_failure: bool,
 }
 
 impl Error {
     pub fn new(exit: Exit, message: impl Display) -> Error {
         let message = message.to_string();
         let problem = Problem { message, help: None, place: None, is_warning: false };
-        Error { exit, problems: vec![problem] }
+        Error { exit, problems: vec![problem], is_gpu_probe_failure: false }
     }
 
     pub fn failed(message: impl Display) -> Error {
@@ -187,6 +189,7 @@ impl Error {
     pub fn gather(errors: impl IntoIterator<Item = Error>) -> Result<()> {
         let merged = errors.into_iter().reduce(|mut all, error| {
             all.exit = all.exit.worst(error.exit);
+            all.is_gpu_probe_failure |= error.is_gpu_probe_failure;
             all.problems.extend(error.problems);
             all
         });

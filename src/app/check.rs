@@ -27,7 +27,7 @@ fn evaluate_one(loaded: &Loaded, points: &mut PointCount) -> Result<()> {
     if uses.any(|used| matches!(used.target, Ref::Fact(_) | Ref::Env(_))) {
         return Ok(());
     }
-    let facts = Arc::new(Facts::default().elsewhere(Default::default()));
+    let facts = Arc::new(Facts::default().only_looking([]).elsewhere(Default::default()));
     match Plan::new(Context::new(recipe.clone(), facts, &[])?, &Selection::default()) {
         Err(error) if error.exit == Exit::Usage => Err(error),
         Err(_) => Ok(()),

@@ -14,8 +14,7 @@ use crate::exec::output::Output;
 use crate::machine::facts::Facts;
 use crate::model::{self, Cell, Spec, Verdict};
 use crate::plan::{Context, PlannedTable};
-use crate::recipe::setting::PatternOr;
-use crate::recipe::{Recipe, Step, Verb};
+use crate::recipe::{Recipe, Step, TableStep};
 use crate::record::{self, Record};
 use crate::table::extract::LogFile;
 use crate::table::{Outcome, Table};
@@ -45,12 +44,8 @@ pub fn run(request: &Request) -> Result<Extracted> {
     let loaded = library.one(&request.recipe)?;
     request.values.check(std::slice::from_ref(&loaded))?;
     let recipe = loaded.recipe;
-    let positions = chosen_tables(&recipe, request.table.as_deref())?;
-    let has_command = |position: &usize| match &recipe.steps[*position].extract {
-        Some(PatternOr::Table(layout)) => layout.command.is_some(),
-        _ => false,
-    };
-    if positions.iter().any(has_command) {
+    let chosen = chosen_tables(&recipe, request.table.as_deref())?;
+    if chosen.iter().any(|table| table.keys.command().is_some()) {
         crate::process::guard::enter()?;
     }
     let past = match request.logs.as_slice() {
@@ -66,31 +61,28 @@ pub fn run(request: &Request) -> Result<Extracted> {
     let facts = Facts::new(&request.values.fact)?.elsewhere(recorded_facts);
     let set: Vec<_> =
         old.iter().flat_map(|old| old.set.clone()).chain(request.values.set.clone()).collect();
-    let context = Context::new(recipe, Arc::new(facts), &set)?;
+    let context = Context::new(recipe.clone(), Arc::new(facts), &set)?;
 
     let mut extraction = Extraction { context, request, errors: Vec::new() };
     let tables = match past.as_ref().zip(old) {
-        Some((record, old)) => extraction.of_run(record, old, &positions)?,
-        None => extraction.of_logs(&positions)?,
+        Some((record, old)) => extraction.read_run(record, old, &chosen)?,
+        None => extraction.read_logs(&chosen)?,
     };
     let errors = extraction.errors;
     let assessment = analysis::assess_extracted(tables, &errors, request.criteria);
     Ok(Extracted { assessment, errors })
 }
 
-fn chosen_tables(recipe: &Recipe, wanted: Option<&str>) -> Result<Vec<usize>> {
-    let all =
-        || recipe.steps.iter().enumerate().filter(|(_, (_, step))| step.verb == Verb::Extract);
+fn chosen_tables<'a>(recipe: &'a Recipe, wanted: Option<&str>) -> Result<Vec<TableStep<'a>>> {
     let is_chosen = |name: &str| {
         wanted.is_none_or(|table| {
             [name, &recipe.name, &format!("{}.{name}", recipe.name)].contains(&table)
         })
     };
-    let positions: Vec<usize> =
-        all().filter(|(_, (name, _))| is_chosen(name)).map(|(position, _)| position).collect();
-    match (wanted, positions.is_empty()) {
-        (_, false) => Ok(positions),
-        (Some(name), true) => Err(Error::unknown("table", name, all().map(|(_, (name, _))| name))),
+    let chosen: Vec<TableStep> = recipe.tables().filter(|table| is_chosen(table.name)).collect();
+    match (wanted, chosen.is_empty()) {
+        (_, false) => Ok(chosen),
+        (Some(name), true) => Err(Error::unknown("table", name, recipe.tables().map(|it| it.name))),
         (None, true) => Err(Error::usage(format!("{} has no extract step", recipe.name))),
     }
 }
@@ -119,16 +111,9 @@ impl Extraction<'_> {
         (from, &steps[from])
     }
 
-    fn of_logs(&mut self, positions: &[usize]) -> Result<Vec<(Spec, Table)>> {
-        let recipe = self.context.recipe.clone();
-        if positions
-            .iter()
-            .any(|position| self.run_step(*position).0 != self.run_step(positions[0]).0)
-        {
-            let names: Vec<&str> = positions
-                .iter()
-                .filter_map(|position| Some(&**recipe.steps.get_index(*position)?.0))
-                .collect();
+    fn read_logs(&mut self, chosen: &[TableStep]) -> Result<Vec<(Spec, Table)>> {
+        if chosen.iter().any(|table| table.step.from != chosen[0].step.from) {
+            let names: Vec<&str> = chosen.iter().map(|table| &**table.name).collect();
             return Err(Error::usage("the recipe's tables read the output of different steps")
                 .help(format!(
                     "say which these logs are for, with --table and one of {}",
@@ -138,14 +123,14 @@ impl Extraction<'_> {
         let logs =
             self.request.logs.iter().map(|path| saved_log(path)).collect::<Result<Vec<_>>>()?;
         let mut tables = Vec::new();
-        for &position in positions {
+        for &written in chosen {
             // A log cannot tell a sweep variable's value unless it has a field of that name.
-            let step = &recipe.steps[position];
+            let TableStep { step, keys, .. } = written;
             let is_field = |name: &str| {
-                step.keys.iter().any(|key| &**key == name)
-                    || step.fields().is_some_and(|fields| fields.contains(&name))
+                keys.keys.iter().any(|key| &**key == name)
+                    || keys.fields().is_some_and(|fields| fields.contains(&name))
             };
-            let mut table = PlannedTable::new(&self.context, position, &is_field)?;
+            let mut table = PlannedTable::for_step(&self.context, written, &is_field)?;
             table.add_point(&self.context, 0, 1, &scope(&self.context, step, &IndexMap::new()));
             let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
             for ((log, _), execution) in logs.iter().zip(1..) {
@@ -163,15 +148,15 @@ impl Extraction<'_> {
         Ok(tables)
     }
 
-    fn of_run(
+    fn read_run(
         &mut self,
         record: &Record,
         old: &model::Recipe,
-        positions: &[usize],
+        chosen: &[TableStep],
     ) -> Result<Vec<(Spec, Table)>> {
-        let (recipe, mut tables) = (self.context.recipe.clone(), Vec::new());
-        for &position in positions {
-            let (from, step) = (self.run_step(position).0.to_owned(), &recipe.steps[position]);
+        let mut tables = Vec::new();
+        for &written in chosen {
+            let (from, step) = (self.run_step(written.position).0.to_owned(), written.step);
             let executions = record
                 .run
                 .executions
@@ -183,7 +168,7 @@ impl Extraction<'_> {
                 })
                 .collect();
             let Some(first) = executions.first() else { continue };
-            let mut table = PlannedTable::new(&self.context, position, &|name| {
+            let mut table = PlannedTable::for_step(&self.context, written, &|name| {
                 first.id.variables.contains_key(name)
             })?;
             let (mut points, mut outcomes, mut warnings) =
@@ -292,7 +277,7 @@ fn scope<'a>(
     variables: &'a IndexMap<String, Cell>,
 ) -> impl Fn(&Ref) -> Result<Value> {
     move |target| match target {
-        Ref::Name(name) if step.variables.iter().flatten().any(|variable| variable == name) => {
+        Ref::Name(name) if step.has_variable(name) => {
             Ok(variables.get(name).unwrap_or(&Cell::Missing).into())
         }
         Ref::StepDir(name) | Ref::StepCommit(name) => {

@@ -21,7 +21,6 @@ use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::Launcher;
 use crate::process::stop;
-use crate::recipe::Verb;
 use crate::record::{Record, Recorder};
 use crate::store::Store;
 use crate::store::collect::fleet::{Cache, CacheUse};
@@ -146,7 +145,7 @@ impl FleetOptions {
         let recipes = loaded.iter().map(|one| &one.recipe);
         let mut steps =
             recipes.flat_map(|recipe| recipe.steps.iter().filter(|(name, _)| recipe.offers(name)));
-        match (steps.find(|(_, step)| step.nodes.is_some()), self.parallel) {
+        match (steps.find(|(_, step)| step.runs_across_nodes()), self.parallel) {
             (Some((name, _)), Some(most)) if hosts.is_none_or(|hosts| most < hosts) => {
                 Err(Error::usage(format!(
                     "step `{name}` runs across nodes, so --parallel cannot hold any host back"
@@ -257,7 +256,7 @@ fn check_names(request: &mut RunRequest) -> Result<()> {
     let (mut steps, mut names) = (Vec::new(), Vec::new());
     for one in &request.loaded {
         let recipe = &one.recipe.name;
-        for (step, _) in one.recipe.steps.iter().filter(|(_, step)| step.verb == Verb::Extract) {
+        for step in one.recipe.tables().map(|table| table.name) {
             steps.push(&step.text);
             names.extend([step.text.clone(), recipe.clone(), format!("{recipe}.{step}")]);
         }

@@ -51,7 +51,7 @@ pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
     contents.check_for_secrets()?;
     let contents = contents.write(out)?;
     for recipe in loaded.iter().map(|one| &one.recipe) {
-        if !packing.with_images && recipe.steps.values().any(|step| step.container.is_some()) {
+        if !packing.with_images && recipe.steps.values().any(|step| step.container().is_some()) {
             warnings.push(format!("{} can use an image, which only --images packs", recipe.name));
         }
     }

@@ -22,6 +22,14 @@ pub struct Values {
 }
 
 impl Values {
+    /// The facts for a command that only looks at recipes.
+    pub fn facts_for_looking(&self) -> Result<Arc<Facts>> {
+        let named = self.set.iter().chain(&self.fact).map(|(_, value)| value.as_str());
+        let facts = Facts::new(&self.fact)?.only_looking(named);
+        crate::template::installed::FOR_EXEC.get_or_init(|| facts.software.clone());
+        Ok(Arc::new(facts))
+    }
+
     /// Refuses a `--set` that names a param of none of the recipes.
     pub fn check(&self, loaded: &[Loaded]) -> Result<()> {
         let recipes: Vec<&Recipe> =
@@ -117,7 +125,7 @@ pub fn plan(
             Err(error)
                 if error.exit == Exit::Lacking
                     && one.is_optional
-                    && (!facts.is_probe_failure(&error) || one.is_in_suite()) =>
+                    && (!error.is_gpu_probe_failure || one.is_in_suite()) =>
             {
                 let reasons: Vec<&str> =
                     error.problems.iter().map(|problem| problem.message.as_str()).collect();
@@ -165,7 +173,8 @@ fn uses_a_gpu(recipe: &Recipe) -> bool {
         _ => false,
     };
     let mut required = recipe.requires.iter().flat_map(|condition| condition.uses());
-    recipe.steps.values().any(|step| step.per_gpu.is_some() || step.gpus.is_some())
+    let mut runs = recipe.steps.values().filter_map(|step| step.run());
+    runs.any(|run| run.per_gpu.is_some() || run.gpus.is_some())
         || required.any(|used| is_of_gpus(&used.target))
 }
 

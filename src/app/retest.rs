@@ -216,7 +216,7 @@ fn hosts_to_run(
         .loaded
         .iter()
         .flat_map(|one| one.recipe.steps.values())
-        .any(|it| it.nodes.is_some());
+        .any(|it| it.runs_across_nodes());
     let had_them = assessment
         .tables
         .iter()

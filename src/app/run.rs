@@ -81,8 +81,9 @@ pub(super) fn execute(
     engine.resolver.bundles = library::bundles(&loaded);
     engine.fleet_host = fleet_host;
 
-    let _image_in_place_of_host =
-        options.image.as_deref().map(|it| engine.look_in(it)).transpose()?;
+    if let Some(image) = &options.image {
+        facts.software.look_in(engine.look_in(image)?);
+    }
     let selection = Selection { hosts, own_host, ..Selection::from(&options) };
     let planned = planning::plan(loaded, &facts, &(&options).into(), &selection, &|plan| {
         if options.locked {

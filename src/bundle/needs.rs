@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::error::Result;
 use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection};
-use crate::recipe::{Recipe, Step, Verb};
+use crate::recipe::{Recipe, Step};
 use crate::secrets;
 use crate::template::{self, Expression, Ref, Use};
 
@@ -66,9 +66,7 @@ pub fn needs(
 
     let mut warnings = Vec::new();
     for (name, step) in &mut wide.steps {
-        let is_undecided = |when: &Expression| {
-            template::looks_at_machine(&when.source) || unknown(when.uses()).is_some()
-        };
+        let is_undecided = |when: &Expression| when.asks_software || unknown(when.uses()).is_some();
         if step.when.as_ref().is_some_and(is_undecided) {
             step.drop_when();
         }
@@ -87,8 +85,8 @@ pub fn needs(
 
     // Commands and tables may need facts that this machine lacks, and bear on no source or image.
     wide.env = Default::default();
-    wide.steps.retain(|_, step| step.verb != Verb::Extract);
-    wide.steps.values_mut().filter(|step| !step.verb.is_source()).for_each(Step::drop_commands);
+    wide.steps.retain(|_, step| step.table().is_none());
+    wide.steps.values_mut().for_each(Step::drop_commands);
 
     let wide = Arc::new(wide);
     let mut plan = |is_wanted: &dyn Fn(&Step) -> bool| {
@@ -109,7 +107,7 @@ pub fn needs(
         Result::<_>::Ok((plan.graph.node_count() > 0).then_some(plan))
     };
     let sources = plan(&|step| step.verb.is_source())?;
-    let contained = plan(&|step| with_images && step.container.is_some())?;
+    let contained = plan(&|step| with_images && step.container().is_some())?;
     Ok(Needs { context: here, is_optional, sources, contained, warnings })
 }
 

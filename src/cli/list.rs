@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use console::style;
 
@@ -11,9 +10,8 @@ use crate::app::library::{self, Library, Loaded};
 use crate::app::planning::Values;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Options, Resolver};
-use crate::machine::facts::Facts;
 use crate::plan::{Context, Plan, Selection};
-use crate::recipe::{Recipe, Verb};
+use crate::recipe::{Recipe, TableStep};
 use crate::render::grid::{self, Column, Role};
 use crate::render::{self, Format, Tone};
 use crate::store::Store;
@@ -37,8 +35,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let values = Values::from(arguments.values);
-    let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
-    super::plan::allow_only_installed_programs(&values, &facts);
+    let (library, facts) = (Library::default(), values.facts_for_looking()?);
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
@@ -157,13 +154,13 @@ fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -
             text::printable(&format!("uses {name}{}", other_name.unwrap_or_default()))
         )?;
     }
-    for (name, step) in recipe.steps.iter().filter(|(_, step)| step.verb == Verb::Extract) {
-        let with_unit = |metric: &str| match step.metric.get(metric).and_then(|it| it.unit.as_ref())
+    for TableStep { name, step, keys, .. } in recipe.tables() {
+        let with_unit = |metric: &str| match keys.metric.get(metric).and_then(|it| it.unit.as_ref())
         {
             Some(unit) => format!("{metric} ({})", text::printable(unit)),
             None => metric.to_owned(),
         };
-        let metrics: Vec<String> = step.metric_names().into_iter().map(with_unit).collect();
+        let metrics: Vec<String> = keys.metric_names(step).into_iter().map(with_unit).collect();
         writeln!(out, "table {name}: {}", metrics.join(", "))?;
     }
     if !params.is_empty() {

@@ -144,10 +144,7 @@ fn carry_out(command: Command) -> Result<Exit> {
             arguments.fleet.enter().and_then(|()| health::run(*arguments))
         }
         Command::Plan(arguments) => plan::run(arguments),
-        Command::Check(arguments) => {
-            plan::allow_only_installed_programs(&Default::default(), &Default::default());
-            check::run(arguments)
-        }
+        Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),
         Command::Show(arguments) => show::run(arguments),
         Command::Runs(arguments) => runs::run(arguments),

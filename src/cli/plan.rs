@@ -1,7 +1,6 @@
 //! `pipe plan`
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::flags::{BuildFlags, PartFlags, ValueFlags};
 use crate::app::library::{self, Library};
@@ -10,10 +9,8 @@ use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
 use crate::model::RuntimeKind;
-
 use crate::render;
 use crate::store::Store;
-use crate::template::installed;
 
 /// Print the commands that a run would execute, and what is cached. Changes nothing
 #[derive(clap::Args)]
@@ -46,13 +43,12 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let options = arguments.values.added_to(arguments.part.added_to(arguments.build.into()));
     let values = Values::from(&options);
-    let (library, facts) = (Library::default(), Arc::new(Facts::new(&values.fact)?));
-    allow_only_installed_programs(&values, &facts);
+    let (library, facts) = (Library::default(), values.facts_for_looking()?);
     let selection = (&options).into();
     let loaded = library.all(&arguments.recipes)?;
     let bundles = library::bundles(&loaded);
     let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()));
-    warn_of_programs_not_asked();
+    warn_of_programs_not_asked(&facts);
     let planned = planned?;
     let mut resolver = Resolver::new(Store::read_only()?, facts, (&options).into());
     resolver.bundles = bundles;
@@ -78,17 +74,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Ok)
 }
 
-/// For a command that only looks at recipes: from here on it runs only the programs on the PATH, those
-/// of the machine's GPU toolkits, and those that `values` name.
-pub(super) fn allow_only_installed_programs(values: &Values, facts: &Facts) {
-    let toolkits = ["cuda.home", "rocm.home"].map(|fact| facts.real(fact));
-    let given = values.set.iter().chain(&values.fact).map(|(_, value)| value.as_str());
-    let named = toolkits.iter().filter_map(|home| home.as_str()).chain(given);
-    installed::allow_only(named.map(PathBuf::from));
-}
-
-fn warn_of_programs_not_asked() {
-    for program in installed::refused() {
+fn warn_of_programs_not_asked(facts: &Facts) {
+    for program in facts.software.refused() {
         let program = crate::text::printable(&program.to_string_lossy());
         render::say(render::warning(&format!(
             "{program} is not on the PATH, so only a run asks it for its version. Here it has none"

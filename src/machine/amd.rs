@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::gpu::{self, Client, Device, Gpus, Reading, Vendor};
+use super::gpu::{self, Client, Device, GpuSample, Gpus, Vendor};
 use super::pci::{self, Card};
 use super::{can_open, devfs, entries, read_trimmed, sysfs};
 use crate::error::{Context, Exit, Result};
@@ -14,7 +14,7 @@ fn number_in_name<T: std::str::FromStr>(path: &Path) -> Option<T> {
 }
 
 /// A GPU in the kernel's topology: a whole card, or one partition of a card.
-struct Node {
+struct TopologyNode {
     folder: PathBuf,
     properties: String,
 }
@@ -24,7 +24,7 @@ fn property(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?.trim().parse().ok()
 }
 
-impl Node {
+impl TopologyNode {
     fn get(&self, key: &str) -> Option<u64> {
         property(&self.properties, key)
     }
@@ -52,8 +52,8 @@ impl Node {
 pub fn probe(sight: gpu::Sight) -> Result<Option<Gpus>> {
     let nodes = nodes()?;
     // A container's `/sys` shows all of the host's GPUs, and its `/dev` only those that it was given.
-    let is_given = |node: &&Node| can_open(&devfs("dri").join(node.render_node()));
-    let mut usable: Vec<&Node> = nodes.iter().filter(is_given).collect();
+    let is_given = |node: &&TopologyNode| can_open(&devfs("dri").join(node.render_node()));
+    let mut usable: Vec<&TopologyNode> = nodes.iter().filter(is_given).collect();
     if usable.is_empty() {
         usable = nodes.iter().collect();
     }
@@ -75,7 +75,7 @@ pub fn probe(sight: gpu::Sight) -> Result<Option<Gpus>> {
     Ok(Some(Gpus { vendor: Vendor::Amd, driver, devices, problems, ..Gpus::default() }))
 }
 
-fn nodes() -> Result<Vec<Node>> {
+fn nodes() -> Result<Vec<TopologyNode>> {
     let mut folders = entries(&sysfs("class/kfd/kfd/topology/nodes"));
     folders.sort_by_key(|folder| number_in_name::<u32>(folder));
     let mut nodes = Vec::new();
@@ -87,20 +87,21 @@ fn nodes() -> Result<Vec<Node>> {
             text => text.cannot("read", &path).map_err(|error| error.with_exit(Exit::Lacking))?,
         };
         if property(&properties, "simd_count") > Some(0) {
-            nodes.push(Node { folder, properties });
+            nodes.push(TopologyNode { folder, properties });
         }
     }
     Ok(nodes)
 }
 
-fn device(node: &Node, all: &[Node], index: usize) -> Device {
+fn device(node: &TopologyNode, all: &[TopologyNode], index: usize) -> Device {
     let arch = node.get("gfx_target_version").map(|version| {
         format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
     });
     // Only the first partition of a card has the card's files. A virtual function has its own.
     let is_later_partition =
         node.function() > 0 && !node.render_folder().join("mem_info_vram_total").exists();
-    let siblings: Vec<&Node> = all.iter().filter(|other| other.slot() == node.slot()).collect();
+    let siblings: Vec<&TopologyNode> =
+        all.iter().filter(|other| other.slot() == node.slot()).collect();
     let bus_id =
         format!("{}.{}", node.slot(), if is_later_partition { 0 } else { node.function() });
     let card = Card::at(&bus_id);
@@ -152,7 +153,7 @@ pub fn sensor(device: &Device, name: &str, divisor: f64) -> Option<f64> {
 }
 
 /// These files tell no throttle reasons.
-pub fn read(device: &Device) -> Reading {
+pub fn read(device: &Device) -> GpuSample {
     let monitor = monitor_folder(device);
     let sensor = |name: &str, divisor| scaled(&monitor.join(name), divisor);
     let label = |n: &u32| read_trimmed(monitor.join(format!("temp{n}_label")));
@@ -165,7 +166,7 @@ pub fn read(device: &Device) -> Reading {
             |text: String| text.lines().find_map(|l| l.strip_prefix(kind)?.trim().parse().ok());
         files.filter_map(read_trimmed).filter_map(count).reduce(|a: u64, b| a + b)
     };
-    Reading {
+    GpuSample {
         clock_mhz: sensor("freq1_input", 1e6),
         memory_clock_mhz: sensor("freq2_input", 1e6),
         power_w: sensor("power1_average", 1e6).or_else(|| sensor("power1_input", 1e6)),

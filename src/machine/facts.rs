@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -13,6 +13,7 @@ use super::gpu::{self, Device, Gpus, Sight};
 use super::read_trimmed;
 use crate::error::{Error, Result};
 use crate::process::thread::cpu_count;
+use crate::template::software::Software;
 
 #[rustfmt::skip]
 const NAMES: [&str; 22] = [
@@ -52,6 +53,7 @@ pub struct Facts {
     /// The subject is some other machine, so only the overrides are known.
     is_elsewhere: bool,
     sight: Sight,
+    pub software: Arc<Software>,
     probed: [OnceLock<Value>; NAMES.len()],
     gpus: OnceLock<Result<Gpus>>,
 }
@@ -89,10 +91,19 @@ impl Facts {
         Facts { sight, ..self }
     }
 
+    /// For a command that only looks at recipes: it runs only the programs on the PATH, those of
+    /// the machine's GPU toolkits, and those that the user has `named`.
+    pub fn only_looking<'a>(self, named: impl IntoIterator<Item = &'a str>) -> Facts {
+        let toolkits = ["cuda.home", "rocm.home"].map(|fact| self.real(fact));
+        let toolkits = toolkits.iter().filter_map(Value::as_str).map(PathBuf::from);
+        let folders = toolkits.chain(named.into_iter().map(PathBuf::from));
+        Facts { software: Arc::new(Software::allowing_only(folders)), ..self }
+    }
+
     /// The facts of a machine that is not this one: the known ones, and otherwise missing.
     pub fn elsewhere(self, known: IndexMap<String, Value>) -> Facts {
         let overrides = known.into_iter().chain(self.overrides).collect();
-        Facts { overrides, is_elsewhere: true, ..Facts::default() }
+        Facts { overrides, is_elsewhere: true, software: self.software, ..Facts::default() }
     }
 
     pub fn get(&self, name: &str) -> Result<Value> {
@@ -119,26 +130,23 @@ impl Facts {
     /// A fact other than the GPUs', whatever `--fact` says.
     pub fn real(&self, name: &str) -> Value {
         let index = NAMES.iter().position(|known| *known == name);
-        index.map_or(().into(), |index| self.probed[index].get_or_init(|| probe(name)).clone())
+        index.map_or(().into(), |index| {
+            self.probed[index].get_or_init(|| probe(name, &self.software)).clone()
+        })
     }
 
     fn gpus(&self, limit: Duration) -> Result<&Gpus> {
-        let limit = gpu::chosen_limit().unwrap_or(limit);
+        let limit = super::vendors::chosen_limit().unwrap_or(limit);
         let only_amd = self.overrides.get("gpu.vendor").and_then(Value::as_str) == Some("amd");
         self.gpus
             .get_or_init(|| Gpus::probe(limit, only_amd, self.sight))
             .as_ref()
-            .map_err(Error::clone)
+            .map_err(|error| Error { is_gpu_probe_failure: true, ..error.clone() })
     }
 
     /// The real GPUs, for a use that can do without them.
     pub fn gpus_if_quick(&self) -> Result<&Gpus> {
         self.gpus(WANTED_LIMIT)
-    }
-
-    /// Whether `error` says that the GPUs could not be asked.
-    pub fn is_probe_failure(&self, error: &Error) -> bool {
-        matches!(self.gpus.get(), Some(Err(cause)) if cause.headline() == error.headline())
     }
 
     /// Every fact that can be had.
@@ -162,10 +170,12 @@ fn gpu_fact(gpus: &Gpus, name: &str) -> Value {
     }
 }
 
-fn probe(name: &str) -> Value {
+fn probe(name: &str, software: &Software) -> Value {
     match name {
-        "cuda.home" => toolkit(&["CUDA_HOME", "CUDA_PATH"], "nvcc", "/usr/local/cuda").into(),
-        "rocm.home" => toolkit(&["ROCM_PATH", "ROCM_HOME"], "hipcc", "/opt/rocm").into(),
+        "cuda.home" => {
+            toolkit(software, &["CUDA_HOME", "CUDA_PATH"], "nvcc", "/usr/local/cuda").into()
+        }
+        "rocm.home" => toolkit(software, &["ROCM_PATH", "ROCM_HOME"], "hipcc", "/opt/rocm").into(),
         "cpu.model" => cpu_model().into(),
         "cpu.arch" => std::env::consts::ARCH.into(),
         "cpu.count" => cpu_count().into(),
@@ -198,16 +208,15 @@ fn value_in(path: &str, key: &str, separator: char) -> Option<String> {
     })
 }
 
-fn toolkit(variables: &[&str], compiler: &str, usual: &str) -> Option<String> {
-    use crate::template::software;
-    let chosen = variables.iter().filter_map(|name| software::variable(name));
+fn toolkit(software: &Software, variables: &[&str], compiler: &str, usual: &str) -> Option<String> {
+    let chosen = variables.iter().filter_map(|name| software.variable(name));
     let mut compilers =
         Vec::from_iter(chosen.map(|it| PathBuf::from(it).join("bin").join(compiler)));
-    let on_path = software::find_program(compiler);
+    let on_path = software.find_program(compiler);
     compilers
         .extend(on_path.and_then(|it| Some(it.parent()?.parent()?.join("bin").join(compiler))));
     compilers.push(PathBuf::from(usual).join("bin").join(compiler));
-    Some(software::first_existing(&compilers)?.parent()?.parent()?.display().to_string())
+    Some(software.first_existing(&compilers)?.parent()?.parent()?.display().to_string())
 }
 
 fn cpu_model() -> Option<String> {

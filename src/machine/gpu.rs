@@ -1,15 +1,10 @@
 //! The GPUs that this process can see, whoever made them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{amd, nvidia, pci};
-use crate::error::{Exit, Result};
 use crate::model::{GpuProblem, ProblemKind, Throttle};
-
-/// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
-const READING_LIMIT: Duration = Duration::from_secs(5);
 
 /// A GPU is under load if it has work for this share of the time.
 pub(super) const BUSY_PERCENT: f64 = 80.0;
@@ -60,7 +55,7 @@ pub struct Device {
 
 /// One look at one GPU. What the GPU does not report is absent.
 #[derive(Clone, Debug, Default)]
-pub struct Reading {
+pub struct GpuSample {
     pub clock_mhz: Option<f64>,
     pub memory_clock_mhz: Option<f64>,
     pub power_w: Option<f64>,
@@ -76,7 +71,7 @@ pub struct Reading {
     pub pcie_generation: Option<u32>,
 }
 
-impl Reading {
+impl GpuSample {
     /// A GPU in MIG mode does not tell how busy it is, so there its power decides.
     pub fn is_busy(&self) -> bool {
         match (self.busy_percent, self.power_w, self.power_limit_w) {
@@ -110,67 +105,6 @@ impl Sight {
     }
 }
 
-impl Gpus {
-    /// Asks NVIDIA's driver and then AMD's, or with `only_amd` just that one.
-    pub fn probe(limit: Duration, only_amd: bool, sight: Sight) -> Result<Gpus> {
-        let started = Instant::now();
-        let of_nvidia = if only_amd { Ok(None) } else { nvidia::probe(limit, sight) };
-        let found = match of_nvidia {
-            Ok(Some(gpus)) => Some(gpus),
-            Ok(None) => amd::probe(sight)?,
-            // The graphics in an AMD CPU must not hide a broken driver of an NVIDIA card.
-            Err(_)
-                if pci::nvidia_gpus().is_empty()
-                    && let Some(gpus) = amd::probe(sight)? =>
-            {
-                Some(gpus)
-            }
-            Err(error) => {
-                let exit = if error.exit == Exit::Failed { Exit::Lacking } else { error.exit };
-                return Err(error.during("cannot learn about the GPUs").with_exit(exit));
-            }
-        };
-        let mut gpus = found.unwrap_or_default();
-        if gpus.devices.is_empty() {
-            gpus = Gpus { problems: gpus.problems, ..Gpus::default() };
-        }
-        gpus.reading_limit = chosen_limit().unwrap_or(READING_LIMIT.max(3 * started.elapsed()));
-        Ok(gpus)
-    }
-
-    /// Those with these indices.
-    pub fn only(&self, indices: &[usize]) -> Gpus {
-        let mut gpus = self.clone();
-        gpus.devices.retain(|device| indices.contains(&device.index));
-        gpus
-    }
-
-    /// A reading for each device, in order.
-    pub fn read(&self) -> Result<Vec<Reading>> {
-        match self.vendor {
-            Vendor::Nvidia => nvidia::readings::read(&self.devices, self.reading_limit),
-            _ => Ok(self.devices.iter().map(amd::read).collect()),
-        }
-    }
-
-    pub fn clients(&self) -> Result<Vec<Client>> {
-        match self.vendor {
-            Vendor::Nvidia => nvidia::readings::clients(&self.devices, self.reading_limit),
-            _ => Ok(amd::clients(&self.devices)),
-        }
-    }
-
-    /// The problems that the probe found, and those that a reading shows now.
-    pub fn problems_now(&self) -> Vec<GpuProblem> {
-        let mut problems = self.problems.clone();
-        for (device, reading) in self.devices.iter().zip(self.read().unwrap_or_default()) {
-            let of_device = |kind| GpuProblem::of(kind, device.index, &device.bus_id);
-            problems.extend(reading.problem.map(of_device));
-        }
-        problems
-    }
-}
-
 impl Device {
     pub fn sm(&self) -> Option<u32> {
         sm_of(self.arch.as_deref()?)
@@ -180,11 +114,6 @@ impl Device {
 /// 90 for `sm_90` and `sm_90a`.
 pub(super) fn sm_of(arch: &str) -> Option<u32> {
     arch.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
-}
-
-/// How long the user lets the vendor's tool take.
-pub(super) fn chosen_limit() -> Option<Duration> {
-    crate::text::parse_duration(&std::env::var("PIPE_PROBE_TIMEOUT").ok()?).ok()
 }
 
 /// The device that an entry of a variable such as `CUDA_VISIBLE_DEVICES` means: by its position, or

@@ -10,6 +10,7 @@ mod pci;
 pub mod quiet;
 pub mod slurm;
 pub mod telemetry;
+mod vendors;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

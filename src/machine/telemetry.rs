@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::cpu_load::{self, Others};
-use super::gpu::{Client, Device, Gpus, Reading, Vendor};
+use super::gpu::{Client, Device, GpuSample, Gpus, Vendor};
 use super::nvidia::readings::Feed;
 use crate::error::{Exit, Result};
 use crate::model::{GpuProblem, GpuTrace, ProblemKind, Sample, Telemetry};
@@ -71,13 +71,13 @@ impl Sampler {
     }
 
     /// Reads the GPUs and lists their processes, while no step of the measurement runs.
-    fn look(&mut self) -> Vec<Reading> {
+    fn look(&mut self) -> Vec<GpuSample> {
         if self.gpus.devices.is_empty() {
             return Vec::new();
         }
         let readings = self.or_noted(self.gpus.read());
         if self.telemetry.gpus.is_empty() && !readings.is_empty() {
-            self.telemetry.gpus = self.gpus.devices.iter().map(GpuTrace::of).collect();
+            self.telemetry.gpus = self.gpus.devices.iter().map(GpuTrace::new).collect();
         }
         if readings.iter().any(|reading| reading.problem.is_none()) {
             let clients = self.or_noted(self.gpus.clients());
@@ -86,7 +86,7 @@ impl Sampler {
         readings
     }
 
-    fn before(&mut self) -> Vec<Reading> {
+    fn before(&mut self) -> Vec<GpuSample> {
         let readings = self.look();
         let traces = self.telemetry.gpus.iter_mut().zip(&self.gpus.devices);
         for ((trace, device), reading) in traces.zip(&readings) {
@@ -108,10 +108,10 @@ impl Sampler {
         let others = Others::now();
         if !self.gpus.devices.is_empty() {
             self.telemetry.gpus = match std::mem::take(&mut self.telemetry.gpus) {
-                none if none.is_empty() => self.gpus.devices.iter().map(GpuTrace::of).collect(),
+                none if none.is_empty() => self.gpus.devices.iter().map(GpuTrace::new).collect(),
                 traces => traces,
             };
-            let mut feeds = [Feed::of_readings(INTERVAL), Feed::of_clients(CLIENT_INTERVAL)];
+            let mut feeds = [Feed::for_readings(INTERVAL), Feed::for_clients(CLIENT_INTERVAL)];
             self.sample(started, &mut feeds);
             // Half an interval out of step with the tool, each look finds just one new reading.
             let mut wait = INTERVAL / 2;
@@ -130,11 +130,11 @@ impl Sampler {
         }
     }
 
-    fn sample(&mut self, started: Instant, [of_readings, of_clients]: &mut [Feed; 2]) {
+    fn sample(&mut self, started: Instant, [for_readings, for_clients]: &mut [Feed; 2]) {
         let Gpus { devices, reading_limit, vendor, .. } = &self.gpus;
         let (readings, clients) = match vendor {
             Vendor::Nvidia => {
-                (of_readings.readings(devices, *reading_limit), of_clients.clients(devices))
+                (for_readings.readings(devices, *reading_limit), for_clients.clients(devices))
             }
             _ => {
                 let numbered = self.gpus.read().map(|all| all.into_iter().enumerate().collect());
@@ -149,7 +149,7 @@ impl Sampler {
         self.note_rivals(clients, false);
     }
 
-    fn after(&mut self, before: &[Reading]) {
+    fn after(&mut self, before: &[GpuSample]) {
         let readings = self.look();
         for ((trace, before), after) in self.telemetry.gpus.iter_mut().zip(before).zip(readings) {
             let gain = |old: Option<u64>, new: Option<u64>| Some(new?.saturating_sub(old?));
@@ -182,12 +182,12 @@ impl Sampler {
 }
 
 impl GpuTrace {
-    fn of(device: &Device) -> GpuTrace {
+    fn new(device: &Device) -> GpuTrace {
         GpuTrace { device: device.index, bus_id: device.bus_id.clone(), ..GpuTrace::default() }
     }
 
-    fn add(&mut self, reading: Reading, seconds: f64) {
-        let Reading { clock_mhz, memory_clock_mhz, power_w, temperature_c, .. } = reading;
+    fn add(&mut self, reading: GpuSample, seconds: f64) {
+        let GpuSample { clock_mhz, memory_clock_mhz, power_w, temperature_c, .. } = reading;
         if reading.is_busy() {
             let best = self.under_load.get_or_insert_default();
             best.pcie_width = best.pcie_width.max(reading.pcie_width);

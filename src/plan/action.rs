@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
+use crate::recipe::keys::RunKeys;
 use crate::recipe::setting::{Command, Dynamic};
 use crate::template::{Scope, shell};
 
@@ -51,6 +53,8 @@ pub struct Build {
 }
 
 pub struct Run {
+    /// As they are written, for those that hold no template, such as `expect`.
+    pub keys: Arc<RunKeys>,
     pub job: Job,
     pub repeat: u32,
     /// It repeats until its executions and pauses have lasted this long.
@@ -98,6 +102,8 @@ pub struct Job {
     pub tools: Vec<String>,
     /// Those of `tools` that can be looked for before any step has a folder.
     pub installed_tools: Vec<String>,
+    /// Its PATH leads into the folder of a step.
+    pub has_path_into_steps: bool,
     pub cleanup: Option<CommandLine>,
 }
 
@@ -173,6 +179,15 @@ impl CommandLine {
 }
 
 impl Action {
+    pub fn into_job(self) -> Option<Job> {
+        match self {
+            Action::Build(build) => Some(build.job),
+            Action::Run(run) => Some(run.job),
+            Action::Serve(job) => Some(*job),
+            _ => None,
+        }
+    }
+
     pub fn job(&self) -> Option<&Job> {
         match self {
             Action::Build(build) => Some(&build.job),

@@ -9,7 +9,7 @@ use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::model::Membership;
 use crate::recipe::setting::Optional;
-use crate::recipe::{Member, Param, Recipe, Step, TASK};
+use crate::recipe::{Param, Recipe, Step, SuiteMember, TASK};
 use crate::secrets;
 use crate::template::{self, Ref, Value, check_choice, read_as};
 
@@ -44,7 +44,12 @@ impl Context {
         for (name, param) in &recipe.params {
             let written = param.choices.iter().flatten().chain([&param.default]);
             for value in written.filter_map(|setting| setting.fixed()) {
-                secrets::learn_written(name, value.as_str().unwrap_or_default());
+                let text = value.as_str().unwrap_or_default();
+                match param.secret {
+                    Some(true) => secrets::learn(name, text),
+                    Some(false) => secrets::learn_public(name, text),
+                    None => secrets::learn_written(name, text),
+                }
             }
         }
         let mut own_set = IndexMap::new();
@@ -64,7 +69,12 @@ impl Context {
             params,
             packed_steps: Vec::new(),
         };
-        let errors = context.set.keys().filter_map(|name| context.param(name)?.err());
+        // What is masked must be settled before anything is printed, also for a param that is unused.
+        let declared = context.recipe.params.iter().filter(|(_, param)| param.secret.is_some());
+        let declared =
+            declared.map(|(name, _)| &name.text).filter(|it| !context.set.contains_key(*it));
+        let errors =
+            context.set.keys().chain(declared).filter_map(|name| context.param(name)?.err());
         Error::gather(errors.filter(|error| error.exit == Exit::Usage))?;
         Ok(context)
     }
@@ -80,7 +90,15 @@ impl Context {
         let choices = param.choices.iter().flatten().map(|choice| choice.value(&scope));
         let choices = choices.collect::<Result<Vec<_>>>()?;
         let check = |value: Value| {
-            secrets::learn(name, value.as_str().unwrap_or_default());
+            match (param.secret, value.as_str()) {
+                (Some(false), Some(text)) => secrets::learn_public(name, text),
+                (_, Some(text)) => secrets::learn(name, text),
+                (Some(true), None) if !value.is_none() => {
+                    let error = Error::usage(format!("the secret `{name}` must be text"));
+                    return Err(error.help("put its default in quotes"));
+                }
+                _ => {}
+            }
             if param.choices.is_some() {
                 check_choice(name, &value, &choices)?;
             }
@@ -115,7 +133,7 @@ impl Context {
     }
 
     /// Each of those, with its `[use]` table that leads to the recipe.
-    fn memberships(&self) -> impl Iterator<Item = (&Context, &Member)> {
+    fn memberships(&self) -> impl Iterator<Item = (&Context, &SuiteMember)> {
         let inner = std::iter::once(self).chain(self.suites());
         inner.filter_map(|inner| inner.suite.as_deref().zip(inner.recipe.as_member()))
     }
@@ -195,9 +213,10 @@ impl Context {
             Ref::Name(name) => self.param(name).transpose()?.unwrap_or_default(),
             Ref::Fact(name) => self.facts.get(name)?,
             Ref::Env(name) => {
-                crate::template::software::variable(name).map(Value::from).unwrap_or_default()
+                self.facts.software.variable(name).map(Value::from).unwrap_or_default()
             }
             Ref::RecipeDir => self.recipe.dir.to_string_lossy().into(),
+            Ref::Software => self.facts.software.clone().into_value(),
             Ref::Jobs => 1.into(),
             Ref::HostCount => self.host_count.into(),
             Ref::StepDir(name) => format!("@{name}.dir@").into(),

@@ -7,8 +7,8 @@ use super::{Bindings, Edge, Node, NodeId, Plan, hosts};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::model::Skip;
-use crate::recipe::setting::{Optional, PerGpu};
-use crate::recipe::{Step, Verb, sweep_rows};
+use crate::recipe::setting::PerGpu;
+use crate::recipe::{Step, sweep_rows};
 use crate::template::{self, Ref, Scope, Value};
 
 const MOST_EDGES: usize = 25 * limits::POINTS;
@@ -26,15 +26,13 @@ impl Plan {
         let mut nodes_of: Vec<Range<usize>> = Vec::with_capacity(wanted.len());
         for (position, (name, step)) in recipe.steps.iter().enumerate() {
             let first = self.graph.node_count();
-            if wanted[position] && step.verb != Verb::Extract {
+            if wanted[position] && step.table().is_none() {
                 self.add_step(position, &nodes_of).map_err(|error| error.at(&name.place))?;
             }
             nodes_of.push(first..self.graph.node_count());
         }
-        for (position, (name, step)) in recipe.steps.iter().enumerate() {
-            if wanted[position] && step.verb == Verb::Extract {
-                self.add_table(position, &nodes_of).map_err(|error| error.at(&name.place))?;
-            }
+        for table in recipe.tables().filter(|table| wanted[table.position]) {
+            self.add_table(table, &nodes_of).map_err(|error| error.at(&table.name.place))?;
         }
         Ok(())
     }
@@ -68,7 +66,7 @@ impl Plan {
         let step = &recipe.steps[position];
         let after = step.after.iter().map(|name| self.position_of(name));
         let (services, after): (Vec<_>, Vec<_>) =
-            after.partition(|earlier| recipe.steps[*earlier].verb == Verb::Serve);
+            after.partition(|earlier| recipe.steps[*earlier].verb.is_service());
         let mut points = vec![Partial::default()];
         for earlier in step.needs.iter().map(|name| self.position_of(name)).chain(services) {
             points = self.join(step, points, earlier, nodes_of[earlier].clone())?;
@@ -213,14 +211,14 @@ impl Plan {
             points = product;
             Ok::<_, Error>(())
         };
-        if let Some(nodes) = &step.nodes {
+        if let Some(nodes) = step.run().and_then(|run| run.nodes.as_ref()) {
             multiply(&|scope| {
                 let groups = hosts::groups(nodes.get(scope)?, &self.selection)?;
                 Ok(groups.into_iter().map(|group| vec![group]).collect())
             })?;
         }
-        if step.per_gpu.is_some() {
-            multiply(&|scope| match step.per_gpu.get_or(scope, PerGpu::Off)? {
+        if let Some(per_gpu) = step.run().and_then(|run| run.per_gpu.as_ref()) {
+            multiply(&|scope| match per_gpu.get(scope)? {
                 PerGpu::Off => Ok(vec![vec![().into(), ().into()]]),
                 _ => {
                     let devices = template::items(&scope(&Ref::Fact("gpu.devices".into()))?)

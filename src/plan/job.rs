@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::action::{CommandLine, Container, Job, is_image_path};
-use super::render::not_an_option;
 use super::{Context, Selection};
 use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::machine::gpu::Vendor;
+use crate::recipe::Recipe;
+use crate::recipe::keys::{CmakeKeys, JobKeys, MakeKeys};
 use crate::recipe::setting::{Command, Name, Optional, Setting};
 use crate::recipe::syntax::{self, Variables};
-use crate::recipe::{Recipe, Step, Verb};
 use crate::secrets;
 use crate::template::{self, Ref, Scope, Value};
 
@@ -21,6 +21,18 @@ fn with_other_folders<'a>(scope: Scope<'a>) -> impl Fn(&Ref) -> Result<Value> + 
         Ref::StepDir(_) => Ok("/elsewhere".into()),
         _ => scope(target),
     }
+}
+
+/// Text that will stand where a program also takes options.
+pub(super) fn not_an_option(setting: &Setting<String>, scope: Scope) -> Result<String> {
+    let text = setting.get(scope)?;
+    let fault = match text.chars().next() {
+        None => "this is empty".to_owned(),
+        Some('-') => format!("`{text}` starts with `-`, like an option"),
+        _ if text.contains(char::is_control) => "this holds a control character".to_owned(),
+        _ => return Ok(text),
+    };
+    Err(Error::usage(fault).at(setting.place()))
 }
 
 /// The words of a setting that do not depend on the folder of any step.
@@ -59,7 +71,7 @@ fn add_variables<'a>(
 
 /// The recipe's `[env]`, then that of each of its suites, then the step's own.
 fn environment(
-    step: &Step,
+    keys: &JobKeys,
     scope: Scope,
     context: &Context,
 ) -> Result<Vec<(String, Option<String>)>> {
@@ -76,41 +88,25 @@ fn environment(
             suite.recipe.env.iter().filter(|(_, setting)| setting.0.uses().iter().all(is_general));
         add_variables(&mut all, general, &|target| suite.look_up(target))?;
     }
-    add_variables(&mut all, &step.env, scope)?;
+    add_variables(&mut all, &keys.env, scope)?;
     Ok(all)
 }
 
+/// All that surrounds the commands, which the verb adds.
 pub(super) fn job(
-    recipe: &Recipe,
-    step: &Step,
+    keys: &JobKeys,
     scope: Scope,
     selection: &Selection,
     context: &Context,
 ) -> Result<Job> {
-    let mut workdir = inner_path(&step.workdir.get_or(scope, String::new())?)?;
-    let mut verb_tools = Vec::new();
-    let jobs = scope(&Ref::Jobs)?;
-    let commands = match step.verb {
-        Verb::Cmake => {
-            verb_tools.push("cmake".to_owned());
-            cmake(step, &std::mem::take(&mut workdir), &jobs.to_string(), scope)?
-        }
-        Verb::Make => {
-            verb_tools.push("make".to_owned());
-            let start = vec!["make".to_owned(), format!("-j{jobs}")];
-            vec![CommandLine::Words([start, step.make.get_or(scope, Vec::new())?].concat())]
-        }
-        _ => {
-            let command = [&step.build, &step.run, &step.serve].into_iter().flatten();
-            command.map(|command| CommandLine::render(command, scope)).collect::<Result<_>>()?
-        }
-    };
-    let container_name = step.container.get(scope)?.flatten();
+    let recipe = &context.recipe;
+    let container_name = keys.container.get(scope)?.flatten();
     let of_container = container_name.as_deref().and_then(|name| recipe.containers.get(name));
-    let env_tables = [of_container.map(|it| &it.env), Some(&recipe.env.inner), Some(&step.env)];
+    let env_tables = [of_container.map(|it| &it.env), Some(&recipe.env.inner), Some(&keys.env)];
+    let has_path_into_steps = path_leads_into_steps(&env_tables, scope)?;
     let mut installed_tools = Vec::new();
-    if !path_leads_into_steps(&env_tables, scope)? {
-        installed_tools = [outside_steps(&step.tools, scope)?, verb_tools.clone()].concat();
+    if !has_path_into_steps {
+        installed_tools = outside_steps(&keys.tools, scope)?;
         installed_tools.retain(|tool| !tool.starts_with('.'));
     }
     let container = container_name.map(|name| match recipe.containers.get(name.as_str()) {
@@ -118,32 +114,44 @@ pub(super) fn job(
         None => Err(Error::unknown("container", &name, recipe.containers.keys())),
     });
     let container = container.or_else(|| Some(with_gpus(selection.image.as_ref()?, context)));
-    let write = step.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
+    let write = keys.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
     Ok(Job {
-        commands,
-        env: environment(step, scope, context)?,
-        pass_env: step.pass_env.get_or(scope, Vec::new())?,
-        stdin: step.stdin.get(scope)?,
-        timeout: step.timeout.get(scope)?.filter(|limit| !limit.is_zero()),
+        commands: Vec::new(),
+        env: environment(keys, scope, context)?,
+        pass_env: keys.pass_env.get_or(scope, Vec::new())?,
+        stdin: keys.stdin.get(scope)?,
+        timeout: keys.timeout.get(scope)?.filter(|limit| !limit.is_zero()),
         container: container.transpose()?,
-        workdir,
+        workdir: inner_path(&keys.workdir.get_or(scope, String::new())?)?,
         write: write.collect::<Result<_>>()?,
-        tools: [step.tools.get_or(scope, Vec::new())?, verb_tools].concat(),
+        tools: keys.tools.get_or(scope, Vec::new())?,
         installed_tools,
-        cleanup: step
-            .cleanup
-            .as_ref()
-            .map(|command| CommandLine::render(command, scope))
-            .transpose()?,
+        has_path_into_steps,
+        cleanup: None,
     })
 }
 
-fn cmake(step: &Step, source: &Path, jobs: &str, scope: Scope) -> Result<Vec<CommandLine>> {
+impl Job {
+    fn add_tool(&mut self, name: &str) {
+        self.tools.push(name.to_owned());
+        self.installed_tools.extend((!self.has_path_into_steps).then(|| name.to_owned()));
+    }
+}
+
+pub(super) fn with_make(mut job: Job, keys: &MakeKeys, scope: Scope) -> Result<Job> {
+    let start = vec!["make".to_owned(), format!("-j{}", scope(&Ref::Jobs)?)];
+    job.commands = vec![CommandLine::Words([start, keys.make.get(scope)?].concat())];
+    job.add_tool("make");
+    Ok(job)
+}
+
+/// For cmake, `workdir` is the source folder.
+pub(super) fn with_cmake(mut job: Job, keys: &CmakeKeys, scope: Scope) -> Result<Job> {
     let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
-    let source = Path::new(".").join(source);
+    let source = Path::new(".").join(std::mem::take(&mut job.workdir));
     let mut configure =
         words(&["cmake", "-S", source.to_string_lossy().trim_end_matches('/'), "-B", "build"]);
-    let defines = step.cmake.iter().flatten();
+    let defines = keys.cmake.iter();
     if !defines.clone().any(|(name, _)| name.split(':').next() == Some("CMAKE_BUILD_TYPE")) {
         configure.push("-DCMAKE_BUILD_TYPE=Release".to_owned());
     }
@@ -155,10 +163,13 @@ fn cmake(step: &Step, source: &Path, jobs: &str, scope: Scope) -> Result<Vec<Com
         };
         configure.extend((!items.is_empty()).then(|| format!("-D{name}={}", items.join(";"))));
     }
-    let mut build = words(&["cmake", "--build", "build", "--parallel", jobs]);
-    let targets = step.targets.get_or(scope, Vec::new())?;
+    let mut build =
+        words(&["cmake", "--build", "build", "--parallel", &scope(&Ref::Jobs)?.to_string()]);
+    let targets = keys.targets.get_or(scope, Vec::new())?;
     build.extend(targets.into_iter().flat_map(|target| ["--target".to_owned(), target]));
-    Ok(vec![CommandLine::Words(configure), CommandLine::Words(build)])
+    job.commands = vec![CommandLine::Words(configure), CommandLine::Words(build)];
+    job.add_tool("cmake");
+    Ok(job)
 }
 
 /// The container that `--image` gives.

@@ -20,7 +20,7 @@ impl Plan {
             for path in uncovered_paths(build, &recipe.dir) {
                 let is_told = if recipe.use_of_own_folder(step).is_some() {
                     // The recipe has the warning for a build with no `inputs` at all.
-                    step.inputs.is_some()
+                    step.inputs().is_some()
                 } else {
                     // The recipe may lie in a home folder, beside toolkits. Programs are in the key.
                     path == recipe.dir || path.is_file() && which::which(&path).is_err()
@@ -34,7 +34,7 @@ impl Plan {
         let mut warnings = recipe.warnings.clone();
         for (position, path) in uncovered {
             let (name, step) = recipe.steps.get_index(position).expect("the step exists");
-            let place = step.inputs.as_ref().map_or(&name.place, |inputs| inputs.place());
+            let place = step.inputs().map_or(&name.place, |inputs| inputs.place());
             warnings.push(Problem {
                 message: format!(
                     "this build will not run again when {} changes",

@@ -19,7 +19,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::error::{Error, Result};
 use crate::model::{Cell, Skip, step_label};
-use crate::recipe::{Recipe, Step, Verb};
+use crate::recipe::{Recipe, Step};
 use crate::template::{Ref, Value};
 pub use action::Action;
 pub use context::Context;
@@ -96,7 +96,7 @@ impl Plan {
         let wanted = wanted_steps(plan.recipe(), &selection.only);
 
         let mut steps = plan.recipe().steps.values().zip(&wanted);
-        let should_measure = steps.any(|(step, is_wanted)| *is_wanted && step.verb == Verb::Run);
+        let should_measure = steps.any(|(step, is_wanted)| *is_wanted && step.run().is_some());
         let measures = plan.graph.node_weights().any(|node| matches!(node.action, Action::Run(_)));
         let only_checks = plan.recipe().steps.is_empty() && !plan.recipe().checks.is_empty();
         if plan.graph.node_count() == 0 && !only_checks || should_measure && !measures {
@@ -201,7 +201,7 @@ impl Plan {
 
     fn render(&self, position: usize, scope: crate::template::Scope) -> Result<Action> {
         let (name, step) = self.step_at(position);
-        match render::action(self.recipe(), step, scope, &self.selection, &self.context) {
+        match render::action(step, scope, &self.selection, &self.context) {
             // Such as a command with the path of a compiler that this machine lacks.
             Err(error) if self.context.packed_steps.iter().any(|packed| packed == name) => {
                 let build = action::Build {
@@ -245,11 +245,11 @@ fn wanted_steps(recipe: &Recipe, only: &[String]) -> Vec<bool> {
     let is_chosen = |(name, step): (&crate::recipe::setting::Name, &Step)| {
         only.is_empty()
             || is_named(name)
-            || step.verb == Verb::Extract && step.from.as_deref().is_some_and(is_named)
+            || step.table().is_some() && step.from.as_deref().is_some_and(is_named)
     };
     let mut wanted: Vec<bool> = recipe.steps.iter().map(is_chosen).collect();
     for (position, step) in recipe.steps.values().enumerate().rev().filter(|_| !only.is_empty()) {
-        let services = step.after.iter().filter(|name| recipe.steps[*name].verb == Verb::Serve);
+        let services = step.after.iter().filter(|name| recipe.steps[*name].verb.is_service());
         let needs = step.needs.iter().map(String::as_str).chain(services.map(|name| &**name));
         for earlier in needs.filter_map(|name| recipe.steps.get_index_of(name)) {
             wanted[earlier] |= wanted[position];

@@ -48,7 +48,7 @@ impl Plan {
 
     /// What a step's templates use, less those that only decide whether it runs.
     fn uses_for_result<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Use> {
-        let mut conditions: Vec<&Use> = step.requires.iter().flat_map(|it| it.uses()).collect();
+        let mut conditions: Vec<&Use> = step.requires().iter().flat_map(|it| it.uses()).collect();
         conditions.extend(step.when.iter().flat_map(|when| when.uses()));
         self.recipe().uses_of(step).filter(move |used| {
             conditions.iter().all(|condition| condition.place.range != used.place.range)

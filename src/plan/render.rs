@@ -1,121 +1,120 @@
 //! Fills in a step's templates for one point, which gives its action.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::action::{Across, Action, Build, Checkout, Download, Job, Run};
-use super::job::{job, outside_steps};
+use super::action::{Across, Action, Build, Checkout, CommandLine, Download, Job, Run};
+use super::job::{job, not_an_option, outside_steps, with_cmake, with_make};
 use super::{Context, Selection};
 use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::model::GPU_VARIABLES;
-use crate::recipe::setting::{Optional, PerGpu, Setting};
-use crate::recipe::{Recipe, Step, Verb};
+use crate::recipe::keys::{CloneKeys, DownloadKeys, JobKeys, RunKeys};
+use crate::recipe::setting::{Command, Optional, PerGpu, Setting};
+use crate::recipe::{Builder, Recipe, Step, Verb};
 use crate::secrets;
 use crate::template::{self, Ref, Scope, Value};
 
 pub(super) fn action(
-    recipe: &Recipe,
     step: &Step,
     scope: Scope,
     selection: &Selection,
     context: &Context,
 ) -> Result<Action> {
+    let recipe = &context.recipe;
     let folder = recipe.locate(&step.folder);
-    let operand = |setting: &Option<Setting<String>>, default: &str| match setting {
-        Some(setting) => not_an_option(setting, scope),
-        None => Ok(default.to_owned()),
+    let job = |keys: &JobKeys| job(keys, scope, selection, context);
+    let job_with = |keys, command, cleanup: &Option<Command>| {
+        let commands = vec![CommandLine::render(command, scope)?];
+        let cleanup = cleanup.as_ref().map(|command| CommandLine::render(command, scope));
+        Ok::<_, Error>(Job { commands, cleanup: cleanup.transpose()?, ..job(keys)? })
     };
-    Ok(match step.verb {
-        Verb::Clone => {
-            let (url, revision) = (operand(&step.clone, "")?, operand(&step.checkout, "HEAD")?);
-            secrets::learn("", &url);
-            let pin_name = format!("{} {revision}", secrets::without_credentials(&url));
-            let pinned = recipe.pins.git.get(&pin_name).cloned();
-            let is_remote = url.split('/').next().is_some_and(|start| start.contains(':'));
-            let url =
-                if is_remote { url } else { normalize(&folder.join(url)).display().to_string() };
-            let submodules = step.submodules.get_or(scope, true)?;
-            let checkout = Checkout { url, revision, pinned, submodules, pin_name };
-            if checkout
-                .pinned
-                .as_ref()
-                .is_some_and(|pin| checkout.commit() != Some(pin.to_lowercase()))
-            {
-                return Err(Error::usage(format!(
-                    "the pin of `{}` is not a full commit hash",
-                    checkout.pin_name
-                )));
-            }
-            Action::Clone(Box::new(checkout))
-        }
-        Verb::Files => Action::Files(step.folder.join(step.files.get_or(scope, String::new())?)),
-        Verb::Download => {
-            let (url, sha256) =
-                (operand(&step.download, "")?, operand(&step.sha256, "")?.to_lowercase());
-            if let Some(setting) = &step.sha256
-                && (sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()))
-            {
-                return Err(Error::usage("a SHA-256 must have 64 hex digits").at(setting.place()));
-            }
-            secrets::learn("", &url);
-            let url = if url.contains("://") {
-                url
-            } else {
-                normalize(&folder.join(url)).display().to_string()
+    Ok(match &step.verb {
+        Verb::Clone(keys) => Action::Clone(Box::new(checkout(keys, recipe, &folder, scope)?)),
+        Verb::Files(keys) => Action::Files(step.folder.join(keys.files.get(scope)?)),
+        Verb::Download(keys) => Action::Download(Box::new(download(keys, &folder, scope)?)),
+        Verb::Build(builder, keys, job_keys) => {
+            let job = match builder {
+                Builder::Cmake(own) => with_cmake(job(job_keys)?, own, scope)?,
+                Builder::Make(own) => with_make(job(job_keys)?, own, scope)?,
+                Builder::Script(own) => job_with(job_keys, &own.build, &None)?,
             };
-            Action::Download(Box::new(Download { url, sha256 }))
-        }
-        Verb::Cmake | Verb::Make | Verb::Build => {
-            let outputs =
-                step.outputs.get_or(scope, Vec::new())?.into_iter().map(|path| inner_path(&path));
-            let inputs = outside_steps(&step.inputs, scope)?
-                .into_iter()
-                .map(|path| normalize(&folder.join(path)));
+            let outputs = keys.outputs.get_or(scope, Vec::new())?;
+            let inputs = outside_steps(&keys.inputs, scope)?;
             Action::Build(Box::new(Build {
-                job: job(recipe, step, scope, selection, context)?,
-                outputs: outputs.collect::<Result<_>>()?,
-                inputs: inputs.collect(),
-                is_portable: step.portable.get_or(scope, false)?,
+                job,
+                outputs: outputs.iter().map(|path| inner_path(path)).collect::<Result<_>>()?,
+                inputs: inputs.iter().map(|path| normalize(&folder.join(path))).collect(),
+                is_portable: keys.portable.get_or(scope, false)?,
                 unplanned: None,
-                is_parallel: step.verb != Verb::Build
+                is_parallel: !matches!(builder, Builder::Script(_))
                     || recipe.uses_of(step).any(|used| used.target == Ref::Jobs),
             }))
         }
-        Verb::Run => Action::Run(Box::new(run(
-            job(recipe, step, scope, selection, context)?,
-            step,
-            scope,
-            selection,
-        )?)),
-        Verb::Serve => Action::Serve(Box::new(job(recipe, step, scope, selection, context)?)),
-        Verb::Extract => unreachable!("a table is no node"),
+        Verb::Run(keys, job_keys) => {
+            let job = job_with(job_keys, &keys.run, &keys.cleanup)?;
+            Action::Run(Box::new(run(job, step, keys, scope, selection)?))
+        }
+        Verb::Serve(keys, job_keys) => {
+            Action::Serve(Box::new(job_with(job_keys, &keys.serve, &keys.cleanup)?))
+        }
+        Verb::Extract(_) => unreachable!("a table is no node"),
     })
 }
 
-/// Text that will stand where a program also takes options.
-pub(super) fn not_an_option(setting: &Setting<String>, scope: Scope) -> Result<String> {
-    let text = setting.get(scope)?;
-    let fault = match text.chars().next() {
-        None => "this is empty".to_owned(),
-        Some('-') => format!("`{text}` starts with `-`, like an option"),
-        _ if text.contains(char::is_control) => "this holds a control character".to_owned(),
-        _ => return Ok(text),
+fn checkout(keys: &CloneKeys, recipe: &Recipe, folder: &Path, scope: Scope) -> Result<Checkout> {
+    let url = not_an_option(&keys.clone, scope)?;
+    let revision = match &keys.checkout {
+        Some(setting) => not_an_option(setting, scope)?,
+        None => "HEAD".to_owned(),
     };
-    Err(Error::usage(fault).at(setting.place()))
+    secrets::learn("", &url);
+    let pin_name = format!("{} {revision}", secrets::without_credentials(&url));
+    let pinned = recipe.pins.git.get(&pin_name).cloned();
+    let is_remote = url.split('/').next().is_some_and(|start| start.contains(':'));
+    let url = if is_remote { url } else { normalize(&folder.join(url)).display().to_string() };
+    let submodules = keys.submodules.get_or(scope, true)?;
+    let checkout = Checkout { url, revision, pinned, submodules, pin_name };
+    if checkout.pinned.as_ref().is_some_and(|pin| checkout.commit() != Some(pin.to_lowercase())) {
+        let name = checkout.pin_name;
+        return Err(Error::usage(format!("the pin of `{name}` is not a full commit hash")));
+    }
+    Ok(checkout)
 }
 
-fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result<Run> {
+fn download(keys: &DownloadKeys, folder: &Path, scope: Scope) -> Result<Download> {
+    let url = not_an_option(&keys.download, scope)?;
+    let mut sha256 = String::new();
+    if let Some(setting) = &keys.sha256 {
+        sha256 = not_an_option(setting, scope)?.to_lowercase();
+        if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(Error::usage("a SHA-256 must have 64 hex digits").at(setting.place()));
+        }
+    }
+    secrets::learn("", &url);
+    let is_remote = url.contains("://");
+    let url = if is_remote { url } else { normalize(&folder.join(url)).display().to_string() };
+    Ok(Download { url, sha256 })
+}
+
+fn run(
+    mut job: Job,
+    step: &Step,
+    keys: &Arc<RunKeys>,
+    scope: Scope,
+    selection: &Selection,
+) -> Result<Run> {
     let at_least_one = |setting: &Option<Setting<u32>>| match (setting.get_or(scope, 1)?, setting) {
         (0, Some(setting)) => Err(Error::usage("this must be at least 1")
             .help("`when` leaves a step out")
             .at(setting.place())),
         (count, _) => Ok(count),
     };
-    let per_gpu = step.per_gpu.get_or(scope, PerGpu::Off)?;
-    let mut together = step.together.get(scope)?.flatten();
-    if let (Some(name), Some(setting)) = (&together, &step.together)
-        && !step.variables.iter().flatten().any(|variable| variable == name)
+    let per_gpu = keys.per_gpu.get_or(scope, PerGpu::Off)?;
+    let mut together = keys.together.get(scope)?.flatten();
+    if let (Some(name), Some(setting)) = (&together, &keys.together)
+        && !step.has_variable(name)
     {
         return Err(Error::unknown("sweep variable", name, step.variables.iter().flatten())
             .at(setting.place()));
@@ -126,11 +125,11 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         device = scope(&Ref::Name(GPU_VARIABLES[0].to_owned()))?.as_usize();
         job.env.extend(show_only(device, scope)?);
     }
-    let across = match step.nodes {
+    let across = match keys.nodes {
         Some(_) => Some(Across {
             hosts: template::words(&scope(&Ref::Name("hosts".into()))?)?,
-            tasks_per_node: at_least_one(&step.tasks_per_node)?,
-            is_mpi: step.mpi.unwrap_or(true),
+            tasks_per_node: at_least_one(&keys.tasks_per_node)?,
+            is_mpi: keys.mpi.unwrap_or(true),
         }),
         None => None,
     };
@@ -139,26 +138,27 @@ fn run(mut job: Job, step: &Step, scope: Scope, selection: &Selection) -> Result
         container.network.get_or_insert_with(|| "host".to_owned());
         container.ipc.get_or_insert_with(|| "host".to_owned());
     }
-    let gpus = match (device, step.gpus.get(scope)?) {
+    let gpus = match (device, keys.gpus.get(scope)?) {
         (Some(device), _) => Some(vec![device]),
         (None, Some(count)) => Some(gpu_indices(scope)?.into_iter().take(count as usize).collect()),
         (None, None) => None,
     };
     let mut libraries = Vec::new();
-    for (name, setting) in &step.libraries {
+    for (name, setting) in &keys.libraries {
         let folder = Some(setting.get(scope)?).filter(|folder| !folder.is_empty());
         libraries.push((name.text.clone(), folder.map(PathBuf::from)));
     }
     Ok(Run {
+        keys: keys.clone(),
         job,
         gpus,
         libraries,
-        repeat: selection.repeat.map_or_else(|| at_least_one(&step.repeat), Ok)?,
-        duration: selection.duration.or(step.duration.get(scope)?).filter(|time| !time.is_zero()),
-        warmup: step.warmup.get_or(scope, 0)?,
-        retries: step.retries.get_or(scope, 0)?,
-        pause: step.pause.get_or(scope, Duration::ZERO)?,
-        is_exclusive: step.exclusive.get_or(scope, true)?,
+        repeat: selection.repeat.map_or_else(|| at_least_one(&keys.repeat), Ok)?,
+        duration: selection.duration.or(keys.duration.get(scope)?).filter(|time| !time.is_zero()),
+        warmup: keys.warmup.get_or(scope, 0)?,
+        retries: keys.retries.get_or(scope, 0)?,
+        pause: keys.pause.get_or(scope, Duration::ZERO)?,
+        is_exclusive: keys.exclusive.get_or(scope, true)?,
         together,
         device,
         across,

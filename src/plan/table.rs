@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::action::CommandLine;
+use super::action::{CommandLine, Run};
 use super::render::gpu_indices;
 use super::{Action, Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
 use crate::model::{Cell, Gates, GpuUse, Heading, Key, Metric, Peers, Point, Reference, Spec};
+use crate::recipe::keys::TableKeys;
 use crate::recipe::setting::{Dynamic, Optional, PatternOr, Verification};
-use crate::recipe::{Step, syntax};
+use crate::recipe::{TableStep, syntax};
 use crate::table::extract::{Extractor, Header, Layout, RowCheck};
 use crate::table::units;
 use crate::template::{Expression, Ref, Scope, Use, Value};
@@ -19,12 +21,13 @@ use crate::template::{Expression, Ref, Scope, Use, Value};
 pub struct PlannedTable {
     /// The extract step's position in the recipe.
     pub step: usize,
+    pub keys: Arc<TableKeys>,
     pub spec: Spec,
     pub extractor: Extractor,
 }
 
 /// Where a table reads one execution's output.
-pub struct Reading {
+pub struct TableInput {
     /// A file in the execution's folder, in place of the streams.
     pub file: Option<std::path::PathBuf>,
     pub command: Option<CommandLine>,
@@ -34,17 +37,17 @@ pub struct Reading {
 
 impl PlannedTable {
     /// A table with no points yet, in which the sweep variables that `is_key` accepts are keys.
-    pub fn new(
+    pub fn for_step(
         context: &Context,
-        position: usize,
+        written: TableStep,
         is_key: &dyn Fn(&str) -> bool,
     ) -> Result<PlannedTable> {
-        let (name, step) = context.recipe.steps.get_index(position).expect("the step exists");
-        let heading = heading(&context.recipe.name, name, step, is_key);
+        let TableStep { position, step, keys: table, .. } = written;
+        let heading = heading(&context.recipe.name, written, is_key);
         let scope = |target: &Ref| context.look_up(target);
         let spec = Spec {
-            gates: gates(step, &heading, &scope)?,
-            note: step
+            gates: gates(table, &heading, &scope)?,
+            note: table
                 .note
                 .get_or(&scope, String::new())?
                 .split_whitespace()
@@ -56,33 +59,40 @@ impl PlannedTable {
             gpus: None,
             duration_s: None,
         };
-        Ok(PlannedTable { step: position, spec, extractor: extractor(step, heading) })
+        Ok(PlannedTable {
+            step: position,
+            keys: table.clone(),
+            spec,
+            extractor: extractor(table, heading),
+        })
+    }
+
+    /// For `app::new`, until it calls [`PlannedTable::for_step`].
+    pub fn new(context: &Context, position: usize, is_key: &dyn Fn(&str) -> bool) -> Result<Self> {
+        let written = context.recipe.tables().find(|table| table.position == position);
+        PlannedTable::for_step(context, written.expect("the step is a table"), is_key)
     }
 
     pub fn covers(&self, point: usize) -> bool {
         self.spec.points.binary_search_by_key(&point, |each| each.point).is_ok()
     }
 
-    pub fn reading(&self, context: &Context, scope: Scope) -> Result<Reading> {
-        let step = &context.recipe.steps[self.step];
-        let command = match &step.extract {
-            Some(PatternOr::Table(layout)) => layout.command.as_ref(),
-            _ => None,
-        };
-        Ok(Reading {
-            file: step.file.get(scope)?.map(|path| crate::files::inner_path(&path)).transpose()?,
+    pub fn reading(&self, _: &Context, scope: Scope) -> Result<TableInput> {
+        let (table, command) = (&self.keys, self.keys.command());
+        Ok(TableInput {
+            file: table.file.get(scope)?.map(|path| crate::files::inner_path(&path)).transpose()?,
             command: command.map(|command| CommandLine::render(command, scope)).transpose()?,
-            expected_rows: step.rows.get(scope)?.flatten().map(|rows| rows as usize),
-            planned_rows: step.planned_rows.get(scope)?.flatten().map(|rows| rows as usize),
+            expected_rows: table.rows.get(scope)?.flatten().map(|rows| rows as usize),
+            planned_rows: table.planned_rows.get(scope)?.flatten().map(|rows| rows as usize),
         })
     }
 
     /// Adds a point, whose keys are as far known as `scope` has them.
     pub fn add_point(&mut self, context: &Context, point: usize, repeat: u32, scope: Scope) {
         let step = &context.recipe.steps[self.step];
-        let fields = step.fields().unwrap_or_default();
+        let fields = self.keys.fields().unwrap_or_default();
         let known = |key: &Key| {
-            let is_variable = step.variables.iter().flatten().any(|name| *name == key.name);
+            let is_variable = step.has_variable(&key.name);
             let value = scope(&Ref::Name(key.name.clone())).ok();
             value
                 .filter(|_| is_variable || !fields.contains(&key.name.as_str()))
@@ -95,15 +105,18 @@ impl PlannedTable {
 }
 
 impl Plan {
-    pub(super) fn add_table(&mut self, position: usize, nodes_of: &[Range<usize>]) -> Result<()> {
+    pub(super) fn add_table(
+        &mut self,
+        written: TableStep,
+        nodes_of: &[Range<usize>],
+    ) -> Result<()> {
+        let TableStep { position, step, .. } = written;
         if self.lacks_a_need(position, nodes_of) {
             return Ok(());
         }
-        let recipe = self.context.recipe.clone();
-        let step = &recipe.steps[position];
         let from = self.position_of(&step.needs[0]);
         let runs = nodes_of[from].clone();
-        if step.variables != recipe.steps[from].variables {
+        if step.variables != self.recipe().steps[from].variables {
             return Err(Error::usage(
                 "a table's command cannot use a swept step unless its run step has the same sweep",
             ));
@@ -120,27 +133,25 @@ impl Plan {
 
         let active = self.variables(NodeId::new(runs.start));
         let mut table =
-            PlannedTable::new(&self.context, position, &|name| active.contains_key(name))?;
+            PlannedTable::for_step(&self.context, written, &|name| active.contains_key(name))?;
         table.spec.gpus = self.gpu_use(runs.clone())?;
         let mut left_out = Vec::new();
-        for node in runs.map(NodeId::new) {
+        for (node, run) in self.runs_among(runs) {
             let scope = self.scope(node, &Bindings::UNKNOWN);
-            match (&step.when, &self.graph[node].action) {
-                (Some(when), _) if !when.holds(&scope)? => {
-                    left_out.push((node, format!("`{}` is false", when.source)))
-                }
-                (_, Action::Run(run)) => {
-                    if step.reads_usage() && !run.has_own_processes() {
-                        return Err(no_usage(self.step(node).0));
-                    }
-                    if let Some(duration) = run.duration {
-                        table.spec.duration_s = Some(duration.as_secs_f64());
-                    }
-                    table.reading(&self.context, &scope)?;
-                    table.add_point(&self.context, self.graph[node].point, run.repeat, &scope);
-                }
-                _ => unreachable!("a table reads a run step"),
+            if let Some(when) = &step.when
+                && !when.holds(&scope)?
+            {
+                left_out.push((node, format!("`{}` is false", when.source)));
+                continue;
             }
+            if table.keys.reads_usage() && !run.has_own_processes() {
+                return Err(no_usage(self.step(node).0));
+            }
+            if let Some(duration) = run.duration {
+                table.spec.duration_s = Some(duration.as_secs_f64());
+            }
+            table.reading(&self.context, &scope)?;
+            table.add_point(&self.context, self.graph[node].point, run.repeat, &scope);
         }
         for (node, reason) in left_out {
             self.skip(position, &self.graph[node].values.clone(), reason);
@@ -149,24 +160,29 @@ impl Plan {
         Ok(())
     }
 
+    fn runs_among(&self, nodes: Range<usize>) -> impl Iterator<Item = (NodeId, &Run)> {
+        nodes.map(NodeId::new).filter_map(|node| match &self.graph[node].action {
+            Action::Run(run) => Some((node, &**run)),
+            _ => None,
+        })
+    }
+
     /// Which GPUs the points of a run step measure, if the recipe says so.
     fn gpu_use(&self, runs: Range<usize>) -> Result<Option<GpuUse>> {
         let first = NodeId::new(runs.start);
         let mut measured = BTreeSet::new();
-        for node in runs.map(NodeId::new) {
-            match &self.graph[node].action {
-                Action::Run(run) if let Some(gpus) = &run.gpus => measured.extend(gpus),
-                _ => return Ok(None),
-            }
+        for (_, run) in self.runs_among(runs) {
+            let Some(gpus) = &run.gpus else { return Ok(None) };
+            measured.extend(gpus);
         }
         let visible = gpu_indices(&self.scope(first, &Bindings::UNKNOWN))?.len();
-        let step = self.step(first).1;
+        let keys = &self.run(first).keys;
         let param_of = |setting: &Dynamic| match setting.uses().as_slice() {
             [Use { target: Ref::Name(name), .. }] => Some(name.clone()),
             _ => None,
         };
-        let by_turns = step.per_gpu.as_ref().and_then(|setting| param_of(&setting.0));
-        let by_count = step.gpus.as_ref().and_then(|setting| param_of(&setting.0));
+        let by_turns = keys.per_gpu.as_ref().and_then(|setting| param_of(&setting.0));
+        let by_count = keys.gpus.as_ref().and_then(|setting| param_of(&setting.0));
         let for_all = (by_turns.map(|param| format!("--set {param}=in-turn")))
             .or(by_count.map(|param| format!("--set {param}={visible}")));
         Ok(Some(GpuUse { measured: measured.into_iter().collect(), visible, for_all }))
@@ -184,15 +200,16 @@ fn no_usage(step: &str) -> Error {
         .help("pipe sees only the runtime's or the launcher's process. Time the command inside the step, and extract that")
 }
 
-fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool) -> Heading {
+fn heading(recipe: &str, written: TableStep, is_key: &dyn Fn(&str) -> bool) -> Heading {
+    let TableStep { name, step, keys: table, .. } = written;
     let mut zipped = step.variables.clone();
     zipped.iter_mut().for_each(|group| group.retain(|name| is_key(name)));
     let mut keys: Vec<Key> = Vec::new();
     for name in
-        zipped.iter().flatten().map(String::as_str).chain(step.keys.iter().map(|key| &**key))
+        zipped.iter().flatten().map(String::as_str).chain(table.keys.iter().map(|key| &**key))
     {
         let is_bytes = name == "bytes" || name.ends_with("_bytes");
-        let unit = step.unit.get(name).cloned().or(is_bytes.then(|| "B".to_owned()));
+        let unit = table.unit.get(name).cloned().or(is_bytes.then(|| "B".to_owned()));
         if keys.iter().all(|key| key.name != name) {
             keys.push(Key { name: name.to_owned(), unit });
         }
@@ -200,9 +217,9 @@ fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool)
     zipped.retain(|group| group.len() > 1);
     let plain = syntax::Metric::default();
     let metric = |name: &str| {
-        let syntax::Metric { unit, better, stats, .. } = step.metric.get(name).unwrap_or(&plain);
+        let syntax::Metric { unit, better, stats, .. } = table.metric.get(name).unwrap_or(&plain);
         let (mut unit, mut better) = (unit.clone(), *better);
-        if step.reads_usage()
+        if table.reads_usage()
             && let Some((_, own_unit)) =
                 syntax::USAGE_METRICS.iter().find(|(each, _)| *each == name)
         {
@@ -212,12 +229,12 @@ fn heading(recipe: &str, name: &str, step: &Step, is_key: &dyn Fn(&str) -> bool)
         let better = better.or_else(|| units::direction(unit.as_deref()?));
         Metric { name: name.to_owned(), unit, better, stats: stats.clone() }
     };
-    let metrics = step.metric_names().into_iter().map(metric).collect();
-    Heading { recipe: recipe.to_owned(), step: name.to_owned(), keys, zipped, metrics }
+    let metrics = table.metric_names(step).into_iter().map(metric).collect();
+    Heading { recipe: recipe.to_owned(), step: name.text.clone(), keys, zipped, metrics }
 }
 
-fn extractor(step: &Step, heading: Heading) -> Extractor {
-    let layout = match step.extract.as_ref().expect("an extract step has its verb") {
+fn extractor(table: &TableKeys, heading: Heading) -> Extractor {
+    let layout = match &table.extract {
         PatternOr::Pattern(pattern) => Layout::Regex(pattern.clone()),
         PatternOr::Table(layout) => {
             let separator = layout.separator.clone();
@@ -241,19 +258,23 @@ fn extractor(step: &Step, heading: Heading) -> Extractor {
             }
         }
     };
-    let value = |metric: &Metric| step.metric.get(metric.name.as_str())?.value.clone();
+    let value = |metric: &Metric| table.metric.get(metric.name.as_str())?.value.clone();
     Extractor {
         layout,
-        carry: step.carry.clone(),
-        carry_back: step.carry_back.clone(),
-        prefix: step.prefix.clone(),
-        decimal: step.decimal,
-        fields: step.field.iter().map(|(name, value)| (name.text.clone(), value.clone())).collect(),
-        filter: step.filter.clone(),
-        row_start: step.row.clone(),
-        checks: step.verify.iter().cloned().map(row_check).collect(),
+        carry: table.carry.clone(),
+        carry_back: table.carry_back.clone(),
+        prefix: table.prefix.clone(),
+        decimal: table.decimal,
+        fields: table
+            .field
+            .iter()
+            .map(|(name, value)| (name.text.clone(), value.clone()))
+            .collect(),
+        filter: table.filter.clone(),
+        row_start: table.row.clone(),
+        checks: table.verify.iter().cloned().map(row_check).collect(),
         values: heading.metrics.iter().map(value).collect(),
-        pool: step.pool,
+        pool: table.pool,
         units: Default::default(),
         heading,
     }
@@ -264,21 +285,21 @@ fn row_check(verification: Verification) -> RowCheck {
     RowCheck { uses, miss: Box::new(move |scope| verification.miss(scope)) }
 }
 
-fn gates(step: &Step, heading: &Heading, scope: Scope) -> Result<Gates> {
+fn gates(table: &TableKeys, heading: &Heading, scope: Scope) -> Result<Gates> {
     let applies =
         |when: &Option<Expression>| when.as_ref().map_or(Ok(true), |when| when.holds(scope));
     let mut gates = Gates {
-        asserts: step.assert.iter().map(|assertion| assertion.stored.clone()).collect(),
+        asserts: table.assert.iter().map(|assertion| assertion.stored.clone()).collect(),
         ..Gates::default()
     };
-    let mut uses: Vec<&Use> = step.assert.iter().flat_map(|assertion| &assertion.uses).collect();
-    if let Some(peers) = &step.peers
+    let mut uses: Vec<&Use> = table.assert.iter().flat_map(|assertion| &assertion.uses).collect();
+    if let Some(peers) = &table.peers
         && applies(&peers.when)?
     {
         gates.peers =
             Some(Peers { over: peers.over.text.clone(), within: peers.within.get(scope)?.0 });
     }
-    for reference in &step.reference {
+    for reference in &table.reference {
         if applies(&reference.when)? {
             let entries = reference.entries.iter().map(|entry| {
                 let cells = entry

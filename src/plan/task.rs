@@ -2,8 +2,8 @@
 
 use super::action::Job;
 use super::render;
-use super::{Action, Bindings, NodeId, Plan};
-use crate::error::Result;
+use super::{Bindings, NodeId, Plan};
+use crate::error::{Error, Result};
 use crate::recipe::{Step, TASK};
 use crate::template::{Ref, Value};
 
@@ -23,7 +23,7 @@ impl TaskPlace<'_> {
     pub(super) fn stand_in(step: &Step, values: &[Value]) -> Result<Option<Value>> {
         let mut variables = step.variables.iter().flatten().zip(values);
         let hosts = variables.find(|(variable, _)| *variable == "hosts");
-        let Some((_, hosts)) = hosts.filter(|_| step.mpi == Some(false)) else { return Ok(None) };
+        let Some((_, hosts)) = hosts.filter(|_| step.sees_its_task()) else { return Ok(None) };
         let addresses = &crate::template::words(hosts)?;
         Ok(Some(TaskPlace { node_rank: 0, local_rank: 0, per_node: 1, addresses, port: 0 }.value()))
     }
@@ -70,9 +70,7 @@ impl Plan {
             Ref::Name(name) if name == TASK && !recipe.defines(step, name) => Ok(task.value()),
             _ => of_point(target),
         };
-        match render::action(recipe, step, &scope, &self.selection, &self.context)? {
-            Action::Run(run) => Ok(run.job),
-            _ => unreachable!("only a run step has tasks"),
-        }
+        let action = render::action(step, &scope, &self.selection, &self.context)?;
+        action.into_job().ok_or_else(|| Error::usage("only a step with a command has tasks"))
     }
 }

@@ -1,85 +1,50 @@
 //! Finds the mistakes in an extract step.
 
 use super::Step;
-use super::check::Checker;
+use super::checker::Checker;
+use super::keys::TableKeys;
 use super::setting::{Name, PatternOr};
-use super::syntax::{Layout, USAGE_METRICS};
-use crate::error::{Error, Place};
-use crate::table::MATRIX_FIELDS;
+use super::syntax::Layout;
+use crate::error::Error;
 use crate::template::{Expression, Ref, Use};
 
-impl Step {
-    /// Whether this is an extract step with `usage = true`.
-    pub fn reads_usage(&self) -> bool {
-        matches!(&self.extract, Some(PatternOr::Table(layout)) if layout.usage)
-    }
-
-    /// The fields of an extract step's rows, unless only the log can tell.
-    pub fn fields(&self) -> Option<Vec<&str>> {
-        let mut fields: Vec<&str> = match self.extract.as_ref()? {
-            PatternOr::Pattern(pattern) => pattern.groups().collect(),
-            PatternOr::Table(layout) if layout.usage => {
-                USAGE_METRICS.map(|(name, _)| name).to_vec()
-            }
-            PatternOr::Table(layout) if layout.matrix.is_some() => MATRIX_FIELDS.to_vec(),
-            PatternOr::Table(layout) => {
-                layout.columns.as_ref()?.iter().map(|name| &**name).collect()
-            }
-        };
-        fields.extend(self.carry.iter().chain(&self.carry_back).flat_map(|each| each.groups()));
-        fields.extend(self.field.keys().map(|name| &**name));
-        Some(fields)
-    }
-
-    /// The names of an extract step's metrics: those declared, else the fields with no other job.
-    pub fn metric_names(&self) -> Vec<&str> {
-        if !self.metric.is_empty() {
-            return self.metric.keys().map(|name| &**name).collect();
-        }
-        let keys = self.keys.iter().map(|key| &**key);
-        let mut taken: Vec<&str> =
-            keys.chain(self.variables.iter().flatten().map(String::as_str)).collect();
-        let mut names = self.fields().unwrap_or_default();
-        names.retain(|name| {
-            let is_free = !taken.contains(name) && *name != "unit" && !name.ends_with("_unit");
-            taken.push(name);
-            is_free
-        });
-        names
-    }
-}
-
-pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]) {
-    let verb =
-        step.written.iter().find(|key| &***key == "extract").map_or(&name.place, |key| &key.place);
-    if let Some(PatternOr::Table(layout)) = &step.extract {
-        check_layout(checker, step, layout, verb);
+pub fn check(
+    checker: &mut Checker,
+    name: &Name,
+    step: &Step,
+    table: &TableKeys,
+    variables: &[&str],
+) {
+    let verb = &step.verb_place;
+    if let PatternOr::Table(layout) = &table.extract {
+        check_layout(checker, step, table, layout);
     }
     let from = step.from.as_deref().unwrap_or_default();
     if checker.is_damaged("step", name) || checker.is_damaged("step", from) {
         return;
     }
-    let (fields, metrics) = (step.fields(), step.metric_names());
+    let (fields, metrics) = (table.fields(), table.metric_names(step));
     let row: Vec<&str> = fields.iter().flatten().chain(variables).copied().collect();
     let on_rows = |checker: &mut Checker, used: &Use| {
         if fields.is_some() || !matches!(used.target, Ref::Name(_)) {
             checker.before_steps([used], &row, "a table");
         }
     };
-    let values = step.metric.values().filter_map(|metric| metric.value.as_ref());
+    let values = table.metric.values().filter_map(|metric| metric.value.as_ref());
     for used in
-        step.filter.iter().chain(step.field.values()).chain(values).flat_map(Expression::uses)
+        table.filter.iter().chain(table.field.values()).chain(values).flat_map(Expression::uses)
     {
         on_rows(checker, used);
     }
 
-    step.verify
+    table
+        .verify
         .iter()
         .flat_map(|condition| condition.uses())
         .for_each(|used| on_rows(checker, used));
 
     let mut keys = variables.to_vec();
-    for key in &step.keys {
+    for key in &table.keys {
         on_rows(checker, &Use { target: Ref::Name(key.text.clone()), place: key.place.clone() });
         if ["host", "execution", "samples", "status"].contains(&&**key) {
             let error =
@@ -88,7 +53,7 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
         }
         keys.push(key);
     }
-    for key in step.unit.keys().filter(|key| !keys.contains(&&***key)) {
+    for key in table.unit.keys().filter(|key| !keys.contains(&&***key)) {
         checker.report(Error::unknown("key", key, &keys), &key.place);
     }
 
@@ -99,7 +64,7 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
     }
     let mut columns: Vec<String> = keys.iter().map(|key| key.to_string()).collect();
     for &metric in &metrics {
-        let declared = step.metric.get_key_value(metric);
+        let declared = table.metric.get_key_value(metric);
         let place = declared.map_or(verb, |(name, _)| &name.place);
         checker.value_name(metric, place);
         checker.not_a_param(metric, place);
@@ -122,46 +87,46 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, variables: &[&str]
 
     let summary: Vec<&str> = columns.iter().map(String::as_str).chain(["samples"]).collect();
     checker.before_steps(
-        step.assert.iter().flat_map(|assertion| &assertion.uses),
+        table.assert.iter().flat_map(|assertion| &assertion.uses),
         &summary,
         "`assert`",
     );
-    let counts = step.rows.iter().chain(&step.planned_rows).map(|rows| &rows.0);
-    let per_point = step.file.iter().map(|file| &file.0).chain(counts);
+    let counts = table.rows.iter().chain(&table.planned_rows).map(|rows| &rows.0);
+    let per_point = table.file.iter().map(|file| &file.0).chain(counts);
     checker.before_steps(per_point.flat_map(|setting| setting.uses()), variables, "a table");
     checker.before_steps(step.when.iter().flat_map(Expression::uses), variables, "`when`");
-    checker.before_steps(step.note.iter().flat_map(|note| note.0.uses()), &[], "`note`");
-    if let Some(peers) = &step.peers {
+    checker.before_steps(table.note.iter().flat_map(|note| note.0.uses()), &[], "`note`");
+    if let Some(peers) = &table.peers {
         let uses = peers.when.iter().flat_map(Expression::uses).chain(peers.within.0.uses());
         checker.before_steps(uses, &[], "`peers`");
         if &*peers.over != "host" && !keys.contains(&&*peers.over) {
             checker.report(Error::unknown("key", &peers.over, &keys), &peers.over.place);
         }
     }
-    check_units(checker, step, &keys, verb);
-    check_references(checker, step, &keys, &metrics);
+    check_units(checker, step, table, &keys);
+    check_references(checker, table, &keys, &metrics);
 }
 
 /// A unit that is captured and then passed over would leave 500 MB/s above 5 GB/s.
-fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) {
-    let of_metrics = step.metric.iter().filter_map(|(name, it)| Some((name, it.unit.as_ref()?)));
-    let stated = of_metrics.clone().chain(&step.unit);
+fn check_units(checker: &mut Checker, step: &Step, table: &TableKeys, keys: &[&str]) {
+    let of_metrics = table.metric.iter().filter_map(|(name, it)| Some((name, it.unit.as_ref()?)));
+    let stated = of_metrics.clone().chain(&table.unit);
     for (name, _) in stated.filter(|(_, unit)| unit.contains("{{")) {
         checker.report(Error::usage("a unit must be plain text, not a template"), &name.place);
     }
-    let values = step.metric.values().filter_map(|metric| metric.value.as_ref());
-    let expressions = step.filter.iter().chain(step.field.values()).chain(values);
+    let values = table.metric.values().filter_map(|metric| metric.value.as_ref());
+    let expressions = table.filter.iter().chain(table.field.values()).chain(values);
     let used: Vec<String> =
         expressions.flat_map(Expression::uses).map(|used| used.target.to_string()).collect();
     let is_used = |field: &str| keys.contains(&field) || used.iter().any(|name| name == field);
     let units = std::collections::BTreeSet::from_iter(of_metrics.clone().map(|(_, unit)| unit));
     let converts = |field: &str| {
-        let mut with_unit = step.metric.values().filter(|metric| metric.unit.is_some());
+        let mut with_unit = table.metric.values().filter(|metric| metric.unit.is_some());
         with_unit.any(|metric| metric.value.as_ref().is_some_and(|value| &*value.source == field))
     };
     let (with_unit, metrics) =
-        (Vec::from_iter(of_metrics.map(|(name, _)| &**name)), step.metric_names());
-    for field in step.fields().unwrap_or_default().into_iter().filter(|field| !is_used(field)) {
+        (Vec::from_iter(of_metrics.map(|(name, _)| &**name)), table.metric_names(step));
+    for field in table.fields().unwrap_or_default().into_iter().filter(|field| !is_used(field)) {
         let help = match field.strip_suffix("_unit") {
             Some(name)
                 if !with_unit.contains(&name)
@@ -176,11 +141,11 @@ fn check_units(checker: &mut Checker, step: &Step, keys: &[&str], verb: &Place) 
             _ => continue,
         };
         let error = Error::usage(format!("the unit in the field `{field}` would be ignored"));
-        checker.report(error.help(help), verb);
+        checker.report(error.help(help), &step.verb_place);
     }
 }
 
-fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Place) {
+fn check_layout(checker: &mut Checker, step: &Step, table: &TableKeys, layout: &Layout) {
     let by_line = layout.header.is_some() || layout.matrix.is_some();
     let kinds = [
         layout.header.is_some(),
@@ -191,18 +156,18 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
     ];
     let fault = if kinds.iter().filter(|is_it| **is_it).count() != 1 {
         "`extract` needs exactly one of `header`, `matrix`, `json`, `command` and `usage`"
-    } else if layout.usage && step.file.is_some() {
+    } else if layout.usage && table.file.is_some() {
         "`file` cannot be used with `usage`, which reads no output"
     } else if layout.columns.is_some() && layout.header.is_none() {
         "`columns` needs `header`"
     } else if (layout.rest.is_some() || layout.without_header.is_some()) && layout.header.is_none()
     {
         "`rest` and `without_header` need `header`"
-    } else if step.row.is_some() && layout.header.is_none() {
+    } else if table.row.is_some() && layout.header.is_none() {
         "`row` works only with a pattern or `header`"
     } else if layout.separator.as_ref().is_some_and(|separator| !by_line || separator.is_empty()) {
         "`separator` needs `header` or `matrix`, and cannot be empty"
-    } else if !(by_line || step.carry.is_empty() && step.carry_back.is_empty()) {
+    } else if !(by_line || table.carry.is_empty() && table.carry_back.is_empty()) {
         "`carry` works on lines, so it cannot be used with `json`, `command` or `usage`"
     } else if layout.json.as_ref().is_some_and(|path| !path.is_empty() && !path.starts_with('/')) {
         "a JSON pointer must start with `/`, as in \"/jobs\""
@@ -211,11 +176,11 @@ fn check_layout(checker: &mut Checker, step: &Step, layout: &Layout, verb: &Plac
         let uses = layout.command.iter().flat_map(|command| command.0.uses());
         return uses.for_each(|used| checker.used(used, &variables));
     };
-    checker.report(Error::usage(fault), verb);
+    checker.report(Error::usage(fault), &step.verb_place);
 }
 
-fn check_references(checker: &mut Checker, step: &Step, keys: &[&str], metrics: &[&str]) {
-    for reference in &step.reference {
+fn check_references(checker: &mut Checker, table: &TableKeys, keys: &[&str], metrics: &[&str]) {
+    for reference in &table.reference {
         checker.before_steps(reference.when.iter().flat_map(Expression::uses), &[], "`when`");
         checker.before_steps(reference.filter.iter().flat_map(Expression::uses), keys, "`where`");
         let has_figure =

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::setting::Name;
-use super::{Recipe, builtin, parse};
+use super::{Recipe, builtin, reading};
 use crate::error::{Error, Place, Result};
 use crate::machine::facts;
 use crate::model::{Check, CheckSeverity, MINUTES, RISE, Subject};
@@ -44,13 +44,18 @@ pub struct CheckTable {
 pub type CheckTables = IndexMap<Name, CheckTable>;
 
 static BUILT_IN: LazyLock<CheckTables> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct HealthFile {
+        check: CheckTables,
+    }
     let mut tables = CheckTables::new();
     for (name, text) in builtin::health_files() {
         let source = Arc::new(NamedSource::new(name, text.to_owned()));
-        parse::begin();
-        parse::add_source(&source);
-        let parsed = parse::parse_toml(&source).and_then(|table| parse::parse(table, Vec::new()));
-        tables.extend(parsed.expect("the built-in checks are valid").file.check);
+        let file: Result<HealthFile, _> = reading::one_recipe(|| {
+            reading::add_source(&source);
+            toml::from_str(text)
+        });
+        tables.extend(file.expect("the built-in checks are valid").check);
     }
     tables
 });

@@ -31,7 +31,7 @@ impl Recipe {
         if let Some(param) = self.params.get(name.as_str()) {
             values.push(&param.default);
             values.extend(param.choices.iter().flatten());
-        } else if step.variables.iter().flatten().any(|variable| variable == name) {
+        } else if step.has_variable(name) {
             // The step's own sweep, or the one of an earlier step that it inherits.
             for (key, sweep) in self.steps.values().flat_map(|step| &step.sweep) {
                 if let OrTable::Plain(list) = sweep
@@ -55,7 +55,7 @@ pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
         found.push(Problem { message, help, place: Some(place), is_warning: true });
     };
     for step in recipe.steps.values() {
-        for command in [&step.build, &step.run, &step.serve, &step.cleanup].into_iter().flatten() {
+        for command in step.commands() {
             let Dynamic::One(template) = &*command.0 else { continue };
             let place = &template.place;
             let script = &place.source.inner()[place.range.clone()];
@@ -64,7 +64,7 @@ pub fn warnings(recipe: &Recipe) -> Vec<Problem> {
             }
         }
         if step.verb.is_build()
-            && step.inputs.is_none()
+            && step.inputs().is_none()
             && let Some(used) = recipe.use_of_own_folder(step)
         {
             warn(
@@ -124,11 +124,11 @@ pub fn mistakes(recipe: &Recipe) -> Vec<Error> {
         Regex::new(&format!("{start}(wait)(?:{several})?{end}")).expect("the pattern is valid")
     });
     let mut found = Vec::new();
-    if recipe.steps.values().all(|step| step.extract.is_none()) {
+    if recipe.tables().next().is_none() {
         return found;
     }
-    let commands = recipe.steps.values().flat_map(|step| [&step.build, &step.run]).flatten();
-    for command in commands {
+    let steps = recipe.steps.values().filter(|step| !step.verb.is_service());
+    for command in steps.filter_map(|step| step.commands().first().copied()) {
         let Dynamic::One(template) = &*command.0 else { continue };
         let place = &template.place;
         let script = &place.source.inner()[place.range.clone()];

@@ -3,7 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::parse::place_of;
+use super::reading::place_of;
 use crate::error::Error;
 
 type Key<'a> = Spanned<DeString<'a>>;

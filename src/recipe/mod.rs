@@ -3,18 +3,24 @@
 pub mod builtin;
 mod check;
 mod check_table;
+mod checker;
+mod for_exec;
 pub mod health;
+pub mod keys;
 mod lint;
 mod merge;
 mod order;
 mod parse;
 mod read;
+mod read_step;
+mod reading;
 mod schema;
 pub mod setting;
+mod step;
 mod suite;
 mod sweep;
 pub mod syntax;
-mod verbs;
+mod table;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,7 +33,9 @@ use crate::template::Use;
 pub use parse::read_text;
 pub use schema::schema;
 use setting::{Condition, Dynamic, Name, OrTable, Using};
+pub use step::{Builder, Step, Verb};
 pub use sweep::sweep_rows;
+pub use table::TableStep;
 
 /// A recipe with its base and its includes merged in.
 #[derive(Default)]
@@ -41,7 +49,7 @@ pub struct Recipe {
     pub on_request: bool,
     pub strict: bool,
     /// The recipes that it uses, if it is a suite.
-    pub members: IndexMap<Name, Member>,
+    pub members: IndexMap<Name, SuiteMember>,
     /// The suite in which it is the member of its name.
     pub suite: Option<Arc<Recipe>>,
     /// The recipe's own file first, then those that it extends and includes.
@@ -65,13 +73,13 @@ pub struct RecipeFile {
 }
 
 /// A `[use.NAME]` table.
-pub struct Member {
+pub struct SuiteMember {
     syntax: Using<syntax::Member>,
     /// The folder of the file that names its recipe, from [`Recipe::dir`].
     pub folder: PathBuf,
 }
 
-impl std::ops::Deref for Member {
+impl std::ops::Deref for SuiteMember {
     type Target = Using<syntax::Member>;
     fn deref(&self) -> &Self::Target {
         &self.syntax
@@ -82,73 +90,7 @@ pub struct Param {
     pub default: Dynamic,
     pub help: String,
     pub choices: Option<Vec<Dynamic>>,
-}
-
-pub struct Step {
-    pub verb: Verb,
-    syntax: Box<Using<syntax::Step>>,
-    /// The keys that are written, with their places.
-    written: Vec<Name>,
-    /// The folder of the file that has the step's paths, from [`Recipe::dir`].
-    pub folder: PathBuf,
-    /// The steps that it cannot do without: `from`, and those that its templates use.
-    pub needs: Vec<String>,
-    /// Its sweep variables, inherited ones first, in groups that are zipped together.
-    pub variables: Vec<Vec<String>>,
-}
-
-impl Step {
-    /// Leaves only what decides the step's points on one machine, and their containers.
-    pub fn drop_commands(&mut self) {
-        let syntax::Step { from, after, when, sweep, per_gpu, nodes, container, .. } =
-            std::mem::take(&mut self.syntax.inner);
-        self.syntax.inner =
-            syntax::Step { from, after, when, sweep, per_gpu, container, ..Default::default() };
-        self.variables.retain(|group| nodes.is_none() || *group != ["hosts"]);
-    }
-
-    /// Makes the step unconditional.
-    pub fn drop_when(&mut self) {
-        let Some(when) = self.syntax.inner.when.take() else { return };
-        let is_its = |used: &Use| when.uses().iter().any(|own| own.place.range == used.place.range);
-        self.syntax.uses.retain(|used| !is_its(used));
-    }
-}
-
-impl std::ops::Deref for Step {
-    type Target = Using<syntax::Step>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.syntax
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Clone,
-    Files,
-    Download,
-    Cmake,
-    Make,
-    Build,
-    Run,
-    Serve,
-    Extract,
-}
-
-impl Verb {
-    pub fn is_source(self) -> bool {
-        matches!(self, Verb::Clone | Verb::Files | Verb::Download)
-    }
-
-    pub fn is_build(self) -> bool {
-        matches!(self, Verb::Cmake | Verb::Make | Verb::Build)
-    }
-
-    /// Whether the step leaves a tree in the store.
-    pub fn has_tree(self) -> bool {
-        self.is_source() || self.is_build()
-    }
+    pub secret: Option<bool>,
 }
 
 /// The names in a sweep's key, such as `"m,n,k"`.
@@ -164,19 +106,9 @@ impl Recipe {
         let dir = absolute.parent().unwrap_or(Path::new("/")).to_owned();
         let mut recipe = Recipe { name: stem, dir, ..Recipe::default() };
 
-        let texts = read::Texts::new();
         let name = Path::new(absolute.file_name().unwrap_or_default());
-        let merged = read::Reader::new(&mut recipe, &texts, shown).read(name, read_text(path)?)?;
-        let parse::Parsed { file, mut mistakes, step_keys, mut damaged } =
-            parse::parse(merged.table, merged.mistakes)?;
-        for (name, error) in recipe.fill(file, step_keys, &texts) {
-            // A step that has lost its verb to another mistake needs no second report.
-            let path = format!("step.{name}");
-            if !damaged.contains(&path) {
-                damaged.push(path);
-                mistakes.push(error);
-            }
-        }
+        let parse::Mistakes { errors: mut mistakes, damaged } =
+            reading::one_recipe(|| recipe.read_files(name, read_text(path)?, shown))?;
         mistakes.extend(check::check(&mut recipe, &damaged));
         let is_whole = |name: &str| !damaged.contains(&format!("check.{name}"));
         mistakes.extend(health::mistakes(&recipe, is_whole));
@@ -199,13 +131,16 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// Takes over what the files say. Gives the steps that do not have exactly one verb.
-    fn fill(
-        &mut self,
-        file: syntax::File,
-        step_keys: Vec<Vec<Name>>,
-        texts: &read::Texts,
-    ) -> Vec<(Name, Error)> {
+    /// Takes over what the file `name`, which has this text, and the files that it names say.
+    fn read_files(&mut self, name: &Path, text: String, shown: &Path) -> Result<parse::Mistakes> {
+        let texts = read::Texts::new();
+        let read::Merged { mut table, mistakes } =
+            read::Merger::new(self, &texts, shown).read(name, text)?;
+        let mut mistakes = parse::Mistakes { errors: mistakes, damaged: Vec::new() };
+        let Some(file) = mistakes.read::<syntax::File>(&mut table, &[]) else {
+            Error::gather(mistakes.errors)?;
+            return Err(Error::usage(format!("{} is not a recipe", shown.display())));
+        };
         if let Some(name) = file.name {
             self.name = name.text;
         }
@@ -219,11 +154,17 @@ impl Recipe {
         self.checks = file.check;
         self.containers = file.container;
         for (name, param) in file.params {
-            let (default, help, choices) = match param {
-                OrTable::Plain(default) => (default, None, None),
-                OrTable::Table(table, _) => (table.default, table.help, table.choices),
+            let syntax::ParamTable { default, help, choices, secret } = match param {
+                OrTable::Table(table, _) => *table,
+                OrTable::Plain(default) => {
+                    syntax::ParamTable { default, help: None, choices: None, secret: None }
+                }
             };
-            self.params.insert(name, Param { default, help: help.unwrap_or_default(), choices });
+            if secret == Some(true) {
+                crate::secrets::declare_secret(&name);
+            }
+            let help = help.unwrap_or_default();
+            self.params.insert(name, Param { default, help, choices, secret });
         }
 
         let folder_of = |place: &Place| {
@@ -232,22 +173,16 @@ impl Recipe {
         };
         for (name, syntax) in file.members {
             let folder = folder_of(&syntax.recipe.as_ref().unwrap_or(&name).place);
-            self.members.insert(name, Member { syntax, folder });
+            self.members.insert(name, SuiteMember { syntax, folder });
         }
-        let mut faulty = Vec::new();
-        for ((name, syntax), written) in file.step.into_iter().zip(step_keys) {
-            match verbs::verb_of(&name, &written) {
-                Ok(verb) => {
-                    let with_path = written.iter().find(|key| KEYS_WITH_PATHS.contains(&&***key));
-                    let folder = folder_of(&with_path.unwrap_or(&name).place);
-                    let (needs, variables) = (Vec::new(), Vec::new());
-                    self.steps
-                        .insert(name, Step { verb, syntax, written, folder, needs, variables });
-                }
-                Err(error) => faulty.push((name, error)),
+        for name in file.step.into_keys() {
+            let keys = table["step"].get_ref().get(&*name).and_then(|it| it.get_ref().as_table());
+            let keys = keys.cloned().unwrap_or_default();
+            if let Some(step) = read_step::read_step(&name, &keys, &folder_of, &mut mistakes) {
+                self.steps.insert(name, step);
             }
         }
-        faulty
+        Ok(mistakes)
     }
 
     /// Where a path from the recipe's folder is on this machine.
@@ -260,20 +195,16 @@ impl Recipe {
 
     /// All that a step's templates use, with those of `[env]` and its container.
     pub fn uses_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Use> {
-        let has_command = !step.verb.is_source() && step.verb != Verb::Extract;
         let containers = self.containers.iter().filter(|(name, _)| {
-            step.container.as_ref().is_some_and(|setting| match setting.fixed() {
+            step.container().is_some_and(|setting| match setting.fixed() {
                 Some(chosen) => chosen.as_deref() == Some(name),
                 None => true,
             })
         });
-        let shared = self.env.uses.iter().filter(move |_| has_command);
+        let shared = self.env.uses.iter().filter(|_| step.job().is_some());
         step.uses.iter().chain(shared).chain(containers.flat_map(|(_, container)| &container.uses))
     }
 }
-
-/// A step has at most one of these, whose paths are relative to the file that has it.
-const KEYS_WITH_PATHS: [&str; 4] = ["clone", "files", "download", "inputs"];
 
 /// The files that a recipe file includes itself, as far as it can be read.
 pub fn includes_of(path: &Path) -> Vec<PathBuf> {
@@ -293,10 +224,6 @@ pub const TASK: &str = "task";
 impl Recipe {
     /// Whether a name is a param, or a variable of the step. Those hide any name that is built in.
     pub fn defines(&self, step: &Step, name: &str) -> bool {
-        self.params.contains_key(name) || step.variables.iter().flatten().any(|own| own == name)
-    }
-
-    pub fn has_task_in_scope(&self, step: &Step) -> bool {
-        step.mpi == Some(false)
+        self.params.contains_key(name) || step.has_variable(name)
     }
 }

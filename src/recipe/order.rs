@@ -7,7 +7,7 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::setting::Name;
-use super::{Recipe, Step, Verb, zipped};
+use super::{Recipe, Step, zipped};
 use crate::error::{Error, Result};
 use crate::model::GPU_VARIABLES;
 use crate::template::Ref;
@@ -81,14 +81,16 @@ fn variables_of(step: &Step, recipe: &Recipe) -> Vec<Vec<String>> {
     let mut groups: Vec<Vec<String>> = Vec::new();
     let needed = step.needs.iter().filter_map(|name| recipe.steps.get(name.as_str()));
     let after = step.after.iter().filter_map(|name| recipe.steps.get(name));
-    let services = after.filter(|earlier| earlier.verb == Verb::Serve);
+    let services = after.filter(|earlier| earlier.verb.is_service());
     for group in needed.chain(services).flat_map(|earlier| &earlier.variables) {
         let is_new = |name: &&String| !groups.iter().flatten().any(|known| known == *name);
         let new: Vec<String> = group.iter().filter(is_new).cloned().collect();
         groups.extend((!new.is_empty()).then_some(new));
     }
-    groups.extend(step.nodes.as_ref().map(|_| vec!["hosts".to_owned()]));
-    groups.extend(step.per_gpu.as_ref().map(|_| GPU_VARIABLES.map(String::from).to_vec()));
+    if let Some(run) = step.run() {
+        groups.extend(run.nodes.as_ref().map(|_| vec!["hosts".to_owned()]));
+        groups.extend(run.per_gpu.as_ref().map(|_| GPU_VARIABLES.map(String::from).to_vec()));
+    }
     groups.extend(step.sweep.keys().map(|key| zipped(key).map(String::from).collect()));
     groups
 }

@@ -8,9 +8,9 @@ use miette::NamedSource;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::parse::{self, place_of};
+use super::reading::{self, place_of};
 use super::setting::Name;
-use super::{Recipe, RecipeFile, builtin, merge};
+use super::{Recipe, RecipeFile, builtin, merge, parse};
 use crate::error::{Error, Result, Source};
 use crate::limits;
 
@@ -33,9 +33,9 @@ impl Texts {
     }
 }
 
-pub struct Reader<'a> {
+pub struct Merger<'r, 'a> {
     /// It gains the files as they are read.
-    recipe: &'a mut Recipe,
+    recipe: &'r mut Recipe,
     texts: &'a Texts,
     /// What messages call the recipe's own file.
     shown: &'a Path,
@@ -48,15 +48,15 @@ pub struct Reader<'a> {
     mistakes: Vec<Error>,
 }
 
-/// What [`Reader::read`] gives.
+/// What [`Merger::read`] gives.
 pub struct Merged<'a> {
     pub table: DeTable<'a>,
     pub mistakes: Vec<Error>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(recipe: &'a mut Recipe, texts: &'a Texts, shown: &'a Path) -> Reader<'a> {
-        Reader {
+impl<'r, 'a> Merger<'r, 'a> {
+    pub fn new(recipe: &'r mut Recipe, texts: &'a Texts, shown: &'a Path) -> Self {
+        Merger {
             recipe,
             texts,
             shown,
@@ -70,7 +70,6 @@ impl<'a> Reader<'a> {
 
     /// `name` is that of the recipe's own file, which has this text.
     pub fn read(mut self, name: &Path, text: String) -> Result<Merged<'a>> {
-        parse::begin();
         let mut table = self.file(name, text)?;
         // The recipe's own come first, as they decide whether the others are of any interest.
         let own = take_list(&mut table, "requires");
@@ -119,7 +118,7 @@ impl<'a> Reader<'a> {
         let text = text.replace("\r\n", "\n");
         let source = slot.get_or_init(|| Arc::new(NamedSource::new(shown.to_string_lossy(), text)));
         let table = parse::parse_toml(source)?;
-        Ok(match parse::add_source(source) {
+        Ok(match reading::add_source(source) {
             0 => table,
             offset => merge::shift(table, offset),
         })

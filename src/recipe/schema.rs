@@ -6,6 +6,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
+use super::keys::*;
 use super::setting::*;
 use super::syntax;
 use crate::table::Pattern;
@@ -27,6 +28,39 @@ pub fn schema() -> String {
     });
     let generator = SchemaSettings::draft07().with_transform(tidy).into_generator();
     format!("{:#}\n", generator.into_root_schema_for::<syntax::File>().as_value())
+}
+
+/// An editor is offered the keys of all verbs.
+impl JsonSchema for syntax::StepTable {
+    fn schema_name() -> Cow<'static, str> {
+        "Step".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let groups = [
+            WhenKey::json_schema,
+            FromKey::json_schema,
+            PointKeys::json_schema,
+            CloneKeys::json_schema,
+            FilesKeys::json_schema,
+            DownloadKeys::json_schema,
+            JobKeys::json_schema,
+            BuildKeys::json_schema,
+            CmakeKeys::json_schema,
+            MakeKeys::json_schema,
+            ScriptKeys::json_schema,
+            RunKeys::json_schema,
+            ServeKeys::json_schema,
+            TableKeys::json_schema,
+        ];
+        let mut properties = serde_json::Map::new();
+        for group in groups {
+            if let Some(serde_json::Value::Object(keys)) = group(generator).remove("properties") {
+                properties.extend(keys);
+            }
+        }
+        json_schema!({ "type": "object", "properties": properties, "additionalProperties": false })
+    }
 }
 
 fn expression_or<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
@@ -66,9 +100,9 @@ inline_schema!(OrTable<T> where T: JsonSchema, |generator| json_schema!({
 inline_schema!(PatternOr<T> where T: JsonSchema, |generator| json_schema!({
     "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()]
 }));
-inline_schema!(Condition, |generator| expression_or::<syntax::ConditionTable>(generator));
-inline_schema!(Verification, |generator| expression_or::<syntax::VerifyTable>(generator));
-inline_schema!(Assertion, |generator| expression_or::<syntax::AssertTable>(generator));
+inline_schema!(Condition, |generator| expression_or::<ConditionTable>(generator));
+inline_schema!(Verification, |generator| expression_or::<VerifyTable>(generator));
+inline_schema!(Assertion, |generator| expression_or::<AssertTable>(generator));
 inline_schema!(Reference, |_| json_schema!({
     "type": "object",
     "properties": {

@@ -10,12 +10,12 @@ use std::marker::PhantomData;
 use indexmap::IndexMap;
 use serde::de::{self, Deserialize, Deserializer};
 
-use super::parse::{note_mistake, note_uses, place_of, uses_during};
+use super::reading::{note_mistake, note_uses, place_of, uses_during};
 use crate::error::{Place, Result};
 use crate::table::Pattern;
 use crate::template::{self, Expression, Scope, Template, Use, Value};
-pub use assertion::Assertion;
-pub use condition::{Condition, Verification};
+pub use assertion::{AssertTable, Assertion};
+pub use condition::{Condition, ConditionTable, Verification, VerifyTable};
 pub use reference::Reference;
 pub use typed::{FromValue, Nodes, Optional, PerGpu, Percent, Setting};
 
@@ -281,6 +281,14 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PatternOr<T> {
 
 /// A list, which is executed directly, or a string, which is a bash script.
 pub struct Command(pub Box<Dynamic>);
+
+/// A command that does nothing.
+impl Default for Command {
+    fn default() -> Command {
+        let script = Template::constant(":".into(), &Place::whole("", ":"));
+        Command(Box::new(Dynamic::One(script)))
+    }
+}
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Command, D::Error> {

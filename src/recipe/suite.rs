@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::setting::Name;
-use super::{Member, Recipe, Verb, builtin};
+use super::{Recipe, SuiteMember, Verb, builtin};
 use crate::error::{Error, Result};
 use crate::{files, limits};
 
@@ -60,7 +60,7 @@ impl Recipe {
     }
 
     /// The `[use]` table by which it is in a suite.
-    pub fn as_member(&self) -> Option<&Member> {
+    pub fn as_member(&self) -> Option<&SuiteMember> {
         self.suite.as_ref()?.members.get(self.name.as_str())
     }
 
@@ -75,8 +75,8 @@ impl Recipe {
         };
         match step.verb {
             _ if only.is_empty() || is_named(name) => true,
-            Verb::Extract => step.from.as_deref().is_some_and(is_named),
-            Verb::Run => is_read(),
+            Verb::Extract(_) => step.from.as_deref().is_some_and(is_named),
+            Verb::Run(..) => is_read(),
             _ => true,
         }
     }
@@ -104,7 +104,7 @@ impl Recipe {
     }
 }
 
-fn load_member(suite: &Arc<Recipe>, name: &Name, member: &Member) -> Result<Arc<Recipe>> {
+fn load_member(suite: &Arc<Recipe>, name: &Name, member: &SuiteMember) -> Result<Arc<Recipe>> {
     let wanted = member.recipe.as_ref().unwrap_or(name);
     let mut recipe =
         find(suite, &member.folder, wanted).map_err(|error| error.at(&wanted.place))?;

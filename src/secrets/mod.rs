@@ -1,5 +1,6 @@
 //! Keeps tokens, passwords and the credentials in URLs out of records and messages.
 
+mod declared;
 mod finder;
 mod inline;
 mod names;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use declared::{declare_secret, is_secret, learn_written};
 pub use finder::Finder;
 pub use recipe::learn_from_recipe;
 
@@ -37,37 +39,29 @@ struct Secret {
 
 /// The secrets that this process has come across.
 #[derive(Default)]
-struct Known {
+struct KnownSecrets {
     secrets: Vec<Secret>,
     /// One for each [`Reach`].
     finders: [OnceLock<Option<Finder>>; 3],
 }
 
-static KNOWN: LazyLock<RwLock<Known>> = LazyLock::new(|| {
-    let mut known = Known::default();
+static KNOWN: LazyLock<RwLock<KnownSecrets>> = LazyLock::new(|| {
+    let mut known = KnownSecrets::default();
     for (name, value) in std::env::vars_os() {
         known.add(&name.to_string_lossy(), &value.to_string_lossy());
     }
     RwLock::new(known)
 });
 
-/// The names and values of params that only look like secrets.
-static SETTINGS: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
-
-/// Whether a variable or param holds a secret.
-pub fn is_secret(name: &str, value: &str) -> bool {
-    let is_it = |(own_name, own_value): &(String, String)| own_name == name && own_value == value;
-    names::suggests_secret(name, value) && !SETTINGS.read().unwrap().iter().any(is_it)
+/// Takes note of the value of a param with `secret = false`, which is not masked from here on.
+pub fn learn_public(name: &str, value: &str) {
+    declared::declare_public(name, value);
+    let mut known = KNOWN.write().unwrap();
+    known.secrets.retain(|secret| !declared::is_declared_public(&secret.name, &secret.value));
+    known.finders = Default::default();
 }
 
-/// Takes note of a param's default or choice that is written out in its recipe.
-pub fn learn_written(name: &str, value: &str) {
-    if is_secret(name, value) && names::is_plain_setting(name, value) {
-        SETTINGS.write().unwrap().push((name.to_owned(), value.to_owned()));
-    }
-}
-
-impl Known {
+impl KnownSecrets {
     fn add(&mut self, name: &str, value: &str) {
         for range in credentials(value) {
             let credential = value[range].trim_end_matches('@');
@@ -95,7 +89,7 @@ impl Known {
     fn add_value(&mut self, name: &str, value: &str) {
         let Some(reach) = reach(name, value) else { return };
         let is_it = |known: &Secret| known.value == value && known.name == name;
-        if !self.secrets.iter().any(is_it) {
+        if !self.secrets.iter().any(is_it) && !declared::is_declared_public(name, value) {
             self.secrets.push(Secret { name: name.to_owned(), value: value.to_owned(), reach });
             self.finders = Default::default();
         }
@@ -118,7 +112,7 @@ fn reach(name: &str, value: &str) -> Option<Reach> {
         ..6 => None,
         _ if value.bytes().all(|byte| byte == b'*') => None,
         _ if !is_number && !is_word => Some(Reach::Data),
-        8.. if !names::is_plain_setting(name, value) => Some(Reach::Logs),
+        8.. if !declared::is_plain_setting(name, value) => Some(Reach::Logs),
         _ => is_word.then_some(Reach::Messages),
     }
 }
@@ -150,7 +144,7 @@ pub fn learn_from_words(words: &[String]) {
         // A value can have spaces, at which the search of the whole command has stopped.
         if let Some((name, value)) = word.split_once('=')
             && !name.contains([' ', '/'])
-            && !names::is_plain_setting(name, value)
+            && !declared::is_plain_setting(name, value)
         {
             learn(name.trim_start_matches('-'), value);
         }

@@ -16,7 +16,7 @@ fn learn_from_table(table: &toml::Table, names: Option<&str>) {
         match (default.unwrap_or(value), names) {
             (toml::Value::String(text), Some(_)) => {
                 let is_literal = !text.contains("{{") && !text.contains("{%");
-                let is_certain = is_literal && !super::names::is_plain_setting(key, text);
+                let is_certain = is_literal && !super::declared::is_plain_setting(key, text);
                 super::learn(if is_certain { key } else { "" }, text);
             }
             (toml::Value::String(text), None) if COMMANDS.contains(&key.as_str()) => {

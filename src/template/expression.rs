@@ -9,8 +9,8 @@ use minijinja::value::Object;
 use minijinja::{ErrorKind, Value};
 
 use super::functions::ENVIRONMENT;
-use super::rewrite::Rewriter;
-use super::{Scope, Use};
+use super::rewrite::{Rewriter, SOFTWARE};
+use super::{Ref, Scope, Use};
 use crate::error::{Error, Place, Result};
 use crate::limits;
 
@@ -20,6 +20,8 @@ pub struct Expression {
     program: Option<Arc<minijinja::Expression<'static, 'static>>>,
     /// The program knows these as `v0`, `v1`, ...
     uses: Vec<Use>,
+    /// It calls a function such as `find_program`.
+    pub asks_software: bool,
     /// The expression as written.
     pub source: Arc<str>,
     pub place: Place,
@@ -44,7 +46,8 @@ impl Expression {
         place: &Place,
         bound: &[String],
     ) -> Result<Expression> {
-        let mut rewriter = Rewriter { source, place, bound, uses: Vec::new() };
+        let mut rewriter =
+            Rewriter { source, place, bound, uses: Vec::new(), asks_software: false };
         let code = rewriter.code(tree)?;
         let range = rewriter.range(tree);
         let place = place.within(source, range.clone());
@@ -55,7 +58,8 @@ impl Expression {
             )),
         };
         let source = source.get(range).unwrap_or(source).into();
-        Ok(Expression { program, uses: rewriter.uses, source, place })
+        let Rewriter { uses, asks_software, .. } = rewriter;
+        Ok(Expression { program, uses, asks_software, source, place })
     }
 
     pub fn uses(&self) -> &[Use] {
@@ -68,7 +72,9 @@ impl Expression {
             None => look_up(&self.uses[0])?,
             Some(program) => {
                 let values = self.uses.iter().map(look_up).collect();
-                let inputs = Arc::new(Inputs { values, failed: AtomicUsize::new(usize::MAX) });
+                let software = self.asks_software.then(|| scope(&Ref::Software)).transpose()?;
+                let inputs =
+                    Arc::new(Inputs { values, software, failed: AtomicUsize::new(usize::MAX) });
                 program.eval(Value::from_dyn_object(inputs.clone())).map_err(
                     |error| match inputs.values.get(inputs.failed.load(Ordering::Relaxed)) {
                         Some(Err(cause)) => cause.clone(),
@@ -96,6 +102,7 @@ impl Expression {
 #[derive(Debug)]
 struct Inputs {
     values: Vec<Result<Value>>,
+    software: Option<Value>,
     failed: AtomicUsize,
 }
 
@@ -105,6 +112,9 @@ impl Object for Inputs {
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        if key == SOFTWARE {
+            return self.software.clone().map(|it| if it.is_undefined() { ().into() } else { it });
+        }
         let index: usize = key.strip_prefix('v')?.parse().ok()?;
         Some(self.values.get(index)?.clone().unwrap_or_else(|_| {
             self.failed.store(index, Ordering::Relaxed);

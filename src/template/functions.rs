@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use minijinja::value::{Object, ObjectRepr, Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
-use super::{describe, items};
+use super::{describe, invalid, items};
 use crate::limits;
 
 /// A call is known by its brackets, so a recipe can also give any of these names to a value.
@@ -69,10 +69,6 @@ impl Object for Raw {
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
-}
-
-pub(super) fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message)
 }
 
 fn missing() -> Value {

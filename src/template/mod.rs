@@ -37,6 +37,8 @@ pub enum Ref {
     RecipeDir,
     Jobs,
     HostCount,
+    /// What functions such as `find_program` ask. No recipe names it, so it is in no [`Use`].
+    Software,
 }
 
 impl std::fmt::Display for Ref {
@@ -49,6 +51,7 @@ impl std::fmt::Display for Ref {
             Ref::RecipeDir => f.write_str("recipe.dir"),
             Ref::Jobs => f.write_str("pipe.jobs"),
             Ref::HostCount => f.write_str("pipe.hosts"),
+            Ref::Software => f.write_str("the installed software"),
         }
     }
 }
@@ -65,18 +68,18 @@ pub type Scope<'a> = &'a dyn Fn(&Ref) -> Result<Value>;
 
 #[derive(Clone, Debug)]
 pub struct Template {
-    parts: Vec<Part>,
+    parts: Vec<Statement>,
     uses: Vec<Use>,
     pub place: Place,
 }
 
 #[derive(Clone, Debug)]
-enum Part {
+enum Statement {
     Text(String),
     Emit(Expression),
     /// A recipe's own number or boolean, where a template could have stood.
     Constant(Value),
-    If(Expression, Vec<Part>, Vec<Part>),
+    If(Expression, Vec<Statement>, Vec<Statement>),
     For(Box<Loop>),
     Set(String, Expression),
 }
@@ -87,7 +90,7 @@ struct Loop {
     list: Expression,
     /// `loop` counts only the items for which this holds.
     filter: Option<Expression>,
-    body: Vec<Part>,
+    body: Vec<Statement>,
 }
 
 /// A stretch of a rendered template.
@@ -101,7 +104,7 @@ impl Template {
     pub fn parse(source: &str, place: &Place) -> Result<Template> {
         let mut template = Template { parts: Vec::new(), uses: Vec::new(), place: place.clone() };
         if !source.contains("{{") && !source.contains("{%") {
-            template.parts = vec![Part::Text(source.to_owned())];
+            template.parts = vec![Statement::Text(source.to_owned())];
             return Ok(template);
         }
         // Comments are off, as `{#` is also the start of the shell's `${#x}`.
@@ -120,7 +123,7 @@ impl Template {
     }
 
     pub fn constant(value: Value, place: &Place) -> Template {
-        Template { parts: vec![Part::Constant(value)], uses: Vec::new(), place: place.clone() }
+        Template { parts: vec![Statement::Constant(value)], uses: Vec::new(), place: place.clone() }
     }
 
     pub fn uses(&self) -> &[Use] {
@@ -130,8 +133,8 @@ impl Template {
     /// The value, if the template has no expression in it.
     pub fn fixed(&self) -> Option<Value> {
         match self.parts.as_slice() {
-            [Part::Text(text)] => Some(text.as_str().into()),
-            [Part::Constant(value)] => Some(value.clone()),
+            [Statement::Text(text)] => Some(text.as_str().into()),
+            [Statement::Constant(value)] => Some(value.clone()),
             _ => None,
         }
     }
@@ -139,9 +142,9 @@ impl Template {
     /// The value of a lone `{{ expression }}`, with its type; else the text.
     pub fn value(&self, scope: Scope) -> Result<Value> {
         match self.parts.as_slice() {
-            [Part::Emit(expression)] => expression.eval(scope),
-            [Part::Constant(value)] => Ok(value.clone()),
-            [Part::Text(text)] => Ok(text.as_str().into()),
+            [Statement::Emit(expression)] => expression.eval(scope),
+            [Statement::Constant(value)] => Ok(value.clone()),
+            [Statement::Text(text)] => Ok(text.as_str().into()),
             _ => self.text(scope).map(Value::from),
         }
     }
@@ -162,7 +165,7 @@ impl Template {
 
     /// The text as a shell script in which each value is quoted to stay text.
     pub fn script(&self, scope: Scope) -> Result<String> {
-        if let [Part::Text(text)] = self.parts.as_slice() {
+        if let [Statement::Text(text)] = self.parts.as_slice() {
             return self.check_size(text.len()).map(|()| text.clone());
         }
         let script = shell::assemble(&self.pieces(scope)?).map_err(|e| e.at(&self.place))?;
@@ -183,6 +186,11 @@ impl Template {
         render.block(&self.parts, &self.place).map_err(|error| error.at(&self.place))?;
         Ok(render.out)
     }
+}
+
+/// The error of a function that an expression calls.
+fn invalid(message: String) -> minijinja::Error {
+    minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, message)
 }
 
 fn too_much_work() -> Error {
@@ -228,7 +236,7 @@ pub fn describe(value: &Value) -> String {
     }
 }
 
-/// Turns minijinja's statements into [`Part`]s.
+/// Turns minijinja's tree into [`Statement`]s.
 struct Compiler<'a> {
     source: &'a str,
     place: &'a Place,
@@ -238,14 +246,16 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    fn block(&mut self, statements: &[ast::Stmt]) -> Result<Vec<Part>> {
+    fn block(&mut self, statements: &[ast::Stmt]) -> Result<Vec<Statement>> {
         let mut parts = Vec::new();
         for statement in statements {
             match statement {
                 ast::Stmt::Template(template) => parts.extend(self.block(&template.children)?),
-                ast::Stmt::EmitRaw(raw) => parts.push(Part::Text(raw.raw.to_owned())),
-                ast::Stmt::EmitExpr(emit) => parts.push(Part::Emit(self.expression(&emit.expr)?)),
-                ast::Stmt::IfCond(branch) => parts.push(Part::If(
+                ast::Stmt::EmitRaw(raw) => parts.push(Statement::Text(raw.raw.to_owned())),
+                ast::Stmt::EmitExpr(emit) => {
+                    parts.push(Statement::Emit(self.expression(&emit.expr)?))
+                }
+                ast::Stmt::IfCond(branch) => parts.push(Statement::If(
                     self.expression(&branch.expr)?,
                     self.block(&branch.true_body)?,
                     self.block(&branch.false_body)?,
@@ -258,11 +268,11 @@ impl Compiler<'_> {
                     self.bound.push("loop".to_owned());
                     let body = self.block(&each.body)?;
                     self.bound.truncate(outer);
-                    parts.push(Part::For(Box::new(Loop { names, list, filter, body })));
+                    parts.push(Statement::For(Box::new(Loop { names, list, filter, body })));
                 }
                 ast::Stmt::Set(set) if matches!(set.target, ast::Expr::Var(_)) => {
                     let value = self.expression(&set.expr)?;
-                    parts.push(Part::Set(self.bind(&set.target)?.remove(0), value));
+                    parts.push(Statement::Set(self.bind(&set.target)?.remove(0), value));
                 }
                 _ => return Err(self.unsupported()),
             }
@@ -308,24 +318,24 @@ struct Render<'t, 's> {
 }
 
 impl<'t> Render<'t, '_> {
-    fn block(&mut self, parts: &'t [Part], place: &'t Place) -> Result<()> {
+    fn block(&mut self, parts: &'t [Statement], place: &'t Place) -> Result<()> {
         for part in parts {
             match part {
-                Part::Text(text) => {
+                Statement::Text(text) => {
                     self.burn(text.len() / 64)?;
                     self.out.push(Piece::Text(text));
                 }
-                Part::Constant(value) => self.out.push(Piece::Value(value.clone(), place)),
-                Part::Emit(expression) => {
+                Statement::Constant(value) => self.out.push(Piece::Value(value.clone(), place)),
+                Statement::Emit(expression) => {
                     let value = self.eval(expression)?;
                     self.out.push(Piece::Value(value, &expression.place));
                 }
-                Part::If(test, then, otherwise) => {
+                Statement::If(test, then, otherwise) => {
                     let branch = if self.eval(test)?.is_true() { then } else { otherwise };
                     self.block(branch, place)?;
                 }
-                Part::For(each) => self.repeat(each)?,
-                Part::Set(name, value) => {
+                Statement::For(each) => self.repeat(each)?,
+                Statement::Set(name, value) => {
                     let value = self.eval(value)?;
                     self.locals.push((name, value));
                 }

@@ -9,14 +9,18 @@ use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOp
 use minijinja::value::ValueKind;
 
 use super::functions::{FILTERS, FUNCTIONS, NUMERIC_FILTERS, TESTS};
-use super::{NAMESPACES, Ref, Use};
+use super::{NAMESPACES, Ref, Use, probes};
 use crate::error::{Error, Place, Result};
+
+pub const SOFTWARE: &str = "software";
 
 pub struct Rewriter<'a> {
     pub source: &'a str,
     pub place: &'a Place,
     pub bound: &'a [String],
     pub uses: Vec<Use>,
+    /// The code has the input [`SOFTWARE`].
+    pub asks_software: bool,
 }
 
 impl Rewriter<'_> {
@@ -77,7 +81,12 @@ impl Rewriter<'_> {
                         .at(&self.place_of(tree)));
                 };
                 self.check_name("function", function.id, &FUNCTIONS, &call.expr)?;
-                format!("{}({})", function.id, self.arguments(&call.args)?)
+                let mut arguments = self.arguments(&call.args)?;
+                if probes::NAMES.contains(&function.id) {
+                    self.asks_software = true;
+                    arguments = format!("{SOFTWARE}, {arguments}");
+                }
+                format!("{}({arguments})", function.id)
             }
             Expr::GetAttr(get) => format!("({}).{}", self.code(&get.expr)?, get.name),
             Expr::GetItem(get) => {

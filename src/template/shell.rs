@@ -95,7 +95,7 @@ pub(super) fn assemble(pieces: &[Piece]) -> Result<String> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Context {
+enum Quoting {
     /// Unquoted, inside `( )` or `$( )`.
     Group,
     Single,
@@ -117,7 +117,7 @@ enum Context {
 struct Script {
     text: String,
     /// Empty when unquoted at the top level.
-    contexts: Vec<Context>,
+    contexts: Vec<Quoting>,
     /// The last character was a backslash that acts on the next.
     escaped: bool,
     /// The last character was a `$` that acts on the next.
@@ -141,7 +141,7 @@ impl Script {
     }
 
     fn read(&mut self, c: char) {
-        use Context::*;
+        use Quoting::*;
         let dollar = std::mem::take(&mut self.dollar);
         if std::mem::take(&mut self.escaped) {
             return;
@@ -189,8 +189,8 @@ impl Script {
             "[[" => self.in_test = true,
             "]]" => self.in_test = false,
             // The `)` of a pattern would seem to close the group.
-            "case" if self.contexts.iter().any(|context| *context != Context::Group) => {
-                return self.contexts.push(Context::Unknown);
+            "case" if self.contexts.iter().any(|context| *context != Quoting::Group) => {
+                return self.contexts.push(Quoting::Unknown);
             }
             _ => {}
         }
@@ -211,7 +211,7 @@ impl Script {
                         word.split([';', '|', '&', '<', '>', ')']).next().unwrap_or_default();
                     self.delimiters.push(word.to_owned());
                 }
-                self.contexts.push(Context::HereDocument);
+                self.contexts.push(Quoting::HereDocument);
             }
             _ => {}
         }
@@ -248,11 +248,11 @@ impl Script {
         // Without a quote between them, the value would lengthen the name in `$name`.
         let after_name = self.text.rsplit_once('$').is_some_and(|(_, rest)| is_name(rest));
         let written = match self.contexts.last() {
-            Some(Context::Single) => joined.replace('\'', r"'\''"),
-            Some(Context::Escapes) => joined.replace('\\', r"\\").replace('\'', r"\'"),
-            Some(Context::Comment) => joined.replace('\n', " "),
-            Some(Context::Double) if joined.chars().all(is_ordinary) && !after_name => joined,
-            Some(Context::Double) => format!("\"{}\"", single_quoted(&joined)),
+            Some(Quoting::Single) => joined.replace('\'', r"'\''"),
+            Some(Quoting::Escapes) => joined.replace('\\', r"\\").replace('\'', r"\'"),
+            Some(Quoting::Comment) => joined.replace('\n', " "),
+            Some(Quoting::Double) if joined.chars().all(is_ordinary) && !after_name => joined,
+            Some(Quoting::Double) => format!("\"{}\"", single_quoted(&joined)),
             _ => {
                 let so_far = &self.text[self.word_start..];
                 let needs_quotes = |word: &str| {
@@ -285,11 +285,11 @@ impl Script {
     /// Says where `value` would stand, if no quoting can protect it there.
     fn hazard(&self, value: &str) -> Option<&'static str> {
         let enclosing = self.contexts.iter().rev().find_map(|context| match context {
-            Context::Backticks => Some("between backticks"),
-            Context::Arithmetic => Some("in shell arithmetic"),
-            Context::Expansion => Some("inside `${ }`"),
-            Context::HereDocument => Some("in a here-document"),
-            Context::Unknown => Some("after this shell syntax"),
+            Quoting::Backticks => Some("between backticks"),
+            Quoting::Arithmetic => Some("in shell arithmetic"),
+            Quoting::Expansion => Some("inside `${ }`"),
+            Quoting::HereDocument => Some("in a here-document"),
+            Quoting::Unknown => Some("after this shell syntax"),
             _ => None,
         });
         let in_subscript = self.text[self.word_start.min(self.text.len())..]

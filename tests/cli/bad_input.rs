@@ -27,8 +27,8 @@ fn recipes_as_people_save_them_work() {
 fn what_is_no_recipe_is_called_what_it_is() {
     let sandbox = Sandbox::new();
     for (content, message) in [
-        (&b"{\"step\": {}}"[..], "looks like JSON"),
-        (b"steps:\n  - run: true\n", "looks like YAML"),
+        (&b"{\"step\": {}}"[..], "this file must be TOML"),
+        (b"steps:\n  - run: true\n", "this file must be TOML"),
         (b" \n", "is empty"),
         (b"# only a comment\n", "no step"),
         (b"\x7fELF\xff\xfe", "not UTF-8"),
@@ -140,5 +140,43 @@ proptest! {
         let numbers = || (start..end).step_by(step as usize).chain([end]);
         let points = words.iter().flat_map(|word| numbers().map(|n| (word.clone(), n.to_string())));
         prop_assert_eq!(Vec::from_iter(ran.column("w").into_iter().zip(ran.column("v"))), Vec::from_iter(points));
+    }
+}
+
+#[test]
+fn every_mistake_in_the_keys_of_steps_is_reported_at_once() {
+    let sandbox = Sandbox::with_recipe(
+        "step.a = { run = 'true', targets = ['x'], repeat = 'often', timout = '1s' }
+         step.b = { clone = 'x', from = 'a', cleanup = 'true' }
+         step.c = { run = 'true', make = [], expect = ['('] }
+         step.d = { repeat = 2 }
+         step.e = { rnu = 'true' }
+         step.f = { serve = 'sleep {{ absent }}' }",
+    );
+    let ran = sandbox.pipe("check r.toml").exits(2);
+    let ran = ran.says("a `run` step has no key `targets`").says("it is a key of cmake steps");
+    let ran = ran.says("expected a whole number").says("did you mean `timeout`?");
+    let ran = ran.says("a `clone` step has no key `from`").says("it is a key of run, serve steps");
+    let ran = ran.says("unclosed group").says("step `d` has no verb");
+    let ran = ran.says("did you mean `run`?").never_says("step `e` has no verb");
+    ran.says("step `f` needs `ready`").says("unknown name `absent`");
+
+    sandbox.write("r.toml", "step.c = { run = 'true', make = [] }");
+    sandbox.pipe("check r.toml").exits(2).says("step `c` has two verbs, `run` and `make`");
+}
+
+#[test]
+fn inherited_sweeps_keep_the_order_in_which_their_steps_are_named() {
+    let (run, env) = ("run = 'echo 7 {{ step.x.dir }}'", "env.Y = '{{ step.y.dir }}'");
+    for (keys, columns) in [([run, env], "a,b"), ([env, run], "b,a")] {
+        let sandbox = Sandbox::with_recipe(&format!(
+            "step.x = {{ build = 'true', sweep.a = [1] }}
+             step.y = {{ build = 'true', sweep.b = [1] }}
+             step.r = {{ {} }}
+             step.t = {{ from = 'r', extract = '^(?<v>7) ' }}",
+            keys.join(", ")
+        ));
+        let table = format!("{columns},v,samples,status\n1,1,7,1,ok\n");
+        sandbox.pipe("run r.toml --format csv").exits(0).prints(&table);
     }
 }

@@ -1,6 +1,7 @@
 //! Secrets reach the steps, no file and no message, and change no result.
 
 mod commands;
+mod declared;
 mod files;
 mod looking;
 mod modes;

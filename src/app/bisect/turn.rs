@@ -83,7 +83,8 @@ impl<'a> Bench<'a> {
 
     fn run_request(&self, folder: &Path) -> RunRequest {
         let recipe = &self.request.loaded.recipe;
-        let has_duration = recipe.steps.values().any(|step| step.duration.is_some());
+        let has_duration =
+            recipe.steps.values().filter_map(|step| step.run()).any(|run| run.duration.is_some());
         let options = Options {
             only: self.setup.tables.clone(),
             duration_s: has_duration.then_some(0.0),

@@ -38,7 +38,7 @@ pub fn check_locked(plan: &Plan) -> Result<()> {
             return Err(Error::usage(format!("`{name}` cannot be pinned, which --locked needs")));
         }
     }
-    let loose = Movables::of(plan)?.by_name.into_iter().filter(|(_, one)| one.pin().is_none());
+    let loose = Movables::in_plan(plan)?.by_name.into_iter().filter(|(_, one)| one.pin().is_none());
     Error::gather(loose.map(|((table, name), movable)| {
         let kind = if table == "image" { "the image " } else { "" };
         Error::usage(format!("{kind}`{name}` is not pinned, which --locked forbids"))
@@ -129,7 +129,7 @@ fn say_what_is_left_out(
     };
     let mut said = indexmap::IndexSet::new();
     for Skip { step, variables, reason } in skipped {
-        if recipe.steps[step.as_str()].verb == Verb::Clone && said.insert(step) {
+        if matches!(recipe.steps[step.as_str()].verb, Verb::Clone(_)) && said.insert(step) {
             warn(format!("{} is left out here, as {reason}", step_label(step, variables)));
         }
     }

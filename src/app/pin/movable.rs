@@ -10,7 +10,7 @@ use crate::model::Skip;
 use crate::plan::action::{Checkout, Container};
 use crate::plan::{Action, Bindings, Context, Plan, Selection};
 use crate::process::Log;
-use crate::recipe::setting::Optional;
+use crate::recipe::keys::CloneKeys;
 use crate::recipe::{Recipe, Step, Verb};
 use crate::template::{Ref, Scope};
 
@@ -58,12 +58,12 @@ pub struct Movables {
 }
 
 impl Movables {
-    pub fn of(plan: &Plan) -> Result<Movables> {
+    pub fn in_plan(plan: &Plan) -> Result<Movables> {
         let mut all = Movables::default();
         for node in plan.graph.node_indices() {
             let (action, step) = (&plan.graph[node].action, plan.step(node).1);
-            if let Action::Clone(checkout) = action {
-                all.add_checkout(step, checkout);
+            if let (Action::Clone(checkout), Verb::Clone(keys)) = (action, &step.verb) {
+                all.add_checkout(keys, checkout);
             } else if let Some(container) = action.job().and_then(|job| job.container.as_ref()) {
                 let scope = plan.scope(node, &Bindings::UNKNOWN);
                 all.add_image(plan.recipe(), step, &scope, Some(&container.image))?;
@@ -76,7 +76,7 @@ impl Movables {
     /// a build wants a GPU's architecture, the sources and images may still be known.
     pub fn anywhere(context: &dyn Fn() -> Result<Context>) -> Result<(Movables, Vec<Skip>)> {
         match Plan::new(context()?, &Selection::default()) {
-            Ok(plan) => Ok((Movables::of(&plan)?, plan.skipped)),
+            Ok(plan) => Ok((Movables::in_plan(&plan)?, plan.skipped)),
             Err(error) => Movables::without_commands(context()?).map_err(|_| {
                 error.help("to pin for another machine, give its facts, such as --fact gpu.count=8")
             }),
@@ -86,7 +86,7 @@ impl Movables {
     fn without_commands(context: Context) -> Result<(Movables, Vec<Skip>)> {
         let (recipe, mut all) = (context.recipe.clone(), Movables::default());
         let scope = |target: &Ref| context.look_up(target);
-        for step in recipe.steps.values().filter(|step| step.container.is_some()) {
+        for step in recipe.steps.values().filter(|step| step.container().is_some()) {
             // A sweep variable has no value here, and that must not pass for an empty one.
             let strict = |target: &Ref| {
                 if step.variables.concat().contains(&target.to_string()) {
@@ -99,25 +99,24 @@ impl Movables {
                 all.add_image(&recipe, step, &strict, None)?;
             }
         }
-        let clones = recipe.steps.iter().filter(|(_, step)| step.verb == Verb::Clone);
+        let clones = recipe.steps.iter().filter(|(_, step)| matches!(step.verb, Verb::Clone(_)));
         let only: Vec<String> = clones.map(|(name, _)| name.text.clone()).collect();
         if only.is_empty() {
             return Ok((all, Vec::new()));
         }
         let plan = Plan::new(context, &Selection { only, ..Selection::default() })?;
-        all.by_name.extend(Movables::of(&plan)?.by_name);
+        all.by_name.extend(Movables::in_plan(&plan)?.by_name);
         Ok((all, plan.skipped))
     }
 
-    fn add_checkout(&mut self, step: &Step, checkout: &Checkout) {
+    fn add_checkout(&mut self, keys: &CloneKeys, checkout: &Checkout) {
         let unpinned = Checkout { pinned: None, ..checkout.clone() };
         // No other machine could fetch the commit of a working tree.
         if checkout.revision == crate::store::git::WORKTREE {
             return;
         }
-        if let (None, Some(setting)) =
-            (unpinned.commit(), step.checkout.as_ref().or(step.clone.as_ref()))
-        {
+        if unpinned.commit().is_none() {
+            let setting = keys.checkout.as_ref().unwrap_or(&keys.clone);
             let (place, pin) = (setting.place().clone(), checkout.pinned.clone());
             let movable = Movable { target: Target::Git(unpinned), place, pin };
             self.by_name.insert(("git", checkout.pin_name.clone()), movable);
@@ -133,7 +132,7 @@ impl Movables {
         scope: Scope,
         planned: Option<&String>,
     ) -> Result<()> {
-        let chosen = step.container.get(scope)?.flatten();
+        let chosen = step.container().map(|name| name.get(scope)).transpose()?.flatten();
         let Some((container, syntax)) =
             chosen.and_then(|name| recipe.containers.get_key_value(name.as_str()))
         else {

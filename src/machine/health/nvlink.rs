@@ -23,7 +23,8 @@ pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
     let states = smi::call(&["nvlink", "-s"].map(String::from), limit)?.stdout;
     for gpu in gpus.iter_mut() {
         let uuid = gpu.device.uuid.as_deref();
-        let links: Vec<&str> = smi::lines_about(&states, uuid).filter_map(of_link).collect();
+        let links: Vec<&str> =
+            smi::lines_about(&states, uuid).filter_map(after_link_number).collect();
         if !links.is_empty() {
             let active = links.iter().filter(|state| state.ends_with("GB/s")).count();
             gpu.nvlink.active = Some(active as u32);
@@ -39,7 +40,8 @@ pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
     let counters = smi::call(&["nvlink", "-e"].map(String::from), limit)?.stdout;
     for gpu in gpus {
         let total = |names: &[&str]| {
-            let lines = smi::lines_about(&counters, gpu.device.uuid.as_deref()).filter_map(of_link);
+            let lines = smi::lines_about(&counters, gpu.device.uuid.as_deref())
+                .filter_map(after_link_number);
             let named = lines.filter_map(|line| line.split_once(": "));
             let wanted = named.filter(|(name, _)| names.contains(name));
             wanted.filter_map(|(_, count)| count.parse().ok()).reduce(u64::saturating_add)
@@ -51,6 +53,6 @@ pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
 }
 
 /// What follows `Link 3: `.
-fn of_link(line: &str) -> Option<&str> {
+fn after_link_number(line: &str) -> Option<&str> {
     Some(line.strip_prefix("Link ")?.split_once(": ")?.1)
 }

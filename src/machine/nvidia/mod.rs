@@ -11,9 +11,11 @@ use super::pci::{self, Card};
 use super::{can_open, devfs, entries};
 use crate::error::{Error, Result};
 use crate::model::{GpuProblem, ProblemKind};
-use smi::Row;
+use smi::Cells;
 
-const FIELDS: &str = "index,uuid,pci.bus_id,compute_cap,memory.total,driver_version,name";
+/// Drivers before 510 have no `compute_cap`.
+const FIELDS: [&str; 7] =
+    ["index", "uuid", "pci.bus_id", "compute_cap", "memory.total", "driver_version", "name"];
 
 pub fn probe(limit: Duration, sight: Sight) -> Result<Option<Gpus>> {
     if smi::program().is_none() {
@@ -22,19 +24,13 @@ pub fn probe(limit: Duration, sight: Sight) -> Result<Option<Gpus>> {
         }
         return Err(Error::failed("this machine has an NVIDIA GPU, but no nvidia-smi on the PATH"));
     }
-    let mut output = smi::call(&smi::query("gpu", FIELDS), limit)?;
-    // Drivers before 510 have no `compute_cap`, and one unknown field fails the whole query.
-    if !output.is_ok() && output.complaint().contains("compute_cap") {
-        output = smi::call(&smi::query("gpu", &FIELDS.replace("compute_cap", "name")), limit)?;
-    }
-    let width = FIELDS.split(',').count();
+    let (output, fields) = smi::ask("gpu", &FIELDS, limit)?;
     let mut whole_gpus = Vec::new();
     let mut driver = None;
-    for line in smi::lines(smi::answer(&output)?) {
-        let row = Row::of(line, width);
-        let device = device(&row).filter(|_| row.0.len() == width);
-        whole_gpus.push(device.ok_or_else(|| Error::failed(format!("nvidia-smi said: {line}")))?);
-        driver = driver.or(row.text(5).map(String::from));
+    for row in smi::rows(smi::answer(&output)?, &fields) {
+        let unread = || Error::failed(format!("nvidia-smi said: {}", row.line));
+        whole_gpus.push(device(&row).filter(|_| row.reaches("name")).ok_or_else(unread)?);
+        driver = driver.or(row.text("driver_version").map(String::from));
     }
     let mut problems = missing(&whole_gpus);
     if output.code == Some(smi::CORRUPT_INFOROM) {
@@ -45,17 +41,17 @@ pub fn probe(limit: Duration, sight: Sight) -> Result<Option<Gpus>> {
     Ok(Some(Gpus { vendor: Vendor::Nvidia, driver, devices, problems, ..Gpus::default() }))
 }
 
-fn device(row: &Row) -> Option<Device> {
-    let bus_id = pci::bus_id(row.text(2).unwrap_or_default());
-    let capability = row.text(3).filter(|text| text.parse::<f64>().is_ok());
+fn device(row: &Cells) -> Option<Device> {
+    let bus_id = pci::bus_id(row.text("pci.bus_id").unwrap_or_default());
+    let capability = row.text("compute_cap");
     Some(Device {
-        index: row.number(0)?,
-        uuid: row.text(1).map(String::from),
+        index: row.number("index")?,
+        uuid: row.text("uuid").map(String::from),
         numa_node: Card::at(&bus_id).numa_node(),
         bus_id,
         arch: capability.map(|text| format!("sm_{}", text.replace('.', ""))),
-        memory_mib: row.number(4),
-        name: row.text(6).unwrap_or_default().to_owned(),
+        memory_mib: row.number("memory.total"),
+        name: row.text("name").unwrap_or_default().to_owned(),
         ..Device::default()
     })
 }

@@ -2,26 +2,37 @@
 
 use std::time::{Duration, Instant};
 
-use super::smi::{self, Row};
+use super::smi::{self, Cells};
 use crate::error::{Error, Result};
-use crate::machine::gpu::{Client, Device, Reading};
+use crate::machine::gpu::{Client, Device, GpuSample};
 use crate::machine::pci;
 use crate::model::{ProblemKind, Throttle};
 use crate::process::Monitor;
 
 /// Newer drivers call the throttle reasons event reasons, but still answer to the old name.
-const FIELDS: &str = "index,clocks.sm,clocks.mem,power.draw,power.limit,temperature.gpu,\
-    memory.used,clocks_throttle_reasons.active,ecc.errors.corrected.volatile.total,\
-    ecc.errors.uncorrected.volatile.total,pci.bus_id,utilization.gpu,pcie.link.width.current,\
-    pcie.link.gen.current";
-const BUS_ID: usize = 10;
-const CLIENT_FIELDS: &str = "gpu_uuid,pid,process_name";
+const FIELDS: [&str; 14] = [
+    "index",
+    "clocks.sm",
+    "clocks.mem",
+    "power.draw",
+    "power.limit",
+    "temperature.gpu",
+    "memory.used",
+    "clocks_throttle_reasons.active",
+    "ecc.errors.corrected.volatile.total",
+    "ecc.errors.uncorrected.volatile.total",
+    "pci.bus_id",
+    "utilization.gpu",
+    "pcie.link.width.current",
+    "pcie.link.gen.current",
+];
+const CLIENT_FIELDS: [&str; 3] = ["gpu_uuid", "pid", "process_name"];
 /// The exit status for a GPU that has fallen off the bus.
 const OFF_THE_BUS: i32 = 15;
 
 /// A reading for each device, in order.
-pub fn read(devices: &[Device], limit: Duration) -> Result<Vec<Reading>> {
-    let output = smi::call(&smi::query("gpu", FIELDS), limit)?;
+pub fn read(devices: &[Device], limit: Duration) -> Result<Vec<GpuSample>> {
+    let output = smi::call(&smi::query("gpu", &FIELDS), limit)?;
     let has_lost_one = output.code == Some(OFF_THE_BUS)
         || output.complaint().contains("Unable to determine the device handle")
         || output.stdout.contains("Unable to determine the device handle");
@@ -33,11 +44,11 @@ pub fn read(devices: &[Device], limit: Duration) -> Result<Vec<Reading>> {
     let said = format!("{} {}", output.stdout, output.stderr).to_lowercase();
     let mut readings = Vec::new();
     for device in devices {
-        readings.push(match rows.iter().find(|row| is_of(row, device)) {
+        readings.push(match rows.iter().find(|row| is_about(row, device)) {
             Some(row) => reading(row),
             // Some drivers stop at the GPU that they have lost, and print no row of the others.
-            None if rows.is_empty() && !said.contains(&device.bus_id) => Reading::default(),
-            None => Reading { problem: Some(ProblemKind::Lost), ..Reading::default() },
+            None if rows.is_empty() && !said.contains(&device.bus_id) => GpuSample::default(),
+            None => GpuSample { problem: Some(ProblemKind::Lost), ..GpuSample::default() },
         });
     }
     if rows.is_empty() && readings.iter().all(|reading| reading.problem.is_none()) {
@@ -46,39 +57,40 @@ pub fn read(devices: &[Device], limit: Duration) -> Result<Vec<Reading>> {
     Ok(readings)
 }
 
-fn rows(text: &str) -> Vec<Row<'_>> {
-    let rows = smi::lines(text).map(|line| Row::of(line, usize::MAX));
-    rows.filter(|row| row.0.len() >= BUS_ID).collect()
+fn rows(text: &str) -> Vec<Cells<'_>> {
+    let mut rows = smi::rows(text, &FIELDS);
+    rows.retain(|row| row.reaches("ecc.errors.uncorrected.volatile.total"));
+    rows
 }
 
 /// By the bus ID where there is one, as the indices after a lost GPU shift.
-fn is_of(row: &Row, device: &Device) -> bool {
-    match row.text(BUS_ID) {
+fn is_about(row: &Cells, device: &Device) -> bool {
+    match row.text("pci.bus_id") {
         Some(bus_id) => pci::bus_id(bus_id) == device.bus_id,
-        None => row.number(0) == Some(device.parent.unwrap_or(device.index)),
+        None => row.number("index") == Some(device.parent.unwrap_or(device.index)),
     }
 }
 
-fn reading(row: &Row) -> Reading {
+fn reading(row: &Cells) -> GpuSample {
     let signs = [
         ("[GPU is lost]", ProblemKind::Lost),
         ("[GPU requires reset]", ProblemKind::NeedsReset),
         ("[Unknown Error]", ProblemKind::SensorError),
     ];
-    Reading {
-        clock_mhz: row.number(1),
-        memory_clock_mhz: row.number(2),
-        power_w: row.number(3),
-        power_limit_w: row.number(4),
-        temperature_c: row.number(5),
-        memory_used_mib: row.number(6),
-        throttle: throttle_reasons(row.text(7)),
-        busy_percent: row.number(11),
-        pcie_width: row.number(12),
-        pcie_generation: row.number(13),
-        ecc_corrected: row.number(8),
-        ecc_uncorrected: row.number(9),
-        problem: signs.into_iter().find(|(text, _)| row.0.contains(text)).map(|(_, kind)| kind),
+    GpuSample {
+        clock_mhz: row.number("clocks.sm"),
+        memory_clock_mhz: row.number("clocks.mem"),
+        power_w: row.number("power.draw"),
+        power_limit_w: row.number("power.limit"),
+        temperature_c: row.number("temperature.gpu"),
+        memory_used_mib: row.number("memory.used"),
+        throttle: throttle_reasons(row.text("clocks_throttle_reasons.active")),
+        busy_percent: row.number("utilization.gpu"),
+        pcie_width: row.number("pcie.link.width.current"),
+        pcie_generation: row.number("pcie.link.gen.current"),
+        ecc_corrected: row.number("ecc.errors.corrected.volatile.total"),
+        ecc_uncorrected: row.number("ecc.errors.uncorrected.volatile.total"),
+        problem: signs.into_iter().find(|(text, _)| row.has_cell(text)).map(|(_, kind)| kind),
     }
 }
 
@@ -99,16 +111,17 @@ pub fn throttle_reasons(cell: Option<&str>) -> Vec<Throttle> {
 }
 
 pub fn clients(devices: &[Device], limit: Duration) -> Result<Vec<Client>> {
-    let output = smi::call(&smi::query("compute-apps", CLIENT_FIELDS), limit)?;
+    let output = smi::call(&smi::query("compute-apps", &CLIENT_FIELDS), limit)?;
     Ok(clients_in(smi::answer(&output)?, devices))
 }
 
 /// The driver lists a process of a MIG instance under the whole GPU.
 fn clients_in(text: &str, devices: &[Device]) -> Vec<Client> {
     let mut clients = Vec::new();
-    for row in smi::lines(text).map(|line| Row::of(line, 3)) {
-        let (Some(uuid), Some(pid)) = (row.text(0), row.number(1)) else { continue };
-        let name = row.text(2).and_then(|path| path.rsplit('/').next()).unwrap_or("unknown");
+    for row in smi::rows(text, &CLIENT_FIELDS) {
+        let (Some(uuid), Some(pid)) = (row.text("gpu_uuid"), row.number("pid")) else { continue };
+        let name =
+            row.text("process_name").and_then(|path| path.rsplit('/').next()).unwrap_or("unknown");
         for device in devices {
             if [&device.uuid, &device.parent_uuid].iter().any(|own| own.as_deref() == Some(uuid)) {
                 clients.push(Client { device: device.index, pid, name: name.to_owned() });
@@ -128,12 +141,12 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn of_readings(interval: Duration) -> Feed {
-        Feed::new(smi::query("gpu", FIELDS), interval)
+    pub fn for_readings(interval: Duration) -> Feed {
+        Feed::new(smi::query("gpu", &FIELDS), interval)
     }
 
-    pub fn of_clients(interval: Duration) -> Feed {
-        Feed::new(smi::query("compute-apps", CLIENT_FIELDS), interval)
+    pub fn for_clients(interval: Duration) -> Feed {
+        Feed::new(smi::query("compute-apps", &CLIENT_FIELDS), interval)
     }
 
     fn new(arguments: Vec<String>, interval: Duration) -> Feed {
@@ -162,7 +175,7 @@ impl Feed {
         &mut self,
         devices: &[Device],
         limit: Duration,
-    ) -> Result<Vec<(usize, Reading)>> {
+    ) -> Result<Vec<(usize, GpuSample)>> {
         let lines = self.new_lines()?;
         let is_silent = self.last_heard.elapsed() > limit + self.interval;
         if let Some(monitor) = self.monitor.take_if(|_| is_silent) {
@@ -172,7 +185,7 @@ impl Feed {
         }
         let mut readings = Vec::new();
         for row in rows(&lines) {
-            let own = devices.iter().enumerate().filter(|(_, device)| is_of(&row, device));
+            let own = devices.iter().enumerate().filter(|(_, device)| is_about(&row, device));
             readings.extend(own.map(|(position, _)| (position, reading(&row))));
         }
         Ok(readings)

@@ -1,6 +1,7 @@
 //! Calls to `nvidia-smi`. NVML would not load into a static binary, and a call to it that hangs could
 //! not be abandoned.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::process::{Answer, Monitor, Output, Tool, proc};
 const IN_WSL: &str = "/usr/lib/wsl/lib/nvidia-smi";
 /// The exit status with which the tool gives its whole answer, and says that an infoROM is corrupt.
 pub const CORRUPT_INFOROM: i32 = 14;
+/// A field, and the one that drivers before 570 have in its place.
+pub const RECOVERY: [&str; 2] = ["gpu_recovery_action", "reset_status.reset_required"];
 /// After so many calls in a row without an answer, no more are made.
 const MOST_TIMEOUTS: usize = 3;
 
@@ -59,7 +62,8 @@ pub fn call(arguments: &[String], limit: Duration) -> Result<Output> {
 }
 
 /// The arguments that ask for a line of these fields for each GPU, process or the like.
-pub fn query(subject: &str, fields: &str) -> Vec<String> {
+pub fn query(subject: &str, fields: &[&str]) -> Vec<String> {
+    let fields = fields.join(",");
     vec![format!("--query-{subject}={fields}"), "--format=csv,noheader,nounits".to_owned()]
 }
 
@@ -89,25 +93,65 @@ pub fn lines_about<'a>(text: &'a str, uuid: Option<&'a str>) -> impl Iterator<It
     after.take_while(|line| !line.starts_with("GPU "))
 }
 
-/// None where the tool has no value.
-pub fn value(cell: &str) -> Option<&str> {
-    (!cell.starts_with('[') && cell != "N/A").then_some(cell)
+/// Asks for those of the fields that this driver knows. Gives its output, and the fields asked for.
+pub fn ask(
+    subject: &str,
+    fields: &[&'static str],
+    limit: Duration,
+) -> Result<(Output, Vec<&'static str>)> {
+    let mut fields = fields.to_vec();
+    loop {
+        let output = call(&query(subject, &fields), limit)?;
+        // One unknown field fails the whole query, and the tool names it.
+        let complaint = output.complaint();
+        let is_refused = |field: &&str| complaint.contains(&format!("Field \"{field}\" is not"));
+        match fields.iter().position(is_refused) {
+            Some(index) if fields[index] == RECOVERY[0] => fields[index] = RECOVERY[1],
+            Some(index @ 1..) => drop(fields.remove(index)),
+            _ => return Ok((output, fields)),
+        }
+    }
 }
 
-/// One line of the answer to a query.
-pub struct Row<'a>(pub Vec<&'a str>);
+/// One line of the answer to a query, by field.
+pub struct Cells<'a> {
+    pub line: &'a str,
+    by_field: HashMap<&'static str, &'a str>,
+}
 
-impl<'a> Row<'a> {
-    /// The last of `width` cells takes the rest of the line, as the tool quotes no comma.
-    pub fn of(line: &'a str, width: usize) -> Row<'a> {
-        Row(line.splitn(width, ',').map(str::trim).collect())
+/// The last field takes the rest of its line, as the tool quotes no comma.
+pub fn rows<'a>(text: &'a str, fields: &[&'static str]) -> Vec<Cells<'a>> {
+    let row = |line: &'a str| {
+        let cells = line.splitn(fields.len(), ',').map(str::trim);
+        Cells { line, by_field: fields.iter().copied().zip(cells).collect() }
+    };
+    lines(text).map(row).collect()
+}
+
+impl<'a> Cells<'a> {
+    /// Whether the line goes on as far as this field. A line that is a message does not.
+    pub fn reaches(&self, field: &str) -> bool {
+        self.by_field.contains_key(field)
     }
 
-    pub fn text(&self, position: usize) -> Option<&'a str> {
-        value(self.0.get(position)?)
+    pub fn has_cell(&self, text: &str) -> bool {
+        self.by_field.values().any(|cell| *cell == text)
     }
 
-    pub fn number<T: std::str::FromStr>(&self, position: usize) -> Option<T> {
-        self.text(position)?.parse().ok()
+    /// None where the tool has no value.
+    pub fn text(&self, field: &str) -> Option<&'a str> {
+        self.by_field.get(field).copied().filter(|cell| !cell.starts_with('[') && *cell != "N/A")
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, field: &str) -> Option<T> {
+        self.text(field)?.parse().ok()
+    }
+
+    pub fn flag(&self, field: &str) -> Option<bool> {
+        match self.text(field)? {
+            "Yes" | "Enabled" | "1" => Some(true),
+            "No" | "Disabled" | "0" => Some(false),
+            _ => None,
+        }
     }
 }

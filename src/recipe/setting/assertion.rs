@@ -1,12 +1,27 @@
 //! The entries of a table's `assert`.
 
-use serde::de::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
 
-use super::{Shape, expression, placed};
-use crate::model::Assert;
-use crate::recipe::parse::{note_mistake, note_uses};
-use crate::recipe::syntax::AssertTable;
-use crate::template::{Template, Use};
+use super::{Name, Shape, expression, placed};
+use crate::model::{Assert, AssertSeverity};
+use crate::recipe::reading::{note_mistake, note_uses};
+use crate::template::{Expression, Template, Use};
+
+/// An expression that each summary row must satisfy, and what a miss means.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AssertTable {
+    /// The expression.
+    pub test: Expression,
+    /// A `fault`, which is the default, exits 3. A miss that is only `suspect` exits 5.
+    #[serde(default)]
+    pub severity: AssertSeverity,
+    /// What the user is told if it is false. Defaults to the values that it uses.
+    pub message: Option<Name>,
+    /// What to do about a miss.
+    pub action: Option<Name>,
+}
 
 /// An expression, written alone or as `{ test, severity, message, action }`. It is judged from the
 /// record, so only its text is kept.

@@ -1,12 +1,39 @@
 //! The conditions of `requires` and `verify`.
 
-use serde::de::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
 
 use super::{Setting, Shape, expression, placed};
 use crate::error::{Error, Result};
 use crate::model::Diagnosis;
-use crate::recipe::syntax::{ConditionTable, VerifyTable};
 use crate::template::{Expression, Scope, Use};
+
+/// An expression that must be true, and what to say if it is not.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConditionTable {
+    /// The expression.
+    pub test: Expression,
+    /// What the user is told if it is false.
+    pub message: Setting<String>,
+}
+
+/// An expression that each row must satisfy, and what a miss means.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyTable {
+    /// The expression.
+    pub test: Expression,
+    /// What the user is told if it is false.
+    pub message: Setting<String>,
+    /// What to do about a miss.
+    pub action: Option<Setting<String>>,
+    /// A miss shows a defect of the part, which a later execution that goes well does not clear.
+    #[serde(default)]
+    pub lasting: bool,
+    /// The UUID of the GPU at fault, for a step that uses several.
+    pub gpu: Option<Setting<String>>,
+}
 
 /// An expression that must be true, written alone or as `{ test, message }`.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use serde::de::{Deserialize, Deserializer};
 
 use super::{Dynamic, Name, placed};
 use crate::error::{Error, Place, Result};
-use crate::recipe::parse::{note_mistake, note_uses};
+use crate::recipe::reading::{note_mistake, note_uses};
 use crate::template::{self, Expression};
 
 /// Published figures, and where they apply.

@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer};
 
 use super::Dynamic;
 use crate::error::{Error, Place, Result};
-use crate::recipe::parse::note_mistake;
+use crate::recipe::reading::note_mistake;
 use crate::template::{self, Scope, Value, describe};
 use crate::{limits, text};
 

@@ -26,6 +26,19 @@ fn no_program_that_comes_with_a_recipe_is_run() {
 }
 
 #[test]
+fn only_a_run_asks_the_program_that_a_sweep_names() {
+    let sandbox = Sandbox::new();
+    sandbox.script("theirs/tool", TELLS_VERSION);
+    let sweep = format!("{{{{ program_version('{}/theirs/tool') or [0] }}}}", sandbox.root());
+    sandbox.write("r.toml", format!("step.r = {{ run = 'true', sweep.part = \"{sweep}\" }}"));
+    for command in ["check", "list", "plan"] {
+        sandbox.pipe(&format!("{command} r.toml")).exits(0);
+    }
+    assert!(!sandbox.path("ran").exists());
+    sandbox.pipe("run r.toml").exits(0).says("part=12");
+}
+
+#[test]
 fn a_plan_asks_the_programs_that_the_user_has_chosen() {
     let mut sandbox = Sandbox::with_recipe(
         r#"params.toolkit = "{{ cuda.home or '/absent' }}"

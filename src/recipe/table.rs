@@ -1,0 +1,74 @@
+//! A recipe's extract steps, and the fields and metrics that their keys give.
+
+use std::sync::Arc;
+
+use super::keys::TableKeys;
+use super::setting::{Command, Name, PatternOr};
+use super::syntax::USAGE_METRICS;
+use super::{Recipe, Step};
+use crate::table::MATRIX_FIELDS;
+
+#[derive(Clone, Copy)]
+pub struct TableStep<'a> {
+    /// Among the recipe's steps.
+    pub position: usize,
+    pub name: &'a Name,
+    pub step: &'a Step,
+    pub keys: &'a Arc<TableKeys>,
+}
+
+impl Recipe {
+    pub fn tables(&self) -> impl Iterator<Item = TableStep<'_>> {
+        self.steps.iter().enumerate().filter_map(|(position, (name, step))| {
+            Some(TableStep { position, name, step, keys: step.table()? })
+        })
+    }
+}
+
+impl TableKeys {
+    pub fn reads_usage(&self) -> bool {
+        matches!(&self.extract, PatternOr::Table(layout) if layout.usage)
+    }
+
+    /// The command that turns the output into CSV.
+    pub fn command(&self) -> Option<&Command> {
+        match &self.extract {
+            PatternOr::Table(layout) => layout.command.as_ref(),
+            PatternOr::Pattern(_) => None,
+        }
+    }
+
+    /// The fields of its rows, unless only the log can tell.
+    pub fn fields(&self) -> Option<Vec<&str>> {
+        let mut fields: Vec<&str> = match &self.extract {
+            PatternOr::Pattern(pattern) => pattern.groups().collect(),
+            PatternOr::Table(layout) if layout.usage => {
+                USAGE_METRICS.map(|(name, _)| name).to_vec()
+            }
+            PatternOr::Table(layout) if layout.matrix.is_some() => MATRIX_FIELDS.to_vec(),
+            PatternOr::Table(layout) => {
+                layout.columns.as_ref()?.iter().map(|name| &**name).collect()
+            }
+        };
+        fields.extend(self.carry.iter().chain(&self.carry_back).flat_map(|each| each.groups()));
+        fields.extend(self.field.keys().map(|name| &**name));
+        Some(fields)
+    }
+
+    /// The names of its metrics: those declared, else the fields with no other job.
+    pub fn metric_names<'a>(&'a self, step: &'a Step) -> Vec<&'a str> {
+        if !self.metric.is_empty() {
+            return self.metric.keys().map(|name| &**name).collect();
+        }
+        let keys = self.keys.iter().map(|key| &**key);
+        let mut taken: Vec<&str> =
+            keys.chain(step.variables.iter().flatten().map(String::as_str)).collect();
+        let mut names = self.fields().unwrap_or_default();
+        names.retain(|name| {
+            let is_free = !taken.contains(name) && *name != "unit" && !name.ends_with("_unit");
+            taken.push(name);
+            is_free
+        });
+        names
+    }
+}
