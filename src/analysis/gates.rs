@@ -9,7 +9,7 @@ use super::outliers;
 use super::peers::{self, Rank, Standing};
 use super::{doubt, merge};
 use crate::error::{Place, Result};
-use crate::model::{Assert, AssertSeverity, Cell, Gates, HOST, Peers, Stat};
+use crate::model::{Assert, AssertSeverity, Cell, HOST, Peers, Spec, Stat};
 use crate::table::{GateResult, Row, Table};
 use crate::template::{Expression, Ref, Template};
 use crate::text::{count, percent};
@@ -57,12 +57,12 @@ impl Gate {
 }
 
 /// Judges by the gates that need no other host and no `--within`.
-pub fn judge(gates: &Gates, table: &mut Table) -> Vec<Finding> {
+pub fn judge(spec: &Spec, table: &mut Table) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for each in &gates.asserts {
-        findings.extend(assert(gates, table, each));
+    for each in &spec.gates.asserts {
+        findings.extend(assert(spec, table, each));
     }
-    if let Some(peers) = gates.peers.as_ref().filter(|peers| peers.over != HOST) {
+    if let Some(peers) = spec.gates.peers.as_ref().filter(|peers| peers.over != HOST) {
         let (gate, standings) = among_peers(peers, table);
         let note = outliers::ahead(table, &standings);
         findings.extend(doubt::notes(table, &standings));
@@ -92,23 +92,27 @@ fn column(table: &Table, name: &str) -> Option<(usize, Stat)> {
 }
 
 /// What a name means in an expression about a row. A figure with a gap is missing.
-pub fn value(gates: &Gates, table: &Table, row: &Row, target: &Ref) -> Value {
+pub fn value(spec: &Spec, table: &Table, row: &Row, target: &Ref) -> Value {
     let name = target.to_string();
     if let Some(key) = table.heading.keys.iter().position(|key| key.name == name) {
-        (&row.keys[key]).into()
+        // A log's `1.50` is shown as it was printed, but only the recipe's own text is no number.
+        let cell = &row.keys[key];
+        let number = cell.with_number_restored();
+        let is_swept = || spec.points.iter().any(|point| point.keys.contains(cell));
+        (if number == *cell || is_swept() { cell } else { &number }).into()
     } else if let Some((metric, stat)) = column(table, &name) {
         stat.of(&row.values[metric]).filter(|_| row.gap(metric).is_none()).into()
     } else if name == "samples" {
         row.samples.into()
     } else {
-        gates.constants.get(&name).cloned().unwrap_or(().into())
+        spec.gates.constants.get(&name).cloned().unwrap_or(().into())
     }
 }
 
 /// An `assert` that can only make a host suspect is no gate, and its misses are warnings of the table.
-fn assert(gates: &Gates, table: &mut Table, assert: &Assert) -> Vec<Finding> {
+fn assert(spec: &Spec, table: &mut Table, assert: &Assert) -> Vec<Finding> {
     let expression = parse(&assert.test);
-    let misses = table.measured().filter_map(|row| miss(gates, table, row, assert, &expression));
+    let misses = table.measured().filter_map(|row| miss(spec, table, row, assert, &expression));
     if assert.severity == AssertSeverity::Suspect {
         let findings: Vec<Finding> = misses.map(|(_, finding)| finding).collect();
         let warning = findings.first().map(|first| first.on_its_part() + &more(findings.len() - 1));
@@ -123,17 +127,17 @@ fn assert(gates: &Gates, table: &mut Table, assert: &Assert) -> Vec<Finding> {
 
 /// The line and the finding for a row that fails an `assert`.
 fn miss(
-    gates: &Gates,
+    spec: &Spec,
     table: &Table,
     row: &Row,
     assert: &Assert,
     expression: &Result<Expression>,
 ) -> Option<(String, Finding)> {
-    let scope = |target: &Ref| Ok(value(gates, table, row, target));
+    let scope = |target: &Ref| Ok(value(spec, table, row, target));
     let detail = match expression {
         Ok(test) => match test.holds(&scope) {
             Ok(true) => return None,
-            Ok(false) => used_values(gates, table, row, test),
+            Ok(false) => used_values(spec, table, row, test),
             Err(error) => error.headline(),
         },
         Err(error) => error.headline(),
@@ -160,7 +164,7 @@ fn miss(
 }
 
 /// `rate is 85, floor is 90`
-fn used_values(gates: &Gates, table: &Table, row: &Row, test: &Expression) -> String {
+fn used_values(spec: &Spec, table: &Table, row: &Row, test: &Expression) -> String {
     let mut parts = indexmap::IndexSet::new();
     for used in test.uses() {
         let name = used.target.to_string();
@@ -168,7 +172,7 @@ fn used_values(gates: &Gates, table: &Table, row: &Row, test: &Expression) -> St
             continue;
         }
         let gap = column(table, &name).and_then(|(metric, _)| row.gap(metric));
-        parts.insert(match Cell::from(&value(gates, table, row, &used.target)) {
+        parts.insert(match Cell::from(&value(spec, table, row, &used.target)) {
             Cell::Missing => format!("{name} is {}", gap.as_deref().unwrap_or("missing")),
             value => format!("{name} is {value}"),
         });

@@ -193,7 +193,7 @@ impl Matches {
         for (position, row) in table.rows.iter().enumerate().filter(|(_, row)| row.samples > 0) {
             let entries = index.entries_for(&row.keys);
             matches.used.extend(&entries);
-            let scope = |target: &Ref| Ok(gates::value(&spec.gates, table, row, target));
+            let scope = |target: &Ref| Ok(gates::value(spec, table, row, target));
             match filter
                 .as_ref()
                 .map_or(Ok(true), |test| test.as_ref().map_err(Clone::clone)?.holds(&scope))

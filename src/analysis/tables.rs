@@ -45,7 +45,7 @@ pub fn judge(
     limits: Limits,
     gpu_model: Option<&str>,
 ) -> Vec<Finding> {
-    let mut findings = gates::judge(&spec.gates, table);
+    let mut findings = gates::judge(spec, table);
     findings.extend(references::judge(spec, table, limits, gpu_model));
     findings.extend(absence::of_table(table));
     findings.extend(lapses::all_rates_zero(table));

@@ -8,7 +8,6 @@ use crate::model::Cell;
 /// Writes CSV in which no text can become a spreadsheet's formula.
 pub struct Writer<'a> {
     inner: csv::Writer<&'a mut dyn Write>,
-    scratch: Vec<u8>,
 }
 
 /// Keeps the kind of error, by which a closed pipe is known.
@@ -21,10 +20,7 @@ fn plain(error: csv::Error) -> io::Error {
 
 impl<'a> Writer<'a> {
     pub fn new(out: &'a mut dyn Write) -> Writer<'a> {
-        Writer {
-            inner: csv::WriterBuilder::new().buffer_capacity(64 << 10).from_writer(out),
-            scratch: Vec::new(),
-        }
+        Writer { inner: csv::Writer::from_writer(out) }
     }
 
     pub fn text(&mut self, text: &str) -> io::Result<()> {
@@ -37,9 +33,8 @@ impl<'a> Writer<'a> {
     }
 
     pub fn number(&mut self, number: Option<impl std::fmt::Display>) -> io::Result<()> {
-        self.scratch.clear();
-        number.map_or(Ok(()), |number| write!(self.scratch, "{number}"))?;
-        self.inner.write_field(&self.scratch).map_err(plain)
+        let text = number.map(|number| number.to_string());
+        self.inner.write_field(text.unwrap_or_default()).map_err(plain)
     }
 
     pub fn cell(&mut self, cell: &Cell) -> io::Result<()> {

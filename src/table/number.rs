@@ -71,6 +71,15 @@ fn grouped(text: &str, separator: char, point: char) -> Number {
     }
 }
 
+/// Whether it is digits with one point among them and 0 at the end.
+fn has_last_zero(text: &str) -> bool {
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts = text.split_once('.');
+    parts.is_some_and(|(whole, fraction)| {
+        is_digits(whole) && is_digits(fraction) && fraction.ends_with('0')
+    })
+}
+
 impl Cell {
     /// A field of a log as a key: a number if it looks like one.
     pub fn read(text: &str, decimal: Option<Decimal>) -> Cell {
@@ -80,6 +89,24 @@ impl Cell {
             Number::Real(number) if text.contains(['.', ',', '+', '-']) => Cell::real(number),
             _ if text.is_empty() => Cell::Missing,
             _ => Cell::Text(text.into()),
+        }
+    }
+
+    /// The same, but `3.10` stays text. As a number it would be shown as 3.1, which is another version.
+    pub fn read_key(text: &str, decimal: Option<Decimal>) -> Cell {
+        match Cell::read(text, decimal) {
+            Cell::Real(_) if has_last_zero(text) && decimal != Some(Decimal::Comma) => {
+                Cell::Text(text.into())
+            }
+            cell => cell,
+        }
+    }
+
+    /// The number of a key that [`Cell::read_key`] has kept as text, and any other as it is.
+    pub fn with_number_restored(&self) -> Cell {
+        match self {
+            Cell::Text(text) if has_last_zero(text) => Cell::read(text, None),
+            other => other.clone(),
         }
     }
 

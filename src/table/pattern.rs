@@ -3,8 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::Hir;
 
-use super::sieve::Sieve;
+use super::pattern_tree::{self, Neighbours};
 use crate::error::{Error, Place, Result};
 
 #[derive(Clone, Debug)]
@@ -15,8 +16,8 @@ pub struct Pattern(Arc<Compiled>);
 struct Compiled {
     ascii: Regex,
     unicode: OnceLock<Regex>,
-    is_anchored: bool,
-    sieve: Sieve,
+    loose: OnceLock<Option<Regex>>,
+    tree: Hir,
     place: Place,
 }
 
@@ -43,16 +44,16 @@ impl Pattern {
             }
             error
         })?;
-        let tree =
-            regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
-        let sieve = Sieve::new(tree.as_ref().ok());
-        let is_anchored =
-            tree.is_ok_and(|tree| tree.properties().look_set_prefix().contains_anchor());
+        let parse = |is_unicode| {
+            let mut parser = regex_syntax::ParserBuilder::new();
+            parser.unicode(is_unicode).utf8(false).build().parse(source).ok()
+        };
+        let tree = parse(false).or_else(|| parse(true)).expect("the pattern has compiled");
         Ok(Pattern(Arc::new(Compiled {
             ascii,
             unicode: OnceLock::new(),
-            is_anchored,
-            sieve,
+            loose: OnceLock::new(),
+            tree,
             place: place.clone(),
         })))
     }
@@ -80,17 +81,21 @@ impl Pattern {
 
     /// Whether it matches only at the start of a line.
     pub fn is_anchored(&self) -> bool {
-        self.0.is_anchored
+        self.0.tree.properties().look_set_prefix().contains_anchor()
     }
 
-    /// False only if it cannot match. This is far quicker than matching.
-    pub fn may_match(&self, line: &str, is_ascii: bool) -> bool {
-        !is_ascii || self.0.sieve.passes(line)
+    /// A form that matches anywhere in a line of ASCII that the pattern matches, and never across lines.
+    /// Only a pattern that spells out a word has one, as any other would match nearly everywhere.
+    pub fn loose(&self) -> Option<&Regex> {
+        let compile = || {
+            let tree = Some(&self.0.tree).filter(|tree| pattern_tree::has_word(tree))?;
+            Regex::new(&pattern_tree::loosen(tree).to_string()).ok()
+        };
+        self.0.loose.get_or_init(compile).as_ref()
     }
 
-    /// A text by which to find the ASCII lines that it may match.
-    pub fn needle(&self) -> Option<&memchr::memmem::Finder<'static>> {
-        self.0.sieve.needle()
+    pub(super) fn neighbours(&self, group: usize) -> Neighbours {
+        pattern_tree::neighbours(&self.0.tree, group).unwrap_or_default()
     }
 
     pub fn is_match(&self, text: &str) -> bool {

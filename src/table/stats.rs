@@ -40,7 +40,7 @@ pub enum Pool {
 }
 
 impl Pool {
-    pub fn of(self, values: &[f64]) -> Option<f64> {
+    pub fn apply(self, values: &[f64]) -> Option<f64> {
         match self {
             Pool::Median => Stat::Median.of(values),
             Pool::Mean => Stat::Mean.of(values),

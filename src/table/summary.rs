@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use serde::Serialize;
-use smallvec::{SmallVec, smallvec};
 
-use super::RowNumbers;
 use crate::model::{Better, Cell, Heading, Key, KeyRole, RowStatus, SharedRows, Spec, Stat};
 
 /// What one execution gave to a table.
@@ -41,16 +40,14 @@ pub struct GateResult {
     pub misses: Vec<String>,
 }
 
-/// The keys of one row. A table can have a million rows, so the usual case needs no allocation.
-pub type Keys = SmallVec<[Cell; 1]>;
-/// One figure's value in each execution.
-pub type Executions = SmallVec<[f64; 3]>;
+/// The keys of one row.
+pub type Keys = Vec<Cell>;
 
 #[derive(Clone)]
 pub struct Row {
     pub keys: Keys,
     /// For each metric, the values of the executions that have one.
-    pub values: SmallVec<[Executions; 1]>,
+    pub values: Vec<Vec<f64>>,
     /// How many executions gave this row.
     pub samples: usize,
     /// How many executions of its point went well, and so should have given it.
@@ -69,7 +66,7 @@ impl Row {
     pub fn new(keys: &[Cell], metrics: usize, status: RowStatus) -> Row {
         Row {
             keys: keys.into(),
-            values: smallvec![Executions::new(); metrics],
+            values: vec![Vec::new(); metrics],
             samples: 0,
             executions: 0,
             partly_pooled: Vec::new(),
@@ -173,13 +170,11 @@ impl Table {
     /// Adds the rows of one point, from those of its executions that went well.
     fn add_rows(&mut self, outcomes: &[&Outcome], status: &RowStatus) {
         let first = self.rows.len();
-        let expected = outcomes.first().map_or(0, |outcome| outcome.rows.len());
-        let mut numbers = RowNumbers::with_capacity(expected);
-        self.rows.reserve(expected);
+        let mut seen = IndexSet::new();
         for Outcome { rows, .. } in outcomes {
             for index in 0..rows.len() {
                 let keys = rows.keys(index);
-                let position = first + numbers.of(keys, index);
+                let position = first + seen.insert_full(keys).0;
                 if position == self.rows.len() {
                     let new = Row::new(keys, self.heading.metrics.len(), status.clone());
                     self.rows.push(Row { executions: outcomes.len(), ..new });

@@ -279,7 +279,7 @@ fn no_unit_is_passed_over() {
     let bare = "extract = '^bw (?<v>[0-9.]+)'\npool = 'mean'\n";
     let in_gb = format!("{bare}metric.v.unit = 'GB/s'");
     for log in ["bw 500 MB/s\n", "bw 500MB/s\n"] {
-        extract(&in_gb, log).exits(1).says("without its unit MB/s, and the metric is in GB/s");
+        extract(&in_gb, log).exits(1).says("has the unit MB/s, and the metric is in GB/s");
     }
     extract(bare, "bw 5 GB/s\nbw 500 MB/s\n").exits(1).says("an earlier line has GB/s");
     gives(&in_gb, "bw 5 GB/s\nbw 7 GBytes/sec\n", &["v", "6"]);

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::table::number::{self, Decimal, Number};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Figure<'t> {
+pub(super) struct PrintedFigure<'t> {
     /// Absent for `N/A` and the like.
     pub number: Option<f64>,
     pub unit: Option<&'t str>,
@@ -17,19 +17,23 @@ pub(super) struct Figure<'t> {
 }
 
 /// `name` is the metric's, for a message.
-pub(super) fn read<'t>(text: &'t str, decimal: Option<Decimal>, name: &str) -> Result<Figure<'t>> {
-    let plain = |number| Figure { number, ..Figure::default() };
+pub(super) fn read<'t>(
+    text: &'t str,
+    decimal: Option<Decimal>,
+    name: &str,
+) -> Result<PrintedFigure<'t>> {
+    let plain = |number| PrintedFigure { number, ..PrintedFigure::default() };
     if let Some(number) = bare_number(text, decimal) {
         return Ok(plain(number));
     } else if let Some(seconds) = duration(text, decimal) {
-        return Ok(Figure { number: Some(seconds), unit: Some("s"), is_duration: true });
+        return Ok(PrintedFigure { number: Some(seconds), unit: Some("s"), is_duration: true });
     } else if ["none", "null"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         return Ok(plain(None));
     }
     let digits = &text[..text.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1)];
     if let Some(Some(number)) = bare_number(digits, decimal) {
         let unit = Some(text[digits.len()..].trim());
-        return Ok(Figure { number: Some(number), unit, is_duration: false });
+        return Ok(PrintedFigure { number: Some(number), unit, is_duration: false });
     }
     Err(ambiguity(digits, decimal).unwrap_or_else(|| {
         let shown = crate::text::printable(&crate::text::shorten(text, 60));

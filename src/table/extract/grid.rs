@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::by_line::Sink;
 use super::cells::{is_rule, split};
-use super::lines::Line;
+use super::lines::LogLine;
 use super::matrix::Matrix;
-use super::rows::{Builder, Slot};
-use super::unit_watch::unit_in_brackets;
+use super::rows::Builder;
+use super::sink::Sink;
+use super::sources::Slot;
+use super::unit_watch::unit_in_title;
 use super::{Field, Header, Layout, MATRIX_FIELDS, field_name};
 use crate::error::{Error, Result};
 
@@ -20,7 +21,7 @@ pub(super) struct Grid {
     /// The current header's cells, or none outside a table.
     columns: Vec<String>,
     slots: Vec<Option<Slot>>,
-    /// The units in the header of columns that the recipe has named itself, each with its slot.
+    /// The units in the header, each with the slot for the word beside its column's numbers.
     units: Vec<(Slot, String)>,
     /// Whether the header stood behind a prefix, and so its rows do.
     has_prefix: bool,
@@ -45,7 +46,7 @@ struct Unfinished {
     is_like_a_row: bool,
 }
 
-fn shape_of<'a>(cells: &'a [Cow<str>]) -> impl Iterator<Item = bool> + 'a {
+fn number_places<'a>(cells: &'a [Cow<str>]) -> impl Iterator<Item = bool> + 'a {
     cells.iter().map(|cell| cell.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()))
 }
 
@@ -78,7 +79,7 @@ impl Grid {
         Err(Error::failed(message).help("check `separator`, or name the cells with `columns`"))
     }
 
-    pub fn line(&mut self, line: &Line, sink: &mut Sink) -> Result<()> {
+    pub fn line(&mut self, line: &LogLine, sink: &mut Sink) -> Result<()> {
         match &sink.builder.extractor.layout {
             Layout::Header(header) => self.under_header(line, header, sink),
             Layout::Matrix { pattern, separator } => {
@@ -96,7 +97,7 @@ impl Grid {
         }
     }
 
-    fn under_header(&mut self, line: &Line, header: &Header, sink: &mut Sink) -> Result<()> {
+    fn under_header(&mut self, line: &LogLine, header: &Header, sink: &mut Sink) -> Result<()> {
         if line.matches(&header.pattern) {
             self.drop_unfinished(sink);
             self.start(line, header, sink.builder);
@@ -132,7 +133,7 @@ impl Grid {
         } else if cells.len() == self.columns.len() {
             return self.row(line, &cells, sink);
         }
-        let shape: Vec<bool> = shape_of(&cells).collect();
+        let shape: Vec<bool> = number_places(&cells).collect();
         // A separator in a name that is not quoted moves the numbers to the right.
         let is_shifted = header.separator.is_some()
             && shape.len() == self.columns.len() + 1
@@ -146,7 +147,7 @@ impl Grid {
         Ok(())
     }
 
-    fn row(&mut self, line: &Line, cells: &[Cow<str>], sink: &mut Sink) -> Result<()> {
+    fn row(&mut self, line: &LogLine, cells: &[Cow<str>], sink: &mut Sink) -> Result<()> {
         sink.row(line, |row| {
             fill(row, &self.slots, cells);
             for (slot, unit) in &self.units {
@@ -154,7 +155,7 @@ impl Grid {
             }
         })?;
         self.shape.clear();
-        self.shape.extend(shape_of(cells));
+        self.shape.extend(number_places(cells));
         if let Some((quote, shape)) = self.wide_line.take()
             && are_alike(&shape, &self.shape)
         {
@@ -167,7 +168,7 @@ impl Grid {
     /// whole row shows that the quotation mark was a stray one.
     fn finishes_row(
         &mut self,
-        line: &Line,
+        line: &LogLine,
         text: &str,
         header: &Header,
         sink: &mut Sink,
@@ -186,7 +187,7 @@ impl Grid {
             return Ok(false);
         }
         unfinished.is_like_a_row |=
-            are_alike(&shape_of(&alone.all).collect::<Vec<_>>(), &self.shape);
+            are_alike(&number_places(&alone.all).collect::<Vec<_>>(), &self.shape);
         unfinished.text = record;
         Ok(true)
     }
@@ -197,7 +198,7 @@ impl Grid {
         }
     }
 
-    fn start(&mut self, line: &Line, header: &Header, builder: &mut Builder) {
+    fn start(&mut self, line: &LogLine, header: &Header, builder: &mut Builder) {
         let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
         let own_names =
             || split(text, header.separator.as_deref()).all.into_iter().map(String::from);
@@ -209,10 +210,10 @@ impl Grid {
         self.slots = builder.slots_for(&self.columns);
 
         self.units.clear();
-        if header.columns.is_some() && own_names().count() == self.columns.len() {
+        if own_names().count() == self.columns.len() {
             for (slot, name) in self.slots.iter().zip(own_names()) {
                 let word_slot = slot.and_then(|slot| builder.word_slot(slot));
-                let unit = unit_in_brackets(&name).map(|unit| name[unit].to_owned());
+                let unit = unit_in_title(&name).map(String::from);
                 self.units.extend(word_slot.zip(unit));
             }
         }

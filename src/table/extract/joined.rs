@@ -1,193 +1,104 @@
-//! Parts a line that is really several, as when ranks write at once and a newline comes late.
+//! A line gives one row. This finds the lines that hold a second, which would be lost.
 
-use super::lines::Line;
-use super::matcher::Matcher;
-use crate::table::units;
+use regex::bytes::{Captures, Regex};
 
-/// The lines that this one is made of, or nothing if it is one. It is several if it repeats itself,
-/// and the pattern finds rows in the parts.
-pub(super) fn parts<'t>(line: &Line<'t>, matcher: &mut Matcher) -> Option<Vec<Line<'t>>> {
-    let with_prefix = line.body.and(Some(line.text)).filter(|text| text.starts_with('['));
-    for text in with_prefix.into_iter().chain([line.body.unwrap_or(line.text)]) {
-        let offset = line.text.len() - text.len();
-        for find_starts in [after_same_start, after_same_end, at_same_label] {
-            let starts = find_starts(text);
-            if starts.is_empty() {
-                continue;
-            }
-            let (mut parts, mut from) = (Vec::new(), 0);
-            for start in starts {
-                let length = line.text[from..offset + start].trim_end().len();
-                parts.push(line.part(from..from + length));
-                from = offset + start;
-            }
-            parts.push(line.part(from..line.text.len()));
-            if are_lines(&parts, line, matcher) {
-                return Some(parts);
-            }
+use super::lines::LogLine;
+use crate::error::{Error, Result};
+use crate::table::{Pattern, units};
+
+/// How many places inside a word are tried as the start of a second row.
+const MOST_TRIES: usize = 64;
+
+/// Refuses a line in which a second row starts in the middle of a word, as when ranks write at
+/// once: `rank 0 bw 5rank 1 bw 6`. `keys` has the indices of the groups that are keys.
+pub(super) fn refuse_glued_rows(
+    line: &LogLine,
+    text: &str,
+    pattern: &Pattern,
+    keys: &[usize],
+) -> Result<()> {
+    if pattern.loose().and_then(|loose| second_row(line, text, pattern, loose, keys)).is_none() {
+        return Ok(());
+    }
+    let message = format!("two rows have run together in one line\n  {}", line.quoted());
+    Err(Error::failed(message).help(
+        "let each process write a file of its own and print the files in turn, as with \
+         `srun --output` or `mpirun --output-filename`",
+    ))
+}
+
+/// Where the second row starts.
+fn second_row(
+    line: &LogLine,
+    text: &str,
+    pattern: &Pattern,
+    loose: &Regex,
+    keys: &[usize],
+) -> Option<usize> {
+    let text = text.as_bytes();
+    let mut from = loose.shortest_match(text)?;
+    for _ in 0..MOST_TRIES {
+        let second = loose.captures_at(text, from)?;
+        let first = loose.captures(text)?;
+        let (span, start) = (first.get_match().range(), second.get_match().start());
+        if pattern.is_anchored() && span.start > 0 {
+            return None;
         }
+        let gap = String::from_utf8_lossy(text.get(span.end..start).unwrap_or_default());
+        let before = text[start - 1];
+        let is_after_prefix = line.body.is_some() && before == b':';
+        if !before.is_ascii_alphanumeric() && !is_after_prefix {
+            // A pattern that ends in `$` matches neither of two rows with a space between them.
+            let is_next = start > span.end && gap.trim().is_empty();
+            return (is_next && !line.matches(pattern)).then_some(start);
+        } else if start_alike(&text[span.start..], &text[start..]) {
+            // Not the `bw 6` of `bw 5 busbw 6`.
+            let ends_row = gap.is_empty() || units::is_unit(gap.trim());
+            return (ends_row || keys_differ(&first, &second, keys)).then_some(start);
+        }
+        from = start + 1;
     }
     None
 }
 
-/// Whether the line is two of which the first ends in a number and the second starts with one, as in
-/// `0 bw 5.51 bw 6`. Nothing can tell where they part.
-pub(super) fn is_fused(line: &Line, matcher: &mut Matcher) -> bool {
-    let text = line.body.unwrap_or(line.text);
-    let Some((label, from)) = first_label(text).filter(|(label, _)| !units::is_unit(label.trim()))
-    else {
-        return false;
+/// Whether both start with a letter, with a digit, or with the same sign.
+fn start_alike(one: &[u8], other: &[u8]) -> bool {
+    let (one, other) = (one[0], other[0]);
+    one == other && !one.is_ascii_whitespace()
+        || one.is_ascii_alphabetic() && other.is_ascii_alphabetic()
+        || one.is_ascii_digit() && other.is_ascii_digit()
+}
+
+fn keys_differ(first: &Captures, second: &Captures, keys: &[usize]) -> bool {
+    keys.iter().any(|key| {
+        first.get(*key).map(|it| it.as_bytes()) != second.get(*key).map(|it| it.as_bytes())
+    })
+}
+
+/// For a pattern with no `^` that matches `text` again: an error if that match would count as a
+/// row, and otherwise a warning.
+pub(super) fn check_further_match(
+    line: &LogLine,
+    text: &str,
+    pattern: &Pattern,
+    keys: &[usize],
+    is_pooled: bool,
+) -> Result<Option<String>> {
+    let (regex, text) = (pattern.regex(line.is_ascii), text.as_bytes());
+    // A `.*` in the first match can reach over the second, which only a repeated word shows.
+    let end = match pattern.loose() {
+        Some(_) => regex.shortest_match(text),
+        None => regex.find(text).map(|first| first.end()),
     };
-    let Some(again) = text[from..].find(label).map(|at| line.text.len() - text.len() + from + at)
-    else {
-        return false;
+    let second = end.and_then(|end| regex.captures_at(text, end));
+    let Some(second) = second.filter(|second| !second.get_match().is_empty()) else {
+        return Ok(None);
     };
-    if !line.text[..again].ends_with(|c: char| c.is_ascii_digit()) {
-        return false;
+    let advice = "to read only the first match, start the pattern with ^ or ^.*?";
+    if is_pooled || regex.captures(text).is_some_and(|first| keys_differ(&first, &second, keys)) {
+        let message = format!("the pattern matches again later in a line\n  {}", line.quoted());
+        let help = format!("{advice}; to read each, part the line with `extract.command`");
+        return Err(Error::failed(message).help(help).at(pattern.place()));
     }
-    let parts = [line.part(0..again - 1), line.part(again - 1..line.text.len())];
-    let word = label.trim_matches(|c: char| !c.is_alphabetic());
-    if words(parts[0].text) != words(parts[1].text) || !matcher.pattern.source().contains(word) {
-        return false;
-    }
-    let keys = parts.map(|part| Some(matcher.find(&part).ok()??).map(|text| matcher.keys(text)));
-    matches!(keys, [Some(first), Some(second)] if first != second)
-}
-
-/// Whether a row has come in the middle of another, as in `rank 1 rank 2 bw 5`. The rest of the first
-/// is then on a line of its own, and nothing can tell whose figure is whose.
-pub(super) fn is_interleaved(line: &Line, matcher: &mut Matcher) -> bool {
-    let text = line.body.unwrap_or(line.text);
-    let Some(again) = after_same_start(text).first().copied() else { return false };
-    let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
-    if !without_digits(&text[again..]).starts_with(without_digits(&text[..again]).trim()) {
-        return false;
-    }
-    let again = line.text.len() - text.len() + again;
-    let parts = [line.part(0..again), line.part(again..line.text.len())];
-    let keys = parts.map(|part| Some(matcher.find(&part).ok()??).map(|text| matcher.keys(text)));
-    matches!(keys, [None, Some(keys)] if !keys.is_empty())
-}
-
-/// In a line that starts with a number: the words between that and the next, and where they end.
-fn first_label(text: &str) -> Option<(&str, usize)> {
-    let rest = text.trim_start().strip_prefix(|c: char| c.is_ascii_digit())?;
-    let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let label = &rest[..rest.find(|c: char| c.is_ascii_digit())?];
-    let has_word = label.bytes().filter(u8::is_ascii_alphabetic).nth(1).is_some();
-    has_word.then_some((label, text.len() - rest.len() + label.len()))
-}
-
-/// Where a number and the line's first label come again: `0: bw 5 GB/s1: bw 6 GB/s`.
-fn at_same_label(text: &str) -> Vec<usize> {
-    let Some((label, from)) = first_label(text) else { return Vec::new() };
-    let mut starts = Vec::new();
-    for (at, _) in text[from..].match_indices(label) {
-        let before = text[..from + at].trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        // `5 ms 6 ms` are two columns.
-        let is_column = units::is_unit(label.trim_matches([' ', '\t', ',', ';', '|']))
-            && label.ends_with([' ', '\t', ',', ';', '|']);
-        if before.len() < from + at && !is_column {
-            starts.push(before.len());
-        }
-    }
-    starts
-}
-
-fn are_lines(parts: &[Line], whole: &Line, matcher: &mut Matcher) -> bool {
-    let mut rows = Vec::new();
-    for part in parts {
-        if let Ok(Some(text)) = matcher.find(part) {
-            rows.push(matcher.keys(text));
-        }
-    }
-    let has_no_gap = parts.iter().map(|it| it.text.len()).sum::<usize>() == whole.text.len();
-    let is_glued = has_no_gap && parts[0].text.ends_with(|c: char| c.is_ascii_alphanumeric());
-    // A loose pattern also matches both parts of `GPU 0 to GPU 1: 50 GB/s`.
-    let are_alike = parts.iter().all(|part| numbers(part.text) == numbers(parts[0].text));
-    match rows.as_slice() {
-        [] => false,
-        // A row straight after some other line, where the pattern cannot find it.
-        [keys] => is_glued && !keys.is_empty() && !whole.matches(&matcher.pattern),
-        _ if !is_glued && !are_alike => false,
-        [first, others @ ..] if others.iter().any(|keys| keys != first) => true,
-        // Not `time 5 ms, cpu time 4 ms`, whose first part ends unlike a line.
-        _ => {
-            let last = ending(&parts[parts.len() - 1]);
-            parts.iter().map(ending).all(|end| end == last || units::is_unit(end))
-        }
-    }
-}
-
-fn words(text: &str) -> usize {
-    text.split_whitespace().count()
-}
-
-fn numbers(text: &str) -> usize {
-    let parts = text.split(|c: char| !c.is_ascii_digit() && c != '.');
-    parts.filter(|part| part.contains(|c: char| c.is_ascii_digit())).count()
-}
-
-/// The words after a line's last number.
-fn ending<'t>(line: &Line<'t>) -> &'t str {
-    let end = line.text.rsplit(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
-    end.trim_matches([' ', '\t', ';'])
-}
-
-/// Where the text before the line's first number comes again: `rank 0 bw 5rank 1 bw 6`.
-fn after_same_start(text: &str) -> Vec<usize> {
-    let Some(first) = text.bytes().position(|byte| byte.is_ascii_digit()) else {
-        return Vec::new();
-    };
-    let start = text[..first].trim();
-    if start != "[" && !start.contains(char::is_alphabetic) {
-        return Vec::new();
-    }
-    let mut starts = Vec::new();
-    for (at, _) in text[first..].match_indices(start) {
-        let (before, after) = text.split_at(first + at);
-        let is_before_number =
-            after[start.len()..].trim_start().starts_with(|c: char| c.is_ascii_digit());
-        let is_times_sign = start == "x" && before.ends_with([' ', '\t']);
-        if is_before_number && !is_times_sign {
-            starts.push(first + at);
-        }
-    }
-    starts
-}
-
-/// Where the text after the line's last number has come before, with a name straight after it:
-/// `copy 5 GB/sadd 6 GB/s`.
-fn after_same_end(text: &str) -> Vec<usize> {
-    let bytes = text.as_bytes();
-    let Some(last) = bytes.iter().rposition(u8::is_ascii_digit) else { return Vec::new() };
-    if !text.trim_start().starts_with(char::is_alphabetic) {
-        return Vec::new();
-    }
-    let end = &bytes[last + 1..];
-    let (mut starts, mut from) = (Vec::new(), 0);
-    for digit in (0..last).filter(|at| bytes[*at].is_ascii_digit()) {
-        let start = digit + 1 + end.len();
-        if !bytes[digit + 1..].starts_with(end)
-            || !bytes.get(start).is_some_and(u8::is_ascii_alphabetic)
-        {
-            continue;
-        }
-        // A digit and a letter also meet inside a name, an exponent and a figure with its unit.
-        let word = text[start..].split([' ', '\t', ',', ';']).next().unwrap_or_default();
-        let is_exponent = word.len() > 1 && format!("1{word}").parse::<f64>().is_ok();
-        let number =
-            text[from..=digit].rsplit([' ', '\t', '=', ':', ',']).next().unwrap_or_default();
-        let follows_number =
-            number.len() <= digit - from && !number.starts_with(char::is_alphabetic);
-        if follows_number && !is_exponent && !units::is_unit(word) {
-            starts.push(start);
-            from = start;
-        }
-    }
-
-    if starts.first().is_some_and(|first| words(&text[..*first]) != words(&text[from..])) {
-        starts.clear();
-    }
-    starts
+    Ok(Some(format!("the pattern matches again later in a line; {advice}: {}", line.quoted())))
 }

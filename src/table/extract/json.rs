@@ -1,19 +1,19 @@
 //! Rows from the JSON documents in a log.
 
-use std::sync::Arc;
-
 use super::json_documents::{Broken, Documents, Found};
-use super::rows::{Builder, Slot};
+use super::rows::Builder;
+use super::sources::Slot;
+use super::unit_watch::names_a_unit;
 use super::{Field, LogFile, json_node};
 use crate::error::{Error, Result};
-use crate::table::units;
+use crate::template::Ref;
 use crate::{limits, text};
 
 /// Reads every document in the log that has something at `pointer`.
 pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Result<()> {
-    let text = Arc::new(text_of(log, builder)?);
-    let (names, slots, units) = Default::default();
-    let mut reader = Reader { builder, log: &text, names, slots, units, count: 0 };
+    let text = read_text(log, builder)?;
+    let (names, slots, around) = Default::default();
+    let mut reader = JsonReader { builder, names, slots, around, count: 0 };
     let mut documents = Documents::new(&text);
     let (mut seen, mut has_empty_list) = (0, false);
     let (mut without_rows, mut other_broken, mut label_of_rows) = (None, None, "");
@@ -35,14 +35,14 @@ pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Resul
         let earlier = reader.count;
         match json_node::at(document, pointer) {
             Some(rows) => {
-                reader.take_units(document, pointer);
+                reader.note_surroundings(document, pointer);
                 reader.rows(rows)?;
                 has_empty_list = true;
             }
             None => {
                 for item in json_node::items(document) {
                     let Some(rows) = json_node::at(item, pointer) else { continue };
-                    reader.take_units(item, pointer);
+                    reader.note_surroundings(item, pointer);
                     reader.rows(rows)?;
                 }
                 without_rows = Some(document);
@@ -61,7 +61,7 @@ pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Resul
     }
 }
 
-fn text_of(log: &LogFile, builder: &Builder) -> Result<String> {
+fn read_text(log: &LogFile, builder: &Builder) -> Result<String> {
     let too_large = || {
         let most = limits::JSON_BYTES >> 20;
         Error::failed(format!("{} is over {most} MiB, too large to read as JSON", log.name))
@@ -76,37 +76,33 @@ fn text_of(log: &LogFile, builder: &Builder) -> Result<String> {
     if overlong.is_some() { Err(too_large()) } else { Ok(all) }
 }
 
-struct Reader<'a, 'b> {
+struct JsonReader<'a, 'b> {
     builder: &'a mut Builder<'b>,
-    log: &'a Arc<String>,
     /// The names of the latest item's members, and the slot that each fills.
     names: Vec<String>,
     slots: Vec<Option<Slot>>,
-    /// The units that the document gives for all of its rows, each with its slot.
-    units: Vec<(Slot, String)>,
+    /// The fields that the document gives to all of its rows.
+    around: Vec<(Slot, Field<'static>)>,
     count: usize,
 }
 
-impl Reader<'_, '_> {
-    /// Notes the units in the objects around the rows, as in `{"unit": "ms", "rows": [...]}`.
-    fn take_units(&mut self, document: &str, pointer: &str) {
-        self.units.clear();
-        let metrics = &self.builder.extractor.heading.metrics;
-        let fits = |unit: &str| {
-            let mut stated = metrics.iter().map(|metric| metric.unit.as_deref());
-            stated.any(|own| own.is_none_or(|own| units::convert(1.0, unit, own).is_some()))
-        };
+impl JsonReader<'_, '_> {
+    /// Notes the units and objects around the rows, as in `{"unit": "ms", "rows": [...]}`. A number
+    /// there is no field, as it could pass for that of a row which lacks its own.
+    fn note_surroundings(&mut self, document: &str, pointer: &str) {
+        self.around.clear();
         for (end, _) in pointer.match_indices('/') {
             let around = json_node::at(document, &pointer[..end]).unwrap_or_default();
             for (name, json) in json_node::members(around) {
                 let name = super::field_name(&name);
-                if (name.ends_with("unit") || name.ends_with("units"))
-                    && let Some(slot) = self.builder.slot(&name)
-                    && let Some(unit) = json_node::string(json)
-                    && !self.builder.is_used(slot)
-                    && fits(&unit)
+                let Some(slot) = self.builder.slot(&name) else { continue };
+                let is_unit = names_a_unit(&name) && json.starts_with('"');
+                let param = (self.builder.setting.scope)(&Ref::Name(name));
+                let hides_param = param.is_ok_and(|value| !value.is_undefined());
+                if is_unit && !self.builder.is_used(slot)
+                    || !hides_param && (is_unit || json.starts_with('{'))
                 {
-                    self.units.push((slot, unit.into_owned()));
+                    self.around.push((slot, Field::Value(json_node::value(json))));
                 }
             }
         }
@@ -132,17 +128,14 @@ impl Reader<'_, '_> {
             self.slots = self.builder.slots_for(&self.names);
         }
         let mut row = self.builder.empty_row();
-        for (slot, unit) in &self.units {
-            row[*slot] = Field::Text(unit.as_str().into());
+        for (slot, field) in &self.around {
+            row[*slot] = field.clone();
         }
         for (slot, (_, json)) in self.slots.iter().zip(members) {
             let Some(slot) = *slot else { continue };
             row[slot] = match json_node::string(json) {
-                Some(text) if text.trim().len() < text.len() => {
-                    Field::Text(text.trim().to_owned().into())
-                }
-                Some(text) => Field::Text(text),
-                None => Field::Value(json_node::value(self.log, json)),
+                Some(text) => Field::Text(text.trim().to_owned().into()),
+                None => Field::Value(json_node::value(json)),
             };
         }
         let quote = || {
@@ -171,8 +164,11 @@ impl Reader<'_, '_> {
 }
 
 fn broken_at(log: &str, broken: &Broken) -> Error {
-    let line = memchr::memchr_iter(b'\n', &log.as_bytes()[..broken.at]).count() + 1;
-    Error::failed(format!("the JSON is broken at line {line}: {}", broken.cause))
+    let (before, after) = log.split_at(broken.at);
+    let line = before.matches('\n').count() + 1;
+    let rest = text::printable(&text::shorten(after.lines().next().unwrap_or_default(), 60));
+    let place = if rest.is_empty() { rest } else { format!(", at `{rest}`") };
+    Error::failed(format!("the JSON is broken at line {line}{place}: {}", broken.cause))
 }
 
 fn nothing_at(document: &str, pointer: &str) -> Error {

@@ -15,7 +15,7 @@ pub(super) struct Broken<'t> {
     pub text: &'t str,
     /// The position of the fault in the log.
     pub at: usize,
-    pub cause: String,
+    pub cause: &'static str,
     /// It starts a line as a document with members does, or its own start is missing.
     pub is_surely_json: bool,
 }
@@ -37,11 +37,12 @@ impl<'t> Documents<'t> {
     /// A line before `end` that closes an object which nothing has opened.
     fn stray_end(&mut self, end: usize) -> Option<Broken<'t>> {
         let from = self.searched.max(self.position).min(end);
+        self.searched = from;
         for line in self.log[from..end].split_inclusive('\n') {
-            let at = super::json_node::span_in(self.log, line).start;
+            let at = self.searched;
             self.searched = at + line.len();
             if line.ends_with("}\n") && line.contains("\":") {
-                let cause = "its start is missing".to_owned();
+                let cause = "its start is missing";
                 return Some(Broken { text: line, at, cause, is_surely_json: false });
             }
         }
@@ -57,8 +58,8 @@ impl<'t> Documents<'t> {
         }
         let (text, after) = rest.split_at(values.byte_offset());
         self.position = start + text.len();
-        let broken = |cause: &str, is_surely_json| {
-            Some(Found::Broken(Broken { text, at: start, cause: cause.to_owned(), is_surely_json }))
+        let broken = |cause, is_surely_json| {
+            Some(Found::Broken(Broken { text, at: start, cause, is_surely_json }))
         };
         let has_objects = has_members(text);
         let ends_line = after.trim_start_matches([' ', '\t']).starts_with('\n');
@@ -87,12 +88,8 @@ impl<'t> Documents<'t> {
         error: &serde_json::Error,
     ) -> Option<Broken<'t>> {
         let rest = &self.log[start..];
-        let line = match error.line().checked_sub(2) {
-            Some(earlier) => {
-                memchr::memchr_iter(b'\n', rest.as_bytes()).nth(earlier).map_or(0, |end| end + 1)
-            }
-            None => 0,
-        };
+        let earlier_lines = rest.split_inclusive('\n').take(error.line().saturating_sub(1));
+        let line: usize = earlier_lines.map(str::len).sum();
         let fault = rest.floor_char_boundary((line + error.column()).saturating_sub(1));
         if !is_like_json(rest) && !rest[1..fault.max(1)].contains('{') {
             self.position = start + fault.max(1);
@@ -100,15 +97,12 @@ impl<'t> Documents<'t> {
         }
         let length = extent(rest).length.max(fault);
         self.position = start + length;
-        let cause = error.to_string();
-        let cause = match cause.split(" at line").next() {
-            Some(cause) if !error.is_eof() && !rest[fault..].starts_with('\n') => cause,
-            _ => "it is cut off",
-        };
+        let is_cut_off = error.is_eof() || rest[fault..].starts_with('\n');
+        let cause = if is_cut_off { "it is cut off" } else { "JSON does not allow this" };
         Some(Broken {
             text: &rest[..length],
             at: start + fault,
-            cause: cause.to_owned(),
+            cause,
             is_surely_json: opens_line && has_members(rest),
         })
     }

@@ -1,25 +1,23 @@
-//! JSON that is parsed only as far as it is read, so that a large document costs little more than
-//! its text.
+//! Takes JSON apart one level at a time, so that what a recipe does not use is never built.
 
 use std::borrow::Cow;
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use minijinja::Value;
-use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::value::{Enumerator, Object};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::table::number::{self, Number};
 
 #[derive(Deserialize, PartialEq, Eq, Hash)]
-struct Name<'t>(#[serde(borrow)] Cow<'t, str>);
+struct BorrowedString<'t>(#[serde(borrow)] Cow<'t, str>);
 
 /// The members of an object, each with its text. Anything else has none.
 pub fn members(json: &str) -> Vec<(Cow<'_, str>, &str)> {
-    type Members<'t> = IndexMap<Name<'t>, &'t RawValue, foldhash::fast::RandomState>;
-    let members: Members = serde_json::from_str(json).unwrap_or_default();
+    let members: IndexMap<BorrowedString, &RawValue> =
+        serde_json::from_str(json).unwrap_or_default();
     members.into_iter().map(|(name, value)| (name.0, value.get())).collect()
 }
 
@@ -47,15 +45,19 @@ pub fn string(json: &str) -> Option<Cow<'_, str>> {
         return None;
     }
     // Half of a surrogate pair is valid JSON, but no text.
-    Some(serde_json::from_str::<Name>(json).map_or(json.trim_matches('"').into(), |name| name.0))
+    Some(
+        serde_json::from_str::<BorrowedString>(json)
+            .map_or(json.trim_matches('"').into(), |name| name.0),
+    )
 }
 
-/// What an expression sees of `json`, which is a part of `log`. A string that holds a number is one.
-pub fn value(log: &Arc<String>, json: &str) -> Value {
+/// What an expression sees of `json`. A string that holds a number is one.
+pub fn value(json: &str) -> Value {
     if let Some(text) = string(json) {
         return match number::read(&text, None) {
             Number::Whole(number) => number.into(),
             Number::Real(number) => number.into(),
+            Number::Missing if number::is_not_finite(&text) => f64::NAN.into(),
             Number::Missing if !text.is_empty() => ().into(),
             _ => (&*text).into(),
         };
@@ -63,76 +65,29 @@ pub fn value(log: &Arc<String>, json: &str) -> Value {
     match json {
         "true" => true.into(),
         "false" => false.into(),
-        _ if json.starts_with(['{', '[']) => Value::from_object(Node {
-            log: log.clone(),
-            span: span_in(log, json),
-            children: OnceLock::new(),
-        }),
+        _ if json.starts_with('[') => items(json).into_iter().map(value).collect(),
+        _ if json.starts_with('{') => {
+            let members = members(json).into_iter();
+            Value::from_object(JsonObject(
+                members.map(|(name, json)| (name.into_owned(), value(json))).collect(),
+            ))
+        }
         _ if let Ok(whole) = json.parse::<i64>() => whole.into(),
         _ if let Ok(whole) = json.parse::<u64>() => whole.into(),
         _ => json.parse::<f64>().ok().into(),
     }
 }
 
-pub fn span_in(log: &str, part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr() - log.as_ptr().addr();
-    start..start + part.len()
-}
+/// Unlike minijinja's own maps, it keeps its members in the order of the log.
+#[derive(Debug)]
+struct JsonObject(IndexMap<String, Value>);
 
-/// An object or an array.
-struct Node {
-    log: Arc<String>,
-    span: Range<usize>,
-    children: OnceLock<Children>,
-}
-
-enum Children {
-    Members(IndexMap<String, Range<usize>>),
-    Items(Vec<Range<usize>>),
-}
-
-impl Node {
-    fn text(&self) -> &str {
-        &self.log[self.span.clone()]
-    }
-
-    fn children(&self) -> &Children {
-        let span = |part| span_in(&self.log, part);
-        self.children.get_or_init(|| {
-            if self.text().starts_with('[') {
-                return Children::Items(items(self.text()).into_iter().map(span).collect());
-            }
-            let members = members(self.text()).into_iter();
-            Children::Members(members.map(|(name, json)| (name.into_owned(), span(json))).collect())
-        })
-    }
-}
-
-impl std::fmt::Debug for Node {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.text())
-    }
-}
-
-impl Object for Node {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        if self.text().starts_with('[') { ObjectRepr::Seq } else { ObjectRepr::Map }
-    }
-
+impl Object for JsonObject {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let span = match self.children() {
-            Children::Members(members) => members.get(key.as_str()?),
-            Children::Items(items) => items.get(key.as_usize()?),
-        };
-        Some(value(&self.log, &self.log[span?.clone()]))
+        self.0.get(key.as_str()?).cloned()
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        match self.children() {
-            Children::Members(members) => {
-                Enumerator::Values(members.keys().map(Value::from).collect())
-            }
-            Children::Items(items) => Enumerator::Seq(items.len()),
-        }
+        Enumerator::Values(self.0.keys().map(Value::from).collect())
     }
 }

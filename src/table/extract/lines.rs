@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
-use memchr::memmem::Finder;
+use regex::bytes::Regex;
 
 use super::prefix::Prefix;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::limits;
 use crate::table::Pattern;
 
@@ -23,7 +23,7 @@ pub struct LogFile {
 }
 
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct LogLine<'a> {
     pub log: &'a LogFile,
     pub number: usize,
     pub text: &'a str,
@@ -32,27 +32,10 @@ pub struct Line<'a> {
     pub is_ascii: bool,
     /// The log ends within this line.
     pub is_unfinished: bool,
-    prefix: &'a Prefix,
 }
 
-impl<'a> Line<'a> {
-    /// A stretch of the line as a line of its own.
-    pub fn part(&self, span: std::ops::Range<usize>) -> Line<'a> {
-        let is_unfinished = self.is_unfinished && span.end == self.text.len();
-        let text = &self.text[span];
-        Line { text, body: self.prefix.strip(text), is_unfinished, ..*self }
-    }
-
-    /// False only if the pattern cannot match. This is far quicker than matching.
-    pub fn may_match(&self, pattern: &Pattern) -> bool {
-        pattern.may_match(self.text, self.is_ascii)
-            || self.body.is_some_and(|body| pattern.may_match(body, self.is_ascii))
-    }
-
+impl LogLine<'_> {
     pub fn matches(&self, pattern: &Pattern) -> bool {
-        if !self.may_match(pattern) {
-            return false;
-        }
         let regex = pattern.regex(self.is_ascii);
         self.body.into_iter().chain([self.text]).any(|text| regex.is_match(text.as_bytes()))
     }
@@ -73,26 +56,8 @@ impl LogFile {
         if reader.fill_buf().context(cannot)?.starts_with(&[0x1f, 0x8b, 8]) {
             reader = Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(reader)));
         }
-        let start = reader.fill_buf().context(cannot)?;
-        let others: [(&[u8], &str); 5] = [
-            (b"\xfd7zXZ", "an xz file"),
-            (b"\x28\xb5\x2f\xfd", "a zstd file"),
-            (b"BZh91AY", "a bzip2 file"),
-            (b"PK\x03\x04", "a zip file"),
-            (b"\xff\xfe\0\0", "in UTF-32"),
-        ];
-        if let Some((_, kind)) = others.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(Error::failed(format!("{} is {kind}", self.name))
-                .help("pipe reads UTF-8 and UTF-16, plain or gzipped; `-` reads standard input"));
-        }
-        let mark: &[u8] = match start {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0xef, 0xbb, 0xbf, ..] => b"",
-            [1..=255, 0, 1..=255, 0, 1..=255, 0, ..] => b"\xff\xfe",
-            [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => b"\xfe\xff",
-            _ => return Ok(reader),
-        };
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        Ok(Box::new(decoder.strip_bom(true).utf8_passthru(true).build(mark.chain(reader))))
+        Ok(Box::new(decoder.strip_bom(true).utf8_passthru(true).build(reader)))
     }
 
     /// Writes the log for another program to read. One that `pipe` captured goes as it is, but for
@@ -101,7 +66,7 @@ impl LogFile {
         let cannot = || format!("cannot copy {}", self.name);
         if self.is_saved {
             let write =
-                |line: Line| writeln!(out, "{}", line.body.unwrap_or(line.text)).context(cannot);
+                |line: LogLine| writeln!(out, "{}", line.body.unwrap_or(line.text)).context(cannot);
             return self.each_line_up_to(limits::JSON_BYTES, None, write).map(drop);
         }
         let mut file = File::open(&self.path).context(cannot)?;
@@ -115,7 +80,7 @@ impl LogFile {
     pub fn each_line(
         &self,
         prefix: Option<&Pattern>,
-        visit: impl FnMut(Line) -> Result<()>,
+        visit: impl FnMut(LogLine) -> Result<()>,
     ) -> Result<Option<String>> {
         self.scan(limits::LINE_BYTES, prefix, &[], visit)
     }
@@ -125,29 +90,28 @@ impl LogFile {
         &self,
         patterns: &[&Pattern],
         prefix: Option<&Pattern>,
-        visit: impl FnMut(Line) -> Result<()>,
+        visit: impl FnMut(LogLine) -> Result<()>,
     ) -> Result<Option<String>> {
-        let needles: Option<Vec<&Finder>> =
-            patterns.iter().map(|pattern| pattern.needle()).collect();
-        self.scan(limits::LINE_BYTES, prefix, &needles.unwrap_or_default(), visit)
+        let searches: Option<Vec<&Regex>> = patterns.iter().map(|it| it.loose()).collect();
+        self.scan(limits::LINE_BYTES, prefix, &searches.unwrap_or_default(), visit)
     }
 
     pub fn each_line_up_to(
         &self,
         longest: usize,
         prefix: Option<&Pattern>,
-        visit: impl FnMut(Line) -> Result<()>,
+        visit: impl FnMut(LogLine) -> Result<()>,
     ) -> Result<Option<String>> {
         self.scan(longest, prefix, &[], visit)
     }
 
-    /// If there are `needles`, only the lines that have one are needed.
+    /// If there are `searches`, only the lines that one of them matches are needed.
     fn scan(
         &self,
         longest: usize,
         prefix: Option<&Pattern>,
-        needles: &[&Finder],
-        mut visit: impl FnMut(Line) -> Result<()>,
+        searches: &[&Regex],
+        mut visit: impl FnMut(LogLine) -> Result<()>,
     ) -> Result<Option<String>> {
         let reader = self.open()?;
         let mut blocks =
@@ -172,11 +136,10 @@ impl LogFile {
                 None => Prefix::detect(&text, self.is_saved),
             });
             let (all, mut start) = (text.as_bytes(), 0);
-            let mut places: Vec<usize> =
-                needles.iter().map(|it| it.find(all).unwrap_or(all.len())).collect();
+            let mut places = vec![None; searches.len()];
             while start < all.len() {
-                if is_ascii && !needles.is_empty() {
-                    let next = next_line_with(all, start, needles, &mut places);
+                if is_ascii && !searches.is_empty() {
+                    let next = next_matching_line(all, start, searches, &mut places);
                     number += memchr::memchr_iter(b'\n', &all[start..next]).count();
                     start = next;
                     if start == all.len() {
@@ -193,14 +156,13 @@ impl LogFile {
                     text = text.get(found.end()..).filter(|_| found.start() == 0).unwrap_or(text);
                 }
                 number += 1;
-                visit(Line {
+                visit(LogLine {
                     log: self,
                     number,
                     text,
                     body: detected.strip(text),
                     is_ascii,
                     is_unfinished,
-                    prefix: detected,
                 })?;
             }
         }
@@ -211,13 +173,20 @@ impl LogFile {
     }
 }
 
-/// The start of the first line from `start` on that has a needle, or else the end of the text. `places`
-/// has where each needle was last found.
-fn next_line_with(text: &[u8], start: usize, needles: &[&Finder], places: &mut [usize]) -> usize {
-    for (needle, place) in needles.iter().zip(&mut *places).filter(|(_, place)| **place < start) {
-        *place = needle.find(&text[start..]).map_or(text.len(), |at| start + at);
+/// The start of the first line from `start` on that a search matches, or else the end of the text.
+/// `places` has the last byte of each search's latest match.
+fn next_matching_line(
+    text: &[u8],
+    start: usize,
+    searches: &[&Regex],
+    places: &mut [Option<usize>],
+) -> usize {
+    for (search, place) in searches.iter().zip(&mut *places) {
+        if place.is_none_or(|place| place < start) {
+            *place = Some(search.shortest_match_at(text, start).map_or(text.len(), |end| end - 1));
+        }
     }
-    match places.iter().min().filter(|place| **place < text.len()) {
+    match places.iter().flatten().min().filter(|place| **place < text.len()) {
         Some(place) => {
             memchr::memrchr(b'\n', &text[start..*place]).map_or(start, |end| start + end + 1)
         }
@@ -233,7 +202,7 @@ fn clean(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     };
     if memchr::memchr3(b'\r', 0x1b, 0xef, bytes).is_some() || memchr::memchr(0, bytes).is_some() {
         let unix = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\0'], "");
-        // Line by line, so that an unfinished code cannot swallow the lines after it.
+        // LogLine by line, so that an unfinished code cannot swallow the lines after it.
         text =
             unix.split('\n').map(console::strip_ansi_codes).collect::<Vec<_>>().join("\n").into();
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::cells::{is_rule, split};
 use super::figure;
-use super::lines::Line;
+use super::lines::LogLine;
 use crate::error::{Error, Result};
 use crate::table::number::{self, Number};
 use crate::table::{Pattern, units};
@@ -28,7 +28,7 @@ impl Matrix {
     /// If the line is a row: its label, then a cell for each of `columns`.
     pub fn row<'t>(
         &mut self,
-        line: &Line<'t>,
+        line: &LogLine<'t>,
         header: &Pattern,
         separator: Option<&str>,
     ) -> Result<Option<Vec<Cow<'t, str>>>> {
@@ -37,11 +37,11 @@ impl Matrix {
             return Ok(None);
         }
         let mut cells =
-            cells_of(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
+            inner_cells(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
         // A row of whole numbers can look like the header.
         if is_header && (self.columns.is_empty() || cells.len() != self.columns.len() + 1) {
             let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
-            let columns = cells_of(text, separator).into_iter().map(String::from).collect();
+            let columns = inner_cells(text, separator).into_iter().map(String::from).collect();
             *self = Matrix { columns, has_prefix: line.body.is_some(), ..Matrix::default() };
             if separator.is_none() {
                 self.join_units();
@@ -111,7 +111,7 @@ fn form(label: &str) -> String {
 }
 
 /// A line's cells, without the bars that may stand at both of its ends.
-fn cells_of<'t>(text: &'t str, separator: Option<&str>) -> Vec<Cow<'t, str>> {
+fn inner_cells<'t>(text: &'t str, separator: Option<&str>) -> Vec<Cow<'t, str>> {
     let bar = separator.filter(|bar| ["|", "│"].contains(bar));
     let inner = bar.and_then(|bar| text.trim().strip_prefix(bar)?.strip_suffix(bar));
     split(inner.unwrap_or(text), separator).all

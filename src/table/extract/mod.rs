@@ -21,7 +21,9 @@ mod nearest;
 mod numeral;
 mod prefix;
 mod rows;
+mod sink;
 mod sources;
+mod unit_check;
 mod unit_watch;
 
 use std::borrow::Cow;
@@ -289,21 +291,15 @@ impl Extractor {
                     "two rows have the same keys and other values: {keys}"
                 )));
             }
-            pooled.push(keys.iter().cloned(), values.iter().map(|values| pool.of(values)));
+            pooled.push(keys.iter().cloned(), values.iter().map(|values| pool.apply(values)));
         }
         *rows = pooled;
         Ok(())
     }
 }
 
-/// Two rows with equal keys, if there are any. Sorting hashes is quicker than a map of millions.
+/// Two rows with equal keys, if there are any.
 fn first_repeat(rows: &Rows) -> Option<(usize, usize)> {
-    use std::hash::BuildHasher;
-    let hasher = foldhash::quality::RandomState::default();
-    let hash = |row| hasher.hash_one(rows.keys(row));
-    let mut hashes: Vec<u64> = (0..rows.len()).map(hash).collect();
-    hashes.sort_unstable();
-    hashes.windows(2).find(|pair| pair[0] == pair[1])?;
-    let mut seen = std::collections::HashMap::new();
+    let mut seen = foldhash::HashMap::default();
     (0..rows.len()).find_map(|row| Some((seen.insert(rows.keys(row), row)?, row)))
 }

@@ -1,326 +1,173 @@
 //! Finds out whether a pattern has captured only a part of a number.
 //!
-//! A line is searched for whole numerals of each form that programs print. A capture that starts or
-//! ends inside one has left a part behind. That part does no harm if it is all zeros, as in
-//! `0m2.5s`, or if another group has captured it.
+//! A number reaches as far as its digits are joined to each other, and takes in its minus sign and
+//! a multiplier such as `k`. All of it must be captured, unless the pattern spells out the sign at
+//! which it stops, and that sign can also separate fields.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::table::{Decimal, units};
+use crate::table::pattern_tree::Neighbours;
+use crate::table::units;
 
-/// How far from a capture a numeral can reach.
+/// How far from a capture its number can reach.
 const REACH: usize = 48;
 
-/// How sure it is that the capture and its neighbour are one number.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Certainty {
-    Sure,
-    /// The sign between them also separates fields, and does so if the pattern asks for it.
-    UnlessSpelled,
-    /// Only a space lies between them.
-    Doubtful,
-}
+/// These stand inside numbers, but also between fields.
+const SEPARATORS: [char; 5] = [',', ':', '_', '\'', '-'];
 
-/// A place where a capture cuts a number in two.
-#[derive(Debug)]
-pub struct Cut {
-    pub whole: Range<usize>,
-    /// The position of the sign or digit that the capture stops short of.
-    pub joint: usize,
-    pub certainty: Certainty,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Plain,
-    /// Commas that also stand around it make it a list of numbers.
-    Commas,
-    DecimalComma,
-    Spaces,
-    Radix,
-    NoNumber,
-}
-
-struct Form {
-    regex: Regex,
-    certainty: Certainty,
-    kind: Kind,
-}
-
-static FORMS: LazyLock<Vec<Form>> = LazyLock::new(|| {
-    use Certainty::{Doubtful, Sure, UnlessSpelled};
-    let forms = [
-        // 1.234.567
-        (r"\d+(?:\.\d+){2,}(?:,\d+)?", UnlessSpelled, Kind::Plain),
-        // 1.5e+03, 1.5D+03, 1.5 x 10^3, 1.5, .5
-        (r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?|[dDQ][-+])\d+|\d+\.\d*[dD]\d+", Sure, Kind::Plain),
-        (
-            r"\d+(?:\.\d+)? ?(?:[x*]|×|·) ?10(?:(?:\^|\*\*)[-+]?\d+|⁻|²|³|⁴|⁵|⁶|⁹)",
-            Sure,
-            Kind::Plain,
-        ),
-        (r"\d*\.\d+", Sure, Kind::Plain),
-        // How Microsoft's C library prints what is no number: 1.#INF, 1.#QNAN
-        (r"1\.#(?:INF|IND|[QS]NAN)", Sure, Kind::NoNumber),
-        // 1m2.5s, 1h30m, 1m 02s
-        (
-            r"(?:\d+d)?\d+h\d+m(?:\d+(?:\.\d+)?s)?|\d+d\d+[hm]|\d+(?:d|h|m|min)\d+(?:\.\d+)?s|\d+s\d+ms",
-            Sure,
-            Kind::Plain,
-        ),
-        (
-            r"(?:\d+ ?h(?:r|ours?)? )?[0-5]?\d ?m(?:in(?:utes?)?)? [0-5]?\d(?:\.\d+)? ?s(?:ec(?:ond)?s?)?\b|\d+ ?h(?:r|ours?)? [0-5]?\d ?m(?:in(?:utes?)?)?\b",
-            UnlessSpelled,
-            Kind::Plain,
-        ),
-        // 1 hour, 2 minutes and 3 seconds
-        (
-            r"(?:\d+ (?:day|hour|minute)s?(?:,| and|, and) )+\d+(?:\.\d+)? (?:hours?|minutes?|s(?:ec(?:ond)?s?)?)\b",
-            UnlessSpelled,
-            Kind::Plain,
-        ),
-        (r"\d+[mh][0-5]\d\b|\d+s \d{1,3}ms", UnlessSpelled, Kind::Plain),
-        // 1:02.5, 2-01:30:00
-        (r"\d+ days?, \d+:\d\d:\d\d(?:\.\d+)?", Sure, Kind::Plain),
-        (r"\d+(?::[0-5]\d)?:0\d\.\d+", Sure, Kind::Plain),
-        (r"(?:\d+-)?\d+(?::[0-5]\d){1,2}(?:\.\d+)?", UnlessSpelled, Kind::Plain),
-        // 1,234.5, 12,34,567, 1.234,5, 1_234, 1'234, 1 234
-        (r"[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?", UnlessSpelled, Kind::Commas),
-        (r"\d+(?:\.\d{3})*,\d+(?:[eE][-+]\d+)?", UnlessSpelled, Kind::DecimalComma),
-        (
-            r"\d{1,4}(?:(?:[_']|’|\xC2\xA0|\xE2\x80[\x89\xAF])\d{2,4})+(?:[.,]\d+)?",
-            UnlessSpelled,
-            Kind::Plain,
-        ),
-        (r"[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?", Doubtful, Kind::Spaces),
-        (r"0[xX][0-9a-fA-F]+|0b[01]+|0o[0-7]+", Sure, Kind::Radix),
-    ];
-    let compile = |(source, certainty, kind)| {
-        let regex = RegexBuilder::new(source).unicode(false).build().expect("the form is valid");
-        Form { regex, certainty, kind }
-    };
-    forms.into_iter().map(compile).collect()
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    let source = r"(?x)
+        # A duration in words: 2 minutes and 3 s, 1m 02s, 1 day, 2:03:04
+        (?: \d+ \x20? (?:d|days?|h|hr|hours?|m|min|minutes?) ,? (?:\x20and)? \x20 )+
+        (?: \d+:\d\d:\d\d (?:\.\d+)? | \d+ (?:\.\d+)? \x20? (?:[hms]|min|sec|hour|minute|second)s?\b )
+      | \d+s \x20 \d+ms
+      | 0[xX][0-9a-fA-F]+ | 0b[01]+ | 0o[0-7]+ | 1\.\#[A-Z]+
+        # Digits that a sign, an exponent or a unit of time joins: 1,234.5  1.5e-3  1m2.5s  2-01:02:03
+      | (?: \d+-\d\d: | \B\. )? \d+
+        (?: (?: [.,:_'] | ’ | \xC2\xA0 | \xE2\x80[\x89\xAF] | \.?[eEdDQ][-+]? | [hms] | min
+              | \x20? (?:[x*]|×|·) \x20? 10 (?:\^|\*\*) [-+]? ) \d+ )*
+        (?: \x20? (?:[x*]|×|·) \x20? 10 (?:⁻|²|³|⁴|⁵|⁶|⁹) )?";
+    RegexBuilder::new(source).unicode(false).build().expect("the pattern is valid")
 });
 
 /// A captured number in its line.
-pub struct Capture<'a> {
+pub struct CapturedNumber<'a> {
     pub line: &'a str,
     pub span: Range<usize>,
-    /// What the whole pattern has matched.
-    pub matched: Range<usize>,
+    pub spelled: &'a Neighbours,
     /// Whether any group that the table uses has captured this position.
     pub is_captured: &'a dyn Fn(usize) -> bool,
-    pub decimal: Option<Decimal>,
     /// The unit of the metric that takes it.
     pub unit: Option<&'a str>,
 }
 
-impl Capture<'_> {
-    /// Every place where it may cut a number, with a part of that number lost.
-    pub fn cuts(&self) -> Vec<Cut> {
-        let mut cuts = Vec::new();
-        if self.stands_apart() || !self.number().iter().any(u8::is_ascii_digit) {
-            return cuts;
+impl CapturedNumber<'_> {
+    /// The whole number, if a part of it is lost.
+    pub fn cut_from(&self) -> Option<Range<usize>> {
+        if !self.text().contains(|c: char| c.is_ascii_digit()) {
+            return None;
         }
-        let (before, after) = (self.before(), self.after());
-        let runs_on_left = ends_in_digit(before) && starts_with_digit(self.number());
-        let runs_on_right = ends_in_digit(self.number()) && starts_with_digit(after);
-        if runs_on_left {
-            cuts.extend(self.cut_at(self.span.start - 1, Certainty::Sure));
-        } else {
-            cuts.extend(self.lost_sign());
-            cuts.extend(self.inside_numeral(self.span.start));
+        self.lost_digits().or_else(|| self.lost_sign()).or_else(|| self.lost_multiplier())
+    }
+
+    /// Such as `1 234`, which can be one number or two, if the pattern has matched only one part.
+    pub fn spaced_thousands(&self, matched: &Range<usize>) -> Option<Range<usize>> {
+        static SPACED: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)(?:^|[^\w.,])([1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?)\b")
+                .expect("the pattern is valid")
+        });
+        let has_neighbour = matches!(self.before().as_bytes(), [.., b'0'..=b'9', b' '])
+            || matches!(self.after().as_bytes(), [b' ', b'0'..=b'9', ..]);
+        if !has_neighbour {
+            return None;
         }
-        if runs_on_right {
-            cuts.extend(self.cut_at(self.span.end, Certainty::UnlessSpelled));
-        } else {
-            cuts.extend(self.lost_multiplier());
-            cuts.extend(self.inside_numeral(self.span.end));
-        }
-        cuts
+        let (from, window) = self.window();
+        let numbers = SPACED.captures_iter(window).filter_map(|found| found.get(1));
+        numbers.map(|found| from + found.start()..from + found.end()).find(|whole| {
+            self.overlaps(whole) && (whole.start < matched.start || matched.end < whole.end)
+        })
     }
 
-    fn before(&self) -> &[u8] {
-        &self.line.as_bytes()[..self.span.start]
+    fn text(&self) -> &str {
+        &self.line[self.span.clone()]
     }
 
-    fn number(&self) -> &[u8] {
-        &self.line.as_bytes()[self.span.clone()]
+    fn before(&self) -> &str {
+        &self.line[..self.span.start]
     }
 
-    fn after(&self) -> &[u8] {
-        &self.line.as_bytes()[self.span.end..]
+    fn after(&self) -> &str {
+        &self.line[self.span.end..]
     }
 
-    /// The usual case, in which no form can reach past either end.
-    fn stands_apart(&self) -> bool {
-        let is_free_on_left = match self.before() {
-            [] | [b' '] | [.., b'\t' | b'=' | b'(' | b'|'] => true,
-            [.., b'0'..=b'9', b' '] => leading_digits(self.number()) != 3,
-            [.., last, b' '] if b"dehmnrsx*,".contains(last) => {
-                let before = self.before();
-                !before[before.len().saturating_sub(16)..].iter().any(u8::is_ascii_digit)
-            }
-            [.., b' '] => true,
-            _ => false,
+    /// The part of the line in which the number lies, and where that starts.
+    fn window(&self) -> (usize, &[u8]) {
+        let from = self.span.start.saturating_sub(REACH);
+        (from, &self.line.as_bytes()[from..self.line.len().min(self.span.end + REACH)])
+    }
+
+    fn overlaps(&self, other: &Range<usize>) -> bool {
+        other.start < self.span.end && self.span.start < other.end
+    }
+
+    fn lost_digits(&self) -> Option<Range<usize>> {
+        let (from, window) = self.window();
+        let mut numbers =
+            NUMBER.find_iter(window).map(|found| from + found.start()..from + found.end());
+        numbers.find(|whole| {
+            self.overlaps(whole)
+                && (self.loses_start(whole.start..self.span.start)
+                    || self.loses_end(self.span.end..whole.end))
+        })
+    }
+
+    fn loses_start(&self, lost: Range<usize>) -> bool {
+        let Some(text) = self.line.get(lost.clone()).filter(|text| !text.is_empty()) else {
+            return false;
         };
-        let is_free_on_right = match self.after() {
-            [] | [b' '] | [b'\t' | b')' | b'|', ..] => true,
-            [b' ', rest @ ..] if starts_with_digit(rest) => leading_digits(rest) != 3,
-            [b' ', next, ..] => next.is_ascii() && !b"bdhmtx*".contains(next),
-            _ => false,
-        };
-        is_free_on_left && is_free_on_right
+        let is_zero =
+            text.ends_with(['m', 'h', ':', '0']) && text.chars().all(|c| "0hm:".contains(c));
+        // A row of dots leads up to a number, and is no part of it.
+        let is_point = text == "." && !self.before().ends_with("..");
+        let is_whole_fraction = is_point && !(self.is_captured)(lost.start);
+        let is_separated = text.ends_with(|sign| self.separates(sign, &self.spelled.before));
+        is_whole_fraction || !is_zero && !is_separated && self.has_uncaptured_digit(lost)
     }
 
-    fn cut_at(&self, joint: usize, certainty: Certainty) -> Option<Cut> {
-        let whole = self.span.start.min(joint)..self.span.end.max(joint + 1);
-        if (self.is_captured)(joint) { None } else { Some(Cut { whole, joint, certainty }) }
+    fn loses_end(&self, lost: Range<usize>) -> bool {
+        let Some(text) = self.line.get(lost.clone()).filter(|text| !text.is_empty()) else {
+            return false;
+        };
+        let is_zero = text.strip_prefix('.').is_some_and(|rest| rest.chars().all(|c| c == '0'));
+        // A pattern can also ask for a digit there, where columns of a fixed width have run together.
+        let is_separated = text.starts_with(|sign: char| {
+            self.separates(sign, &self.spelled.after)
+                || sign.is_ascii_digit() && self.spelled.after.contains(&sign)
+        });
+        let is_no_decimal = text.contains(['x', 'X', '#']) && !(self.is_captured)(lost.end - 1);
+        is_no_decimal || !is_zero && !is_separated && self.has_uncaptured_digit(lost)
+    }
+
+    /// A comma on one side of the group shows that commas separate this line's fields.
+    fn separates(&self, sign: char, spelled: &[char]) -> bool {
+        match sign {
+            ',' => self.spelled.before.contains(&',') || self.spelled.after.contains(&','),
+            _ => SEPARATORS.contains(&sign) && spelled.contains(&sign),
+        }
+    }
+
+    fn has_uncaptured_digit(&self, mut span: Range<usize>) -> bool {
+        let is_digit = |byte: u8| byte.is_ascii_digit() || !byte.is_ascii();
+        span.any(|at| is_digit(self.line.as_bytes()[at]) && !(self.is_captured)(at))
     }
 
     /// As `5` out of `-5`, but not out of `node-5` or `1-5`.
-    fn lost_sign(&self) -> Option<Cut> {
-        let before = self.line.get(..self.span.start)?;
-        let rest = before.strip_suffix(['-', '\u{2212}', '\u{2013}'])?;
-        let is_dash = rest.ends_with(|c: char| c.is_alphanumeric() || "-_)]%".contains(c));
-        let is_number = matches!(self.number(), [b'0'..=b'9' | b'.', ..]);
-        if is_dash || !is_number || !self.number().iter().any(is_significant) {
-            return None;
-        }
-        self.cut_at(rest.len(), Certainty::UnlessSpelled)
+    fn lost_sign(&self) -> Option<Range<usize>> {
+        let rest = self.before().strip_suffix(['-', '\u{2212}', '\u{2013}'])?;
+        let is_dash = rest.ends_with(|c: char| c.is_alphanumeric() || "-_)]%".contains(c))
+            || self.before().ends_with(self.spelled.before.as_slice());
+        (!is_dash && !(self.is_captured)(rest.len())).then_some(rest.len()..self.span.end)
     }
 
     /// As `12.3` out of `12.3k`, unless the metric's unit starts with that letter.
-    fn lost_multiplier(&self) -> Option<Cut> {
-        let after = self.line.get(self.span.end..)?;
-        let spaced = after.strip_prefix(' ').unwrap_or(after);
+    fn lost_multiplier(&self) -> Option<Range<usize>> {
+        let spaced = self.after().strip_prefix(' ').unwrap_or(self.after());
         let word = spaced.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-        // After a space, a single letter may be anything. Bytes come in whole numbers.
-        let is_near = spaced.len() == after.len() || word.len() > 2;
-        let is_billions = word == "B" && self.number().contains(&b'.');
-        let is_stated = self.unit.is_some_and(|unit| {
-            unit.to_lowercase().starts_with(&word[..word.len().min(1)].to_lowercase())
-        });
-        if !ends_in_digit(self.number())
-            || !is_near
-            || !(units::is_multiplier(word) || is_billions)
-            || is_stated
-        {
+        // Bytes come in whole numbers, so `1.1B` is billions.
+        let is_multiplier = units::is_multiplier(word) || word == "B" && self.text().contains('.');
+        // After a space, a single letter may be anything.
+        let is_near = spaced.len() == self.after().len() || word.len() > 2;
+        if !is_multiplier || !is_near || !self.text().ends_with(|c: char| c.is_ascii_digit()) {
             return None;
         }
-        let cut = self.cut_at(self.line.len() - spaced.len(), Certainty::UnlessSpelled)?;
-        Some(Cut { whole: self.span.start..cut.joint + word.len(), ..cut })
+        let start = self.line.len() - spaced.len();
+        let is_in_unit = |unit: &str| unit.to_lowercase().starts_with(&word[..1].to_lowercase());
+        let is_meant = self.unit.is_some_and(is_in_unit)
+            || self.after().starts_with(self.spelled.after.as_slice())
+            || (self.is_captured)(start);
+        (!is_meant).then_some(self.span.start..start + word.len())
     }
-
-    /// The first form of numeral that goes on across `edge`, one of the capture's ends.
-    fn inside_numeral(&self, edge: usize) -> Option<Cut> {
-        let bytes = self.line.as_bytes();
-        let (from, to) = (edge.saturating_sub(REACH), bytes.len().min(edge + REACH));
-        let is_start = edge == self.span.start;
-        let beyond = if is_start { &bytes[from..edge] } else { &bytes[edge..to] };
-        if !beyond.iter().any(|byte| byte.is_ascii_hexdigit() || *byte == b'.') {
-            return None;
-        }
-        for form in FORMS.iter() {
-            let mut found = form.regex.find_iter(&bytes[from..to]);
-            let Some(found) = found.find(|it| from + it.start() < edge && edge < from + it.end())
-            else {
-                continue;
-            };
-            let whole = from + found.start()..from + found.end();
-            let lost = if is_start { whole.start..edge } else { edge..whole.end };
-            let Some(certainty) = self.certainty(form, &whole, &lost) else { continue };
-            if self.matters(form.kind, &whole, &lost) {
-                let is_sign = |at: &usize| bytes[*at] != b' ' || form.kind == Kind::Spaces;
-                let mut signs = lost.filter(is_sign);
-                let joint = if is_start { signs.next_back() } else { signs.next() };
-                return Some(Cut { whole, joint: joint?, certainty });
-            }
-        }
-        None
-    }
-
-    /// Nothing, if what stands around the numeral shows that it is none.
-    fn certainty(
-        &self,
-        form: &Form,
-        whole: &Range<usize>,
-        lost: &Range<usize>,
-    ) -> Option<Certainty> {
-        let bytes = self.line.as_bytes();
-        let (before, numeral, after) =
-            (&bytes[..whole.start], &bytes[whole.clone()], &bytes[whole.end..]);
-        let goes_on = matches!(after, [b'0'..=b'9', ..] | [b',' | b'.', b'0'..=b'9', ..]);
-        let is_in_word =
-            matches!(before, [.., last] if last.is_ascii_alphanumeric() || b"._".contains(last));
-        let is_in_list = goes_on || matches!(before, [.., b'0'..=b'9', b',']);
-        let is_possible = match form.kind {
-            Kind::Commas => !is_in_list && !before.ends_with(b","),
-            Kind::DecimalComma => {
-                !is_in_list && !before.ends_with(b",") && self.decimal != Some(Decimal::Point)
-            }
-            Kind::Spaces => !is_in_list && !self.matched.contains(&lost.start),
-            Kind::Plain | Kind::Radix => !starts_with_digit(after),
-            Kind::NoNumber => true,
-        };
-        if !is_possible {
-            None
-        } else if is_in_word {
-            // `run_1_234` and `gpu0:12.5` are names, but `rate1.5` still ends in one number.
-            let is_decimal = form.certainty == Certainty::Sure && numeral.contains(&b'.');
-            let is_name = numeral.contains(&b':') || numeral.starts_with(b".");
-            (is_decimal && !is_name).then_some(Certainty::UnlessSpelled)
-        } else if form.kind == Kind::Spaces && numeral.windows(2).any(|pair| pair == b" 0") {
-            Some(Certainty::Sure)
-        } else {
-            Some(form.certainty)
-        }
-    }
-
-    /// Whether the capture has another value for lack of the part that is lost.
-    fn matters(&self, kind: Kind, whole: &Range<usize>, lost: &Range<usize>) -> bool {
-        let bytes = self.line.as_bytes();
-        if kind == Kind::NoNumber {
-            return true;
-        } else if kind == Kind::Radix {
-            let digits = bytes[whole.start + 2..whole.end].iter().skip_while(|it| **it == b'0');
-            let value: Vec<u8> = digits.copied().collect();
-            return !value.is_empty() && (value.len() > 1 || value != self.number());
-        }
-        let mut left_behind = lost.clone().filter(|at| !(self.is_captured)(*at));
-        let is_after = lost.start == self.span.end;
-        let has_point = bytes[whole.start..lost.start].contains(&b'.');
-        // Zeros count where they give the digits before them their size: `1,000` and `1:00`.
-        let is_scaled = is_after
-            && !has_point
-            && !b".eEdDhms".contains(&bytes[lost.start])
-            && self.number().iter().any(is_significant);
-        if &bytes[lost.clone()] == b"." && !is_after {
-            return !(self.is_captured)(lost.start);
-        }
-        // `5` out of `0.5` or `0e5` is wrong, though only a zero is lost.
-        let is_fraction = !is_after && matches!(self.before(), [.., b'.' | b',' | b'e' | b'E']);
-        left_behind.any(|at| {
-            is_significant(&bytes[at]) || (is_scaled || is_fraction) && bytes[at].is_ascii_digit()
-        })
-    }
-}
-
-fn is_significant(byte: &u8) -> bool {
-    (b'1'..=b'9').contains(byte)
-}
-
-fn leading_digits(bytes: &[u8]) -> usize {
-    bytes.iter().take_while(|byte| byte.is_ascii_digit()).count()
-}
-
-fn starts_with_digit(bytes: &[u8]) -> bool {
-    bytes.first().is_some_and(u8::is_ascii_digit)
-}
-
-fn ends_in_digit(bytes: &[u8]) -> bool {
-    bytes.last().is_some_and(u8::is_ascii_digit)
 }

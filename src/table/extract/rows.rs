@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 
 use minijinja::Value;
 
-use super::sources::{BESIDE, Inputs, Slots};
+use super::sources::{BESIDE, Inputs, Slot, Slots};
 use super::unit_watch::UnitsSeen;
 use super::{Extractor, Field, Setting, figure};
 use crate::error::{Error, Exit, Result};
 use crate::model::{Cell, Diagnosis, Rows};
 use crate::table::number::{self, Number};
 use crate::template::{Expression, Ref};
-
-/// A field's position in every row.
-pub(super) type Slot = usize;
 
 pub(super) struct Builder<'a> {
     pub extractor: &'a Extractor,
@@ -23,8 +20,8 @@ pub(super) struct Builder<'a> {
     pub available: Vec<String>,
     keys: Vec<Slot>,
     pub metrics: Vec<Inputs>,
-    /// The field `unit`, unless it is a key.
-    pub shared_unit: Option<Slot>,
+    /// The fields `unit` and `units`, which do not say whose unit they are.
+    pub shared_units: [Slot; 2],
     asked: Vec<Slot>,
     computed: Vec<Slot>,
     /// The fields that the recipe's expressions read.
@@ -53,7 +50,7 @@ impl<'a> Builder<'a> {
         let metrics = (0..heading.metrics.len())
             .map(|index| Inputs::new(extractor, index, &mut slots))
             .collect();
-        let shared_unit = Some(slots.add("unit")).filter(|slot| !keys.contains(slot));
+        let shared_units = [slots.add("unit"), slots.add("units")];
         let asked = setting.asked.iter().map(|(name, _)| slots.add(name)).collect();
         let computed = extractor.fields.iter().map(|(name, _)| slots.add(name)).collect();
         let expressions = extractor.fields.iter().map(|(_, value)| value).chain(&extractor.filter);
@@ -71,7 +68,7 @@ impl<'a> Builder<'a> {
             available: Vec::new(),
             keys,
             metrics,
-            shared_unit,
+            shared_units,
             asked,
             computed,
             in_expressions,
@@ -200,7 +197,10 @@ impl<'a> Builder<'a> {
             return Ok(false);
         }
         for (slot, (name, asked)) in self.asked.iter().zip(self.setting.asked) {
-            let found = match row[*slot] {
+            let found = match &row[*slot] {
+                Field::Text(text) if *asked != Cell::Text((**text).into()) => {
+                    Cell::read(text, extractor.decimal)
+                }
                 Field::Absent => Cell::Missing,
                 _ => self.cell(row, *slot)?,
             };
@@ -229,13 +229,13 @@ impl<'a> Builder<'a> {
             self.rows.values.push(measured.value.unwrap_or(f64::NAN));
             all.push(measured);
         }
-        self.watch_units(row, &all)?;
+        self.check_units(row, &all)?;
         Ok(true)
     }
 
     fn cell(&self, row: &[Field], slot: Slot) -> Result<Cell> {
         match &row[slot] {
-            Field::Text(text) => Ok(Cell::read(text, self.extractor.decimal)),
+            Field::Text(text) => Ok(Cell::read_key(text, self.extractor.decimal)),
             Field::Value(value) => Ok(value.into()),
             Field::Refused(error) => Err((**error).clone()),
             Field::Absent => {
@@ -249,20 +249,20 @@ impl<'a> Builder<'a> {
         Error::unknown("field", self.name(slot), &self.available)
     }
 
-    fn slot_of(&self, target: &Ref) -> Option<Slot> {
+    fn field_slot(&self, target: &Ref) -> Option<Slot> {
         if let Ref::Name(name) = target { self.slot(name) } else { None }
     }
 
     fn look_up(&self, target: &Ref, row: &[Field], unfinished: &[Slot]) -> Result<Value> {
-        match self.slot_of(target).filter(|slot| !matches!(row[*slot], Field::Absent)) {
-            Some(slot) => self.value_of(row, slot, unfinished),
+        match self.field_slot(target).filter(|slot| !matches!(row[*slot], Field::Absent)) {
+            Some(slot) => self.field_value(row, slot, unfinished),
             None => (self.setting.scope)(target),
         }
     }
 
     /// What an expression sees of a field. Those of `unfinished` are still being computed, and are
     /// converted only afterwards.
-    pub fn value_of(&self, row: &[Field], slot: Slot, unfinished: &[Slot]) -> Result<Value> {
+    pub fn field_value(&self, row: &[Field], slot: Slot, unfinished: &[Slot]) -> Result<Value> {
         if !unfinished.contains(&slot)
             && let Some(converted) = self.converted(row, slot)
         {
@@ -278,7 +278,7 @@ impl<'a> Builder<'a> {
             Number::Whole(number) => number.into(),
             Number::Real(number) if !self.is_key(slot) => number.into(),
             Number::Missing if !self.is_key(slot) => ().into(),
-            _ => (&self.cell(row, slot)?).into(),
+            _ => (&Cell::read(text, self.extractor.decimal)).into(),
         })
     }
 
@@ -293,7 +293,7 @@ impl<'a> Builder<'a> {
             Err(error) => error,
         };
         // A field that is absent or ambiguous is the likelier cause, and the clearer one.
-        let mut used = expression.uses().iter().filter_map(|used| self.slot_of(&used.target));
+        let mut used = expression.uses().iter().filter_map(|used| self.field_slot(&used.target));
         let cause = used.find_map(|slot| match &row[slot] {
             Field::Text(text) => figure::ambiguity(text, self.extractor.decimal),
             _ => self.cell(row, slot).err(),

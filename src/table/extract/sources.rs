@@ -1,14 +1,14 @@
 //! Which fields each metric reads, and which other fields may hold their units.
 
-use std::sync::LazyLock;
-
 use indexmap::IndexSet;
-use minijinja::Value;
-use regex::Regex;
+use minijinja::machinery::{self, Token};
+use minijinja::syntax::SyntaxConfig;
 
-use super::Extractor;
-use super::rows::Slot;
+use super::{Extractor, Field};
 use crate::template::{Expression, Ref};
+
+/// A field's position in every row.
+pub(super) type Slot = usize;
 
 /// The names of the fields that anything uses. A name's position is its slot in every row.
 #[derive(Default)]
@@ -32,19 +32,24 @@ impl Slots {
     }
 }
 
-/// A field that a metric reads, or a member of one in JSON.
-pub(super) struct Source {
+/// A field that a metric reads.
+pub(super) struct SourceField {
     pub slot: Slot,
-    /// The members that lead from the field to the number.
-    pub path: Vec<Value>,
-    /// `NAME_unit`
-    pub unit: Slot,
-    /// `NAME_units`, `nameUnit`, and for a table's only metric `units`.
-    pub other_units: Vec<Slot>,
+    /// `NAME_unit`, also spelled `NAME_units` or `nameUnit`.
+    pub units: [Slot; 3],
     /// For `cpu_time`: the slots of `time` and `time_unit`. The second serves if the first is absent.
     pub unit_of_kind: Option<(Slot, Slot)>,
     /// Takes the word that stands beside the number in a line.
     pub word: Slot,
+}
+
+impl SourceField {
+    /// The field of this row that names the source's unit.
+    pub fn unit_slot(&self, row: &[Field]) -> Option<Slot> {
+        let of_kind = self.unit_of_kind.filter(|(kind, _)| matches!(row[*kind], Field::Absent));
+        let mut slots = self.units.into_iter().chain(of_kind.map(|(_, unit)| unit));
+        slots.find(|slot| row[*slot].as_unit().is_some())
+    }
 }
 
 /// How a metric comes by its value.
@@ -53,7 +58,7 @@ pub(super) struct Inputs {
     pub own: Slot,
     /// `METRIC_unit`
     pub unit: Slot,
-    pub sources: Vec<Source>,
+    pub sources: Vec<SourceField>,
     /// The value is one of the sources, with no arithmetic, and so has that one's unit.
     pub is_unchanged: bool,
 }
@@ -69,12 +74,7 @@ impl Inputs {
         };
         match &extractor.values[metric] {
             Some(value) => inputs.add_expression(value, &extractor.fields, slots),
-            None => inputs.add_field(name, Vec::new(), &extractor.fields, slots),
-        }
-        if let ([only], 1) = (inputs.sources.as_mut_slice(), extractor.heading.metrics.len())
-            && slots.name(only.slot) != "units"
-        {
-            only.other_units.push(slots.add("units"));
+            None => inputs.add_field(name, &extractor.fields, slots),
         }
         inputs
     }
@@ -86,51 +86,26 @@ impl Inputs {
         computed: &[(String, Expression)],
         slots: &mut Slots,
     ) {
-        static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-            let path = r#"(?:\.\w+|\[(?:'[^']*'|"[^"]*"|\d+)\])*"#;
-            let source =
-                format!(r#"'[^']*'|"[^"]*"|(?<name>\w+)(?<path>{path})|(?<sign>[-+*/%~])"#);
-            Regex::new(&source.replace(r"\w", "[0-9A-Za-z_]").replace(r"\d", "[0-9]"))
-                .expect("the pattern is valid")
-        });
-        if let [only] = expression.uses()
-            && let Ref::Name(name) = &only.target
-            && **name == *expression.source
-        {
-            return self.add_field(name, Vec::new(), computed, slots);
-        }
-        for part in PARTS.captures_iter(&expression.source) {
-            self.is_unchanged &= part.name("sign").is_none();
-            let Some(name) = part.name("name").map(|name| name.as_str()) else { continue };
-            if expression.uses().iter().any(|used| used.target == Ref::Name(name.to_owned())) {
-                self.add_field(name, members(&part["path"]), computed, slots);
+        self.is_unchanged &= !has_arithmetic(expression);
+        for used in expression.uses() {
+            if let Ref::Name(name) = &used.target {
+                self.add_field(name, computed, slots);
             }
         }
     }
 
-    fn add_field(
-        &mut self,
-        name: &str,
-        path: Vec<Value>,
-        computed: &[(String, Expression)],
-        slots: &mut Slots,
-    ) {
+    fn add_field(&mut self, name: &str, computed: &[(String, Expression)], slots: &mut Slots) {
         if let Some(position) = computed.iter().position(|(field, _)| field == name) {
             return self.add_expression(&computed[position].1, &computed[..position], slots);
         }
         let slot = slots.add(name);
-        if self.sources.iter().any(|source| source.slot == slot && source.path == path) {
+        if self.sources.iter().any(|source| source.slot == slot) {
             return;
         }
         let kind = name.rsplit_once('_').map(|(_, kind)| kind);
-        self.sources.push(Source {
+        self.sources.push(SourceField {
             slot,
-            path,
-            unit: slots.add(&format!("{name}_unit")),
-            other_units: vec![
-                slots.add(&format!("{name}_units")),
-                slots.add(&format!("{name}unit")),
-            ],
+            units: ["_unit", "_units", "unit"].map(|end| slots.add(&format!("{name}{end}"))),
             unit_of_kind: kind.map(|kind| (slots.add(kind), slots.add(&format!("{kind}_unit")))),
             word: slots.add(&format!("{name}{BESIDE}")),
         });
@@ -140,22 +115,10 @@ impl Inputs {
 /// Ends the name of a slot for the word beside a number. No field's name can have it.
 pub(super) const BESIDE: &str = "\0beside";
 
-/// The members of `.a['b'][0]`.
-fn members(mut path: &str) -> Vec<Value> {
-    let mut members = Vec::new();
-    while !path.is_empty() {
-        let (member, rest) = match path.strip_prefix('.') {
-            Some(rest) => rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())),
-            None if let Some(quote) = path[1..].chars().next().filter(|c| !c.is_ascii_digit()) => {
-                let (member, rest) = path[2..].split_once(quote).unwrap_or_default();
-                members.push(member.into());
-                path = rest.get(1..).unwrap_or_default();
-                continue;
-            }
-            None => path[1..].split_once(']').unwrap_or_default(),
-        };
-        members.push(member.parse::<usize>().map_or_else(|_| member.into(), Value::from));
-        path = rest;
-    }
-    members
+fn has_arithmetic(expression: &Expression) -> bool {
+    use Token::{Div, FloorDiv, Minus, Mod, Mul, Plus, Pow, Tilde};
+    let tokens = machinery::tokenize(&expression.source, true, SyntaxConfig::default());
+    let mut tokens = tokens.map_while(Result::ok);
+    tokens
+        .any(|(token, _)| matches!(token, Plus | Minus | Mul | Div | FloorDiv | Mod | Pow | Tilde))
 }

@@ -1,10 +1,13 @@
-//! Watches the unit of a number that is not converted. If it changes, the numbers cannot stand in
-//! one column.
+//! Watches the units that a log shows and that are not converted. If one changes, the numbers cannot
+//! stand in one column.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::HashSet;
+use minijinja::Value;
+use minijinja::value::ValueKind;
 
+use super::sources::Slot;
 use crate::table::units;
 
 /// A program that prints more different words than this after its numbers is printing names.
@@ -32,18 +35,45 @@ pub(super) fn unit_beside<'t>(
         && after[1 + inside.len()..].starts_with([')', ']'])
         && !is_captured(start + 1)
     {
-        return &after[..inside.len() + 2];
+        return inside;
     }
-    unit_in_brackets(before)
-        .filter(|unit| !is_captured(unit.start + 1))
-        .map_or("", |unit| &line[unit])
+    unit_in_brackets(before).filter(|unit| !is_captured(unit.start)).map_or("", |unit| &line[unit])
 }
 
-/// Where the last brackets of `text` stand, if they hold a unit.
-pub(super) fn unit_in_brackets(text: &str) -> Option<Range<usize>> {
-    let close = memchr::memrchr2(b')', b']', text.as_bytes())?;
-    let open = text[..close].rfind(['(', '['])?;
-    units::is_known(&text[open + 1..close]).then_some(open..close + 1)
+/// The unit in a column's title, such as `time (us)` or `Rate MB/s`.
+pub(super) fn unit_in_title(title: &str) -> Option<&str> {
+    let rate = title.split_whitespace().find(|word| word.contains('/') && units::is_known(word));
+    unit_in_brackets(title).map(|unit| &title[unit]).or(rate)
+}
+
+/// Where the unit stands, if the last brackets of `text` hold one.
+fn unit_in_brackets(text: &str) -> Option<Range<usize>> {
+    let close = text.rfind([')', ']'])?;
+    let unit = text[..close].rfind(['(', '['])? + 1..close;
+    units::is_known(&text[unit.clone()]).then_some(unit)
+}
+
+/// Adds each member at any depth of `json` whose name ends in `unit`: its path, and the unit.
+pub(super) fn add_nested_units(json: &Value, path: &str, found: &mut Vec<(String, String)>) {
+    let Ok(children) = json.try_iter() else { return };
+    for (position, child) in children.enumerate() {
+        let (name, child) = match json.kind() {
+            ValueKind::Map => (format!(".{child}"), json.get_item(&child).unwrap_or_default()),
+            ValueKind::Seq => (format!("[{position}]"), child),
+            _ => return,
+        };
+        match child.as_str() {
+            Some(unit) if names_a_unit(&name) => found.push((path.to_owned() + &name, unit.into())),
+            None if child.as_object().is_some() => {
+                add_nested_units(&child, &(path.to_owned() + &name), found)
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn names_a_unit(name: &str) -> bool {
+    name.to_ascii_lowercase().trim_end_matches('s').ends_with("unit")
 }
 
 /// The unit that a number shares with its spread, and what follows it, as in `1.5 ± 0.1 us`.
@@ -72,98 +102,54 @@ fn next_word(text: &str) -> &str {
     }
 }
 
-/// The units that a table's numbers have had so far, by field.
+/// The words that have stood for each field's unit so far, by the place in which they stood.
 #[derive(Clone, Default)]
-pub struct UnitsSeen(Vec<Vec<Seen>>);
+pub struct UnitsSeen(BTreeMap<(Slot, String), Vec<SeenWord>>);
 
 #[derive(Clone)]
-struct Seen {
+struct SeenWord {
     word: String,
-    /// Hashes of the keys of the rows that had it. Kept only for words that are surely units.
-    rows: Option<HashSet<u64>>,
     is_of_earlier_execution: bool,
 }
 
-/// One number's unit, or the word that may be it.
-pub(super) struct Sighting<'a> {
-    pub field: usize,
-    pub word: &'a str,
-    /// A field gave it, so that it is surely a unit.
-    pub is_certain: bool,
-    /// The unit of the metric that takes the number as it stands.
-    pub stated: Option<&'a str>,
-    /// A hash of the row's keys.
-    pub row: u64,
-}
-
 impl UnitsSeen {
-    pub(super) fn is_new(&self, field: usize, word: &str) -> bool {
-        self.0
-            .get(field)
-            .is_none_or(|all| all.len() < MOST_WORDS && all.iter().all(|it| it.word != word))
-    }
-
-    /// Whether the field has been seen, and never with a word. That is the usual case, and needs no more.
-    pub(super) fn is_always_bare(&self, field: usize) -> bool {
-        self.0.get(field).is_some_and(|all| matches!(&all[..], [only] if only.word.is_empty()))
-    }
-
-    /// An earlier unit of the field that may measure the same thing as `word`, though one of the two is
-    /// not known.
-    pub(super) fn doubtful(&self, field: usize, word: &str) -> Option<&str> {
-        let is_doubtful = |other: &&str| {
-            let (are_units, are_known) = (
-                units::is_unit(word) && units::is_unit(other),
-                units::is_known(word) && units::is_known(other),
-            );
-            are_units
-                && !are_known
-                && units::factor(word, other).is_none()
-                && ![word, other].contains(&"%")
-        };
-        self.0.get(field)?.iter().map(|seen| bare(&seen.word)).find(is_doubtful)
-    }
-
-    /// Notes a unit, and says how it conflicts with an earlier one, if it does.
-    pub(super) fn note(&mut self, sighting: &Sighting) -> Option<String> {
-        let Sighting { field, word, is_certain, stated, row } = *sighting;
-        let is_new = self.is_new(field, word);
-        self.0.resize_with(self.0.len().max(field + 1), Vec::new);
-        let all = &mut self.0[field];
-        let is_stated =
-            |word: &str| stated.is_some_and(|stated| units::factor(word, stated) == Some(1.0));
-        for earlier in all.iter().filter(|earlier| earlier.word != word) {
-            let had_this_row = earlier.rows.as_ref().is_some_and(|rows| rows.contains(&row));
-            if !is_new && !had_this_row {
-                continue;
-            }
-            let (ours, theirs) = (bare(word), bare(&earlier.word));
-            // Rows with other keys may well be of another kind: a time here, a rate there.
-            let must_agree = had_this_row || is_stated(ours) || is_stated(theirs);
-            let differs =
-                !ours.is_empty() && !theirs.is_empty() && units::factor(ours, theirs) != Some(1.0);
-            if units::is_rescaled(ours, theirs) || must_agree && differs {
-                let place = if earlier.is_of_earlier_execution { "execution" } else { "line" };
-                let theirs = if theirs.is_empty() { "none" } else { theirs };
-                return Some(format!("an earlier {place} has {theirs}"));
-            }
+    /// Notes a word, and says how it conflicts with an earlier one, if it does. `stated` is the unit
+    /// of a metric that takes the number as it stands.
+    pub(super) fn note(
+        &mut self,
+        field: Slot,
+        place: &str,
+        word: &str,
+        stated: Option<&str>,
+    ) -> Option<String> {
+        let all = self.0.entry((field, place.to_owned())).or_default();
+        if all.iter().any(|seen| seen.word == word)
+            || all.len() > MOST_WORDS && !units::is_unit(word)
+        {
+            return None;
         }
-        if is_new {
-            let rows = (is_certain || units::is_unit(bare(word))).then(HashSet::default);
-            all.push(Seen { word: word.to_owned(), rows, is_of_earlier_execution: false });
+        if let Some(earlier) = all.iter().find(|earlier| conflict(word, &earlier.word, stated)) {
+            let when = if earlier.is_of_earlier_execution { "execution" } else { "line" };
+            let theirs = if earlier.word.is_empty() { "none" } else { &earlier.word };
+            return Some(format!("an earlier {when} has {theirs}"));
         }
-        all.iter_mut().find(|seen| seen.word == word)?.rows.as_mut()?.insert(row);
+        all.push(SeenWord { word: word.to_owned(), is_of_earlier_execution: false });
         None
     }
 
     pub(super) fn end_execution(&mut self) {
-        for seen in self.0.iter_mut().flatten() {
+        for seen in self.0.values_mut().flatten() {
             seen.is_of_earlier_execution = true;
         }
     }
 }
 
-/// A unit without the brackets in which it stood before its number.
-pub(super) fn bare(word: &str) -> &str {
-    word.trim_matches(['(', ')', '[', ']'])
+/// Whether two words are different units. A word that is not known is one if it takes the place of
+/// the metric's unit.
+fn conflict(one: &str, other: &str, stated: Option<&str>) -> bool {
+    let both = [one, other];
+    let is_stated = |word| stated.is_some_and(|stated| units::factor(word, stated) == Some(1.0));
+    let are_units = both.into_iter().all(units::is_unit) || both.into_iter().any(is_stated);
+    units::is_rescaled(one, other)
+        || are_units && !both.contains(&"") && units::factor(one, other).is_none()
 }

@@ -2,7 +2,7 @@
 //! a unit (`1.64 ns`), a ratio (`641.0 (1.0)`) or further counters.
 
 use super::names::{Names, Title, is_unit};
-use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, literal};
+use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, literal};
 use crate::table::number::{self, Decimal, Number};
 
 /// How many lines under a header its first row may stand.
@@ -13,14 +13,14 @@ fn phrases(text: &str) -> Vec<&str> {
     text.split("  ").map(str::trim).filter(|phrase| !phrase.is_empty()).collect()
 }
 
-struct Row<'a> {
+struct AlignedRow<'a> {
     number: usize,
     label: &'a str,
     /// Each later cell's number, and the word after it.
     cells: Vec<(&'a str, &'a str)>,
 }
 
-fn row<'a>(line: &Line<'a>, width: usize) -> Option<Row<'a>> {
+fn row<'a>(line: &SampleLine<'a>, width: usize) -> Option<AlignedRow<'a>> {
     let phrases = phrases(line.text);
     if phrases.len() < width || line.is_progress || !phrases[0].starts_with(char::is_alphabetic) {
         return None;
@@ -31,10 +31,10 @@ fn row<'a>(line: &Line<'a>, width: usize) -> Option<Row<'a>> {
         let number = words.next().filter(|word| word.starts_with(|c: char| c.is_ascii_digit()))?;
         cells.push((number, words.next().unwrap_or_default()));
     }
-    Some(Row { number: line.number, label: phrases[0], cells })
+    Some(AlignedRow { number: line.number, label: phrases[0], cells })
 }
 
-pub fn proposal(log: &[Line], names: &Names) -> Option<Proposal> {
+pub fn proposal(log: &[SampleLine], names: &Names) -> Option<Proposal> {
     for (at, header) in log.iter().enumerate() {
         let titles = phrases(header.text);
         if titles.len() < 3 || !titles.iter().all(|title| title.starts_with(char::is_alphabetic)) {
@@ -42,7 +42,7 @@ pub fn proposal(log: &[Line], names: &Names) -> Option<Proposal> {
         }
         let mut near = log[at + 1..].iter().take(FIRST_ROW_REACH);
         if near.any(|line| row(line, titles.len()).is_some()) {
-            let rows: Vec<Row> =
+            let rows: Vec<AlignedRow> =
                 log[at + 1..].iter().filter_map(|line| row(line, titles.len())).collect();
             return under_header(&titles, &rows, names.clone());
         }
@@ -50,18 +50,18 @@ pub fn proposal(log: &[Line], names: &Names) -> Option<Proposal> {
     None
 }
 
-fn under_header(titles: &[&str], rows: &[Row], mut names: Names) -> Option<Proposal> {
+fn under_header(titles: &[&str], rows: &[AlignedRow], mut names: Names) -> Option<Proposal> {
     // As in `Name (time in us)`.
     let (first_title, remark) = titles[0].split_once(" (").unwrap_or((titles[0], ""));
     let shared = remark.strip_suffix(')').and_then(|remark| remark.rsplit_once(' '));
     let shared = shared.filter(|(_, unit)| is_unit(unit));
-    let key = names.give(&Title::of(first_title), "name");
+    let key = names.give(&Title::parse(first_title), "name");
     let mut parts = vec![format!(r"^\s*(?<{key}>\S.*?)")];
     let mut proposal = Proposal { keys: vec![key], ..Proposal::default() };
     for (index, title) in titles[1..].iter().enumerate() {
         let (numbers, words): (Vec<&str>, Vec<&str>) =
             rows.iter().map(|row| row.cells[index]).unzip();
-        let mut title = Title::of(title);
+        let mut title = Title::parse(title);
         let has_unit = is_unit(words[0]) && words.iter().all(|word| is_unit(word) || *word == "%");
         let is_read = |cell: &&str| number::read(cell, Some(Decimal::Point)) != Number::Text;
         title.unit = match shared {
@@ -87,11 +87,13 @@ fn under_header(titles: &[&str], rows: &[Row], mut names: Names) -> Option<Propo
         }
         parts.push(part);
         let Some(name) = name else { continue };
-        if has_unit && proposal.filter.is_none() {
+        if !has_unit {
+            proposal.fields.push((format!("{name}_unit"), "unit".to_owned()));
+        } else if proposal.filter.is_none() {
             proposal.filter = Some(format!("{name}_unit != '%'"));
         }
         proposal.has_commas |= numbers.iter().any(|number| number.contains(','));
-        proposal.metrics.push(Metric { name, title, value: None });
+        proposal.metrics.push(ProposedMetric { name, title, value: None });
     }
     if let Some((words, _)) = shared {
         proposal.carry.push(format!(

@@ -3,16 +3,16 @@
 use regex::Regex;
 
 use super::names::{Title, is_unit};
-use super::tokens::{Kind, Token};
-use super::{Line, distinct, literal, with_any_units};
+use super::tokens::{Token, TokenKind};
+use super::{SampleLine, distinct, literal, with_any_units};
 use crate::table::extract::field_name;
 use crate::table::units;
 
 /// How far above its first row a header may stand.
 const HEADER_REACH: usize = 6;
 
-pub struct Column<'a> {
-    pub kind: Kind,
+pub struct TokenColumn<'a> {
+    pub kind: TokenKind,
     pub cells: Vec<&'a str>,
     pub title: Title,
     /// It is written as `name=value` or `name: value`.
@@ -24,13 +24,13 @@ pub struct Column<'a> {
     pub is_unit: bool,
 }
 
-impl Column<'_> {
+impl TokenColumn<'_> {
     pub fn weight(&self) -> f64 {
-        if self.kind == Kind::Number { self.title.weight(&self.cells) } else { 0.0 }
+        if self.kind == TokenKind::Number { self.title.weight(&self.cells) } else { 0.0 }
     }
 
     pub fn is_whole(&self) -> bool {
-        self.kind == Kind::Number && self.cells.iter().all(|cell| cell.parse::<i64>().is_ok())
+        self.kind == TokenKind::Number && self.cells.iter().all(|cell| cell.parse::<i64>().is_ok())
     }
 }
 
@@ -45,35 +45,38 @@ enum Strictness {
 }
 
 pub struct Columns<'a> {
-    pub lines: Vec<&'a Line<'a>>,
-    pub all: Vec<Column<'a>>,
+    pub lines: Vec<&'a SampleLine<'a>>,
+    pub all: Vec<TokenColumn<'a>>,
     pub has_header: bool,
 }
 
 impl<'a> Columns<'a> {
-    pub fn of(lines: Vec<&'a Line<'a>>, log: &[Line]) -> Columns<'a> {
-        let (first, mut all, mut label_start) = (lines[0], Vec::<Column>::new(), 0);
-        let header = header_of(first, log, if lines.len() > 2 { HEADER_REACH } else { 3 });
+    pub fn new(lines: Vec<&'a SampleLine<'a>>, log: &[SampleLine]) -> Columns<'a> {
+        let (first, mut all, mut label_start) = (lines[0], Vec::<TokenColumn>::new(), 0);
+        let header = find_header(first, log, if lines.len() > 2 { HEADER_REACH } else { 3 });
         let mut titles = header.iter().flatten();
         for (index, token) in first.tokens.iter().enumerate() {
             let cells: Vec<&str> = lines.iter().map(|line| line.tokens[index].text).collect();
             let varies = distinct(&[&cells]) > 1;
             let before = first.text[label_start..token.start].trim_end();
             let is_labelled =
-                before.ends_with([':', '=']) && before.len() > 1 && token.kind != Kind::Sign;
+                before.ends_with([':', '=']) && before.len() > 1 && token.kind != TokenKind::Sign;
             let above = is_cell(token).then(|| titles.next()).flatten().filter(|_| !is_labelled);
-            let unit = first.tokens.get(index + 1).filter(|next| next.kind == Kind::Unit);
+            let unit = first.tokens.get(index + 1).filter(|next| next.kind == TokenKind::Unit);
             let mut title = match (above, rate_in(&first.text[token.end()..])) {
                 (Some(title), _) => title.clone(),
-                (_, Some(rate)) => Title::of(rate),
+                (_, Some(rate)) => Title::parse(rate),
                 // A bare word before a name, or before a figure with a unit, is seldom its title.
-                _ if !is_labelled && (unit.is_some() || token.kind == Kind::Word) => {
+                _ if !is_labelled && (unit.is_some() || token.kind == TokenKind::Word) => {
                     Title::default()
                 }
-                _ => Title::of(label_in(before)),
+                _ => Title::parse(label_in(before)),
             };
-            let in_label = all.iter().rfind(|column| column.is_unit && column.kind == Kind::Word);
-            if let Some(column) = in_label.filter(|_| is_labelled && token.kind == Kind::Number) {
+            let in_label =
+                all.iter().rfind(|column| column.is_unit && column.kind == TokenKind::Word);
+            if let Some(column) =
+                in_label.filter(|_| is_labelled && token.kind == TokenKind::Number)
+            {
                 title.unit.get_or_insert(column.cells[0].to_owned());
             }
             if let Some(unit) = unit {
@@ -83,14 +86,14 @@ impl<'a> Columns<'a> {
                 title.words +=
                     &field_name(&named.filter(|_| title.words.is_empty()).unwrap_or_default());
             }
-            if varies || matches!(token.kind, Kind::Number | Kind::Unit) {
+            if varies || matches!(token.kind, TokenKind::Number | TokenKind::Unit) {
                 label_start = token.end();
             }
             let is_in_brackets =
                 before.ends_with(['(', '[']) && first.text[token.end()..].starts_with([')', ']']);
-            let is_unit = token.kind == Kind::Unit
+            let is_unit = token.kind == TokenKind::Unit
                 || is_in_brackets && cells.iter().all(|cell| is_unit(cell));
-            all.push(Column {
+            all.push(TokenColumn {
                 kind: token.kind,
                 cells,
                 title,
@@ -105,18 +108,20 @@ impl<'a> Columns<'a> {
 
     /// The shortest pattern that matches these lines and no other of the log, if there is one, and
     /// otherwise the strictest.
-    pub fn pattern(&self, log: &[Line]) -> Result<String, String> {
+    pub fn pattern(&self, log: &[SampleLine]) -> Result<String, String> {
         let last = self.all.iter().rposition(|column| column.field.is_some()).unwrap_or(0);
         let next = self.all.get(last + 1);
-        let is_held = next.is_some_and(|next| next.kind == Kind::Unit) || !self.is_apart(last);
+        let is_held = next.is_some_and(|next| next.kind == TokenKind::Unit) || !self.is_apart(last);
         let short = last + 1 + usize::from(is_held);
-        let has_words =
-            self.all[..short].iter().any(|column| column.kind != Kind::Number && !column.varies);
+        let has_words = self.all[..short]
+            .iter()
+            .any(|column| column.kind != TokenKind::Number && !column.varies);
         let whole = |strictness| self.written(self.all.len(), strictness) + r"\s*$";
         let mut patterns = Vec::new();
         // With nothing but captures, a loose pattern would match any line of as many words.
-        let has_text =
-            self.all[..short].iter().any(|it| it.kind != Kind::Number && !it.varies && !it.is_unit);
+        let has_text = self.all[..short]
+            .iter()
+            .any(|it| it.kind != TokenKind::Number && !it.varies && !it.is_unit);
         if has_text {
             patterns.push(self.written(short, Strictness::Loose));
         }
@@ -150,10 +155,15 @@ impl<'a> Columns<'a> {
         let is_strict = strictness == Strictness::Numbers;
         let mut pattern = "^".to_owned();
         for (index, column) in self.all[..length].iter().enumerate() {
+            // A later log can have anything in a cell that is not captured, such as another name.
+            if let Some(start) = self.free_cell_around(index) {
+                pattern += if start == index { "[^|]*" } else { "" };
+                continue;
+            }
             let gaps = || self.lines.iter().map(|line| line.tokens[index].gap);
             let before = index.checked_sub(1).map(|index| self.all[index].kind);
             let is_padded =
-                column.kind == Kind::Number && matches!(before, None | Some(Kind::Sign));
+                column.kind == TokenKind::Number && matches!(before, None | Some(TokenKind::Sign));
             pattern += match gaps().max() {
                 Some(0) if index > 0 || !is_padded => "",
                 _ if index == 0 || is_padded || gaps().any(|gap| gap == 0) => r"\s*",
@@ -166,20 +176,20 @@ impl<'a> Columns<'a> {
                 _ if column.is_unit && column.cells[0] != "%" => {
                     unit_form(column.cells[0], is_apart && gaps().all(|gap| gap > 0), strictness)
                 }
-                Kind::Number if column.is_whole() && column.weight() < 1.0 => {
+                TokenKind::Number if column.is_whole() && column.weight() < 1.0 => {
                     let is_signed = column.cells.iter().any(|cell| cell.starts_with('-'));
                     if is_signed { r"-?\d+" } else { r"\d+" }.to_owned()
                 }
-                Kind::Number if is_apart && !is_strict => r"\S+".to_owned(),
+                TokenKind::Number if is_apart && !is_strict => r"\S+".to_owned(),
                 // So that a figure that gains a letter, as `41k`, keeps its row.
-                Kind::Number
-                    if next.is_none_or(|next| next.kind == Kind::Sign)
+                TokenKind::Number
+                    if next.is_none_or(|next| next.kind == TokenKind::Sign)
                         && column.field.is_some() =>
                 {
                     number_form(&column.cells).replacen("]*", "]*[kKMGT]?", 1)
                 }
-                Kind::Number => number_form(&column.cells),
-                Kind::Word
+                TokenKind::Number => number_form(&column.cells),
+                TokenKind::Word
                     if index == 0
                         && column.varies
                         && next.is_some_and(|next| next.cells[0] == ":")
@@ -194,7 +204,9 @@ impl<'a> Columns<'a> {
             };
             pattern += &match &column.field {
                 Some(name) => format!("(?<{name}>{form})"),
-                None if form.contains('|') && (column.kind == Kind::Number || column.is_unit) => {
+                None if form.contains('|')
+                    && (column.kind == TokenKind::Number || column.is_unit) =>
+                {
                     format!("(?:{form})")
                 }
                 None => form,
@@ -203,13 +215,23 @@ impl<'a> Columns<'a> {
         pattern
     }
 
+    /// The first column of the cell between two bars that has this one, if nothing in it is captured.
+    fn free_cell_around(&self, index: usize) -> Option<usize> {
+        let is_bar = |column: &TokenColumn| column.cells[0] == "|";
+        let start = self.all[..=index].iter().rposition(is_bar)? + 1;
+        let end = index + self.all[index..].iter().position(is_bar)?;
+        let is_free = start <= index && self.all[start..end].iter().all(|it| it.field.is_none());
+        is_free.then_some(start)
+    }
+
     /// Whether the column is fixed text that follows the one before it by one plain space.
     fn is_prose(&self, index: usize) -> bool {
-        let is_after_space = |line: &&Line| line.text[..line.tokens[index].start].ends_with(' ');
-        let is_fixed = |column: &Column| column.kind != Kind::Number && !column.varies;
+        let is_after_space =
+            |line: &&SampleLine| line.text[..line.tokens[index].start].ends_with(' ');
+        let is_fixed = |column: &TokenColumn| column.kind != TokenKind::Number && !column.varies;
         let (before, column) = (&self.all[index - 1], &self.all[index]);
         let is_name = self.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
-        (column.kind == Kind::Unit || is_fixed(column) && (is_fixed(before) || is_name))
+        (column.kind == TokenKind::Unit || is_fixed(column) && (is_fixed(before) || is_name))
             && self.lines.iter().all(is_after_space)
     }
 }
@@ -259,11 +281,11 @@ fn rate_in(text: &str) -> Option<&str> {
 }
 
 fn is_cell(token: &Token) -> bool {
-    matches!(token.kind, Kind::Number | Kind::Word)
+    matches!(token.kind, TokenKind::Number | TokenKind::Word)
 }
 
 /// A title for each number and word of `row`, from a line above it that has as many.
-fn header_of(row: &Line, log: &[Line], reach: usize) -> Option<Vec<Title>> {
+fn find_header(row: &SampleLine, log: &[SampleLine], reach: usize) -> Option<Vec<Title>> {
     let count = row.tokens.iter().filter(|token| is_cell(token)).count();
     let above = &log[(row.number - 1).saturating_sub(reach)..row.number - 1];
     let (position, cells) = above.iter().enumerate().rev().find_map(|(position, line)| {
@@ -297,7 +319,7 @@ fn header_of(row: &Line, log: &[Line], reach: usize) -> Option<Vec<Title>> {
 
 /// The title in a cell of `line` that ends at `end`.
 fn title_in(line: &str, (end, cell): &(usize, &str)) -> Title {
-    let mut title = Title::of(cell);
+    let mut title = Title::parse(cell);
     if title.words.is_empty() && !units::is_known(cell) && !cell.starts_with('(') {
         title.words = field_name(&cell.replace("/", " per "));
     }

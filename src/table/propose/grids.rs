@@ -1,7 +1,9 @@
 //! Proposals for cells with a separator under a header, and for matrices.
 
 use super::names::{Names, Title};
-use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, literal, telling};
+use super::{
+    MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, literal, telling,
+};
 use crate::table::extract::{field_name, split_cells};
 use crate::table::number::{self, Number};
 
@@ -10,7 +12,7 @@ fn is_figure(cell: &str) -> bool {
 }
 
 /// For each separator, the first header that has rows under it.
-pub fn delimited(log: &[Line], names: &Names) -> Vec<Proposal> {
+pub fn delimited(log: &[SampleLine], names: &Names) -> Vec<Proposal> {
     let first_with = |separator: &str| {
         let split: Vec<_> =
             log.iter().map(|line| split_cells(line.text, Some(separator)).all).collect();
@@ -44,7 +46,7 @@ fn under_header(
     let fields: Vec<String> = titles.iter().map(|title| field_name(title)).collect();
     let is_usable =
         |at: &usize| names.allows(&fields[*at]) && !fields[..*at].contains(&fields[*at]);
-    let weight = |at: usize| Title::of(titles[at]).weight(&columns[at]);
+    let weight = |at: usize| Title::parse(titles[at]).weight(&columns[at]);
     let (mut results, mut others): (Vec<usize>, Vec<usize>) =
         (0..fields.len()).filter(is_usable).partition(|at| weight(*at) >= 1.0);
     if results.is_empty() {
@@ -56,8 +58,8 @@ fn under_header(
     results.sort_unstable();
     for at in results {
         proposal.score += 2.0 * weight(at) * (rows as f64).sqrt();
-        let (name, title) = (fields[at].clone(), Title::of(titles[at]));
-        proposal.metrics.push(Metric { name, title, value: None });
+        let (name, title) = (fields[at].clone(), Title::parse(titles[at]));
+        proposal.metrics.push(ProposedMetric { name, title, value: None });
     }
 
     let cells: Vec<&[&str]> = others.iter().map(|at| &columns[*at][..]).collect();
@@ -78,7 +80,7 @@ fn under_header(
 }
 
 /// A matrix whose columns are sizes, as in `type  16 bytes  64 bytes`.
-pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
+pub fn sizes_across(log: &[SampleLine], names: &Names) -> Option<Proposal> {
     let is_size =
         |pair: &[&str]| matches!(pair, [size, "bytes" | "B"] if size.parse::<u64>().is_ok());
     let (at, corner, count) = log.iter().enumerate().find_map(|(at, line)| {
@@ -88,7 +90,7 @@ pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
             !sizes.is_empty() && sizes.chunks(2).all(is_size) && line.text.contains("  ");
         is_header.then_some((at, *corner, sizes.len() / 2))
     })?;
-    let is_row = |line: &&Line| {
+    let is_row = |line: &&SampleLine| {
         let cells: Vec<&str> = line.text.split_whitespace().rev().collect();
         cells.len() > count
             && cells[..count].iter().all(|cell| is_figure(cell.trim_end_matches('k')))
@@ -98,10 +100,10 @@ pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
     let unit = if above.contains("bytes per second") {
         Some("B/s".to_owned())
     } else {
-        Title::of(above).unit
+        Title::parse(above).unit
     };
     let mut names = names.clone();
-    let key = names.give(&Title::of(corner), "name");
+    let key = names.give(&Title::parse(corner), "name");
     let title = Title { unit, ..Title::default() };
     let name = names.give(&title, "figure");
     let proposal = Proposal {
@@ -112,7 +114,7 @@ pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
             ("bytes".into(), "column | split | first | int".into()),
         ],
         keys: vec![key, "bytes".to_owned()],
-        metrics: vec![Metric { name, title, value: Some("value".to_owned()) }],
+        metrics: vec![ProposedMetric { name, title, value: Some("value".to_owned()) }],
         lines,
         ..Proposal::default()
     };
@@ -120,8 +122,8 @@ pub fn sizes_across(log: &[Line], names: &Names) -> Option<Proposal> {
 }
 
 /// All matrices whose columns are numbered from 0, as the first one's are.
-pub fn matrix(log: &[Line]) -> Option<Proposal> {
-    let labels_in = |line: &Line| {
+pub fn matrix(log: &[SampleLine]) -> Option<Proposal> {
+    let labels_in = |line: &SampleLine| {
         let cells: Vec<&str> = line.text.split_whitespace().collect();
         let first = cells.iter().take(2).position(|cell| cell.ends_with('0'))?;
         let stem = cells[first].strip_suffix('0')?;
@@ -134,7 +136,7 @@ pub fn matrix(log: &[Line]) -> Option<Proposal> {
     let (mut proposal, mut titles, mut first) = (Proposal::default(), Vec::new(), None);
     for (at, header) in log.iter().enumerate() {
         let Some((count, pattern)) = labels_in(header) else { continue };
-        let is_row = |line: &&Line| {
+        let is_row = |line: &&SampleLine| {
             let cells: Vec<&str> = line.text.split_whitespace().skip(1).collect();
             cells.len() == count
                 && cells.iter().all(|cell| number::read(cell, None) != Number::Text)
@@ -158,12 +160,12 @@ pub fn matrix(log: &[Line]) -> Option<Proposal> {
         _ => proposal.repeats = Repeats::unless(titles.len() == 1),
     }
     proposal.keys.extend(["row", "column"].map(String::from));
-    let units: Vec<_> = titles.iter().map(|title| Title::of(title).unit).collect();
+    let units: Vec<_> = titles.iter().map(|title| Title::parse(title).unit).collect();
     let unit = units[0].clone().filter(|_| distinct(&[&units]) == 1);
     if unit.as_ref().is_some_and(|unit| titles[0].contains(&format!("({unit})"))) {
         proposal.carry.push(r"\((?<value_unit>[^\s()]+/s|[num]?s)\)".to_owned());
     }
     let title = Title { unit, ..Title::default() };
-    proposal.metrics.push(Metric { name: "value".to_owned(), title, value: None });
+    proposal.metrics.push(ProposedMetric { name: "value".to_owned(), title, value: None });
     Some(proposal)
 }

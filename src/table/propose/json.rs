@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use serde_json::Value as Json;
 
 use super::names::{Names, Title, is_unit};
-use super::{Line, Metric, Proposal, Repeats, telling};
+use super::{Proposal, ProposedMetric, Repeats, SampleLine, telling};
 use crate::table::extract::field_name;
 
 /// Fewer than of a table, as programs put far more in their JSON.
@@ -15,9 +15,9 @@ const ITEMS_SEARCHED: usize = 200;
 /// Objects that hold what a program was told, and not what it found.
 const SETTINGS: [&str; 5] = ["options", "config", "params", "parameters", "settings"];
 
-pub fn proposals(log: &[Line], names: &Names) -> Vec<Proposal> {
-    let opens = |line: &&Line| line.text.starts_with(['{', '[']);
-    let documents_from = |first: &Line| {
+pub fn proposals(log: &[SampleLine], names: &Names) -> Vec<Proposal> {
+    let opens = |line: &&SampleLine| line.text.starts_with(['{', '[']);
+    let documents_from = |first: &SampleLine| {
         let rest: Vec<&str> = log[first.number - 1..].iter().map(|line| line.text).collect();
         let rest = rest.join("\n");
         let documents = serde_json::Deserializer::from_str(&rest).into_iter::<Json>();
@@ -43,7 +43,11 @@ pub fn proposals(log: &[Line], names: &Names) -> Vec<Proposal> {
             }
         }
         let layout = format!("{{ json = {} }}", toml::Value::from(pointer.as_str()));
-        proposals.push(Proposal { layout, lines: vec![line], ..of_items(&items, names.clone()) });
+        proposals.push(Proposal {
+            layout,
+            lines: vec![line],
+            ..propose_for_items(&items, names.clone())
+        });
     }
     proposals.retain(|proposal| !proposal.metrics.is_empty());
     proposals
@@ -73,7 +77,7 @@ struct Candidate<'a> {
     is_in_all: bool,
 }
 
-fn of_items(items: &[&Json], mut names: Names) -> Proposal {
+fn propose_for_items(items: &[&Json], mut names: Names) -> Proposal {
     let all_leaves = items.iter().take(ITEMS_SEARCHED).flat_map(|item| leaves(item, &[]));
     let mut paths: IndexSet<Vec<&str>> = all_leaves.map(|(path, _)| path).collect();
     let filter = paths.iter().find_map(|path| without_percentages(items, path));
@@ -110,21 +114,38 @@ fn of_items(items: &[&Json], mut names: Names) -> Proposal {
     proposal.keys = keys.iter().map(|at| names.give(&title_of(&others[*at].0), "")).collect();
     for Candidate { path, title, weight, is_in_all } in results {
         let name = names.give(&title_of(&path), "value");
-        let mut value = field_name(path[0]);
-        for member in &path[1..] {
-            if field_name(member) == *member && names.allows(member) {
-                value += &format!(".{member}");
-            } else {
-                value += &format!("[{}]", Json::from(*member));
-            }
+        let mut value = expression_for(&path, &names);
+        let (parents, unit) = (&path[..path.len() - 1], title.unit.as_deref());
+        let has_unit =
+            |item: &&Json| at(item, parents).is_some_and(|it| it["unit"].as_str() == unit);
+        if unit.is_some() && items.iter().any(has_unit) {
+            let place = expression_for(&[parents, &["unit"]].concat(), &names);
+            proposal.fields.push((format!("{name}_unit"), format!("{place} | default(none)")));
         }
         if !is_in_all {
             value += " | default(none)";
         }
         proposal.score += if is_unique { weight } else { weight / 2.0 };
-        proposal.metrics.push(Metric { value: (value != name).then_some(value), name, title });
+        proposal.metrics.push(ProposedMetric {
+            value: (value != name).then_some(value),
+            name,
+            title,
+        });
     }
     proposal
+}
+
+/// How a recipe reads the member at `path`.
+fn expression_for(path: &[&str], names: &Names) -> String {
+    let mut value = field_name(path[0]);
+    for member in &path[1..] {
+        if field_name(member) == *member && names.allows(member) {
+            value += &format!(".{member}");
+        } else {
+            value += &format!("[{}]", Json::from(*member));
+        }
+    }
+    value
 }
 
 fn candidate<'a>(items: &[&Json], path: &[&'a str], cells: &[String]) -> Option<Candidate<'a>> {
@@ -139,11 +160,11 @@ fn candidate<'a>(items: &[&Json], path: &[&'a str], cells: &[String]) -> Option<
     {
         return None;
     }
-    let own = Title::of(last);
+    let own = Title::parse(last);
     let parent = at(items.iter().find(|item| at(item, path).is_some())?, parents)?;
     let unit = unit_among(parent, last, &own);
     // `lat_ns.mean` is a time, though `mean` does not say so.
-    let mut title = if own.better().is_some() { own } else { Title::of(&path.join(" ")) };
+    let mut title = if own.better().is_some() { own } else { Title::parse(&path.join(" ")) };
     title.unit = unit.or(title.unit);
     let weight = title.weight(&texts);
     // Of `bw`, `bw_min` and `bw_max`, the plainest.
@@ -179,7 +200,7 @@ fn unit_among(object: &Json, member: &str, title: &Title) -> Option<String> {
     let (rate, _) = object
         .as_object()?
         .iter()
-        .find(|(name, json)| Title::of(name).better().is_some() && is_inverse(json))?;
+        .find(|(name, json)| Title::parse(name).better().is_some() && is_inverse(json))?;
     if member == rate {
         Some("ops/s".to_owned())
     } else {

@@ -2,19 +2,21 @@
 
 use indexmap::IndexMap;
 
-use super::columns::{Column, Columns};
-use super::names::Names;
-use super::tokens::{Kind, Token, has_decimal_comma};
-use super::{Line, MOST_METRICS, Metric, Proposal, Repeats, distinct, progress, telling};
+use super::columns::{Columns, TokenColumn};
+use super::names::{Names, has_decimal_comma};
+use super::tokens::{Token, TokenKind};
+use super::{
+    MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, progress, telling,
+};
 use crate::model::Better;
 use crate::table::units;
 
 /// How many of the likeliest forms get a pattern, each of which is tried on the whole log.
 const MOST_FORMS: usize = 24;
 
-pub fn proposals<'a>(log: &'a [Line<'a>], names: &Names) -> Vec<Proposal> {
-    let forms = forms_of(log);
-    let columns = |lines: &Vec<&'a Line<'a>>| Columns::of(lines.clone(), log);
+pub fn proposals<'a>(log: &'a [SampleLine<'a>], names: &Names) -> Vec<Proposal> {
+    let forms = group_by_form(log);
+    let columns = |lines: &Vec<&'a SampleLine<'a>>| Columns::new(lines.clone(), log);
     let mut ranked: Vec<Columns> = forms.iter().map(columns).collect();
     ranked.retain(|form| score(form) > 0.0);
     ranked.sort_by(|a, b| score(b).total_cmp(&score(a)));
@@ -32,22 +34,22 @@ pub fn proposals<'a>(log: &'a [Line<'a>], names: &Names) -> Vec<Proposal> {
 }
 
 /// Whether the pattern also matches a line that was drawn over.
-fn has_updates(pattern: &str, log: &[Line]) -> bool {
+fn has_updates(pattern: &str, log: &[SampleLine]) -> bool {
     let Ok(regex) = regex::Regex::new(pattern) else { return false };
     log.iter().any(|line| line.is_overwritten && regex.is_match(line.text))
 }
 
 /// The log's lines, in groups that have the same kinds of token in the same order.
-fn forms_of<'a>(log: &'a [Line<'a>]) -> Vec<Vec<&'a Line<'a>>> {
+fn group_by_form<'a>(log: &'a [SampleLine<'a>]) -> Vec<Vec<&'a SampleLine<'a>>> {
     let kind = |token: &Token<'a>| match token.kind {
-        Kind::Number => "0",
-        Kind::Word => "a",
+        TokenKind::Number => "0",
+        TokenKind::Word => "a",
         _ => {
             let mut kinds = ["s", "B", "B/s", "FLOPS"].into_iter();
             kinds.find(|like| units::factor(token.text, like).is_some()).unwrap_or(token.text)
         }
     };
-    let mut forms: IndexMap<Vec<&str>, Vec<&Line>> = IndexMap::new();
+    let mut forms: IndexMap<Vec<&str>, Vec<&SampleLine>> = IndexMap::new();
     for line in log.iter().filter(|line| !line.tokens.is_empty()) {
         let mut form: Vec<&str> = line.tokens.iter().map(kind).collect();
         // `min: 3` and `events: 9` are two things, but `Copy: 3 GB/s` and `Add: 9 GB/s` are one.
@@ -59,7 +61,7 @@ fn forms_of<'a>(log: &'a [Line<'a>]) -> Vec<Vec<&'a Line<'a>>> {
         }
         // In `a=1 b=2`, the names are part of the form.
         for (index, pair) in line.tokens.windows(2).enumerate() {
-            if pair[0].kind == Kind::Word && pair[1].text == "=" {
+            if pair[0].kind == TokenKind::Word && pair[1].text == "=" {
                 form[index] = pair[0].text;
             }
         }
@@ -71,7 +73,7 @@ fn forms_of<'a>(log: &'a [Line<'a>]) -> Vec<Vec<&'a Line<'a>>> {
 fn score(form: &Columns) -> f64 {
     let weights = measured(form).into_iter().map(|index| form.all[index].weight());
     // Prose in which several words vary is different sentences that happen to have one form.
-    let varying = form.all.iter().filter(|column| column.kind == Kind::Word && column.varies);
+    let varying = form.all.iter().filter(|column| column.kind == TokenKind::Word && column.varies);
     let doubt = varying.filter(|column| !column.is_labelled).count().saturating_sub(3) + 1;
     let header = if form.has_header { 1.5 } else { 1.0 };
     // `Doing ...` and `Loading ...` more often tell what goes on than what came of it.
@@ -84,7 +86,7 @@ fn score(form: &Columns) -> f64 {
 
 /// The columns that look like results, or else the last of the likeliest.
 fn measured(form: &Columns) -> Vec<usize> {
-    let weights: Vec<f64> = form.all.iter().map(Column::weight).collect();
+    let weights: Vec<f64> = form.all.iter().map(TokenColumn::weight).collect();
     let sure = (0..weights.len()).filter(|index| weights[*index] >= 1.0).take(MOST_METRICS);
     let sure: Vec<usize> = sure.collect();
     let likeliest = (0..weights.len()).max_by(|a, b| weights[*a].total_cmp(&weights[*b]));
@@ -102,9 +104,9 @@ fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) 
         let (column, rest) = rest.split_first_mut().expect("the column exists");
         let name = names.give(&column.title, "value");
         let field = format!("{name}_unit");
-        let in_label = earlier.iter_mut().rfind(|it| it.is_unit && it.kind == Kind::Word);
+        let in_label = earlier.iter_mut().rfind(|it| it.is_unit && it.kind == TokenKind::Word);
         match (
-            rest.first_mut().filter(|next| next.kind == Kind::Unit),
+            rest.first_mut().filter(|next| next.kind == TokenKind::Unit),
             in_label,
             &column.title.around_unit,
         ) {
@@ -124,21 +126,21 @@ fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) 
         proposal.has_commas |= column.cells.iter().any(|cell| cell.contains(','));
         proposal.has_decimal_comma |= column.cells.iter().any(|cell| has_decimal_comma(cell));
         column.field = Some(name.clone());
-        proposal.metrics.push(Metric { name, title: column.title.clone(), value: None });
+        proposal.metrics.push(ProposedMetric { name, title: column.title.clone(), value: None });
     }
 }
 
-fn take_key(column: &mut Column, names: &mut Names, proposal: &mut Proposal) {
-    let name = names.give(&column.title, if column.kind == Kind::Word { "name" } else { "n" });
+fn take_key(column: &mut TokenColumn, names: &mut Names, proposal: &mut Proposal) {
+    let name = names.give(&column.title, if column.kind == TokenKind::Word { "name" } else { "n" });
     column.field = Some(name.clone());
     proposal.byte_keys.extend((column.title.unit.as_deref() == Some("B")).then(|| name.clone()));
     proposal.keys.push(name);
 }
 
-fn can_be_key(column: &Column) -> bool {
+fn can_be_key(column: &TokenColumn) -> bool {
     column.field.is_none()
         && !column.is_unit
-        && (column.kind == Kind::Word || column.is_whole() && column.weight() < 1.0)
+        && (column.kind == TokenKind::Word || column.is_whole() && column.weight() < 1.0)
 }
 
 /// The columns that name rows: words, and whole numbers that come before the results.
@@ -147,15 +149,17 @@ fn key_columns(form: &Columns) -> Vec<usize> {
     let is_key = |index: &usize| {
         let column = &form.all[*index];
         let is_name = form.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
-        can_be_key(column) && !is_name && (column.kind == Kind::Word || Some(*index) < first_result)
+        can_be_key(column)
+            && !is_name
+            && (column.kind == TokenKind::Word || Some(*index) < first_result)
     };
     (0..form.all.len()).filter(is_key).collect()
 }
 
 fn table<'a>(
     mut form: Columns<'a>,
-    forms: &[Vec<&'a Line<'a>>],
-    log: &[Line],
+    forms: &[Vec<&'a SampleLine<'a>>],
+    log: &[SampleLine],
     mut names: Names,
 ) -> Proposal {
     let lines: Vec<usize> = form.lines.iter().map(|line| line.number).collect();
@@ -167,10 +171,11 @@ fn table<'a>(
     let candidates = key_columns(&form);
     let cells: Vec<&[&str]> = candidates.iter().map(|index| &form.all[*index].cells[..]).collect();
     let (needed, is_unique) = telling(&cells, form.lines.len());
-    let section = (!is_unique).then(|| section_of(&form, &cells, forms, log)).flatten();
+    let section = (!is_unique).then(|| find_section(&form, &cells, forms, log)).flatten();
     proposal.repeats = Repeats::unless(is_unique || section.is_some());
     if let Some(mut section) = section {
-        let is_key = |column: &Column| (column.varies || column.is_labelled) && can_be_key(column);
+        let is_key =
+            |column: &TokenColumn| (column.varies || column.is_labelled) && can_be_key(column);
         for column in section.all.iter_mut().filter(|column| is_key(column)) {
             take_key(column, &mut names, &mut proposal);
         }
@@ -178,7 +183,7 @@ fn table<'a>(
     }
     for (position, index) in candidates.into_iter().enumerate() {
         let column = &mut form.all[index];
-        let is_telling = column.varies && (column.is_labelled || column.kind == Kind::Word);
+        let is_telling = column.varies && (column.is_labelled || column.kind == TokenKind::Word);
         if needed.contains(&position) || is_telling {
             take_key(column, &mut names, &mut proposal);
         }
@@ -192,18 +197,18 @@ fn table<'a>(
 }
 
 /// Lines of another form that stand between the rows, and tell apart those that `keys` do not.
-fn section_of<'a>(
+fn find_section<'a>(
     rows: &Columns,
     keys: &[&[&'a str]],
-    forms: &[Vec<&'a Line<'a>>],
-    log: &[Line],
+    forms: &[Vec<&'a SampleLine<'a>>],
+    log: &[SampleLine],
 ) -> Option<Columns<'a>> {
-    let is_possible = |lines: &&Vec<&Line>| {
+    let is_possible = |lines: &&Vec<&SampleLine>| {
         (2..=2 * rows.lines.len()).contains(&lines.len()) && lines[0].number < rows.lines[0].number
     };
     let tells_apart = |section: &Columns<'a>| {
         let latest =
-            |row: &&Line| section.lines.partition_point(|line| line.number < row.number) - 1;
+            |row: &&SampleLine| section.lines.partition_point(|line| line.number < row.number) - 1;
         let carried = section.all.iter().filter(|column| column.varies && can_be_key(column));
         let carried: Vec<Vec<&str>> = carried
             .map(|column| rows.lines.iter().map(|row| column.cells[latest(row)]).collect())
@@ -212,23 +217,23 @@ fn section_of<'a>(
             carried.iter().map(Vec::as_slice).chain(keys.iter().copied()).collect();
         distinct(&all) == rows.lines.len()
     };
-    let sections = forms.iter().filter(is_possible).map(|lines| Columns::of(lines.clone(), log));
+    let sections = forms.iter().filter(is_possible).map(|lines| Columns::new(lines.clone(), log));
     sections.filter(tells_apart).max_by_key(|section| section.lines[0].number)
 }
 
 /// One row of several lines, the likeliest first: the last in the log gives it, and the others are
 /// carried to that one.
-fn one_row(mut forms: Vec<Columns>, log: &[Line], mut names: Names) -> Option<Proposal> {
-    let best = forms.iter().flat_map(|form| &form.all).map(Column::weight).reduce(f64::max)?;
-    let is_notable = |column: &Column| column.weight() >= best.min(1.0);
+fn one_row(mut forms: Vec<Columns>, log: &[SampleLine], mut names: Names) -> Option<Proposal> {
+    let best = forms.iter().flat_map(|form| &form.all).map(TokenColumn::weight).reduce(f64::max)?;
+    let is_notable = |column: &TokenColumn| column.weight() >= best.min(1.0);
     // A bare number is not told from others by a pattern, so it serves only alone.
-    let is_named = |form: &Columns| form.all.iter().any(|column| column.kind != Kind::Number);
+    let is_named = |form: &Columns| form.all.iter().any(|column| column.kind != TokenKind::Number);
     let is_alone = forms.len() == 1;
     forms.retain(|form| form.all.iter().any(is_notable) && (is_alone || is_named(form)));
     let mut metrics = 0;
     forms.retain(|form| {
         // The likeliest line is joined by those that hold one clear figure.
-        let numbers = form.all.iter().filter(|column| column.kind == Kind::Number).count();
+        let numbers = form.all.iter().filter(|column| column.kind == TokenKind::Number).count();
         let is_pair = numbers == 1 && form.all.iter().any(|column| column.is_labelled);
         let is_clear = measured(form).len() == 1 && (is_pair || score(form) > 2.0);
         let joins = metrics == 0 || is_clear && metrics < MOST_METRICS;

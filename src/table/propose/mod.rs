@@ -39,7 +39,7 @@ pub struct Proposal {
     keys: Vec<String>,
     /// Those of the keys that count bytes.
     byte_keys: Vec<String>,
-    metrics: Vec<Metric>,
+    metrics: Vec<ProposedMetric>,
     /// Further fields, each with its expression.
     fields: Vec<(String, String)>,
     filter: Option<String>,
@@ -73,13 +73,13 @@ impl Repeats {
     }
 }
 
-struct Metric {
+struct ProposedMetric {
     name: String,
     title: Title,
     value: Option<String>,
 }
 
-struct Line<'a> {
+struct SampleLine<'a> {
     number: usize,
     text: &'a str,
     tokens: Vec<Token<'a>>,
@@ -101,7 +101,7 @@ pub fn proposals(log: &LogFile, is_taken: fn(&str) -> bool) -> Result<Vec<Propos
     let mut lines = Vec::new();
     for (text, number) in texts.iter().zip(1..) {
         let is_overwritten = overwritten.contains(&number);
-        lines.push(Line {
+        lines.push(SampleLine {
             number,
             text,
             tokens: Vec::new(),
@@ -165,7 +165,7 @@ impl fmt::Display for Proposal {
             )?;
             writeln!(f, "pool = \"last\"")?;
         }
-        for Metric { name, title, value } in &self.metrics {
+        for ProposedMetric { name, title, value } in &self.metrics {
             let better = title.better().map(|better| match better {
                 Better::Higher => "higher",
                 Better::Lower => "lower",

@@ -1,6 +1,5 @@
 //! What a log's labels and headers say of a column: its name, its unit, and whether it is a result.
 
-use super::tokens::has_decimal_comma;
 use crate::model::Better;
 use crate::table::extract::field_name;
 use crate::table::number::{self, Number};
@@ -34,6 +33,11 @@ pub fn is_unit(word: &str) -> bool {
     units::direction(word).is_some() || units::factor(word, "B").is_some()
 }
 
+/// Whether a number has a comma that cannot stand between thousands.
+pub fn has_decimal_comma(number: &str) -> bool {
+    number.contains(',') && number::read(number, Some(number::Decimal::Point)) == Number::Text
+}
+
 /// The words that name a column, and its unit.
 #[derive(Clone, Default)]
 pub struct Title {
@@ -45,7 +49,7 @@ pub struct Title {
 
 impl Title {
     /// Reads such as `Best Rate MB/s`, `time (us)` or `time_us`.
-    pub fn of(text: &str) -> Title {
+    pub fn parse(text: &str) -> Title {
         let (mut words, mut unit) = (Vec::new(), None);
         let is_gap = |c: char| c.is_whitespace() || "()[],-".contains(c);
         for word in text.split(is_gap).filter(|word| !word.is_empty()) {

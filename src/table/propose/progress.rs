@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Line;
-use super::tokens::Kind;
+use super::SampleLine;
+use super::tokens::TokenKind;
 use crate::error::{Context, Result};
 use crate::table::extract::LogFile;
 
@@ -45,23 +45,25 @@ pub fn shows_progress(text: &str) -> bool {
 
 /// Whether lines of one form count up to an end, in percent or as `3/10`. Ten steps of a run are
 /// progress, but the ten cases of a suite, each with its name, are results.
-pub fn counts_up(lines: &[&Line]) -> bool {
+pub fn counts_up(lines: &[&SampleLine]) -> bool {
     let tokens = &lines[0].tokens;
     let is_fixed =
         |index: usize| lines.iter().all(|line| line.tokens[index].text == tokens[index].text);
     let rises = |index: usize| {
-        let number = |line: &Line| line.tokens[index].text.parse::<f64>().ok();
+        let number = |line: &SampleLine| line.tokens[index].text.parse::<f64>().ok();
         lines.windows(2).all(|pair| number(pair[0]) < number(pair[1]))
     };
     let has_names =
-        (0..tokens.len()).any(|index| tokens[index].kind == Kind::Word && !is_fixed(index));
+        (0..tokens.len()).any(|index| tokens[index].kind == TokenKind::Word && !is_fixed(index));
     let is_counter = |index: usize| match &tokens[index + 1..] {
-        [sign, ..] if sign.text == "%" => tokens[..index].iter().all(|it| it.kind != Kind::Number),
+        [sign, ..] if sign.text == "%" => {
+            tokens[..index].iter().all(|it| it.kind != TokenKind::Number)
+        }
         [sign, end, ..] => {
-            ["/", "of"].contains(&sign.text) && end.kind == Kind::Number && is_fixed(index + 2)
+            ["/", "of"].contains(&sign.text) && end.kind == TokenKind::Number && is_fixed(index + 2)
         }
         _ => false,
     };
-    let mut numbers = (0..tokens.len()).filter(|index| tokens[*index].kind == Kind::Number);
+    let mut numbers = (0..tokens.len()).filter(|index| tokens[*index].kind == TokenKind::Number);
     lines.len() > 1 && !has_names && numbers.any(|index| is_counter(index) && rises(index))
 }

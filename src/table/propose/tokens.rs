@@ -4,11 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::is_unit;
-use crate::table::number::{self, Decimal, Number};
+use super::names::{has_decimal_comma, is_unit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum TokenKind {
     Number,
     Unit,
     Word,
@@ -17,7 +16,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'a str,
     pub start: usize,
     /// The bytes of white space before it.
@@ -31,32 +30,27 @@ impl Token<'_> {
 }
 
 /// In the order in which they are tried.
-static FORMS: LazyLock<[(Kind, Regex); 6]> = LazyLock::new(|| {
+static FORMS: LazyLock<[(TokenKind, Regex); 6]> = LazyLock::new(|| {
     // Digits that are no figure: a time of day or an address, a version or a date, a span, a shape,
     // an ordinal.
     let others = r"\w*\d:\d[\w:.]*\b|\d+(?:\.\d+){2,}\w*|\d+(?:[-/]\d+){2}\w*|\d+(?:\.\d+)?-\d[\d.]*|\d+[a-df-zA-Z_]+\d[\w.]*|[\d.]+th\b";
     [
-        (Kind::Word, others),
-        (Kind::Number, r"\d{1,3}(?:,\d{3})+(?:\.\d+)?"),
-        (Kind::Number, r"-?\d+,\d+"),
-        (Kind::Number, r"-?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|(?:N/A|nan|inf)\b)"),
-        (Kind::Word, r"[\p{L}_]\w*(?:[./#-]\w+)*"),
-        (Kind::Sign, r"(?s:.)"),
+        (TokenKind::Word, others),
+        (TokenKind::Number, r"\d{1,3}(?:,\d{3})+(?:\.\d+)?"),
+        (TokenKind::Number, r"-?\d+,\d+"),
+        (TokenKind::Number, r"-?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|(?:N/A|nan|inf)\b)"),
+        (TokenKind::Word, r"[\p{L}_]\w*(?:[./#-]\w+)*"),
+        (TokenKind::Sign, r"(?s:.)"),
     ]
     .map(|(kind, form)| (kind, Regex::new(&format!("^(?:{form})")).expect("the form is valid")))
 });
-
-/// Whether a number has a comma that cannot stand between thousands.
-pub fn has_decimal_comma(number: &str) -> bool {
-    number.contains(',') && number::read(number, Some(Decimal::Point)) == Number::Text
-}
 
 pub fn split(line: &str) -> Vec<Token<'_>> {
     let (mut tokens, mut end) = (Vec::<Token>::new(), 0);
     while let Some(gap) = line[end..].find(|c: char| !c.is_whitespace()) {
         let (start, last) = (end + gap, tokens.last());
         let touches = |signs: &str| gap == 0 && last.is_some_and(|last| signs.contains(last.text));
-        let is_in_place = |(kind, text): &(Kind, &str)| {
+        let is_in_place = |(kind, text): &(TokenKind, &str)| {
             let after = &line[start + text.len()..];
             let goes_on =
                 after.trim_start_matches([',', '.']).starts_with(|c: char| c.is_ascii_digit());
@@ -65,17 +59,17 @@ pub fn split(line: &str) -> Vec<Token<'_>> {
                     || touches("([") && after.starts_with([')', ']']));
             let is_list = text.contains(',') && (touches(",") || goes_on || is_cells);
             let is_dash = text.starts_with('-') && gap == 0 && last.is_some() && !touches("=:,([");
-            *kind != Kind::Number || !(is_list || is_dash)
+            *kind != TokenKind::Number || !(is_list || is_dash)
         };
         let mut found = FORMS
             .iter()
             .filter_map(|(kind, form)| Some((*kind, form.find(&line[start..])?.as_str())));
         let (mut kind, text) = found.find(is_in_place).expect("anything is a sign");
         let is_label = line[start + text.len()..].starts_with([':', '=']);
-        if last.is_some_and(|last| last.kind == Kind::Number && !is_label)
-            && (text == "%" || kind == Kind::Word && (gap == 0 || is_unit(text)))
+        if last.is_some_and(|last| last.kind == TokenKind::Number && !is_label)
+            && (text == "%" || kind == TokenKind::Word && (gap == 0 || is_unit(text)))
         {
-            kind = Kind::Unit;
+            kind = TokenKind::Unit;
         }
         tokens.push(Token { kind, text, start, gap });
         end = start + text.len();
@@ -88,7 +82,7 @@ pub fn split(line: &str) -> Vec<Token<'_>> {
 fn join_label<'a>(line: &'a str, tokens: &mut Vec<Token<'a>>) {
     // Also `MSET (10 keys):`, whose remark is no figure.
     if let [name, open, ..] = tokens.as_slice()
-        && (name.kind, open.text) == (Kind::Word, "(")
+        && (name.kind, open.text) == (TokenKind::Word, "(")
         && let Some(colon) = tokens.iter().position(|token| token.text == ":")
         && tokens[colon - 1].text == ")"
         && line[open.start..tokens[colon].start].contains(' ')
@@ -98,7 +92,7 @@ fn join_label<'a>(line: &'a str, tokens: &mut Vec<Token<'a>>) {
         return;
     }
     let is_part = |(index, token): &(usize, &Token)| match token.kind {
-        Kind::Word => *index == 0 || token.gap < 2,
+        TokenKind::Word => *index == 0 || token.gap < 2,
         _ => *index > 0 && ["(", ")"].contains(&token.text),
     };
     let words = tokens.iter().enumerate().take_while(is_part).count();
@@ -126,7 +120,7 @@ mod tests {
             ("0,197605 s, 21,7 GB/s on (0,1) at 8,1.5", "0,197605 21,7 0 1 8 1.5"),
             ("0.00-1.00 sec information", ""),
         ] {
-            let found = split(line).into_iter().filter(|token| token.kind == Kind::Number);
+            let found = split(line).into_iter().filter(|token| token.kind == TokenKind::Number);
             assert_eq!(found.map(|token| token.text).collect::<Vec<_>>().join(" "), numbers);
         }
     }

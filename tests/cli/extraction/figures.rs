@@ -24,7 +24,6 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
         (r"x (?<v>\d+)", "x 1_234_567"),
         (r"x (?<v>\d+)", "x 1,000"),
         (r"x (?<v>\d+)", "x 12,34,567"),
-        (r"x (?<v>\d+)", "x 1 034"),
         (r"x.*?(?<v>\d+) ops", "x 1,234 ops"),
         (r"x (?<v>\d+)", "x 0x1F"),
         (r"x 0x(?<v>\d+)", "x 0x10"),
@@ -40,6 +39,8 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
         (r"(?<v>\d+) seconds$", "took 2 minutes and 3 seconds"),
         (r"(?<v>\d+)s$", "took 1h2s"),
         (r"x (?<v>[\d.]+)", "x 1.#INF"),
+        (r"^copy,.*?(?<v>\d+)$", "copy,1024,55"),
+        (r"(?<v>[\d.]+)$", "gpu3:12.5"),
     ] {
         println!("{pattern} on {line}");
         extract(&format!("extract = '{pattern}'"), &format!("{line}\n"))
@@ -66,7 +67,9 @@ fn a_unit_is_seen_after_a_spread_in_a_header_and_around_the_rows() {
 
     let listed = "extract = { json = '/rows' }\nmetric.v.unit = 'us'";
     is_silent(listed, "{\"unit\": \"ms\", \"rows\": [{\"v\": 1.5}]}\n", &["1500"]);
-    is_silent(listed, "{\"unit\": \"bytes\", \"rows\": [{\"v\": 1.5}]}\n", &["1.5"]);
+    let other = "{\"unit\": \"bytes\", \"rows\": [{\"v\": 1.5}]}\n";
+    extract(listed, other).exits(1).says("cannot be converted to us");
+    is_silent(&format!("{listed}\nfield.v_unit = \"'us'\""), other, &["1.5"]);
 }
 
 #[test]
@@ -75,9 +78,10 @@ fn a_number_beside_other_digits_is_read_in_silence() {
         (r"real.*?(?<v>[\d.]+)s", "real\t0m2.500s", "2.5"),
         (r"(?<v>[\d.]+)elapsed", "0.00user 0:02.50elapsed", "2.5"),
         (r"^\d+,(?<v>\d+)", "1,234", "234"),
-        (r"^copy,.*?(?<v>\d+)$", "copy,1024,55", "55"),
+        (r"^copy,.*,(?<v>\d+)$", "copy,1024,55", "55"),
+        (r"^(?:[^,]*,){2}\s*(?<v>[\d.]+)", "copy,8,12.5,300", "12.5"),
         (r"rank \d+:(?<v>\S+)", "rank 3:12.5", "12.5"),
-        (r"(?<v>[\d.]+)$", "gpu0:12.5", "12.5"),
+        (r":(?<v>[\d.]+)$", "gpu3:12.5", "12.5"),
         (r"(?<v>\d+)$", "node-5", "5"),
         (r"level -(?<v>\d+)", "level -5", "5"),
         (r"(?<v>\d+) ms", "copy......5 ms", "5"),
@@ -121,9 +125,7 @@ fn a_unit_belongs_to_the_field_whatever_metric_takes_it() {
     for (value, json) in [
         ("t", r#"{"t": 17.4, "t_unit": "ms"}"#),
         ("score", r#"{"score": 17.4, "scoreUnit": "ms/op"}"#),
-        ("t", r#"{"t": 17.4, "units": "ms"}"#),
         ("real_time", r#"{"real_time": 17.4, "time_unit": "ms"}"#),
-        ("lat.mean", r#"{"lat": {"mean": 17.4, "unit": "ms"}}"#),
         ("lat['99.0']", r#"{"lat": {"99.0": "17.4 ms"}}"#),
     ] {
         let table = format!("extract.json = ''\nmetric.v = {{ unit = 's', value = \"{value}\" }}");
@@ -133,8 +135,64 @@ fn a_unit_belongs_to_the_field_whatever_metric_takes_it() {
     is_silent(two, "{\"v\": 2, \"bw\": 5, \"unit\": \"ms\"}\n", &["2000"]);
     let bare = "extract = 'took (?<t>[\\d.]+)'\nmetric.v = { unit = 's', value = 't' }";
     extract(bare, "took 17.4 ms\n").exits(1).says("the metric is in s");
-    let spelled = "extract = 'took (?<v>\\S+) ms'\nmetric.v.unit = 's'";
-    extract(spelled, "took 17.4 ms\n").exits(0).says("without conversion");
+}
+
+#[test]
+fn another_unit_than_the_metrics_is_refused_and_the_advice_converts_it() {
+    let json = "extract.json = ''";
+    for (table, log, advice) in [
+        (r"extract = 'v (?<t>\S+) MB/s'", "v 900 MB/s", "'MB/s'"),
+        (r"extract = ': (?<t>\S+)'", "copy (MB/s): 900", "'MB/s'"),
+        (
+            "extract = { header = '^t', separator = ',' }\nfield.t = 't_mb_s'",
+            "t MB/s,n\n900,1",
+            "'MB/s'",
+        ),
+        (json, r#"{"t": 900, "units": "MB/s"}"#, "units"),
+        (
+            "extract.json = ''\nfield.t = 'bw.mean'",
+            r#"{"bw": {"mean": 900, "unit": "MB/s"}}"#,
+            "bw.unit",
+        ),
+    ] {
+        let table = format!("{table}\nmetric.v = {{ value = 't', unit = 'GB/s' }}");
+        let (advice, log) = (format!("field.v_unit = \"{advice}\""), format!("{log}\n"));
+        extract(&table, &log).exits(1).says("the metric is in GB/s").says(&advice);
+        is_silent(&format!("{table}\n{advice}"), &log, &["0.9"]);
+        is_silent(&table.replace("GB/s", "MB/s"), &log, &["900"]);
+    }
+    let two_times = format!("{json}\nmetric.v.unit = 'us'\nmetric.limit.unit = 's'");
+    let log = "{\"v\": 2, \"limit\": 5, \"unit\": \"ms\"}\n";
+    extract(&two_times, log).exits(1).says("field.v_unit = \"unit\"");
+    let said = format!("{two_times}\nfield.v_unit = 'unit'\nfield.limit_unit = \"'s'\"");
+    is_silent(&said, log, &["2000"]);
+}
+
+#[test]
+fn nan_in_json_is_named_wherever_it_stands() {
+    let table = "extract.json = ''\nkeys = ['k']\nmetric.v.value = 'lat.mean'";
+    let log = |mean: &str| {
+        format!(
+            "{{\"k\": 1, \"lat\": {{\"mean\": 5}}}}\n{{\"k\": 2, \"lat\": {{\"mean\": {mean}}}}}\n"
+        )
+    };
+    extract(table, &log("\"nan\"")).says("v is missing, as it is no finite number");
+    extract(table, &log("NaN")).exits(1).says("broken at line 2, at `NaN");
+    is_silent(table, &log("\"N/A\""), &["5", ""]);
+}
+
+#[test]
+fn a_key_keeps_its_last_zero_and_is_a_number_to_expressions() {
+    let table = "extract = '^(?<k>\\S+) (?<v>\\S+)'\nkeys = ['k']\nwhere = 'k > 1'\n";
+    let log = "0.50 4\n3.1 5\n3.10 6\n2.0 7\n";
+    assert_eq!(extract(table, log).exits(0).column("k"), ["3.1", "3.10", "2"]);
+    let gated = format!("{table}assert = ['k != 1.5 or v > 10']");
+    extract(&gated, "1.50 6\n").exits(3);
+    extract(&gated, "1.50 16\n").exits(0);
+    let swept = "[step.r]\nsweep.k = ['3.10']\nrun = 'echo {{ k }} 6'\n[step.t]\nfrom = 'r'
+        extract = '^(?<k>\\S+) (?<v>\\S+)'\nassert = [\"k == '3.10'\"]";
+    let ran = Sandbox::with_recipe(swept).pipe("run r.toml --format csv");
+    assert_eq!(ran.exits(0).column("k"), ["3.10"]);
 }
 
 const BARE: &str = "extract = '^(?<k>\\w) .*?(?<v>[\\d.]+)'\nkeys = ['k']\n";
@@ -150,26 +208,22 @@ fn a_unit_that_changes_is_refused_also_if_it_is_not_known() {
         "a 950.1 ns/op\nb 1.2 us/op\n",
         "a 50 s\nb 1.2 min\n",
         "a 950 mb/s\nb 1.2 gb/s\n",
+        "a 5 cycles\nb 6 ns\n",
+        "a 5 us\nb 6 GB/s\n",
         "a (nsec): avg=950\nb (usec): avg=1.2\n",
     ] {
         extract(BARE, log).exits(1).says("an earlier line has");
     }
     extract(&format!("{BARE}metric.v.unit = 'laps'"), "a 5 laps\nb 6 miles\n").exits(1);
-    extract(BARE, "a 5 cycles\nb 6 ns\n")
-        .exits(0)
-        .says("in cycles in one row and in ns in another");
     let json = "extract.json = ''\nkeys = ['k']\nmetric.v.value = 't * 2'";
     let log = "{\"k\": 1, \"t\": 5, \"t_unit\": \"ms\"}\n{\"k\": 2, \"t\": 6, \"t_unit\": \"s\"}\n";
     extract(json, log).exits(1).says("t has the unit s, and an earlier line has ms");
 
-    for log in [
-        "a 5 ok\nb 6 slow\n",
-        "a 5 us\nb 6 GB/s\n",
-        "a 5 error\nb 6 errors\n",
-        "a 5 min 9 max\nb 6 s\n",
-    ] {
+    for log in ["a 5 ok\nb 6 slow\n", "a 5 error\nb 6 errors\n", "a 5 min 9 max\nb 6 s\n"] {
         is_silent(BARE, log, &["5", "6"]);
     }
+    let kinds = "extract = '^\\w (?<v>\\S+) (?<v_unit>\\S+)'\nkeys = ['v_unit']";
+    is_silent(kinds, "a 5 us\nb 6 GB/s\n", &["5", "6"]);
     let captured = "extract = '^(?<k>\\w) (?<v>\\S+)'\nkeys = ['k']\nmetric.v.unit = 'it/s'";
     is_silent(captured, "a 2.50it/s\nb 4.00s/it\n", &["2.5", "0.25"]);
 }

@@ -6,36 +6,55 @@ use super::{extract, gives, is_silent};
 use crate::sandbox::{Sandbox, seeded};
 
 #[test]
-fn lines_that_ran_together_give_all_their_rows() {
+fn lines_that_ran_together_are_refused() {
     for (pattern, log) in [
         (r"rank (?<k>\d+) bw (?<v>[\d.]+)", "rank 0 bw 410.5rank 1 bw 12.5\n\n"),
         (r"^rank (?<k>\d+) bw (?<v>\S+)$", "rank 0 bw 410.5rank 1 bw 12.5\n\n"),
         (r"rank (?<k>\d+).* (?<v>[\d.]+) GB/s", "rank 0: 410.5 GB/s rank 1: 12.5 GB/s\n"),
-        (r"^rank (?<k>\d+) bw (?<v>\S+)", "rank 0 bw 410.5\nrank 2 is starting uprank 1 bw 12.5\n"),
-        (r"^(?<k>[a-z]+) (?<v>\S+)$", "copy 410.5add 12.5\n"),
+        (r"^rank (?<k>\d+) bw (?<v>\S+)$", "rank 0 bw 410.5 rank 1 bw 12.5\n"),
+        (r"^rank (?<k>\d+) bw (?<v>\S+)", "rank 0 bw 410.5 GB/srank 1 bw 12.5 GB/s\n"),
+        (r"^rank (?<k>\d+).* (?<v>\S+) GB/s", "rank 0: 410.5 GB/srank 1: 12.5 GB/s\n"),
+        (r"^(?<k>\d) bw (?<v>\S+)", "0 bw 5.51 bw 6\n"),
+        (r"(?<k>[a-z]+)=(?<v>\d+)", "a=1 b=2\n"),
         (r"^(?<k>[a-z]+) (?<v>\S+) GB/s", "copy 410.5 GB/sadd 12.5 GB/s\n"),
         (r"^(?<k>\d) bw (?<v>\S+)", "0 bw 410.5 GB/s1 bw 12.5 GB/s\n"),
         (r"^r(?<k>\d) (?<v>\S+)$", "[1,0]<stdout>:r0 410.5[1,1]<stdout>:r1 12.5\n"),
     ] {
-        is_silent(&format!("extract = '{pattern}'\nkeys = ['k']"), log, &["410.5", "12.5"]);
+        println!("{pattern} on {log}");
+        extract(&format!("extract = '{pattern}'\nkeys = ['k']"), log)
+            .exits(1)
+            .says(" line")
+            .says("log:1: ");
     }
-    is_silent("extract = 'bw (?<v>[\\d.]+)'\npool = 'min'", "bw 410bw 12\nbw 400\n", &["12"]);
-    is_silent("extract = '(?<v>\\d+) GB/s'\npool = 'min'", "410 GB/s12 GB/s\n", &["12"]);
-    let fused =
-        extract("extract = '^(?<k>\\d) bw (?<v>\\S+)'\nkeys = ['k']", "0 bw 5.51 bw 6\n\n2 bw 7\n");
-    assert_eq!(fused.exits(0).says("left out 1 line like a row").column("v"), ["7"]);
-    let pairs = "extract = '(?<k>[a-z]+)=(?<v>\\d+)'\nkeys = ['k']";
-    extract(pairs, "a=1 b=2\n").exits(0).says("matches again later in a line");
+    extract("extract = '^bw (?<v>[\\d.]+)'\npool = 'min'", "bw 410bw 12\nbw 400\n")
+        .exits(1)
+        .says("run together");
+    extract("extract = '(?<v>\\d+) GB/s'\npool = 'min'", "410 GB/s 12 GB/s\n")
+        .exits(1)
+        .says("matches again");
+    extract("extract = '^bw (?<v>\\S+)'", "bw 410 GB/sbw 12 GB/s\n").exits(1).says("run together");
+    let first = extract("extract = '(?<v>[\\d.]+) ms'", "min 1 ms max 2 ms\n");
+    assert_eq!(first.exits(0).says("start the pattern with ^").column("v"), ["1"]);
     let header = "extract = { header = '^n bw' }\nkeys = ['n']\nmetric.bw = {}";
     extract(header, "n bw\n1 9.52 8.1\n\n3 9\n").exits(0).says("left out 1 line like a row");
 }
 
 #[test]
 fn a_line_with_further_figures_is_one_row() {
-    is_silent("extract = '(?<v>[\\d.]+) ms'", "min 1 ms max 2 ms\n", &["1"]);
-    is_silent("extract = 'x (?<v>[\\d.]+)'", "x 1 max 2\n", &["1"]);
-    is_silent("extract = 'time (?<v>\\S+)'", "time 5 ms, cpu time 4 ms\n", &["5"]);
-    is_silent("extract = '(?<v>\\S+) ms'", "1 ms 2 ms 3 ms\n", &["1"]);
+    is_silent("extract = '^.*?(?<v>[\\d.]+) ms'", "min 1 ms max 2 ms\n", &["1"]);
+    is_silent("extract = '^(?<v>\\S+) ms'", "11 ms 22 ms 33 ms\n", &["11"]);
+    for log in ["time 30 ms; time 90 ms\n", "time 30 ms time 90 ms\n", "time 30 ms runtime 90 ms\n"]
+    {
+        is_silent("extract = '^time (?<v>\\d+) ms'\npool = 'mean'", log, &["30"]);
+    }
+    for log in ["GPU 0 bw 50 vs GPU 1 bw 48\n", "GPU 0 bw 50;GPU 1 bw 48\n"] {
+        is_silent("extract = '^GPU (?<k>\\d) bw (?<v>\\d+)'\nkeys = ['k']", log, &["50"]);
+    }
+    is_silent(
+        "extract = '^(?<k>.+?) bw=(?<v>\\S+)'\nkeys = ['k']",
+        "read bw=55 peak bw=60\n",
+        &["55"],
+    );
     is_silent(
         "extract = '^(?<k>\\d+) .* (?<v>\\S+)$'\nkeys = ['k']",
         "64 by 32 by 16 5.5\n",
@@ -48,7 +67,7 @@ fn a_line_with_further_figures_is_one_row() {
     );
     is_silent("extract = 'GPU \\d+: (?<v>\\S+)'", "GPU 0 -> GPU 1: 50 GB/s\n", &["50"]);
     is_silent("extract = '^\\s*\\d+\\s+(?<v>\\S+)'", "  8  1.5  16  2.5\n", &["1.5"]);
-    let named = "extract = '(?<k>[a-z]+) (?<v>[\\d.]+)'\nkeys = ['k']";
+    let named = "extract = '^(?<k>[a-z]+) (?<v>[\\d.]+)'\nkeys = ['k']";
     is_silent(named, "copy 5 stddev 0.1\nadd 6 stddev 0.2\n", &["5", "6"]);
 }
 
@@ -104,7 +123,7 @@ fn a_signal_ends_the_reading_of_a_long_log() {
 #[test]
 fn a_damaged_row_is_reported() {
     let cells = "extract = { header = '^k', separator = ',' }\nkeys = ['k']\nmetric.v = {}";
-    let ranks = "extract = 'rank (?<k>\\d+) bw (?<v>\\S+)'\nkeys = ['k']";
+    let ranks = "extract = '^rank (?<k>\\d+) bw (?<v>\\S+)'\nrow = '^rank'\nkeys = ['k']";
     for (table, log) in [
         (cells, "k,v\na,1\n\"b,2\nc,3\n"),
         (cells, "k,v\na,1\nb,x,2\nc,3\n"),
@@ -147,7 +166,7 @@ proptest! {
 
     #[test]
     fn ranks_that_write_at_once_lose_no_row(
-        rows in prop::collection::vec((1..1_000_000u32, "\n|\n||| "), 2..30),
+        rows in prop::collection::vec((1..1_000_000u32, "\n|\n|\n|\n|\n|"), 2..8),
         style in 0..3usize,
     ) {
         let (line, pattern) = [
@@ -161,7 +180,12 @@ proptest! {
             log += &(line.replace('K', &rank.to_string()).replace('V', &values[rank]) + end);
         }
         let values: Vec<&str> = values.iter().map(String::as_str).collect();
-        is_silent(&format!("extract = '{pattern}'\nkeys = ['k']"), &(log + "\n"), &values);
+        let table = format!("extract = '{pattern}'\nkeys = ['k']");
+        if log.lines().count() == rows.len() {
+            is_silent(&table, &(log + "\n"), &values);
+        } else {
+            extract(&table, &(log + "\n")).exits(1).says(" line").says("log:");
+        }
     }
 
     #[test]

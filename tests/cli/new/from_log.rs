@@ -30,7 +30,7 @@ fn columns_take_their_names_and_units_from_the_header() {
     sandbox.pipe("show").shows("2 KiB").shows("GB/s");
 
     // A later value that is no number keeps its row.
-    sandbox.write("log", log.replace("0.32", "nan"));
+    sandbox.write("log", log.replace("0.32", "N/A"));
     assert_eq!(sandbox.pipe("run r.toml --format csv").exits(0).column("busbw"), ["0.16", ""]);
 }
 
@@ -92,8 +92,8 @@ fn equal_lines_are_pooled() {
 #[test]
 fn names_that_pipe_has_taken_are_avoided() {
     assert_table(
-        "host=a gpu=0 range=1.5\nhost=a gpu=1 range=2.5\nhost=b gpu=0 range=3.5\n",
-        "host_name,gpu_name,range_name\na,0,1.5\na,1,2.5\nb,0,3.5\n",
+        "host=a gpu=0 step=1.5\nhost=a gpu=1 step=2.5\nhost=b gpu=0 step=3.5\n",
+        "host_name,gpu_name,step_name\na,0,1.5\na,1,2.5\nb,0,3.5\n",
     );
 }
 
@@ -194,6 +194,8 @@ fn a_later_log_in_other_units_keeps_its_rows_and_their_values() {
         "bandwidth",
         &["5.5", "1500"],
     );
+    let nested = "{\"lat\": {\"mean\": 2.5, \"unit\": \"us\"}}\n";
+    assert_later(nested, &nested.replace("us", "ms"), "lat_mean", &["2500"]);
     let in_label = "lat (usec): min=1.5, avg=2.5\n";
     assert_later(in_label, &in_label.replace("usec", "msec"), "avg", &["2500"]);
     let in_header = "Kernel    Rate (MB/s)\ncopy  9.5\nadd  8.5\n";
@@ -326,4 +328,13 @@ proptest! {
 #[test]
 fn a_decimal_comma_does_not_split_a_number() {
     assert_table("rate: 21,7 GB/s\n", "rate\n21.7\n");
+}
+
+#[test]
+fn a_cell_that_the_sample_never_varies_does_not_drop_later_rows() {
+    let rows = |model: &str, fast: u32| {
+        format!("| {model} | pp{fast} | {fast}.5 ± 1.5 |\n| {model} | tg{fast} | 2.5 ± 0.25 |\n")
+    };
+    let later = rows("tiny 1B Q4", 9) + &rows("big model 7B F16", 7);
+    assert_later(&rows("tiny 1B Q4", 9), &later, "value", &["9.5", "2.5", "7.5", "2.5"]);
 }

@@ -94,3 +94,29 @@ fn failures_that_exit_0_fail_the_step() {
         extract(recipe, &bad).exits(1).says(words);
     }
 }
+
+#[test]
+fn a_saved_all_to_all_log_gives_the_figures_that_were_checked() {
+    let log = |first_line: &str, wrong: &str| {
+        format!(
+            "{first_line}\n{HEADER} time algbw busbw #wrong\n{ROW} 8.5 3.5 4.5 {wrong}\n{FOOTER}"
+        )
+    };
+    for (first_line, wrong, busbw) in [
+        ("# Collective test starting: alltoall_perf", "0", "2.5"),
+        ("#", "N/A", "2.5"),
+        ("# Collective test starting: all_gather_perf", "0", "4.5"),
+    ] {
+        assert_eq!(
+            extract("nccl-collectives", &log(first_line, wrong)).exits(0).column("busbw"),
+            [busbw]
+        );
+    }
+}
+
+#[test]
+fn fio_jobs_take_their_keys_from_the_global_options_too() {
+    let log = r#"{"global options": {"rw": "randread", "bs": "4k"}, "jobs": [{"jobname": "a",
+        "job options": {"bs": "8k"}, "read": {"bw_bytes": 1048576, "iops": 128}, "write": {"bw_bytes": 0, "iops": 0}}]}"#;
+    extract("fio", log).exits(0).shows("randread,8k,1,128,");
+}
