@@ -121,7 +121,7 @@ fn keep_metrics(table: &mut Table, names: &[String]) {
     let is_kept: Vec<bool> = metrics.iter().map(|metric| names.contains(&metric.name)).collect();
     *metrics = sift(metrics.drain(..), &is_kept);
     for row in &mut table.rows {
-        row.values = sift(row.values.drain(..), &is_kept).into();
+        row.values = sift(row.values.drain(..), &is_kept);
         row.partly_pooled.clear();
         row.references = sift(row.references.drain(..), &is_kept);
     }

@@ -50,7 +50,7 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
         rows.push(Row {
             samples: values.len(),
             executions: values.len(),
-            values: [values.into()].into(),
+            values: vec![values],
             ..row
         });
     }

@@ -14,7 +14,7 @@ pub fn table(role: KeyRole, rows: impl IntoIterator<Item = (String, i64, f64)>) 
         metrics: vec![Metric { name: "v".into(), unit: None, better, stats: Vec::new() }],
     };
     let rows = rows.into_iter().map(|(host, size, value)| Row {
-        values: [vec![value].into()].into(),
+        values: vec![vec![value]],
         samples: 1,
         executions: 1,
         ..Row::new(&[Cell::Text(host.into()), Cell::Whole(size)], 1, RowStatus::Ok)
