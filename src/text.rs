@@ -30,7 +30,7 @@ pub fn printable(text: &str) -> String {
     console::strip_ansi_codes(text).replace(acts_on_terminal, " ")
 }
 
-fn acts_on_terminal(c: char) -> bool {
+pub fn acts_on_terminal(c: char) -> bool {
     c.is_control() || turns_direction(c)
 }
 

@@ -6,20 +6,20 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
 use super::machine::Machine;
-use super::{Assessment, Finding, Kind, Verdict, peers};
+use super::{Assessment, Finding, Kind, Severity, Verdict, lineup, peers};
 use crate::error::{Error, Result};
 use crate::model::{Baseline, BaselineTable, Cell, HostGroup, KeyRole, Reference, Run, Spec, Stat};
 use crate::record::Record;
-use crate::table::{Row, Table, units};
+use crate::table::{Row, Table};
 use crate::text::count;
 
-pub fn of_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
+pub fn from_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
     let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
     let passing: HashSet<&str> = passing.map(|host| host.name.as_str()).collect();
     let mut tables = Vec::new();
     for table in assessment.tables.iter().filter(|_| !passing.is_empty()) {
         let is_good = |row: &&Row| {
-            let hosts = table.host_key().map(|key| HostGroup::of(&row.keys[key]));
+            let hosts = table.host_key().map(|key| HostGroup::from_cell(&row.keys[key]));
             // What a larger group reaches depends on its size.
             hosts.is_none_or(|hosts| {
                 hosts.0.len() <= 2 && hosts.names().all(|it| passing.contains(it))
@@ -72,10 +72,9 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
                 .collect(),
             ..BaselineTable::default()
         });
-        let hosts = table
-            .host_key()
-            .into_iter()
-            .flat_map(|key| rows.iter().flat_map(move |row| HostGroup::of(&row.keys[key]).0));
+        let hosts = table.host_key().into_iter().flat_map(|key| {
+            rows.iter().flat_map(move |row| HostGroup::from_cell(&row.keys[key]).0)
+        });
         own.hosts = own.hosts.max(hosts.collect::<IndexSet<String>>().len().max(1));
         own.entries.push(entry);
     }
@@ -101,13 +100,13 @@ pub(super) fn unjudged(machine: &Machine, within: Option<f64>) -> Option<Finding
     Some(if within.is_some() { finding.failing_a_gate() } else { finding })
 }
 
-/// A table's spec with the baseline's figures as its references, and a warning if they may not suit it.
+/// A table's spec with the baseline's figures as its references, and a finding if they may not suit it.
 pub fn apply<'a>(
     baseline: Option<&Baseline>,
     spec: &'a Spec,
     run: &Run,
     gpu_model: Option<&str>,
-) -> (Cow<'a, Spec>, Option<String>) {
+) -> (Cow<'a, Spec>, Option<Finding>) {
     let Some(Baseline { run: name, tables }) =
         baseline.filter(|_| spec.heading.metrics.iter().any(|it| it.better.is_some()))
     else {
@@ -116,18 +115,18 @@ pub fn apply<'a>(
     let is_it = |table: &&BaselineTable| {
         table.table == spec.heading.name() && table.gpu_model.as_deref() == gpu_model
     };
-    let unused = |why: String| {
-        (Cow::Borrowed(spec), Some(format!("the baseline {name} is not used here: {why}")))
+    let unused = |kind, severity, why: String| {
+        let evidence = format!("the baseline {name} is not used here: {why}");
+        (Cow::Borrowed(spec), Some(Finding::new(kind, severity, evidence)))
     };
     let Some(table) = tables.iter().find(is_it) else {
-        return unused(format!(
-            "none of its passing hosts has this table{}",
-            gpu_model.map(|model| format!(" for the GPU model {model}")).unwrap_or_default()
-        ));
+        let model = gpu_model.map(|model| format!(" for the GPU model {model}"));
+        let why = format!("none of its passing hosts has this table{}", model.unwrap_or_default());
+        return unused(Kind::Warning, Severity::Note, why);
     };
     let entries = match entries_for(spec, table) {
         Ok(entries) => entries,
-        Err(why) => return unused(why),
+        Err(why) => return unused(Kind::NotMeasured, Severity::Suspect, why),
     };
     let source = Some(format!("the median of {} in {name}", count(table.hosts, "host")));
     let mut spec = spec.clone();
@@ -137,7 +136,7 @@ pub fn apply<'a>(
     let warning = recipe
         .filter(|recipe| recipe.set != table.set)
         .map(|_| format!("the baseline {name} was measured with other --set values"));
-    (Cow::Owned(spec), warning)
+    (Cow::Owned(spec), warning.map(|warning| Finding::note(Kind::Warning, warning)))
 }
 
 /// The baseline's rows in the units of `spec`, or why they do not fit it.
@@ -155,16 +154,11 @@ fn entries_for(spec: &Spec, table: &BaselineTable) -> Result<Vec<IndexMap<String
         return Err("its table has other keys".to_owned());
     }
     let mut entries = table.entries.clone();
-    for metric in &spec.heading.metrics {
-        let Some(unit) = table.units.get(&metric.name).filter(|unit| **unit != metric.unit) else {
-            continue;
-        };
-        let factor = unit
-            .as_deref()
-            .zip(metric.unit.as_deref())
-            .and_then(|(from, to)| units::factor(from, to));
-        let factor = factor
-            .ok_or_else(|| format!("its `{}` has a unit that does not convert", metric.name))?;
+    for (name, unit) in &table.units {
+        let metric = spec.heading.metrics.iter().find(|metric| metric.name == *name);
+        let metric = metric.ok_or_else(|| format!("this run lacks its metric `{name}`"))?;
+        let factor = lineup::unit_factor(unit, &metric.unit)
+            .ok_or_else(|| format!("its `{name}` has a unit that does not convert"))?;
         for cell in entries.iter_mut().filter_map(|entry| entry.get_mut(&metric.name)) {
             *cell = cell.number().map_or(Cell::Missing, |figure| Cell::real(figure * factor));
         }

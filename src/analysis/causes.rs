@@ -180,7 +180,7 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
             continue;
         }
         let mut lines = Vec::new();
-        for reading in &READINGS {
+        for reading in &SENSORS {
             let device = finding.gpu().and_then(|gpu| gpu.device);
             if let (Some(own), Some(other)) =
                 (reading.worst(run, device), reading.worst(usual_run, device))
@@ -225,7 +225,7 @@ fn telling_differences(run: &Run, usual: &Run) -> Vec<[String; 3]> {
 }
 
 /// Something that telemetry samples.
-struct Reading {
+struct Sensor {
     name: &'static str,
     unit: &'static str,
     read: fn(&Sample) -> Option<f64>,
@@ -233,15 +233,15 @@ struct Reading {
     worse_by: f64,
 }
 
-const READINGS: [Reading; 3] = [
-    Reading { name: "the GPU's clock", unit: "MHz", read: |it| it.clock_mhz, worse_by: -50.0 },
-    Reading {
+const SENSORS: [Sensor; 3] = [
+    Sensor { name: "the GPU's clock", unit: "MHz", read: |it| it.clock_mhz, worse_by: -50.0 },
+    Sensor {
         name: "the memory clock",
         unit: "MHz",
         read: |it| it.memory_clock_mhz,
         worse_by: -50.0,
     },
-    Reading {
+    Sensor {
         name: "the GPU's temperature",
         unit: "°C",
         read: |it| it.temperature_c,
@@ -249,7 +249,7 @@ const READINGS: [Reading; 3] = [
     },
 ];
 
-impl Reading {
+impl Sensor {
     /// The median of one GPU's samples, or else that of the GPU on which it is worst.
     fn worst(&self, run: &Run, device: Option<usize>) -> Option<f64> {
         let mut by_device: IndexMap<usize, Vec<f64>> = IndexMap::new();

@@ -67,17 +67,17 @@ const HOST_NAME: &str = "host.name";
 /// The differences between two runs on one machine each, the machine's first. Only recipes that
 /// both have count, unless each has just one.
 pub fn between(old: &Run, new: &Run) -> Vec<Difference> {
-    of_many(&[old], &[new], None)
+    between_fleets(&[old], &[new], None)
 }
 
 /// The same for records, of which either may be a fleet's.
 pub fn between_records(old: &Record, new: &Record) -> Vec<Difference> {
-    of_many(&old.runs(), &new.runs(), None)
+    between_fleets(&old.runs(), &new.runs(), None)
 }
 
 /// What may explain a change in one recipe's figures: its own differences first, then the machine's.
-pub fn of_recipe(old: &Record, new: &Record, recipe: &str) -> Vec<Difference> {
-    let mut all = of_many(&old.runs(), &new.runs(), Some(recipe));
+pub fn in_recipe(old: &Record, new: &Record, recipe: &str) -> Vec<Difference> {
+    let mut all = between_fleets(&old.runs(), &new.runs(), Some(recipe));
     // A program's bytes follow from its source, and so say something only if nothing else does.
     if all.iter().any(|difference| difference.kind == Kind::Source) {
         all.retain(|difference| difference.kind != Kind::Program);
@@ -86,7 +86,7 @@ pub fn of_recipe(old: &Record, new: &Record, recipe: &str) -> Vec<Difference> {
     all
 }
 
-fn of_many(old: &[&Run], new: &[&Run], only: Option<&str>) -> Vec<Difference> {
+fn between_fleets(old: &[&Run], new: &[&Run], only: Option<&str>) -> Vec<Difference> {
     let names = |run: &Run| IndexSet::<_>::from_iter(run.recipes.iter().map(|r| r.name.clone()));
     let (old_names, new_names) = (names(old[0]), names(new[0]));
     let (mut common, is_pair) =

@@ -77,7 +77,7 @@ pub enum Severity {
 
 /// One metric of one row, and what it should have been.
 #[derive(Clone, Debug)]
-pub struct Figure {
+pub struct NamedFigure {
     pub keys: IndexMap<String, Cell>,
     pub metric: String,
     pub unit: Option<String>,
@@ -89,7 +89,7 @@ pub struct Figure {
     pub position: usize,
 }
 
-impl Figure {
+impl NamedFigure {
     /// A row's keys but for `host`, which a host's own gates do not see.
     pub fn keys_of(table: &Table, row: &Row) -> IndexMap<String, Cell> {
         let keys = table.keys_without(&[KeyRole::Host]).into_iter();
@@ -105,11 +105,13 @@ pub struct Finding {
     pub host: Option<String>,
     /// For a step across nodes, until it is known which of the hosts it concerns.
     pub group: Option<HostGroup>,
+    /// For a host that is bad in several pairs, the other hosts of those.
+    pub partners: Vec<String>,
     pub part: Option<Part>,
     pub recipe: Option<String>,
     /// `RECIPE.STEP`
     pub table: Option<String>,
-    pub figure: Option<Box<Figure>>,
+    pub figure: Option<Box<NamedFigure>>,
     pub evidence: String,
     /// How many more figures, or steps, the same fault has touched.
     pub others: usize,
@@ -132,6 +134,7 @@ impl Finding {
             severity,
             host: None,
             group: None,
+            partners: Vec::new(),
             part: None,
             recipe: None,
             table: None,
@@ -187,7 +190,7 @@ impl Finding {
                 format!("{own}{place}, {relation} {whose} {usual}")
             }
         };
-        Finding::suspect(kind, evidence).of_figure(table, row, metric, Some(expected))
+        Finding::suspect(kind, evidence).at_figure(table, row, metric, Some(expected))
     }
 
     /// The same as a missed gate.
@@ -203,26 +206,26 @@ impl Finding {
         Finding { part: Some(part), ..self }
     }
 
-    pub fn of_recipe(self, recipe: &str) -> Finding {
+    pub fn in_recipe(self, recipe: &str) -> Finding {
         Finding { recipe: Some(recipe.to_owned()), ..self }
     }
 
-    pub fn of_table(self, table: &Table) -> Finding {
-        Finding { table: Some(table.heading.name()), ..self.of_recipe(&table.heading.recipe) }
+    pub fn in_table(self, table: &Table) -> Finding {
+        Finding { table: Some(table.heading.name()), ..self.in_recipe(&table.heading.recipe) }
     }
 
     /// Takes the table, and from the row's keys the hosts and the part.
-    pub fn of_row(self, table: &Table, row: &Row) -> Finding {
+    pub fn in_row(self, table: &Table, row: &Row) -> Finding {
         let cell = |role| Some(&row.keys[table.key_with(role)?]);
         Finding {
             host: cell(KeyRole::Host).map(Cell::to_string),
-            group: cell(KeyRole::Hosts).map(HostGroup::of),
-            part: Part::of_row(table, row),
-            ..self.of_table(table)
+            group: cell(KeyRole::Hosts).map(HostGroup::from_cell),
+            part: Part::in_row(table, row),
+            ..self.in_table(table)
         }
     }
 
-    pub fn of_figure(
+    pub fn at_figure(
         self,
         table: &Table,
         row: &Row,
@@ -230,8 +233,8 @@ impl Finding {
         expected: Option<f64>,
     ) -> Finding {
         let (about, value) = (&table.heading.metrics[metric], row.median(metric));
-        let figure = Figure {
-            keys: Figure::keys_of(table, row),
+        let figure = NamedFigure {
+            keys: NamedFigure::keys_of(table, row),
             metric: about.name.clone(),
             unit: about.unit.clone(),
             value,
@@ -243,7 +246,7 @@ impl Finding {
             },
             position: metric,
         };
-        Finding { figure: Some(Box::new(figure)), ..self.of_row(table, row) }
+        Finding { figure: Some(Box::new(figure)), ..self.in_row(table, row) }
     }
 
     pub fn because(self, cause: impl Into<String>) -> Finding {
@@ -323,7 +326,7 @@ impl Finding {
 /// ` at size=8 GiB`, from the keys of a row that name neither its host nor its part.
 pub fn place(table: &Table, row: &Row) -> String {
     let mut told = vec![KeyRole::Host, KeyRole::Hosts];
-    match Part::of_row(table, row) {
+    match Part::in_row(table, row) {
         Some(Part::Gpu(_)) => told.extend([KeyRole::Gpu, KeyRole::BusId]),
         Some(_) => told.push(KeyRole::Nic),
         None => {}

@@ -95,7 +95,7 @@ impl<'a> Machine<'a> {
     pub fn set_gpu_models(&self, table: &mut Table) {
         let Some(usual) = self.gpu_model().map(Arc::<str>::from) else { return };
         for index in 0..table.rows.len() {
-            let own = match Part::of_row(table, &table.rows[index]) {
+            let own = match Part::in_row(table, &table.rows[index]) {
                 Some(Part::Gpu(gpu)) => self.find_gpu(&gpu).and_then(|gpu| gpu.model.clone()),
                 _ => None,
             };

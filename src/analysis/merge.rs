@@ -29,17 +29,20 @@ pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
     Some(Finding { others: touched - 1, ..lead })
 }
 
+/// The findings by the host, pair or part that they are about.
+pub fn by_part(all: Vec<Finding>) -> impl Iterator<Item = Vec<Finding>> {
+    let mut parts = IndexMap::<_, Vec<Finding>>::new();
+    for finding in all {
+        let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
+        parts.entry(place).or_default().push(finding);
+    }
+    parts.into_values()
+}
+
 /// One finding for each host and part, from all that are about the figures of `table`.
 pub fn merged_by_part(all: Vec<Finding>, table: &Table) -> Vec<Finding> {
-    let (mut by_part, mut others) = (IndexMap::<_, Vec<Finding>>::new(), Vec::new());
-    for finding in all {
-        if finding.kind.is_of_figures() && finding.severity > Severity::Note {
-            let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
-            by_part.entry(place).or_default().push(finding);
-        } else {
-            others.push(finding);
-        }
-    }
-    let main = if by_part.is_empty() { None } else { table.main_metric() };
-    by_part.into_values().filter_map(|all| merged(all, main)).chain(others).collect()
+    let (of_figures, others): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|it| it.kind.is_of_figures() && it.severity > Severity::Note);
+    let main = if of_figures.is_empty() { None } else { table.main_metric() };
+    by_part(of_figures).filter_map(|all| merged(all, main)).chain(others).collect()
 }

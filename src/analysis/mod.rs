@@ -1,49 +1,42 @@
 //! Judges records. [`assess`] is the one place that decides whether a run has passed: the exit status
 //! and every output are functions of its result.
 
-mod absence;
-mod across;
 pub mod baseline;
 pub mod bisect;
 mod causes;
-mod checks;
 pub mod compare;
-mod conditions;
-pub mod defects;
 pub mod differences;
-pub mod doubt;
-mod failures;
+pub mod figures;
 mod finding;
-mod fleet;
-mod gates;
+mod health;
 pub mod history;
-mod lapses;
-mod log_units;
+pub mod lineup;
 mod machine;
 mod merge;
 mod moves;
 mod noise;
-pub mod outliers;
-mod pairs;
 mod part;
 pub mod peers;
 #[cfg(test)]
 mod random;
-mod references;
-pub mod sinking;
+mod remarks;
 mod tables;
-mod unlike_peers;
 mod verdict;
+pub mod work;
 
 use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
 use crate::table::Table;
-pub use finding::{Figure, Finding, Kind, Severity};
+use figures::log_units;
+pub use finding::{Finding, Kind, NamedFigure, Severity};
+use health::{checks, setup, telemetry};
 use machine::Machine;
 pub use part::{Gpu, Part};
-pub use tables::assess_extracted;
+pub use tables::single::assess_extracted;
+use tables::{fleet, single};
 pub use verdict::{GpuState, HostVerdict, Judgement, Outcome, RecipeState, RecipeVerdict, Verdict};
+use work::{defects, failures, unmeasured};
 
 /// How strictly a run is judged.
 #[derive(Clone, Copy, Default)]
@@ -99,21 +92,21 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
         return Assessment { outcome, summary: bisect::sentence(search), ..assessment };
     }
 
-    let mut findings = failures::of_machines(&machines);
+    let mut findings = failures::on_machines(&machines);
     let tables = if record.is_of_fleet() {
         fleet::tables(record, &machines, criteria, &mut findings)
     } else {
-        tables::of_one_machine(&machines[0], criteria, &mut findings)
+        single::judge_all(&machines[0], criteria, &mut findings)
     };
-    findings.extend(tables.iter().flat_map(log_units::of_table));
-    findings.extend(absence::of_recipes(&machines, &tables, &findings, criteria));
+    findings.extend(tables.iter().flat_map(log_units::find_mixed));
+    findings.extend(unmeasured::recipes(&machines, &tables, &findings, criteria));
     for machine in &machines {
-        findings.extend(conditions::of_machine(machine));
+        findings.extend(telemetry::judge_machine(machine));
         findings.extend(baseline::unjudged(machine, criteria.within));
     }
     checks::apply(&machines, &mut findings);
-    findings.extend(unlike_peers::findings(&machines, &findings));
-    findings.extend(failures::of_run(record, &findings));
+    findings.extend(setup::compare_with_peers(&machines, &findings));
+    findings.extend(failures::outside_machines(record, &findings));
 
     let mut findings = causes::one_for_each_fault(findings, &machines);
     findings.extend(defects::still_present(record, &machines, &findings));

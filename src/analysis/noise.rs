@@ -1,9 +1,13 @@
 //! How large the noise of a figure is, and how likely it is to make a gap by itself.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use crate::model::{Stat, student};
 
-use crate::model::Stat;
-
+/// Without a limit from the user, how much worse than it should be a figure is when it is named.
+pub const USUAL_LIMIT: f64 = 0.05;
+/// A gap of this size is named if nothing is known of the noise.
+pub const LARGE_GAP: f64 = 0.10;
+/// An execution or a run has collapsed if it is so many times worse than the median.
+pub const COLLAPSE: f64 = 2.0;
 /// How often noise alone may name something in one table.
 pub const FALSE_ALARMS: f64 = 0.001;
 /// Fewer rows than this say too little of their table's noise.
@@ -78,11 +82,7 @@ impl Noise {
 
     /// The chance that this noise makes a gap of this size or more, in one direction.
     pub fn chance(self, gap: f64) -> f64 {
-        match (StudentsT::new(0.0, 1.0, self.freedom), self.score(gap)) {
-            (Ok(_), f64::INFINITY) => 0.0,
-            (Ok(distribution), score) if score.is_finite() => distribution.sf(score),
-            _ => 1.0,
-        }
+        student::chance_of(self.score(gap), self.freedom)
     }
 
     /// Whether a gap is too large for this noise, which has had a go at so many figures.

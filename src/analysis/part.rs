@@ -29,7 +29,7 @@ impl Part {
     }
 
     /// The GPU or the NIC that a row's keys name.
-    pub fn of_row(table: &Table, row: &Row) -> Option<Part> {
+    pub fn in_row(table: &Table, row: &Row) -> Option<Part> {
         let cell = |role| Some(&row.keys[table.key_with(role)?]);
         if let Some(Cell::Whole(device @ 0..)) = cell(KeyRole::Gpu) {
             let bus_id = cell(KeyRole::BusId).map(Cell::to_string);

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
 use super::part::Gpu;
-use super::{Assessment, Criteria, absence};
+use super::work::unmeasured;
+use super::{Assessment, Criteria};
 use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
@@ -168,16 +169,9 @@ pub enum RecipeState {
 
 /// What the findings and the rows call for.
 pub fn judge(findings: &[Finding], tables: &[Table]) -> Judgement {
-    let mut all = Vec::from_iter(findings.iter().map(Finding::judgement));
-    // No row that went wrong and no missed gate may pass, even if no finding should tell of it.
-    for table in tables {
-        if table.rows.iter().any(|row| !row.is_ok()) {
-            all.push(Verdict::Unknown.into());
-        } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
-            all.push(Verdict::Suspect.into());
-        }
-    }
-    Judgement::worst(all)
+    let mut rows = tables.iter().flat_map(|table| &table.rows);
+    let lacking = rows.any(|row| !row.is_ok()).then_some(Verdict::Unknown.into());
+    Judgement::worst(findings.iter().map(Finding::judgement).chain(lacking))
 }
 
 pub fn conclude(
@@ -203,7 +197,7 @@ pub fn conclude(
     let hosts: Vec<HostVerdict> = machines
         .iter()
         .zip(by_host)
-        .map(|(machine, own)| of_host(machine, &own, &findings))
+        .map(|(machine, own)| judge_host(machine, &own, &findings))
         .collect();
 
     let state = record.state();
@@ -220,7 +214,7 @@ pub fn conclude(
         RunState::Incomplete => Outcome::Incomplete,
         RunState::Failed | RunState::Done => Outcome::Ended(judgement.verdict),
     };
-    let recipes = of_recipes(record, machines, &tables, &findings);
+    let recipes = judge_recipes(record, machines, &tables, &findings);
     let summary = summary(record, outcome, &hosts, &findings);
     Assessment { state, outcome, summary, exit, hosts, recipes, findings, tables }
 }
@@ -238,7 +232,7 @@ fn outright_exit(record: &Record) -> Exit {
 }
 
 /// `own` has the positions of the machine's findings, the most serious first.
-fn of_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVerdict {
+fn judge_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVerdict {
     let serious: Vec<usize> =
         own.iter().copied().filter(|it| findings[*it].severity > Severity::Note).collect();
     let first = serious.first().map(|first| &findings[*first]);
@@ -285,7 +279,7 @@ fn of_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVerdic
     }
 }
 
-fn of_recipes(
+fn judge_recipes(
     record: &Record,
     machines: &[Machine],
     tables: &[Table],
@@ -301,7 +295,8 @@ fn of_recipes(
             // Recipes run in turn, so one that a later one has followed is complete.
             Some(run) => {
                 let mut later = run.recipes.iter().skip_while(|recipe| recipe.name != name).skip(1);
-                run.has_recipe(name) && !later.any(|recipe| absence::has_started(run, &recipe.name))
+                run.has_recipe(name)
+                    && !later.any(|recipe| unmeasured::has_started(run, &recipe.name))
             }
             None => !machine.state.has_ended(),
         })
@@ -316,7 +311,7 @@ fn of_recipes(
         let state =
             if let Some(reason) = left_out.filter(|_| runs().all(|run| !run.has_recipe(name))) {
                 RecipeState::LeftOut(reason.clone())
-            } else if !runs().any(|run| absence::has_started(run, name)) {
+            } else if !runs().any(|run| unmeasured::has_started(run, name)) {
                 RecipeState::NotRun
             } else if own.iter().any(|finding| finding.kind == Kind::StepFailed) {
                 RecipeState::Failed

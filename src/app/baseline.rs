@@ -9,5 +9,5 @@ use crate::record::Record;
 
 pub fn load(name: &Path) -> Result<Baseline> {
     let record = Record::find(Some(name)).map_err(|error| error.during("--baseline"))?;
-    analysis::baseline::of_run(&record, &assess(&record, Criteria::default()))
+    analysis::baseline::from_run(&record, &assess(&record, Criteria::default()))
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::planning;
-use crate::analysis::compare::{Judged, RunComparison, Terms, Values};
+use crate::analysis::compare::{Assessed, RunComparison, Terms};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Finished;
 use crate::model::{Cell, Heading, KeyRole, Rows};
@@ -11,53 +11,32 @@ use crate::record::{self, Record};
 use crate::table::Table;
 
 /// What is compared, and how strictly.
-pub struct Scope {
+pub struct Choice {
     pub table: Option<String>,
     /// Empty for all.
     pub metrics: Vec<String>,
     pub terms: Terms,
-    /// The executions' own values will be printed.
-    pub keeps_samples: bool,
 }
 
-/// A run that is ready to be compared.
-pub struct Taken {
-    /// Its tables have no rows any more.
-    pub run: Finished,
-    /// Those of all its tables, whether they are compared or not.
-    pub headings: Vec<Heading>,
-    values: Vec<Values>,
+fn assessed(run: &Finished) -> Assessed<'_> {
+    Assessed { record: &run.record, assessment: &run.assessment }
 }
 
-fn judged(run: &Finished) -> Judged<'_> {
-    Judged { record: &run.record, assessment: &run.assessment }
-}
-
-impl Scope {
-    /// Keeps of a run what is compared, and frees its rows.
-    pub fn take(&self, mut run: Finished) -> Taken {
-        let headings = run.assessment.tables.iter().map(|table| table.heading.clone()).collect();
-        self.narrow(&mut run.assessment.tables);
-        if !self.keeps_samples {
-            run.assessment.tables.iter_mut().for_each(|table| table.samples.clear());
-            run.record.run.executions.iter_mut().for_each(|execution| execution.rows.clear());
-        }
-        let values = run.assessment.tables.iter().map(Values::of).collect();
-        run.assessment.tables.iter_mut().for_each(|table| table.rows = Vec::new());
-        Taken { run, headings, values }
-    }
-
-    pub fn between(&self, old: &mut Taken, new: &mut Taken) -> Result<RunComparison> {
-        self.check(old.headings.iter().chain(&new.headings))?;
-        let values = [std::mem::take(&mut old.values), std::mem::take(&mut new.values)];
-        RunComparison::between(judged(&old.run), judged(&new.run), values, self.terms)
+impl Choice {
+    /// Each run keeps only the tables and metrics that are compared.
+    pub fn between(&self, old: &mut Finished, new: &mut Finished) -> Result<RunComparison> {
+        let tables = old.assessment.tables.iter().chain(&new.assessment.tables);
+        self.check(tables.map(|table| &table.heading))?;
+        self.narrow(&mut old.assessment.tables);
+        self.narrow(&mut new.assessment.tables);
+        RunComparison::between(assessed(old), assessed(new), self.terms)
     }
 
     /// `by` is `KEY` or `KEY=VALUE`.
     pub fn by_key(&self, run: &mut Finished, by: &str) -> Result<RunComparison> {
         self.check(run.assessment.tables.iter().map(|table| &table.heading))?;
         self.narrow(&mut run.assessment.tables);
-        RunComparison::by_key(judged(run), by, self.terms)
+        RunComparison::by_key(assessed(run), by, self.terms)
     }
 
     fn includes(&self, heading: &Heading) -> bool {
@@ -122,7 +101,8 @@ fn keep_metrics(table: &mut Table, names: &[String]) {
     *metrics = sift(metrics.drain(..), &is_kept);
     for row in &mut table.rows {
         row.values = sift(row.values.drain(..), &is_kept);
-        row.partly_pooled.clear();
+        row.partly_pooled.retain(|metric| is_kept[*metric]);
+        row.partly_pooled.iter_mut().for_each(|at| *at = sift(0..*at, &is_kept).len());
         row.references = sift(row.references.drain(..), &is_kept);
     }
     for samples in &mut table.samples {

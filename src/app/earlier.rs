@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::exec::Replay;
-use crate::files;
 use crate::model::{Retest, Source};
-use crate::record;
+use crate::{files, record};
 
 pub struct Earlier {
     pub retest: Retest,

@@ -12,7 +12,7 @@ use crate::analysis::{self, Assessment, Criteria};
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::output::Output;
 use crate::machine::facts::Facts;
-use crate::model::{self, Cell, Spec, Verdict};
+use crate::model::{self, Cell, ExecutionStatus, Spec};
 use crate::plan::{Context, PlannedTable};
 use crate::recipe::{Recipe, Step, TableStep};
 use crate::record::{self, Record};
@@ -20,15 +20,13 @@ use crate::table::extract::LogFile;
 use crate::table::{Outcome, Table};
 use crate::template::{Ref, Value};
 
-pub struct Request<'a> {
+pub struct ExtractRequest<'a> {
     pub recipe: PathBuf,
     /// Logs of one execution each, or one past run.
     pub logs: Vec<PathBuf>,
     pub values: Values,
     pub criteria: Criteria,
     pub table: Option<String>,
-    /// No summary will be printed.
-    pub only_samples: bool,
     /// Is told of each line that matches.
     pub explain: Option<&'a dyn Fn(&str)>,
 }
@@ -39,7 +37,7 @@ pub struct Extracted {
     pub errors: Vec<Error>,
 }
 
-pub fn run(request: &Request) -> Result<Extracted> {
+pub fn run(request: &ExtractRequest) -> Result<Extracted> {
     let library = Library::default();
     let loaded = library.one(&request.recipe)?;
     request.values.check(std::slice::from_ref(&loaded))?;
@@ -100,7 +98,7 @@ fn recipe_in<'a>(record: &'a Record, recipe: &Recipe) -> Result<&'a model::Recip
 
 struct Extraction<'a> {
     context: Context,
-    request: &'a Request<'a>,
+    request: &'a ExtractRequest<'a>,
     errors: Vec<Error>,
 }
 
@@ -164,7 +162,8 @@ impl Extraction<'_> {
                 .filter(|each| each.id.recipe == old.name && each.id.step == from);
             let executions: Vec<_> = executions
                 .filter(|each| {
-                    each.execution > 0 && matches!(each.verdict, Verdict::Ok | Verdict::Failed)
+                    each.execution > 0
+                        && matches!(each.verdict, ExecutionStatus::Ok | ExecutionStatus::Failed)
                 })
                 .collect();
             let Some(first) = executions.first() else { continue };
@@ -259,12 +258,7 @@ impl Extraction<'_> {
         warnings: Vec<String>,
     ) -> (Spec, Table) {
         let spec = planned.spec.clone();
-        // Millions of samples need no summary unless a gate asks for one.
-        let mut table = if self.request.only_samples && spec.gates.is_empty() {
-            Table::of_samples(&spec, outcomes)
-        } else {
-            Table::new(&spec, outcomes, &|_| Some("not run".to_owned()))
-        };
+        let mut table = Table::new(&spec, outcomes, &|_| Some("not run".to_owned()));
         table.warnings.extend(warnings);
         (spec, table)
     }

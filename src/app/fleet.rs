@@ -58,7 +58,7 @@ pub enum Scheduler {
     },
 }
 
-pub enum Ended {
+pub enum FleetEnd {
     Finished(Box<Finished>),
     /// The job is left to itself.
     Submitted {
@@ -68,7 +68,7 @@ pub enum Ended {
 }
 
 /// How the hosts are had.
-enum Target {
+enum HostSource {
     Ready(Box<dyn Transport>),
     Queue(slurm::BatchJob),
 }
@@ -83,7 +83,7 @@ impl FleetOptions {
         }
     }
 
-    fn target(&self, hosts: Option<Vec<String>>, most_at_once: usize) -> Result<Target> {
+    fn target(&self, hosts: Option<Vec<String>>, most_at_once: usize) -> Result<HostSource> {
         let transport: Box<dyn Transport> = match &self.scheduler {
             Scheduler::None { ssh_config } => {
                 Box::new(Ssh::new(hosts.unwrap_or_default(), ssh_config.clone())?)
@@ -92,7 +92,7 @@ impl FleetOptions {
                 let Some(mut current) = slurm::Slurm::current()? else {
                     require("sbatch")?;
                     let job = slurm::BatchJob::new(options.clone(), hosts, self.nodes, *detach)?;
-                    return Ok(Target::Queue(job));
+                    return Ok(HostSource::Queue(job));
                 };
                 let for_new_job = options.first().map(String::as_str);
                 if let Some(option) = for_new_job.or(detach.then_some("--detach")) {
@@ -122,7 +122,7 @@ impl FleetOptions {
             }
         };
         require(transport.program())?;
-        Ok(Target::Ready(transport))
+        Ok(HostSource::Ready(transport))
     }
 
     fn is_slurm(&self) -> bool {
@@ -189,7 +189,7 @@ pub fn run(
     fleet: &FleetOptions,
     mut request: RunRequest,
     observer: &dyn Observer,
-) -> Result<Ended> {
+) -> Result<FleetEnd> {
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
@@ -225,22 +225,22 @@ pub fn run(
         earlier.copy_hosts_to(&recorder.folder)?;
     }
     match target {
-        Target::Ready(mut transport) => {
+        HostSource::Ready(mut transport) => {
             let finished =
                 run_until_settled(&plan, &mut *transport, recorder, Criteria::default(), observer)?;
-            Ok(Ended::Finished(finished.into()))
+            Ok(FleetEnd::Finished(finished.into()))
         }
-        Target::Queue(job) => {
+        HostSource::Queue(job) => {
             let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
             let job = job.submit(plan, recorder)?;
             let watch = slurm::Watch::new(&job, &folder, observer, patience);
             let is_detached = matches!(fleet.scheduler, Scheduler::Slurm { detach: true, .. });
             if is_detached && stop::requested().is_none() {
                 watch.until_accepted()?;
-                return Ok(Ended::Submitted { job: job.to_string(), folder });
+                return Ok(FleetEnd::Submitted { job: job.to_string(), folder });
             }
             watch.until_ended()?;
-            Ok(Ended::Finished(Finished::of(Record::open(&folder)?, Criteria::default()).into()))
+            Ok(FleetEnd::Finished(Finished::of(Record::open(&folder)?, Criteria::default()).into()))
         }
     }
 }

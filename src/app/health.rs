@@ -75,7 +75,7 @@ pub(super) fn before(
         Subject::Gpu | Subject::Xid => has_gpus,
         Subject::Nic => !before.nics.is_empty(),
     });
-    Ok(Some(Health { checks: checks.into_values().collect(), before, after: None }))
+    Ok(Some(Health { checks: checks.into_values().collect(), before, ..Health::default() }))
 }
 
 /// Of two checks with one name the later wins, so a suite's come after those of its recipes.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use crate::analysis::history::{Collector, Entry, History, Objection, Series};
+use crate::analysis::history::{Collector, History, Objection, Series, SeriesRun};
 use crate::analysis::{Criteria, Finding, Judgement, Verdict, assess, differences};
 use crate::error::{Error, Exit, Result};
 use crate::model::{Recipe, Run};
 use crate::record::{self, Record};
 
-pub struct Request {
+pub struct HistoryRequest {
     /// A recipe's or a suite's name, or its file.
     pub recipe: Option<PathBuf>,
     pub results: PathBuf,
@@ -28,7 +28,7 @@ pub struct Read {
     pub unreadable: Vec<Error>,
 }
 
-pub fn read(request: &Request) -> Result<Read> {
+pub fn read(request: &HistoryRequest) -> Result<Read> {
     let mut folders = record::folders_in(&request.results);
     if folders.is_empty() {
         return Err(Error::usage(format!("there is no run in {}", request.results.display()))
@@ -105,9 +105,9 @@ fn objections_of_latest_runs(history: &History) -> Result<Vec<Objection>> {
     Ok(objections)
 }
 
-fn between(series: &Series, old: &Entry, new: &Entry) -> Vec<differences::Difference> {
+fn between(series: &Series, old: &SeriesRun, new: &SeriesRun) -> Vec<differences::Difference> {
     match (Record::open(&old.folder), Record::open(&new.folder)) {
-        (Ok(old), Ok(new)) => differences::of_recipe(&old, &new, &series.identity.recipe),
+        (Ok(old), Ok(new)) => differences::in_recipe(&old, &new, &series.identity.recipe),
         _ => Vec::new(),
     }
 }
@@ -142,7 +142,7 @@ fn position_of(run: &Path, folders: &[PathBuf]) -> Result<usize> {
 }
 
 /// Keeps only the table and the metrics that were asked for.
-fn choose(all: &mut Vec<Series>, request: &Request) -> Result<()> {
+fn choose(all: &mut Vec<Series>, request: &HistoryRequest) -> Result<()> {
     if let Some(name) = &request.table {
         let steps: Vec<String> =
             all.iter().flat_map(|it| &it.tables).map(|it| it.step.clone()).collect();

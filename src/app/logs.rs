@@ -32,7 +32,7 @@ impl<'a> Wanted<'a> {
     fn matches(&self, step: &Label) -> bool {
         let mut pairs: Vec<String> = step.variables.iter().map(|pair| label([pair])).collect();
         if let Some(hosts) = step.variables.get(HOSTS) {
-            pairs.extend(HostGroup::of(hosts).names().map(|host| label([(HOST, host)])));
+            pairs.extend(HostGroup::from_cell(hosts).names().map(|host| label([(HOST, host)])));
         }
         // A value may have spaces in it.
         let words: HashSet<&str> = pairs.iter().flat_map(|pair| pair.split_whitespace()).collect();
@@ -61,7 +61,7 @@ pub fn run_and_step(
 }
 
 /// The logs of one step, or of all.
-pub fn of_step(record: &Record, step: Option<&str>) -> Result<Vec<Log>> {
+pub fn find(record: &Record, step: Option<&str>) -> Result<Vec<Log>> {
     let mut logs = all(record);
     let Some(step) = step else { return Ok(logs) };
     let known: IndexSet<String> = logs.iter().map(|log| log.step.name.clone()).collect();

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use super::library::{self, Loaded};
 use super::planning::Values;
-use crate::bundle;
 use crate::error::{Error, Problem, Result};
 use crate::exec::pack::Contents;
 use crate::exec::{Engine, Notice, Observer};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::Options;
-use crate::secrets;
 use crate::store::Store;
+use crate::{bundle, secrets};
 
 /// How to bundle.
 #[derive(Clone, Copy, Default)]
@@ -22,7 +21,7 @@ pub struct Packing {
     pub is_locked: bool,
 }
 
-pub struct Request<'a> {
+pub struct PackRequest<'a> {
     pub loaded: &'a [Loaded],
     pub packing: Packing,
     /// Portable builds are made and packed too.
@@ -38,8 +37,8 @@ pub struct Written {
     pub warnings: Vec<String>,
 }
 
-pub fn write(request: Request, observer: &dyn Observer) -> Result<Written> {
-    let Request { loaded, packing, with_builds, options, out } = request;
+pub fn write(request: PackRequest, observer: &dyn Observer) -> Result<Written> {
+    let PackRequest { loaded, packing, with_builds, options, out } = request;
     let values = Values::from(&options);
     check_target(out)?;
     let facts = Arc::new(Facts::new(&values.fact)?);

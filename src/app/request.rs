@@ -6,7 +6,7 @@ use super::earlier::Earlier;
 use super::library::{self, Loaded};
 use super::planning::Values;
 use crate::exec::{self, Replay};
-use crate::model::{Options, Round};
+use crate::model::{FurtherRound, Options};
 use crate::plan::Selection;
 use crate::process::thread::cpu_count;
 use crate::record::Record;
@@ -36,12 +36,20 @@ impl RunRequest {
     }
 
     /// Makes it the same run with only the executions of a round.
-    pub fn narrow_to(&mut self, round: &Round) {
+    pub fn narrow_to(&mut self, round: &FurtherRound) {
         self.loaded.retain(|one| round.has_recipe(&one.recipe.name));
         let recipes = || self.loaded.iter().flat_map(|one| one.recipe.with_suites());
         let options = &mut self.options;
         options.set.retain(|(name, _)| recipes().any(|recipe| recipe.param_set_by(name).is_some()));
         options.only = round.steps.iter().map(|(_, step)| step.clone()).collect();
+        // A step may rest on what those before it have done.
+        for recipe in self.loaded.iter().map(|one| &one.recipe) {
+            for (name, step) in recipe.steps.iter().rev() {
+                if options.only.contains(&name.text) {
+                    options.only.extend(step.after.iter().map(|earlier| earlier.text.clone()));
+                }
+            }
+        }
         (options.repeat, options.until) = (Some(round.executions), None);
         (options.within, options.rebuild) = (None, false);
     }

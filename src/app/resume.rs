@@ -10,12 +10,11 @@ use super::planning::{Planned, Values};
 use super::request::RunRequest;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, changes};
-use crate::model;
 use crate::plan::Plan;
 use crate::recipe::{Recipe, builtin};
 use crate::record::{self, Record, snapshot};
 use crate::store::local::Listing;
-use crate::{files, secrets};
+use crate::{files, model, secrets};
 
 /// `given` is what the command line asks for beside the record.
 pub fn request(run: &Path, mut given: RunRequest) -> Result<RunRequest> {

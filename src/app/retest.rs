@@ -6,7 +6,8 @@ use super::earlier::{Earlier, mismatch, refusal};
 use super::fleet::FleetOptions;
 use super::masked;
 use super::request::RunRequest;
-use crate::analysis::{Assessment, Kind, Verdict, defects};
+use crate::analysis::work::defects;
+use crate::analysis::{Assessment, Kind, Verdict};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Replay;
 use crate::hostlist;
@@ -222,8 +223,22 @@ fn hosts_to_run(
         .iter()
         .any(|table| table.key_with(crate::model::KeyRole::Hosts).is_some());
     if has_steps_across && (had_them || assessment.tables.is_empty()) {
+        // A host may be slow with only some of the others, so its partners come from its bad pairs.
+        let bad = again.len();
+        for finding in &assessment.findings {
+            let present = finding.partners.iter().filter(|name| again.contains_key(*name)).count();
+            let absent = finding.partners.iter().filter(|name| !again.contains_key(*name));
+            let more = absent.filter_map(with_address).take(PARTNERS.saturating_sub(present));
+            again.extend(Vec::from_iter(more));
+        }
         let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
-        again.extend(passing.filter_map(|host| with_address(&host.name)).take(PARTNERS));
+        for (name, address) in passing.filter_map(|host| with_address(&host.name)) {
+            if again.len() < bad + PARTNERS {
+                again.insert(name, address);
+            }
+        }
+        // Each pair then has the name that it had.
+        again.sort_by_cached_key(|name, _| assessment.hosts.iter().position(|it| it.name == *name));
         check_shared_steps(assessment, &again)?;
     }
     Ok(again)

@@ -3,16 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::library;
-use super::planning;
 use super::request::RunRequest;
-use super::{describe, health, masked, pin, resume};
+use super::{describe, health, library, masked, pin, planning, resume};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Engine, Failure, Finished, FleetHost, Label, Measure, Notice, Observer};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
-use crate::model::{Options, Round, step_label};
+use crate::model::{FurtherRound, Options, step_label};
 use crate::plan::{Plan, Selection};
 use crate::process::stop;
 use crate::record::snapshot::Snapshot;
@@ -43,7 +41,7 @@ struct ThisMachine<'a> {
 }
 
 impl Measure for ThisMachine<'_> {
-    fn measure(&mut self, round: &Round, first: &Record, folder: &Path) -> Result<()> {
+    fn measure(&mut self, round: &FurtherRound, first: &Record, folder: &Path) -> Result<()> {
         let mut request = RunRequest::new(self.loaded.clone(), self.options.clone());
         request.narrow_to(round);
         request.out = Some(folder.to_owned());

@@ -11,13 +11,12 @@ use super::open::Packed;
 use super::secrets::{leaks_in_recipe, without_logins};
 use crate::error::{Context, Error, Result};
 use crate::files::{Readers, Scratch};
-use crate::model;
 use crate::plan::Action;
 use crate::plan::action::Container;
 use crate::recipe::Recipe;
 use crate::record::snapshot::Snapshot;
 use crate::store::Tree;
-use crate::{files, secrets, text};
+use crate::{files, model, secrets, text};
 
 /// A source that is in the store.
 pub struct Fetched {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::{BuildFlags, ValueFlags, Wrapper, parse_wrapper};
 use crate::analysis::compare::DEFAULT_WITHIN;
-use crate::app::bisect::{self, Request};
+use crate::app::bisect::{self, BisectRequest};
 use crate::app::library::Library;
 use crate::error::{Exit, Result};
 use crate::model::Options;
@@ -74,7 +74,7 @@ fn parse_range(text: &str) -> Result<(String, String), String> {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { out, no_wait, no_telemetry, wrap, verbose, build, .. } = arguments;
     let library = Library::default();
-    let request = Request {
+    let request = BisectRequest {
         loaded: library.one(&arguments.recipe)?,
         good: arguments.range.0,
         bad: arguments.range.1,

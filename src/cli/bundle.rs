@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use super::flags::ValueFlags;
 use crate::app::library::Library;
-use crate::app::pack::{self, Packing, Request};
+use crate::app::pack::{self, PackRequest, Packing};
 use crate::error::{Exit, Result};
-use crate::model::Options;
-use crate::model::RuntimeKind;
+use crate::model::{Options, RuntimeKind};
 use crate::render::progress::Progress;
 use crate::template::shell;
 use crate::{render, text};
@@ -53,7 +52,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime } =
         arguments;
     let library = Library::sharing_machine(false, render::say);
-    let request = Request {
+    let request = PackRequest {
         loaded: &library.all(&recipes)?,
         packing: Packing { with_images: images, is_locked: locked },
         with_builds: builds,

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use super::flags::{ViewFlags, junit_file};
 use crate::analysis::Criteria;
 use crate::analysis::compare::{DEFAULT_WITHIN, RunComparison, Terms};
-use crate::app::compare::{self, Scope};
+use crate::app::compare::{self, Choice};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Finished;
-use crate::process::thread;
 use crate::record::{self, Record};
 use crate::render::junit::Junit;
 use crate::render::tables::View;
@@ -54,39 +53,28 @@ pub struct CompareFlags {
 }
 
 impl CompareFlags {
-    pub fn split(self) -> (Scope, View) {
+    pub fn split(self) -> (Choice, View) {
         let view = View::from(self.view);
         let terms = Terms { within: self.within.unwrap_or(DEFAULT_WITHIN), is_strict: self.strict };
-        (
-            Scope {
-                table: view.table.clone(),
-                metrics: self.metric,
-                terms,
-                keeps_samples: view.samples,
-            },
-            view,
-        )
+        (Choice { table: view.table.clone(), metrics: self.metric, terms }, view)
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     const TITLE: &str = "What differed";
     let Arguments { old, new, by, junit, flags } = arguments;
-    let (scope, view) = flags.split();
+    let (choice, view) = flags.split();
     let judge = |record| Finished::of(record, Criteria::default());
     let runs = if let Some(by) = by {
         let mut run = judge(Record::find(old.as_deref())?);
-        let runs = scope.by_key(&mut run, &by)?;
+        let runs = choice.by_key(&mut run, &by)?;
         print(&runs, TITLE, &view, [run])?;
         runs
     } else {
         let [old, new] = both_runs(old, new)?;
-        let (old, new) = thread::both(|| Record::open(&old), || Record::open(&new));
-        // One after the other, so that only one run's tables are held at a time.
-        let mut old = scope.take(judge(old?));
-        let mut new = scope.take(judge(new?));
-        let runs = scope.between(&mut old, &mut new)?;
-        print(&runs, TITLE, &view, [old.run, new.run])?;
+        let (mut old, mut new) = (judge(Record::open(&old)?), judge(Record::open(&new)?));
+        let runs = choice.between(&mut old, &mut new)?;
+        print(&runs, TITLE, &view, [old, new])?;
         runs
     };
     if let Some(path) = junit {
@@ -119,7 +107,6 @@ pub fn print<const N: usize>(
             sides.map(|side| side.assessment.tables).into_iter().reduce(compare::side_by_side);
         View { table: None, ..view.clone() }.print(&tables.unwrap_or_default())?;
     } else {
-        drop(sides);
         render::compare::print(runs, title, view.format)?;
     }
     render::compare::say_verdict(runs);

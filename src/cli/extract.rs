@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use super::flags::ValueFlags;
 use super::output::OutputFlags;
 use crate::analysis::Criteria;
-use crate::app::extract::{self, Request};
+use crate::app::extract::{self, ExtractRequest};
 use crate::error::{Exit, Result};
-use crate::render;
 use crate::render::tables::View;
-use crate::text;
+use crate::{render, text};
 
 /// Make a recipe's tables from logs made anywhere, or from a past run. Needs no GPU
 #[derive(clap::Args)]
@@ -43,13 +42,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipe, logs, values, explain, within, strict, view } = arguments;
     let view = View::try_from(view)?;
     logs.iter().for_each(|log| announce_stdin(log));
-    let extracted = extract::run(&Request {
+    let extracted = extract::run(&ExtractRequest {
         recipe,
         logs,
         values: values.into(),
         criteria: Criteria { within, strict },
         table: view.table.clone(),
-        only_samples: view.samples,
         explain: explain.then_some(&|text: &str| render::say(text)),
     })?;
     extracted.errors.iter().for_each(render::show_error);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::flags::{self, ValueFlags};
 use super::fleet::FleetFlags;
 use crate::app;
-use crate::app::fleet::{Ended, Scheduler};
+use crate::app::fleet::{FleetEnd, Scheduler};
 use crate::app::library::Library;
 use crate::app::request::RunRequest;
 use crate::error::{Error, Exit, Result};
@@ -77,12 +77,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     let check = |observer: &dyn Observer| match &fleet {
         Some(fleet) => app::fleet::run(fleet, request, observer),
-        None => Ok(Ended::Finished(app::run::run(request, observer)?.into())),
+        None => Ok(FleetEnd::Finished(app::run::run(request, observer)?.into())),
     };
     let ended = if arguments.quiet { check(&Silent) } else { Progress::during(|it| check(it)) };
     let mut finished = match ended? {
-        Ended::Finished(finished) => finished,
-        Ended::Submitted { job, folder } => return Ok(super::run::say_submitted(&job, &folder)),
+        FleetEnd::Finished(finished) => finished,
+        FleetEnd::Submitted { job, folder } => return Ok(super::run::say_submitted(&job, &folder)),
     };
 
     let exit = super::run::save(&finished, arguments.junit.as_deref());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::analysis::history::DEFAULT_WITHIN;
-use crate::app::history::{self, Request};
+use crate::app::history::{self, HistoryRequest};
 use crate::error::{Exit, Result};
 use crate::render::{self, Format};
 use crate::{record, text};
@@ -44,7 +44,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipe, results, since, within, strict, table, metric, format } = arguments;
     let within = within.unwrap_or(DEFAULT_WITHIN);
-    let read = history::read(&Request {
+    let read = history::read(&HistoryRequest {
         recipe,
         results,
         since,

@@ -26,7 +26,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let (record, step) = logs::run_and_step(arguments.first, arguments.step)?;
-    let mut logs = logs::of_step(&record, step.as_deref())?;
+    let mut logs = logs::find(&record, step.as_deref())?;
     logs.retain(|log| log.has_failed || !arguments.failed);
     if step.is_none() && !arguments.failed {
         list(&logs)?;

@@ -33,7 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Exit, Result};
 use crate::process::guard;
-use crate::render::{self, junit::Junit};
+use crate::render::junit::Junit;
+use crate::render::{self};
 
 /// Runs benchmarks from TOML recipes, and says which machine is bad or which commit is slow
 #[derive(Parser)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::analysis::compare::{DEFAULT_WITHIN, Judged, RunComparison, Terms};
+use crate::analysis::compare::{Assessed, DEFAULT_WITHIN, RunComparison, Terms};
 use crate::analysis::{Criteria, Outcome, assess};
 use crate::app::report::{check_target, label, open_all};
 use crate::error::{Error, Exit, Result};
@@ -59,7 +59,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let by_key = match (&by, reported.as_slice()) {
         (None, _) => None,
         (Some(by), [run]) => {
-            let side = Judged { record: &run.record, assessment: &run.assessment };
+            let side = Assessed { record: &run.record, assessment: &run.assessment };
             let terms = Terms { within: within.unwrap_or(DEFAULT_WITHIN), is_strict: strict };
             Some(RunComparison::by_key(side, by, terms)?)
         }
@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             return Err(Error::usage("--by compares within one run, and several are named"));
         }
     };
-    let terms = report::Terms { within, is_strict: strict, by_key: by_key.as_ref() };
+    let terms = report::PageTerms { within, is_strict: strict, by_key: by_key.as_ref() };
     let page = report::page(&reported, title.as_deref(), &terms);
     if is_to_stdout {
         render::to_stdout(|out| out.write_all(page.as_bytes()))?;

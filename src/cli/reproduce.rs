@@ -36,14 +36,14 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { run, values, repeat, flags, compare } = arguments;
-    let (junit, (scope, view)) = (flags.junit.clone(), compare.split());
-    let old = Finished::of(Record::find(Some(&run))?, Criteria::default());
-    let new = Progress::during(|progress| {
+    let (junit, (choice, view)) = (flags.junit.clone(), compare.split());
+    let mut old = Finished::of(Record::find(Some(&run))?, Criteria::default());
+    let mut new = Progress::during(|progress| {
         let out = flags.out.clone();
         let given = values.added_to(Options { repeat, ..flags.into() });
         let request = RunRequest { out, ..app::reproduce::request(&old.record, given, progress)? };
-        scope.check(old.assessment.tables.iter().map(|table| &table.heading))?;
-        app::run::run(request, progress)
+        choice.check(old.assessment.tables.iter().map(|table| &table.heading))?;
+        app::run::run_until_settled(request, progress)
     })?;
     let exit = super::run::save(&new, junit.as_deref());
     render::run::say_verdict(&new.record, &new.assessment);
@@ -54,9 +54,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         return Ok(exit);
     }
     let cases = Junit::default().run(&new.record, &new.assessment);
-    let (mut old, mut new) = (scope.take(old), scope.take(new));
-    let runs = scope.between(&mut old, &mut new)?;
-    super::compare::print(&runs, "What could not be held equal", &view, [old.run, new.run])?;
+    let mut runs = choice.between(&mut old, &mut new)?;
+    runs.add_verdict_of(&new.assessment);
+    super::compare::print(&runs, "What could not be held equal", &view, [old, new])?;
     if let Some(path) = junit {
         cases.comparison(&runs).save(&path)?;
     }

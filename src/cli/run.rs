@@ -6,9 +6,10 @@ use super::flags::{PartFlags, RunFlags, ValueFlags};
 use super::fleet::FleetFlags;
 use super::output::OutputFlags;
 use crate::analysis::Criteria;
+use crate::app::fleet::FleetEnd;
 use crate::app::library::Library;
 use crate::app::request::RunRequest;
-use crate::app::{self, fleet::Ended};
+use crate::app::{self};
 use crate::error::{Exit, Result};
 use crate::exec::Finished;
 use crate::model::{Options, Until};
@@ -110,6 +111,9 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
         if !app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())? {
             let name = old.record.name();
             render::say(format!("every host of {name} has passed, so none is tested again"));
+            if let Some(out) = &request.out {
+                render::say(render::warning(&format!("{} is not written", out.display())));
+            }
             return report(&old, junit.as_deref(), &view);
         }
     }
@@ -121,8 +125,8 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
         );
     };
     match Progress::during(|progress| app::fleet::run(&fleet, request, progress))? {
-        Ended::Finished(finished) => report(&finished, junit.as_deref(), &view),
-        Ended::Submitted { job, folder } => Ok(say_submitted(&job, &folder)),
+        FleetEnd::Finished(finished) => report(&finished, junit.as_deref(), &view),
+        FleetEnd::Submitted { job, folder } => Ok(say_submitted(&job, &folder)),
     }
 }
 

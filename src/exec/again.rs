@@ -1,17 +1,18 @@
 //! Measures again while figures are in doubt. Each round is a run of its own, whose executions are then
 //! added to the record of the machine that made them.
 
-use std::collections::HashMap;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::progress::notice::Notice;
 use super::{Finished, Observer, conclude};
-use crate::analysis::{Criteria, doubt};
-use crate::error::{Context, Exit, Problem, Result};
+use crate::analysis::Criteria;
+use crate::analysis::peers::doubt;
+use crate::error::{Context, Error, Exit, Result};
 use crate::files;
-use crate::model::{Event, Execution, Round, Verdict};
+use crate::model::{Event, Execution, ExecutionStatus, Fault, FurtherRound, HostEnd, Run, StepId};
 use crate::process::stop;
 use crate::record::{self, Record, Recorder};
 use crate::text::count;
@@ -22,7 +23,7 @@ const AGAIN: &str = "again";
 /// Carries out the rounds of a run.
 pub trait Measure {
     /// Writes the round as a new record in `folder`. `first` is the run that it adds to.
-    fn measure(&mut self, round: &Round, first: &Record, folder: &Path) -> Result<()>;
+    fn measure(&mut self, round: &FurtherRound, first: &Record, folder: &Path) -> Result<()>;
 
     /// Whether a machine still has its builds in the next round.
     fn keeps_builds(&self) -> bool {
@@ -51,17 +52,23 @@ pub fn settle(
         // Readers must not take the verdict so far for the last one.
         let recorder = Recorder::resume(Record::open_alone(&first.folder)?)?;
         let folder = first.folder.join(unused_round(&first.folder));
-        let added = measure
-            .measure(&round, &first, &folder)
-            .and_then(|()| add_round(&round, &first, &folder, &recorder));
-        let so_far = stop::requested().unwrap_or(Exit::Ok);
+        let refusal = measure.measure(&round, &first, &folder).err();
+        let addition = Addition { round: &round, first: &first, refusal };
+        let added = stop::check().and_then(|()| addition.add(&folder, &recorder));
+        let so_far = match &added {
+            Err(_) => stop::requested().unwrap_or(Exit::Failed),
+            Ok(_) => Exit::Ok,
+        };
         finished = conclude(recorder, criteria, so_far, Timestamp::now());
-        if let Err(error) = &added {
-            let warning = Problem::warning(format!("cannot measure again: {}", error.headline()));
-            observer.notice(Notice::Warning(&warning));
-        }
-        if !matches!(added, Ok(1..)) {
-            break;
+        let executions =
+            |record: &Record| record.runs().iter().map(|it| it.executions.len()).sum::<usize>();
+        match added {
+            Ok(true) if executions(&finished.record) > executions(&first) => {}
+            Ok(_) => break,
+            Err(_) if stop::requested().is_some() => break,
+            Err(error) => {
+                finished.unsaved = Some(error.during("cannot add the further executions"))
+            }
         }
     }
     Ok(finished)
@@ -73,56 +80,100 @@ fn unused_round(folder: &Path) -> String {
     names.find(|name| !folder.join(name).exists()).expect("some number is free")
 }
 
-/// Gives the number of executions that it has added. `recorder` writes `first`.
-fn add_round(round: &Round, first: &Record, folder: &Path, recorder: &Recorder) -> Result<usize> {
-    stop::check()?;
-    let mut added = 0;
-    for (host, own) in doubt::ready_machines(first) {
-        let Some(host) = host else { return add_executions(round, folder, recorder) };
-        let (from, to) =
-            (record::host_folder(folder, host), own.folder.join(unused_round(&own.folder)));
-        // A host that was not reached this time keeps the figures that it has.
-        if Record::open_alone(&from).is_err() {
-            continue;
-        }
-        files::create_folder(&own.folder.join(AGAIN))?;
-        std::fs::rename(&from, &to).cannot("move", &from)?;
-        let of_host = Recorder::resume(Record::open_alone(&own.folder)?)?;
-        let count = add_executions(round, &to, &of_host);
-        conclude(of_host, Criteria::default(), Exit::Ok, Timestamp::now()).exit()?;
-        added += count?;
-    }
-    Ok(added)
+/// Adds a round to the run that it was made for. What the round lacks is a fault of that run.
+struct Addition<'a> {
+    round: &'a FurtherRound,
+    first: &'a Record,
+    /// Why the round has not started.
+    refusal: Option<Error>,
 }
 
-/// Adds the executions of the record in `folder` to the one around it, which `recorder` writes.
-fn add_executions(round: &Round, folder: &Path, recorder: &Recorder) -> Result<usize> {
-    // By its step and values, each point and its last execution. Its number can differ in a round.
-    let mut points = HashMap::new();
-    recorder.with_run(|run| {
-        for execution in run.executions.iter().filter(|it| round.has(&it.id)) {
-            let name = (execution.id.recipe.clone(), execution.id.label());
-            let (_, last) = points.entry(name).or_insert((execution.id.clone(), 0));
-            *last = execution.execution.max(*last);
+impl Addition<'_> {
+    /// `recorder` writes the first run. It gives whether another round can follow.
+    fn add(&self, folder: &Path, recorder: &Recorder) -> Result<bool> {
+        if !self.first.is_of_fleet() {
+            return self.add_to_machine(folder, recorder);
         }
-    });
-    let inside = |path: String| recorder.relative(&folder.join(path));
-    let mut added = 0;
-    for execution in Record::open_alone(folder)?.run.executions {
-        let is_result = matches!(execution.verdict, Verdict::Ok | Verdict::Failed)
-            && execution.execution > 0
-            && !execution.not_measured;
-        let name = (execution.id.recipe.clone(), execution.id.label());
-        let Some((id, last)) = points.get(&name).filter(|_| is_result) else { continue };
-        recorder.emit(Event::Execution(Box::new(Execution {
-            id: id.clone(),
-            execution: last + execution.execution,
-            stdout: inside(execution.stdout),
-            stderr: inside(execution.stderr),
-            folder: execution.folder.map(inside),
-            ..execution
-        })))?;
-        added += 1;
+        let ends = Record::open_alone(folder).map(|fleet| fleet.run.hosts).unwrap_or_default();
+        let mut is_whole = true;
+        for (host, own) in doubt::ready_machines(self.first) {
+            let host = host.expect("a fleet's machines have names");
+            let (from, to) =
+                (record::host_folder(folder, host), own.folder.join(unused_round(&own.folder)));
+            if from.exists() {
+                files::create_folder(&own.folder.join(AGAIN))?;
+                std::fs::rename(&from, &to).cannot("move", &from)?;
+            }
+            let of_host = Recorder::resume(Record::open_alone(&own.folder)?)?;
+            let added = self.add_to_machine(&to, &of_host);
+            conclude(of_host, Criteria::default(), Exit::Ok, Timestamp::now()).exit()?;
+            is_whole &= added?;
+            let end = ends.iter().find(|end| end.name == host);
+            if let Some((end, cause)) = end.and_then(|end| Some((end, end.failure.as_ref()?))) {
+                let failure = Some(format!("in measuring again: {cause}"));
+                recorder.emit(Event::Host(HostEnd { failure, ..end.clone() }))?;
+            }
+        }
+        Ok(is_whole)
     }
-    Ok(added)
+
+    /// Adds the record in `folder` to the one around it, which `recorder` writes.
+    fn add_to_machine(&self, folder: &Path, recorder: &Recorder) -> Result<bool> {
+        let mut run = Record::open_alone(folder).map(|record| record.run).unwrap_or_default();
+        let failure = run.failures().next().map(|(id, cause)| format!("{}: {cause}", id.label()));
+        let cause = self.refusal.as_ref().map(Error::headline).or(failure);
+        let readings = run.health.take().map(|it| Box::new([it.before.clone(), it.last().clone()]));
+        recorder.emit(Event::Round { readings, gpu_problems: run.gpu_problems })?;
+
+        let mut points = recorder.with_run(|first| self.points(first));
+        let inside = |path: String| recorder.relative(&folder.join(path));
+        for execution in run.executions {
+            let is_result =
+                matches!(execution.verdict, ExecutionStatus::Ok | ExecutionStatus::Failed)
+                    && execution.execution > 0
+                    && !execution.not_measured;
+            let name = (execution.id.recipe.clone(), execution.id.label());
+            let Some(point) = points.get_mut(&name).filter(|_| is_result) else { continue };
+            point.is_measured = true;
+            recorder.emit(Event::Execution(Box::new(Execution {
+                id: point.id.clone(),
+                execution: point.executions + execution.execution,
+                stdout: inside(execution.stdout),
+                stderr: inside(execution.stderr),
+                folder: execution.folder.map(inside),
+                ..execution
+            })))?;
+        }
+        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        for point in points.values().filter(|point| !point.is_measured) {
+            let reason = format!("it could not be measured again{cause}");
+            recorder.emit(Event::Fault(Fault { id: point.id.clone(), reason, blocked: true }))?;
+        }
+        Ok(points.values().all(|point| point.is_measured))
+    }
+
+    /// What one machine owes the round, by recipe and label. A point's number can differ in a round.
+    fn points(&self, first: &Run) -> IndexMap<(String, String), Owed> {
+        let ready = doubt::ready_machines(self.first);
+        let takes_part =
+            |name: &str| ready.iter().any(|(host, _)| host.is_none_or(|it| it == name));
+        let mut points = IndexMap::new();
+        for Execution { id, execution, .. } in &first.executions {
+            if self.round.has(id) && id.hosts().is_none_or(|group| group.names().all(takes_part)) {
+                let point = points.entry((id.recipe.clone(), id.label()));
+                let point =
+                    point.or_insert(Owed { id: id.clone(), executions: 0, is_measured: false });
+                point.executions = point.executions.max(*execution);
+            }
+        }
+        points
+    }
+}
+
+/// A point that a round is to measure.
+struct Owed {
+    id: StepId,
+    /// How many it had before.
+    executions: u32,
+    is_measured: bool,
 }

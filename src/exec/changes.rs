@@ -11,7 +11,7 @@ use super::resolver::Resolver;
 use super::run::evidence::library_stamp;
 use crate::analysis::differences::{self, Difference, Kind};
 use crate::machine::facts::PASSING;
-use crate::model::{Recipe, Run, Verdict};
+use crate::model::{ExecutionStatus, Recipe, Run};
 use crate::plan::action::Job;
 use crate::plan::{Action, Plan};
 use crate::store::local;
@@ -85,7 +85,7 @@ fn describe_job(job: &Job) -> String {
 pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
     let mut measured = HashSet::new();
     for execution in run.executions.iter().filter(|each| each.id.recipe == old.name) {
-        if execution.verdict == Verdict::Ok && execution.execution > 0 {
+        if execution.verdict == ExecutionStatus::Ok && execution.execution > 0 {
             measured.insert(execution.id.step.as_str());
         }
     }

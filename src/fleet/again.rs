@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::Transport;
 use super::head::{self, FleetPlan};
-use crate::analysis::{Criteria, doubt};
+use crate::analysis::Criteria;
+use crate::analysis::peers::doubt;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Failure, Finished, Label, Measure, Notice, Observer};
-use crate::model::{Round, Run};
+use crate::model::{FurtherRound, Run};
 use crate::process::stop;
 use crate::record::{Record, Recorder};
 
@@ -46,7 +47,7 @@ fn tell_of_failure(program: &str, error: &Error, observer: &dyn Observer) {
 }
 
 impl Measure for Fleet<'_> {
-    fn measure(&mut self, round: &Round, first: &Record, folder: &Path) -> Result<()> {
+    fn measure(&mut self, round: &FurtherRound, first: &Record, folder: &Path) -> Result<()> {
         let mut plan = FleetPlan { round: Some(round.clone()), ..self.plan.clone() };
         plan.recipes.retain(|recipe| round.has_recipe(recipe));
         let Run { format, pipe, name, recipes, .. } = first.run.clone();

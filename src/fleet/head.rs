@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::boot::Stage;
-use super::builds::{self, head::Builds};
+use super::builds::head::Builds;
+use super::builds::{self};
 use super::coordinator::Coordinator;
 use super::session::{Ending, Heard, Session};
 use super::transport::Readiness;
@@ -16,8 +17,7 @@ use super::wire::{self, FromNode, Order, ToNode};
 use super::{Payload, Transport};
 use crate::error::{Error, Exit};
 use crate::exec::{Failure, Instruction, Label, Notice, Observer, TaskId};
-use crate::model::Launcher;
-use crate::model::{self, Event};
+use crate::model::{self, Event, Launcher};
 use crate::process::{Link, stop};
 use crate::record::{self, Recorder};
 use crate::{secrets, text};
@@ -42,7 +42,7 @@ pub struct FleetPlan {
     /// Whether a node goes on beside another `pipe`'s measurement.
     pub no_wait: bool,
     /// Present if the hosts only add executions to those that they have.
-    pub round: Option<model::Round>,
+    pub round: Option<model::FurtherRound>,
     /// Absent where none reaches the other hosts.
     pub launcher: Option<Launcher>,
     pub most_at_once: usize,

@@ -11,7 +11,7 @@ use super::wire::{self, Done, FromNode, LastContact, Outbox, ToNode, TrackedRead
 use super::{Transport, mirror};
 use crate::error::{Context, Error, Exit, Result};
 use crate::process::{Link, stop, thread};
-use crate::{limits, record, text};
+use crate::{limits, record, secrets, text};
 
 /// How long the link's program may take to end once the node has.
 const LINGER: Duration = Duration::from_secs(3);
@@ -189,6 +189,8 @@ impl Session {
     }
 
     pub fn ending(mut self, transport: &mut dyn Transport, host: &str) -> Ending {
+        // A file that the prelude sources can have secrets, which `set -x` then shows by name.
+        secrets::learn("", &String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()));
         let said = self.last_words().unwrap_or_else(|| self.link_status(transport.program()));
         let error = match &self.done {
             // A scheduler stops a node by a signal, and can tell why.

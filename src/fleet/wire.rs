@@ -34,7 +34,7 @@ pub struct Order {
     /// The options of the run that apply on a node.
     pub options: serde_json::Value,
     pub no_wait: bool,
-    pub round: Option<crate::model::Round>,
+    pub round: Option<crate::model::FurtherRound>,
     pub launcher: Option<Launcher>,
     /// After so long without a word, each end takes the other for gone.
     pub patience: Duration,

@@ -57,7 +57,7 @@ pub fn probe(sight: gpu::Sight) -> Result<Option<Gpus>> {
     if usable.is_empty() {
         usable = nodes.iter().collect();
     }
-    let lost = |card: Card| GpuProblem::of(ProblemKind::Lost, 0, &card.bus_id);
+    let lost = |card: Card| GpuProblem::on_gpu(ProblemKind::Lost, 0, &card.bus_id);
     let problems: Vec<GpuProblem> = pci::amd_gpus_without_driver().into_iter().map(lost).collect();
     if usable.is_empty() && problems.is_empty() {
         return Ok(None);

@@ -230,6 +230,6 @@ impl GpuTrace {
         }
         let kind = self.problem.filter(|kind| Some(*kind) != self.problem_before)?;
         matches!(kind, ProblemKind::Lost | ProblemKind::NeedsReset)
-            .then(|| GpuProblem::of(kind, self.device, &self.bus_id).to_string())
+            .then(|| GpuProblem::on_gpu(kind, self.device, &self.bus_id).to_string())
     }
 }

@@ -64,7 +64,7 @@ impl Gpus {
     pub fn problems_now(&self) -> Vec<GpuProblem> {
         let mut problems = self.problems.clone();
         for (device, reading) in self.devices.iter().zip(self.read().unwrap_or_default()) {
-            let of_device = |kind| GpuProblem::of(kind, device.index, &device.bus_id);
+            let of_device = |kind| GpuProblem::on_gpu(kind, device.index, &device.bus_id);
             problems.extend(reading.problem.map(of_device));
         }
         problems

@@ -51,6 +51,9 @@ pub struct Defect {
     pub host: String,
     pub bus_id: Option<String>,
     pub uuid: Option<String>,
+    /// If it is not known which GPU has it, the UUIDs of all that the host had.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub among: Vec<String>,
     pub evidence: String,
     pub action: Option<String>,
 }

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Build, Execution, Fault, HostEnd, Image, Job, Program, Run, Source, Tool, Verdict};
+use super::{
+    Build, Execution, ExecutionStatus, Fault, HostEnd, Image, Job, Program, Run, Source, Tool,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -30,6 +32,11 @@ pub enum Event {
     Fault(Fault),
     /// The host's health after the measurements.
     Health(super::Readings),
+    /// The state of the host in a round that has measured again.
+    Round {
+        readings: Option<Box<[super::Readings; 2]>>,
+        gpu_problems: Vec<super::GpuProblem>,
+    },
     /// A fleet's hosts, once they are known.
     Hosts {
         names: Vec<String>,
@@ -72,8 +79,8 @@ impl Run {
                 self.builds.retain(|build| build.failure.is_none());
                 self.faults.clear();
                 for execution in &mut self.executions {
-                    if execution.not_measured && execution.verdict == Verdict::Failed {
-                        execution.verdict = Verdict::Retried;
+                    if execution.not_measured && execution.verdict == ExecutionStatus::Failed {
+                        execution.verdict = ExecutionStatus::Retried;
                     }
                 }
             }
@@ -86,6 +93,12 @@ impl Run {
             Event::Execution(execution) => self.executions.push(*execution),
             Event::Fault(fault) => self.faults.push(fault),
             Event::Health(readings) => self.health.get_or_insert_default().after = Some(readings),
+            Event::Round { readings, gpu_problems } => {
+                if let (Some(health), Some(readings)) = (&mut self.health, readings) {
+                    health.rounds.push(*readings);
+                }
+                gpu_problems.into_iter().for_each(|it| add_new(&mut self.gpu_problems, it));
+            }
             Event::Hosts { names } => {
                 let unended = |name| HostEnd { name, ..HostEnd::default() };
                 let earlier = self.retest.iter().flat_map(|retest| retest.hosts.clone());

@@ -16,6 +16,9 @@ pub struct Health {
     pub before: Readings,
     /// Absent if nothing was measured, or the run was stopped.
     pub after: Option<Readings>,
+    /// The first and the last readings of each round that has measured again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<[Readings; 2]>,
 }
 
 impl Health {

@@ -58,7 +58,7 @@ pub struct HostGroup(pub Vec<String>);
 
 impl HostGroup {
     /// The hosts in a key `host` or `hosts`.
-    pub fn of(cell: &Cell) -> HostGroup {
+    pub fn from_cell(cell: &Cell) -> HostGroup {
         HostGroup(cell.to_string().split(',').map(String::from).collect())
     }
 
@@ -76,6 +76,6 @@ impl Display for HostGroup {
 impl StepId {
     /// None unless the step runs across nodes.
     pub fn hosts(&self) -> Option<HostGroup> {
-        self.variables.get(HOSTS).map(HostGroup::of)
+        self.variables.get(HOSTS).map(HostGroup::from_cell)
     }
 }

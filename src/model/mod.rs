@@ -18,6 +18,7 @@ mod spec;
 mod stat;
 mod state;
 mod steps;
+pub mod student;
 mod telemetry;
 
 pub use cell::*;

@@ -11,8 +11,8 @@ use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Build, Execution, Fault, GpuProblem, Image, Options, Program, Skip, Source, Spec, StepId, Tool,
-    Verdict, is_default,
+    Build, Execution, ExecutionStatus, Fault, GpuProblem, Image, Options, Program, Skip, Source,
+    Spec, StepId, Tool, is_default,
 };
 use crate::error::Exit;
 
@@ -239,7 +239,7 @@ impl Run {
         let builds =
             self.builds.iter().filter_map(|build| Some((&build.id, build.failure.as_deref()?)));
         let failed =
-            self.executions.iter().filter(|execution| execution.verdict == Verdict::Failed);
+            self.executions.iter().filter(|execution| execution.verdict == ExecutionStatus::Failed);
         let executions = failed
             .map(|execution| (&execution.id, execution.failure.as_deref().unwrap_or("failed")));
         let faults = self

@@ -21,7 +21,7 @@ pub enum RunState {
 
 impl RunState {
     /// `is_live` says whether a `pipe` is writing the run's record now.
-    pub fn of(run: &Run, is_live: bool) -> RunState {
+    pub fn from_run(run: &Run, is_live: bool) -> RunState {
         match run.exit_before_verdict() {
             None if is_live => RunState::Running,
             None if run.job.as_ref().is_some_and(|job| job.state.is_none()) => RunState::Queued,

@@ -123,7 +123,7 @@ pub struct Program {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum ExecutionStatus {
     Ok,
     Failed,
     /// Another try took its place.
@@ -139,7 +139,7 @@ pub struct Execution {
     pub id: StepId,
     /// From 1 for each point; 0 for a warm-up.
     pub execution: u32,
-    pub verdict: Verdict,
+    pub verdict: ExecutionStatus,
     /// What went wrong, in a line.
     pub failure: Option<String>,
     /// What the recipe knows of that failure, if it is a miss of a `verify`.
@@ -224,13 +224,13 @@ pub struct Fault {
 
 /// Further executions of some run steps, for figures that are in doubt.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Round {
+pub struct FurtherRound {
     /// Each after the name of its recipe.
     pub steps: Vec<(String, String)>,
     pub executions: u32,
 }
 
-impl Round {
+impl FurtherRound {
     pub fn has(&self, id: &StepId) -> bool {
         self.steps.iter().any(|(recipe, step)| *recipe == id.recipe && *step == id.step)
     }

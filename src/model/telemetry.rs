@@ -86,12 +86,12 @@ pub enum ProblemKind {
 
 impl GpuProblem {
     /// A problem of which the GPU is not known.
-    pub fn of_host(kind: ProblemKind) -> GpuProblem {
+    pub fn on_host(kind: ProblemKind) -> GpuProblem {
         GpuProblem { kind, device: None, bus_id: None }
     }
 
     /// A lost GPU has no index, as those of the GPUs after it shift.
-    pub fn of(kind: ProblemKind, index: usize, bus_id: &str) -> GpuProblem {
+    pub fn on_gpu(kind: ProblemKind, index: usize, bus_id: &str) -> GpuProblem {
         let device = (kind != ProblemKind::Lost).then_some(index);
         GpuProblem { kind, device, bus_id: Some(bus_id.to_owned()) }
     }

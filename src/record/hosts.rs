@@ -74,7 +74,7 @@ fn drop_work_with(others: &HashSet<&str>, record: &mut Record) {
     run.faults.retain(|fault| is_current(fault.id.hosts()));
     for spec in run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
         if let Some(key) = spec.hosts_key() {
-            spec.points.retain(|point| is_current(Some(HostGroup::of(&point.keys[key]))));
+            spec.points.retain(|point| is_current(Some(HostGroup::from_cell(&point.keys[key]))));
         }
     }
     if had_failures && run.failures().next().is_none() && run.exit == Some(Exit::Failed.code()) {

@@ -33,7 +33,7 @@ impl Record {
     }
 
     pub fn state(&self) -> RunState {
-        RunState::of(&self.run, self.is_live)
+        RunState::from_run(&self.run, self.is_live)
     }
 
     /// Whether the run is still going, was stopped by a signal, or was killed.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::analysis::{Assessment, Figure, Severity, peers};
+use crate::analysis::{Assessment, NamedFigure, Severity, peers};
 use crate::model::{Cell, HostGroup, KeyRole, RowStatus};
 use crate::table::{Row, Table};
 use crate::text::count;
@@ -13,7 +13,7 @@ const MOST_NAMED_ROWS: usize = 12;
 
 /// The median of all hosts, then the rows that findings name and the rows that failed. None if the table
 /// is short, or not a fleet's.
-pub fn of(table: &Table, assessment: &Assessment) -> Option<Table> {
+pub fn shorten(table: &Table, assessment: &Assessment) -> Option<Table> {
     let key = table.host_key().filter(|_| table.rows.len() > MOST_ROWS)?;
     let common = table.common_keys();
     let mut rows = Vec::new();
@@ -75,14 +75,16 @@ impl<'a> Named<'a> {
         let host = table.key_with(KeyRole::Host).map(|key| row.keys[key].to_string());
         let rows: &HashSet<(Option<&str>, Vec<Cell>)> = &self.rows;
         !rows.is_empty()
-            && rows
-                .contains(&(host.as_deref(), Figure::keys_of(table, row).into_values().collect()))
+            && rows.contains(&(
+                host.as_deref(),
+                NamedFigure::keys_of(table, row).into_values().collect(),
+            ))
     }
 
     /// Whether a host of the row is named.
     pub fn has_host_of(&self, table: &Table, row: &Row) -> bool {
-        table
-            .host_key()
-            .is_some_and(|key| HostGroup::of(&row.keys[key]).names().any(|it| self.has_host(it)))
+        table.host_key().is_some_and(|key| {
+            HostGroup::from_cell(&row.keys[key]).names().any(|it| self.has_host(it))
+        })
     }
 }

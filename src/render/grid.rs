@@ -160,7 +160,7 @@ pub fn lines_for_stderr(columns: &[Column]) -> Vec<String> {
 }
 
 #[derive(Clone, Copy)]
-enum Line {
+enum WrappedLine {
     Titles,
     Units,
     Row(usize),
@@ -170,17 +170,19 @@ fn lines(
     columns: &[(&Column, usize)],
     for_stream: fn(Style) -> Style,
 ) -> impl Iterator<Item = String> {
-    let titles = columns.iter().any(|(column, _)| !column.title.is_empty()).then_some(Line::Titles);
-    let units = columns.iter().any(|(column, _)| !column.unit.is_empty()).then_some(Line::Units);
+    let titles =
+        columns.iter().any(|(column, _)| !column.title.is_empty()).then_some(WrappedLine::Titles);
+    let units =
+        columns.iter().any(|(column, _)| !column.unit.is_empty()).then_some(WrappedLine::Units);
     let rows = 0..columns.first().map_or(0, |(column, _)| column.cells.len());
     let length = columns.iter().map(|(_, width)| width + GAP.len()).sum();
-    titles.into_iter().chain(units).chain(rows.map(Line::Row)).map(move |line| {
+    titles.into_iter().chain(units).chain(rows.map(WrappedLine::Row)).map(move |line| {
         let mut text = String::with_capacity(length);
         for (column, width) in columns {
             let (cell, style) = match line {
-                Line::Titles => (&column.title, Style::new().bold()),
-                Line::Units => (&column.unit, Style::new().dim()),
-                Line::Row(row) => (&column.cells[row], column.tone(row).style()),
+                WrappedLine::Titles => (&column.title, Style::new().bold()),
+                WrappedLine::Units => (&column.unit, Style::new().dim()),
+                WrappedLine::Row(row) => (&column.cells[row], column.tone(row).style()),
             };
             let (cell, spare) = match width.checked_sub(measure_text_width(cell)) {
                 Some(spare) => (cell.into(), spare),

@@ -10,7 +10,7 @@ use crate::record::Record;
 use crate::text::printable;
 
 /// A GPU or a port.
-struct Line {
+struct PartLine {
     host: String,
     part: String,
     bus_id: String,
@@ -54,14 +54,14 @@ fn print_parts(record: &Record, format: Format) -> Result<()> {
     let mut lines = Vec::new();
     for (host, run) in runs {
         let Some(health) = &run.health else { continue };
-        lines.extend(health.before.gpus.iter().map(|gpu| of_gpu(host, gpu)));
-        lines.extend(health.before.nics.iter().map(|nic| of_nic(host, nic)));
+        lines.extend(health.before.gpus.iter().map(|gpu| gpu_line(host, gpu)));
+        lines.extend(health.before.nics.iter().map(|nic| nic_line(host, nic)));
     }
     if lines.is_empty() && format == Format::Table {
         super::say("this host shows no GPU, and no InfiniBand or RoCE port");
         return Ok(());
     }
-    let column = |title, role, cell: fn(&Line) -> &String| {
+    let column = |title, role, cell: fn(&PartLine) -> &String| {
         Column::text(title, role, lines.iter().map(|line| printable(cell(line))))
     };
     let columns = [
@@ -76,7 +76,7 @@ fn print_parts(record: &Record, format: Format) -> Result<()> {
     to_stdout(|out| grid::write_as(out, &columns[usize::from(format == Format::Table)..], format))
 }
 
-fn of_gpu(host: &str, gpu: &GpuHealth) -> Line {
+fn gpu_line(host: &str, gpu: &GpuHealth) -> PartLine {
     let mut state = Vec::new();
     if gpu.state.is_lost {
         state.push("lost".to_owned());
@@ -85,7 +85,7 @@ fn of_gpu(host: &str, gpu: &GpuHealth) -> Line {
     state.extend(gpu.power.limit_w.map(|watts| format!("limit {watts:.0} W")));
     state.extend(gpu.ecc.enabled.map(|is_on| format!("ECC {}", if is_on { "on" } else { "off" })));
     state.extend(gpu.nvlink.active.map(|links| format!("{links} NVLinks")));
-    Line {
+    PartLine {
         host: host.to_owned(),
         part: gpu.device.index.map_or("GPU".to_owned(), |index| format!("GPU {index}")),
         bus_id: gpu.device.bus_id.clone(),
@@ -96,12 +96,12 @@ fn of_gpu(host: &str, gpu: &GpuHealth) -> Line {
     }
 }
 
-fn of_nic(host: &str, nic: &NicHealth) -> Line {
+fn nic_line(host: &str, nic: &NicHealth) -> PartLine {
     let mut state = Vec::from_iter(nic.port.link_layer.clone());
     state.extend(nic.port.state.as_ref().map(|word| word.to_lowercase()));
     let rate = nic.port.rate_gbps.filter(|_| nic.port.is_active);
     state.extend(rate.map(|rate| format!("{rate} Gb/s")));
-    Line {
+    PartLine {
         host: host.to_owned(),
         part: format!("NIC {}", nic.nic.label()),
         bus_id: nic.nic.bus_id.clone().unwrap_or_default(),

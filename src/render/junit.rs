@@ -9,10 +9,10 @@ use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
 use super::compare::{describe, word_for};
-use crate::analysis::compare::{RunComparison, Verdict as Change};
-use crate::analysis::{self, Assessment, HostVerdict};
+use crate::analysis::compare::{FigureVerdict, RunComparison};
+use crate::analysis::{Assessment, HostVerdict, Verdict};
 use crate::error::{Context, Exit, Result};
-use crate::model::{Execution, StepId, Verdict};
+use crate::model::{Execution, ExecutionStatus, StepId};
 use crate::record::Record;
 use crate::{files, secrets, text};
 
@@ -68,11 +68,11 @@ fn tails<'a>(record: &Record, logs: impl IntoIterator<Item = &'a String>) -> Str
 }
 
 /// The verdict on all executions of one point.
-fn of_executions(record: &Record, all: &[&Execution]) -> TestCaseStatus {
+fn executions_status(record: &Record, all: &[&Execution]) -> TestCaseStatus {
     let with = |verdict| all.iter().filter(move |execution| execution.verdict == verdict);
     let cause = |execution: &Execution| execution.failure.clone().unwrap_or("failed".to_owned());
-    let was_last_cut = all.last().is_some_and(|last| last.verdict == Verdict::Interrupted);
-    let mut status = match with(Verdict::Failed).next() {
+    let was_last_cut = all.last().is_some_and(|last| last.verdict == ExecutionStatus::Interrupted);
+    let mut status = match with(ExecutionStatus::Failed).next() {
         Some(first) => {
             let logs = tails(record, [&first.stdout, &first.stderr]);
             failure(&cause(first), &format!("$ {}\n{logs}", first.command))
@@ -80,19 +80,21 @@ fn of_executions(record: &Record, all: &[&Execution]) -> TestCaseStatus {
         None if was_last_cut => error("interrupted"),
         None => TestCaseStatus::success(),
     };
-    status.add_reruns(with(Verdict::Retried).filter(|each| each.failure.is_some()).map(|each| {
-        let mut rerun = TestRerun::new(NonSuccessKind::Failure);
-        rerun.set_message(clean(&cause(each)));
-        rerun
-    }));
+    status.add_reruns(with(ExecutionStatus::Retried).filter(|each| each.failure.is_some()).map(
+        |each| {
+            let mut rerun = TestRerun::new(NonSuccessKind::Failure);
+            rerun.set_message(clean(&cause(each)));
+            rerun
+        },
+    ));
     status
 }
 
 /// A node that `--nodes all` could not have is neither a pass nor a failure.
-fn of_host(host: &HostVerdict) -> TestCaseStatus {
+fn host_status(host: &HostVerdict) -> TestCaseStatus {
     let message = format!("{}: {}", host.verdict.name(), host.reason);
     match host.verdict {
-        analysis::Verdict::Pass => TestCaseStatus::success(),
+        Verdict::Pass => TestCaseStatus::success(),
         _ if host.fails_the_run => failure(&message, &message),
         _ => because(TestCaseStatus::skipped(), &message),
     }
@@ -130,10 +132,8 @@ impl Junit {
         }
         for host in &assessment.hosts {
             // The other cases tell of one machine, unless all of them have passed.
-            if record.is_of_fleet()
-                || host.verdict != analysis::Verdict::Pass && !self.has_failure()
-            {
-                self.add("hosts", &host.name, of_host(host));
+            if record.is_of_fleet() || host.verdict != Verdict::Pass && !self.has_failure() {
+                self.add("hosts", &host.name, host_status(host));
             }
         }
         // However the run went wrong, the file must not read as a pass.
@@ -172,7 +172,11 @@ impl Junit {
             points.entry((&id.recipe, &id.step, id.point)).or_default().push(execution);
         }
         for all in points.values() {
-            add(&all[0].id, of_executions(record, all), all.iter().map(|each| each.seconds).sum());
+            add(
+                &all[0].id,
+                executions_status(record, all),
+                all.iter().map(|each| each.seconds).sum(),
+            );
         }
         for fault in &run.faults {
             let status = if fault.blocked {
@@ -201,16 +205,17 @@ impl Junit {
             for (position, metric) in table.heading.metrics.iter().enumerate() {
                 let own = || table.figures.iter().filter(|figure| figure.metric == position);
                 let weight = |figure| account.comparison.weight(table, figure, account.is_strict);
-                let bad = own().filter(|figure| weight(figure) != analysis::Verdict::Pass);
+                let bad = own().filter(|figure| weight(figure) != Verdict::Pass);
                 let misses = bad.map(|it| format!("{}: {}", word_for(it), describe(table, it)));
                 let misses = Vec::from_iter(misses);
-                let status = match own().filter(|f| f.verdict == Change::Inconclusive).count() {
-                    open @ 1.. if misses.is_empty() => because(
-                        TestCaseStatus::skipped(),
-                        &text::count(open, "inconclusive figure"),
-                    ),
-                    _ => unless(&misses),
-                };
+                let status =
+                    match own().filter(|f| f.verdict == FigureVerdict::Inconclusive).count() {
+                        open @ 1.. if misses.is_empty() => because(
+                            TestCaseStatus::skipped(),
+                            &text::count(open, "inconclusive figure"),
+                        ),
+                        _ => unless(&misses),
+                    };
                 self.add(SUITE, &format!("{}: {}", table.heading.name(), metric.name), status);
             }
         }

@@ -17,7 +17,7 @@ pub fn check(key: &str, tables: &[&Table]) -> Result<()> {
 }
 
 /// Nothing if the table lacks the key. For people, a value is shown as in its own column: `8 GiB`.
-pub fn of(table: &Table, name: &str, is_for_people: bool) -> Option<Table> {
+pub fn apply(table: &Table, name: &str, is_for_people: bool) -> Option<Table> {
     let old = &table.heading;
     let key = old.keys.iter().position(|key| key.name == name)?;
     // A point that failed before it could tell the key's value has no column.

@@ -53,7 +53,7 @@ fn print_tables(assessment: &Assessment, view: &View) -> Result<()> {
         }
         Format::Markdown => to_stdout(|out| verdict::write_markdown(out, assessment))?,
         Format::Table if is_for_reading => {
-            in_brief = tables.iter().map(|table| brief::of(table, assessment)).collect();
+            in_brief = tables.iter().map(|table| brief::shorten(table, assessment)).collect();
             for (table, short) in tables.iter_mut().zip(&in_brief) {
                 *table = short.as_ref().unwrap_or(table);
             }

@@ -10,7 +10,7 @@ use crate::record::Record;
 use crate::text;
 
 #[derive(Default)]
-struct Line {
+struct RunLine {
     name: String,
     outcome: &'static str,
     tone: Tone,
@@ -19,11 +19,11 @@ struct Line {
     set: String,
 }
 
-fn line(record: &Record) -> Line {
+fn line(record: &Record) -> RunLine {
     let (run, outcome) = (&record.run, assess(record, Criteria::default()).outcome);
     let hosts = (!run.hosts.is_empty()).then(|| text::count(run.hosts.len(), "host"));
     let machine = [hosts.as_deref(), run.text_fact("host.name"), run.text_fact("gpu.name")];
-    Line {
+    RunLine {
         name: record.name(),
         outcome: outcome.name(),
         tone: outcome.into(),
@@ -39,12 +39,12 @@ pub fn print<'a>(
 ) -> Result<()> {
     let mut lines = Vec::new();
     for (folder, record) in records {
-        lines.push(record.map(|record| line(&record)).unwrap_or_else(|error| Line {
+        lines.push(record.map(|record| line(&record)).unwrap_or_else(|error| RunLine {
             name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             outcome: "unreadable",
             tone: Tone::Bad,
             set: error.headline(),
-            ..Line::default()
+            ..RunLine::default()
         }));
     }
     let outcome = Column::text("state", Role::Value, lines.iter().map(|line| line.outcome));

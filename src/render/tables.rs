@@ -11,8 +11,7 @@ use crate::analysis::Assessment;
 use crate::error::Result;
 use crate::model::{Cell, Heading, RowStatus};
 use crate::record::Record;
-use crate::table::csv;
-use crate::table::{Table, stats};
+use crate::table::{Table, csv, stats};
 use crate::text;
 
 pub const SEVERAL_CSV_TABLES: &str =
@@ -57,7 +56,7 @@ impl View {
         let key = self.pivot.as_ref()?;
         let is_for_people = matches!(self.format, Format::Table | Format::Markdown);
         let pivot = |table: &Table| {
-            super::pivot::of(table, key, is_for_people).unwrap_or_else(|| table.clone())
+            super::pivot::apply(table, key, is_for_people).unwrap_or_else(|| table.clone())
         };
         Some(self.chosen(tables).into_iter().map(pivot).collect())
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use console::Style;
 
-use crate::analysis::compare::Verdict as Change;
+use crate::analysis::compare::FigureVerdict;
 use crate::analysis::{Outcome, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -66,13 +66,13 @@ impl From<Outcome> for Tone {
     }
 }
 
-impl From<Change> for Tone {
-    fn from(change: Change) -> Tone {
+impl From<FigureVerdict> for Tone {
+    fn from(change: FigureVerdict) -> Tone {
         match change {
-            Change::Worse | Change::Gone => Tone::Bad,
-            Change::Better => Tone::Good,
-            Change::Inconclusive => Tone::Warn,
-            Change::Same | Change::New => Tone::Plain,
+            FigureVerdict::Worse | FigureVerdict::Gone => Tone::Bad,
+            FigureVerdict::Better => Tone::Good,
+            FigureVerdict::Inconclusive => Tone::Warn,
+            FigureVerdict::Same | FigureVerdict::New => Tone::Plain,
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use crate::model::Stat;
+use crate::model::{Stat, student};
 
 /// The range of the values as a fraction of their median. None for fewer than two.
 pub fn spread(values: &[f64]) -> Option<f64> {
@@ -17,8 +16,7 @@ pub fn spread(values: &[f64]) -> Option<f64> {
 /// for fewer than three, of which two can agree by luck.
 pub fn uncertainty(values: &[f64]) -> Option<f64> {
     let count = Some(values.len() as f64).filter(|count| *count >= 3.0)?;
-    let quantile = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.975);
-    let half = quantile * Stat::Stddev.of(values)? / count.sqrt();
+    let half = student::half_width(count - 1.0) * Stat::Stddev.of(values)? / count.sqrt();
     Some(if half == 0.0 { 0.0 } else { half / Stat::Mean.of(values)?.abs() })
 }
 

@@ -251,7 +251,7 @@ fn a_login_in_a_url_stays_out_of_the_bundle() {
     maker.stand_in_for(url, "lib");
     maker.pipe("bundle r.toml -o b").exits(0).never_says("hunter2");
     let found = maker.sh("mkdir x; cd x; tar xf ../b; for part in *.gz; do tar xf $part; done; \
-         grep -rlE 'hunter2|test@example' . || true");
+         grep -rlE 'hunter2|test@example' . || test $? = 1");
     assert_eq!(found, "");
     assert_eq!(elsewhere(maker).pipe("run b --format csv").exits(0).column("value"), ["1"]);
 }

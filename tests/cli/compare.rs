@@ -133,7 +133,7 @@ fn zeros_and_negative_values_are_compared() {
 
 #[test]
 fn a_row_or_value_that_has_gone_exits_3_and_a_new_one_is_not() {
-    let sandbox = with_runs("1:100/2:100/3:100", "1:100/3:nan");
+    let sandbox = with_runs("1:100/2:100/3:100", "1:100/3:-");
     let ran = sandbox.pipe("compare old new --format csv").exits(3);
     assert_eq!(ran.column("verdict"), ["same", "gone", "gone"]);
     let ran = sandbox.pipe("compare new old --format csv").exits(0);

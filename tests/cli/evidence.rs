@@ -168,7 +168,7 @@ run = "echo {{ api_token }} {{ index }} $HF_TOKEN $DB_PASSWORD $NCCL_API_KEY | t
     assert_eq!(sandbox.read("seen").matches("SECRET").count(), 5);
     sandbox.pipe("plan r.toml --set api_token=SECRET-in-flag").exits(0).never_says("SECRET");
     sandbox.pipe("list r.toml").exits(0).never_says("SECRET");
-    assert_eq!(sandbox.sh("grep -r SECRET results store || true"), "");
+    sandbox.assert_nowhere("SECRET", "results store");
     sandbox.sh("sed -i 's/^index = \"/index = 1 \"/' r.toml");
     sandbox.pipe("check r.toml").exits(2).never_says("SECRET");
 }

@@ -160,7 +160,7 @@ fn git_never_asks_for_a_password_and_a_urls_own_stays_secret() {
         .exits(1)
         .says("Authentication failed")
         .never_says("hunter2pw");
-    assert_eq!(sandbox.sh("grep -rl hunter2pw results store || true"), "");
+    sandbox.assert_nowhere("hunter2pw", "results store");
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
+use petgraph::algo::tarjan_scc;
+use petgraph::graph::DiGraph;
 use regex::Regex;
 
 use crate::sandbox::repository;
@@ -100,4 +103,63 @@ fn only_the_command_line_knows_clap_and_nothing_below_render_prints() {
         let may_print = is_test || ["cli", "render"].contains(&module.as_str());
         assert!(may_print || !prints.is_match(product), "{} prints", path.display());
     }
+}
+
+/// `a::{b, c::{d, e}}` as `a::b`, `a::c::d` and `a::c::e`.
+fn single_paths(tree: &str) -> Vec<String> {
+    let innermost = Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap();
+    let mut flat = tree.to_owned();
+    while let Some(found) = innermost.captures(&flat) {
+        let items = found[2].split(',').map(str::trim).filter(|item| !item.is_empty());
+        let paths = Vec::from_iter(items.map(|item| format!("{}{item}", &found[1]))).join(",");
+        flat = flat.replacen(&found[0], &paths, 1);
+    }
+    flat.split(',').map(|path| path.split(" as ").next().unwrap().trim().to_owned()).collect()
+}
+
+fn module_path(source: &Source) -> Vec<String> {
+    let path = source.path.with_extension("");
+    path.iter().map(|part| part.to_string_lossy().into()).filter(|part| part != "mod").collect()
+}
+
+/// All that the product's code in a file names in this crate, each from the crate's root.
+fn named_paths(source: &Source) -> Vec<Vec<String>> {
+    let product = source.code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let pattern = Regex::new(r"\b(?:crate|super)(?:::\w+)*(?:::\{[^;]*\}|::\w+)").unwrap();
+    let mut all = Vec::new();
+    for path in pattern.find_iter(product).flat_map(|found| single_paths(found.as_str())) {
+        let mut whole = module_path(source);
+        for part in path.split("::") {
+            match part {
+                "crate" => whole.clear(),
+                "super" => drop(whole.pop()),
+                name => whole.push(name.to_owned()),
+            }
+        }
+        all.push(whole);
+    }
+    all
+}
+
+#[test]
+fn the_files_of_a_folder_import_one_another_in_no_circle() {
+    let mut sources = sources();
+    sources.retain(|it| !it.path.ends_with("simulation.rs") && !it.path.ends_with("tests.rs"));
+    let modules = Vec::from_iter(sources.iter().map(module_path));
+    let (mut names, mut edges) = (IndexSet::new(), Vec::new());
+    for (source, own) in sources.iter().zip(&modules) {
+        for other in named_paths(source) {
+            // Where the two paths part, they name two files or folders that lie side by side.
+            let fork = own.iter().zip(&other).position(|(a, b)| a != b);
+            if let Some(fork) = fork.filter(|at| modules.iter().any(|it| *it == other[..=*at])) {
+                let [from, to] =
+                    [own, &other].map(|it| names.insert_full(it[..=fork].join("/")).0 as u32);
+                edges.push((from, to));
+            }
+        }
+    }
+    assert!(edges.len() > 1000, "only {} imports were found", edges.len());
+    let mut circles = tarjan_scc(&DiGraph::<(), ()>::from_edges(edges)).into_iter();
+    let circle = circles.find(|group| group.len() > 1).unwrap_or_default();
+    assert_eq!(Vec::from_iter(circle.iter().map(|it| &*names[it.index()])), [""; 0]);
 }

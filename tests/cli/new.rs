@@ -41,7 +41,7 @@ fn every_built_in_recipe_can_be_copied_into_one_folder() {
         params(&format!("copies/my-{name}.toml")).prints(&params(&name).stdout);
     }
     assert!(sandbox.path("copies/gpu-check/Makefile").exists());
-    assert_eq!(sandbox.sh("grep -rl '#:schema' copies || true"), "");
+    sandbox.assert_nowhere("#:schema", "copies");
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn a_private_tmp_marks_the_executions_unless_the_lock_lies_elsewhere() {
     let run = |variables: &str| {
         sandbox.sh(&format!(
             "unshare -m bash -ec 'mount -t tmpfs none /tmp; cp r.toml /tmp; cd /tmp
-             env {variables} $PIPE run r.toml --out o 2>&1; grep -c private_lock o/run.json || true'"
+             env {variables} $PIPE run r.toml --out o 2>&1; grep -c private_lock o/run.json || test $? = 1'"
         ))
     };
     let private = run("-u PIPE_LOCK");

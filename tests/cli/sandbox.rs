@@ -101,8 +101,20 @@ impl Sandbox {
     }
 
     /// The file's text, or nothing if it is absent.
+    #[track_caller]
     pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// For a file that a step appends to, and that is absent until it has.
+    pub fn read_so_far(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Fails if `pattern` is in any file under the folders, or if one of those is absent.
+    #[track_caller]
+    pub fn assert_nowhere(&self, pattern: &str, folders: &str) {
+        assert_eq!(self.sh(&format!("grep -rlE '{pattern}' {folders} || test $? = 1")), "");
     }
 
     pub fn json(&self, name: &str) -> serde_json::Value {

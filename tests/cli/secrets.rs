@@ -11,7 +11,7 @@ use crate::sandbox::Sandbox;
 /// Fails if any file under the folders has `SEKRET` in it.
 #[track_caller]
 fn assert_no_secret_in(sandbox: &Sandbox, folders: &str) {
-    assert_eq!(sandbox.sh(&format!("grep -rl SEKRET {folders} || test $? = 1")), "");
+    sandbox.assert_nowhere("SEKRET", folders);
 }
 
 #[test]
@@ -125,4 +125,13 @@ fn a_models_tokens_are_no_secrets() {
     );
     sandbox.pipe("run r.toml --format csv --out o").exits(3).shows("bfloat16,<|endoftext|>,1,");
     assert_eq!(sandbox.read("o/logs/r.r.1.stdout"), "bfloat16 <|endoftext|> 1\n");
+}
+
+#[test]
+fn a_secret_that_a_prelude_reads_from_a_file_and_traces_is_masked() {
+    let sandbox = crate::fleet::local_hosts(crate::fleet::FIGURES);
+    sandbox.write("site.sh", "export HF_TOKEN=hf_Zq81xKp0Lm3Vt7Yw2Rb");
+    sandbox.pipe("run r.toml --hosts a --prelude 'set -x; . $SANDBOX/site.sh' --out out").exits(0);
+    let log = sandbox.read("out/logs/a.log");
+    assert!(log.contains("HF_TOKEN=***") && !log.contains("Zq81"), "{log}");
 }

@@ -64,3 +64,46 @@ fn a_comparison() {
     all += &sandbox.read("junit.xml");
     insta::assert_snapshot!(all);
 }
+
+#[test]
+fn the_commonest_mistakes_in_a_recipe() {
+    let table = "[step.r]\nrun = 'echo 1'\n[step.t]\nfrom = 'r'\n";
+    let mut all = String::new();
+    for recipe in [
+        "[step.r]\nrun = 'echo 1\n".to_owned(),
+        "[step.r]\nrun = 'true'\nrepaet = 3\n".to_owned(),
+        "[step.r]\nrun = 'true'\nrepeat = 'often'\n".to_owned(),
+        "[step.r]\nrun = 'true'\nclone = 'https://example.org/a.git'\n".to_owned(),
+        "[params]\nsize = 1\n[step.r]\nrun = 'echo {{ sise }}'\n".to_owned(),
+        "[step.r]\nrun = 'echo {{ step.build.dir }}'\n".to_owned(),
+        format!("{table}extract = '(?<v>\\d+'\n"),
+        format!("{table}extract = '(?<v>\\d+)'\nmetric.rate.unit = 'GB/s'\n"),
+    ] {
+        all += &transcript(&Sandbox::with_recipe(&recipe), "check r.toml");
+    }
+    insta::assert_snapshot!(all);
+}
+
+#[test]
+fn the_commonest_mistakes_in_a_command() {
+    let sandbox = Sandbox::with_recipe(
+        "params.size = 1
+         step.r.run = 'echo {{ size }}'
+         step.t = { from = 'r', extract = 'rate (?<rate>.+)', metric.rate.unit = 'GB/s' }",
+    );
+    sandbox.write("other.log", "Rate: 5\n");
+    let commands = [
+        "run absent.toml",
+        "run ncll",
+        "run r.toml --set sise=2",
+        "run r.toml --set size=large",
+        "run r.toml --only build",
+        "run r.toml --table rates",
+        "run r.toml --within 5",
+        "run r.toml --hosts 'node[1-'",
+        "extract r.toml other.log",
+        "show",
+        "compare absent latest",
+    ];
+    insta::assert_snapshot!(commands.map(|command| transcript(&sandbox, command)).concat());
+}

@@ -3,6 +3,7 @@
 mod absence;
 mod again;
 mod earlier;
+mod references;
 mod retest;
 pub mod screen;
 mod statuses;

@@ -1,6 +1,6 @@
 //! The difference between two commits that were measured in turn, from each round's difference.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use crate::model::student;
 
 /// No figure is taken to be steadier than this, so that equal values divide nothing by zero.
 const LEAST_NOISE: f64 = 1e-6;
@@ -9,7 +9,7 @@ const TRIMMED_ONE_IN: usize = 7;
 
 /// A trimmed mean with Yuen's standard error, so that a wild execution or two change little.
 #[derive(Clone, Copy, Debug)]
-pub struct Estimate {
+pub struct TrimmedMean {
     pub mean: f64,
     /// The standard deviation of one round's difference.
     pub noise: f64,
@@ -17,9 +17,9 @@ pub struct Estimate {
     freedom: f64,
 }
 
-impl Estimate {
+impl TrimmedMean {
     /// None for fewer than two rounds.
-    pub fn of(differences: &[f64]) -> Option<Estimate> {
+    pub fn new(differences: &[f64]) -> Option<TrimmedMean> {
         let rounds = differences.len();
         if rounds < 2 {
             return None;
@@ -34,7 +34,7 @@ impl Estimate {
         let centre = winsorized.iter().sum::<f64>() / rounds as f64;
         let squares: f64 = winsorized.iter().map(|value| (value - centre).powi(2)).sum();
         let noise = (squares * rounds as f64 / (count * (count - 1.0))).sqrt().max(LEAST_NOISE);
-        Some(Estimate {
+        Some(TrimmedMean {
             mean: kept.iter().sum::<f64>() / count,
             noise,
             rounds,
@@ -48,21 +48,17 @@ impl Estimate {
 
     /// The chance of a mean this high if the true difference were `size`.
     pub fn chance_above(self, size: f64) -> f64 {
-        self.distribution().sf((self.mean - size) / self.error())
+        student::chance_of((self.mean - size) / self.error(), self.freedom)
     }
 
     /// The chance of a mean this low if the true difference were `size`.
     pub fn chance_below(self, size: f64) -> f64 {
-        self.distribution().cdf((self.mean - size) / self.error())
+        student::chance_of((size - self.mean) / self.error(), self.freedom)
     }
 
     /// The 95% interval.
     pub fn interval(self) -> [f64; 2] {
-        let half = self.distribution().inverse_cdf(0.975) * self.error();
+        let half = student::half_width(self.freedom) * self.error();
         [self.mean - half, self.mean + half]
-    }
-
-    fn distribution(self) -> StudentsT {
-        StudentsT::new(0.0, 1.0, self.freedom).expect("at least two values are kept")
     }
 }

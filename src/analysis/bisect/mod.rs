@@ -10,13 +10,13 @@ mod summary;
 use std::collections::{BTreeSet, HashMap};
 
 use crate::model::bisect::{self as model, Bisect, Conclusion, Purpose};
-use estimate::Estimate;
+use estimate::TrimmedMean;
 use scale::Scale;
 use search::{Ends, Next, Probe, Round, Search};
 pub use summary::{measured_commits, sentence, shown_figure, table};
 
 /// One line of history, on which each commit is a parent of the next. The first is the good end.
-pub struct Line<'a> {
+pub struct CommitLine<'a> {
     bisect: &'a Bisect,
     commits: &'a [String],
 }
@@ -44,9 +44,9 @@ pub struct Standing {
     pub commits_left: usize,
 }
 
-impl<'a> Line<'a> {
-    pub fn new(bisect: &'a Bisect, commits: &'a [String]) -> Line<'a> {
-        Line { bisect, commits }
+impl<'a> CommitLine<'a> {
+    pub fn new(bisect: &'a Bisect, commits: &'a [String]) -> CommitLine<'a> {
+        CommitLine { bisect, commits }
     }
 
     pub fn step(&self) -> Step {
@@ -129,12 +129,13 @@ impl<'a> Line<'a> {
         let mut verdict = if rounds.is_empty() { Ends::Open } else { Ends::Alike };
         let mut clearest: Option<(usize, f64)> = None;
         for figure in figures.clone() {
-            let scale = Scale::of(self.bisect, figure);
+            let scale = Scale::new(self.bisect, figure);
             let costs = rounds.iter().filter_map(|(_, round)| scale.costs(round));
             let differences = Vec::from_iter(costs.map(|costs| costs[1] - costs[0]));
             match search::judge_ends(&differences, scale.limit, figures.len() * scale.tails) {
                 Ends::Worse => {
-                    let clarity = Estimate::of(&differences).map_or(0.0, |it| it.mean / it.error());
+                    let clarity =
+                        TrimmedMean::new(&differences).map_or(0.0, |it| it.mean / it.error());
                     if clearest.is_none_or(|(_, best)| clarity > best) {
                         clearest = Some((figure, clarity));
                     }
@@ -149,7 +150,7 @@ impl<'a> Line<'a> {
     }
 
     fn with_search<T>(&self, figure: usize, look: impl FnOnce(&Search, &Scale) -> T) -> T {
-        let scale = Scale::of(self.bisect, figure);
+        let scale = Scale::new(self.bisect, figure);
         let mut rounds = Vec::new();
         for (probe, round) in self.rounds() {
             rounds.extend(scale.costs(round).map(|costs| Round { probe, costs }));

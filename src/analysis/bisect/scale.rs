@@ -1,6 +1,6 @@
 //! Turns a figure's values into costs, of which the higher is the worse, and differences back.
 
-use super::estimate::Estimate;
+use super::estimate::TrimmedMean;
 use crate::model::Better;
 use crate::model::bisect::{Bisect, Change, Purpose, Round};
 
@@ -18,7 +18,7 @@ pub struct Scale {
 
 impl Scale {
     /// It goes by the first rounds of the ends, and so stays the same throughout a search.
-    pub fn of(bisect: &Bisect, figure: usize) -> Scale {
+    pub fn new(bisect: &Bisect, figure: usize) -> Scale {
         let (mut good, mut bad) = (Vec::new(), Vec::new());
         let is_first =
             |round: &&Round| round.purpose == Purpose::Ends && round.ends == bisect.rounds[0].ends;
@@ -56,7 +56,7 @@ impl Scale {
         round.samples.iter().map(|sample| sample.value(self.figure).map(cost)).collect()
     }
 
-    pub fn change(&self, estimate: Estimate) -> Change {
+    pub fn change(&self, estimate: TrimmedMean) -> Change {
         let fraction = |difference: f64| match self.size {
             Some(_) => self.sign * difference,
             None => (self.sign * difference).exp_m1().min(f64::MAX),

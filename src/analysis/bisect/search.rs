@@ -8,7 +8,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use super::estimate::Estimate;
+use super::estimate::TrimmedMean;
 
 const FEWEST_ROUNDS: usize = 3;
 pub const MOST_ROUNDS_OF_ENDS: usize = 50;
@@ -81,7 +81,7 @@ impl Probe {
 
 /// Judges the differences between the ends of one figure, which is one of so many `figures`.
 pub fn judge_ends(differences: &[f64], limit: f64, figures: usize) -> Ends {
-    let Some(ends) = Estimate::of(differences).filter(|it| it.rounds >= FEWEST_ROUNDS) else {
+    let Some(ends) = TrimmedMean::new(differences).filter(|it| it.rounds >= FEWEST_ROUNDS) else {
         return Ends::Open;
     };
     // So that a change exactly at the limit is within it, whatever the rounding.
@@ -106,7 +106,7 @@ pub struct Search<'a> {
     /// The step that is looked for: that between the ends, or a smaller one that would also count.
     step: f64,
     /// The difference between the ends, by all the rounds that have both.
-    ends: Estimate,
+    ends: TrimmedMean,
     /// The most rounds that are spent on one candidate. A suspect and its parent get half as many again.
     most_rounds: usize,
     /// For each commit, the chance that the first worse one is this or an earlier one.
@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
     ) -> Search<'a> {
         let with_ends = rounds.iter().filter(|round| !matches!(round.probe, Probe::Pair { .. }));
         let differences: Vec<f64> = with_ends.map(Round::difference).collect();
-        let ends = Estimate::of(&differences).expect("the ends have been measured");
+        let ends = TrimmedMean::new(&differences).expect("the ends have been measured");
         // A few rounds can agree by luck.
         let variance = ends.noise.powi(2) * (1.0 + 3.0 / ends.rounds as f64);
         let step = ends.mean.max(limit).min((2.0 * limit).max(2.0 * ends.noise));
@@ -213,9 +213,9 @@ impl<'a> Search<'a> {
         (chance.max(1.0 - chance) > SUSPECTED).then_some(chance > 0.5)
     }
 
-    pub fn estimate_of(&self, probe: Probe) -> Option<Estimate> {
+    pub fn estimate_of(&self, probe: Probe) -> Option<TrimmedMean> {
         let own = self.rounds.iter().filter(|round| round.probe == probe);
-        Estimate::of(&Vec::from_iter(own.map(Round::difference)))
+        TrimmedMean::new(&Vec::from_iter(own.map(Round::difference)))
     }
 
     /// The two neighbours among the commits that can be measured between which the step most likely is.

@@ -11,7 +11,7 @@ const NOISE: f64 = 0.03;
 const WITHIN: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug)]
-enum Noise {
+enum Scatter {
     None,
     Normal,
     /// Student's t with three degrees of freedom, scaled by 3%: its standard deviation is 5.2%.
@@ -22,11 +22,11 @@ enum Noise {
     Busy,
 }
 
-const NOISES: [Noise; 3] = [Noise::Normal, Noise::HeavyTailed, Noise::Drifting];
+const NOISES: [Scatter; 3] = [Scatter::Normal, Scatter::HeavyTailed, Scatter::Drifting];
 
 struct Trial<'a> {
     random: &'a mut Random,
-    noise: Noise,
+    noise: Scatter,
     /// Each commit's true time.
     time_of: &'a dyn Fn(usize) -> f64,
     unbuildable: BTreeSet<usize>,
@@ -36,7 +36,7 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    fn new(random: &'a mut Random, noise: Noise, time_of: &'a dyn Fn(usize) -> f64) -> Trial<'a> {
+    fn new(random: &'a mut Random, noise: Scatter, time_of: &'a dyn Fn(usize) -> f64) -> Trial<'a> {
         let phase = random.uniform() * std::f64::consts::TAU;
         let (unbuildable, rounds) = (BTreeSet::new(), Vec::new());
         Trial { random, noise, time_of, unbuildable, phase, executions: 0, rounds }
@@ -45,11 +45,11 @@ impl<'a> Trial<'a> {
     fn execute(&mut self, commit: usize) -> f64 {
         self.executions += 1;
         let factor = match self.noise {
-            Noise::None => 1.0,
-            Noise::Busy => 1.0 + 0.1 * self.random.normal(),
-            Noise::Normal => 1.0 + NOISE * self.random.normal(),
-            Noise::HeavyTailed => (1.0 + NOISE * self.random.heavy()).max(0.01),
-            Noise::Drifting => {
+            Scatter::None => 1.0,
+            Scatter::Busy => 1.0 + 0.1 * self.random.normal(),
+            Scatter::Normal => 1.0 + NOISE * self.random.normal(),
+            Scatter::HeavyTailed => (1.0 + NOISE * self.random.heavy()).max(0.01),
+            Scatter::Drifting => {
                 let drift = 0.1 * (self.phase + self.executions as f64 / 16.0).sin();
                 (1.0 + drift) * (1.0 + NOISE * self.random.normal())
             }
@@ -103,7 +103,7 @@ struct Rates {
 }
 
 /// A step at a random commit, with five others that do not build, none of them its parent.
-fn simulate(noise: Noise, step: f64, trials: usize) -> Rates {
+fn simulate(noise: Scatter, step: f64, trials: usize) -> Rates {
     let random = &mut Random(16);
     let (mut right, mut wrong) = (0, 0);
     let (mut executions, mut builds) = (Vec::new(), Vec::new());
@@ -149,7 +149,7 @@ fn a_step_of_8_percent_is_found_in_noise_of_3() {
 
 #[test]
 fn more_noise_gets_more_rounds() {
-    let rates = simulate(Noise::Busy, 0.08, 20);
+    let rates = simulate(Scatter::Busy, 0.08, 20);
     assert!(rates.right >= 0.7 && rates.wrong == 0.0, "{rates:?}");
 }
 
@@ -162,11 +162,11 @@ fn with_no_step_no_commit_is_blamed() {
 }
 
 #[test]
-fn of_two_steps_the_first_is_found_though_it_is_the_smaller() {
+fn the_first_of_two_steps_is_found_though_it_is_the_smaller() {
     let random = &mut Random(2);
     let time_of = |commit| [1.0, 1.1, 1.6][usize::from(commit >= 17) + usize::from(commit >= 41)];
     let found = (0..100)
-        .filter(|_| Trial::new(random, Noise::Normal, &time_of).search() == Next::Found(17..=17));
+        .filter(|_| Trial::new(random, Scatter::Normal, &time_of).search() == Next::Found(17..=17));
     assert!(found.count() >= 97);
 }
 
@@ -174,7 +174,7 @@ fn of_two_steps_the_first_is_found_though_it_is_the_smaller() {
 fn a_slowdown_that_is_spread_over_all_commits_blames_none() {
     let random = &mut Random(3);
     let time_of = |commit| 1.0 + 0.003 * commit as f64;
-    for noise in [Noise::None, Noise::Normal] {
+    for noise in [Scatter::None, Scatter::Normal] {
         let blamed =
             (0..50).filter(|_| Trial::new(random, noise, &time_of).search() != Next::Undecided);
         assert!(blamed.count() <= 2, "{noise:?}");
@@ -185,7 +185,7 @@ fn a_slowdown_that_is_spread_over_all_commits_blames_none() {
 fn commits_that_do_not_build_next_to_the_step_are_all_candidates() {
     let random = &mut Random(4);
     let time_of = |commit| if commit >= 30 { 1.2 } else { 1.0 };
-    let mut trial = Trial::new(random, Noise::Normal, &time_of);
+    let mut trial = Trial::new(random, Scatter::Normal, &time_of);
     trial.unbuildable.extend([29, 30, 31]);
     assert_eq!(trial.search(), Next::Found(29..=32));
 }
@@ -193,7 +193,7 @@ fn commits_that_do_not_build_next_to_the_step_are_all_candidates() {
 #[test]
 #[ignore = "prints the table in docs/bisect.md"]
 fn rates() {
-    for noise in [Noise::Normal, Noise::HeavyTailed, Noise::Drifting, Noise::Busy] {
+    for noise in [Scatter::Normal, Scatter::HeavyTailed, Scatter::Drifting, Scatter::Busy] {
         for step in [0.0, 0.08] {
             let rates = simulate(noise, step, 1000);
             assert!(rates.wrong <= 0.02, "{rates:?}");

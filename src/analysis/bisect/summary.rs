@@ -1,6 +1,6 @@
 //! A bisection as a table and a sentence.
 
-use super::estimate::Estimate;
+use super::estimate::TrimmedMean;
 use super::scale::Scale;
 use crate::model::bisect::{Bisect, Change, Commit, Conclusion, Purpose, short};
 use crate::model::{Cell, Heading, Key, KeyRole, RowStatus};
@@ -16,13 +16,13 @@ pub fn shown_figure(bisect: &Bisect) -> Option<usize> {
 }
 
 /// The difference between the ends that the user named.
-fn ends(bisect: &Bisect, figure: usize) -> Option<(Estimate, Scale)> {
-    let (scale, first) = (Scale::of(bisect, figure), bisect.rounds.first()?);
+fn ends(bisect: &Bisect, figure: usize) -> Option<(TrimmedMean, Scale)> {
+    let (scale, first) = (Scale::new(bisect, figure), bisect.rounds.first()?);
     let rounds =
         bisect.rounds.iter().filter(|it| it.ends == first.ends && it.purpose != Purpose::Parent);
     let difference = |costs: Vec<f64>| Some(costs.last()? - costs.first()?);
     let differences = Vec::from_iter(rounds.filter_map(|round| difference(scale.costs(round)?)));
-    Some((Estimate::of(&differences)?, scale))
+    Some((TrimmedMean::new(&differences)?, scale))
 }
 
 /// The commits that have values of a figure, with those values, in the order of history.

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Compared, Figure};
+use super::{Compared, ComparedFigure};
 use crate::error::{Error, Result};
 use crate::model::Cell;
 use crate::table::{Row, Table};
@@ -55,7 +55,7 @@ fn along(table: &Table, key: &str, baseline: Option<&str>) -> Result<Compared> {
             compared.figures.extend((0..heading.metrics.len()).filter_map(|metric| {
                 let [old, new] = [&old, new]
                     .map(|rows| rows.get(others).map_or(&[][..], |row| &row.values[metric]));
-                Figure::new(keys.as_slice().into(), metric, old, new)
+                ComparedFigure::new(keys.as_slice().into(), metric, old, new)
             }));
         }
     }

@@ -1,94 +1,82 @@
 //! How large a change between two sets of executions is, and how sure. `docs/comparing.md` gives the
 //! reasons for the method.
 
-use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
-
+use crate::model::student::{self, TAIL};
 use crate::model::{Better, tidy};
 
-/// Each tail outside a 95% interval.
-pub const TAIL: f64 = 0.025;
 /// How often noise alone may make any figure of a comparison worse, or any better.
 pub const FALSE_DISCOVERIES: f64 = 0.003;
 
 /// One side's values, on the scale on which they are compared.
 #[derive(Clone, Copy, Debug)]
-struct Sample {
+struct Moments {
     count: f64,
     mean: f64,
     variance: f64,
 }
 
-impl Sample {
-    fn of(values: &[f64], scale: fn(f64) -> f64) -> Sample {
+impl Moments {
+    fn new(values: &[f64], scale: fn(f64) -> f64) -> Moments {
         let (count, first) = (values.len() as f64, scale(values[0]));
         // Counted from the first, equal values have their own mean and no variance, exactly.
         let offsets = || values.iter().map(|value| scale(*value) - first);
         let offset = offsets().sum::<f64>() / count;
         let squares: f64 = offsets().map(|each| (each - offset).powi(2)).sum();
-        Sample { count, mean: first + offset, variance: squares / (count - 1.0).max(1.0) }
+        Moments { count, mean: first + offset, variance: squares / (count - 1.0).max(1.0) }
     }
 }
 
 /// The standard error of a difference, and its degrees of freedom.
 #[derive(Clone, Copy)]
-struct Noise {
+struct StandardError {
     error: f64,
     freedom: f64,
 }
 
-impl Noise {
-    fn welch(a: Sample, b: Sample) -> Noise {
+impl StandardError {
+    fn welch(a: Moments, b: Moments) -> StandardError {
         let (u, v) = (a.variance / a.count, b.variance / b.count);
         let share = if u + v == 0.0 { 0.5 } else { u / (u + v) };
         let freedom =
             1.0 / (share.powi(2) / (a.count - 1.0) + (1.0 - share).powi(2) / (b.count - 1.0));
-        Noise { error: (u + v).sqrt(), freedom }
+        StandardError { error: (u + v).sqrt(), freedom }
     }
 
-    fn pooled(a: Sample, b: Sample) -> Noise {
+    fn pooled(a: Moments, b: Moments) -> StandardError {
         let freedom = a.count + b.count - 2.0;
         let variance = ((a.count - 1.0) * a.variance + (b.count - 1.0) * b.variance) / freedom;
-        Noise { error: (variance * (1.0 / a.count + 1.0 / b.count)).sqrt(), freedom }
+        StandardError { error: (variance * (1.0 / a.count + 1.0 / b.count)).sqrt(), freedom }
     }
 
-    /// None for values so large that their squares overflow.
-    fn distribution(self) -> Option<StudentsT> {
-        StudentsT::new(0.0, 1.0, self.freedom).ok().filter(|_| self.error.is_finite())
-    }
-
-    /// The chance that noise alone adds `size` or more.
+    /// The chance that noise alone adds `size` or more. The squares of huge values overflow.
     fn chance_of(self, size: f64) -> f64 {
-        match self.distribution() {
-            Some(_) if self.error == 0.0 => f64::from(size <= 0.0),
-            Some(distribution) if !size.is_nan() => distribution.sf(size / self.error),
+        match self.error {
+            0.0 => f64::from(size <= 0.0),
+            error if error.is_finite() => student::chance_of(size / error, self.freedom),
             _ => 1.0,
         }
     }
 
     fn half_width(self) -> f64 {
-        self.distribution()
-            .map_or(f64::INFINITY, |_| super::quantile::of_student(self.freedom) * self.error)
+        if self.error.is_finite() {
+            student::half_width(self.freedom) * self.error
+        } else {
+            f64::INFINITY
+        }
     }
 }
 
 /// Rounded to 13 digits, because the way through a logarithm spoils the last ones.
 fn from_logarithm(logarithm: f64) -> f64 {
     let value = logarithm.exp();
-    let decimals = 12.0 - (logarithm / std::f64::consts::LN_10).floor();
-    // These powers of ten are exact in binary. Other sizes take the slow way, through text.
-    if (0.0..=22.0).contains(&decimals) {
-        let scale = 10f64.powi(decimals as i32);
-        (value * scale).round() / scale
-    } else {
-        format!("{value:.12e}").parse().unwrap_or(value)
-    }
+    format!("{value:.12e}").parse().unwrap_or(value)
 }
 
 /// The change from one set of executions to another.
 #[derive(Clone, Debug)]
 pub struct Estimate {
-    old: Sample,
-    new: Sample,
+    old: Moments,
+    new: Moments,
     /// All values are positive, so their logarithms are compared, and the change is a ratio.
     is_ratio: bool,
 }
@@ -99,8 +87,8 @@ impl Estimate {
         let is_ratio = old.iter().chain(new).all(|value| *value > 0.0);
         let scale = if is_ratio { f64::ln } else { std::convert::identity };
         (!old.is_empty() && !new.is_empty()).then(|| Estimate {
-            old: Sample::of(old, scale),
-            new: Sample::of(new, scale),
+            old: Moments::new(old, scale),
+            new: Moments::new(new, scale),
             is_ratio,
         })
     }
@@ -139,20 +127,20 @@ impl Estimate {
 
     /// The more cautious of Welch's and Student's answers. With equal counts that is Welch's; with
     /// unequal ones, his trusts too much in two or three values that agree by luck.
-    fn cautious(&self, answer: impl Fn(Noise) -> f64) -> Option<f64> {
+    fn cautious(&self, answer: impl Fn(StandardError) -> f64) -> Option<f64> {
         self.has_interval().then(|| {
-            let welch = answer(Noise::welch(self.old, self.new));
+            let welch = answer(StandardError::welch(self.old, self.new));
             if self.old.count == self.new.count {
                 welch
             } else {
-                welch.max(answer(Noise::pooled(self.old, self.new)))
+                welch.max(answer(StandardError::pooled(self.old, self.new)))
             }
         })
     }
 
     /// The 95% interval of the change.
     pub fn interval(&self) -> Option<[f64; 2]> {
-        let half = self.cautious(Noise::half_width)?;
+        let half = self.cautious(StandardError::half_width)?;
         Some([-half, half].map(|half| self.as_fraction(self.difference() + half)))
     }
 
@@ -170,7 +158,7 @@ impl Estimate {
     pub fn chance_by_old_side(&self) -> Option<f64> {
         let Estimate { old, new, .. } = self;
         let error = (old.variance * (1.0 / old.count + 1.0 / new.count)).sqrt();
-        let noise = Noise { error, freedom: old.count - 1.0 };
+        let noise = StandardError { error, freedom: old.count - 1.0 };
         (old.count > 1.0).then(|| noise.chance_of(self.difference().abs()))
     }
 
@@ -178,8 +166,8 @@ impl Estimate {
     /// so many `rows`. They make its own estimate surer. Two executions are too few to tell that it is.
     pub fn chance_among(&self, typical: f64, rows: usize) -> Option<f64> {
         let own = self.relative_error().filter(|own| *own <= 2.0 * typical)?;
-        let freedom = Noise::welch(self.old, self.new).freedom + (rows - 1).min(12) as f64;
-        let noise = Noise { error: own.max(typical), freedom };
+        let freedom = StandardError::welch(self.old, self.new).freedom + (rows - 1).min(12) as f64;
+        let noise = StandardError { error: own.max(typical), freedom };
         (self.old.count.min(self.new.count) > 2.0).then(|| noise.chance_of(self.difference().abs()))
     }
 
@@ -187,15 +175,14 @@ impl Estimate {
     pub fn chance_beyond(&self, within: f64, error: f64) -> Option<f64> {
         self.relative_error()?;
         let limit = self.as_difference(within.copysign(self.difference()));
-        let noise = Noise { error, ..Noise::pooled(self.old, self.new) };
+        let noise = StandardError { error, ..StandardError::pooled(self.old, self.new) };
         Some(noise.chance_of(self.difference().abs() - limit.abs()))
     }
 
     /// The fewest executions on each side, up to `most`, with which the same means and noise would
     /// have a chance under `level`.
     pub fn repeats_to_confirm(&self, level: f64, most: u32) -> u32 {
-        let size = self.difference().abs();
-        self.repeats_for(size, level, most, |noise| noise.chance_of(size) <= level)
+        self.repeats_for(self.difference().abs(), level, most)
     }
 
     /// The same for an interval that does not reach beyond `within` for the worse.
@@ -207,22 +194,16 @@ impl Estimate {
             Some(Better::Lower) => above,
             None => above.min(below),
         };
-        self.repeats_for(size, TAIL, most, |noise| noise.half_width() <= size)
+        self.repeats_for(size, TAIL, most)
     }
 
-    /// The fewest executions whose noise `is_low`: it adds `size` with a chance of at most `level`.
-    fn repeats_for(&self, size: f64, level: f64, most: u32, is_low: impl Fn(Noise) -> bool) -> u32 {
+    /// The fewest executions whose noise adds `size` with a chance of at most `level`.
+    fn repeats_for(&self, size: f64, level: f64, most: u32) -> u32 {
         let is_enough = |count: u32| {
-            let [old, new] = [self.old, self.new].map(|one| Sample { count: count.into(), ..one });
-            is_low(Noise::welch(old, new))
+            let [old, new] = [self.old, self.new].map(|one| Moments { count: count.into(), ..one });
+            StandardError::welch(old, new).chance_of(size) <= level
         };
-        // Student's t needs more than normal noise would, but seldom many more.
-        let deviations = Normal::standard().inverse_cdf(1.0 - level);
-        let by_normal = (self.old.variance + self.new.variance) * (deviations / size).powi(2);
-        let mut too_few =
-            (self.old.count.min(self.new.count) as u32).max(by_normal as u32).min(most);
-        let mut enough =
-            Some(too_few + 4).filter(|near| *near < most && is_enough(*near)).unwrap_or(most);
+        let (mut too_few, mut enough) = (self.old.count.min(self.new.count) as u32, most);
         while too_few + 1 < enough {
             let middle = too_few.midpoint(enough);
             if is_enough(middle) { enough = middle } else { too_few = middle }

@@ -3,12 +3,12 @@
 
 use foldhash::HashMap;
 
-use super::estimate::{self, Estimate, FALSE_DISCOVERIES, TAIL};
-use super::{Compared, Comparison, FIGURES_FOR_A_THREAD, Figure, MOST_REPEATS, Verdict, is_beyond};
+use super::estimate::{self, Estimate, FALSE_DISCOVERIES};
+use super::{Compared, ComparedFigure, Comparison, FigureVerdict, MOST_REPEATS, is_beyond};
 use crate::analysis::moves::{self, LARGE_LOSS, Moves};
-use crate::analysis::noise::LARGE_SCORE;
+use crate::analysis::noise::{LARGE_SCORE, exceeds};
 use crate::model::Stat;
-use crate::process::thread;
+use crate::model::student::TAIL;
 
 /// A large loss is suspect if the old side's own noise would give it no more often than this.
 const SUSPECT_CHANCE: f64 = 0.005;
@@ -25,13 +25,13 @@ pub struct Judge<'a> {
     tests: usize,
     /// The largest chance that is a discovery, for `Worse` and for `Better`. Each has its own, so
     /// that true gains make no false loss easier to find.
-    limits: HashMap<Verdict, f64>,
+    limits: HashMap<FigureVerdict, f64>,
     /// For each table, each of its metrics.
-    columns: Vec<Vec<Column>>,
+    columns: Vec<Vec<MetricNoise>>,
 }
 
 /// What all the rows of one metric show together.
-struct Column {
+struct MetricNoise {
     /// The largest and the median of their relative errors.
     errors: Option<(f64, f64)>,
     /// How many rows have such an error.
@@ -40,42 +40,42 @@ struct Column {
 }
 
 pub struct Ruling {
-    pub verdict: Verdict,
+    pub verdict: FigureVerdict,
     /// The repeats that would settle an inconclusive figure.
     pub repeats: Option<u32>,
     pub is_suspect: bool,
 }
 
-impl From<Verdict> for Ruling {
-    fn from(verdict: Verdict) -> Ruling {
+impl From<FigureVerdict> for Ruling {
+    fn from(verdict: FigureVerdict) -> Ruling {
         Ruling { verdict, repeats: None, is_suspect: false }
     }
 }
 
 /// The tails of the noise in which a figure would seem to lean as it does.
-fn tails(table: &Compared, figure: &Figure) -> f64 {
+fn tails(table: &Compared, figure: &ComparedFigure) -> f64 {
     if table.heading.metrics[figure.metric].better.is_some() { 1.0 } else { 2.0 }
 }
 
-fn move_size(table: &Compared, figure: &Figure) -> Option<f64> {
+fn move_size(table: &Compared, figure: &ComparedFigure) -> Option<f64> {
     moves::size(&table.heading.metrics[figure.metric], figure.old?.mean, figure.new?.mean)
 }
 
 /// Whether the change is too small for the figure's digits, or its clock, to show.
-fn is_below_resolution(table: &Compared, figure: &Figure) -> bool {
+fn is_below_resolution(table: &Compared, figure: &ComparedFigure) -> bool {
     let is_cpu_time = CPU_TIMES.contains(&&*table.heading.metrics[figure.metric].name);
     let step = figure.old.zip(figure.new).map(|(old, new)| (new.mean - old.mean).abs());
     figure.is_rounding || is_cpu_time && step.is_some_and(|step| step < CPU_TIME_STEP)
 }
 
-impl Column {
+impl MetricNoise {
     /// It is one of so many `columns`.
-    fn new(table: &Compared, metric: usize, columns: usize) -> Column {
+    fn new(table: &Compared, metric: usize, columns: usize) -> MetricNoise {
         let figures = || table.figures.iter().filter(|figure| figure.metric == metric);
         let errors =
             Vec::from_iter(figures().filter_map(|it| it.estimate.as_ref()?.relative_error()));
         let moves = Vec::from_iter(figures().filter_map(|figure| move_size(table, figure)));
-        Column {
+        MetricNoise {
             errors: Stat::Max.of(&errors).zip(Stat::Median.of(&errors)),
             rows: errors.len(),
             moves: Moves::new(&moves, columns),
@@ -83,7 +83,7 @@ impl Column {
     }
 
     /// The chance that noise alone makes a figure lean as it does.
-    fn chance(&self, table: &Compared, figure: &Figure) -> Option<f64> {
+    fn chance(&self, table: &Compared, figure: &ComparedFigure) -> Option<f64> {
         let estimate = figure.estimate.as_ref()?;
         let among = self.errors.and_then(|(_, typical)| estimate.chance_among(typical, self.rows));
         Some(figure.chance?.min(among.unwrap_or(1.0)) * tails(table, figure))
@@ -109,11 +109,13 @@ impl<'a> Judge<'a> {
         let tests = comparison.figures().filter(|(_, figure)| figure.interval.is_some()).count();
         let count = comparison.tables.iter().map(|table| table.heading.metrics.len()).sum();
         let columns_of = |table: &Compared| {
-            Vec::from_iter((0..table.heading.metrics.len()).map(|at| Column::new(table, at, count)))
+            Vec::from_iter(
+                (0..table.heading.metrics.len()).map(|at| MetricNoise::new(table, at, count)),
+            )
         };
         let columns = Vec::from_iter(comparison.tables.iter().map(columns_of));
         let mut limits = HashMap::default();
-        for verdict in [Verdict::Worse, Verdict::Better] {
+        for verdict in [FigureVerdict::Worse, FigureVerdict::Better] {
             let mut chances = Vec::new();
             for (table, columns) in comparison.tables.iter().zip(&columns) {
                 let own =
@@ -131,33 +133,31 @@ impl<'a> Judge<'a> {
     pub fn rulings(&self) -> Vec<Ruling> {
         let mut rulings = Vec::new();
         for (table, columns) in self.comparison.tables.iter().zip(&self.columns) {
-            let chunks = thread::map_chunks(&table.figures, FIGURES_FOR_A_THREAD, |figures| {
-                Vec::from_iter(figures.iter().map(|it| self.rule(table, &columns[it.metric], it)))
-            });
-            rulings.extend(chunks.flatten());
+            rulings
+                .extend(table.figures.iter().map(|it| self.rule(table, &columns[it.metric], it)));
         }
         rulings
     }
 
-    fn rule(&self, table: &Compared, column: &Column, figure: &Figure) -> Ruling {
+    fn rule(&self, table: &Compared, column: &MetricNoise, figure: &ComparedFigure) -> Ruling {
         let within = self.comparison.within;
         let (Some(estimate), Some(leaning)) = (&figure.estimate, figure.leaning(&table.heading))
         else {
             return figure.verdict.into();
         };
         if is_below_resolution(table, figure) {
-            return Verdict::Same.into();
+            return FigureVerdict::Same.into();
         } else if !is_beyond(estimate.change(), within) {
             if !figure.may_be_worse(&table.heading, within) {
-                return Verdict::Same.into();
+                return FigureVerdict::Same.into();
             }
             let better = table.heading.metrics[figure.metric].better;
             let repeats = Some(estimate.repeats_to_bound(within, better, MOST_REPEATS));
-            return Ruling { repeats, ..Verdict::Inconclusive.into() };
+            return Ruling { repeats, ..FigureVerdict::Inconclusive.into() };
         }
 
         let size = move_size(table, figure);
-        let is_large = estimate.change().abs() > LARGE_LOSS - 1e-11;
+        let is_large = !exceeds(LARGE_LOSS, estimate.change().abs());
         let is_carried = column.has_carried(size, within);
         let is_beyond_own_noise =
             estimate.chance_by_old_side().is_none_or(|it| it <= SUSPECT_CHANCE)
@@ -177,11 +177,11 @@ impl<'a> Judge<'a> {
         let repeats = estimate
             .has_interval()
             .then(|| estimate.repeats_to_confirm(level / tails(table, figure), MOST_REPEATS));
-        let is_suspect = leaning == Verdict::Worse && (stands_out || is_carried);
-        Ruling { verdict: Verdict::Inconclusive, repeats, is_suspect }
+        let is_suspect = leaning == FigureVerdict::Worse && (stands_out || is_carried);
+        Ruling { verdict: FigureVerdict::Inconclusive, repeats, is_suspect }
     }
 
-    fn limit_for(&self, leaning: Verdict) -> f64 {
+    fn limit_for(&self, leaning: FigureVerdict) -> f64 {
         self.limits.get(&leaning).copied().unwrap_or(f64::NEG_INFINITY)
     }
 
@@ -190,8 +190,8 @@ impl<'a> Judge<'a> {
     fn is_discovery(
         &self,
         table: &Compared,
-        column: &Column,
-        figure: &Figure,
+        column: &MetricNoise,
+        figure: &ComparedFigure,
         estimate: &Estimate,
         chance: f64,
     ) -> bool {

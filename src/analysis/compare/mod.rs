@@ -4,30 +4,25 @@ mod along;
 mod estimate;
 mod judge;
 mod pair;
-mod quantile;
 mod runs;
 #[cfg(test)]
 mod simulation;
-mod values;
 
 use serde::Serialize;
 
 use super::moves::LARGE_LOSS;
-use super::noise;
+use super::{Verdict, noise};
 use crate::model::{Better, Heading, Stat};
 use crate::table::Keys;
 use estimate::Estimate;
 use judge::Judge;
 pub use pair::between;
-pub use runs::{RunComparison, Side as Judged, Terms};
-pub use values::Values;
+pub use runs::{Assessed, RunComparison, Terms};
 
 /// The change that still counts as `same`, unless the user chooses another.
 pub const DEFAULT_WITHIN: f64 = 0.05;
 /// An estimate of the repeats goes no higher.
 pub const MOST_REPEATS: u32 = 1000;
-/// Fewer are not worth a thread of their own.
-const FIGURES_FOR_A_THREAD: usize = 10_000;
 
 pub struct Comparison {
     pub within: f64,
@@ -41,7 +36,7 @@ pub struct Compared {
     /// With `--by`, the values that are the old side, such as `rev=v1`.
     pub baseline: Option<String>,
     /// Row by row.
-    pub figures: Vec<Figure>,
+    pub figures: Vec<ComparedFigure>,
     pub notes: Vec<String>,
 }
 
@@ -52,7 +47,7 @@ impl Compared {
 }
 
 /// One metric of one row.
-pub struct Figure {
+pub struct ComparedFigure {
     pub keys: Keys,
     /// Its position in the heading.
     pub metric: usize,
@@ -62,7 +57,7 @@ pub struct Figure {
     pub change: Option<f64>,
     /// The 95% interval of the change. Absent with one execution on a side.
     pub interval: Option<[f64; 2]>,
-    pub verdict: Verdict,
+    pub verdict: FigureVerdict,
     /// If it is inconclusive, about how many executions on each side would settle it.
     pub repeats: Option<u32>,
     /// It is inconclusive, and too large a loss to let through.
@@ -86,7 +81,7 @@ pub struct Side {
 /// From the gravest to the most harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum FigureVerdict {
     Worse,
     /// Only the old side has it.
     Gone,
@@ -97,25 +92,25 @@ pub enum Verdict {
     New,
 }
 
-impl Verdict {
-    pub const ALL: [Verdict; 6] = {
-        use Verdict::*;
+impl FigureVerdict {
+    pub const ALL: [FigureVerdict; 6] = {
+        use FigureVerdict::*;
         [Worse, Gone, Inconclusive, Better, Same, New]
     };
 
     pub fn name(self) -> &'static str {
         match self {
-            Verdict::Worse => "worse",
-            Verdict::Gone => "gone",
-            Verdict::Inconclusive => "inconclusive",
-            Verdict::Better => "better",
-            Verdict::Same => "same",
-            Verdict::New => "new",
+            FigureVerdict::Worse => "worse",
+            FigureVerdict::Gone => "gone",
+            FigureVerdict::Inconclusive => "inconclusive",
+            FigureVerdict::Better => "better",
+            FigureVerdict::Same => "same",
+            FigureVerdict::New => "new",
         }
     }
 
     pub fn is_loss(self) -> bool {
-        matches!(self, Verdict::Worse | Verdict::Gone)
+        matches!(self, FigureVerdict::Worse | FigureVerdict::Gone)
     }
 }
 
@@ -123,9 +118,9 @@ fn is_beyond(change: f64, within: f64) -> bool {
     noise::exceeds(change.abs(), within)
 }
 
-impl Figure {
+impl ComparedFigure {
     /// A figure that is yet to be judged. None if neither side has a value.
-    fn new(keys: Keys, metric: usize, old: &[f64], new: &[f64]) -> Option<Figure> {
+    fn new(keys: Keys, metric: usize, old: &[f64], new: &[f64]) -> Option<ComparedFigure> {
         let estimate = Estimate::new(old, new);
         let alone = |values| Some(Estimate::new(values, values)?.means()[0]);
         let [old_mean, new_mean] = match &estimate {
@@ -134,9 +129,9 @@ impl Figure {
         };
         let verdict = match (old_mean, new_mean) {
             (None, None) => return None,
-            (Some(_), None) => Verdict::Gone,
-            (None, Some(_)) => Verdict::New,
-            (Some(_), Some(_)) => Verdict::Inconclusive,
+            (Some(_), None) => FigureVerdict::Gone,
+            (None, Some(_)) => FigureVerdict::New,
+            (Some(_), Some(_)) => FigureVerdict::Inconclusive,
         };
         let medians = Stat::Median.of(old).zip(Stat::Median.of(new));
         let is_far = |value: &&f64| {
@@ -145,7 +140,7 @@ impl Figure {
             })
         };
         let far_executions = new.iter().filter(is_far).count();
-        Some(Figure {
+        Some(ComparedFigure {
             keys,
             metric,
             old: old_mean.map(|mean| Side { mean, samples: old.len() }),
@@ -177,10 +172,10 @@ impl Figure {
 
     /// `Better` or `Worse`, whatever the size and the noise. Where neither way is better, any change
     /// is worse.
-    fn leaning(&self, heading: &Heading) -> Option<Verdict> {
+    fn leaning(&self, heading: &Heading) -> Option<FigureVerdict> {
         Some(match (heading.metrics[self.metric].better, self.change? > 0.0) {
-            (Some(Better::Higher), true) | (Some(Better::Lower), false) => Verdict::Better,
-            _ => Verdict::Worse,
+            (Some(Better::Higher), true) | (Some(Better::Lower), false) => FigureVerdict::Better,
+            _ => FigureVerdict::Worse,
         })
     }
 }
@@ -198,11 +193,11 @@ impl Comparison {
         comparison
     }
 
-    pub fn figures(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+    pub fn figures(&self) -> impl Iterator<Item = (&Compared, &ComparedFigure)> {
         self.tables.iter().flat_map(|table| table.figures.iter().map(move |each| (table, each)))
     }
 
-    pub fn count(&self, verdict: Verdict) -> usize {
+    pub fn count(&self, verdict: FigureVerdict) -> usize {
         self.figures().filter(|(_, figure)| figure.verdict == verdict).count()
     }
 
@@ -211,28 +206,28 @@ impl Comparison {
     }
 
     /// What one figure means for the whole. With `is_strict`, noise may not leave a loss open.
-    pub fn weight(&self, table: &Compared, figure: &Figure, is_strict: bool) -> super::Verdict {
-        let is_open = figure.verdict == Verdict::Inconclusive
+    pub fn weight(&self, table: &Compared, figure: &ComparedFigure, is_strict: bool) -> Verdict {
+        let is_open = figure.verdict == FigureVerdict::Inconclusive
             && figure.may_be_worse(&table.heading, self.within);
         match figure.verdict {
-            Verdict::Worse | Verdict::Gone => super::Verdict::Fail,
-            _ if is_strict && (is_open || figure.is_suspect) => super::Verdict::Fail,
-            _ if figure.is_suspect => super::Verdict::Suspect,
-            _ => super::Verdict::Pass,
+            FigureVerdict::Worse | FigureVerdict::Gone => Verdict::Fail,
+            _ if is_strict && (is_open || figure.is_suspect) => Verdict::Fail,
+            _ if figure.is_suspect => Verdict::Suspect,
+            _ => Verdict::Pass,
         }
     }
 
     /// The verdict on all figures.
-    pub fn verdict(&self, is_strict: bool) -> super::Verdict {
+    pub fn verdict(&self, is_strict: bool) -> Verdict {
         let weights = self.figures().map(|(table, figure)| self.weight(table, figure, is_strict));
-        weights.max().unwrap_or(super::Verdict::Pass)
+        weights.max().unwrap_or(Verdict::Pass)
     }
 
     /// The inconclusive figures that would be worse if their change were sure.
-    pub fn open_losses(&self) -> impl Iterator<Item = (&Compared, &Figure)> {
+    pub fn open_losses(&self) -> impl Iterator<Item = (&Compared, &ComparedFigure)> {
         self.figures().filter(|(table, figure)| {
-            figure.verdict == Verdict::Inconclusive
-                && figure.leaning(&table.heading) == Some(Verdict::Worse)
+            figure.verdict == FigureVerdict::Inconclusive
+                && figure.leaning(&table.heading) == Some(FigureVerdict::Worse)
                 && figure.change.is_some_and(|change| is_beyond(change, self.within))
         })
     }

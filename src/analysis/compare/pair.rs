@@ -1,23 +1,20 @@
 //! Finds the rows and metrics of two runs that belong together, and brings them to one unit.
 
-use std::borrow::Cow;
+use indexmap::{IndexMap, IndexSet};
 
-use indexmap::IndexSet;
-
-use super::values::Values;
-use super::{Compared, FIGURES_FOR_A_THREAD, Figure};
+use super::{Compared, ComparedFigure};
+use crate::analysis::lineup;
 use crate::error::{Error, Result};
 use crate::model::{Cell, Heading, KeyRole, Metric, tidy};
-use crate::process::thread;
-use crate::table::{Keys, RowNumbers, units};
+use crate::table::{Keys, Row, Table};
 
 /// Pairs tables by name, or by step alone where each side has one recipe. Refuses units that do not
 /// convert.
-pub fn between(old: &[Values], new: &[Values]) -> Result<Vec<Compared>> {
+pub fn between(old: &[&Table], new: &[&Table]) -> Result<Vec<Compared>> {
     let is_one_recipe =
-        |tables: &[Values]| tables.iter().all(|it| it.heading.recipe == tables[0].heading.recipe);
+        |tables: &[&Table]| tables.iter().all(|it| it.heading.recipe == tables[0].heading.recipe);
     let by_step = is_one_recipe(old) && is_one_recipe(new);
-    let is_same = |a: &Values, b: &Values| {
+    let is_same = |a: &Table, b: &Table| {
         a.heading.step == b.heading.step && (by_step || a.heading.recipe == b.heading.recipe)
     };
     let mut all = Vec::new();
@@ -39,46 +36,41 @@ pub fn between(old: &[Values], new: &[Values]) -> Result<Vec<Compared>> {
         }
     }
     all.extend(
-        new.iter().filter(|table| old.iter().all(|other| !is_same(other, table))).map(only_new),
+        new.iter()
+            .filter(|table| old.iter().all(|other| !is_same(other, table)))
+            .map(|table| only_new(table)),
     );
     Ok(all)
 }
 
 /// The keys by which rows pair. A GPU's bus ID differs between machines, and `device` says as much.
-fn key_names(table: &Values) -> IndexSet<&str> {
+fn key_names(table: &Table) -> IndexSet<&str> {
     let keys = table.heading.keys.iter().zip(&table.roles);
     keys.filter(|(_, role)| **role != KeyRole::BusId).map(|(key, _)| key.name.as_str()).collect()
 }
 
-fn only_old(table: &Values) -> Compared {
-    alone(table, |keys, metric, values| Figure::new(keys, metric, values, &[]))
+fn only_old(table: &Table) -> Compared {
+    alone(table, |keys, metric, values| ComparedFigure::new(keys, metric, values, &[]))
 }
 
-fn only_new(table: &Values) -> Compared {
-    alone(table, |keys, metric, values| Figure::new(keys, metric, &[], values))
+fn only_new(table: &Table) -> Compared {
+    alone(table, |keys, metric, values| ComparedFigure::new(keys, metric, &[], values))
 }
 
-fn alone(table: &Values, figure: fn(Keys, usize, &[f64]) -> Option<Figure>) -> Compared {
+fn alone(table: &Table, figure: fn(Keys, usize, &[f64]) -> Option<ComparedFigure>) -> Compared {
     let mut compared = Compared::empty(table.heading.clone());
-    for row in 0..table.len() {
-        for metric in 0..table.heading.metrics.len() {
-            compared.figures.extend(figure(
-                table.keys(row).into(),
-                metric,
-                table.values(row, metric),
-            ));
-        }
+    for row in table.measured() {
+        let values = row.values.iter().enumerate();
+        compared
+            .figures
+            .extend(values.filter_map(|(metric, it)| figure(row.keys.clone(), metric, it)));
     }
     compared
 }
 
 /// What turns an old value into the new unit.
 fn factor(table: &Heading, name: &str, old: &Option<String>, new: &Option<String>) -> Result<f64> {
-    let found = match (old, new) {
-        (Some(old), Some(new)) => units::factor(old, new),
-        _ => (old == new).then_some(1.0),
-    };
-    found.ok_or_else(|| {
+    lineup::unit_factor(old, new).ok_or_else(|| {
         let [old, new] = [old, new].map(|unit| unit.as_deref().unwrap_or("no unit"));
         Error::usage(format!(
             "cannot compare `{name}` of {}: it was in {old} and is in {new}, which do not convert",
@@ -90,20 +82,20 @@ fn factor(table: &Heading, name: &str, old: &Option<String>, new: &Option<String
 
 /// Where one side has a key or a metric of both, and what turns it into their unit.
 #[derive(Clone, Copy)]
-struct Source {
+struct Origin {
     position: usize,
     factor: f64,
 }
 
 /// One side of a pair of tables, seen through the keys and metrics of both.
 struct Aligned<'a> {
-    table: &'a Values,
-    keys: Vec<Option<Source>>,
-    metrics: Vec<Option<Source>>,
+    table: &'a Table,
+    keys: Vec<Option<Origin>>,
+    metrics: Vec<Option<Origin>>,
 }
 
 impl<'a> Aligned<'a> {
-    fn new(table: &'a Values, common: &Heading) -> Result<Aligned<'a>> {
+    fn new(table: &'a Table, common: &Heading) -> Result<Aligned<'a>> {
         let own = &table.heading;
         let mut aligned = Aligned {
             table,
@@ -118,7 +110,7 @@ impl<'a> Aligned<'a> {
             let unit =
                 own.keys[position].unit.clone().filter(|_| key.unit.is_some()).or(key.unit.clone());
             *source =
-                Some(Source { position, factor: factor(common, &key.name, &unit, &key.unit)? });
+                Some(Origin { position, factor: factor(common, &key.name, &unit, &key.unit)? });
         }
         for (metric, source) in common.metrics.iter().zip(&mut aligned.metrics) {
             let Some(position) = own.metrics.iter().position(|other| other.name == metric.name)
@@ -126,7 +118,7 @@ impl<'a> Aligned<'a> {
                 continue;
             };
             let unit = &own.metrics[position].unit;
-            *source = Some(Source {
+            *source = Some(Origin {
                 position,
                 factor: factor(common, &metric.name, unit, &metric.unit)?,
             });
@@ -134,44 +126,38 @@ impl<'a> Aligned<'a> {
         Ok(aligned)
     }
 
-    fn cell(&self, row: Option<u32>, key: usize) -> Cell {
-        let Some((row, Source { position, factor })) = row.zip(self.keys[key]) else {
+    fn cell(&self, row: Option<&Row>, key: usize) -> Cell {
+        let Some((row, Origin { position, factor })) = row.zip(self.keys[key]) else {
             return Cell::Missing;
         };
-        let cell = &self.table.keys(row as usize)[position];
-        match cell.number() {
+        match row.keys[position].number() {
             Some(number) if factor != 1.0 => Cell::real(tidy(number * factor)),
-            _ => cell.clone(),
+            _ => row.keys[position].clone(),
         }
     }
 
-    /// The cells of these keys for all rows, one row after another.
-    fn cells(&self, keys: &[usize]) -> Vec<Cell> {
-        (0..self.table.len() as u32)
-            .flat_map(|row| keys.iter().map(move |key| self.cell(Some(row), *key)))
-            .collect()
+    /// Its measured rows, by their cells for these keys.
+    fn rows_by(&self, keys: &[usize]) -> IndexMap<Vec<Cell>, Vec<&'a Row>> {
+        lineup::group(self.table.measured(), |row| {
+            keys.iter().map(|key| self.cell(Some(row), *key)).collect()
+        })
     }
 
-    fn has_gap(&self, row: Option<u32>, metric: usize) -> bool {
+    fn has_gap(&self, row: Option<&Row>, metric: usize) -> bool {
         row.zip(self.metrics[metric])
-            .is_some_and(|(row, source)| self.table.has_gap(row as usize, source.position))
+            .is_some_and(|(row, origin)| row.gap(origin.position).is_some())
     }
 
-    fn values(&self, row: Option<u32>, metric: usize) -> Cow<'a, [f64]> {
-        let Some((row, Source { position, factor })) = row.zip(self.metrics[metric]) else {
-            return Cow::Borrowed(&[]);
+    fn values(&self, row: Option<&Row>, metric: usize) -> Vec<f64> {
+        let Some((row, Origin { position, factor })) = row.zip(self.metrics[metric]) else {
+            return Vec::new();
         };
-        let values = self.table.values(row as usize, position);
-        if factor == 1.0 {
-            values.into()
-        } else {
-            values.iter().map(|value| value * factor).collect()
-        }
+        row.values[position].iter().map(|value| value * factor).collect()
     }
 }
 
 /// The heading of both tables, of which `wider` has all the keys, with notes on how they differ.
-fn common_heading(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
+fn common_heading(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
     let mut compared = Compared::empty(Heading { keys: wider.keys.clone(), ..new.heading.clone() });
     let Compared { heading, notes, .. } = &mut compared;
     for metric in &old.heading.metrics {
@@ -204,32 +190,37 @@ fn common_heading(old: &Values, new: &Values, wider: &Heading) -> Result<Compare
 }
 
 /// If one table lacks some keys, its row stands against every row that agrees with it in the rest.
-fn pair(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
+fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
     let mut compared = common_heading(old, new, wider)?;
     let Compared { heading, figures, .. } = &mut compared;
     let pairing = &key_names(old) & &key_names(new);
     let shared: Vec<usize> =
         (0..heading.keys.len()).filter(|key| pairing.contains(&*heading.keys[*key].name)).collect();
     // Against one known-good machine, each host must have every row.
-    let host_key = new.host_key().filter(|_| old.host_key().is_none());
-    let hosts = &new.hosts;
+    let host_key = new.key_with(KeyRole::Host).filter(|_| old.key_with(KeyRole::Host).is_none());
+    let hosts: IndexSet<&Cell> =
+        new.rows.iter().filter_map(|row| Some(&row.keys[host_key?])).collect();
     let (old, new) = (Aligned::new(old, heading)?, Aligned::new(new, heading)?);
 
+    let (old_rows, new_rows) = (old.rows_by(&shared), new.rows_by(&shared));
     let mut pairs = Vec::new();
-    for group in groups(&old, &new, &shared).chunk_by(|a, b| a.group == b.group) {
-        let (before, after) = group.split_at(group.partition_point(|member| !member.is_new));
-        for old_row in rows_of(before) {
-            pairs.extend(rows_of(after).map(|new_row| RowPair {
+    for cells in IndexSet::<_>::from_iter(old_rows.keys().chain(new_rows.keys())) {
+        let [before, after] = [&old_rows, &new_rows].map(|rows| match rows.get(cells) {
+            Some(rows) => rows.iter().copied().map(Some).collect(),
+            None => vec![None],
+        });
+        for &old_row in &before {
+            pairs.extend(after.iter().map(|&new_row| RowPair {
                 old_row,
                 new_row,
                 absent_on: None,
             }));
         }
-        if let Some(key) = host_key.filter(|_| !before.is_empty() && !after.is_empty()) {
-            let present: IndexSet<Cell> = rows_of(after).map(|row| new.cell(row, key)).collect();
-            for host in hosts.iter().filter(|host| !present.contains(*host)) {
-                let absent_on = Some((key, host));
-                pairs.extend(rows_of(before).map(|old_row| RowPair {
+        if let Some(key) = host_key.filter(|_| before[0].is_some() && after[0].is_some()) {
+            let present: IndexSet<Cell> = after.iter().map(|row| new.cell(*row, key)).collect();
+            for host in hosts.iter().filter(|host| !present.contains(**host)) {
+                let absent_on = Some((key, *host));
+                pairs.extend(before.iter().map(|&old_row| RowPair {
                     old_row,
                     new_row: None,
                     absent_on,
@@ -237,25 +228,20 @@ fn pair(old: &Values, new: &Values, wider: &Heading) -> Result<Compared> {
             }
         }
     }
-
-    figures.reserve(pairs.len() * heading.metrics.len());
-    let chunks = thread::map_chunks(&pairs, FIGURES_FOR_A_THREAD, |pairs| {
-        Vec::from_iter(pairs.iter().flat_map(|pair| pair.figures(&old, &new)))
-    });
-    chunks.for_each(|chunk| figures.extend(chunk));
+    figures.extend(pairs.iter().flat_map(|pair| pair.figures(&old, &new)));
     Ok(compared)
 }
 
 /// Two rows that are compared. Either can be absent.
 struct RowPair<'a> {
-    old_row: Option<u32>,
-    new_row: Option<u32>,
+    old_row: Option<&'a Row>,
+    new_row: Option<&'a Row>,
     /// The position of the key `host`, and the host that lacks the new row.
     absent_on: Option<(usize, &'a Cell)>,
 }
 
 impl RowPair<'_> {
-    fn figures(&self, old: &Aligned, new: &Aligned) -> impl Iterator<Item = Figure> {
+    fn figures(&self, old: &Aligned, new: &Aligned) -> impl Iterator<Item = ComparedFigure> {
         let RowPair { old_row, new_row, absent_on } = *self;
         (0..new.metrics.len()).filter_map(move |metric| {
             let keys = (0..new.keys.len()).map(|key| match (new.cell(new_row, key), absent_on) {
@@ -267,35 +253,7 @@ impl RowPair<'_> {
             let has_new_gap =
                 old_row.is_some() && new.has_gap(new_row, metric) && !old.has_gap(old_row, metric);
             let new_values = new.values(new_row.filter(|_| !has_new_gap), metric);
-            Figure::new(keys.collect(), metric, &old.values(old_row, metric), &new_values)
+            ComparedFigure::new(keys.collect(), metric, &old.values(old_row, metric), &new_values)
         })
     }
-}
-
-/// A row of either side, in the group of those that agree in the shared keys.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Member {
-    group: u32,
-    is_new: bool,
-    row: u32,
-}
-
-/// All rows by group, and in each group the old ones first.
-fn groups(old: &Aligned, new: &Aligned, shared: &[usize]) -> Vec<Member> {
-    let cells = [old, new].map(|side| side.cells(shared));
-    let mut numbers = RowNumbers::with_capacity(old.table.len());
-    let mut members = Vec::with_capacity(old.table.len() + new.table.len());
-    for (side, cells, is_new) in [(old, &cells[0], false), (new, &cells[1], true)] {
-        for row in 0..side.table.len() {
-            let group = numbers.of(&cells[row * shared.len()..][..shared.len()], row);
-            members.push(Member { group: group as u32, is_new, row: row as u32 });
-        }
-    }
-    members.sort_unstable();
-    members
-}
-
-/// The rows of one side of a group, or a single None if it has none.
-fn rows_of(members: &[Member]) -> impl Iterator<Item = Option<u32>> {
-    members.iter().map(|member| Some(member.row)).chain(members.is_empty().then_some(None))
 }

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Comparison, Values, along, pair};
+use super::{Comparison, along, pair};
 use crate::analysis::differences::{self, Difference};
 use crate::analysis::{Assessment, Finding, Judgement, Verdict};
 use crate::error::{Exit, Result};
@@ -19,7 +19,7 @@ pub struct Terms {
 
 /// One of the runs.
 #[derive(Clone, Copy)]
-pub struct Side<'a> {
+pub struct Assessed<'a> {
     pub record: &'a Record,
     pub assessment: &'a Assessment,
 }
@@ -49,18 +49,12 @@ impl Failure {
 }
 
 impl RunComparison {
-    /// `values` has the old run's tables, and then the new one's.
-    pub fn between(
-        old: Side,
-        new: Side,
-        values: [Vec<Values>; 2],
-        terms: Terms,
-    ) -> Result<RunComparison> {
-        let tables = pair::between(&values[0], &values[1])?;
-        drop(values);
+    pub fn between(old: Assessed, new: Assessed, terms: Terms) -> Result<RunComparison> {
+        let [old_tables, new_tables] = [old, new].map(|it| Vec::from_iter(&it.assessment.tables));
+        let tables = pair::between(&old_tables, &new_tables)?;
         // Folders such as main/out and branch/out are only told apart by their paths.
         let is_one_name = old.record.name() == new.record.name();
-        let [old_name, new_name] = [old, new].map(|Side { record, .. }| {
+        let [old_name, new_name] = [old, new].map(|Assessed { record, .. }| {
             if is_one_name { crate::files::shown(&record.folder) } else { record.name() }
         });
 
@@ -93,7 +87,7 @@ impl RunComparison {
     }
 
     /// `by` is `KEY`, for each of its values against the first, or `KEY=VALUE`.
-    pub fn by_key(run: Side, by: &str, terms: Terms) -> Result<RunComparison> {
+    pub fn by_key(run: Assessed, by: &str, terms: Terms) -> Result<RunComparison> {
         let (key, baseline) = by.split_once('=').map_or((by, None), |(key, at)| (key, Some(at)));
         let tables = along::by_key(&run.assessment.tables, key, baseline)?;
         let name = run.record.name();
@@ -105,8 +99,9 @@ impl RunComparison {
         }
         if !run.record.runs().iter().all(|run| sides_took_turns(run, key)) {
             warnings.push(format!(
-        "the values of `{key}` did not take turns, as with a swept service, so drift of the machine may look like a difference"
-    ));
+                "the values of `{key}` did not take turns, as with a swept service, so drift of the \
+                 machine may look like a difference"
+            ));
         }
         warnings.extend(doubt(run.assessment, &name));
         Ok(RunComparison {
@@ -119,6 +114,18 @@ impl RunComparison {
             old: name.clone(),
             new: name,
         })
+    }
+
+    /// Makes the new run's own verdict a part of this one, with its gates and its peers.
+    pub fn add_verdict_of(&mut self, new: &Assessment) {
+        let judgement = Judgement::worst(new.findings.iter().map(Finding::judgement));
+        let judgement = judgement.strict_if(new.exit == Exit::Bad);
+        let is_told = self.failures.iter().any(|failure| failure.judgement == judgement);
+        if let Some(first) = new.findings.first().filter(|_| judgement.exit != Exit::Ok && !is_told)
+        {
+            self.failures
+                .push(Failure { judgement, text: format!("{}: {}", self.new, first.text()) });
+        }
     }
 
     pub fn judgement(&self) -> Judgement {

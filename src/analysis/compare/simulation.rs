@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Compared, Comparison, DEFAULT_WITHIN, Figure, Verdict};
+use super::{Compared, ComparedFigure, Comparison, DEFAULT_WITHIN, FigureVerdict};
 use crate::analysis::Verdict::Pass;
 use crate::analysis::random::Random;
 use crate::model::{Better, Heading, Metric};
@@ -10,7 +10,7 @@ use crate::model::{Better, Heading, Metric};
 const ROWS: usize = 31;
 
 #[derive(Clone, Copy, Debug)]
-enum Noise {
+enum Scatter {
     Normal,
     HeavyTailed,
     /// Normal, but the same for all rows of one execution, as when a clock drifts.
@@ -21,7 +21,7 @@ enum Noise {
 
 #[derive(Clone)]
 struct Case {
-    noise: Noise,
+    noise: Scatter,
     /// The scale of the noise in a value's logarithm.
     scale: f64,
     rows: usize,
@@ -31,7 +31,7 @@ struct Case {
 }
 
 impl Case {
-    fn identical(noise: Noise) -> Case {
+    fn identical(noise: Scatter) -> Case {
         Case { noise, scale: 0.03, rows: ROWS, executions: [5, 5], changed: (0..0, 1.0) }
     }
 
@@ -46,14 +46,16 @@ impl Case {
             let factor = if self.changed.0.contains(&row) { self.changed.1 } else { 1.0 };
             let [old, new] = [(&shared[0], 1.0), (&shared[1], factor)].map(|(shared, factor)| {
                 let noise = shared.iter().map(|shared| match self.noise {
-                    Noise::Normal => random.normal(),
-                    Noise::HeavyTailed => random.heavy(),
-                    Noise::Shared => *shared,
-                    Noise::Uneven => random.normal() * if row + 3 < self.rows { 1.0 } else { 10.0 },
+                    Scatter::Normal => random.normal(),
+                    Scatter::HeavyTailed => random.heavy(),
+                    Scatter::Shared => *shared,
+                    Scatter::Uneven => {
+                        random.normal() * if row + 3 < self.rows { 1.0 } else { 10.0 }
+                    }
                 });
                 Vec::from_iter(noise.map(|noise| 400.0 * factor * (self.scale * noise).exp()))
             });
-            Figure::new(Default::default(), 0, &old, &new)
+            ComparedFigure::new(Default::default(), 0, &old, &new)
         });
         let (name, better) = (String::new, Some(Better::Higher));
         let metrics = vec![Metric { name: name(), unit: None, better, stats: Vec::new() }];
@@ -73,7 +75,7 @@ impl Case {
 
 #[test]
 fn identical_machines_seldom_differ_and_a_slowdown_is_caught() {
-    for noise in [Noise::Normal, Noise::HeavyTailed] {
+    for noise in [Scatter::Normal, Scatter::HeavyTailed] {
         let case = Case::identical(noise);
         let (false_alarms, caught) = (case.share_lost(400), case.slowed(ROWS).share_lost(200));
         assert!(false_alarms <= 0.01 && caught >= 0.95, "{noise:?}: {false_alarms}, {caught}");
@@ -83,14 +85,14 @@ fn identical_machines_seldom_differ_and_a_slowdown_is_caught() {
 #[test]
 fn few_or_unequal_executions_raise_no_more_false_alarms() {
     for executions in [[2, 2], [2, 10]] {
-        let false_alarms = Case { executions, ..Case::identical(Noise::Normal) }.share_lost(200);
+        let false_alarms = Case { executions, ..Case::identical(Scatter::Normal) }.share_lost(200);
         assert!(false_alarms <= 0.01, "{executions:?}: {false_alarms}");
     }
 }
 
 #[test]
 fn one_execution_a_side_shows_only_a_shared_or_a_large_loss() {
-    let case = Case { executions: [1, 1], ..Case::identical(Noise::Normal) };
+    let case = Case { executions: [1, 1], ..Case::identical(Scatter::Normal) };
     assert!(case.share_lost(400) <= 0.01);
     assert!(case.slowed(ROWS).share_lost(200) >= 0.95);
     assert!(Case { changed: (0..1, 0.4), ..case }.share_lost(200) >= 0.95);
@@ -104,7 +106,7 @@ fn a_program_passes_against_itself_at_any_size_and_noise() {
         [(10, 1), (5, 2), (4, 3), (2, 5), (1, 10), (31, 1), (31, 2), (31, 5), (100, 10), (1000, 1)]
     {
         for scale in [0.01, 0.03, 0.05] {
-            for noise in [Noise::Normal, Noise::HeavyTailed] {
+            for noise in [Scatter::Normal, Scatter::HeavyTailed] {
                 let case =
                     Case { rows, scale, executions: [executions; 2], ..Case::identical(noise) };
                 let budget = if cfg!(debug_assertions) { 100_000 } else { 2_000_000 };
@@ -119,21 +121,23 @@ fn a_program_passes_against_itself_at_any_size_and_noise() {
 
 #[test]
 fn two_executions_are_enough_for_one_row_that_has_halved() {
-    let case = Case { executions: [2, 2], changed: (0..1, 0.5), ..Case::identical(Noise::Normal) };
+    let case =
+        Case { executions: [2, 2], changed: (0..1, 0.5), ..Case::identical(Scatter::Normal) };
     assert!(case.share_lost(200) >= 0.95);
 }
 
 #[test]
 fn gains_in_some_rows_do_not_make_others_worse() {
-    let case = Case { changed: (0..15, 1.5), scale: 0.06, ..Case::identical(Noise::Normal) };
+    let case = Case { changed: (0..15, 1.5), scale: 0.06, ..Case::identical(Scatter::Normal) };
     assert!(case.share_lost(200) <= 0.01);
 }
 
 #[test]
 fn intervals_hold_the_true_change() {
-    let (case, mut random) = (Case::identical(Noise::Normal).slowed(ROWS), Random(2));
+    let (case, mut random) = (Case::identical(Scatter::Normal).slowed(ROWS), Random(2));
     let figures = (0..100).flat_map(|_| case.compare(&mut random).tables.remove(0).figures);
-    let holds = |figure: &Figure| figure.interval.is_some_and(|[a, b]| (a..b).contains(&-0.12));
+    let holds =
+        |figure: &ComparedFigure| figure.interval.is_some_and(|[a, b]| (a..b).contains(&-0.12));
     let share = figures.filter(holds).count() as f64 / (100 * ROWS) as f64;
     assert!((0.94..0.975).contains(&share), "{share}");
 }
@@ -147,14 +151,18 @@ fn the_estimated_repeats_are_the_fewest_that_settle_a_figure() {
             let offsets = [size, -size].into_iter().chain(std::iter::repeat(0.0));
             Vec::from_iter(offsets.take(count as usize).map(|offset| mean * offset.exp()))
         };
-        let mut table = Case::identical(Noise::Normal).compare(&mut Random(1)).tables.remove(0);
-        table.figures =
-            Vec::from_iter(Figure::new(Default::default(), 0, &values(100.0), &values(mean)));
+        let mut table = Case::identical(Scatter::Normal).compare(&mut Random(1)).tables.remove(0);
+        table.figures = Vec::from_iter(ComparedFigure::new(
+            Default::default(),
+            0,
+            &values(100.0),
+            &values(mean),
+        ));
         Comparison::new(vec![table], DEFAULT_WITHIN).tables.remove(0).figures.remove(0)
     };
-    for (mean, verdict) in [(93.0, Verdict::Worse), (101.0, Verdict::Same)] {
+    for (mean, verdict) in [(93.0, FigureVerdict::Worse), (101.0, FigureVerdict::Same)] {
         let repeats = judge(3, mean).repeats.unwrap();
-        assert_eq!(judge(repeats - 1, mean).verdict, Verdict::Inconclusive);
+        assert_eq!(judge(repeats - 1, mean).verdict, FigureVerdict::Inconclusive);
         assert_eq!(judge(repeats, mean).verdict, verdict);
     }
 }
@@ -163,17 +171,17 @@ fn the_estimated_repeats_are_the_fewest_that_settle_a_figure() {
 #[ignore = "needs a minute: prints the table in docs/statistics.md"]
 fn the_documented_rates() {
     for (noise, executions) in [
-        (Noise::Normal, [5, 5]),
-        (Noise::HeavyTailed, [5, 5]),
-        (Noise::Shared, [5, 5]),
-        (Noise::Uneven, [5, 5]),
-        (Noise::Normal, [1, 1]),
-        (Noise::HeavyTailed, [1, 1]),
-        (Noise::Normal, [2, 2]),
-        (Noise::Uneven, [2, 2]),
-        (Noise::Normal, [3, 3]),
-        (Noise::Normal, [2, 10]),
-        (Noise::Normal, [10, 10]),
+        (Scatter::Normal, [5, 5]),
+        (Scatter::HeavyTailed, [5, 5]),
+        (Scatter::Shared, [5, 5]),
+        (Scatter::Uneven, [5, 5]),
+        (Scatter::Normal, [1, 1]),
+        (Scatter::HeavyTailed, [1, 1]),
+        (Scatter::Normal, [2, 2]),
+        (Scatter::Uneven, [2, 2]),
+        (Scatter::Normal, [3, 3]),
+        (Scatter::Normal, [2, 10]),
+        (Scatter::Normal, [10, 10]),
     ] {
         let case = Case { executions, ..Case::identical(noise) };
         let halved = Case { changed: (0..1, 0.5), ..case.clone() };

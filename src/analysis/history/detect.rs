@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::squares::{Line, Points, Sums, chance};
+use super::squares::{FittedLine, Points, Sums, chance};
 use crate::model::Stat;
 
 /// With fewer runs, nothing can be told from noise.
@@ -64,7 +64,7 @@ pub struct Detected {
 
 /// What counts as a change.
 #[derive(Clone, Copy)]
-pub struct Limits<'a> {
+pub struct Thresholds<'a> {
     /// How often a steady figure may be said to have changed.
     pub chance: f64,
     /// A change of this fraction or less is none.
@@ -76,13 +76,13 @@ pub struct Limits<'a> {
 }
 
 /// `values` has one for each run, which is absent where the run is a gap.
-pub fn detect(values: &[Option<f64>], limits: Limits) -> Detected {
+pub fn detect(values: &[Option<f64>], limits: Thresholds) -> Detected {
     let runs: Vec<usize> = (0..values.len()).filter(|run| values[*run].is_some()).collect();
     let values: Vec<f64> = values.iter().flatten().copied().collect();
     if values.len() < FEWEST_RUNS {
         return Detected::default();
     }
-    let scale = Scale::of(&values);
+    let scale = Transform::for_values(&values);
     let scaled: Vec<f64> = values.iter().map(|value| scale.apply(*value)).collect();
     let rough_noise = noise_from_differences(&scaled);
     let tamed: Vec<Option<f64>> =
@@ -129,33 +129,33 @@ pub fn detect(values: &[Option<f64>], limits: Limits) -> Detected {
 
 /// Makes equal fractions equal distances.
 #[derive(Clone, Copy)]
-enum Scale {
+enum Transform {
     Logarithm,
     /// For values that are not all above 0.
     DividedBy(f64),
 }
 
-impl Scale {
-    fn of(values: &[f64]) -> Scale {
+impl Transform {
+    fn for_values(values: &[f64]) -> Transform {
         if values.iter().all(|value| *value > 0.0) {
-            return Scale::Logarithm;
+            return Transform::Logarithm;
         }
         let sizes: Vec<f64> =
             values.iter().map(|value| value.abs()).filter(|size| *size > 0.0).collect();
-        Scale::DividedBy(Stat::Median.of(&sizes).unwrap_or(1.0))
+        Transform::DividedBy(Stat::Median.of(&sizes).unwrap_or(1.0))
     }
 
     fn apply(self, value: f64) -> f64 {
         match self {
-            Scale::Logarithm => value.ln(),
-            Scale::DividedBy(size) => value / size,
+            Transform::Logarithm => value.ln(),
+            Transform::DividedBy(size) => value / size,
         }
     }
 
     fn undo(self, scaled: f64) -> f64 {
         match self {
-            Scale::Logarithm => scaled.exp(),
-            Scale::DividedBy(size) => scaled * size,
+            Transform::Logarithm => scaled.exp(),
+            Transform::DividedBy(size) => scaled * size,
         }
     }
 
@@ -216,8 +216,8 @@ struct Drift {
 /// The points as levels.
 struct Fit<'a> {
     points: &'a Points,
-    scale: Scale,
-    limits: Limits<'a>,
+    scale: Transform,
+    limits: Thresholds<'a>,
     /// The noise as the differences between neighbours show it.
     rough_noise: f64,
     /// Where the whole table has a step.
@@ -356,14 +356,14 @@ impl Fit<'_> {
     }
 
     /// The first run of the slope that fits the points from `from` on best, after a level.
-    fn best_slope(&self, from: usize) -> Option<(usize, Line)> {
+    fn best_slope(&self, from: usize) -> Option<(usize, FittedLine)> {
         let (all, count) = (from..self.points.len(), self.points.len());
         let mut sums = Sums {
             count: all.len() as f64,
             y: self.points.sums[count] - self.points.sums[from],
             ..Sums::default()
         };
-        let mut best: Option<(usize, Line)> = None;
+        let mut best: Option<(usize, FittedLine)> = None;
         // Each earlier start adds 1 to the x of every later point.
         for start in (from + 1..count).rev() {
             let length = (count - start) as f64;

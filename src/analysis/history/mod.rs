@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use super::differences::Difference;
 use crate::text::count;
 pub use detect::{FEWEST_RUNS, Shape, Shift};
-pub use series::{Collector, Entry, Figure, Series, TableHistory};
+pub use series::{Collector, Series, SeriesRun, TableHistory, TrackedFigure};
 pub use verdict::Objection;
 
 /// A smaller change is none. It is below that of a comparison, as many runs show more than two.
@@ -37,7 +37,7 @@ pub struct History {
 pub struct Change<'a> {
     pub series: &'a Series,
     pub table: &'a TableHistory,
-    pub figure: &'a Figure,
+    pub figure: &'a TrackedFigure,
     pub shift: Shift,
     /// What else differs between the runs before and after it.
     pub differences: &'a [Difference],
@@ -47,7 +47,7 @@ pub struct Change<'a> {
 
 impl Change<'_> {
     /// The first at the new level.
-    pub fn run(&self) -> &Entry {
+    pub fn run(&self) -> &SeriesRun {
         &self.series.runs[self.shift.run]
     }
 
@@ -64,7 +64,7 @@ impl Change<'_> {
     }
 }
 
-impl Figure {
+impl TrackedFigure {
     /// The last run before the change that has the figure, and the first run at the level it ends at.
     fn runs_around(&self, shift: &Shift) -> (usize, usize) {
         let before = self.values[..shift.run].iter().rposition(Option::is_some).unwrap_or(0);
@@ -89,7 +89,7 @@ impl History {
     pub fn new(
         mut series: Vec<Series>,
         within: f64,
-        between: &dyn Fn(&Series, &Entry, &Entry) -> Vec<Difference>,
+        between: &dyn Fn(&Series, &SeriesRun, &SeriesRun) -> Vec<Difference>,
     ) -> History {
         let mut differences = HashMap::new();
         for (index, series) in series.iter_mut().enumerate() {
@@ -145,7 +145,7 @@ impl Series {
     pub fn warnings(&self) -> Vec<String> {
         let (mut warnings, all) = (Vec::new(), self.figures().count());
         let Some(latest) = self.runs.last() else { return warnings };
-        let is_wild = |figure: &&Figure| {
+        let is_wild = |figure: &&TrackedFigure| {
             figure.detected.is_latest_wild && figure.values.last().is_some_and(Option::is_some)
         };
         if self.has_ended {

@@ -1,7 +1,7 @@
 //! Judges one metric of all rows of a table. What moves every row is plainer in their median than in
 //! any one of them.
 
-use super::detect::{Detected, Limits, detect, noise_from_differences};
+use super::detect::{Detected, Thresholds, detect, noise_from_differences};
 use crate::model::Stat;
 
 /// How often a steady series may raise an alarm: by one of its figures, and by one of its tables.
@@ -23,9 +23,9 @@ pub fn judge(rows: &[&[Option<f64>]], tests: Tests, within: f64) -> Vec<Detected
     let inflation = inflation(rows, &typical);
     if rows.len() >= FEWEST_ROWS {
         let chance = CHANCE_BY_TABLES / tests.metrics as f64;
-        shared = detect(&typical, Limits { chance, within, shared: &[], inflation }).shifts;
+        shared = detect(&typical, Thresholds { chance, within, shared: &[], inflation }).shifts;
     }
-    let limits = Limits {
+    let limits = Thresholds {
         chance: CHANCE_BY_FIGURES / tests.figures as f64,
         within,
         shared: &shared,

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::detect::Detected;
-use crate::analysis::tables::summarize;
-use crate::model::{Cell, Key, Metric, Recipe, Run, RunState, Stat, label};
+use crate::analysis::lineup::{self, Level};
+use crate::analysis::tables::single::summarize;
+use crate::model::{Cell, Key, Metric, Recipe, Run, RunState, label, tidy};
 use crate::record::Record;
-use crate::table::{Table, units};
+use crate::table::Table;
 
 /// What the runs of a series have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -25,7 +26,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn of(run: &Run, recipe: &Recipe) -> Identity {
+    fn new(run: &Run, recipe: &Recipe) -> Identity {
         let own_sources = || run.sources.iter().filter(|source| source.id.recipe == recipe.name);
         // A revision can be the value itself, or such as `v{{ version }}`.
         let chooses_commit = |value: &str| {
@@ -66,7 +67,7 @@ fn is_hash(revision: &str) -> bool {
 
 /// One run of a series.
 #[derive(Clone)]
-pub struct Entry {
+pub struct SeriesRun {
     pub name: String,
     pub folder: PathBuf,
     pub time: Timestamp,
@@ -78,9 +79,9 @@ pub struct Entry {
     pub only_tables: Option<IndexSet<String>>,
 }
 
-impl Entry {
-    fn new(record: &Record) -> Entry {
-        Entry {
+impl SeriesRun {
+    fn new(record: &Record) -> SeriesRun {
+        SeriesRun {
             name: record.name(),
             folder: record.folder.clone(),
             time: record.run.started,
@@ -93,7 +94,7 @@ impl Entry {
 }
 
 /// One metric of one row, over the runs of a series.
-pub struct Figure {
+pub struct TrackedFigure {
     pub keys: Vec<(Key, Cell)>,
     /// As the latest run that has the figure describes it.
     pub metric: Metric,
@@ -102,7 +103,7 @@ pub struct Figure {
     pub detected: Detected,
 }
 
-impl Figure {
+impl TrackedFigure {
     /// `size=8 GiB op=sum`
     pub fn row(&self) -> String {
         let known = self.keys.iter().filter(|(_, cell)| *cell != Cell::Missing);
@@ -112,13 +113,13 @@ impl Figure {
 
 pub struct TableHistory {
     pub step: String,
-    pub figures: Vec<Figure>,
+    pub figures: Vec<TrackedFigure>,
 }
 
 pub struct Series {
     pub identity: Identity,
     /// The earliest first.
-    pub runs: Vec<Entry>,
+    pub runs: Vec<SeriesRun>,
     pub tables: Vec<TableHistory>,
     /// It is no longer run, and so is shown and not judged.
     pub has_ended: bool,
@@ -130,7 +131,7 @@ impl Series {
         format!("{}.{}", self.identity.recipe, table.step)
     }
 
-    pub fn figures(&self) -> impl Iterator<Item = &Figure> {
+    pub fn figures(&self) -> impl Iterator<Item = &TrackedFigure> {
         self.tables.iter().flat_map(|table| &table.figures)
     }
 }
@@ -141,13 +142,15 @@ pub struct Collector(IndexMap<Identity, Collected>);
 
 #[derive(Default)]
 struct Collected {
-    runs: Vec<Entry>,
+    /// The suite that its latest run was of.
+    suite: Option<String>,
+    runs: Vec<SeriesRun>,
     /// By the table's step and the names of its keys.
     tables: IndexMap<(String, Vec<String>), Figures>,
 }
 
 /// By the row's keys and the metric's name.
-type Figures = IndexMap<(Vec<Cell>, String), Figure>;
+type Figures = IndexMap<(Vec<Cell>, String), TrackedFigure>;
 
 impl Collector {
     /// Adds the tables of those recipes that are `wanted`. A fleet gives the median of its like hosts.
@@ -171,8 +174,10 @@ impl Collector {
         for name in asked_recipes(record, wanted).filter(|name| !measured.contains(name)) {
             self.add_gap(record, name);
         }
+        self.add_dropped_recipes(record);
         for (identity, machines) in alike {
-            let mut entry = Entry::new(record);
+            let suite = machines[0].1.suites.last().map(|suite| suite.name.clone());
+            let mut entry = SeriesRun::new(record);
             let mut tables: IndexMap<&str, Vec<Table>> = IndexMap::new();
             for (run, recipe) in machines {
                 entry.hosts.extend(run.text_fact("host.name").map(String::from));
@@ -183,6 +188,7 @@ impl Collector {
                 }
             }
             let collected = self.0.entry(identity).or_default();
+            collected.suite = suite;
             for (step, of_hosts) in &tables {
                 if of_hosts.iter().flat_map(|table| &table.rows).any(|row| !row.is_ok()) {
                     entry.failed_tables.insert(step.to_string());
@@ -198,7 +204,7 @@ impl Collector {
 
     /// A host that has lost a GPU stays in its series. One that was told to use fewer has not lost any.
     fn identity_for(&self, run: &Run, recipe: &Recipe) -> Identity {
-        let own = Identity::of(run, recipe);
+        let own = Identity::new(run, recipe);
         let is_restricted = run.variables.keys().any(|name| name.ends_with("_VISIBLE_DEVICES"))
             || run.options.fact.iter().any(|(name, _)| name.starts_with("gpu."));
         let Some(host) = run.text_fact("host.name").filter(|_| !is_restricted) else { return own };
@@ -215,21 +221,35 @@ impl Collector {
     fn add_gap(&mut self, record: &Record, recipe: &str) {
         let own = self.0.iter_mut().filter(|(identity, _)| identity.recipe == recipe);
         let latest = own.map(|(_, it)| it).max_by_key(|it| it.runs.last().map(|entry| entry.time));
-        if let Some(Collected { runs, tables }) = latest {
+        if let Some(Collected { runs, tables, .. }) = latest {
             let failed_tables = tables.keys().map(|(step, _)| step.clone()).collect();
-            runs.push(Entry { failed_tables, only_tables: None, ..Entry::new(record) });
+            runs.push(SeriesRun { failed_tables, only_tables: None, ..SeriesRun::new(record) });
+        }
+    }
+
+    /// A run of a whole suite that no longer has one of its recipes has lost that recipe's figures.
+    fn add_dropped_recipes(&mut self, record: &Record) {
+        let run = &record.run;
+        let suites =
+            Vec::from_iter(run.recipes.iter().filter_map(|it| Some(&it.suites.last()?.name)));
+        for (identity, collected) in self.0.iter_mut().filter(|_| run.options.only.is_empty()) {
+            let is_asked =
+                run.has_recipe(&identity.recipe) || run.left_out.contains_key(&identity.recipe);
+            if !is_asked && collected.suite.as_ref().is_some_and(|name| suites.contains(&name)) {
+                collected.runs.push(SeriesRun::new(record));
+            }
         }
     }
 
     /// The series that have a figure.
     pub fn finish(self) -> Vec<Series> {
         let mut all = Vec::new();
-        for (identity, Collected { runs, tables }) in self.0 {
+        for (identity, Collected { runs, tables, .. }) in self.0 {
             let mut series = Series { identity, runs, tables: Vec::new(), has_ended: false };
             for ((step, _), figures) in
                 tables.into_iter().filter(|(_, figures)| !figures.is_empty())
             {
-                let mut figures: Vec<Figure> = figures.into_values().collect();
+                let mut figures: Vec<TrackedFigure> = figures.into_values().collect();
                 figures.iter_mut().for_each(|figure| figure.values.resize(series.runs.len(), None));
                 series.tables.push(TableHistory { step, figures });
             }
@@ -258,52 +278,41 @@ impl Collected {
     /// Adds one table of the next run, as each of its hosts has it.
     fn add_table(&mut self, of_hosts: &[Table]) {
         let (heading, common) = (&of_hosts[0].heading, of_hosts[0].common_keys());
-        let mut medians: IndexMap<(Vec<Cell>, usize), Vec<f64>> = IndexMap::new();
-        for table in of_hosts.iter().filter(|table| table.heading == *heading) {
-            for row in table.rows.iter().filter(|row| row.is_ok()) {
-                for metric in 0..heading.metrics.len() {
-                    let Some(median) = row.median(metric) else { continue };
-                    let keys = common.iter().map(|key| row.keys[*key].clone()).collect();
-                    medians.entry((keys, metric)).or_default().push(median);
-                }
-            }
-        }
+        let alike = of_hosts.iter().filter(|table| table.heading == *heading);
+        let rows = lineup::group(alike.flat_map(|table| &table.rows), |row| {
+            common.iter().map(|key| row.keys[*key].clone()).collect()
+        });
         let names = common.iter().map(|key| heading.keys[*key].name.clone()).collect();
         let figures = self.tables.entry((heading.step.clone(), names)).or_default();
-        for ((cells, metric), values) in medians {
-            let metric = &heading.metrics[metric];
-            let figure =
-                figures.entry((cells, metric.name.clone())).or_insert_with_key(|(cells, _)| {
-                    Figure {
-                        keys: common
-                            .iter()
-                            .map(|key| heading.keys[*key].clone())
-                            .zip(cells.clone())
-                            .collect(),
-                        metric: metric.clone(),
-                        values: Vec::new(),
-                        detected: Detected::default(),
-                    }
-                });
-            if figure.metric != *metric {
-                figure.change_to(metric);
+        for (cells, rows) in rows {
+            for (position, metric) in heading.metrics.iter().enumerate() {
+                let Some(level) = Level::pooled(&rows, position, 1.0) else { continue };
+                let keys = common.iter().map(|key| heading.keys[*key].clone());
+                let figure =
+                    figures.entry((cells.clone(), metric.name.clone())).or_insert_with(|| {
+                        TrackedFigure {
+                            keys: keys.zip(cells.clone()).collect(),
+                            metric: metric.clone(),
+                            values: Vec::new(),
+                            detected: Detected::default(),
+                        }
+                    });
+                if figure.metric != *metric {
+                    figure.change_to(metric);
+                }
+                figure.values.resize(self.runs.len(), None);
+                figure.values.push(Some(level.median));
             }
-            figure.values.resize(self.runs.len(), None);
-            figure.values.push(Stat::Median.of(&values));
         }
     }
 }
 
-impl Figure {
+impl TrackedFigure {
     /// Earlier values in a unit that cannot be converted become gaps.
     fn change_to(&mut self, metric: &Metric) {
-        if self.metric.unit != metric.unit {
-            let units = self.metric.unit.as_deref().zip(metric.unit.as_deref());
-            for value in &mut self.values {
-                *value = value
-                    .zip(units)
-                    .and_then(|(value, (from, to))| units::convert(value, from, to));
-            }
+        let factor = lineup::unit_factor(&self.metric.unit, &metric.unit);
+        for value in &mut self.values {
+            *value = value.zip(factor).map(|(value, factor)| tidy(value * factor));
         }
         self.metric = metric.clone();
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use crate::model::student;
 
 /// Values with their running sums, which give any stretch's mean and errors at once.
 pub struct Points {
@@ -47,7 +47,7 @@ pub struct Sums {
 }
 
 #[derive(Clone, Copy)]
-pub struct Line {
+pub struct FittedLine {
     pub level: f64,
     pub slope: f64,
     pub error: f64,
@@ -71,10 +71,10 @@ impl Sums {
     }
 
     /// The least-squares line, for points that have this error about their mean.
-    pub fn line(&self, error: f64) -> Line {
+    pub fn line(&self, error: f64) -> FittedLine {
         let slope = self.slope();
         let error = (error - slope * slope * self.spread_of_x()).max(0.0);
-        Line { level: (self.y - slope * self.x) / self.count, slope, error }
+        FittedLine { level: (self.y - slope * self.x) / self.count, slope, error }
     }
 }
 
@@ -92,8 +92,6 @@ pub fn chance(shape: &[f64], values: &[f64], noise: f64, degrees_of_freedom: f64
         let t = others.slope() * others.spread_of_x().sqrt() / noise;
         weakest = weakest.min(t * all.slope().signum());
     }
-    match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
-        Ok(student) if weakest.is_finite() && weakest > 0.0 => 2.0 * student.sf(weakest),
-        _ => 1.0,
-    }
+    let is_sloped = weakest.is_finite() && weakest > 0.0;
+    if is_sloped { (2.0 * student::chance_of(weakest, degrees_of_freedom)).min(1.0) } else { 1.0 }
 }

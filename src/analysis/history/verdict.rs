@@ -1,8 +1,8 @@
 //! The verdict on a history: what its latest runs lack, and what is worse in them.
 
-use super::{FEWEST_RUNS, Figure, History, Series, TableHistory};
+use super::{FEWEST_RUNS, History, Series, TableHistory, TrackedFigure};
 use crate::analysis::moves::{self, LARGE_LOSS, Moves};
-use crate::analysis::noise::is_rounding;
+use crate::analysis::noise::{COLLAPSE, is_rounding};
 use crate::analysis::{Judgement, Verdict};
 use crate::model::Stat;
 use crate::text::count;
@@ -56,7 +56,7 @@ impl History {
         }
     }
 
-    fn figures_still_run(&self) -> impl Iterator<Item = &Figure> {
+    fn figures_still_run(&self) -> impl Iterator<Item = &TrackedFigure> {
         self.series.iter().filter(|series| !series.has_ended).flat_map(Series::figures)
     }
 
@@ -66,7 +66,7 @@ impl History {
 
     /// What the figures themselves have against a pass.
     pub(super) fn objections_of_figures(&self) -> Vec<Objection> {
-        let is_worse = |figure: &&Figure| {
+        let is_worse = |figure: &&TrackedFigure| {
             (0..figure.detected.shifts.len()).any(|shift| figure.is_regression(shift, self.within))
         };
         let mut objections = Vec::new();
@@ -79,7 +79,7 @@ impl History {
         for series in self.series.iter().filter(|series| !series.has_ended) {
             for table in &series.tables {
                 objections.extend(absent_figures(series, table));
-                objections.extend(early_loss(series, table, self.within));
+                objections.extend(latest_loss(series, table, self.within));
             }
         }
         objections
@@ -89,7 +89,7 @@ impl History {
 /// The figures that the latest run of a table lacks. If it has not failed, they are gone.
 fn absent_figures(series: &Series, table: &TableHistory) -> Option<Objection> {
     let was_asked =
-        |run: &super::Entry| run.only_tables.as_ref().is_none_or(|it| it.contains(&table.step));
+        |run: &super::SeriesRun| run.only_tables.as_ref().is_none_or(|it| it.contains(&table.step));
     let latest = series.runs.iter().rposition(was_asked)?;
     let absent = Vec::from_iter(table.figures.iter().filter(|it| it.values[latest].is_none()));
     let (first, run, name) = (absent.first()?, &series.runs[latest], series.name_of(table));
@@ -107,13 +107,17 @@ fn absent_figures(series: &Series, table: &TableHistory) -> Option<Objection> {
     Some(Objection::new(Verdict::Fail, text))
 }
 
-/// A large loss in the latest run of figures that have too few runs for their noise to be known.
-fn early_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Objection> {
-    let young = table.figures.iter().filter(|figure| figure.detected.noise.is_none());
+/// A large loss in the latest run of figures that have too few runs to show their noise, or a collapse
+/// in the latest run alone.
+fn latest_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Objection> {
+    let is_open =
+        |figure: &TrackedFigure| figure.detected.noise.is_none() || figure.detected.is_latest_wild;
     let mut moved = Vec::new();
-    for figure in young.filter(|figure| figure.metric.better.is_some()) {
+    for figure in table.figures.iter().filter(|it| is_open(it) && it.metric.better.is_some()) {
         let Some((Some(new), earlier)) = figure.values.split_last() else { continue };
-        let old = Stat::Median.of(&Vec::from_iter(earlier.iter().flatten().copied()));
+        let earlier = Vec::from_iter(earlier.iter().flatten().copied());
+        let old =
+            figure.detected.shifts.last().map(|shift| shift.after).or(Stat::Median.of(&earlier));
         moved.extend(old.map(|old| (figure, old, *new)));
     }
     let all_moves = moved.iter().filter_map(|(it, old, new)| moves::size(&it.metric, *old, *new));
@@ -121,9 +125,14 @@ fn early_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Obje
     let is_shared = moves.as_ref().and_then(|it| it.shared(within)).is_some_and(|size| size > 0.0);
     let (figure, old, new) = moved.into_iter().find(|(figure, old, new)| {
         let size = moves::size(&figure.metric, *old, *new);
+        let stands_out = if figure.detected.is_latest_wild {
+            size.is_none_or(|size| size >= COLLAPSE.ln())
+        } else {
+            is_shared || moves.as_ref().zip(size).is_none_or(|(it, size)| it.stands_out(size))
+        };
         figure.metric.shortfall(*new, *old) >= LARGE_LOSS.max(within)
             && !is_rounding(*old, *new)
-            && (is_shared || moves.as_ref().zip(size).is_none_or(|(it, size)| it.stands_out(size)))
+            && stands_out
     })?;
     let place = format!("{} {} {}", series.name_of(table), figure.metric.name, figure.row());
     let [old, new] = [old, new].map(|value| figure.metric.show(value));

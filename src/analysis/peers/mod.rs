@@ -1,7 +1,11 @@
 //! Which figures are worse than their peers'. The `peers` gate, a fleet's outliers and the report's
 //! plots all ask here. `docs/statistics.md` gives the reasons for the rules.
 
+pub mod doubt;
+pub mod gate;
 mod levels;
+pub mod outliers;
+pub mod pairs;
 mod ranking;
 #[cfg(test)]
 mod simulation;
@@ -9,15 +13,12 @@ mod simulation;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::noise::{FEWEST_ROWS, Noise, is_rounding};
-use super::pairs;
+use super::noise::{FEWEST_ROWS, Noise, USUAL_LIMIT, is_rounding};
 use crate::model::{Better, Cell, KeyRole, Metric};
 use crate::table::{Row, Table, units};
 use levels::Units;
 use ranking::{Peer, Rules};
 
-/// Without a limit from the user, how much worse than it should be a figure is when it is named.
-pub const USUAL_LIMIT: f64 = 0.05;
 /// With so many executions, more would settle nothing.
 pub const MOST_EXECUTIONS: usize = 27;
 /// In a table of many rows, one row must be so far behind to be measured again on a mere hint.
@@ -103,7 +104,7 @@ fn rank_group(
         measure.clone_from(&rows);
     }
     let hosts_key = table.key_with(KeyRole::Hosts).filter(|key| !shared.contains(key));
-    if let Some(key) = hosts_key.filter(|_| rules.metric.better.is_some() && rows.len() > 2) {
+    if let Some(key) = hosts_key.filter(|_| rows.len() > 2) {
         measure = pairs::among_better_hosts(measure, key, metric, rules.metric);
     }
     let peers = measure.iter().filter_map(|row| Peer::new(&row.values[metric]));

@@ -1,7 +1,7 @@
 //! Ranks the peers that have one figure in common.
 
 use super::{MOST_EXECUTIONS, Rank, USUAL_LIMIT};
-use crate::analysis::noise::{LARGE_SCORE, Noise, exceeds, is_rounding};
+use crate::analysis::noise::{LARGE_GAP, LARGE_SCORE, Noise, exceeds, is_rounding};
 use crate::model::{Better, Metric, Stat};
 
 /// Most peers are named only if they are so far behind the best.
@@ -10,8 +10,6 @@ const MAJORITY_LIMIT: f64 = 0.15;
 const ENOUGH_FOR_SCATTER: usize = 6;
 /// However widely peers differ, that excuses no more than noise of this size would.
 const WIDEST_SCATTER: f64 = 0.05;
-/// A gap of this size is named if nothing is known of the noise.
-const LARGE_GAP: f64 = 0.10;
 /// A gap of so many standard deviations is worth more executions.
 const HINT_SCORE: f64 = 1.5;
 /// A median that is so many standard errors away needs no more, however few executions show the noise.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::doubt::further_executions;
+use super::outliers::tests::table;
 use super::{Rank, standings};
-use crate::analysis::doubt::further_executions;
-use crate::analysis::outliers::tests::table;
 use crate::analysis::random::Random;
 use crate::model::KeyRole;
 

@@ -8,12 +8,11 @@ use std::collections::HashMap;
 
 use super::library::Loaded;
 use crate::analysis::Criteria;
-use crate::analysis::bisect::{Line, Step, Turns};
+use crate::analysis::bisect::{CommitLine, Step, Turns};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Finished, Observer};
-use crate::model::Event;
-use crate::model::Options;
 use crate::model::bisect::{self as model, Bisect, Conclusion, Round, Sample, Update, short};
+use crate::model::{Event, Options};
 use crate::process::stop;
 use crate::record::Recorder;
 use crate::store::git::History;
@@ -24,7 +23,7 @@ use turn::{Bench, Turn};
 /// How often a commit that has given its figure before is tried, until it counts as broken.
 const MOST_TRIES: usize = 3;
 
-pub struct Request {
+pub struct BisectRequest {
     pub loaded: Loaded,
     pub good: String,
     pub bad: String,
@@ -45,7 +44,7 @@ pub struct Ended {
 }
 
 /// An error means that nothing was measured.
-pub fn run(request: Request, observer: &dyn Observer) -> Result<Ended> {
+pub fn run(request: BisectRequest, observer: &dyn Observer) -> Result<Ended> {
     let start = start::start(&request, observer)?;
     let in_range = start.history.between(&start.good, &start.bad)?;
     let mut bisection = Bisection {
@@ -111,7 +110,7 @@ impl Bisection<'_> {
     fn search_line(&mut self, line: &[String]) -> Result<Conclusion> {
         loop {
             stop::check()?;
-            match self.look(|bisect| Line::new(bisect, line).step()) {
+            match self.look(|bisect| CommitLine::new(bisect, line).step()) {
                 Step::Follow(figure) => self.note(Update::Follow(figure))?,
                 Step::Measure(turns) => {
                     turns.commits.iter().try_for_each(|at| self.note_commit(&line[*at], None))?;
@@ -177,7 +176,7 @@ impl Bisection<'_> {
         let has_worked = self.look(|bisect| bisect.samples().any(|it| it.commit == commit));
         let mut failure = String::new();
         for _ in 0..if has_worked { MOST_TRIES } else { 1 } {
-            let turn = self.bench.take_turn(commit, &self.progress.of_turn(commit))?;
+            let turn = self.bench.take_turn(commit, &self.progress.observe_turn(commit))?;
             let is_usable = match &followed {
                 Some(figure) => turn.value(figure).is_some(),
                 None => !turn.figures().is_empty(),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::analysis::bisect::{Line, Turns};
+use crate::analysis::bisect::{CommitLine, Turns};
 use crate::exec::{Failure, Label, Notice, Observer, TaskId};
 use crate::model::Cell;
 use crate::model::bisect::{Bisect, Purpose, short};
@@ -59,7 +59,7 @@ impl<'a> Progress<'a> {
 
     pub fn end_stage(&mut self, bisect: &Bisect, line: &[String]) {
         let Some(stage) = self.stage.take() else { return };
-        let standing = Line::new(bisect, line).standing(stage.subject);
+        let standing = CommitLine::new(bisect, line).standing(stage.subject);
         let followed = bisect.followed.and_then(|figure| bisect.figures.get(figure));
         let answer = match (stage.purpose, standing.is_worse, followed) {
             (Purpose::Ends, Some(true), Some(figure)) => format!("{} is worse", figure.name()),
@@ -78,7 +78,7 @@ impl<'a> Progress<'a> {
         self.observer.notice(Notice::Ended { task: TASK, outcome });
     }
 
-    pub fn of_turn<'b>(&'b self, commit: &'b str) -> impl Observer + 'b {
+    pub fn observe_turn<'b>(&'b self, commit: &'b str) -> impl Observer + 'b {
         let round = self.stage.as_ref().map_or(1, |stage| stage.rounds);
         OfTurn { observer: self.observer, commit: short(commit), round }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Request;
+use super::BisectRequest;
 use super::turn::Setup;
 use crate::app::{describe, library, planning};
 use crate::error::{Context, Error, Result};
@@ -29,7 +29,7 @@ pub struct Start {
     _store: Store,
 }
 
-pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
+pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> {
     let facts = Arc::new(Facts::new(&request.options.fact)?);
     let tables = chosen_tables(request, &plan(request, &facts, Vec::new())?)?;
     let plan = plan(request, &facts, tables.clone())?;
@@ -80,7 +80,7 @@ pub fn start(request: &Request, observer: &dyn Observer) -> Result<Start> {
     Ok(Start { good, bad, history, setup, recorder, _store: engine.resolver.store })
 }
 
-fn plan(request: &Request, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan> {
+fn plan(request: &BisectRequest, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan> {
     let selection = Selection { only, ..Selection::default() };
     let loaded = vec![request.loaded.clone()];
     let mut planned =
@@ -89,7 +89,7 @@ fn plan(request: &Request, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan
 }
 
 /// The extract steps that `--table` and `--metric` leave.
-fn chosen_tables(request: &Request, plan: &Plan) -> Result<Vec<String>> {
+fn chosen_tables(request: &BisectRequest, plan: &Plan) -> Result<Vec<String>> {
     let mut headings = Vec::from_iter(plan.tables.iter().map(|table| &table.spec.heading));
     planning::check_table(request.table.as_deref(), headings.iter().copied())?;
     headings.retain(|heading| request.table.as_ref().is_none_or(|name| heading.is_called(name)));
@@ -105,7 +105,7 @@ fn chosen_tables(request: &Request, plan: &Plan) -> Result<Vec<String>> {
 }
 
 /// The points of the `clone` step whose commit is searched, and the checkout of the first.
-fn clone_step(request: &Request, plan: &Plan) -> Result<(Vec<Source>, Checkout)> {
+fn clone_step(request: &BisectRequest, plan: &Plan) -> Result<(Vec<Source>, Checkout)> {
     let mut clones = Vec::new();
     for node in plan.graph.node_indices() {
         if let Action::Clone(checkout) = &plan.graph[node].action {
@@ -148,7 +148,7 @@ fn clone_step(request: &Request, plan: &Plan) -> Result<(Vec<Source>, Checkout)>
 
 /// The commits of the good and the bad end, and the history between them.
 fn ends(
-    request: &Request,
+    request: &BisectRequest,
     engine: &Engine,
     step: &str,
     checkout: &Checkout,
@@ -185,7 +185,7 @@ fn ends(
 }
 
 /// The record to go on with: that in `--out`, or else the latest one with no conclusion.
-fn stopped(request: &Request, name: &str, question: &Question) -> Result<Option<Record>> {
+fn stopped(request: &BisectRequest, name: &str, question: &Question) -> Result<Option<Record>> {
     let asks_the_same =
         |record: &Record| record.run.bisect.as_ref().is_some_and(|it| it.question == *question);
     let is_over =
@@ -210,7 +210,7 @@ fn stopped(request: &Request, name: &str, question: &Question) -> Result<Option<
         .help(format!("choose another folder for --out; `pipe show {folder}` shows that one")))
 }
 
-impl Request {
+impl BisectRequest {
     pub(super) fn wants(&self, metric: &str) -> bool {
         self.metrics.is_empty() || self.metrics.iter().any(|name| name == metric)
     }

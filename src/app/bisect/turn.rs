@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::Request;
+use super::BisectRequest;
 use crate::app::request::RunRequest;
 use crate::app::run;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Failure, Finished, Notice, Observer, Replay};
-use crate::model::Options;
 use crate::model::bisect::{Figure, short};
-use crate::model::{Cell, Source, Verdict};
+use crate::model::{Cell, ExecutionStatus, Options, Source};
 use crate::process::{self, stop};
 use crate::record::Record;
 use crate::table::units;
@@ -27,7 +26,7 @@ pub struct Setup {
 }
 
 pub struct Bench<'a> {
-    request: &'a Request,
+    request: &'a BisectRequest,
     setup: Setup,
     /// Where the commits' records are.
     folder: PathBuf,
@@ -45,7 +44,7 @@ pub struct Turn {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(request: &'a Request, setup: Setup, record: &Path) -> Bench<'a> {
+    pub fn new(request: &'a BisectRequest, setup: Setup, record: &Path) -> Bench<'a> {
         Bench { request, setup, folder: record.join("commits"), first: None }
     }
 
@@ -54,8 +53,11 @@ impl<'a> Bench<'a> {
         let mut request = self.run_request(&folder);
         let mut execution = 1;
         if let Ok(mut record) = Record::open(&folder) {
-            let ended =
-                record.run.executions.iter().filter(|it| it.verdict != Verdict::Interrupted);
+            let ended = record
+                .run
+                .executions
+                .iter()
+                .filter(|it| it.verdict != ExecutionStatus::Interrupted);
             execution += ended.map(|it| it.execution).max().unwrap_or(0);
             record.run.options.repeat = Some(execution);
             for spec in record.run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
@@ -78,7 +80,7 @@ impl<'a> Bench<'a> {
         stop::check()?;
         watch.fault.into_inner().map_or_else(|| check_machine(&finished), Err)?;
         self.first.get_or_insert(folder);
-        Ok(Turn::of(&finished, execution, self.request))
+        Ok(Turn::from_run(&finished, execution, self.request))
     }
 
     fn run_request(&self, folder: &Path) -> RunRequest {
@@ -159,7 +161,7 @@ fn check_machine(finished: &Finished) -> Result<()> {
 }
 
 impl Turn {
-    fn of(finished: &Finished, execution: u32, request: &Request) -> Turn {
+    fn from_run(finished: &Finished, execution: u32, request: &BisectRequest) -> Turn {
         let failure =
             finished.record.run.failures().last().map(|(id, cause)| {
                 format!("`{}` failed: {}", id.label(), text::shorten(cause, 200))

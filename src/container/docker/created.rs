@@ -1,7 +1,8 @@
 //! A container of Docker or Podman, from its creation to its removal.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::DockerLike;
 use crate::container::{Instance, Invocation, LocalImage, host, is_root, strings};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::model::{Cell, Execution, Program, Run, Until, Verdict};
+use crate::model::{Cell, Execution, ExecutionStatus, Program, Run, Until};
 use crate::plan::{Node, Plan};
 use crate::table::stats;
 
@@ -31,7 +31,7 @@ impl EarlierWork {
             };
             let position = (step, execution.id.point);
             points.entry(position).or_default().add(execution, run.options.until.is_some());
-            if execution.verdict == Verdict::Ok && execution.execution > 0 {
+            if execution.verdict == ExecutionStatus::Ok && execution.execution > 0 {
                 measured.insert(position);
             }
         }
@@ -75,10 +75,10 @@ struct FigureName {
 
 impl PointHistory {
     pub fn add(&mut self, execution: &Execution, keeps_figures: bool) {
-        if !matches!(execution.verdict, Verdict::Ok | Verdict::Failed) {
+        if !matches!(execution.verdict, ExecutionStatus::Ok | ExecutionStatus::Failed) {
             return;
         }
-        self.has_failed |= execution.verdict == Verdict::Failed;
+        self.has_failed |= execution.verdict == ExecutionStatus::Failed;
         if execution.execution > 0 {
             let time =
                 Duration::try_from_secs_f64(execution.turn_seconds.unwrap_or(execution.seconds))

@@ -17,7 +17,9 @@ use crate::exec::launch::{self, Ready};
 use crate::exec::progress::task::Task;
 use crate::exec::used_trees;
 use crate::exec::work::Work;
-use crate::model::{Cell, Diagnosis, Disturbance, Execution, GpuTrace, Rows, Telemetry, Verdict};
+use crate::model::{
+    Cell, Diagnosis, Disturbance, Execution, ExecutionStatus, GpuTrace, Rows, Telemetry,
+};
 use crate::plan::action::Run;
 use crate::plan::{Action, NodeId};
 use crate::process::{self, EndOn, Ended, Ending, Log, stop};
@@ -285,18 +287,18 @@ impl<'a> PointRun<'a> {
         let PointRun { work, node, task, logs, mut record, outcome, .. } = self;
         match outcome {
             Ok(()) if record.rows.is_empty() => {
-                record.verdict = Verdict::Ok;
+                record.verdict = ExecutionStatus::Ok;
                 task.succeed("done");
             }
             Ok(()) => {
-                record.verdict = Verdict::Ok;
+                record.verdict = ExecutionStatus::Ok;
                 task.succeed(text::count(record.rows.values().map(|rows| rows.len()).sum(), "row"));
             }
             Err(error) if is_interrupted || matches!(error.exit, Exit::Signal(_)) => {}
             Err(error) => {
                 drop(task);
                 let logs: [PathBuf; 2] = logs.map(|log| log.path);
-                record.verdict = Verdict::Failed;
+                record.verdict = ExecutionStatus::Failed;
                 record.failure = Some(work.report(node, &error, Some(&record.command), &logs));
             }
         }

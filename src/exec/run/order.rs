@@ -13,7 +13,7 @@ use super::turn::Turn;
 use crate::exec::progress::notice::Notice;
 use crate::exec::progress::task::Task;
 use crate::exec::work::{Settled, Work};
-use crate::model::{Disturbance, Event, Execution, Until, Verdict};
+use crate::model::{Disturbance, Event, Execution, ExecutionStatus, Until};
 use crate::plan::NodeId;
 use crate::plan::action::Run;
 use crate::process::stop;
@@ -268,8 +268,9 @@ impl Rounds<'_, '_, '_> {
             }
             let executions =
                 group::run_group(work, self.evidence, &group.nodes, turn, surroundings);
-            let failed = executions.iter().position(|each| each.verdict == Verdict::Failed);
-            let is_interrupted = executions.iter().any(|each| each.verdict == Verdict::Interrupted);
+            let failed = executions.iter().position(|each| each.verdict == ExecutionStatus::Failed);
+            let is_interrupted =
+                executions.iter().any(|each| each.verdict == ExecutionStatus::Interrupted);
             let is_spoilt = failed.is_none()
                 && paused_tries < PAUSED_TRIES
                 && executions.iter().any(has_paused_figures);
@@ -282,9 +283,9 @@ impl Rounds<'_, '_, '_> {
                 // A resumed run repeats a whole group for the sake of the points that lack this turn.
                 let is_spare = point.time_of(execution.execution).is_some();
                 if is_interrupted {
-                    execution.verdict = Verdict::Interrupted;
+                    execution.verdict = ExecutionStatus::Interrupted;
                 } else if is_retried || is_spare {
-                    execution.verdict = Verdict::Retried;
+                    execution.verdict = ExecutionStatus::Retried;
                 }
                 point.add(&execution, group.until.is_some());
                 work.emit(Event::Execution(Box::new(execution)));

@@ -13,15 +13,13 @@ use super::{Slurm, shell_program};
 use crate::error::{Context, Error, Exit, Result};
 use crate::fleet::head::FleetPlan;
 use crate::fleet::relay::ProgressFile;
-use crate::fleet::wire;
-use crate::fleet::{NodeCount, run_until_settled};
-use crate::hostlist;
+use crate::fleet::{NodeCount, run_until_settled, wire};
 use crate::model::{self, Event};
 use crate::process::{self, stop};
 use crate::record::{Record, Recorder};
 use crate::store::collect::fleet::CacheUse;
 use crate::template::shell::quote;
-use crate::{files, text};
+use crate::{files, hostlist, text};
 
 /// How long a job waits for the `pipe` that submitted it to let go of the record.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(300);

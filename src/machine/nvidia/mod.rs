@@ -34,7 +34,7 @@ pub fn probe(limit: Duration, sight: Sight) -> Result<Option<Gpus>> {
     }
     let mut problems = missing(&whole_gpus);
     if output.code == Some(smi::CORRUPT_INFOROM) {
-        problems.push(GpuProblem::of_host(ProblemKind::CorruptInforom));
+        problems.push(GpuProblem::on_host(ProblemKind::CorruptInforom));
     }
     let instances = mig::instances(&whole_gpus, limit)?;
     let devices = as_cuda_sees(whole_gpus, instances, sight);
@@ -83,7 +83,7 @@ fn missing(listed: &[Device]) -> Vec<GpuProblem> {
     if is_confined_to(listed.len()) {
         unlisted.retain(|card| card.driver().as_deref() != Some("nvidia"));
     }
-    let lost = GpuProblem::of_host(ProblemKind::Lost);
+    let lost = GpuProblem::on_host(ProblemKind::Lost);
     if !unlisted.is_empty() {
         let of_card = |card: Card| GpuProblem { bus_id: Some(card.bus_id), ..lost.clone() };
         return unlisted.into_iter().map(of_card).collect();

@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::analysis::compare::{Compared, Comparison, Figure, RunComparison, Verdict};
+use crate::analysis::compare::{
+    Compared, ComparedFigure, Comparison, FigureVerdict, RunComparison,
+};
 use crate::render::json::Streamed;
 use crate::table::csv;
 
@@ -16,7 +18,7 @@ const FIELDS: [&str; 13] = [
 ];
 
 /// The values of [`FIELDS`]. What is infinite is missing.
-fn values(table: &Compared, figure: &Figure) -> [Value; 13] {
+fn values(table: &Compared, figure: &ComparedFigure) -> [Value; 13] {
     let metric = &table.heading.metrics[figure.metric];
     let [old, new] = [figure.old, figure.new].map(|side| json!(side.map(|side| side.mean)));
     let [old_samples, new_samples] =
@@ -67,7 +69,8 @@ pub fn write_csv(out: &mut dyn Write, comparison: &Comparison) -> io::Result<()>
 
 pub fn write_json(out: &mut dyn Write, runs: &RunComparison) -> io::Result<()> {
     let comparison = &runs.comparison;
-    let counts = Verdict::ALL.map(|each| (each.name().to_owned(), json!(comparison.count(each))));
+    let counts =
+        FigureVerdict::ALL.map(|each| (each.name().to_owned(), json!(comparison.count(each))));
     let mut serializer = serde_json::Serializer::pretty(&mut *out);
     let mut document = serializer.serialize_map(None)?;
     document.serialize_entry("old", &runs.old)?;
@@ -103,7 +106,7 @@ impl Serialize for TableDocument<'_> {
     }
 }
 
-struct FigureDocument<'a>(&'a Compared, &'a Figure);
+struct FigureDocument<'a>(&'a Compared, &'a ComparedFigure);
 
 impl Serialize for FigureDocument<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

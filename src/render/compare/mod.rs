@@ -10,30 +10,29 @@ use super::grid::{self, Column, Role, markdown_text};
 use super::tables::key_columns;
 use super::{Format, Tone, say, stdout_width, to_stdout, warning};
 use crate::analysis::Outcome;
-use crate::analysis::compare::{Compared, Figure, MOST_REPEATS, RunComparison, Side, Verdict};
+use crate::analysis::compare::{
+    Compared, ComparedFigure, FigureVerdict, MOST_REPEATS, RunComparison, Side,
+};
 use crate::analysis::differences::Difference;
 use crate::error::Result;
 use crate::model::{Better, Metric};
-use crate::process::thread;
 use crate::text::{self, count, percent, printable};
 
 /// How many figures a verdict spells out.
 const MOST_LISTED: usize = 5;
 /// In Markdown, a longer table in which nothing moved is folded away.
 const MOST_UNFOLDED: usize = 10;
-/// A longer table is laid out in parts, so that its text need not all be held at once.
-const MOST_LAID_OUT: usize = 10_000;
 
 const SUSPECT: &str = "suspect";
 
 /// A figure's verdict, but that an inconclusive one may be suspect.
-pub fn word_for(figure: &Figure) -> &'static str {
+pub fn word_for(figure: &ComparedFigure) -> &'static str {
     if figure.is_suspect { SUSPECT } else { figure.verdict.name() }
 }
 
 /// `2 worse, 29 same (threshold 5%)`
 fn tally(runs: &RunComparison) -> String {
-    let counts = Verdict::ALL.map(|verdict| (runs.comparison.count(verdict), verdict.name()));
+    let counts = FigureVerdict::ALL.map(|verdict| (runs.comparison.count(verdict), verdict.name()));
     let counts = counts.iter().filter(|(number, _)| *number > 0);
     let mut parts: Vec<String> = counts.map(|(n, name)| format!("{n} {name}")).collect();
     if let suspects @ 1.. = runs.comparison.figures().filter(|(_, it)| it.is_suspect).count() {
@@ -63,7 +62,7 @@ fn cautions(runs: &RunComparison) -> Vec<String> {
             ));
     }
     let suspects: Vec<_> = runs.comparison.open_losses().collect();
-    let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
+    let size = |figure: &ComparedFigure| figure.change.unwrap_or_default().abs();
     if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1))) {
         let (figures, worst) =
             (count(suspects.len(), "inconclusive figure"), describe(table, most));
@@ -113,7 +112,7 @@ pub fn say_verdict(runs: &RunComparison) {
     for label in ["worse", "gone", SUSPECT] {
         let mut own: Vec<_> =
             runs.comparison.figures().filter(|(_, each)| word_for(each) == label).collect();
-        let size = |figure: &Figure| figure.change.unwrap_or_default().abs();
+        let size = |figure: &ComparedFigure| figure.change.unwrap_or_default().abs();
         own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         let word = style(label).for_stderr().yellow().bold();
         for (table, figure) in own.iter().take(MOST_LISTED) {
@@ -139,14 +138,8 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
     for table in &runs.comparison.tables {
         for (title, figures) in sections(table) {
             writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
-            let pages = thread::map_chunks(&figures, MOST_LAID_OUT, |figures| {
-                let mut page = Vec::new();
-                grid::write(&mut page, &columns(table, figures), stdout_width()).map(|()| page)
-            });
-            for page in pages {
-                out.write_all(&page?)?;
-                writeln!(out)?;
-            }
+            grid::write(out, &columns(table, &figures), stdout_width())?;
+            writeln!(out)?;
         }
         for note in notes(table) {
             let text = printable(&format!("{}: {note}", table.heading.name()));
@@ -182,7 +175,7 @@ fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io:
         for (title, figures) in sections(table) {
             writeln!(out, "### {}\n", markdown_text(&title))?;
             let is_folded = figures.len() > MOST_UNFOLDED
-                && figures.iter().all(|figure| figure.verdict == Verdict::Same);
+                && figures.iter().all(|figure| figure.verdict == FigureVerdict::Same);
             if is_folded {
                 let rows = count(figures.len(), "row");
                 writeln!(out, "<details><summary>{rows}, all the same</summary>\n")?;
@@ -213,7 +206,7 @@ fn difference_columns(runs: &RunComparison) -> [Column; 3] {
 }
 
 /// The figures of each metric that has any, under a title.
-fn sections(table: &Compared) -> impl Iterator<Item = (String, Vec<&Figure>)> {
+fn sections(table: &Compared) -> impl Iterator<Item = (String, Vec<&ComparedFigure>)> {
     let section = |(position, metric): (usize, &Metric)| {
         let direction = match metric.better {
             Some(Better::Higher) => ", higher is better",
@@ -229,7 +222,7 @@ fn sections(table: &Compared) -> impl Iterator<Item = (String, Vec<&Figure>)> {
 }
 
 fn notes(table: &Compared) -> Vec<String> {
-    let moved = table.figures.iter().filter(|figure| figure.verdict == Verdict::Worse);
+    let moved = table.figures.iter().filter(|figure| figure.verdict == FigureVerdict::Worse);
     let metrics: indexmap::IndexSet<usize> = moved.map(|figure| figure.metric).collect();
     let metrics = metrics.into_iter().map(|position| &table.heading.metrics[position]);
     let aimless = metrics.filter(|metric| metric.better.is_none()).map(|metric| {
@@ -247,12 +240,12 @@ fn signed(fraction: f64) -> String {
     }
 }
 
-fn interval(figure: &Figure) -> Option<String> {
+fn interval(figure: &ComparedFigure) -> Option<String> {
     figure.interval.map(|[low, high]| format!("{} to {}", signed(low), signed(high)))
 }
 
 /// `about 12`
-fn repeats(figure: &Figure) -> String {
+fn repeats(figure: &ComparedFigure) -> String {
     match figure.repeats {
         Some(MOST_REPEATS..) => format!("over {MOST_REPEATS}"),
         number => number.map(|number| format!("about {number}")).unwrap_or_default(),
@@ -260,7 +253,7 @@ fn repeats(figure: &Figure) -> String {
 }
 
 /// `nccl.bandwidth size=8 GiB: busbw 478.9 GB/s to 421.4 GB/s, -12.0%`
-pub fn describe(table: &Compared, figure: &Figure) -> String {
+pub fn describe(table: &Compared, figure: &ComparedFigure) -> String {
     let (heading, metric) = (&table.heading, &table.heading.metrics[figure.metric]);
     let place =
         format!("{} {}", heading.name(), heading.describe(&figure.keys, 0..figure.keys.len()));
@@ -270,7 +263,7 @@ pub fn describe(table: &Compared, figure: &Figure) -> String {
 }
 
 /// The columns for the figures of one metric.
-fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
+fn columns(table: &Compared, figures: &[&ComparedFigure]) -> Vec<Column> {
     let keys: Vec<_> = figures.iter().map(|figure| figure.keys.as_slice()).collect();
     let mut columns = key_columns(&table.heading, &keys);
     // Laid out as one column, so that both sides have the same decimals.
@@ -282,9 +275,10 @@ fn columns(table: &Compared, figures: &[&Figure]) -> Vec<Column> {
     let new = Column { unit: old.unit.clone(), ..new };
     columns.extend([old, new]);
 
-    let cells = |cell: &dyn Fn(&Figure) -> String| Vec::from_iter(figures.iter().map(|f| cell(f)));
+    let cells =
+        |cell: &dyn Fn(&ComparedFigure) -> String| Vec::from_iter(figures.iter().map(|f| cell(f)));
     let samples = |side: Option<Side>| side.map_or(0, |side| side.samples);
-    let verdict = |figure: &Figure| {
+    let verdict = |figure: &ComparedFigure| {
         let caveat = if figure.is_unconfirmed() { " (unconfirmed)" } else { "" };
         format!("{}{caveat}", word_for(figure))
     };

@@ -94,14 +94,14 @@ pub fn write(
             }
         }
     }
-    let of_run = run.map(|(record, assessment)| of_run(record, assessment));
+    let run_families = run.map(|(record, assessment)| run_families(record, assessment));
     [results, references, rows]
         .iter()
-        .chain(of_run.iter().flatten())
+        .chain(run_families.iter().flatten())
         .try_for_each(|family| family.write(out))
 }
 
-fn of_run(record: &Record, assessment: &Assessment) -> [Family; 3] {
+fn run_families(record: &Record, assessment: &Assessment) -> [Family; 3] {
     let mut hosts = Family::new(
         "pipe_host_verdict",
         "1 for the verdict that a host has, and 0 for the others.",

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Value, json};
 
-use crate::analysis::history::{Change, Entry, Figure, History, Series};
+use crate::analysis::history::{Change, History, Series, SeriesRun, TrackedFigure};
 use crate::model::Cell;
 use crate::render::json::Streamed;
 use crate::table::csv;
@@ -68,7 +68,7 @@ pub fn write_json(out: &mut dyn Write, history: &History, changes: &[Change]) ->
     writeln!(out)
 }
 
-fn keys(figure: &Figure) -> Value {
+fn keys(figure: &TrackedFigure) -> Value {
     figure.keys.iter().map(|(key, cell)| (&key.name, json!(cell))).collect()
 }
 
@@ -91,7 +91,7 @@ fn change(change: &Change) -> Value {
 }
 
 fn series(series: &Series) -> Value {
-    let run = |run: &Entry| json!({ "name": run.name, "time": run.time, "hosts": run.hosts, "commits": run.commits });
+    let run = |run: &SeriesRun| json!({ "name": run.name, "time": run.time, "hosts": run.hosts, "commits": run.commits });
     let mut figures = Vec::new();
     for table in &series.tables {
         figures.extend(table.figures.iter().map(|figure| {

@@ -10,7 +10,7 @@ use super::grid::{self, Column, Role, markdown_text};
 use super::{Format, Tone, say, stdout_width, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::differences::Difference;
-use crate::analysis::history::{self, Change, Figure, History, Series, Shape, TableHistory};
+use crate::analysis::history::{self, Change, History, Series, Shape, TableHistory, TrackedFigure};
 use crate::error::Result;
 use crate::model::{Cell, Stat};
 use crate::template::shell;
@@ -60,7 +60,7 @@ fn say_verdict(history: &History, changes: &[Change]) {
 /// `nccl algo=Ring on 8 × NVIDIA H100: 40 runs, 2026-01-01 to 2026-02-09`
 fn title(series: &Series) -> String {
     let day =
-        |run: Option<&history::Entry>| run.map(|run| run.time.strftime("%Y-%m-%d").to_string());
+        |run: Option<&history::SeriesRun>| run.map(|run| run.time.strftime("%Y-%m-%d").to_string());
     let days: indexmap::IndexSet<String> =
         [series.runs.first(), series.runs.last()].into_iter().filter_map(day).collect();
     let (work, machine, runs) =
@@ -77,7 +77,7 @@ fn write_tables(out: &mut dyn Write, history: &History, changes: &[Change]) -> i
         }
     }
     for group in history::by_run(changes) {
-        let story = Story::of(&group, history);
+        let story = Story::new(&group, history);
         writeln!(out, "\n{}", story.tone.style().bold().apply_to(printable(&story.title)))?;
         for line in story.figures.iter().chain(&story.differences) {
             writeln!(out, "  {}", printable(line))?;
@@ -94,7 +94,7 @@ fn write_markdown(out: &mut dyn Write, history: &History, changes: &[Change]) ->
         markdown_text(&history.summary())
     )?;
     for group in history::by_run(changes) {
-        let story = Story::of(&group, history);
+        let story = Story::new(&group, history);
         writeln!(out, "\n**{}**\n", markdown_text(&story.title))?;
         for line in story.figures.iter().chain(&story.differences) {
             writeln!(out, "- {}", markdown_text(line))?;
@@ -111,7 +111,7 @@ fn write_markdown(out: &mut dyn Write, history: &History, changes: &[Change]) ->
 }
 
 fn columns(table: &TableHistory, changes: &[Change]) -> Vec<Column> {
-    let mut figures: Vec<&Figure> = table.figures.iter().collect();
+    let mut figures: Vec<&TrackedFigure> = table.figures.iter().collect();
     let metrics: indexmap::IndexSet<&str> =
         figures.iter().map(|figure| &*figure.metric.name).collect();
     figures.sort_by_key(|figure| metrics.get_index_of(&*figure.metric.name));
@@ -130,7 +130,7 @@ fn columns(table: &TableHistory, changes: &[Change]) -> Vec<Column> {
     let noise = figures.iter().map(|it| {
         it.detected.noise.map(|noise| format!("{:.1}%", noise * 100.0)).unwrap_or_default()
     });
-    let mut own: std::collections::HashMap<*const Figure, Vec<&Change>> = Default::default();
+    let mut own: std::collections::HashMap<*const TrackedFigure, Vec<&Change>> = Default::default();
     for change in changes {
         own.entry(change.figure).or_default().push(change);
     }
@@ -187,7 +187,7 @@ pub(super) struct Story {
 }
 
 impl Story {
-    pub(super) fn of(group: &[Change], history: &History) -> Story {
+    pub(super) fn new(group: &[Change], history: &History) -> Story {
         let mut by_size = group.to_vec();
         by_size.sort_by(|a, b| b.shift.size().abs().total_cmp(&a.shift.size().abs()));
         by_size.sort_by_key(|change| !change.is_regression);

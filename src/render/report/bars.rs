@@ -1,9 +1,11 @@
 //! Bars: one group for each row, against the published figure where there is one.
 
+use maud::{Markup, html};
+
 use super::axis::{Axis, clip};
-use super::chart::{CHARACTER, Chart, Figure, Size, label, run_colour, segment, text_width};
-use super::html::{Html, html};
-use super::series::{Series, Value};
+use super::chart::{CHARACTER, Chart, Plot, Size, label, px, run_colour, segment, text_width};
+use super::series::Plotted;
+use crate::analysis::lineup::Level;
 use crate::text;
 
 /// More rows than this are drawn as dots.
@@ -11,20 +13,20 @@ const MOST_GROUPS: usize = 48;
 
 pub struct Bar {
     pub class: &'static str,
-    pub value: Option<Value>,
+    pub value: Option<Level>,
     /// What stands beside it.
     pub figure: String,
     pub tip: String,
 }
 
-pub fn plot(series: &Series) -> Html {
+pub fn plot(series: &Plotted) -> Markup {
     let (keys, traces, varying) = (series.keys(), series.overlaid(), series.varying());
     let every: Vec<usize> = (0..series.heading.keys.len()).collect();
     let named = if varying.is_empty() { &every } else { &varying };
     let names: Vec<String> = keys.iter().map(|keys| series.name(keys, named)).collect();
     let is_wide = keys.len() > MOST_GROUPS || names.iter().any(|name| name.chars().count() > 32);
     let size = if is_wide { Size::Whole } else { Size::Half };
-    let mut figure = Figure::new(size, &series.metric.name, &series.detail());
+    let mut figure = Plot::new(size, &series.metric.name, &series.detail());
     let class = |index: usize| run_colour(index, traces.len());
     if traces.len() > 1 {
         let runs = traces.iter().enumerate();
@@ -39,7 +41,7 @@ pub fn plot(series: &Series) -> Html {
         for (index, trace) in traces.iter().enumerate() {
             let values = keys.iter().enumerate();
             let values = values.filter_map(|(at, keys)| Some((at, (*trace.rows.get(*keys)?)?)));
-            let values: Vec<(usize, Value)> = values.collect();
+            let values: Vec<(usize, Level)> = values.collect();
             if values.len() > 2000 {
                 let points = Vec::from_iter(values.iter().map(|(at, it)| (*at as f64, it.median)));
                 chart.line(&format!("thin {}", class(index)), &points, &trace.run.label);
@@ -85,7 +87,7 @@ pub fn short(number: f64) -> String {
 }
 
 /// Named groups of bars along an axis that has 0 on it.
-pub fn draw(figure: &Figure, axis: &Axis, groups: &[(String, Vec<Bar>)]) -> Html {
+pub fn draw(figure: &Plot, axis: &Axis, groups: &[(String, Vec<Bar>)]) -> Markup {
     let width = figure.size.width();
     let names = groups.iter().map(|(name, _)| clip(name, (width * 0.45 / CHARACTER) as usize));
     let names: Vec<String> = names.collect();
@@ -94,46 +96,42 @@ pub fn draw(figure: &Figure, axis: &Axis, groups: &[(String, Vec<Bar>)]) -> Html
     let right = width - figures.fold(12.0, f64::max) - 24.0;
     let x = |value: f64| left + axis.fraction(value) * (right - left);
 
-    let (mut marks, mut y) = (Html::default(), 4.0);
+    let (mut marks, mut y) = (Vec::new(), 4.0);
     for ((whole_name, bars), name) in groups.iter().zip(names) {
         let (top, thickness) = (y, if bars.len() > 1 { 12.0 } else { 16.0 });
         for bar in bars {
             let middle = y + thickness / 2.0;
-            if let Some(Value { median, range: (low, high), reference }) = bar.value {
-                marks += html!(
-                    r#"<rect class="{}" x="{}" y="{}" width="{}" height="{}" rx="2"><title>{}</title></rect>"#,
-                    bar.class,
-                    x(median).min(x(0.0)),
-                    y,
-                    (x(median) - x(0.0)).abs(),
-                    thickness,
-                    bar.tip,
-                );
+            if let Some(Level { median, range: (low, high), reference }) = bar.value {
+                let (start, length) = (x(median).min(x(0.0)), (x(median) - x(0.0)).abs());
+                marks.push(html! {
+                    rect class=(bar.class) x=(px(start)) y=(px(y)) width=(px(length))
+                        height=(px(thickness)) rx="2" { title { (bar.tip) } }
+                });
                 if x(high) - x(low) > 2.0 {
-                    marks += segment("range", (x(low), middle), (x(high), middle));
+                    marks.push(segment("range", (x(low), middle), (x(high), middle)));
                 }
                 if let Some(at) = reference.map(x) {
-                    marks += segment("ref", (at, y - 2.0), (at, y + thickness + 2.0));
+                    marks.push(segment("ref", (at, y - 2.0), (at, y + thickness + 2.0)));
                 }
             }
             let class = if bar.value.is_none() || bar.class == "bad" { "bad" } else { "ink" };
-            marks += label(class, (right + 10.0, middle + 4.0), &bar.figure);
+            marks.push(label(class, (right + 10.0, middle + 4.0), &bar.figure));
             y += thickness + 2.0;
         }
-        let text = html!("{}<title>{}</title>", name, whole_name);
-        marks += label("end ink", (left - 8.0, (top + y) / 2.0 + 3.0), text);
+        let text = html! { (name) title { (whole_name) } };
+        marks.push(label("end ink", (left - 8.0, (top + y) / 2.0 + 3.0), text));
         y += 7.0;
     }
 
     let widest = axis.ticks.iter().map(|(_, name)| text_width(name)).fold(0.0, f64::max);
     let stride = ((widest + 6.0) * (axis.ticks.len() - 1) as f64 / (right - left)).ceil() as usize;
-    let mut drawing = Html::default();
+    let mut drawing = Vec::new();
     for (index, (value, name)) in axis.ticks.iter().enumerate() {
-        drawing += segment("rule", (x(*value), 0.0), (x(*value), y - 3.0));
+        drawing.push(segment("rule", (x(*value), 0.0), (x(*value), y - 3.0)));
         if index % stride.max(1) == 0 {
-            drawing += label("mid", (x(*value), y + 11.0), name);
+            drawing.push(label("mid", (x(*value), y + 11.0), name));
         }
     }
-    drawing += marks;
+    drawing.extend(marks);
     figure.around(y + 16.0, drawing)
 }

@@ -1,8 +1,9 @@
 //! A bisection: every execution of each commit that was measured, in the order of history.
 
+use maud::Markup;
+
 use super::axis::{Axis, extent};
-use super::chart::{Chart, Figure, Size, colour};
-use super::html::Html;
+use super::chart::{Chart, Plot, Size, colour};
 use crate::analysis::bisect::{measured_commits, shown_figure};
 use crate::model::Stat;
 use crate::model::bisect::{Bisect, Conclusion};
@@ -11,7 +12,7 @@ use crate::model::bisect::{Bisect, Conclusion};
 const LEAST_SPAN: f64 = 0.05;
 const MOST_LABELS: usize = 16;
 
-pub fn plot(bisect: &Bisect) -> Option<Html> {
+pub fn plot(bisect: &Bisect) -> Option<Markup> {
     let position = shown_figure(bisect)?;
     let metric = &bisect.figures[position].metric;
     let commits = measured_commits(bisect, position);
@@ -25,7 +26,7 @@ pub fn plot(bisect: &Bisect) -> Option<Html> {
     let names = Vec::from_iter(commits.iter().map(|(it, _)| it.hash.chars().take(7).collect()));
 
     let title = format!("{} by commit", bisect.figures[position].name());
-    let mut figure = Figure::new(Size::Whole, &title, metric.unit.as_deref().unwrap_or_default());
+    let mut figure = Plot::new(Size::Whole, &title, metric.unit.as_deref().unwrap_or_default());
     figure.legend = vec![(colour(0), "each execution".to_owned()), ("past", "median".to_owned())];
     let culprit = match &bisect.conclusion {
         Some(Conclusion::Found { commit, .. }) => Some(commit),

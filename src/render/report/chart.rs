@@ -1,8 +1,9 @@
 //! Draws in SVG: a frame with two axes, marks in it, and the figure around it. Colours come from the
 //! style sheet, by class, so that they follow the reader's theme.
 
+use maud::{Markup, Render, html};
+
 use super::axis::Axis;
-use super::html::{Html, Piece, html};
 
 /// About the width of a character of a label.
 pub const CHARACTER: f64 = 6.7;
@@ -41,7 +42,7 @@ pub fn text_width(text: &str) -> f64 {
     console::measure_text_width(text) as f64 * CHARACTER
 }
 
-pub struct Figure {
+pub struct Plot {
     pub size: Size,
     pub title: String,
     /// What stands beside the title, such as the unit.
@@ -51,80 +52,78 @@ pub struct Figure {
     pub caption: Option<String>,
 }
 
-impl Figure {
-    pub fn new(size: Size, title: &str, detail: &str) -> Figure {
-        Figure {
-            size,
-            title: title.into(),
-            detail: detail.into(),
-            legend: Vec::new(),
-            caption: None,
-        }
+impl Plot {
+    pub fn new(size: Size, title: &str, detail: &str) -> Plot {
+        Plot { size, title: title.into(), detail: detail.into(), legend: Vec::new(), caption: None }
     }
 
     /// The figure with this drawing in it.
-    pub fn around(&self, height: f64, drawing: Html) -> Html {
-        let class = ["third", "half", "whole"][self.size as usize];
-        let entry = |(class, name): &(&str, String)| {
-            html!(r#"<span><i class="{}"></i>{}</span>"#, class, crate::text::shorten(name, 60))
-        };
-        let legend: Html = self.legend.iter().map(entry).collect();
-        html!(
-            "<figure class=\"{0}\"><figcaption><b>{1}</b> <span>{2}</span></figcaption>\
-             <svg viewBox=\"0 0 {3} {4}\" role=\"img\" aria-label=\"{1}: {2}\">{5}</svg>{6}{7}</figure>\n",
-            class,
-            self.title,
-            self.detail,
-            self.size.width(),
-            height,
-            drawing,
-            (!legend.is_empty()).then(|| html!(r#"<div class="legend">{}</div>"#, legend)),
-            self.caption.as_ref().map(|caption| html!("<p>{}</p>", caption)),
-        )
+    pub fn around(&self, height: f64, drawing: Vec<Markup>) -> Markup {
+        html! {
+            figure class=(["third", "half", "whole"][self.size as usize]) {
+                figcaption { b { (self.title) } " " span { (self.detail) } }
+                svg viewBox={ "0 0 " (px(self.size.width())) " " (px(height)) } role="img"
+                    aria-label={ (self.title) ": " (self.detail) } {
+                    @for mark in drawing { (mark) }
+                }
+                @if !self.legend.is_empty() {
+                    div class="legend" { @for (class, name) in &self.legend {
+                        span { i class=(class) {} (crate::text::shorten(name, 60)) }
+                    } }
+                }
+                @if let Some(caption) = &self.caption { p { (caption) } }
+            }
+        }
     }
 }
 
-pub fn label(class: &str, (x, y): (f64, f64), text: impl Piece) -> Html {
-    html!(r#"<text class="{}" x="{}" y="{}">{}</text>"#, class, x, y, text)
+/// A coordinate, with no more digits than show.
+pub fn px(value: f64) -> String {
+    ((value * 10.0).round() / 10.0).to_string()
 }
 
-pub fn segment(class: &str, from: (f64, f64), to: (f64, f64)) -> Html {
-    html!(r#"<path class="{}" d="M{} {}L{} {}"/>"#, class, from.0, from.1, to.0, to.1)
+pub fn label(class: &str, (x, y): (f64, f64), content: impl Render) -> Markup {
+    html! { text class=(class) x=(px(x)) y=(px(y)) { (content) } }
+}
+
+pub fn segment(class: &str, from: (f64, f64), to: (f64, f64)) -> Markup {
+    let path = format!("M{} {}L{} {}", px(from.0), px(from.1), px(to.0), px(to.1));
+    html! { path class=(class) d=(path) {} }
 }
 
 pub struct Chart {
-    pub figure: Figure,
+    pub figure: Plot,
     x: Axis,
     y: Axis,
     left: f64,
     right: f64,
     bottom: f64,
-    drawing: Html,
+    drawing: Vec<Markup>,
 }
 
 const TOP: f64 = 10.0;
 
 impl Chart {
-    pub fn new(figure: Figure, x: Axis, y: Axis, x_title: &str) -> Chart {
+    pub fn new(figure: Plot, x: Axis, y: Axis, x_title: &str) -> Chart {
         let widest = y.ticks.iter().map(|(_, label)| text_width(label)).fold(20.0, f64::max);
         let bottom = if matches!(figure.size, Size::Third) { 115.0 } else { 190.0 };
         let (left, right) = (widest + 12.0, figure.size.width() - 22.0);
-        let mut chart = Chart { figure, x, y, left, right, bottom, drawing: Html::default() };
-        let mut frame = Html::default();
+        let mut chart = Chart { figure, x, y, left, right, bottom, drawing: Vec::new() };
+        let mut frame = Vec::new();
         for (value, name) in &chart.y.ticks {
             let y = chart.place((0.0, *value)).1;
-            frame += segment("rule", (left, y), (right, y));
-            frame += label("end", (left - 8.0, y + 4.0), name);
+            frame.push(segment("rule", (left, y), (right, y)));
+            frame.push(label("end", (left - 8.0, y + 4.0), name));
         }
         for (value, name) in &chart.x.ticks {
             let (x, half) = (chart.place((*value, 0.0)).0, text_width(name) / 2.0);
-            frame += segment("axis", (x, bottom), (x, bottom + 4.0));
-            frame += label("mid", (x.min(right + 22.0 - half).max(half), bottom + 17.0), name);
+            frame.push(segment("axis", (x, bottom), (x, bottom + 4.0)));
+            frame.push(label("mid", (x.min(right + 22.0 - half).max(half), bottom + 17.0), name));
         }
-        frame += segment("axis", (left, bottom), (right, bottom));
+        frame.push(segment("axis", (left, bottom), (right, bottom)));
         let scale = if chart.x.is_log { " (log scale)" } else { "" };
         let title = format!("{}{scale}", crate::text::shorten(x_title, 50));
-        frame += label("mid", ((left + right) / 2.0, bottom + 34.0), title);
+        frame.push(label("mid", ((left + right) / 2.0, bottom + 34.0), title));
         chart.drawing = frame;
         chart
     }
@@ -136,8 +135,8 @@ impl Chart {
         )
     }
 
-    pub fn add(&mut self, marks: Html) {
-        self.drawing += marks;
+    pub fn add(&mut self, marks: Markup) {
+        self.drawing.push(marks);
     }
 
     /// A line through points in order of x. Where many fall on one column, only the highest and the
@@ -153,25 +152,16 @@ impl Chart {
         }
         // A point alone is a line of no length, whose round ends show.
         kept.extend(kept.first().copied().filter(|_| kept.len() == 1));
-        let points: Html = kept.iter().map(|(x, y)| html!("{},{} ", x, y)).collect();
-        self.add(html!(
-            r#"<polyline class="{}" points="{}"><title>{}</title></polyline>"#,
-            class,
-            points,
-            name
-        ));
+        self.add(html! {
+            polyline class=(class) points={ @for (x, y) in kept { (px(x)) "," (px(y)) " " } } {
+                title { (name) }
+            }
+        });
     }
 
     pub fn dot(&mut self, class: &str, point: (f64, f64), radius: f64, name: &str) {
         let (x, y) = self.place(point);
-        self.add(html!(
-            r#"<circle class="{}" cx="{}" cy="{}" r="{}"><title>{}</title></circle>"#,
-            class,
-            x,
-            y,
-            radius,
-            name
-        ));
+        self.add(html! { circle class=(class) cx=(px(x)) cy=(px(y)) r=(px(radius)) { title { (name) } } });
     }
 
     /// An upright line over a range of y, if that is long enough to see.
@@ -184,12 +174,8 @@ impl Chart {
 
     pub fn reference(&mut self, point: (f64, f64), name: &str) {
         let (x, y) = self.place(point);
-        self.add(html!(
-            r#"<path class="ref" d="M{} {}l5 5l-5 5l-5-5z"><title>{}</title></path>"#,
-            x,
-            y - 5.0,
-            name
-        ));
+        let diamond = format!("M{} {}l5 5l-5 5l-5-5z", px(x), px(y - 5.0));
+        self.add(html! { path class="ref" d=(diamond) { title { (name) } } });
     }
 
     /// A dashed line across the whole chart.
@@ -202,10 +188,10 @@ impl Chart {
     pub fn mark(&mut self, x: f64, number: usize, name: &str) {
         let x = self.place((x, 0.0)).0;
         let line = segment("level", (x, TOP + 2.0), (x, self.bottom));
-        self.add(html!("<g><title>{}</title>{}{}</g>", name, line, label("mid", (x, TOP), number)));
+        self.add(html! { g { title { (name) } (line) (label("mid", (x, TOP), number)) } });
     }
 
-    pub fn finish(self) -> Html {
+    pub fn finish(self) -> Markup {
         self.figure.around(self.bottom + 40.0, self.drawing)
     }
 }

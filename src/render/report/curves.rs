@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
+use maud::Markup;
 
 use super::axis::{Axis, extent};
-use super::chart::{COLOURS, Chart, Figure, Size, colour, run_colour};
-use super::html::Html;
-use super::series::{Series, Trace, Value};
+use super::chart::{COLOURS, Chart, Plot, Size, colour, run_colour};
+use super::markup;
+use super::series::{Plotted, Trace};
+use crate::analysis::lineup::Level;
 use crate::model::{Better, Cell};
 
 /// A key with fewer values reads better as bars.
@@ -17,7 +19,7 @@ const IDENTIFIERS: [&str; 8] = ["device", "gpu", "rank", "src", "dst", "node", "
 const MOST_CURVES: usize = 64;
 
 /// The position of the key to plot along x, if there is one that suits.
-fn along(series: &Series) -> Option<usize> {
+fn along(series: &Plotted) -> Option<usize> {
     let (rows, varying, heading) = (series.keys(), series.varying(), series.heading);
     let points = |at: usize| {
         let key = &heading.keys[at];
@@ -41,7 +43,7 @@ fn along(series: &Series) -> Option<usize> {
 }
 
 /// Nothing if the table has no key that suits, or too many curves.
-pub fn plot(series: &Series) -> Option<Html> {
+pub fn plot(series: &Plotted) -> Option<Markup> {
     let at = along(series)?;
     let moving = series.heading.moving_with(&series.heading.keys[at].name);
     let others: Vec<usize> =
@@ -60,7 +62,7 @@ pub fn plot(series: &Series) -> Option<Html> {
         Curve { name: series.name(rows[0].1, &others), rows }
     });
     let (curves, traces): (Vec<Curve>, _) = (curves.collect(), series.overlaid());
-    let plot = Plot { series, at, curves: &curves };
+    let plot = Curves { series, at, curves: &curves };
 
     // Colour tells either the runs apart, with a figure for each curve, or the curves.
     if traces.len() > 1 && curves.len() <= COLOURS {
@@ -70,7 +72,7 @@ pub fn plot(series: &Series) -> Option<Html> {
             });
             plot.draw(&curve.name, &Vec::from_iter(lines))
         };
-        return Some(curves.iter().map(figure).collect());
+        return Some(markup::join(curves.iter().map(figure)));
     }
     let of_latest = if traces.len() > 1 { series.latest().run.label.as_str() } else { "" };
     let figure = |curves: &[Curve]| {
@@ -79,7 +81,8 @@ pub fn plot(series: &Series) -> Option<Html> {
             lines.map(|(at, curve)| (colour(at), curve.name.as_str(), series.latest(), curve));
         plot.draw(of_latest, &Vec::from_iter(lines))
     };
-    Some(curves.chunks(curves.len().div_ceil(curves.len().div_ceil(COLOURS))).map(figure).collect())
+    let in_each = curves.len().div_ceil(curves.len().div_ceil(COLOURS));
+    Some(markup::join(curves.chunks(in_each).map(figure)))
 }
 
 struct Curve<'a> {
@@ -88,14 +91,14 @@ struct Curve<'a> {
     rows: Vec<(f64, &'a Vec<Cell>)>,
 }
 
-struct Plot<'a> {
-    series: &'a Series<'a>,
+struct Curves<'a> {
+    series: &'a Plotted<'a>,
     /// The position of the key along x.
     at: usize,
     curves: &'a [Curve<'a>],
 }
 
-impl Plot<'_> {
+impl Curves<'_> {
     fn x_axis(&self) -> Axis {
         let all = || self.curves.iter().flat_map(|curve| &curve.rows).map(|(x, _)| *x);
         let (low, high) = extent(all().filter(|x| *x > 0.0));
@@ -114,7 +117,7 @@ impl Plot<'_> {
     }
 
     /// One figure, from each line's class, name, run and rows.
-    fn draw(&self, part: &str, lines: &[(&'static str, &str, &Trace, &Curve)]) -> Html {
+    fn draw(&self, part: &str, lines: &[(&'static str, &str, &Trace, &Curve)]) -> Markup {
         let (series, key, x) = (self.series, &self.series.heading.keys[self.at], self.x_axis());
         // Times span many powers of ten. A rate is read by how near it comes to its peak.
         let (low, high) = series.extent();
@@ -124,7 +127,7 @@ impl Plot<'_> {
             [series.metric.name.as_str(), part].join(if part.is_empty() { "" } else { ": " });
         let parts = [series.detail(), if is_log { "log scale" } else { "" }.to_owned()];
         let detail = Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join(", ");
-        let mut figure = Figure::new(Size::Half, &title, &detail);
+        let mut figure = Plot::new(Size::Half, &title, &detail);
         if lines.iter().any(|(_, name, ..)| !name.is_empty()) {
             figure.legend.extend(lines.iter().map(|(class, name, ..)| (*class, name.to_string())));
         }
@@ -136,7 +139,7 @@ impl Plot<'_> {
         let mut references = IndexMap::new();
         for (class, name, trace, curve) in lines {
             let rows = curve.rows.iter().filter(|(x, _)| !lacks_zero || *x > 0.0);
-            let rows: Vec<(f64, &Vec<Cell>, Option<Value>)> =
+            let rows: Vec<(f64, &Vec<Cell>, Option<Level>)> =
                 rows.filter_map(|(x, keys)| Some((*x, *keys, *trace.rows.get(*keys)?))).collect();
             if curve.rows[0].0 == 0.0 && lacks_zero {
                 chart.figure.caption = Some(format!("{} 0 has no place on a log scale.", key.name));

@@ -1,17 +1,19 @@
 //! A step's figures over the time for which it has repeated.
 
+use maud::Markup;
+
 use super::axis::{Axis, extent};
-use super::chart::{COLOURS, Chart, Figure, Size, colour};
-use super::html::{Html, html};
-use crate::analysis::sinking;
+use super::chart::{COLOURS, Chart, Plot, Size, colour};
+use super::markup;
+use crate::analysis::figures::sinking;
 use crate::model::{Run, Spec};
 
 /// Of a longer table, only the first rows are drawn.
 const MOST_LINES: usize = 64;
 
 /// Nothing unless the step has a `duration`. `host` names the machine, if there are several.
-pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Html {
-    let mut figures = Html::default();
+pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Markup {
+    let mut figures = Vec::new();
     for (position, metric) in
         spec.heading.metrics.iter().enumerate().filter(|_| spec.duration_s.is_some())
     {
@@ -26,7 +28,7 @@ pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Html {
         let (scale, x_title) = if length > 600.0 { (60.0, "minutes") } else { (1.0, "seconds") };
         let detail = metric.unit.clone().into_iter().chain(host.map(|host| format!("on {host}")));
         let title = format!("{} during the run", metric.name);
-        let figure = Figure::new(Size::Half, &title, &Vec::from_iter(detail).join(", "));
+        let figure = Plot::new(Size::Half, &title, &Vec::from_iter(detail).join(", "));
         let mut chart = Chart::new(
             figure,
             Axis::from_zero((0.0, length / scale)),
@@ -42,7 +44,7 @@ pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Html {
                 chart.figure.legend.push((colour(index), name));
             }
         }
-        figures += chart.finish();
+        figures.push(chart.finish());
     }
-    if figures.is_empty() { figures } else { html!("<div class=\"figures\">{}</div>\n", figures) }
+    markup::figures(markup::join(figures))
 }

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use maud::{Markup, html};
 
 use super::axis::{Axis, clip, extent};
 use super::bars::{self, Bar};
-use super::chart::{Chart, Figure, Size, colour, label, text_width};
-use super::html::{Html, html};
-use super::series::Value;
-use crate::analysis::outliers;
-use crate::analysis::peers::Standing;
+use super::chart::{Chart, Plot, Size, colour, label, px, text_width};
+use crate::analysis::lineup::Level;
+use crate::analysis::peers::{Standing, outliers};
 use crate::model::{Better, Cell, HostGroup, KeyRole, Stat};
 use crate::render::brief::Named;
 use crate::table::Table;
@@ -32,10 +31,10 @@ fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Sh
         medians.insert(standing.usual.to_bits());
     }
     let value = |shares: Vec<f64>| {
-        Some(Value { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
+        Some(Level { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
     };
     Shares {
-        groups: all.keys().map(|cell| HostGroup::of(cell)).collect(),
+        groups: all.keys().map(|cell| HostGroup::from_cell(cell)).collect(),
         of: all.into_iter().map(|(name, shares)| (name.to_string(), value(shares))).collect(),
         medians: medians.into_iter().map(f64::from_bits).collect(),
     }
@@ -43,7 +42,7 @@ fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Sh
 
 struct Shares {
     /// Without a value for what failed.
-    of: IndexMap<String, Option<Value>>,
+    of: IndexMap<String, Option<Level>>,
     /// The hosts of each of those.
     groups: Vec<HostGroup>,
     /// The figure of a typical good peer, for each row.
@@ -66,9 +65,9 @@ impl Shares {
 }
 
 /// Each metric by host, with those that are `named` marked. Nothing for a table without hosts.
-pub fn hosts(table: &Table, named: &Named) -> Html {
+pub fn hosts(table: &Table, named: &Named) -> Vec<Markup> {
     let Some(at) = table.key_with(KeyRole::Host) else {
-        return Html::default();
+        return Vec::new();
     };
     let standings = outliers::standings(table, None);
     let figure = |metric: usize| {
@@ -76,24 +75,24 @@ pub fn hosts(table: &Table, named: &Named) -> Html {
             Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
         let size = if shares.of.len() > MOST_BARS { Size::Whole } else { Size::Half };
         let title = format!("{} by host", table.heading.metrics[metric].name);
-        let figure = Figure::new(size, &title, &shares.detail(table, metric));
+        let figure = Plot::new(size, &title, &shares.detail(table, metric));
         let draw = if shares.of.len() > MOST_BARS { host_dots } else { host_bars };
         Some(draw(figure, &shares, named))
     };
     (0..table.heading.metrics.len()).filter_map(figure).collect()
 }
 
-fn tip(name: &str, value: &Value) -> String {
+fn tip(name: &str, value: &Level) -> String {
     let (low, high) = value.range;
     let rows = (low < high).then(|| format!(" (rows: {} to {})", percent(low), percent(high)));
     format!("{name}: {}{}", percent(value.median), rows.unwrap_or_default())
 }
 
-fn host_bars(figure: Figure, shares: &Shares, named: &Named) -> Html {
-    let group = |(name, value): (&String, &Option<Value>)| {
+fn host_bars(figure: Plot, shares: &Shares, named: &Named) -> Markup {
+    let group = |(name, value): (&String, &Option<Level>)| {
         let bar = Bar {
             class: if named.has_host(name) { "bad" } else { colour(0) },
-            value: value.map(|value| Value { reference: Some(1.0), ..value }),
+            value: value.map(|value| Level { reference: Some(1.0), ..value }),
             figure: value.map_or("no value".into(), |it| format!("{:.1}%", it.median * 100.0)),
             tip: value.map(|value| tip(name, &value)).unwrap_or_default(),
         };
@@ -104,7 +103,7 @@ fn host_bars(figure: Figure, shares: &Shares, named: &Named) -> Html {
     bars::draw(&figure, &axis, &Vec::from_iter(shares.of.iter().map(group)))
 }
 
-fn host_dots(figure: Figure, shares: &Shares, named: &Named) -> Html {
+fn host_dots(figure: Plot, shares: &Shares, named: &Named) -> Markup {
     let names: Vec<String> = shares.of.keys().cloned().collect();
     let has_range = |name: &String| names.len() <= 128 || named.has_host(name);
     let ends = shares.of.iter().filter_map(|(name, value)| {
@@ -129,7 +128,7 @@ fn host_dots(figure: Figure, shares: &Shares, named: &Named) -> Html {
             }
             None => {
                 let (x, y) = chart.place((x, f64::NEG_INFINITY));
-                let cross = html!("×<title>{}: no value</title>", name);
+                let cross = html! { "×" title { (name) ": no value" } };
                 chart.add(label("mid bad cross", (x, y - 2.0), cross));
             }
         }
@@ -171,9 +170,9 @@ const SHADES: [(f64, &str, &str); 5] = [
 const FAILED: &str = "void";
 
 /// A heat map of each metric. Nothing unless the table has a row for several pairs of hosts.
-pub fn pairs(table: &Table, named: &Named) -> Html {
+pub fn pairs(table: &Table, named: &Named) -> Vec<Markup> {
     let Some(at) = table.key_with(KeyRole::Hosts) else {
-        return Html::default();
+        return Vec::new();
     };
     let standings = outliers::standings(table, None);
     let figure = |metric: usize| {
@@ -190,7 +189,7 @@ pub fn pairs(table: &Table, named: &Named) -> Html {
         }
         let size = if hosts.len() > 20 { Size::Whole } else { Size::Half };
         let title = format!("{} by pair", table.heading.metrics[metric].name);
-        let mut figure = Figure::new(size, &title, &shares.detail(table, metric));
+        let mut figure = Plot::new(size, &title, &shares.detail(table, metric));
         figure.legend.extend(SHADES.map(|(_, class, name)| (class, name.to_owned())));
         let has_failed = shares.of.values().any(Option::is_none);
         figure.legend.extend(has_failed.then(|| (FAILED, "no value".to_owned())));
@@ -200,36 +199,32 @@ pub fn pairs(table: &Table, named: &Named) -> Html {
 }
 
 /// The class, name and value of the pair of each row and column.
-type Cells<'a> = HashMap<(usize, usize), (&'static str, &'a str, Option<Value>)>;
+type HeatCells<'a> = HashMap<(usize, usize), (&'static str, &'a str, Option<Level>)>;
 
-fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &Named) -> Html {
+fn heat_map(figure: &Plot, hosts: &[&str], cells: &HeatCells, named: &Named) -> Markup {
     let names: Vec<String> = hosts.iter().map(|name| clip(name, 18)).collect();
     let left = names.iter().map(|name| text_width(name)).fold(0.0, f64::max) + 10.0;
     let side = ((figure.size.width().min(860.0) - left - 4.0) / hosts.len() as f64).min(52.0);
     let corner = |index: usize| left + index as f64 * side;
 
     // In a large map, one shape for each stretch of a shade keeps the page small.
-    let (mut drawing, has_tips) = (Html::default(), hosts.len() <= 48);
+    let (mut drawing, has_tips) = (Vec::new(), hosts.len() <= 48);
     for row in 0..hosts.len() {
         let line: Vec<_> = (0..hosts.len()).map(|at| (at, cells.get(&(row, at)))).collect();
         for stretch in line.chunk_by(|a, b| !has_tips && a.1.map(|it| it.0) == b.1.map(|it| it.0)) {
             let (column, Some((class, pair, value))) = stretch[0] else { continue };
             let text = value.map_or(format!("{pair}: no value"), |value| tip(pair, &value));
             let gap = if has_tips { 1.0 } else { 0.0 };
-            drawing += html!(
-                r#"<rect class="cell {}" x="{}" y="{}" width="{}" height="{}">{}</rect>"#,
-                class,
-                corner(column),
-                corner(row),
-                side * stretch.len() as f64 - gap,
-                side - gap,
-                has_tips.then(|| html!("<title>{}</title>", text)),
-            );
+            let width = side * stretch.len() as f64 - gap;
+            drawing.push(html! {
+                rect class={ "cell " (class) } x=(px(corner(column))) y=(px(corner(row)))
+                    width=(px(width)) height=(px(side - gap)) { @if has_tips { title { (text) } } }
+            });
             if side >= 36.0 {
                 let share =
                     value.map_or("×".to_owned(), |it| format!("{:.0}%", it.median * 100.0));
                 let middle = (corner(column) + side / 2.0, corner(row) + side / 2.0 + 4.0);
-                drawing += label(&format!("mid on-{class}"), middle, share);
+                drawing.push(label(&format!("mid on-{class}"), middle, share));
             }
         }
     }
@@ -240,9 +235,9 @@ fn heat_map(figure: &Figure, hosts: &[&str], cells: &Cells, named: &Named) -> Ht
             labelled.push(at);
             let (class, middle) =
                 (if is_named(&at) { "bad" } else { "ink" }, corner(at) + side / 2.0);
-            drawing += label(&format!("end {class}"), (left - 6.0, middle + 4.0), &names[at]);
+            drawing.push(label(&format!("end {class}"), (left - 6.0, middle + 4.0), &names[at]));
             let upright = label(class, (6.0 - left, middle + 4.0), &names[at]);
-            drawing += html!(r#"<g transform="rotate(-90)">{}</g>"#, upright);
+            drawing.push(html! { g transform="rotate(-90)" { (upright) } });
         }
     }
     figure.around(corner(hosts.len()) + 2.0, drawing)

@@ -1,14 +1,16 @@
 //! A metric over time, across many runs.
 
-use super::Reported;
+use maud::{Markup, html};
+
 use super::axis::{Axis, extent};
-use super::chart::{COLOURS, Chart, Figure, Size, colour};
-use super::html::{self, Html, html};
-use super::series::{Series, Trace, Value};
+use super::chart::{COLOURS, Chart, Plot, Size, colour};
+use super::series::{Plotted, Trace};
+use super::{Reported, markup};
 use crate::analysis::differences;
 use crate::analysis::history::{
-    self, Change, Collector, Entry, FEWEST_RUNS as FEWEST_JUDGED, History,
+    self, Change, Collector, FEWEST_RUNS as FEWEST_JUDGED, History, SeriesRun,
 };
+use crate::analysis::lineup::Level;
 use crate::model::{Cell, Stat};
 use crate::render::history::Story;
 
@@ -18,9 +20,9 @@ const LEAST_SPAN: f64 = 0.05;
 /// Of more rows, only those that changed most are drawn.
 const MOST_LINES: usize = 60;
 
-struct Line<'a> {
+struct RowCurve<'a> {
     keys: &'a [Cell],
-    points: Vec<(&'a Trace<'a>, Value)>,
+    points: Vec<(&'a Trace<'a>, Level)>,
     /// The first value.
     start: f64,
 }
@@ -30,49 +32,46 @@ fn time(trace: &Trace) -> f64 {
 }
 
 /// The steps and drifts over the report's runs.
-pub fn of(runs: &[Reported], within: f64) -> History {
+pub fn judge(runs: &[Reported], within: f64) -> History {
     let mut collector = Collector::default();
     for run in runs.iter().filter(|_| runs.len() >= FEWEST_JUDGED) {
         collector.add(&run.record, &|_, _| true);
     }
     let record =
-        |entry: &Entry| runs.iter().map(|run| &run.record).find(|it| it.folder == entry.folder);
+        |entry: &SeriesRun| runs.iter().map(|run| &run.record).find(|it| it.folder == entry.folder);
     History::new(collector.finish(), within, &|series, old, new| match (record(old), record(new)) {
-        (Some(old), Some(new)) => differences::of_recipe(old, new, &series.identity.recipe),
+        (Some(old), Some(new)) => differences::in_recipe(old, new, &series.identity.recipe),
         _ => Vec::new(),
     })
 }
 
 /// Each of a table's changes in words, under the number that marks it in the plots.
-pub fn stories(changes: &[Change], history: &History) -> Html {
-    let mut all = Html::default();
-    for (index, group) in history::by_run(changes).iter().enumerate() {
-        let story = Story::of(group, history);
-        all += html!(
-            "<div class=\"change\"><b class=\"{}\">{}. {}</b>{}{}</div>\n",
-            story.tone.class(),
-            index + 1,
-            story.title,
-            html::list("remarks", &story.figures, usize::MAX),
-            html::list("remarks dim", &story.differences, usize::MAX),
-        );
+pub fn stories(changes: &[Change], history: &History) -> Markup {
+    html! {
+        @for (index, group) in history::by_run(changes).iter().enumerate() {
+            @let story = Story::new(group, history);
+            div class="change" {
+                b class=(story.tone.class()) { (index + 1) ". " (story.title) }
+                (markup::list("remarks", &story.figures, usize::MAX))
+                (markup::list("remarks dim", &story.differences, usize::MAX))
+            }
+        }
     }
-    all
 }
 
 /// `changes` are those of the whole table.
-pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Html> {
+pub fn plot(series: &Plotted, changes: &[Change], history: &History) -> Option<Markup> {
     let traces = Some(&series.traces).filter(|traces| traces.len() >= FEWEST_RUNS)?;
     let line = |keys| {
         let points = traces.iter().filter_map(|trace| Some((trace, (*trace.rows.get(keys)?)?)));
-        let points: Vec<(&Trace, Value)> = points.collect();
-        Some(Line { keys: Vec::as_slice(keys), start: points.first()?.1.median, points })
+        let points: Vec<(&Trace, Level)> = points.collect();
+        Some(RowCurve { keys: Vec::as_slice(keys), start: points.first()?.1.median, points })
     };
-    let mut lines: Vec<Line> = series.keys().into_iter().filter_map(line).collect();
+    let mut lines: Vec<RowCurve> = series.keys().into_iter().filter_map(line).collect();
     // Rows of unlike size share an axis only as changes.
     let (low, high) = extent(lines.iter().map(|line| line.start.abs()));
     let is_relative = low > 0.0 && (lines.len() > COLOURS || high > 1.5 * low);
-    let y = |line: &Line, value: f64| {
+    let y = |line: &RowCurve, value: f64| {
         if is_relative { (value - line.start) / line.start.abs() } else { value }
     };
     let ends = lines.iter().flat_map(|line| {
@@ -87,7 +86,7 @@ pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Ht
     } else {
         (Axis::linear(range), series.detail())
     };
-    let figure = Figure::new(Size::Half, &format!("{} over time", series.metric.name), &detail);
+    let figure = Plot::new(Size::Half, &format!("{} over time", series.metric.name), &detail);
     let (first, last) = (&traces[0], series.latest());
     let day = |trace: &Trace| trace.run.record.run.started.strftime("%Y-%m-%d").to_string();
     let days = if day(first) == day(last) { day(first) } else { day(first) + " to " + &day(last) };
@@ -98,19 +97,20 @@ pub fn plot(series: &Series, changes: &[Change], history: &History) -> Option<Ht
         if let Some(change) =
             group.iter().find(|change| change.figure.metric.name == series.metric.name)
         {
-            let story = Story::of(group, history);
+            let story = Story::new(group, history);
             let tip = format!("{}: {}", story.title, story.differences.join("; "));
             chart.mark(change.run().time.as_millisecond() as f64 / 1000.0, index + 1, &tip);
         }
     }
     let median_at = |trace: &Trace| {
-        let of_line = |line: &Line| Some(y(line, (*trace.rows.get(line.keys)?)?.median));
+        let of_line = |line: &RowCurve| Some(y(line, (*trace.rows.get(line.keys)?)?.median));
         Some((time(trace), Stat::Median.of(&Vec::from_iter(lines.iter().filter_map(of_line)))?))
     };
     let medians: Vec<(f64, f64)> = traces.iter().filter_map(median_at).collect();
     let (is_crowd, total, varying) = (lines.len() > COLOURS, lines.len(), series.varying());
     if total > MOST_LINES {
-        let moved = |line: &Line| extent(line.points.iter().map(|it| y(line, it.1.median).abs())).1;
+        let moved =
+            |line: &RowCurve| extent(line.points.iter().map(|it| y(line, it.1.median).abs())).1;
         lines.sort_by(|a, b| moved(b).total_cmp(&moved(a)));
         lines.truncate(MOST_LINES);
     }

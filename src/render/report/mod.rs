@@ -9,7 +9,7 @@ mod duration;
 mod fleet;
 mod history;
 mod hosts;
-mod html;
+mod markup;
 mod provenance;
 mod section;
 mod series;
@@ -19,15 +19,16 @@ mod telemetry;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
+use maud::{DOCTYPE, PreEscaped, html};
 
 use super::brief::Named;
-use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison, Values};
+use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison};
 use crate::analysis::history::{self as over_time, History};
 use crate::analysis::{Assessment, Finding, Severity};
 use crate::model::{Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
-use html::{Html, html};
+use crate::text;
 
 /// One run in a report.
 pub struct Reported {
@@ -57,7 +58,7 @@ impl Reported {
 }
 
 /// How the page judges changes.
-pub struct Terms<'a> {
+pub struct PageTerms<'a> {
     /// A change of up to this counts as none. The default is that of `pipe compare` or `pipe history`.
     pub within: Option<f64>,
     pub is_strict: bool,
@@ -108,11 +109,11 @@ struct Report<'a> {
     /// Why a table could not be compared.
     uncompared: Vec<String>,
     history: History,
-    terms: &'a Terms<'a>,
+    terms: &'a PageTerms<'a>,
 }
 
 impl<'a> Report<'a> {
-    fn new(runs: &'a [Reported], terms: &'a Terms) -> Report<'a> {
+    fn new(runs: &'a [Reported], terms: &'a PageTerms) -> Report<'a> {
         let mut versions: IndexMap<String, Vec<_>> = IndexMap::new();
         for run in runs.iter().rev() {
             for table in &run.assessment.tables {
@@ -144,14 +145,14 @@ impl<'a> Report<'a> {
 
         let (mut compared, mut uncompared) = (Vec::new(), Vec::new());
         for topic in topics.iter().filter(|topic| topic.versions.len() > 1 || topic.is_gone) {
-            let new = (!topic.is_gone).then(|| Values::of(topic.table()));
-            match compare::between(&[Values::of(topic.versions[0].1)], new.as_slice()) {
+            let new = (!topic.is_gone).then(|| topic.table());
+            match compare::between(&[topic.versions[0].1], new.as_slice()) {
                 Ok(tables) => compared.extend(tables),
                 Err(error) => uncompared.push(error.headline()),
             }
         }
         let comparison = Comparison::new(compared, terms.within.unwrap_or(DEFAULT_WITHIN));
-        let mut history = history::of(runs, terms.within.unwrap_or(over_time::DEFAULT_WITHIN));
+        let mut history = history::judge(runs, terms.within.unwrap_or(over_time::DEFAULT_WITHIN));
         history.is_strict = terms.is_strict;
         Report { runs, current, topics, comparison, uncompared, history, terms }
     }
@@ -183,36 +184,33 @@ fn add_specs<'a>(topics: &mut [Topic<'a>]) {
 }
 
 /// The page for these runs, of which there is at least one, the earliest first.
-pub fn page(runs: &[Reported], title: Option<&str>, terms: &Terms) -> String {
+pub fn page(runs: &[Reported], title: Option<&str>, terms: &PageTerms) -> String {
     let report = Report::new(runs, terms);
     let names: IndexSet<&str> = report.current.iter().map(|run| &*run.record.run.name).collect();
     let title = title.map_or_else(|| Vec::from_iter(names).join(", "), String::from);
-    let sections: Html = report.topics.iter().map(|topic| section::of(&report, topic)).collect();
-    let page = html!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{} · pipe report</title>
-<style>
-{}</style>
-</head>
-<body>
-<main>
-{}{}{}{}<footer>Made by pipe {}. A figure is the median of its executions, and times are in UTC.</footer>
-</main>
-</body>
-</html>
-"#,
-        title,
-        Html(include_str!("style.css").to_owned()),
-        summary::of(&report, &title),
-        sections,
-        provenance::runs(&report),
-        provenance::of(&report),
-        env!("CARGO_PKG_VERSION"),
-    );
-    page.0
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) " · pipe report" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { main {
+                (summary::write(&report, &title))
+                @for topic in &report.topics { (section::write(&report, topic)) }
+                (provenance::runs(&report))
+                @for run in report.current.iter().rev() { (provenance::evidence_section(run)) }
+                footer {
+                    "Made by pipe " (env!("CARGO_PKG_VERSION")) ". "
+                    "A figure is the median of its executions, and times are in UTC."
+                }
+            } }
+        }
+    };
+    // Marks of direction in users' text would turn round the figures that follow.
+    page.0.replace(|c| c != '\n' && text::acts_on_terminal(c), " ") + "\n"
 }

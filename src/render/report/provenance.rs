@@ -1,10 +1,10 @@
 //! Where the figures come from: the runs, what differed between them, and each one's evidence.
 
 use indexmap::{IndexMap, IndexSet};
+use maud::{Markup, html};
 use minijinja::Value;
 
-use super::html::{self, Html, html};
-use super::{Report, Reported, summary};
+use super::{Report, Reported, markup, summary};
 use crate::analysis::differences;
 use crate::model::Run;
 use crate::render::Tone;
@@ -25,9 +25,9 @@ fn took(run: &Run) -> Option<String> {
 }
 
 /// With several runs, a line for each, and what changed from the first of a recipe to its last.
-pub fn runs(report: &Report) -> Html {
+pub fn runs(report: &Report) -> Markup {
     if report.runs.len() < 2 {
-        return Html::default();
+        return Markup::default();
     }
     let runs: Vec<&Reported> = report.runs.iter().rev().collect();
     let column = |title, role, cell: &dyn Fn(&Reported) -> String| {
@@ -61,18 +61,22 @@ pub fn runs(report: &Report) -> Html {
             Column::text(&old.label, Role::Prose, all.iter().map(|it| side(&it.old))),
             Column::text(&new.label, Role::Prose, all.iter().map(|it| side(&it.new))),
         ];
-        let found = if all.is_empty() {
-            html!("<p class=\"dim\">Nothing that the records hold.</p>")
-        } else {
-            html::table(&columns, &|_| "")
-        };
-        Some(html!("<h3>What differs between {} and {}</h3>\n{}", old.label, new.label, found))
+        Some(html! {
+            h3 { "What differs between " (old.label) " and " (new.label) }
+            @if all.is_empty() {
+                p class="dim" { "Nothing that the records hold." }
+            } @else {
+                (markup::table(&columns, &|_| ""))
+            }
+        })
     };
-    html!(
-        "<section id=\"runs\"><h2>Runs</h2>\n{}{}</section>\n",
-        html::table(&columns, &class_of),
-        Html::from_iter(report.current.iter().filter_map(changes)),
-    )
+    html! {
+        section id="runs" {
+            h2 { "Runs" }
+            (markup::table(&columns, &class_of))
+            (markup::join(report.current.iter().filter_map(changes)))
+        }
+    }
 }
 
 fn shown(value: &Value) -> String {
@@ -139,17 +143,13 @@ fn evidence(run: &Run) -> Vec<(String, String, String)> {
     all
 }
 
-/// The evidence of each run that makes the verdict.
-pub fn of(report: &Report) -> Html {
-    report.current.iter().rev().map(|run| of_run(run)).collect()
-}
-
 /// For each value of a thing, the hosts that have it.
-type Values<'a> = IndexMap<String, IndexSet<Option<&'a str>>>;
+type HostsByValue<'a> = IndexMap<String, IndexSet<Option<&'a str>>>;
 
-fn of_run(reported: &Reported) -> Html {
+/// The evidence of a run that makes the verdict.
+pub fn evidence_section(reported: &Reported) -> Markup {
     let (run, machines) = (&reported.record.run, reported.machines());
-    let mut kinds: IndexMap<String, IndexMap<String, Values>> = IndexMap::new();
+    let mut kinds: IndexMap<String, IndexMap<String, HostsByValue>> = IndexMap::new();
     let own = [
         ("record", Some(reported.record.name())),
         ("command", Some(shell::join(&run.command))),
@@ -175,41 +175,37 @@ fn of_run(reported: &Reported) -> Html {
         }
     }
 
-    let entry = |(name, mut values): (String, Values)| {
-        values.sort_by(|_, a, _, b| b.len().cmp(&a.len()));
-        let value = |(value, hosts): (&String, &IndexSet<Option<&str>>)| {
-            let names = Vec::from_iter(hosts.iter().flatten().copied());
-            let on = match names.len() {
-                all if all == 0 || all == machines.len() => None,
-                ..=4 => Some(names.join(", ")),
-                many => Some(count(many, "host")),
-            };
-            html!(
-                "<dd>{}{}</dd>",
-                text::shorten(value, 600),
-                on.map(|on| html!(" <em>on {}</em>", on))
-            )
-        };
-        let more = values.len().checked_sub(MOST_VALUES).filter(|more| *more > 0);
-        html!(
-            "<dt>{}</dt>{}{}\n",
-            name,
-            Html::from_iter(values.iter().take(MOST_VALUES).map(value)),
-            more.map(|more| html!("<dd><em>and {} more</em></dd>", more)),
-        )
-    };
-    let kind = |(kind, entries): (String, IndexMap<String, Values>)| {
-        let more = entries.len().checked_sub(MOST_ENTRIES).filter(|more| *more > 0);
-        html!(
-            "<h3>{}</h3><dl>\n{}{}</dl>\n",
-            kind,
-            Html::from_iter(entries.into_iter().take(MOST_ENTRIES).map(entry)),
-            more.map(|more| html!("<dt></dt><dd><em>and {} more in the record</em></dd>", more)),
-        )
-    };
-    html!(
-        "<section class=\"evidence\"><h2>Provenance <small>{}</small></h2>\n{}</section>\n",
-        reported.label,
-        Html::from_iter(kinds.into_iter().map(kind)),
-    )
+    html! {
+        section class="evidence" {
+            h2 { "Provenance " small { (reported.label) } }
+            @for (kind, entries) in kinds {
+                @let more = entries.len().saturating_sub(MOST_ENTRIES);
+                h3 { (kind) }
+                dl {
+                    @for (name, values) in entries.into_iter().take(MOST_ENTRIES) {
+                        dt { (name) }
+                        (definitions(values, machines.len()))
+                    }
+                    @if more > 0 { dt {} dd { em { "and " (more) " more in the record" } } }
+                }
+            }
+        }
+    }
+}
+
+/// The most common value first, each with its hosts unless all `machines` have it.
+fn definitions(mut values: HostsByValue, machines: usize) -> Markup {
+    values.sort_by(|_, a, _, b| b.len().cmp(&a.len()));
+    html! {
+        @for (value, hosts) in values.iter().take(MOST_VALUES) {
+            @let names = Vec::from_iter(hosts.iter().flatten().copied());
+            dd {
+                (text::shorten(value, 600))
+                @if !names.is_empty() && names.len() != machines {
+                    " " em { "on " (if names.len() > 4 { count(names.len(), "host") } else { names.join(", ") }) }
+                }
+            }
+        }
+        @if values.len() > MOST_VALUES { dd { em { "and " (values.len() - MOST_VALUES) " more" } } }
+    }
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
+use maud::{Markup, html};
 
-use super::html::{self, Html, html};
-use super::series::Series;
-use super::{Report, Topic, bars, curves, duration, fleet, history, telemetry};
-use crate::analysis::compare::{Compared, Figure, Verdict};
+use super::series::Plotted;
+use super::{Report, Topic, bars, curves, duration, fleet, history, markup, telemetry};
+use crate::analysis::compare::{Compared, ComparedFigure, FigureVerdict};
 use crate::model::{Cell, KeyRole};
 use crate::render::Tone;
 use crate::render::brief::Named;
@@ -50,14 +50,14 @@ pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
 pub fn figures<'a>(
     report: &'a Report,
     topic: &'a Topic,
-) -> impl Iterator<Item = (&'a Compared, &'a Figure)> {
+) -> impl Iterator<Item = (&'a Compared, &'a ComparedFigure)> {
     let name = topic.table().heading.name();
     let own = report.changes().0.tables.iter().filter(move |table| table.heading.name() == name);
     own.flat_map(|table| table.figures.iter().map(move |figure| (table, figure)))
 }
 
 /// `95% interval -13.0% to -11.2%`, `unconfirmed` or `gone`
-pub fn certainty(figure: &Figure) -> String {
+pub fn certainty(figure: &ComparedFigure) -> String {
     match figure.interval {
         Some([low, high]) => format!("95% interval {} to {}", signed(low), signed(high)),
         None if figure.is_unconfirmed() => "unconfirmed".to_owned(),
@@ -69,19 +69,18 @@ fn signed(change: f64) -> String {
     format!("{:+.1}%", (change * 1000.0).round() / 10.0 + 0.0)
 }
 
-pub fn of(report: &Report, topic: &Topic) -> Html {
+pub fn write(report: &Report, topic: &Topic) -> Markup {
     let (table, (word, class)) = (topic.table(), state(report, topic));
     let named = &topic.named;
-    let (mut plots, mut over_time, mut notes) = (Html::default(), Html::default(), IndexSet::new());
-    plots += fleet::hosts(table, named);
-    plots += fleet::pairs(table, named);
+    let (mut over_time, mut notes) = (Vec::new(), IndexSet::new());
+    let mut plots = [fleet::hosts(table, named), fleet::pairs(table, named)].concat();
     let is_by_host = !plots.is_empty();
     let bisect = topic.run().record.run.bisect.as_ref();
-    plots += bisect.and_then(super::bisect::plot).unwrap_or_default();
+    plots.extend(bisect.and_then(super::bisect::plot));
     let mut changes = report.history.changes();
     changes.retain(|change| change.series.name_of(change.table) == table.heading.name());
     for metric in (0..table.heading.metrics.len()).filter(|_| bisect.is_none()) {
-        let series = Series::of(topic, metric);
+        let series = Plotted::new(topic, metric);
         let name = &series.metric.name;
         if !series.left_out.is_empty() {
             let runs = series.left_out.join(", ");
@@ -91,47 +90,43 @@ pub fn of(report: &Report, topic: &Topic) -> Html {
         }
         let is_one_bar = series.keys().len() == 1 && series.traces.len() == 1;
         if series.extent() != (0.0, 0.0) && !(is_by_host && is_one_bar) {
-            plots += curves::plot(&series).unwrap_or_else(|| bars::plot(&series));
-            over_time += history::plot(&series, &changes, &report.history).unwrap_or_default();
+            plots.push(curves::plot(&series).unwrap_or_else(|| bars::plot(&series)));
+            over_time.extend(history::plot(&series, &changes, &report.history));
         }
     }
-    plots += over_time;
-    plots += history::stories(&changes, &report.history);
+    plots.extend(over_time);
+    plots.push(history::stories(&changes, &report.history));
     let compared = report.changes().0.tables.iter();
     let compared = compared.filter(|it| it.heading.name() == table.heading.name());
     notes.extend(compared.flat_map(|it| it.notes.clone()));
 
-    let gate = |finding: &GateResult| match finding.misses.len() {
-        0 => html!(
-            r#"<b class="good">held</b> {}, on {}"#,
-            finding.gate,
-            count(finding.judged, "figure")
-        ),
-        _ => html!(
-            r#"<b class="warn">missed</b> {}{}"#,
-            finding.gate,
-            html::list("", &finding.misses, MOST_NOTES)
-        ),
-    };
-    let warning = |text| html!(r#"<b class="warn">warning</b> {}"#, text);
-    let from =
-        (report.runs.len() > 1).then(|| html!("<small>rows from {}</small>", topic.run().label));
-    html!(
-        "<section id=\"{}\"><h2>{} <span class=\"pill {}\">{}</span> {}</h2>\n{}{}{}{}{}</section>\n",
-        topic.anchor,
-        table.heading.name(),
-        class,
-        word,
-        from,
-        html!("<div class=\"figures\">\n{}{}</div>\n", plots, rows(report, topic, named)),
-        html::list("remarks", table.gates.iter().map(gate), MOST_NOTES),
-        html::list("remarks", table.warnings.iter().map(warning), MOST_NOTES),
-        gpu_state(topic, named),
-        html::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES),
-    )
+    let warning = |text| html! { b class="warn" { "warning" } " " (text) };
+    html! {
+        section id=(topic.anchor) {
+            h2 {
+                (table.heading.name()) " " span class={ "pill " (class) } { (word) } " "
+                @if report.runs.len() > 1 { small { "rows from " (topic.run().label) } }
+            }
+            div class="figures" { (markup::join(plots)) (rows(report, topic, named)) }
+            (markup::list("remarks", table.gates.iter().map(gate), MOST_NOTES))
+            (markup::list("remarks", table.warnings.iter().map(warning), MOST_NOTES))
+            (gpu_state(topic, named))
+            (markup::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES))
+        }
+    }
 }
 
-fn rows(report: &Report, topic: &Topic, named: &Named) -> Html {
+fn gate(result: &GateResult) -> Markup {
+    html! {
+        @if result.misses.is_empty() {
+            b class="good" { "held" } " " (result.gate) ", on " (count(result.judged, "figure"))
+        } @else {
+            b class="warn" { "missed" } " " (result.gate) (markup::list("", &result.misses, MOST_NOTES))
+        }
+    }
+}
+
+fn rows(report: &Report, topic: &Topic, named: &Named) -> Markup {
     let table = topic.table();
     let is_named = |row: &Row| {
         named.has_row(table, row)
@@ -151,28 +146,28 @@ fn rows(report: &Report, topic: &Topic, named: &Named) -> Html {
         row if is_named(row) => "named",
         _ => "",
     };
-    let mut grid = html::table(&columns, &class_of);
-    if shown.rows.len() < table.rows.len() {
-        grid += html!(
-            "<p class=\"whole dim\">{} of {} rows, with any that went wrong first. \
-             <code>pipe show {} --table {} --format csv</code> prints them all.</p>\n",
-            shown.rows.len(),
-            table.rows.len(),
-            shell::quote(&topic.run().record.name()),
-            shell::quote(&table.heading.name()),
-        );
+    let [run, name] = [topic.run().record.name(), table.heading.name()];
+    let command =
+        shell::join(&["pipe", "show", &run, "--table", &name, "--format", "csv"].map(String::from));
+    html! {
+        (markup::table(&columns, &class_of))
+        @if shown.rows.len() < table.rows.len() {
+            p class="whole dim" {
+                (shown.rows.len()) " of " (table.rows.len()) " rows, with any that went wrong first. "
+                code { (command) } " prints them all."
+            }
+        }
     }
-    grid
 }
 
 /// After each metric's columns, its change since the first run.
 fn add_changes<'a>(
     columns: &mut Vec<Column>,
     table: &Table,
-    figures: impl Iterator<Item = (&'a Compared, &'a Figure)>,
+    figures: impl Iterator<Item = (&'a Compared, &'a ComparedFigure)>,
 ) {
     let own = figures.filter(|(compared, _)| compared.heading.keys == table.heading.keys);
-    let by_place: HashMap<(&str, &[Cell]), &Figure> = own
+    let by_place: HashMap<(&str, &[Cell]), &ComparedFigure> = own
         .map(|(compared, it)| ((&*compared.heading.metrics[it.metric].name, &*it.keys), it))
         .collect();
     for metric in &table.heading.metrics {
@@ -181,8 +176,8 @@ fn add_changes<'a>(
             let change = figure.change.map(signed).unwrap_or_default();
             let doubt = if figure.is_unconfirmed() { "?" } else { "" };
             Some(match figure.verdict {
-                Verdict::Same if doubt.is_empty() => change,
-                Verdict::Inconclusive => format!("{} {change}", word_for(figure)),
+                FigureVerdict::Same if doubt.is_empty() => change,
+                FigureVerdict::Inconclusive => format!("{} {change}", word_for(figure)),
                 verdict => format!("{}{doubt} {change}", verdict.name()),
             })
         };
@@ -207,19 +202,20 @@ fn add_changes<'a>(
 
 /// The figures over the step's `duration`, and the GPUs' clocks and power unless an earlier table of that
 /// step shows them. Of a fleet, on the first hosts that are named and on one that is not.
-fn gpu_state(topic: &Topic, named: &Named) -> Html {
+fn gpu_state(topic: &Topic, named: &Named) -> Markup {
     let machines = topic.run().machines();
-    let Some((spec, is_first_of_its_step)) = topic.spec else { return Html::default() };
+    let Some((spec, is_first_of_its_step)) = topic.spec else { return Markup::default() };
     let (suspects, others): (Vec<_>, Vec<_>) =
         machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
     let plot = |(host, run): &(Option<&str>, &crate::model::Run)| {
         let own = run.specs().find(|own| own.heading == spec.heading);
-        let mut plots = own.map(|own| duration::plot(run, own, *host)).unwrap_or_default();
-        if is_first_of_its_step {
-            plots += telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host);
+        html! {
+            @if let Some(own) = own { (duration::plot(run, own, *host)) }
+            @if is_first_of_its_step {
+                (telemetry::plot(&Vec::from_iter(run.executions_of(spec)), *host))
+            }
         }
-        plots
     };
-    let usual = others.into_iter().map(plot).find(|plots| !plots.is_empty());
-    suspects.into_iter().take(2).map(plot).chain(usual).collect()
+    let usual = others.into_iter().map(plot).find(|plots| !plots.0.is_empty());
+    markup::join(suspects.into_iter().take(2).map(plot).chain(usual))
 }

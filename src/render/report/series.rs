@@ -6,24 +6,17 @@ use indexmap::IndexMap;
 
 use super::axis::extent;
 use super::{Reported, Topic};
-use crate::model::{Better, Cell, Heading, Metric, Stat};
-use crate::table::{Table, units};
-
-#[derive(Clone, Copy)]
-pub struct Value {
-    pub median: f64,
-    /// The least and the greatest, of the executions or of a fleet's machines.
-    pub range: (f64, f64),
-    pub reference: Option<f64>,
-}
+use crate::analysis::lineup::{self, Level};
+use crate::model::{Better, Cell, Heading, Metric};
+use crate::table::Table;
 
 /// The values of one run. A row that failed has none.
 pub struct Trace<'a> {
     pub run: &'a Reported,
-    pub rows: IndexMap<Vec<Cell>, Option<Value>>,
+    pub rows: IndexMap<Vec<Cell>, Option<Level>>,
 }
 
-pub struct Series<'a> {
+pub struct Plotted<'a> {
     pub heading: &'a Heading,
     /// The positions of the keys that are plotted. The others name machines, or a GPU's place in them.
     plotted: Vec<usize>,
@@ -36,11 +29,11 @@ pub struct Series<'a> {
     pub is_pooled: bool,
 }
 
-impl<'a> Series<'a> {
-    pub fn of(topic: &Topic<'a>, metric: usize) -> Series<'a> {
+impl<'a> Plotted<'a> {
+    pub fn new(topic: &Topic<'a>, metric: usize) -> Plotted<'a> {
         let heading = &topic.table().heading;
         let (metric, traces, left_out) = (&heading.metrics[metric], Vec::new(), Vec::new());
-        let mut series = Series {
+        let mut series = Plotted {
             heading,
             plotted: topic.table().common_keys(),
             metric,
@@ -61,13 +54,10 @@ impl<'a> Series<'a> {
         series
     }
 
-    fn rows_of(&self, table: &Table) -> Option<IndexMap<Vec<Cell>, Option<Value>>> {
+    fn rows_of(&self, table: &Table) -> Option<IndexMap<Vec<Cell>, Option<Level>>> {
         let (own, wanted) = (&table.heading, self.heading);
         let metric = own.metrics.iter().position(|metric| metric.name == self.metric.name)?;
-        let factor = match (&own.metrics[metric].unit, &self.metric.unit) {
-            (Some(from), Some(to)) => units::factor(from, to)?,
-            (from, to) => (from == to).then_some(1.0)?,
-        };
+        let factor = lineup::unit_factor(&own.metrics[metric].unit, &self.metric.unit)?;
         let mut places = vec![None; wanted.keys.len()];
         for key in &self.plotted {
             places[*key] = Some(own.keys.iter().position(|other| *other == wanted.keys[*key])?);
@@ -75,27 +65,16 @@ impl<'a> Series<'a> {
         if table.common_keys().len() != self.plotted.len() {
             return None;
         }
-        let mut groups: IndexMap<Vec<Cell>, Vec<_>> = IndexMap::new();
-        for row in &table.rows {
-            let keys = places.iter().map(|at| at.map_or(Cell::Missing, |at| row.keys[at].clone()));
-            groups.entry(keys.collect()).or_default().push(row);
-        }
+        let mut groups = lineup::group(&table.rows, |row| {
+            places.iter().map(|at| at.map_or(Cell::Missing, |at| row.keys[at].clone())).collect()
+        });
         // A machine that gave no row at all is not a row of the fleet's.
         if groups.len() > 1 {
             groups.retain(|keys, _| keys.iter().any(|key| *key != Cell::Missing));
         }
-        let value = |rows: Vec<&crate::table::Row>| {
-            let values: Vec<f64> = match rows.as_slice() {
-                [only] => only.values[metric].to_vec(),
-                many => many.iter().filter_map(|row| row.median(metric)).collect(),
-            };
-            Some(Value {
-                median: Stat::Median.of(&values)? * factor,
-                range: extent(values.iter().map(|value| value * factor)),
-                reference: rows.iter().find_map(|row| row.reference(metric)).map(|it| it * factor),
-            })
-        };
-        Some(groups.into_iter().map(|(keys, rows)| (keys, value(rows))).collect())
+        let levels =
+            groups.into_iter().map(|(keys, rows)| (keys, Level::pooled(&rows, metric, factor)));
+        Some(levels.collect())
     }
 
     pub fn latest(&self) -> &Trace<'a> {
@@ -116,7 +95,7 @@ impl<'a> Series<'a> {
         Vec::from_iter(all.collect::<indexmap::IndexSet<_>>())
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Value> {
+    pub fn values(&self) -> impl Iterator<Item = &Level> {
         self.overlaid().into_iter().flat_map(|trace| trace.rows.values().flatten())
     }
 
@@ -164,7 +143,7 @@ impl<'a> Series<'a> {
     }
 
     /// What is said when the pointer rests on a mark.
-    pub fn tip(&self, trace: &Trace, keys: &[Cell], value: &Value) -> String {
+    pub fn tip(&self, trace: &Trace, keys: &[Cell], value: &Level) -> String {
         let run = (self.traces.len() > 1).then(|| trace.run.label.clone());
         let row = Some(self.heading.describe(keys, 0..keys.len())).filter(|row| !row.is_empty());
         let parts = [run, row, Some(self.metric.show(value.median))].into_iter().flatten();

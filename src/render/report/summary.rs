@@ -1,12 +1,12 @@
 //! The top of the page: the verdict, what it rests on, and a line for each table.
 
 use indexmap::IndexSet;
+use maud::{Markup, html};
 
 use super::axis::extent;
-use super::html::{self, Html, html};
-use super::{Report, Reported, Topic, hosts, section};
-use crate::analysis::compare::Verdict;
-use crate::analysis::{self, Kind, Outcome, RecipeState};
+use super::{Report, Reported, Topic, hosts, markup, section};
+use crate::analysis::compare::FigureVerdict;
+use crate::analysis::{Kind, Outcome, RecipeState, Verdict};
 use crate::render::verdict::{notes_of_no_table, share_of_references};
 use crate::render::{Tone, compare};
 use crate::table::Table;
@@ -41,26 +41,25 @@ pub fn hardware(run: &Reported) -> String {
     text
 }
 
-pub fn of(report: &Report, title: &str) -> Html {
+pub fn write(report: &Report, title: &str) -> Markup {
     let latest = &report.runs[report.runs.len() - 1];
     let started = latest.record.run.started.strftime("%Y-%m-%d %H:%M UTC").to_string();
     let of_many = (report.runs.len() > 1)
         .then(|| format!("{}, the last of {} runs", latest.label, report.runs.len()));
     let about = [Some(hardware(latest)), Some(started), of_many].into_iter().flatten();
     let Headline { tone, word, sentence } = headline(report);
-    html!(
-        "<header><h1>{}</h1><p>{}</p></header>\n\
-         <section id=\"verdict\" class=\"verdict {}\"><h2><strong>{}</strong> {}</h2>\n{}\
-         <div class=\"tiles\">{}</div></section>\n{}",
-        title,
-        Vec::from_iter(about.filter(|part| !part.is_empty())).join(" · "),
-        tone.class(),
-        word.to_uppercase(),
-        sentence,
-        details(report),
-        tiles(report),
-        contents(report),
-    )
+    html! {
+        header {
+            h1 { (title) }
+            p { (Vec::from_iter(about.filter(|part| !part.is_empty())).join(" · ")) }
+        }
+        section id="verdict" class={ "verdict " (tone.class()) } {
+            h2 { strong { (word.to_uppercase()) } " " (sentence) }
+            (details(report))
+            div class="tiles" { (tiles(report)) }
+        }
+        (contents(report))
+    }
 }
 
 fn tables<'a>(report: &'a Report) -> impl Iterator<Item = &'a Table> + Clone {
@@ -77,7 +76,7 @@ struct Headline {
 fn headline(report: &Report) -> Headline {
     let rank = |outcome: Outcome| match outcome {
         Outcome::Ended(verdict) => (false, verdict),
-        _ => (true, analysis::Verdict::Fail),
+        _ => (true, Verdict::Fail),
     };
     let of_runs = report.current.iter().map(|run| &run.assessment);
     let worst = of_runs.max_by_key(|it| rank(it.outcome)).expect("a report has a run");
@@ -91,19 +90,19 @@ fn headline(report: &Report) -> Headline {
 }
 
 /// As `pipe history` gives it for enough runs, and as `pipe compare` does for fewer or with `--by`.
-fn verdict_on_changes(report: &Report) -> (analysis::Verdict, String) {
+fn verdict_on_changes(report: &Report) -> (Verdict, String) {
     if !report.history.series.is_empty() {
         return (report.history.judgement().verdict, report.history.summary());
     }
     let (comparison, old_side) = report.changes();
     let suspects = comparison.figures().filter(|(table, figure)| {
         !figure.verdict.is_loss()
-            && comparison.weight(table, figure, report.terms.is_strict) != analysis::Verdict::Pass
+            && comparison.weight(table, figure, report.terms.is_strict) != Verdict::Pass
     });
     let mut parts = Vec::new();
     for (number, noun, what) in [
-        (comparison.count(Verdict::Worse), "figure", "got worse"),
-        (comparison.count(Verdict::Gone), "figure", "went missing"),
+        (comparison.count(FigureVerdict::Worse), "figure", "got worse"),
+        (comparison.count(FigureVerdict::Gone), "figure", "went missing"),
         (suspects.count(), "figure", "may have got worse"),
         (report.uncompared.len(), "table", "could not be compared"),
     ] {
@@ -119,21 +118,19 @@ fn verdict_on_changes(report: &Report) -> (analysis::Verdict, String) {
         None if report.uncompared.is_empty() => {
             (comparison.verdict(report.terms.is_strict), sentence)
         }
-        None => {
-            (comparison.verdict(report.terms.is_strict).max(analysis::Verdict::Unknown), sentence)
-        }
+        None => (comparison.verdict(report.terms.is_strict).max(Verdict::Unknown), sentence),
     }
 }
 
 /// What the verdict rests on, the most serious first.
-fn details(report: &Report) -> Html {
-    let (mut details, mut warnings, mut left_out) = (Html::default(), Vec::new(), Vec::new());
+fn details(report: &Report) -> Markup {
+    let (mut details, mut warnings, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for run in report.current.iter().rev() {
         let own = [hosts::table(&run.assessment), hosts::map(&run.assessment)];
-        if report.current.len() > 1 && own.iter().any(|part| !part.is_empty()) {
-            details += html!("<h3>{}</h3>", run.label);
+        if report.current.len() > 1 && own.iter().any(|part| !part.0.is_empty()) {
+            details.push(html! { h3 { (run.label) } });
         }
-        details += Html::from_iter(own);
+        details.extend(own);
         warnings.extend(notes_of_no_table(&run.assessment));
         for recipe in &run.assessment.recipes {
             if let RecipeState::LeftOut(reason) = &recipe.state {
@@ -164,10 +161,10 @@ fn details(report: &Report) -> Html {
     ] {
         if !items.is_empty() {
             let items = items.iter().map(|item| text::shorten(item, 400));
-            details += html!("<h3>{}</h3>{}", heading, html::list("faults", items, most));
+            details.push(html! { h3 { (heading) } (markup::list("faults", items, most)) });
         }
     }
-    details
+    markup::join(details)
 }
 
 /// `99% to 104%` of the published figures, and whether a finding says that one of them is missed.
@@ -181,52 +178,52 @@ fn against_references<'a>(topics: impl Iterator<Item = &'a Topic<'a>>) -> Option
 }
 
 /// `2 worse, 30 same`
-fn tally(verdicts: impl Iterator<Item = Verdict> + Clone) -> Vec<(Verdict, String)> {
-    let of = |verdict: Verdict| {
+fn tally(verdicts: impl Iterator<Item = FigureVerdict> + Clone) -> Vec<(FigureVerdict, String)> {
+    let of = |verdict: FigureVerdict| {
         let figures =
             Some(verdicts.clone().filter(|it| *it == verdict).count()).filter(|it| *it > 0)?;
         Some((verdict, format!("{figures} {}", verdict.name())))
     };
-    Verdict::ALL.into_iter().filter_map(of).collect()
+    FigureVerdict::ALL.into_iter().filter_map(of).collect()
 }
 
-fn tiles(report: &Report) -> Html {
+fn tiles(report: &Report) -> Markup {
     let tile = |class: &str, figure: &str, words: &str| {
-        html!(r#"<div><b class="{}">{}</b><span>{}</span></div>"#, class, figure, words)
+        html! { div { b class=(class) { (figure) } span { (words) } } }
     };
     let part_of = |part: usize, all: usize, class: &str, words: &str| {
         tile(if part < all { class } else { "" }, &format!("{part} of {all}"), words)
     };
     let rows = || tables(report).flat_map(|table| &table.rows);
-    let mut all = part_of(
+    let mut all = vec![part_of(
         rows().filter(|row| row.is_ok()).count(),
         rows().count(),
         "bad",
         "rows measured in full",
-    );
-    all += match against_references(report.topics.iter()) {
+    )];
+    all.push(match against_references(report.topics.iter()) {
         Some((range, is_short)) => {
             tile(if is_short { "warn" } else { "" }, &range, "of the published figures")
         }
         None => tile("dim", "no", "published figures apply"),
-    };
+    });
     let gates = tables(report).flat_map(|table| &table.gates);
-    all += match gates.clone().count() {
+    all.push(match gates.clone().count() {
         0 => tile("dim", "no", "gates judged this run"),
         total => {
             part_of(gates.filter(|it| it.misses.is_empty()).count(), total, "warn", "gates held")
         }
-    };
+    });
     let verdicts = Vec::from_iter(report.changes().0.figures().map(|(_, figure)| figure.verdict));
     if !verdicts.is_empty() {
-        let others = tally(verdicts.iter().copied().filter(|it| *it != Verdict::Worse));
+        let others = tally(verdicts.iter().copied().filter(|it| *it != FigureVerdict::Worse));
         let others = Vec::from_iter(others.into_iter().map(|(_, words)| words)).join(", ");
-        let worse = report.changes().0.count(Verdict::Worse);
+        let worse = report.changes().0.count(FigureVerdict::Worse);
         let words = [format!("than {}", report.changes().1), others.clone()]
             .join(if others.is_empty() { "" } else { "; " });
-        all += tile(if worse > 0 { "warn" } else { "" }, &format!("{worse} worse"), &words);
+        all.push(tile(if worse > 0 { "warn" } else { "" }, &format!("{worse} worse"), &words));
     }
-    all
+    markup::join(all)
 }
 
 /// The range of the table's main metric.
@@ -244,36 +241,36 @@ fn key_figure(table: &Table) -> Option<String> {
 }
 
 /// A line for each table, which leads to it. One table needs none.
-fn contents<'a>(report: &'a Report<'a>) -> Html {
+fn contents<'a>(report: &'a Report<'a>) -> Markup {
     let is_compared = report.changes().0.figures().next().is_some();
     let line = |topic: &'a Topic<'a>| {
         let (table, (word, class)) = (topic.table(), section::state(report, topic));
         let verdicts = Vec::from_iter(section::figures(report, topic).map(|(_, it)| it.verdict));
-        let changes = tally(verdicts.into_iter()).into_iter().map(|(verdict, words)| {
-            html!(r#"<span class="{}">{}</span> "#, Tone::from(verdict).class(), words)
-        });
         let (range, is_short) = against_references([topic].into_iter()).unwrap_or_default();
-        html!(
-            "<tr><td><a href=\"#{}\">{}</a></td><td><span class=\"pill {}\">{}</span></td>\
-             <td>{}</td><td class=\"{}\">{}</td>{}</tr>\n",
-            topic.anchor,
-            table.heading.name(),
-            class,
-            word,
-            key_figure(table),
-            if is_short { "warn" } else { "" },
-            range,
-            is_compared.then(|| html!(r#"<td class="tally">{}</td>"#, Html::from_iter(changes))),
-        )
+        html! {
+            tr {
+                td { a href={ "#" (topic.anchor) } { (table.heading.name()) } }
+                td { span class={ "pill " (class) } { (word) } }
+                td { (key_figure(table).unwrap_or_default()) }
+                td class=(if is_short { "warn" } else { "" }) { (range) }
+                @if is_compared {
+                    td class="tally" { @for (verdict, words) in tally(verdicts.into_iter()) {
+                        span class=(Tone::from(verdict).class()) { (words) } " "
+                    } }
+                }
+            }
+        }
     };
-    if report.topics.len() < 2 {
-        return Html::default();
+    html! {
+        @if report.topics.len() > 1 {
+            nav class="grid" { table {
+                thead { tr {
+                    th { "table" } th { "state" } th { "figures" }
+                    th { @if against_references(report.topics.iter()).is_some() { "of published" } }
+                    @if is_compared { th { "since " (report.changes().1) } }
+                } }
+                tbody { @for topic in &report.topics { (line(topic)) } }
+            } }
+        }
     }
-    html!(
-        "<nav class=\"grid\"><table><thead><tr><th>table</th><th>state</th><th>figures</th>\
-         <th>{}</th>{}</tr></thead><tbody>\n{}</tbody></table></nav>\n",
-        against_references(report.topics.iter()).map(|_| "of published"),
-        is_compared.then(|| html!("<th>since {}</th>", report.changes().1)),
-        Html::from_iter(report.topics.iter().map(line)),
-    )
 }

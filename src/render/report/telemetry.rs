@@ -1,25 +1,26 @@
 //! The GPUs' clock, power and temperature while a step measured.
 
 use indexmap::IndexSet;
+use maud::Markup;
 
 use super::axis::{Axis, extent};
-use super::chart::{COLOURS, Chart, Figure, Size, colour};
-use super::html::{Html, html};
+use super::chart::{COLOURS, Chart, Plot, Size, colour};
+use super::markup;
 use crate::model::{Execution, Sample};
 
-type Reading = fn(&Sample) -> Option<f64>;
+type Gauge = fn(&Sample) -> Option<f64>;
 
 const POWER: &str = "GPU power";
-const READINGS: [(&str, &str, Reading); 3] = [
+const READINGS: [(&str, &str, Gauge); 3] = [
     ("GPU clock", "MHz", |sample| sample.clock_mhz),
     (POWER, "W", |sample| sample.power_w),
     ("GPU temperature", "°C", |sample| sample.temperature_c),
 ];
 
 /// The executions of one step on one time line. `host` names the machine, if there are several.
-pub fn plot(executions: &[&Execution], host: Option<&str>) -> Html {
+pub fn plot(executions: &[&Execution], host: Option<&str>) -> Markup {
     let Some(origin) = executions.iter().map(|execution| execution.started).min() else {
-        return Html::default();
+        return Markup::default();
     };
     let start = |execution: &Execution| execution.started.duration_since(origin).as_secs_f64();
     let traces = || executions.iter().flat_map(|execution| &execution.telemetry.gpus);
@@ -28,7 +29,7 @@ pub fn plot(executions: &[&Execution], host: Option<&str>) -> Html {
     let (scale, x_title) = if length > 600.0 { (60.0, "minutes") } else { (1.0, "seconds") };
     let x_title = format!("{x_title}, {}", crate::text::count(executions.len(), "execution"));
 
-    let figure = |(title, unit, read): (&str, &str, Reading)| {
+    let figure = |(title, unit, read): (&str, &str, Gauge)| {
         let values: Vec<f64> = traces().flat_map(|trace| &trace.samples).filter_map(read).collect();
         if values.is_empty() || traces().all(|trace| trace.samples.len() < 2) {
             return None;
@@ -36,7 +37,7 @@ pub fn plot(executions: &[&Execution], host: Option<&str>) -> Html {
         let limit = traces().find_map(|trace| trace.power_limit_w).filter(|_| title == POWER);
         let detail = host.map_or(unit.to_owned(), |host| format!("{unit}, on {host}"));
         let mut chart = Chart::new(
-            Figure::new(Size::Third, title, &detail),
+            Plot::new(Size::Third, title, &detail),
             Axis::from_zero((0.0, length / scale)),
             Axis::from_zero(extent(values.into_iter().chain(limit))),
             &x_title,
@@ -72,6 +73,6 @@ pub fn plot(executions: &[&Execution], host: Option<&str>) -> Html {
         }
         Some(chart.finish())
     };
-    let figures: Html = READINGS.into_iter().filter_map(figure).collect();
-    if figures.is_empty() { figures } else { html!("<div class=\"figures\">{}</div>\n", figures) }
+    let figures: Vec<Markup> = READINGS.into_iter().filter_map(figure).collect();
+    markup::figures(markup::join(figures))
 }

@@ -15,7 +15,7 @@ const FEWEST_JOINED_GPUS: usize = 3;
 pub const PART: &str = "part";
 
 #[derive(Clone)]
-pub struct Line {
+pub struct VerdictLine {
     /// None for what concerns the whole run.
     pub hosts: Vec<String>,
     pub verdict: Verdict,
@@ -27,7 +27,7 @@ pub struct Line {
     pub action: String,
 }
 
-impl Line {
+impl VerdictLine {
     pub fn host_list(&self) -> String {
         if self.hosts.is_empty() {
             "-".to_owned()
@@ -47,7 +47,7 @@ enum Fault<'a> {
 }
 
 impl Fault<'_> {
-    fn of(finding: &Finding) -> Fault<'_> {
+    fn new(finding: &Finding) -> Fault<'_> {
         match finding.kind {
             kind if kind.is_of_figures() => Fault::Figures,
             kind @ (Kind::StepFailed | Kind::NotMeasured | Kind::Unreadable) => Fault::Work(kind),
@@ -57,14 +57,14 @@ impl Fault<'_> {
 }
 
 /// The worst host first.
-pub fn of(assessment: &Assessment) -> Vec<Line> {
+pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
     let mut by_host: IndexMap<Option<&String>, Vec<&Finding>> = IndexMap::new();
     for finding in assessment.findings.iter().filter(|finding| finding.severity > Severity::Note) {
         by_host.entry(finding.host.as_ref()).or_default().push(finding);
     }
-    let mut lines: IndexMap<_, Line> = IndexMap::new();
+    let mut lines: IndexMap<_, VerdictLine> = IndexMap::new();
     for findings in by_host.values() {
-        for line in of_host(findings, assessment.tables.len() > 1) {
+        for line in host_lines(findings, assessment.tables.len() > 1) {
             let same = (line.verdict, line.part.clone(), line.evidence.clone(), line.cause.clone());
             if let Some(first) = lines.get_mut(&same) {
                 first.hosts.extend(line.hosts);
@@ -78,10 +78,10 @@ pub fn of(assessment: &Assessment) -> Vec<Line> {
 }
 
 /// `findings` has the most serious first.
-fn of_host(findings: &[&Finding], names_tables: bool) -> Vec<Line> {
+fn host_lines(findings: &[&Finding], names_tables: bool) -> Vec<VerdictLine> {
     let mut faults: IndexMap<(&Option<Part>, Fault), Vec<&Finding>> = IndexMap::new();
     for finding in findings {
-        faults.entry((&finding.part, Fault::of(finding))).or_default().push(finding);
+        faults.entry((&finding.part, Fault::new(finding))).or_default().push(finding);
     }
     let mut alike: IndexMap<_, Vec<&[&Finding]>> = IndexMap::new();
     for (index, own) in faults.values().enumerate() {
@@ -102,7 +102,7 @@ fn of_host(findings: &[&Finding], names_tables: bool) -> Vec<Line> {
                 "GPUs {}",
                 brief(names.iter().map(String::as_str)).trim_matches(['[', ']'])
             );
-            lines.push(Line { part, gpu: None, ..line(group[0], verdict, names_tables) });
+            lines.push(VerdictLine { part, gpu: None, ..line(group[0], verdict, names_tables) });
         } else {
             lines.extend(group.iter().map(|own| line(own, verdict, names_tables)));
         }
@@ -110,7 +110,7 @@ fn of_host(findings: &[&Finding], names_tables: bool) -> Vec<Line> {
     lines
 }
 
-fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> Line {
+fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> VerdictLine {
     let lead = findings[0];
     let others = findings.iter().map(|finding| 1 + finding.others).sum::<usize>() - 1;
     let mut evidence = match lead.kind {
@@ -123,7 +123,7 @@ fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> Line {
         evidence = format!("{table}: {evidence}");
     }
     let explained = findings.iter().find(|finding| finding.cause.is_some()).unwrap_or(&lead);
-    Line {
+    VerdictLine {
         hosts: Vec::from_iter(lead.host.clone()),
         verdict,
         part: printable(&lead.part.as_ref().map(Part::to_string).unwrap_or_default()),
@@ -135,12 +135,12 @@ fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> Line {
 }
 
 /// The table's columns, less those that no line fills.
-pub fn columns(lines: &[Line]) -> Vec<Column> {
+pub fn columns(lines: &[VerdictLine]) -> Vec<Column> {
     let verdicts =
         Column::text("verdict", Role::Value, lines.iter().map(|line| line.verdict.name()));
     let tones = lines.iter().map(|line| line.verdict.into());
     let mut columns = vec![
-        Column::text("host", Role::Key, lines.iter().map(Line::host_list)),
+        Column::text("host", Role::Key, lines.iter().map(VerdictLine::host_list)),
         verdicts.in_tones(tones),
         Column::text(PART, Role::Value, lines.iter().map(|line| &line.part)),
         Column::text("evidence", Role::Prose, lines.iter().map(|line| &line.evidence)),

@@ -129,13 +129,13 @@ pub fn without_record(assessment: &Assessment) -> String {
 
 /// The end of what a terminal shows of a run.
 pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
-    let screen = Screen::of_stderr();
+    let screen = Screen::for_stderr();
     let mut text = by_recipe(assessment);
     if !text.is_empty() {
         text.push(String::new());
     }
     text.push(headline(assessment.outcome, &assessment.summary));
-    let lines = lines::of(assessment);
+    let lines = lines::summarize(assessment);
     if !lines.is_empty() {
         text.push(String::new());
         text.extend(screen::table(&lines, screen));
@@ -164,7 +164,7 @@ pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
 pub fn write_markdown(out: &mut dyn Write, assessment: &Assessment) -> io::Result<()> {
     let word = assessment.outcome.name().to_uppercase();
     writeln!(out, "**{word}**: {}\n", markdown_text(&assessment.summary))?;
-    let lines = lines::of(assessment);
+    let lines = lines::summarize(assessment);
     if !lines.is_empty() {
         grid::write_markdown(out, &lines::columns(&lines))?;
         writeln!(out)?;

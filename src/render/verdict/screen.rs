@@ -6,7 +6,7 @@ use console::measure_text_width;
 use indexmap::{IndexMap, IndexSet};
 
 use super::NO_BREAK;
-use super::lines::{self, Line};
+use super::lines::{self, VerdictLine};
 use crate::analysis::Verdict;
 use crate::hostlist::brief;
 use crate::render::{Tone, grid};
@@ -29,7 +29,7 @@ pub struct Screen {
 
 impl Screen {
     /// None unless stderr is a terminal.
-    pub fn of_stderr() -> Option<Screen> {
+    pub fn for_stderr() -> Option<Screen> {
         let (rows, columns) = console::Term::stderr().size_checked()?;
         Some(Screen { rows: rows.into(), columns: columns.into() })
     }
@@ -37,12 +37,12 @@ impl Screen {
 
 /// The table as lines of text. What has no room loses first its actions, then all but each host's first
 /// line, and at last the hosts that are least bad are only listed.
-pub fn table(lines: &[Line], screen: Option<Screen>) -> Vec<String> {
+pub fn table(lines: &[VerdictLine], screen: Option<Screen>) -> Vec<String> {
     let height =
         screen.map_or(MOST_LINES, |screen| screen.rows.saturating_sub(MARGIN).clamp(8, MOST_LINES));
     let width = screen.map_or(usize::MAX, |screen| screen.columns);
-    let terse = |lines: &[Line]| -> Vec<Line> {
-        lines.iter().map(|line| Line { action: String::new(), ..line.clone() }).collect()
+    let terse = |lines: &[VerdictLine]| -> Vec<VerdictLine> {
+        lines.iter().map(|line| VerdictLine { action: String::new(), ..line.clone() }).collect()
     };
     let firsts = first_of_each_host(lines);
     for choice in [lines.to_vec(), terse(lines), firsts.clone(), terse(&firsts)] {
@@ -63,9 +63,9 @@ pub fn table(lines: &[Line], screen: Option<Screen>) -> Vec<String> {
     text
 }
 
-fn first_of_each_host(lines: &[Line]) -> Vec<Line> {
+fn first_of_each_host(lines: &[VerdictLine]) -> Vec<VerdictLine> {
     let mut seen = HashSet::new();
-    let mut firsts: Vec<Line> = Vec::new();
+    let mut firsts: Vec<VerdictLine> = Vec::new();
     let mut others: IndexMap<&[String], usize> = IndexMap::new();
     for line in lines {
         let new = line.hosts.iter().filter(|host| seen.insert(*host)).count();
@@ -83,7 +83,7 @@ fn first_of_each_host(lines: &[Line]) -> Vec<Line> {
     firsts
 }
 
-fn list_of_rest(lines: &[Line], width: usize) -> Vec<String> {
+fn list_of_rest(lines: &[VerdictLine], width: usize) -> Vec<String> {
     let mut by_verdict: IndexMap<Verdict, IndexSet<&str>> = IndexMap::new();
     for line in lines {
         by_verdict.entry(line.verdict).or_default().extend(line.hosts.iter().map(String::as_str));
@@ -108,12 +108,12 @@ fn list_of_rest(lines: &[Line], width: usize) -> Vec<String> {
 }
 
 /// Side by side if the columns fit, and else with each line's text wrapped beside its host.
-fn lay_out(lines: &[Line], width: usize) -> Vec<String> {
+fn lay_out(lines: &[VerdictLine], width: usize) -> Vec<String> {
     let wide = grid::lines_for_stderr(&lines::columns(lines));
     if wide.iter().all(|line| measure_text_width(line) <= width) {
         return wide;
     }
-    let names: Vec<String> = lines.iter().map(Line::host_list).collect();
+    let names: Vec<String> = lines.iter().map(VerdictLine::host_list).collect();
     let names_width = names
         .iter()
         .map(|name| measure_text_width(name))

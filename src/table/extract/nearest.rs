@@ -1,7 +1,8 @@
 //! Explains a pattern that matched nothing, by the lines that came nearest.
 
 use regex::bytes::{RegexSet, RegexSetBuilder};
-use regex_syntax::ast::{Ast, parse::Parser};
+use regex_syntax::ast::Ast;
+use regex_syntax::ast::parse::Parser;
 
 use super::LogFile;
 use crate::error::Error;

@@ -225,7 +225,7 @@ fn a_missing_file_is_asked_for_once_and_its_login_is_not_shown() {
     let sandbox = served(&format!("http://me:hunter2-pass@{address}/data"));
     sandbox.pipe("run r.toml").exits(1).says("cannot download").says("404").never_says("hunter2");
     assert_eq!(requests.try_iter().count(), 1);
-    assert_eq!(sandbox.sh("grep -rl hunter2 results || true"), "");
+    sandbox.assert_nowhere("hunter2", "results");
 }
 
 #[test]

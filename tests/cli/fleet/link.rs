@@ -40,6 +40,7 @@ fn a_lost_host_is_named_with_its_step() {
         "{FIGURES}[step.full_load]\nafter = ['measure']\nrun = 'kill -KILL $PPID; sleep 60'"
     ));
     sandbox.pipe("run r.toml --hosts a").exits(1).says("lost midway, in step `full_load`");
+    sandbox.pipe("show --format json").shows("check its power, cooling and kernel log");
     sandbox.assert_nothing_left();
 }
 

@@ -206,7 +206,7 @@ fn a_job_on_another_cluster_is_followed_and_cancelled_there() {
     signal(running.pid(), libc::SIGINT);
     running.wait().exits(130);
     assert_eq!(sandbox.read("scancel.calls"), "--clusters=east 77\n");
-    assert_eq!(sandbox.sh("cat *.calls | grep -v '^--clusters=east ' || true"), "");
+    assert_eq!(sandbox.sh("grep -v '^--clusters=east ' *.calls || test $? = 1"), "");
 }
 
 #[test]

@@ -64,7 +64,8 @@ fn a_secret_must_be_given_again() {
     let secrets = "--set api_token=tok_Qw83nZp01LxV --prelude 'export HF_TOKEN=hf_Qw83nZp01LxVab'";
     sandbox.write("b.env", "exit 255");
     sandbox.pipe(&format!("run r.toml --hosts a,b {secrets} --out first")).exits(1);
-    sandbox.sh("rm b.env; test -s first/run.json; ! grep -r Qw83nZp01LxV first");
+    sandbox.sh("rm b.env");
+    sandbox.assert_nowhere("Qw83nZp01LxV", "first");
     sandbox.pipe("run --retest first").exits(2).says("does not keep the secret in `--prelude`");
     sandbox.pipe("run --retest first --prelude true").exits(2).says("`--set api_token`");
     sandbox.pipe(&format!("run --retest first {secrets}")).exits(0);
@@ -92,4 +93,54 @@ fn a_gpu_that_has_computed_a_wrong_result_fails_until_it_is_replaced() {
     let uuid = &machine.json("third/run.json")["retest"]["defects"][0]["uuid"];
     machine.sh(&format!("sed -i 's/{}/GPU-gone/g' first/run.json", uuid.as_str().unwrap()));
     machine.pipe("run --retest first").exits(0);
+}
+
+#[test]
+fn a_wrong_result_that_names_no_gpu_stays_until_one_is_replaced() {
+    let machine = Machine::nvidia(2, H100);
+    machine.write(
+        "r.toml",
+        "step.r.run = 'if mkdir $SANDBOX/once 2>&-; then echo 1; else echo 0; fi'
+         step.t = { from = 'r', extract = '(?<wrong>.+)', verify = [{ test = 'wrong == 0', message = 'it errs', lasting = true }] }",
+    );
+    machine.pipe("run r.toml --out first").exits(1);
+    machine
+        .pipe("run --retest first --out second")
+        .exits(3)
+        .says("no GPU has been replaced since first");
+    let uuid = &machine.json("second/run.json")["retest"]["defects"][0]["among"][1];
+    machine.sh(&format!("sed -i 's/{}/GPU-gone/g' first/run.json", uuid.as_str().unwrap()));
+    machine.pipe("run --retest first").exits(0);
+}
+
+fn pairs(figure: &str, metric: &str) -> crate::sandbox::Sandbox {
+    let sandbox = local_hosts(&format!(
+        r#"step.r = {{ nodes = "pairs", mpi = false, repeat = 3, run = "test {{{{ task.rank }}}} != 0 || echo v={{{{ {figure} }}}}" }}
+           step.t = {{ from = "r", extract = 'v=(?<v>.+)', {metric} }}"#
+    ));
+    for host in ["a", "b", "c", "d", "e", "f"] {
+        sandbox.write(&format!("{host}.env"), "PIPE_ADDRESS=127.0.0.1");
+    }
+    sandbox
+}
+
+#[test]
+fn the_partners_of_a_retest_come_from_the_bad_pairs() {
+    let figure = "50 if 'a' in hosts and 'b' not in hosts and 'c' not in hosts else 100";
+    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
+    sandbox.pipe("run r.toml --hosts b,c,d,e,f,a --out first").exits(5);
+    sandbox.pipe("run --retest first --out second").exits(5).says("3 tested again");
+    let hosts = super::hosts(&super::verdict_json(&sandbox, "second"));
+    assert!(hosts.ends_with("a suspect"), "{hosts}");
+    sandbox.pipe("show second --format csv").shows("\"d,a\"");
+}
+
+#[test]
+fn a_host_in_half_of_the_pairs_is_named_alone_though_neither_way_is_better() {
+    let sandbox = pairs("10 if 'c' in hosts else 100", "assert = ['v >= 90']");
+    sandbox.pipe("run r.toml --hosts a,b,c,d --out out").exits(3);
+    assert_eq!(
+        super::hosts(&super::verdict_json(&sandbox, "out")),
+        "a pass, b pass, c fail, d pass"
+    );
 }

@@ -3,11 +3,11 @@
 
 use indexmap::IndexMap;
 
-use super::finding::{Finding, Kind};
+use crate::analysis::finding::{Finding, Kind};
 use crate::model::KeyRole;
 use crate::table::{Samples, Table, units};
 
-pub fn of_table(table: &Table) -> Vec<Finding> {
+pub fn find_mixed(table: &Table) -> Vec<Finding> {
     let mut by_field: IndexMap<&str, IndexMap<&str, Vec<&Samples>>> = IndexMap::new();
     for samples in table.samples.iter().filter(|samples| samples.status.is_ok()) {
         for (field, unit) in &samples.rows.units {
@@ -25,7 +25,7 @@ pub fn of_table(table: &Table) -> Vec<Finding> {
                 let evidence = format!("{field} is in {unit}, but in {usual} in other executions");
                 let finding = Finding::suspect(Kind::NotMeasured, evidence)
                     .action(format!("Capture the unit as {field}_unit, and give the metric a unit"))
-                    .of_table(table);
+                    .in_table(table);
                 findings
                     .entry(host)
                     .or_insert(Finding { host: host.map(ToString::to_string), ..finding });

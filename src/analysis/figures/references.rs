@@ -5,18 +5,17 @@ use std::f64::consts::SQRT_2;
 
 use indexmap::IndexMap;
 
-use super::absence;
-use super::finding::{Finding, Kind, Severity};
-use super::gates::{self, Gate};
-use super::moves::{self, Moves};
-use super::noise::{Noise, exceeds, is_rounding};
-use super::peers::USUAL_LIMIT;
+use super::{asserts, gaps};
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::moves::{self, Moves};
+use crate::analysis::noise::{LARGE_GAP, Noise, USUAL_LIMIT, exceeds, is_rounding};
+use crate::analysis::remarks::{self, Gate};
 use crate::model::{Cell, KeyRole, Reference, Spec, label};
 use crate::table::Table;
 use crate::template::Ref;
 use crate::text::percent;
 
-type Entry = IndexMap<String, Cell>;
+type ReferenceRow = IndexMap<String, Cell>;
 
 /// Published figures come from other machines, and often from other programs.
 const PUBLISHED_LIMIT: f64 = 0.10;
@@ -62,22 +61,24 @@ pub fn judge(
         let noise = (reference.is_baseline && within.is_none())
             .then(|| BaselineNoise::new(table, &matches.figures, limits.hosts));
         let mut gate = gate(limit);
-        let mut shown = Vec::new();
+        let (mut shown, mut unsure) = (Vec::new(), Vec::new());
         let mut miss = |line: String, finding: Finding| match within {
-            Some(_) => gate.miss(line, [finding]),
+            Some(_) => gate.miss(line, finding),
             None => shown.push(finding),
         };
 
         if let Some(error) = &matches.error {
             let evidence = format!("a reference's `where` fails on {error}");
-            table.warnings.push(evidence.clone());
-            miss(error.clone(), Finding::note(Kind::Reference, evidence).of_table(table));
+            let note = Finding::note(Kind::Reference, evidence);
+            remarks::warn_of_each(table, [&note]);
+            miss(error.clone(), note.in_table(table));
         }
         if let Some(evidence) = matches.unmeasured(spec, reference, table) {
-            table.warnings.push(evidence.clone());
             // Whether a published row was asked for is not known, but a baseline's hosts had it.
             let severity = if reference.is_baseline { Severity::Suspect } else { Severity::Note };
-            miss(evidence.clone(), Finding::new(Kind::Missing, severity, evidence).of_table(table));
+            let finding = Finding::new(Kind::Missing, severity, &evidence);
+            remarks::warn_of_each(table, [&finding]);
+            miss(evidence, finding.in_table(table));
         }
         for published in &matches.figures {
             let Published { row, metric, figure } = *published;
@@ -86,14 +87,22 @@ pub fn judge(
             let row = &table.rows[row];
             let shortfall =
                 row.median(metric).map(|it| spec.heading.metrics[metric].shortfall(it, figure));
-            let is_behind = shortfall.is_none_or(|shortfall| {
-                exceeds(shortfall, limit)
-                    && !noise.as_ref().is_some_and(|it| it.explains(table, published))
-            });
+            let is_short = shortfall.is_none_or(|shortfall| exceeds(shortfall, limit));
+            let may_be_noise = noise.as_ref().zip(shortfall).filter(|_| is_short);
+            let may_be_noise =
+                may_be_noise.is_some_and(|(it, by)| it.explains(table, published, by));
+            if may_be_noise && row.samples == 1 {
+                let note =
+                    Finding::behind(Kind::Warning, table, row, metric, figure, "the reference");
+                let evidence =
+                    format!("{}, which may be noise: --repeat 3 would tell", note.evidence);
+                unsure.push(Finding { severity: Severity::Note, evidence, ..note });
+            }
+            let is_behind = is_short && !may_be_noise;
             let finding = if is_behind {
                 Some(Finding::behind(Kind::Reference, table, row, metric, figure, "the reference"))
             } else {
-                absence::of_figure(table, row, metric)
+                gaps::in_figure(table, row, metric)
             };
             if let Some(finding) = finding {
                 miss(finding.on_its_part(), finding);
@@ -108,6 +117,7 @@ pub fn judge(
             findings.extend(gate.close(table, "no row has a published figure"));
         }
         findings.extend(shown);
+        findings.extend(remarks::warn_of_first(table, unsure).into_iter().take(1));
     }
     findings
 }
@@ -149,8 +159,8 @@ impl BaselineNoise {
         }
     }
 
-    /// A lone figure from one execution shows no noise, so nothing explains its loss.
-    fn explains(&self, table: &Table, published: &Published) -> bool {
+    /// A few figures from one execution show no noise, so only a large loss counts among them.
+    fn explains(&self, table: &Table, published: &Published, shortfall: f64) -> bool {
         let values = &table.rows[published.row].values[published.metric];
         let Some(size) = published.move_since(table) else { return false };
         if table.rows[published.row]
@@ -171,7 +181,10 @@ impl BaselineNoise {
         let by_rows = moves.as_ref().map(|moves| {
             moves.stands_out(size) || moves.shared(USUAL_LIMIT).is_some_and(|shared| shared > 0.0)
         });
-        matches!((by_repeats, by_rows), (Some(false), None | Some(false)) | (None, Some(false)))
+        match (by_repeats, by_rows) {
+            (None, None) => !exceeds(shortfall, LARGE_GAP),
+            _ => by_repeats != Some(true) && by_rows != Some(true),
+        }
     }
 }
 
@@ -187,13 +200,13 @@ struct Matches {
 
 impl Matches {
     fn find(spec: &Spec, reference: &Reference, table: &Table, gpu_model: Option<&str>) -> Matches {
-        let index = Index::of(spec, &reference.entries);
-        let filter = reference.filter.as_deref().map(gates::parse);
+        let index = RowIndex::new(spec, &reference.entries);
+        let filter = reference.filter.as_deref().map(asserts::parse);
         let mut matches = Matches::default();
         for (position, row) in table.rows.iter().enumerate().filter(|(_, row)| row.samples > 0) {
             let entries = index.entries_for(&row.keys);
             matches.used.extend(&entries);
-            let scope = |target: &Ref| Ok(gates::value(spec, table, row, target));
+            let scope = |target: &Ref| Ok(asserts::value(spec, table, row, target));
             match filter
                 .as_ref()
                 .map_or(Ok(true), |test| test.as_ref().map_err(Clone::clone)?.holds(&scope))
@@ -225,7 +238,7 @@ impl Matches {
         if self.error.is_some() || table.rows.iter().any(|row| !row.is_ok()) {
             return None;
         }
-        let could_give = |planned: &[Cell], entry: &Entry| {
+        let could_give = |planned: &[Cell], entry: &ReferenceRow| {
             let agrees = |key: usize| match entry.get(&spec.heading.keys[key].name) {
                 // A host with fewer GPUs than the baseline's has not chosen to have fewer.
                 _ if reference.is_baseline && table.roles[key] == KeyRole::Gpu => true,
@@ -236,7 +249,7 @@ impl Matches {
         };
         let unused =
             reference.entries.iter().enumerate().filter(|(entry, _)| !self.used.contains(entry));
-        let lacking: Vec<&Entry> = unused
+        let lacking: Vec<&ReferenceRow> = unused
             .map(|(_, entry)| entry)
             .filter(|entry| spec.points.iter().any(|point| could_give(&point.keys, entry)))
             .collect();
@@ -249,22 +262,22 @@ impl Matches {
         Some(format!(
             "{} has a reference, and was not measured{}",
             label(keys),
-            gates::more(lacking.len() - 1)
+            remarks::more(lacking.len() - 1)
         ))
     }
 }
 
 /// Finds the entries for a row without going through them all.
-struct Index<'a> {
+struct RowIndex<'a> {
     spec: &'a Spec,
-    entries: &'a [Entry],
+    entries: &'a [ReferenceRow],
     /// For each set of keys that entries give, the entries by their values of those keys.
     by_keys: HashMap<Vec<usize>, HashMap<Vec<Cell>, Vec<usize>>>,
 }
 
-impl<'a> Index<'a> {
-    fn of(spec: &'a Spec, entries: &'a [Entry]) -> Index<'a> {
-        let mut index = Index { spec, entries, by_keys: HashMap::new() };
+impl<'a> RowIndex<'a> {
+    fn new(spec: &'a Spec, entries: &'a [ReferenceRow]) -> RowIndex<'a> {
+        let mut index = RowIndex { spec, entries, by_keys: HashMap::new() };
         for (position, entry) in entries.iter().enumerate() {
             let keys = spec.heading.keys.iter().enumerate();
             let (keys, cells) =

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::finding::{Finding, Kind, Severity};
-use super::machine::Machine;
-use super::references::Limits;
-use super::{Assessment, merge, verdict};
-use super::{
-    Criteria, absence, baseline, conditions, gates, lapses, outliers, references, sinking,
-};
+use crate::analysis::figures::references::Limits;
+use crate::analysis::figures::{asserts, gaps, lapses, references, sinking};
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::health::telemetry;
+use crate::analysis::machine::Machine;
+use crate::analysis::peers::{gate, outliers};
+use crate::analysis::{Assessment, Criteria, baseline, merge, remarks, verdict};
 use crate::error::{Error, Exit};
-use crate::model::{HOST, Run, RunState, Spec, Verdict};
+use crate::model::{ExecutionStatus, HOST, Run, RunState, Spec};
 use crate::table::{Outcome, Table};
 
 /// The summary of what a run has of a table.
@@ -21,9 +21,9 @@ pub fn summarize(run: &Run, spec: &Spec) -> Table {
     let mut outcomes = Vec::new();
     for execution in run.executions_of(spec) {
         let failure = match execution.verdict {
-            Verdict::Ok => None,
-            Verdict::Failed => Some(execution.failure.clone().unwrap_or("failed".into())),
-            Verdict::Retried | Verdict::Interrupted => continue,
+            ExecutionStatus::Ok => None,
+            ExecutionStatus::Failed => Some(execution.failure.clone().unwrap_or("failed".into())),
+            ExecutionStatus::Retried | ExecutionStatus::Interrupted => continue,
         };
         if let Some(&point) = positions.get(&execution.id.point) {
             let rows = execution.rows.get(&spec.heading.step).cloned().unwrap_or_default();
@@ -45,16 +45,22 @@ pub fn judge(
     limits: Limits,
     gpu_model: Option<&str>,
 ) -> Vec<Finding> {
-    let mut findings = gates::judge(spec, table);
+    let mut findings = Vec::new();
+    for assert in &spec.gates.asserts {
+        findings.extend(asserts::judge(spec, table, assert));
+    }
+    if let Some(peers) = spec.gates.peers.as_ref().filter(|peers| peers.over != HOST) {
+        findings.extend(gate::judge(peers, table));
+    }
     findings.extend(references::judge(spec, table, limits, gpu_model));
-    findings.extend(absence::of_table(table));
+    findings.extend(gaps::in_table(table));
     findings.extend(lapses::all_rates_zero(table));
     findings.extend(lapses::in_some_executions(table, !spec.gates.is_empty(), limits.hosts));
     findings
 }
 
 /// One of a machine's tables with its findings. With `has_peers`, other hosts have GPUs of its model.
-pub fn of_machine(
+pub fn judge_on_machine(
     machine: &Machine,
     run: &Run,
     spec: &Spec,
@@ -66,38 +72,34 @@ pub fn of_machine(
         Limits { flag: within, of_suite: run.membership(&spec.heading.recipe).within, hosts };
     let mut table = summarize(run, spec);
     machine.set_gpu_models(&mut table);
-    let (with_baseline, warning) =
-        baseline::apply(machine.baseline, spec, run, machine.gpu_model());
+    let (with_baseline, misfit) = baseline::apply(machine.baseline, spec, run, machine.gpu_model());
     let mut findings = judge(&with_baseline, &mut table, limits, machine.gpu_model());
-    findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
-    findings.extend(sinking::of_table(&table, run, spec));
+    remarks::warn_of_each(&mut table, &misfit);
+    findings.extend(misfit.map(|finding| finding.in_table(&table)));
+    findings.extend(sinking::find(&table, run, spec));
     // Another host's GPU in the same slot is the better peer, as slots can differ by design.
     if !has_peers {
         findings.extend(gpu_outliers(spec, &mut table));
     }
-    findings.extend(conditions::of_table(&mut table, run, spec));
+    findings.extend(telemetry::judge_table(&mut table, run, spec));
     (table, findings.into_iter().map(|finding| finding.on_host(machine.name)).collect())
 }
 
 /// The GPUs that are behind the machine's others, unless a gate judges that.
 fn gpu_outliers(spec: &Spec, table: &mut Table) -> Vec<Finding> {
     let has_gate = spec.gates.peers.as_ref().is_some_and(|peers| peers.over != HOST);
-    if has_gate { Vec::new() } else { outliers::of_gpus(table) }
+    if has_gate { Vec::new() } else { outliers::among_gpus(table) }
 }
 
 /// The tables of a run on one machine. Those of steps across nodes are a fleet's, not one host's.
-pub fn of_one_machine(
-    machine: &Machine,
-    criteria: Criteria,
-    findings: &mut Vec<Finding>,
-) -> Vec<Table> {
+pub fn judge_all(machine: &Machine, criteria: Criteria, findings: &mut Vec<Finding>) -> Vec<Table> {
     let Some(run) = machine.run else { return Vec::new() };
     let mut tables = Vec::new();
     for spec in run.specs().filter(|spec| spec.hosts_key().is_none()) {
-        let (mut table, mut own) = of_machine(machine, run, spec, criteria.within, 1, false);
+        let (mut table, mut own) = judge_on_machine(machine, run, spec, criteria.within, 1, false);
         if spec.gates.peers.as_ref().is_some_and(|peers| peers.over == HOST) {
             let note = "its gate between hosts is not judged, as this is one machine";
-            own.push(Finding::note(Kind::Warning, note).of_table(&table).on_host(machine.name));
+            own.push(Finding::note(Kind::Warning, note).in_table(&table).on_host(machine.name));
             table.add_note(note.to_owned());
         }
         findings.extend(merge::merged_by_part(own, &table));

@@ -2,10 +2,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Kind};
-use super::peers::{MOST_EXECUTIONS, Standing};
-use super::{Assessment, gates};
-use crate::model::{HostGroup, Round, Run, RunState, Verdict};
+use super::{MOST_EXECUTIONS, Standing};
+use crate::analysis::finding::{self, Finding, Kind};
+use crate::analysis::{Assessment, remarks};
+use crate::model::{ExecutionStatus, FurtherRound, HostGroup, Run, RunState};
 use crate::record::Record;
 use crate::table::Table;
 
@@ -23,20 +23,21 @@ pub fn notes(table: &mut Table, standings: &[Standing]) -> Vec<Finding> {
     let mut by_host = IndexMap::new();
     for standing in &doubtful {
         let row = &table.rows[standing.row];
-        let host = table.host_key().and_then(|key| HostGroup::of(&row.keys[key]).0.pop());
+        let host = table.host_key().and_then(|key| HostGroup::from_cell(&row.keys[key]).0.pop());
         by_host.entry(host.clone()).or_insert_with(|| {
             let (metric, place) =
                 (&table.heading.metrics[standing.metric], finding::place(table, row));
             let evidence =
                 format!("{}{place} differs from its peers', perhaps by noise", metric.name);
             let action = format!("`--repeat {}` would tell more", 3 * row.samples);
-            let note = Finding::note(Kind::Doubt, evidence).action(action).of_row(table, row);
+            let note = Finding::note(Kind::Doubt, evidence).action(action).in_row(table, row);
             Finding { host, group: None, ..note }
         });
     }
     if let Some((host, first)) = by_host.first() {
         let host = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
-        table.warnings.push(format!("{host}{}{}", first.text(), gates::more(doubtful.len() - 1)));
+        let warning = format!("{host}{}{}", first.text(), remarks::more(doubtful.len() - 1));
+        remarks::warn_of_each(table, [&Finding::note(Kind::Doubt, warning)]);
     }
     by_host.into_values().collect()
 }
@@ -56,7 +57,11 @@ pub fn ready_machines(record: &Record) -> Vec<(Option<&str>, &Record)> {
 
 /// What to measure again, if anything. All peers take part, so that they stay alike. Machines that do
 /// not `keep_builds` have to make them again.
-pub fn next_round(record: &Record, assessment: &Assessment, keep_builds: bool) -> Option<Round> {
+pub fn next_round(
+    record: &Record,
+    assessment: &Assessment,
+    keep_builds: bool,
+) -> Option<FurtherRound> {
     let machines = ready_machines(record);
     let can_answer = |finding: &&Finding| {
         machines.iter().any(|(host, _)| host.is_none() || *host == finding.host.as_deref())
@@ -66,12 +71,13 @@ pub fn next_round(record: &Record, assessment: &Assessment, keep_builds: bool) -
         IndexSet::<_>::from_iter(doubts.filter(can_answer).filter_map(|it| it.table.as_ref()));
     let runs = Vec::from_iter(machines.iter().map(|(_, own)| &own.run));
 
-    let mut round = Round { steps: Vec::new(), executions: u32::MAX };
+    let mut round = FurtherRound { steps: Vec::new(), executions: u32::MAX };
     for spec in runs.iter().flat_map(|run| run.specs()) {
         let step = (spec.heading.recipe.clone(), spec.from.clone());
         // A step with a duration has had all the time that it was given.
         let is_timed = spec.duration_s.is_some_and(|seconds| seconds > 0.0);
-        if is_timed || round.steps.contains(&step) || !tables.contains(&spec.heading.name()) {
+        let is_new = !round.steps.contains(&step) && tables.contains(&spec.heading.name());
+        if is_timed || !is_new || runs.iter().any(|run| has_set_up(run, &spec.heading.recipe)) {
             continue;
         }
         let executions = runs.iter().flat_map(|run| run.executions_of(spec));
@@ -85,9 +91,16 @@ pub fn next_round(record: &Record, assessment: &Assessment, keep_builds: bool) -
     (is_short && !round.steps.is_empty()).then_some(round)
 }
 
-fn likely_seconds(run: &Run, round: &Round, keeps_builds: bool) -> f64 {
+/// Whether a recipe has a run step without a table. What that sets up may be gone by now, and what it
+/// tidies away may be needed.
+fn has_set_up(run: &Run, recipe: &str) -> bool {
+    let mut own = run.executions.iter().filter(|execution| execution.id.recipe == recipe);
+    own.any(|execution| !run.specs().any(|spec| spec.reads(&execution.id)))
+}
+
+fn likely_seconds(run: &Run, round: &FurtherRound, keeps_builds: bool) -> f64 {
     let mut seconds = 0.0;
-    for execution in run.executions.iter().filter(|it| it.verdict == Verdict::Ok) {
+    for execution in run.executions.iter().filter(|it| it.verdict == ExecutionStatus::Ok) {
         seconds += match execution.execution {
             1 if round.has(&execution.id) => execution.seconds * f64::from(round.executions),
             0 if round.has(&execution.id) => execution.seconds,

@@ -2,10 +2,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{Finding, Kind, Severity};
-use super::machine::Machine;
-use super::pairs;
-use super::part::{Gpu, Part};
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::machine::Machine;
+use crate::analysis::part::{Gpu, Part};
+use crate::analysis::peers::pairs;
 use crate::error::Exit;
 use crate::model::{Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, RunState, StepId};
 use crate::record::Record;
@@ -14,7 +14,7 @@ fn failed(kind: Kind, evidence: String) -> Finding {
     Finding::new(kind, Severity::Fault, evidence)
 }
 
-fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
+fn failed_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     let mut shown = id.clone();
     let mut part = None;
     let [device, bus_id] = GPU_VARIABLES.map(|name| id.variables.get(name));
@@ -25,7 +25,7 @@ fn of_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     shown.variables.shift_remove(crate::model::HOSTS);
     let recipe = if is_one_of_many { format!("{}.", id.recipe) } else { String::new() };
     let finding = failed(Kind::StepFailed, format!("{recipe}{}: {cause}", shown.label()));
-    Finding { part, group: id.hosts(), ..finding.of_recipe(&id.recipe) }
+    Finding { part, group: id.hosts(), ..finding.in_recipe(&id.recipe) }
 }
 
 /// The executions whose failure has a diagnosis, by their recipe, step, point and cause.
@@ -60,7 +60,7 @@ fn diagnosed(finding: Finding, run: &Run, execution: &Execution, machines: &[Mac
 }
 
 /// Two names can lead to one machine, as with a stale DNS entry. One of the two is then not tested.
-fn of_aliases(machines: &[Machine]) -> Vec<Finding> {
+fn find_aliases(machines: &[Machine]) -> Vec<Finding> {
     let mut names: IndexMap<_, Vec<&str>> = IndexMap::new();
     for machine in machines {
         let own_name = machine.run.and_then(|run| run.text_fact("host.name"));
@@ -81,12 +81,16 @@ fn of_aliases(machines: &[Machine]) -> Vec<Finding> {
     findings
 }
 
-pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
-    let mut findings = of_aliases(machines);
+pub fn on_machines(machines: &[Machine]) -> Vec<Finding> {
+    let mut findings = find_aliases(machines);
     let mut across: IndexMap<(&str, &str), Vec<Finding>> = IndexMap::new();
     for machine in machines {
         if let Some(cause) = machine.failure {
-            let finding = Finding::suspect(Kind::Unreachable, cause);
+            let mut finding = Finding::suspect(Kind::Unreachable, cause);
+            if machine.run.is_some() && !machine.state.has_ended() {
+                let action = "Retest. If it is lost again, check its power, cooling and kernel log";
+                finding = finding.action(action);
+            }
             findings.push(finding.on_host(machine.name));
         }
         let Some(run) = machine.run else { continue };
@@ -94,7 +98,7 @@ pub fn of_machines(machines: &[Machine]) -> Vec<Finding> {
         let mut own: IndexMap<_, Finding> = IndexMap::new();
         let diagnoses = diagnoses(run);
         for (id, cause) in run.failures() {
-            let mut finding = of_step(id, cause, run.recipes.len() > 1);
+            let mut finding = failed_step(id, cause, run.recipes.len() > 1);
             if let Some(execution) = diagnoses.get(&(&*id.recipe, &*id.step, id.point, cause)) {
                 finding = diagnosed(finding, run, execution, machines);
             }
@@ -131,7 +135,7 @@ fn unexplained(machines: &[Machine], has_failure: bool) -> Vec<Finding> {
         if let Some(fault) = blocked {
             let evidence = format!("{}: {}", fault.id.label(), fault.reason);
             let finding = Finding::suspect(Kind::NotMeasured, evidence);
-            findings.push(finding.of_recipe(&fault.id.recipe).on_host(machine.name));
+            findings.push(finding.in_recipe(&fault.id.recipe).on_host(machine.name));
         } else if machine.state == RunState::Failed && run.faults.is_empty() && !has_failure {
             findings.push(outside_steps(run.exit).on_host(machine.name));
         }
@@ -146,7 +150,7 @@ fn outside_steps(exit: Option<u8>) -> Finding {
 }
 
 /// What is wrong with the run as a whole, beyond the `known` findings.
-pub fn of_run(record: &Record, known: &[Finding]) -> Option<Finding> {
+pub fn outside_machines(record: &Record, known: &[Finding]) -> Option<Finding> {
     let job = record.run.job.as_ref();
     let unmeasured = |why: String| Some(Finding::suspect(Kind::NotMeasured, why));
     if let Some(cause) = job.and_then(|job| job.failure.clone()) {

@@ -1,20 +1,22 @@
 //! The tables of a fleet: those of all its hosts as one, judged by their gates and for outliers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{Finding, Kind};
-use super::gates::Gate;
-use super::machine::Machine;
-use super::merge;
-use super::references::Limits;
-use super::{Criteria, absence, across, conditions, doubt, outliers, pairs, references, tables};
+use super::joined::{Joined, spec_like};
+use super::{across, single};
+use crate::analysis::figures::references;
+use crate::analysis::figures::references::Limits;
+use crate::analysis::finding::{Finding, Kind};
+use crate::analysis::machine::Machine;
+use crate::analysis::peers::pairs;
+use crate::analysis::{Criteria, merge, remarks};
 use crate::hostlist::brief;
 use crate::model::{Cell, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
-use crate::text::{count, percent};
+use crate::text::count;
 
 /// How many different warnings stand under a table.
 const MOST_WARNINGS: usize = 12;
@@ -89,76 +91,7 @@ fn note_earlier_hosts(table: &mut Table, machines: &[Machine]) {
 
 fn groups_in(table: &Table) -> IndexSet<HostGroup> {
     let Some(key) = table.key_with(KeyRole::Hosts) else { return IndexSet::new() };
-    table.measured().map(|row| HostGroup::of(&row.keys[key])).collect()
-}
-
-/// A machine's own version of a table.
-pub(super) fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a Run, &'a Spec)> {
-    let is_it = |spec: &&Spec| {
-        spec.heading.recipe == other.heading.recipe && spec.heading.step == other.heading.step
-    };
-    Some((machine.run?, machine.run?.specs().find(is_it)?))
-}
-
-/// A table of the whole fleet, with what has been found in it so far.
-pub(super) struct Joined {
-    pub table: Table,
-    pub findings: Vec<Finding>,
-    /// The hosts that lack the table, each with the reason.
-    pub lacking: Vec<(String, String)>,
-}
-
-impl Joined {
-    /// Finds the outliers, which with a limit are a gate. It says whether that gate had anything to judge.
-    fn judge_hosts(&mut self, spec: &Spec, limits: Limits) -> bool {
-        let own = spec.gates.peers.as_ref().filter(|peers| peers.over == HOST);
-        let of_recipes = limits.of_suite.into_iter().chain(own.map(|peers| peers.within));
-        let limit = limits.flag.or(of_recipes.reduce(f64::min));
-        let table = &mut self.table;
-        let mut found = outliers::of_hosts(table, limit);
-        self.findings.extend(doubt::notes(table, &found.standings));
-        for note in found.notes {
-            table.warnings.push(note.text());
-            self.findings.push(Finding { group: None, ..note });
-        }
-        let Some(limit) = limit else {
-            self.findings.extend(found.behind);
-            return false;
-        };
-
-        // What is absent or 0 on a host keeps it from being like its peers, whatever the rest says.
-        for row in &table.rows {
-            found.behind.extend(
-                (0..row.values.len()).filter_map(|metric| absence::of_figure(table, row, metric)),
-            );
-        }
-        let is_all_zero = |it: &&Finding| {
-            it.figure.as_ref().is_some_and(|it| it.value == Some(0.0) && it.expected.is_none())
-        };
-        let zeros = self.findings.iter().filter(|it| it.kind == Kind::Outlier).filter(is_all_zero);
-        let named: HashSet<_> = found.behind.iter().map(|finding| finding.host.clone()).collect();
-        found.behind.extend(zeros.filter(|zero| !named.contains(&zero.host)).cloned());
-        for (host, why) in &self.lacking {
-            let evidence = format!("it lacks this table, which others have: {why}");
-            found
-                .behind
-                .push(Finding::suspect(Kind::Missing, evidence).of_table(table).on_host(host));
-        }
-        let has_judged = !found.standings.is_empty() || !found.behind.is_empty();
-        if !has_judged && own.is_none() {
-            return false;
-        }
-
-        let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
-        gate.count(found.standings.len());
-        self.findings.extend(found.behind.iter().cloned().map(Finding::failing_a_gate));
-        for finding in merge::merged_by_part(found.behind, table) {
-            let who = finding.host.clone().or(finding.group.as_ref().map(HostGroup::to_string));
-            gate.miss(format!("{}: {}", who.unwrap_or_default(), finding.on_its_part()), []);
-        }
-        self.findings.extend(gate.close(table, "no two hosts of one GPU model have the same row"));
-        has_judged
-    }
+    table.measured().map(|row| HostGroup::from_cell(&row.keys[key])).collect()
 }
 
 fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
@@ -178,13 +111,18 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
         let mut table = match (spec_like(machine, usual), machine.run) {
             (Some((run, spec)), _) if spec.heading == usual.heading => {
                 let has_peers = hosts_by_model[&machine.gpu_model()] > 1;
-                let (mut table, own) =
-                    tables::of_machine(machine, run, spec, limits.flag, limits.hosts, has_peers);
+                let (mut table, own) = single::judge_on_machine(
+                    machine,
+                    run,
+                    spec,
+                    limits.flag,
+                    limits.hosts,
+                    has_peers,
+                );
                 findings.extend(own);
                 if !has_peers && hosts_by_model.len() > 1 {
                     let note = "no other host has its GPU model, so it has no peer";
-                    findings
-                        .push(conditions::warn(&mut table, note.to_owned()).on_host(machine.name));
+                    findings.push(remarks::warn(&mut table, note.to_owned()).on_host(machine.name));
                 }
                 table
             }
@@ -230,7 +168,7 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
         {
             let evidence = format!("it lacks this table, which others have: {why}");
             findings.push(
-                Finding::suspect(Kind::Missing, evidence).of_table(&table).on_host(machine.name),
+                Finding::suspect(Kind::Missing, evidence).in_table(&table).on_host(machine.name),
             );
         }
     }

@@ -2,13 +2,11 @@
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
-use super::finding::{self, Finding, Kind};
-use super::noise::{FALSE_ALARMS, HEAVY_TAIL, Noise, is_rounding};
+use crate::analysis::finding::{self, Finding, Kind};
+use crate::analysis::noise::{COLLAPSE, FALSE_ALARMS, HEAVY_TAIL, Noise, is_rounding};
 use crate::model::{Better, Stat};
 use crate::table::{Row, Table};
 
-/// An execution has collapsed if it is so many times worse than the median.
-const COLLAPSE: f64 = 2.0;
 /// One alone is taken for a hiccup, unless its rate is 0.
 const FEWEST_COLLAPSES: usize = 2;
 
@@ -24,7 +22,7 @@ pub fn all_rates_zero(table: &Table) -> Option<Finding> {
     let metric = *rates.first()?;
     let row = table.rows.iter().find(|row| !row.values[metric].is_empty())?;
     let evidence = format!("{} is {}", metrics[metric].name, metrics[metric].show(0.0));
-    let finding = Finding::suspect(Kind::Outlier, evidence).of_figure(table, row, metric, None);
+    let finding = Finding::suspect(Kind::Outlier, evidence).at_figure(table, row, metric, None);
     Some(Finding { part: None, ..finding })
 }
 
@@ -57,7 +55,7 @@ pub fn in_some_executions(table: &Table, has_gates: bool, hosts: usize) -> Vec<F
             findings.push(
                 finding
                     .action("Look at those executions' logs")
-                    .of_figure(table, row, position, None),
+                    .at_figure(table, row, position, None),
             );
         }
     }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::doubt;
-use super::finding::{Finding, Kind, Severity};
-use super::peers::{self, Rank, Standing};
+use super::{Rank, Standing, doubt};
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::noise::USUAL_LIMIT;
 use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 use crate::text::{count, percent};
@@ -22,11 +22,11 @@ pub struct Outliers {
 
 /// Where each figure of a fleet's table stands among those of the other hosts or pairs.
 pub fn standings(table: &Table, within: Option<f64>) -> Vec<Standing> {
-    peers::standings(table, &table.common_keys(), within)
+    super::standings(table, &table.common_keys(), within)
 }
 
 /// With `within`, all that is worse by more counts, however noisy.
-pub fn of_hosts(table: &Table, within: Option<f64>) -> Outliers {
+pub fn among_hosts(table: &Table, within: Option<f64>) -> Outliers {
     let standings = standings(table, within);
     let mut behind = behind(table, &standings);
     let (lacking, mut notes): (Vec<_>, Vec<_>) =
@@ -37,12 +37,12 @@ pub fn of_hosts(table: &Table, within: Option<f64>) -> Outliers {
 }
 
 /// The GPUs of one machine that are behind its others, in a table that `per_gpu` made.
-pub fn of_gpus(table: &mut Table) -> Vec<Finding> {
+pub fn among_gpus(table: &mut Table) -> Vec<Finding> {
     if table.key_with(KeyRole::BusId).is_none() {
         return Vec::new();
     }
     let shared = table.keys_without(&[KeyRole::Gpu, KeyRole::BusId]);
-    let standings = peers::standings(table, &shared, None);
+    let standings = super::standings(table, &shared, None);
     [behind(table, &standings), doubt::notes(table, &standings)].concat()
 }
 
@@ -64,9 +64,8 @@ pub fn ahead(table: &Table, standings: &[Standing]) -> Option<Finding> {
         -table.heading.metrics[standing.metric].shortfall(value, standing.usual)
     };
     let ahead = standings.iter().filter(|standing| standing.rank == Rank::Ahead);
-    let best = ahead
-        .max_by(|a, b| lead(a).total_cmp(&lead(b)))
-        .filter(|it| lead(it) > peers::USUAL_LIMIT)?;
+    let best =
+        ahead.max_by(|a, b| lead(a).total_cmp(&lead(b))).filter(|it| lead(it) > USUAL_LIMIT)?;
     let (row, metric) = (&table.rows[best.row], &table.heading.metrics[best.metric]);
     let lead = if lead(best).is_finite() { percent(lead(best)) } else { "far".to_owned() };
     let evidence = format!(
@@ -75,7 +74,7 @@ pub fn ahead(table: &Table, standings: &[Standing]) -> Option<Finding> {
         metric.name
     );
     let finding = Finding::note(Kind::FastPeers, evidence).action("`assert` sets a floor");
-    Some(Finding { part: None, ..finding.of_figure(table, row, best.metric, Some(best.usual)) })
+    Some(Finding { part: None, ..finding.at_figure(table, row, best.metric, Some(best.usual)) })
 }
 
 /// Each host that has not failed but lacks rows that its peers have, as one that has lost a GPU does. Rows
@@ -84,7 +83,7 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
     let Some(key) = table.host_key() else { return Vec::new() };
     let failed = table.rows.iter().filter(|row| !row.is_ok());
     let failed: HashSet<&Cell> = failed.map(|row| &row.keys[key]).collect();
-    let groups = peers::groups(table, &table.common_keys());
+    let groups = super::groups(table, &table.common_keys());
     // By GPU model and host, the groups in which the host has a row.
     let mut by_model: IndexMap<_, IndexMap<&Cell, HashSet<usize>>> = IndexMap::new();
     for (index, group) in groups.iter().enumerate() {
@@ -130,16 +129,16 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
         let example = table.heading.describe(&rows[0].keys, table.common_keys());
         let evidence =
             format!("it lacks {} that its peers have, such as {example}", count(rows.len(), "row"));
-        let finding = Finding::suspect(Kind::Missing, evidence).of_table(table);
+        let finding = Finding::suspect(Kind::Missing, evidence).in_table(table);
         findings.push(match table.roles[key] {
-            KeyRole::Hosts => Finding { group: Some(HostGroup::of(host)), ..finding },
+            KeyRole::Hosts => Finding { group: Some(HostGroup::from_cell(host)), ..finding },
             _ => finding.on_host(&host.to_string()),
         });
     }
     if let Some(row) = rare {
         let evidence =
             format!("most hosts lack a row that a few have, such as {}", table.name_of(row));
-        findings.push(Finding::note(Kind::Missing, evidence).of_table(table));
+        findings.push(Finding::note(Kind::Missing, evidence).in_table(table));
     }
     findings
 }

@@ -1,40 +1,15 @@
-//! What should be there and is not: a value, a row, a recipe or a GPU. None of it counts as healthy.
+//! What should be there and is not: a recipe or a GPU that was not measured. None of it counts as healthy.
 
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{self, Finding, Kind, Severity};
-use super::machine::Machine;
-use super::{Criteria, gates};
+use crate::analysis::Criteria;
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::machine::Machine;
 use crate::error::Exit;
 use crate::model::{KeyRole, Recipe, RowStatus, Run, RunState};
-use crate::table::{Row, Table};
-
-/// A finding if the figure stands for only a part of what was run.
-pub fn of_figure(table: &Table, row: &Row, metric: usize) -> Option<Finding> {
-    let (gap, place) = (row.gap(metric)?, finding::place(table, row));
-    let evidence = if row.values[metric].len() == row.samples && row.samples < row.executions {
-        format!("the row{place} is {gap}")
-    } else {
-        format!("{}{place} is {gap}", table.heading.metrics[metric].name)
-    };
-    let finding =
-        Finding::suspect(Kind::Missing, evidence).action("Look at those executions' logs");
-    Some(finding.of_figure(table, row, metric, None))
-}
-
-/// The figures that some executions or pooled lines lack. The table gets a warning of them.
-pub fn of_table(table: &mut Table) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for row in &table.rows {
-        findings.extend((0..row.values.len()).filter_map(|metric| of_figure(table, row, metric)));
-    }
-    if let Some(first) = findings.first() {
-        table.warnings.push(first.on_its_part() + &gates::more(findings.len() - 1));
-    }
-    findings
-}
+use crate::table::Table;
 
 /// Whether any step of a recipe has been tried.
 pub fn has_started(run: &Run, recipe: &str) -> bool {
@@ -45,7 +20,7 @@ pub fn has_started(run: &Run, recipe: &str) -> bool {
 }
 
 /// The recipes that were asked of a machine and not measured on it, unless one of `known` explains that.
-pub fn of_recipes(
+pub fn recipes(
     machines: &[Machine],
     tables: &[Table],
     known: &[Finding],
@@ -103,7 +78,7 @@ pub fn of_recipes(
 
 fn not_measured(recipe: &str, why: &str) -> Finding {
     Finding::suspect(Kind::NotMeasured, format!("{recipe} was not measured: {why}"))
-        .of_recipe(recipe)
+        .in_recipe(recipe)
 }
 
 /// By host and recipe, the status of a row that lacks executions. A failure of any host explains such
@@ -119,7 +94,7 @@ fn unfinished_recipes<'a>(
             table.rows.iter().filter(|row| matches!(row.status, RowStatus::Unfinished { .. }))
         {
             let hosts = match table.host_key() {
-                Some(key) => crate::model::HostGroup::of(&row.keys[key]).0,
+                Some(key) => crate::model::HostGroup::from_cell(&row.keys[key]).0,
                 None => vec![machines[0].name.to_owned()],
             };
             for host in hosts {

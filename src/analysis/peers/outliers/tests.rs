@@ -1,5 +1,5 @@
 use super::*;
-use crate::analysis::pairs;
+use crate::analysis::peers::pairs;
 use crate::analysis::random::Random;
 use crate::model::{Better, Heading, Key, Metric, RowStatus};
 
@@ -38,8 +38,8 @@ fn pairs_at(hosts: usize, mut value: impl FnMut(usize, usize) -> f64) -> Table {
 
 /// The numbers of the hosts that are named, in order.
 fn named(table: &Table, within: Option<f64>) -> Vec<usize> {
-    let tried = table.rows.iter().map(|row| HostGroup::of(&row.keys[0])).collect();
-    let findings = pairs::assign(of_hosts(table, within).behind, &tried);
+    let tried = table.rows.iter().map(|row| HostGroup::from_cell(&row.keys[0])).collect();
+    let findings = pairs::assign(among_hosts(table, within).behind, &tried);
     let mut hosts: Vec<usize> =
         findings.iter().map(|it| it.host.as_ref().unwrap()[1..].parse().unwrap()).collect();
     hosts.sort_unstable();
@@ -111,7 +111,7 @@ fn a_limit_of_the_users_holds_however_noisy_the_figure() {
 
 #[test]
 fn a_figure_is_shown_against_one_that_a_peer_has() {
-    let evidence = |values: &[f64]| of_hosts(&hosts_at(values), None).behind.remove(0).evidence;
+    let evidence = |values: &[f64]| among_hosts(&hosts_at(values), None).behind.remove(0).evidence;
     assert_eq!(evidence(&[100.0, 88.0]), "v 88.00 at size=1, 88% of peers' 100.0");
     assert_eq!(evidence(&[100.0, 100.0, 50.0, 50.0]), "v 50.00 at size=1, 50% of peers' 100.0");
 }
@@ -121,7 +121,7 @@ fn a_host_that_lacks_rows_is_named() {
     let rows = [("n0", 1), ("n0", 2), ("n1", 1), ("n1", 2), ("n2", 1), ("n3", 1), ("n4", 1)];
     let table = table(KeyRole::Host, rows.map(|(host, size)| (host.to_owned(), size, 1.0)));
     assert_eq!(named(&table, None), [2, 3, 4]);
-    let evidence = &of_hosts(&table, None).behind[0].evidence;
+    let evidence = &among_hosts(&table, None).behind[0].evidence;
     assert_eq!(evidence, "it lacks 1 row that its peers have, such as size=2");
 }
 
@@ -135,7 +135,7 @@ fn one_host_of_a_few_shows_what_the_others_lack_unless_each_has_keys_of_its_own(
     assert_eq!(named(&of(&[(0, 1), (1, 2), (2, 3)]), None), [0; 0]);
     let one_of_five = of(&[(0, 1), (0, 2), (1, 1), (2, 1), (3, 1), (4, 1)]);
     assert_eq!(named(&one_of_five, None), [0; 0]);
-    assert!(of_hosts(&one_of_five, None).notes[0].evidence.starts_with("most hosts lack a row"));
+    assert!(among_hosts(&one_of_five, None).notes[0].evidence.starts_with("most hosts lack a row"));
 }
 
 #[test]
@@ -175,8 +175,8 @@ fn two_bad_hosts_and_a_bad_link_are_told_apart() {
         (2, 3) => 70.0,
         _ => 100.0,
     });
-    let tried = table.rows.iter().map(|row| HostGroup::of(&row.keys[0])).collect();
-    let findings = pairs::assign(of_hosts(&table, None).behind, &tried);
+    let tried = table.rows.iter().map(|row| HostGroup::from_cell(&row.keys[0])).collect();
+    let findings = pairs::assign(among_hosts(&table, None).behind, &tried);
     let told = |it: &Finding| {
         format!("{} {:?}", it.host.clone().unwrap(), it.part.as_ref().map(|it| it.to_string()))
     };
@@ -204,6 +204,6 @@ fn most_peers_are_named_only_if_they_are_far_behind_the_best() {
         let two_fast = hosts_at(&[107.0, 107.2, 100.0, 100.2, 99.9, 100.1, 100.0, 99.8]);
         assert_eq!(named(&two_fast, within), [0; 0]);
     }
-    let found = of_hosts(&hosts_at(&[100.0, 100.0, 100.0, 112.0]), None);
+    let found = among_hosts(&hosts_at(&[100.0, 100.0, 100.0, 112.0]), None);
     assert!(found.notes[0].evidence.starts_with("host=n3 size=1: v is 12% better"));
 }

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::checks::part_of;
-use super::finding::{Finding, Kind, Severity};
-use super::machine::Machine;
-use super::part::Part;
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::machine::Machine;
+use crate::analysis::part::Part;
 use crate::model::{Health, NicHealth, Readings, Run};
 use crate::text::count;
 
@@ -27,7 +27,7 @@ struct Amount<'a> {
 }
 
 /// `known` are the findings of the checks. A part that they have named is not named again.
-pub fn findings(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
+pub fn compare_with_peers(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
     let mut by_model: IndexMap<Option<&str>, Vec<Host>> = IndexMap::new();
     for machine in machines {
         let Some((run, health)) = machine.health() else { continue };
@@ -45,8 +45,8 @@ pub fn findings(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
     let mut findings = without_gpus(&by_model);
     for hosts in by_model.values() {
         findings.extend(drivers(hosts));
-        findings.extend(of_gpus(hosts));
-        findings.extend(of_ports(hosts));
+        findings.extend(compare_gpus(hosts));
+        findings.extend(compare_ports(hosts));
     }
     let is_telling =
         |it: &&Finding| it.kind == Kind::Health && it.can_slow && it.severity > Severity::Note;
@@ -131,7 +131,7 @@ fn drivers(hosts: &[Host]) -> Vec<Finding> {
     findings
 }
 
-fn of_gpus(hosts: &[Host]) -> Vec<Finding> {
+fn compare_gpus(hosts: &[Host]) -> Vec<Finding> {
     let (mut counts, mut limits, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for host in hosts {
         // A GPU that is on the bus and lost has a check of its own.
@@ -185,7 +185,7 @@ fn of_gpus(hosts: &[Host]) -> Vec<Finding> {
     findings
 }
 
-fn of_ports(hosts: &[Host]) -> Vec<Finding> {
+fn compare_ports(hosts: &[Host]) -> Vec<Finding> {
     let active =
         |host: &Host| host.readings.nics.iter().filter(|it| it.port.is_active).count() as f64;
     let counts: Vec<Amount> = hosts

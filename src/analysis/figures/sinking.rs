@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::finding::{self, Finding, Kind};
-use super::noise::exceeds;
-use super::peers::USUAL_LIMIT;
-use crate::model::{Cell, Metric, Run, Spec, Stat, Verdict};
+use crate::analysis::finding::{self, Finding, Kind};
+use crate::analysis::noise::{USUAL_LIMIT, exceeds};
+use crate::model::{Cell, ExecutionStatus, Metric, Run, Spec, Stat};
 use crate::table::Table;
 use crate::text::{duration, percent};
 
@@ -35,7 +34,7 @@ pub fn over_time<'a>(
     let mut origins: HashMap<usize, Timestamp> = HashMap::new();
     let mut series = indexmap::IndexMap::<_, Vec<Timed>>::new();
     for execution in
-        run.executions_of(spec).filter(|it| it.execution > 0 && it.verdict == Verdict::Ok)
+        run.executions_of(spec).filter(|it| it.execution > 0 && it.verdict == ExecutionStatus::Ok)
     {
         let origin = *origins.entry(execution.id.point).or_insert(execution.started);
         let start = execution.started.duration_since(origin).as_secs_f64();
@@ -51,7 +50,7 @@ pub fn over_time<'a>(
     series
 }
 
-pub fn of_table(table: &Table, run: &Run, spec: &Spec) -> Vec<Finding> {
+pub fn find(table: &Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     let mut findings = Vec::new();
     let metrics = spec.heading.metrics.iter().enumerate();
     for (position, metric) in
@@ -79,7 +78,7 @@ pub fn of_table(table: &Table, run: &Run, spec: &Spec) -> Vec<Finding> {
             );
             let finding = Finding::suspect(Kind::Sinking, evidence)
                 .action("Check its cooling and its power supply");
-            let mut finding = finding.of_figure(table, row, position, Some(fall.from));
+            let mut finding = finding.at_figure(table, row, position, Some(fall.from));
             if let Some(figure) = &mut finding.figure {
                 (figure.value, figure.shortfall) = (Some(fall.to), shortfall);
             }

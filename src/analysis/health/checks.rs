@@ -7,13 +7,13 @@ use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
 use minijinja::value::{Object, Serde, ValueKind};
 
-use super::finding::{Finding, Kind, Severity};
-use super::machine::Machine;
-use super::part::{Gpu, Part};
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::machine::Machine;
+use crate::analysis::part::{Gpu, Part};
 use crate::error::{Place, Result};
 use crate::model::{
-    Check, CheckSeverity, DRIVER, GpuHealth, GpuTrace, Health, MINUTES, ProblemKind, RISE,
-    Readings, Run, Subject, UnderLoad, Xid,
+    Check, CheckSeverity, DRIVER, GpuHealth, GpuTrace, MINUTES, ProblemKind, RISE, Readings, Run,
+    Subject, UnderLoad, Xid,
 };
 use crate::recipe::health::dotted_names;
 use crate::template::{Expression, Ref, Template, Value};
@@ -28,14 +28,12 @@ pub fn apply(machines: &[Machine], findings: &mut Vec<Finding>) {
     let is_cap_shared = share_a_power_limit(machines);
     for machine in machines {
         let Some((run, health)) = machine.health() else { continue };
-        let judge = Judge {
-            run,
-            health,
-            is_cap_shared,
-            compiled: &mut compiled,
-            unchecked: IndexSet::new(),
-        };
-        own.extend(judge.findings().into_iter().map(|finding| finding.on_host(machine.name)));
+        let of_rounds = health.rounds.iter().map(|[before, last]| (before, last));
+        for (before, last) in [(&health.before, health.last())].into_iter().chain(of_rounds) {
+            let (checks, compiled, unchecked) = (&health.checks, &mut compiled, IndexSet::new());
+            let judge = Checker { run, checks, before, last, is_cap_shared, compiled, unchecked };
+            own.extend(judge.findings().into_iter().map(|it| it.on_host(machine.name)));
+        }
         if health.checks.iter().any(|check| check.each == Subject::Gpu) {
             checked.insert(machine.name);
         }
@@ -79,17 +77,19 @@ struct Moment {
     is_sampled: bool,
 }
 
-struct Judge<'a, 'c> {
+struct Checker<'a, 'c> {
     run: &'a Run,
-    health: &'a Health,
+    checks: &'a [Check],
+    before: &'a Readings,
+    last: &'a Readings,
     is_cap_shared: bool,
     compiled: &'c mut HashMap<&'a str, Result<Expression>>,
     unchecked: IndexSet<&'a str>,
 }
 
-impl<'a> Judge<'a, '_> {
+impl<'a> Checker<'a, '_> {
     fn findings(mut self) -> Vec<Finding> {
-        let (before, last) = (&self.health.before, self.health.last());
+        let (before, last) = (self.before, self.last);
         let host = |readings: &Readings| minijinja::context!(driver => Serde(&readings.driver), infiniband => Serde(readings.infiniband()));
         let mut findings = self.judge(Subject::Host, &self.moments(host(before), host(last)));
 
@@ -98,14 +98,14 @@ impl<'a> Judge<'a, '_> {
         let is_gone =
             |old: &&Xid| !last.xids.iter().any(|it| it.code == old.code && it.bus_id == old.bus_id);
         for xid in last.xids.iter().chain(before.xids.iter().filter(is_gone)) {
-            of_xids.extend(self.of_xid(xid));
+            of_xids.extend(self.judge_xid(xid));
         }
         for (first, gpu) in before.gpus.iter().zip(&last.gpus) {
-            findings.extend(self.of_gpu(first, gpu, &mut of_xids));
+            findings.extend(self.judge_gpu(first, gpu, &mut of_xids));
         }
         // The driver answered only after the run.
         for gpu in last.gpus.iter().skip(before.gpus.len()) {
-            findings.extend(self.of_gpu(gpu, gpu, &mut of_xids));
+            findings.extend(self.judge_gpu(gpu, gpu, &mut of_xids));
         }
         findings.extend(of_xids);
 
@@ -127,7 +127,7 @@ impl<'a> Judge<'a, '_> {
     }
 
     fn moments(&self, first: Value, last: Value) -> Vec<Moment> {
-        let (before, after) = (&self.health.before, self.health.last());
+        let (before, after) = (self.before, self.last);
         let moment = |now, readings: &Readings| Moment {
             now,
             first: first.clone(),
@@ -139,17 +139,17 @@ impl<'a> Judge<'a, '_> {
         vec![moment(first.clone(), before), moment(last, after)]
     }
 
-    fn of_xid(&mut self, xid: &Xid) -> Vec<Finding> {
+    fn judge_xid(&mut self, xid: &Xid) -> Vec<Finding> {
         let value = minijinja::context!(xid => Serde(xid));
         let mut findings = self.judge(Subject::Xid, &self.moments(value.clone(), value)[1..]);
-        let gpu = self.health.last().gpus.iter().find(|gpu| gpu.device.bus_id == xid.bus_id);
+        let gpu = self.last.gpus.iter().find(|gpu| gpu.device.bus_id == xid.bus_id);
         for finding in findings.iter_mut().filter(|_| !xid.is_of_switch) {
             finding.part = Some(gpu.map_or_else(|| Part::gpu(None, Some(&xid.bus_id)), part_of));
         }
         findings
     }
 
-    fn of_gpu(
+    fn judge_gpu(
         &mut self,
         first: &GpuHealth,
         last: &GpuHealth,
@@ -188,7 +188,7 @@ impl<'a> Judge<'a, '_> {
     /// A finding for each check that misses, from the last moment at which it does.
     fn judge(&mut self, subject: Subject, moments: &[Moment]) -> Vec<Finding> {
         let mut by_cause: IndexMap<String, Finding> = IndexMap::new();
-        for check in self.health.checks.iter().filter(|check| check.each == subject) {
+        for check in self.checks.iter().filter(|check| check.each == subject) {
             let severity = match check.severity {
                 CheckSeverity::Fault => Severity::Fault,
                 CheckSeverity::Suspect if self.is_cap_shared && check.name == "power_limit" => {

@@ -2,12 +2,13 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::{Finding, Kind, Severity};
-use super::machine::Machine;
-use super::part::Part;
+use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::machine::Machine;
+use crate::analysis::part::Part;
+use crate::analysis::remarks;
 use crate::model::{
-    Disturbance, Execution, GpuProblem, GpuTrace, ProblemKind, Run, Sample, Spec, Stat, Throttle,
-    Until, Verdict,
+    Disturbance, Execution, ExecutionStatus, GpuProblem, GpuTrace, ProblemKind, Run, Sample, Spec,
+    Stat, Throttle, Until,
 };
 use crate::table::{Table, stats};
 use crate::text::{count, percent};
@@ -21,24 +22,24 @@ const WIDE_RANGE: f64 = 0.10;
 const IDLE_GPU_MIB: f64 = 1024.0;
 
 /// What is wrong with a machine's GPUs, whether or not a table was measured on them.
-pub fn of_machine(machine: &Machine) -> Vec<Finding> {
+pub fn judge_machine(machine: &Machine) -> Vec<Finding> {
     let Some(run) = machine.run else { return Vec::new() };
-    let mut findings: Vec<Finding> = run.gpu_problems.iter().map(of_problem).collect();
+    let mut findings: Vec<Finding> = run.gpu_problems.iter().map(describe_problem).collect();
     let has_table = |execution: &&Execution| run.specs().any(|spec| spec.reads(&execution.id));
     let others = run.executions.iter().filter(|it| it.execution > 0 && !has_table(it));
     let others: Vec<&Execution> = others.collect();
     findings.extend(others.iter().flat_map(|execution| &execution.disturbances).map(disturbed));
-    findings.extend(of_gpus(&others));
+    findings.extend(judge_gpus(&others));
     findings.into_iter().map(|finding| finding.on_host(machine.name)).collect()
 }
 
 /// Each finding is also a warning under the table.
-pub fn of_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
+pub fn judge_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     let mut findings = Vec::new();
     for execution in run.executions_of(spec) {
         let pause = execution.disturbances.contains(&Disturbance::Paused);
         let cause = execution.failure.as_deref().or(pause.then_some("it was stopped or held up"));
-        if let (Verdict::Retried, Some(cause)) = (execution.verdict, cause) {
+        if let (ExecutionStatus::Retried, Some(cause)) = (execution.verdict, cause) {
             let label = execution.id.label();
             let evidence =
                 format!("{label} was tried again after: {cause} (see {})", execution.stderr);
@@ -46,39 +47,37 @@ pub fn of_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
         }
     }
     let measured: Vec<&Execution> = run.executions_of(spec).filter(|it| it.execution > 0).collect();
-    findings.extend(of_output(&measured));
+    findings.extend(output_warnings(&measured));
     if measured.iter().any(|execution| execution.not_quiet) {
         let evidence =
             "not quiet: --no-wait let this be measured while another pipe may have been at work";
         findings.push(Finding::note(Kind::Disturbed, evidence));
     }
-    for execution in measured.iter().filter(|execution| execution.verdict != Verdict::Retried) {
+    for execution in
+        measured.iter().filter(|execution| execution.verdict != ExecutionStatus::Retried)
+    {
         for disturbance in &execution.disturbances {
             let mut finding = disturbed(disturbance);
-            if *disturbance == Disturbance::Paused && execution.verdict == Verdict::Ok {
+            if *disturbance == Disturbance::Paused && execution.verdict == ExecutionStatus::Ok {
                 finding.severity = Severity::Suspect;
             }
             findings.push(finding);
         }
     }
-    findings.extend(of_gpus(&measured));
+    findings.extend(judge_gpus(&measured));
     findings.extend(busy_cpu(run, &measured));
     findings.extend(wide_spread(table, run.executions_of(spec).any(|it| it.execution == 0)));
     findings.extend(run.options.until.and_then(|until| unsettled(table, until)));
 
-    let mut warnings: IndexSet<String> = run.gpu_problems.iter().map(ToString::to_string).collect();
-    warnings.extend(spec.gpus.as_ref().and_then(|gpus| gpus.shortfall()));
-    findings.retain(|finding| warnings.insert(finding.text()));
-    table.warnings.extend(warnings);
+    // These two are findings of the machine, and bear on each of its tables.
+    table.warnings.extend(run.gpu_problems.iter().map(ToString::to_string));
+    table.warnings.extend(spec.gpus.as_ref().and_then(|gpus| gpus.shortfall()));
+    let mut told = IndexSet::new();
+    findings.retain(|finding| told.insert(finding.text()));
+    remarks::warn_of_each(table, &findings);
     let traces: Vec<&GpuTrace> = measured.iter().flat_map(|it| &it.telemetry.gpus).collect();
     table.notes.extend(gpu_state(&traces));
-    findings.into_iter().map(|finding| finding.of_table(table)).collect()
-}
-
-/// Puts a warning under the table, and gives it as a note.
-pub fn warn(table: &mut Table, warning: String) -> Finding {
-    table.warnings.push(warning.clone());
-    Finding::note(Kind::Warning, warning).of_table(table)
+    findings.into_iter().map(|finding| finding.in_table(table)).collect()
 }
 
 fn disturbed(disturbance: &Disturbance) -> Finding {
@@ -97,11 +96,12 @@ fn disturbed(disturbance: &Disturbance) -> Finding {
 }
 
 /// What reading the executions' output has warned of.
-fn of_output(executions: &[&Execution]) -> Vec<Finding> {
+fn output_warnings(executions: &[&Execution]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for execution in executions {
         for warning in &execution.warnings {
-            let is_gap = execution.gaps.contains(warning) && execution.verdict == Verdict::Ok;
+            let is_gap =
+                execution.gaps.contains(warning) && execution.verdict == ExecutionStatus::Ok;
             findings.push(if is_gap {
                 Finding {
                     group: execution.id.hosts(),
@@ -119,7 +119,7 @@ fn of_output(executions: &[&Execution]) -> Vec<Finding> {
     findings
 }
 
-fn of_problem(problem: &GpuProblem) -> Finding {
+fn describe_problem(problem: &GpuProblem) -> Finding {
     let (severity, evidence, action) = match problem.kind {
         ProblemKind::Lost => (
             Severity::Fault,
@@ -146,7 +146,7 @@ fn readings(traces: &[&GpuTrace], read: fn(&Sample) -> Option<f64>) -> Vec<f64> 
     traces.iter().flat_map(|trace| &trace.samples).filter_map(read).collect()
 }
 
-fn of_gpus(executions: &[&Execution]) -> Vec<Finding> {
+fn judge_gpus(executions: &[&Execution]) -> Vec<Finding> {
     // The readings of a step across nodes are those of its first host.
     let mut by_gpu: IndexMap<(Option<String>, usize), Vec<&GpuTrace>> = IndexMap::new();
     let mut unplaced = IndexSet::new();
@@ -164,7 +164,7 @@ fn of_gpus(executions: &[&Execution]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(rivals(unplaced));
     for ((host, device), traces) in by_gpu {
         let part = Part::gpu(Some(device), Some(&traces[0].bus_id));
-        for finding in of_gpu(&traces, is_rival_named) {
+        for finding in judge_gpu(&traces, is_rival_named) {
             findings.push(Finding {
                 host: host.clone(),
                 part: finding.part.clone().or(Some(part.clone())),
@@ -181,7 +181,7 @@ fn rivals(names: IndexSet<&str>) -> Option<Finding> {
     Some(finding.action("Stop it and measure again").slowing())
 }
 
-fn of_gpu(traces: &[&GpuTrace], is_rival_named: bool) -> Vec<Finding> {
+fn judge_gpu(traces: &[&GpuTrace], is_rival_named: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(rivals(
         traces.iter().flat_map(|it| &it.rivals).map(String::as_str).collect(),
     ));
@@ -193,7 +193,11 @@ fn of_gpu(traces: &[&GpuTrace], is_rival_named: bool) -> Vec<Finding> {
     for kind in
         traces.iter().flat_map(|trace| trace.problem_before.into_iter().chain(trace.problem))
     {
-        findings.push(of_problem(&GpuProblem::of(kind, traces[0].device, &traces[0].bus_id)));
+        findings.push(describe_problem(&GpuProblem::on_gpu(
+            kind,
+            traces[0].device,
+            &traces[0].bus_id,
+        )));
     }
 
     let uncorrected: u64 = traces.iter().filter_map(|trace| trace.ecc_uncorrected).sum();
@@ -308,7 +312,7 @@ fn wide_spread(table: &Table, has_warmup: bool) -> Option<Finding> {
     }
     let &(range, row, metric, values) = wide.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let place = table.place_of(row, 0..row.keys.len());
-    let others = super::gates::more(wide.len() - 1);
+    let others = remarks::more(wide.len() - 1);
     let evidence =
         format!("wide spread: {}{place} varies by {}{others}", metric.name, percent(range));
 

@@ -4,10 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::fleet::{Joined, spec_like};
-use super::machine::Machine;
-use super::references::Limits;
-use super::{baseline, conditions, sinking, tables};
+use super::joined::{Joined, spec_like};
+use super::single;
+use crate::analysis::figures::references::Limits;
+use crate::analysis::figures::sinking;
+use crate::analysis::health::telemetry;
+use crate::analysis::machine::Machine;
+use crate::analysis::{baseline, remarks};
 use crate::model::{Cell, Execution, Fault, HostGroup, Point, Run, Spec, StepId};
 
 /// One point of a step across nodes.
@@ -32,7 +35,7 @@ pub fn table(
         |machine| spec_like(machine, usual).filter(|(_, spec)| spec.heading == usual.heading);
     let specs: Vec<Option<(&Run, &Spec)>> = machines.iter().map(own_spec).collect();
     let members_of = |cell: &Cell| -> Vec<usize> {
-        HostGroup::of(cell).names().filter_map(|name| positions.get(name).copied()).collect()
+        HostGroup::from_cell(cell).names().filter_map(|name| positions.get(name).copied()).collect()
     };
     let mut points = Vec::new();
     for (leader, own) in specs.iter().enumerate() {
@@ -49,28 +52,29 @@ pub fn table(
         points.iter().enumerate().map(|(point, shared)| Point { point, ..shared.point.clone() });
     let spec = Spec { points: numbered.collect(), ..usual.clone() };
     let run = joined_run(fleet, machines, &spec, &points);
-    let mut table = tables::summarize(&run, &spec);
+    let mut table = single::summarize(&run, &spec);
     // A baseline has figures for pairs of hosts that have one GPU model.
     let models: IndexSet<_> =
         machines.iter().filter(|it| it.run.is_some()).map(Machine::gpu_model).collect();
     let is_of_pairs = models.len() == 1 && points.iter().all(|point| point.members.len() == 2);
     let pairs_baseline = fleet.options.baseline.as_ref().filter(|_| is_of_pairs);
-    let (with_baseline, warning) =
+    let (with_baseline, misfit) =
         baseline::apply(pairs_baseline, &spec, fleet, models.first().copied().flatten());
     let mut findings =
-        tables::judge(&with_baseline, &mut table, Limits { hosts: 1, ..limits }, None);
-    findings.extend(warning.map(|warning| conditions::warn(&mut table, warning)));
-    findings.extend(sinking::of_table(&table, &run, &spec));
+        single::judge(&with_baseline, &mut table, Limits { hosts: 1, ..limits }, None);
+    remarks::warn_of_each(&mut table, &misfit);
+    findings.extend(misfit.map(|finding| finding.in_table(&table)));
+    findings.extend(sinking::find(&table, &run, &spec));
     for row in &mut table.rows {
         let models =
             members_of(&row.keys[key]).into_iter().filter_map(|it| machines[it].gpu_model());
         let models = Vec::from_iter(models.collect::<std::collections::BTreeSet<_>>());
         row.gpu_model = Some(models.join(" and ").into());
     }
-    findings.extend(conditions::of_table(&mut table, &run, &spec));
+    findings.extend(telemetry::judge_table(&mut table, &run, &spec));
     if let Some(name) = unlike_variable(machines) {
         let warning = format!("${name} differs between the hosts, and so between the tasks");
-        findings.push(conditions::warn(&mut table, warning));
+        findings.push(remarks::warn(&mut table, warning));
     }
     Joined { table, findings, lacking: Vec::new() }
 }

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::finding::Finding;
-use super::merge;
-use super::part::Part;
+use crate::analysis::finding::Finding;
+use crate::analysis::merge;
+use crate::analysis::part::Part;
 use crate::model::{Better, HostGroup, Metric, Stat};
 use crate::table::Row;
 
 /// The pairs of which both hosts are in the better half. The median of all pairs is no measure, as a
-/// few bad hosts are in most of them: two of four are in five of six.
+/// few bad hosts are in most of them: two of four are in five of six. Where neither way is better, the
+/// hosts that are most like the others count.
 pub fn among_better_hosts<'a>(
     rows: Vec<&'a Row>,
     key: usize,
@@ -20,20 +21,27 @@ pub fn among_better_hosts<'a>(
 ) -> Vec<&'a Row> {
     let mut by_host: IndexMap<String, Vec<f64>> = IndexMap::new();
     for row in &rows {
-        for host in HostGroup::of(&row.keys[key]).0 {
+        for host in HostGroup::from_cell(&row.keys[key]).0 {
             by_host.entry(host).or_default().extend(row.median(position));
         }
     }
-    let sign = if metric.better == Some(Better::Higher) { -1.0 } else { 1.0 };
     let mut ranked = IndexMap::new();
     for (host, values) in by_host {
-        ranked.extend(Stat::Mean.of(&values).map(|mean| (host, sign * mean)));
+        ranked.extend(Stat::Mean.of(&values).map(|mean| (host, mean)));
+    }
+    let middle = Stat::Median.of(&Vec::from_iter(ranked.values().copied())).unwrap_or_default();
+    for mean in ranked.values_mut() {
+        *mean = match metric.better {
+            Some(Better::Higher) => -*mean,
+            Some(Better::Lower) => *mean,
+            None => (*mean - middle).abs(),
+        };
     }
     ranked.sort_by(|_, a, _, b| a.total_cmp(b));
     ranked.truncate(ranked.len().div_ceil(2).max(2));
 
     let is_among =
-        |row: &&Row| HostGroup::of(&row.keys[key]).names().all(|it| ranked.contains_key(it));
+        |row: &&Row| HostGroup::from_cell(&row.keys[key]).names().all(|it| ranked.contains_key(it));
     let better: Vec<&Row> = rows.iter().copied().filter(is_among).collect();
     if better.iter().all(|row| row.values[position].is_empty()) { rows } else { better }
 }
@@ -77,6 +85,8 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
                     bad_pairs.len(),
                     lead.evidence
                 );
+                let names = bad_pairs.iter().flat_map(|pair| groups[*pair].names());
+                lead.partners = names.filter(|name| *name != host).map(String::from).collect();
                 assigned.push(Finding { others: 0, ..lead.on_host(host) });
             }
             explained.extend(bad_pairs);

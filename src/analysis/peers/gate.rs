@@ -1,0 +1,56 @@
+//! The gate `peers` over a key of one machine's table, such as `device`.
+
+use indexmap::IndexMap;
+
+use super::{Rank, Standing, doubt, outliers};
+use crate::analysis::figures::gaps;
+use crate::analysis::finding::Finding;
+use crate::analysis::remarks::{self, Gate};
+use crate::model::Peers;
+use crate::table::Table;
+use crate::text::percent;
+
+pub fn judge(peers: &Peers, table: &mut Table) -> Vec<Finding> {
+    let (gate, standings) = among_peers(peers, table);
+    let mut findings = doubt::notes(table, &standings);
+    findings.extend(gate.close(table, &format!("no two rows differ only in `{}`", peers.over)));
+    let note = outliers::ahead(table, &standings);
+    remarks::warn_of_each(table, &note);
+    findings.extend(note);
+    findings
+}
+
+/// Names each value of the key once, by its worst row.
+fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
+    let mut gate =
+        Gate::new(format!("each {} within {} of its peers", peers.over, percent(peers.within)));
+    let moving = table.heading.moving_with(&peers.over);
+    let shared: Vec<usize> = (0..table.roles.len()).filter(|key| !moving.contains(key)).collect();
+    let standings = super::standings(table, &shared, Some(peers.within));
+    gate.count(standings.len());
+
+    let mut behind: IndexMap<String, Vec<Finding>> = IndexMap::new();
+    for standing in &standings {
+        if let Some(finding) = miss_among_peers(table, standing) {
+            let who =
+                table.heading.describe(&table.rows[standing.row].keys, moving.iter().copied());
+            behind.entry(who).or_default().push(finding);
+        }
+    }
+    for (who, findings) in behind {
+        gate.misses(findings, table, |worst| format!("{who}: {}", worst.all_evidence()));
+    }
+    for (position, metric) in table.heading.metrics.iter().enumerate() {
+        if !standings.is_empty() && table.rows.iter().all(|row| row.values[position].is_empty()) {
+            gate.nothing_to_judge(&format!("no row has {}", metric.name), table);
+        }
+    }
+    (gate, standings)
+}
+
+fn miss_among_peers(table: &Table, standing: &Standing) -> Option<Finding> {
+    if standing.rank == Rank::Behind {
+        return Some(outliers::finding_of(table, standing));
+    }
+    gaps::in_figure(table, &table.rows[standing.row], standing.metric)
+}

@@ -1,0 +1,6 @@
+//! Makes the tables of a record, and has each judged.
+
+mod across;
+pub mod fleet;
+mod joined;
+pub mod single;

@@ -1,0 +1,55 @@
+//! Lists and tables as markup.
+
+use maud::{Markup, Render, html};
+
+use crate::render::grid::{Column, Role};
+use crate::text;
+
+pub fn join(pieces: impl IntoIterator<Item = Markup>) -> Markup {
+    html! { @for piece in pieces { (piece) } }
+}
+
+/// Plots side by side, or nothing if there is none.
+pub fn figures(plots: Markup) -> Markup {
+    html! { @if !plots.0.is_empty() { div class="figures" { (plots) } } }
+}
+
+/// A list of the first `most` items and the number of the others, or nothing if there is none.
+pub fn list(class: &str, items: impl IntoIterator<Item = impl Render>, most: usize) -> Markup {
+    let items = Vec::from_iter(items);
+    html! {
+        @if !items.is_empty() {
+            ul class=(class) {
+                @for item in items.iter().take(most) { li { (item) } }
+                @if items.len() > most { li class="more" { "and " (items.len() - most) " more" } }
+            }
+        }
+    }
+}
+
+/// The columns as a table. `class_of` gives the class of each row, by its position.
+pub fn table(columns: &[Column], class_of: &dyn Fn(usize) -> &'static str) -> Markup {
+    let class = |column: &Column| match column.role {
+        Role::Optional if column.is_numeric => "n dim",
+        Role::Optional => "dim",
+        _ if column.is_numeric => "n",
+        Role::Prose => "prose",
+        _ => "",
+    };
+    html! {
+        div class="grid" { table {
+            thead { tr { @for column in columns {
+                th scope="col" class=(class(column)) {
+                    (column.title)
+                    @if !column.unit.is_empty() { " " small { (column.unit) } }
+                }
+            } } }
+            tbody { @for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
+                tr class=(class_of(row)) { @for column in columns {
+                    @let classes = format!("{} {}", class(column), column.tone(row).class());
+                    td class=(classes.trim()) { (text::shorten(&column.cells[row], 400)) }
+                } }
+            } }
+        } }
+    }
+}
