@@ -58,6 +58,8 @@ pub(super) struct Inputs {
     pub own: Slot,
     /// `METRIC_unit`
     pub unit: Slot,
+    /// The recipe gives `METRIC_unit` as a constant, which overrules the log.
+    pub has_fixed_unit: bool,
     pub sources: Vec<SourceField>,
     /// The value is one of the sources, with no arithmetic, and so has that one's unit.
     pub is_unchanged: bool,
@@ -66,9 +68,14 @@ pub(super) struct Inputs {
 impl Inputs {
     pub fn new(extractor: &Extractor, metric: usize, slots: &mut Slots) -> Inputs {
         let name = &extractor.heading.metrics[metric].name;
+        let unit = format!("{name}_unit");
         let mut inputs = Inputs {
             own: slots.add(name),
-            unit: slots.add(&format!("{name}_unit")),
+            unit: slots.add(&unit),
+            has_fixed_unit: extractor
+                .fields
+                .iter()
+                .any(|(field, value)| *field == unit && value.uses().is_empty()),
             sources: Vec::new(),
             is_unchanged: true,
         };

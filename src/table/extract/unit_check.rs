@@ -14,10 +14,8 @@ impl Builder<'_> {
     /// `measured` has each metric's value in the row.
     pub(super) fn check_units(&mut self, row: &[Field], measured: &[Measured]) -> Result<()> {
         for (index, Measured { value, unit }) in measured.iter().enumerate() {
-            let Some(value) = value.filter(|value| *value != 0.0 && *unit != Conversion::Applied)
-            else {
-                continue;
-            };
+            let is_watched = *unit != Conversion::Applied || self.metrics[index].has_fixed_unit;
+            let Some(value) = value.filter(|value| *value != 0.0 && is_watched) else { continue };
             let passed_on = self.passed_on(row, index, value).map(|source| source.slot);
             for position in 0..self.metrics[index].sources.len() {
                 let source = &self.metrics[index].sources[position];
@@ -75,7 +73,9 @@ impl Builder<'_> {
         else {
             return true;
         };
-        if units::is_multiplier(word) {
+        if self.metrics[index].has_fixed_unit {
+            return true;
+        } else if units::is_multiplier(word) {
             return stated.to_lowercase().starts_with(&word.to_lowercase());
         }
         // Some programs print MB and mean MiB.

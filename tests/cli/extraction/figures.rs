@@ -161,6 +161,8 @@ fn another_unit_than_the_metrics_is_refused_and_the_advice_converts_it() {
         is_silent(&format!("{table}\n{advice}"), &log, &["0.9"]);
         is_silent(&table.replace("GB/s", "MB/s"), &log, &["900"]);
     }
+    let fixed = format!("{BARE}metric.v.unit = 'GB/s'\nfield.v_unit = \"'MB/s'\"");
+    extract(&fixed, "a 900 MB/s\nb 1.2 GB/s\n").exits(1).says("an earlier line has MB/s");
     let two_times = format!("{json}\nmetric.v.unit = 'us'\nmetric.limit.unit = 's'");
     let log = "{\"v\": 2, \"limit\": 5, \"unit\": \"ms\"}\n";
     extract(&two_times, log).exits(1).says("field.v_unit = \"unit\"");
