@@ -121,7 +121,7 @@ pub struct Samples {
 
 impl Table {
     /// A table that has its samples, but no summary.
-    pub fn of_samples(spec: &Spec, outcomes: &[Outcome]) -> Table {
+    fn without_summary(spec: &Spec, outcomes: &[Outcome]) -> Table {
         let mut samples = Vec::new();
         for outcome in outcomes.iter().filter(|outcome| !outcome.rows.is_empty()) {
             let status = match &outcome.failure {
@@ -150,7 +150,7 @@ impl Table {
         outcomes: &[Outcome],
         why_not_run: &dyn Fn(usize) -> Option<String>,
     ) -> Table {
-        let mut table = Table::of_samples(spec, outcomes);
+        let mut table = Table::without_summary(spec, outcomes);
         let mut by_point: Vec<Vec<&Outcome>> = vec![Vec::new(); spec.points.len()];
         for outcome in outcomes {
             by_point[outcome.point].push(outcome);

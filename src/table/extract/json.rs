@@ -1,6 +1,6 @@
 //! Rows from the JSON documents in a log.
 
-use super::json_documents::{Broken, Documents, Found};
+use super::json_documents::{Broken, Documents, FoundDocument};
 use super::rows::Builder;
 use super::sources::Slot;
 use super::unit_watch::names_a_unit;
@@ -21,8 +21,8 @@ pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Resul
         seen += 1;
         super::obey_signals(seen)?;
         let document = match found {
-            Found::Whole(document) => document,
-            Found::Broken(broken) => {
+            FoundDocument::Whole(document) => document,
+            FoundDocument::Broken(broken) => {
                 let follows_rows = !label_of_rows.is_empty() && documents.label == label_of_rows;
                 if broken.is_surely_json || follows_rows || reader.might_hold_rows(&broken, pointer)
                 {

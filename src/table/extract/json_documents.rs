@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 /// Deeper JSON than this is no program's result, and walking it could overflow the stack.
 const DEEPEST: usize = 128;
 
-pub(super) enum Found<'t> {
+pub(super) enum FoundDocument<'t> {
     Whole(&'t str),
     Broken(Broken<'t>),
 }
@@ -50,16 +50,16 @@ impl<'t> Documents<'t> {
     }
 
     /// What starts at `start`, unless it is a bracket in ordinary text. Moves on past it.
-    fn read(&mut self, start: usize, opens_line: bool) -> Option<Found<'t>> {
+    fn read(&mut self, start: usize, opens_line: bool) -> Option<FoundDocument<'t>> {
         let rest = &self.log[start..];
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
         if let Err(error) = values.next()? {
-            return self.broken(start, opens_line, &error).map(Found::Broken);
+            return self.broken(start, opens_line, &error).map(FoundDocument::Broken);
         }
         let (text, after) = rest.split_at(values.byte_offset());
         self.position = start + text.len();
         let broken = |cause, is_surely_json| {
-            Some(Found::Broken(Broken { text, at: start, cause, is_surely_json }))
+            Some(FoundDocument::Broken(Broken { text, at: start, cause, is_surely_json }))
         };
         let has_objects = has_members(text);
         let ends_line = after.trim_start_matches([' ', '\t']).starts_with('\n');
@@ -77,7 +77,7 @@ impl<'t> Documents<'t> {
         } else if text.len() > 2 * DEEPEST && extent(text).depth > DEEPEST {
             broken("it is nested too deeply", true)
         } else {
-            Some(Found::Whole(text))
+            Some(FoundDocument::Whole(text))
         }
     }
 
@@ -109,9 +109,9 @@ impl<'t> Documents<'t> {
 }
 
 impl<'t> Iterator for Documents<'t> {
-    type Item = Found<'t>;
+    type Item = FoundDocument<'t>;
 
-    fn next(&mut self) -> Option<Found<'t>> {
+    fn next(&mut self) -> Option<FoundDocument<'t>> {
         let mut label_start = self.position;
         let mut is_at_line_start = self.position == 0;
         loop {
@@ -119,7 +119,7 @@ impl<'t> Iterator for Documents<'t> {
             let start = memchr::memchr2(b'{', b'[', &self.log.as_bytes()[from..]);
             if let Some(broken) = self.stray_end(start.map_or(self.log.len(), |at| from + at)) {
                 self.label = "";
-                return Some(Found::Broken(broken));
+                return Some(FoundDocument::Broken(broken));
             }
             let start = from + start?;
             if let Some(end) = memchr::memrchr(b'\n', &self.log.as_bytes()[from..start]) {

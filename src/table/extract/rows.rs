@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minijinja::Value;
 
-use super::sources::{BESIDE, Inputs, Slot, Slots};
+use super::sources::{BESIDE, MetricInputs, Slot, Slots};
 use super::unit_watch::UnitsSeen;
 use super::{Extractor, Field, Setting, figure};
 use crate::error::{Error, Exit, Result};
@@ -19,7 +19,7 @@ pub(super) struct Builder<'a> {
     /// The fields that the log has, where only the log can tell, for messages.
     pub available: Vec<String>,
     keys: Vec<Slot>,
-    pub metrics: Vec<Inputs>,
+    pub metrics: Vec<MetricInputs>,
     /// The fields `unit` and `units`, which do not say whose unit they are.
     pub shared_units: [Slot; 2],
     asked: Vec<Slot>,
@@ -48,7 +48,7 @@ impl<'a> Builder<'a> {
         let (heading, mut slots) = (&extractor.heading, Slots::default());
         let keys: Vec<Slot> = heading.keys.iter().map(|key| slots.add(&key.name)).collect();
         let metrics = (0..heading.metrics.len())
-            .map(|index| Inputs::new(extractor, index, &mut slots))
+            .map(|index| MetricInputs::new(extractor, index, &mut slots))
             .collect();
         let shared_units = [slots.add("unit"), slots.add("units")];
         let asked = setting.asked.iter().map(|(name, _)| slots.add(name)).collect();
@@ -124,7 +124,7 @@ impl<'a> Builder<'a> {
 
     /// The unit of a metric that takes the field with no arithmetic.
     pub fn stated_unit(&self, slot: Slot) -> Option<&str> {
-        let takes_it = |inputs: &Inputs| {
+        let takes_it = |inputs: &MetricInputs| {
             inputs.is_unchanged && inputs.sources.iter().any(|it| it.slot == slot)
         };
         self.extractor.heading.metrics[self.metrics.iter().position(takes_it)?].unit.as_deref()

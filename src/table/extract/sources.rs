@@ -53,7 +53,7 @@ impl SourceField {
 }
 
 /// How a metric comes by its value.
-pub(super) struct Inputs {
+pub(super) struct MetricInputs {
     /// The field of the metric's name.
     pub own: Slot,
     /// `METRIC_unit`
@@ -65,11 +65,11 @@ pub(super) struct Inputs {
     pub is_unchanged: bool,
 }
 
-impl Inputs {
-    pub fn new(extractor: &Extractor, metric: usize, slots: &mut Slots) -> Inputs {
+impl MetricInputs {
+    pub fn new(extractor: &Extractor, metric: usize, slots: &mut Slots) -> MetricInputs {
         let name = &extractor.heading.metrics[metric].name;
         let unit = format!("{name}_unit");
-        let mut inputs = Inputs {
+        let mut inputs = MetricInputs {
             own: slots.add(name),
             unit: slots.add(&unit),
             has_fixed_unit: extractor
