@@ -291,7 +291,8 @@ fn right_or_refused(table: &str, logs: &[(String, Vec<f64>)]) -> usize {
         names += &format!(" log{index}");
     }
     let ran = sandbox.pipe(&format!("extract r.toml {names} --samples --format csv"));
-    assert!(ran.code < 2, "{}", ran.stderr);
+    // Logs with different rows are suspect.
+    assert!([0, 1, 5].contains(&ran.code), "{}", ran.stderr);
     let (values, executions, statuses) =
         (ran.column("v"), ran.column("execution"), ran.column("status"));
     let mut passed = 0;
