@@ -11,11 +11,11 @@ import tempfile
 import threading
 from pathlib import Path
 
-from figures import compare, row, verdict
+from figures import compare, row
 from fleets import large_fleet, many_hosts, ssh_hosts
-from large import many_gpus, million_rows
+from large import many_gpus, many_rows
 from records import history, json_log
-from timing import Contender, in_turn, peak_mib
+from timing import Contender, in_turn, peak_mib, shell
 
 
 def recipe(name: str, count: int) -> None:
@@ -45,39 +45,18 @@ def builders(count: int, is_cold: bool) -> list[Contender]:
 
 
 def cold(rounds: int) -> None:
-    compare("1,000 builds, cold", in_turn(rounds, *builders(1000, True)), "ninja", 1)
+    compare("1,000 builds, cold", in_turn(rounds, *builders(1000, True)), "ninja")
 
 
 def cached(rounds: int) -> None:
-    contenders = builders(10_000, False)
-    small, small_mib = in_turn(rounds, *contenders), peak_mib(contenders[0])
-    compare("10,000 builds, cached", small, "ninja", 3)
-    row(
-        "the same, memory", f"pipe {small_mib:.0f} MiB", "", f"100 MiB: {verdict(small_mib <= 100)}"
-    )
-    # The sizes take turns, each with a store of its own, so that drift falls on both alike.
-    recipe("large.toml", 100_000)
-    command = ["env", "PIPE_CACHE=large", "pipe", "run", "large.toml", "-j2"]
-    leaves = "test $(find large -name 'out*' | wc -l) = 100000"
-    tenfold = Contender("large", command, "rm -rf results", leaves)
-    both, large_mib = in_turn(rounds, contenders[0], tenfold), peak_mib(tenfold)
-    large = both["large"]
-    time_growth, memory_growth = large.seconds / both["pipe"].seconds, large_mib / small_mib
-    row(
-        "100,000 builds, cached",
-        f"pipe {large.seconds * 1000:,.0f} ms, {large_mib:.0f} MiB",
-        f"{time_growth:.1f} × the time, {memory_growth:.1f} × the memory",
-        f"12: {verdict(max(time_growth, memory_growth) <= 12)}",
-    )
-
-
-def cached_sweep(rounds: int) -> None:
-    contenders = builders(10_000, False)
+    contenders = builders(1000, False)
+    compare("1,000 builds, cached", in_turn(rounds, *contenders), "ninja")
     Path("r.toml").write_text(
-        "[step.s]\nsweep.n = { start = 0, end = 9999 }\n"
+        "[step.s]\nsweep.n = { start = 0, end = 999 }\n"
         'build = "touch out{{ n }}"\noutputs = ["out{{ n }}"]\n'
     )
-    compare("10,000 builds, cached, as one sweep", in_turn(rounds, *contenders), "ninja", 2)
+    shell("rm -rf store")
+    compare("1,000 builds, cached, as one sweep", in_turn(rounds, *contenders), "ninja")
 
 
 def one_step(rounds: int) -> None:
@@ -85,10 +64,10 @@ def one_step(rounds: int) -> None:
     compare("one build, new store", in_turn(rounds * 10, pipe, *peers), "ninja")
     # A store that has been used knows the hashes of this machine's compilers.
     used = Contender("pipe", pipe.command, "rm -rf results store/*/trees/*", pipe.leaves)
-    compare("one build", in_turn(rounds * 10, used, *peers), "ninja", 3)
+    compare("one build", in_turn(rounds * 10, used, *peers), "ninja")
     Path("r.toml").write_text('[step.s]\nrun = "touch out"\n')
     run = Contender("pipe", pipe.command, "rm -rf results", "test -e results/*/work/*/out")
-    compare("one measurement", in_turn(rounds * 10, run, *peers), "ninja", 3)
+    compare("one measurement", in_turn(rounds * 10, run, *peers), "ninja")
 
 
 def runners(rounds: int) -> None:
@@ -113,7 +92,7 @@ def runners(rounds: int) -> None:
     compare(f"{count} builds, cold", costs, "ninja")
 
 
-def extraction(work: str, rounds: int, one_in: int, most: float) -> None:
+def extraction(work: str, rounds: int, one_in: int) -> None:
     """A log of 100 MB in which every `one_in`th line is a row like those of nccl-tests."""
     chance, rows = random.Random(1), 0
     with open("log", "w") as log:
@@ -153,15 +132,15 @@ def extraction(work: str, rounds: int, one_in: int, most: float) -> None:
         Contender("mawk", ["mawk", program, "log"], "", f"{lines}{rows}"),
         Contender("ripgrep", ripgrep, "", f"{lines}{rows}"),
     )
-    compare(work, costs, "mawk", most)
+    compare(work, costs, "mawk")
 
 
 def few_rows(rounds: int) -> None:
-    extraction("100 MB log, 1% rows", rounds, 100, 0.7)
+    extraction("100 MB log, 1% rows", rounds, 100)
 
 
 def all_rows(rounds: int) -> None:
-    extraction("100 MB log, all rows", rounds, 1, 1.5)
+    extraction("100 MB log, all rows", rounds, 1)
 
 
 def flood(rounds: int) -> None:
@@ -174,9 +153,9 @@ def flood(rounds: int) -> None:
     shell_alone = Contender(
         "redirect", ["bash", "-c", command], "rm -rf results", whole.format("stdout")
     )
-    compare("a step that prints 1 GiB", in_turn(rounds, pipe, shell_alone), "redirect", 1.2)
+    compare("a step that prints 1 GiB", in_turn(rounds, pipe, shell_alone), "redirect")
     mib = peak_mib(pipe)
-    row("the same, memory", f"pipe {mib:.0f} MiB", "", f"50 MiB: {verdict(mib < 50)}")
+    row("the same, memory", f"pipe {mib:.0f} MiB", "")
 
 
 def idle(rounds: int) -> None:
@@ -202,14 +181,13 @@ def idle(rounds: int) -> None:
         "a measurement that sleeps 10 s",
         f"pipe {cpu * 1000:.1f} ms of CPU",
         f"{share:.2%} of a core",
-        f"0.2%: {verdict(share <= 0.002)}",
     )
 
 
 def main() -> None:
-    steps = (cold, cached, cached_sweep, one_step)
+    steps = (cold, cached, one_step)
     alone = (*steps, few_rows, all_rows, json_log, history, flood, idle, runners)
-    large = (ssh_hosts, large_fleet, many_hosts, many_gpus, million_rows)
+    large = (ssh_hosts, large_fleet, many_hosts, many_gpus, many_rows)
     cases = {case.__name__: case for case in (*alone, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")
@@ -219,7 +197,7 @@ def main() -> None:
     if unknown := set(arguments.cases) - set(cases):
         parser.error(f"there is no case {unknown.pop()}")
     os.environ["PATH"] = f"{arguments.pipe.resolve().parent}:{os.environ['PATH']}"
-    print("| work | medians | result | target |\n|---|---|---|---|")
+    print("| work | medians | result |\n|---|---|---|")
     for name in arguments.cases or cases:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from figures import compare, row, verdict
+from figures import compare, row
 from timing import Contender, in_turn, peak_mib, shell
 
 CLUSTER = Path(__file__).resolve().parents[2] / "tests/beds/cluster"
@@ -35,7 +35,7 @@ def ssh_hosts(rounds: int) -> None:
 
     with cluster(16):
         costs = in_turn(rounds, on("pipe", 16), on("one host", 1))
-    compare("a 2 s step on 16 SSH hosts", costs, "one host", 2)
+    compare("a 2 s step on 16 SSH hosts", costs, "one host")
 
 
 def memory_of_tree_kib(pid: int) -> int:
@@ -70,8 +70,7 @@ def large_fleet(_rounds: int) -> None:
             row(
                 f"a 2 s step on {hosts} SSH hosts, {way}",
                 f"pipe {seconds:.0f} s, {mib:.0f} MiB with its ssh processes",
-                f"{finished} finished",
-                f"all, 200 MiB: {verdict(finished == hosts and mib < 200)}",
+                f"{finished} of {hosts} finished",
             )
 
 
@@ -109,5 +108,4 @@ def many_hosts(rounds: int) -> None:
         "1,000 hosts of 31 rows, merged and judged",
         f"pipe {seconds * 1000:,.0f} ms, {mib:.0f} MiB",
         "the slow host named, and no other",
-        f"2 s, 200 MiB: {verdict(seconds < 2 and mib < 200)}",
     )

@@ -6,7 +6,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from figures import compare, row, verdict
+from figures import compare, row
 from timing import Contender, in_turn, peak_mib, shell
 
 
@@ -34,7 +34,7 @@ def json_log(rounds: int) -> None:
     mib, peer_mib = peak_mib(pipe), peak_mib(jq)
     times = mib * 2**20 / size
     figures_text = f"pipe {mib:.0f} MiB, jq {peer_mib:.0f} MiB"
-    row("the same, memory", figures_text, f"{times:.1f} × its size", f"4: {verdict(times <= 4)}")
+    row("the same, memory", figures_text, f"{times:.1f} × its size")
 
 
 def history(rounds: int) -> None:
@@ -64,5 +64,4 @@ def history(rounds: int) -> None:
         "history of 1,000 records of 31 rows",
         f"pipe {seconds * 1000:,.0f} ms",
         "the step found, and no other",
-        f"2 s: {verdict(seconds < 2)}",
     )

@@ -190,7 +190,7 @@ reference = [{{ rate = 2, source = '''{TEXT}''' }}]
 fn users_text_stays_text() {
     let page = Page::of(&hostile_runs(), "one two three<x-evil> --title <x-evil>");
     assert!(!page.0.contains("<x-evil") && !page.0.contains('\u{202e}'));
-    page.reads("&quot;&#39;&gt;&lt;/title&gt;&lt;/svg&gt;&lt;x-evil a=b&gt;&amp;amp;");
+    page.reads("&quot;'&gt;&lt;/title&gt;&lt;/svg&gt;&lt;x-evil a=b&gt;&amp;amp;");
     page.figure("rate over time");
 }
 

@@ -98,7 +98,7 @@ fn a_waiting_run_says_for_whom_and_no_wait_marks_its_results() {
     let wanted = format!("waiting for pipe {} of user", holder.pid());
     let [patient, impatient] = [(); 2].map(|()| {
         let waiter = start_aloud(&sandbox, "r");
-        eventually("the waiter to speak", || sandbox.read("r.said").contains(&wanted));
+        eventually("the waiter to speak", || sandbox.read_so_far("r.said").contains(&wanted));
         waiter
     });
     signal(impatient.pid(), libc::SIGINT);

@@ -164,7 +164,7 @@ fn make_builds_in_a_copy_and_remakes_nothing_that_is_fresh() {
     );
     sandbox.write("src/sub/Makefile", "a: Makefile\n\techo $(WORD) >> a\nb: a\n\tcp a b\n");
     sandbox.pipe("run r.toml").exits(0);
-    assert_eq!(sandbox.read("said"), "two words\n");
+    assert_eq!(sandbox.read_so_far("said"), "two words\n");
     assert!(!sandbox.path("src/sub/a").exists());
 }
 
@@ -238,11 +238,11 @@ fn inputs_are_hashed_only_after_another_pipes_measurement() {
     sandbox.await_file("started");
     sandbox.sh("($PIPE run r.toml; echo $? > status) >said 2>&1 &");
     crate::sandbox::eventually("the build to wait", || {
-        sandbox.read("said").contains("waiting for")
+        sandbox.read_so_far("said").contains("waiting for")
     });
     sandbox.write("go", "");
     other.wait().exits(0);
-    crate::sandbox::eventually("the build to end", || sandbox.read("status") == "0\n");
+    crate::sandbox::eventually("the build to end", || sandbox.read_so_far("status") == "0\n");
 }
 
 #[test]
@@ -271,10 +271,14 @@ fn collecting_waits_for_another_pipes_measurement() {
     let other = sandbox.start("run other.toml");
     sandbox.await_file("started");
     sandbox.sh("$PIPE cache collect --max-size 0 >said 2>&1 &");
-    crate::sandbox::eventually("the wait", || sandbox.read("said").contains("waiting for pipe"));
+    crate::sandbox::eventually("the wait", || {
+        sandbox.read_so_far("said").contains("waiting for pipe")
+    });
     sandbox.write("go", "");
     other.wait().exits(0);
-    crate::sandbox::eventually("the removal", || sandbox.read("said").contains("removed r: b"));
+    crate::sandbox::eventually("the removal", || {
+        sandbox.read_so_far("said").contains("removed r: b")
+    });
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn all_its_hosts_are_held_quiet() {
     let other = cluster
         .enter(&format!("sh -c 'exec \"$@\" 2>said' sh pipe run other.toml --hosts node2 {flags}"));
     eventually("the other run to wait", || {
-        cluster.read("said").contains("node2: waiting for pipe")
+        cluster.read_so_far("said").contains("node2: waiting for pipe")
     });
     cluster.write("bed/shared/go", "");
     across.wait().exits(0);

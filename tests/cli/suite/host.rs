@@ -136,7 +136,7 @@ fn iperf3_starts_no_server_when_it_is_given_one() {
     let mut server = sandbox.command("iperf3");
     server.args(arguments.split(' ')).stdout(std::fs::File::create(sandbox.path("log")).unwrap());
     let mut server = server.spawn().unwrap();
-    eventually("the server", || sandbox.read("log").contains("listening"));
+    eventually("the server", || sandbox.read_so_far("log").contains("listening"));
     let set = "--set server=127.0.0.1 --set connections=2 --set seconds=1 --set reverse=true";
     let ran = sandbox.pipe(&format!("run iperf3 {set} --set port={port} --repeat 1 --format csv"));
     server.kill().unwrap();

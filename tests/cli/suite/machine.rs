@@ -83,7 +83,7 @@ impl Machine {
 
     /// The command lines of the stand-ins that start with this, since `forget_calls`.
     pub fn calls(&self, start: &str) -> Vec<String> {
-        let all = self.read("calls").replace(&self.root(), "");
+        let all = self.read_so_far("calls").replace(&self.root(), "");
         all.lines().filter(|line| line.starts_with(start)).map(String::from).collect()
     }
 

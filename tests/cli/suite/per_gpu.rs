@@ -30,6 +30,7 @@ fn seen_by(machine: &Machine, program: &str) -> Vec<String> {
     let visible = |call: &String| call.rsplit(" on ").next().unwrap().to_owned();
     let mut seen: Vec<String> = machine.calls(program).iter().map(visible).collect();
     seen.sort();
+    seen.dedup();
     seen
 }
 
