@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::part::{Gpu, Part};
 use crate::model::{Baseline, Health, Run, RunState};
-use crate::record::{Host, Record};
+use crate::record::{HostRecord, Record};
 use crate::table::Table;
 use crate::template;
 
@@ -34,7 +34,7 @@ impl<'a> Machine<'a> {
             let name = record.run.text_fact("host.name").unwrap_or("this machine");
             return vec![Machine { baseline, ..Machine::new(name, Some(record)) }];
         }
-        let of_host = |host: &'a Host| Machine {
+        let of_host = |host: &'a HostRecord| Machine {
             failure: host.failure.as_deref(),
             earlier_run: host.earlier_run.as_deref(),
             baseline,

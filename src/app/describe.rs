@@ -85,7 +85,7 @@ pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
         name: recipe.name.clone(),
         description: recipe.description.clone(),
         path: loaded.path.as_ref().map(|path| path.display().to_string()),
-        copy: Snapshot::of(plan).place(&recipe.files[0].path).display().to_string(),
+        copy: Snapshot::for_plan(plan).place(&recipe.files[0].path).display().to_string(),
         hash: snapshot::hash(recipe),
         params: context
             .params()

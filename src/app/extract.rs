@@ -103,12 +103,6 @@ struct Extraction<'a> {
 }
 
 impl Extraction<'_> {
-    fn run_step(&self, position: usize) -> (&str, &Step) {
-        let steps = &self.context.recipe.steps;
-        let from = steps[position].from.as_deref().unwrap_or_default();
-        (from, &steps[from])
-    }
-
     fn read_logs(&mut self, chosen: &[TableStep]) -> Result<Vec<(Spec, Table)>> {
         if chosen.iter().any(|table| table.step.from != chosen[0].step.from) {
             let names: Vec<&str> = chosen.iter().map(|table| &**table.name).collect();
@@ -128,12 +122,13 @@ impl Extraction<'_> {
                 keys.keys.iter().any(|key| &**key == name)
                     || keys.fields().is_some_and(|fields| fields.contains(&name))
             };
-            let mut table = PlannedTable::for_step(&self.context, written, &is_field)?;
+            let mut table = PlannedTable::new(&self.context, written, &is_field)?;
             table.add_point(&self.context, 0, 1, &scope(&self.context, step, &IndexMap::new()));
             let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
             for ((log, _), execution) in logs.iter().zip(1..) {
                 let (rows, failure) = self.read(
                     Output::of_saved_log(log.clone()),
+                    written,
                     &table,
                     &IndexMap::new(),
                     &log.name,
@@ -154,7 +149,7 @@ impl Extraction<'_> {
     ) -> Result<Vec<(Spec, Table)>> {
         let mut tables = Vec::new();
         for &written in chosen {
-            let (from, step) = (self.run_step(written.position).0.to_owned(), written.step);
+            let (from, step) = (written.step.from.as_deref().unwrap_or_default(), written.step);
             let executions = record
                 .run
                 .executions
@@ -167,7 +162,7 @@ impl Extraction<'_> {
                 })
                 .collect();
             let Some(first) = executions.first() else { continue };
-            let mut table = PlannedTable::for_step(&self.context, written, &|name| {
+            let mut table = PlannedTable::new(&self.context, written, &|name| {
                 first.id.variables.contains_key(name)
             })?;
             let (mut points, mut outcomes, mut warnings) =
@@ -192,7 +187,7 @@ impl Extraction<'_> {
                 }
                 let output = Output::of_past_execution(execution, &record.folder);
                 let (rows, failure) = if execution.ran_well {
-                    self.read(output, &table, variables, &execution.stdout, &mut warnings)?
+                    self.read(output, written, &table, variables, &execution.stdout, &mut warnings)?
                 } else {
                     (Default::default(), execution.failure.clone().or(Some("failed".to_owned())))
                 };
@@ -227,6 +222,7 @@ impl Extraction<'_> {
     fn read(
         &mut self,
         output: Output,
+        written: TableStep,
         table: &PlannedTable,
         variables: &IndexMap<String, Cell>,
         name: &str,
@@ -234,14 +230,9 @@ impl Extraction<'_> {
     ) -> Result<(crate::model::SharedRows, Option<String>)> {
         let mut output: Output = output;
         output.explain = self.request.explain;
-        let (step, run) = (&self.context.recipe.steps[table.step], self.run_step(table.step).1);
-        let mut read = output.read(
-            &self.context,
-            run,
-            vec![table],
-            &scope(&self.context, step, variables),
-            variables,
-        );
+        let TableStep { step, run, .. } = written;
+        let mut read =
+            output.read(run, vec![table], &scope(&self.context, step, variables), variables);
         crate::process::stop::check()?;
         warnings.append(&mut read.warnings);
         let failure = read.outcome.err().map(|error| {

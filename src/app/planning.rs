@@ -25,9 +25,7 @@ impl Values {
     /// The facts for a command that only looks at recipes.
     pub fn facts_for_looking(&self) -> Result<Arc<Facts>> {
         let named = self.set.iter().chain(&self.fact).map(|(_, value)| value.as_str());
-        let facts = Facts::new(&self.fact)?.only_looking(named);
-        crate::template::installed::FOR_EXEC.get_or_init(|| facts.software.clone());
-        Ok(Arc::new(facts))
+        Ok(Arc::new(Facts::new(&self.fact)?.only_looking(named)))
     }
 
     /// Refuses a `--set` that names a param of none of the recipes.

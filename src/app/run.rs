@@ -111,7 +111,7 @@ pub(super) fn execute(
     };
     // Also for a resumed run, which may have been killed before its copies were whole.
     for (_, plan) in &planned.plans {
-        Snapshot::of(plan).write(plan.recipe(), &recorder.folder)?;
+        Snapshot::for_plan(plan).write(plan.recipe(), &recorder.folder)?;
     }
     let unready =
         planned.plans.iter().try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder)).err();

@@ -42,14 +42,14 @@ pub fn is_replaceable(path: &Path) -> bool {
 
 /// One entry of a bundle, and a reader of what is left of it.
 #[derive(Clone)]
-pub struct Part {
+pub struct BundlePart {
     file: Arc<File>,
     offset: u64,
     length: u64,
     pub sha256: String,
 }
 
-impl Read for Part {
+impl Read for BundlePart {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         stop::check().map_err(|error| io::Error::other(error.headline()))?;
         let most = buffer.len().min(self.length.try_into().unwrap_or(usize::MAX));
@@ -62,7 +62,7 @@ impl Read for Part {
     }
 }
 
-impl Part {
+impl BundlePart {
     /// Unpacks a part that [`pack_folder`] made into `folder`, outside of which nothing can land.
     pub fn unpack(&self, folder: &Path) -> Result<()> {
         unpack_folder(self.clone(), folder)
@@ -98,7 +98,7 @@ pub fn damaged(how: impl std::fmt::Display) -> Error {
 }
 
 /// The entries of the file, and whether it goes on to a proper end.
-fn list(file: File) -> Result<(IndexMap<String, Part>, Result<()>)> {
+fn list(file: File) -> Result<(IndexMap<String, BundlePart>, Result<()>)> {
     let (size, file) = (file.metadata().context(unreadable)?.len(), Arc::new(file));
     let cut_off = || {
         let error = Error::usage(format!("it is cut off after {}", text::rounded_bytes(size)));
@@ -120,7 +120,7 @@ fn list(file: File) -> Result<(IndexMap<String, Part>, Result<()>)> {
             return Err(cut_off());
         }
         end = offset + length.next_multiple_of(BLOCK);
-        let part = Part { file: file.clone(), offset, length, sha256: String::new() };
+        let part = BundlePart { file: file.clone(), offset, length, sha256: String::new() };
         match parts.insert(name.clone(), part) {
             None if entry.header().entry_type().is_file() => Ok(()),
             _ => Err(damaged(format!("`{name}` is not one plain file"))),
@@ -142,7 +142,7 @@ fn check_format(manifest: &[u8]) -> Result<()> {
 }
 
 /// The manifest and the parts by name, all of which have the hashes that the bundle states.
-pub fn read(path: &Path) -> Result<(Manifest, IndexMap<String, Part>)> {
+pub fn read(path: &Path) -> Result<(Manifest, IndexMap<String, BundlePart>)> {
     let file = File::open(path).context(unreadable)?;
     let mut start = Vec::new();
     (&file).take(MANIFEST.len() as u64).read_to_end(&mut start).context(unreadable)?;
@@ -154,7 +154,7 @@ pub fn read(path: &Path) -> Result<(Manifest, IndexMap<String, Part>)> {
     io::Seek::rewind(&mut &file).context(unreadable)?;
     let (mut parts, ending) = list(file)?;
     // First of all, as a later format may be laid out in another way.
-    let manifest = parts.get(MANIFEST).map(Part::text).transpose()?.unwrap_or_default();
+    let manifest = parts.get(MANIFEST).map(BundlePart::text).transpose()?.unwrap_or_default();
     check_format(&manifest)?;
     ending?;
 

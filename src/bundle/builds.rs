@@ -1,13 +1,13 @@
 //! Chooses among the portable builds that a bundle holds.
 
-use super::archive::Part;
+use super::archive::BundlePart;
 use super::manifest::{Build, BuildTarget};
 use super::open::Packed;
 use crate::plan::{Action, NodeId, Plan};
 
 /// What a bundle has for one point of a build.
 pub enum Offer<'a> {
-    Fits(&'a Build, &'a Part),
+    Fits(&'a Build, &'a BundlePart),
     /// It has builds of that step, with why the first does not serve.
     Unfit(String),
     Nothing,

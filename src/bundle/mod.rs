@@ -11,10 +11,10 @@ mod open;
 mod pack;
 mod secrets;
 
-pub use archive::{Part, is_bundle, is_replaceable, pack_folder, unpack_folder};
+pub use archive::{BundlePart, is_bundle, is_replaceable, pack_folder, unpack_folder};
 pub use builds::Offer;
 pub use manifest::{Image, ImageFormat};
 pub use needs::{Needs, needs};
-pub use open::{Packed, Source, open};
+pub use open::{Packed, PackedSource, open};
 pub use pack::{Built, Fetched, Packer};
 pub use secrets::{leaks_in_recipe, leaks_in_tree};

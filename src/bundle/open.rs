@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::archive::{self, Part, RECIPES, damaged};
+use super::archive::{self, BundlePart, RECIPES, damaged};
 use super::manifest::{self, files_name};
 use crate::error::{Error, Exit, Result};
 use crate::plan::action::Container;
@@ -20,18 +20,18 @@ use crate::{files, secrets};
 pub struct Packed {
     entry: manifest::Recipe,
     /// It has every part that `entry` names.
-    parts: Arc<IndexMap<String, Part>>,
+    parts: Arc<IndexMap<String, BundlePart>>,
     /// Where the part with the recipes is unpacked.
     folder: PathBuf,
 }
 
 /// The tree of a `clone` or `download` step, in a bundle.
-pub struct Source<'a> {
+pub struct PackedSource<'a> {
     /// The same as if it had been fetched.
     pub key: Key,
     pub url: &'a str,
     pub commit: Option<String>,
-    pub part: &'a Part,
+    pub part: &'a BundlePart,
 }
 
 /// Checks the bundle at `path`, and loads its recipes from the empty `folder`, which must outlive them.
@@ -66,7 +66,7 @@ pub fn open(path: &Path, folder: &Path) -> Result<Vec<(Recipe, Packed)>> {
     entries.into_iter().map(load).collect()
 }
 
-fn check(entry: &manifest::Recipe, parts: &IndexMap<String, Part>) -> Result<()> {
+fn check(entry: &manifest::Recipe, parts: &IndexMap<String, BundlePart>) -> Result<()> {
     let mut paths = entry.files.values().chain([&entry.file]);
     if let Some(path) = paths.find(|path| files::inner_path(path).is_err()) {
         return Err(damaged(format!("`{path}` leads outside its folder")));
@@ -93,7 +93,7 @@ impl Packed {
         crate::model::qualified_set(&self.entry.name, &self.entry.set, &self.entry.suites)
     }
 
-    pub fn source(&self, action: &Action) -> Option<Source<'_>> {
+    pub fn source(&self, action: &Action) -> Option<PackedSource<'_>> {
         let (key, url, commit, part) = match action {
             Action::Clone(checkout) => {
                 let clone = self.entry.clones.iter().find(|clone| {
@@ -112,7 +112,7 @@ impl Packed {
             }
             _ => return None,
         };
-        Some(Source { key, url, commit, part: &self.parts[part] })
+        Some(PackedSource { key, url, commit, part: &self.parts[part] })
     }
 
     /// The copy of `files = path`.
@@ -120,13 +120,13 @@ impl Packed {
         Some(self.folder.join(self.entry.files.get(&files_name(path, &recipe.dir))?))
     }
 
-    pub fn image(&self, container: &Container) -> Option<(&manifest::Image, &Part)> {
+    pub fn image(&self, container: &Container) -> Option<(&manifest::Image, &BundlePart)> {
         let image =
             self.entry.images.iter().find(|image| manifest::is_image_for(image, container))?;
         Some((image, &self.parts[&image.part]))
     }
 
-    pub fn builds(&self) -> impl Iterator<Item = (&manifest::Build, &Part)> {
+    pub fn builds(&self) -> impl Iterator<Item = (&manifest::Build, &BundlePart)> {
         self.entry.builds.iter().map(|build| (build, &self.parts[&build.part]))
     }
 

@@ -11,7 +11,7 @@ use crate::bundle::Offer;
 use crate::container;
 use crate::error::{Error, Exit, Result};
 use crate::plan::action::{Container, Job};
-use crate::plan::{Action, Bindings, Node, NodeId, Plan};
+use crate::plan::{Action, Bindings, NodeId, Plan, PlanNode};
 use crate::store::{Found, download, git};
 
 /// Names all that is lacking at once, with exit 4. `fleet_host` is present on a host of a fleet.
@@ -38,7 +38,7 @@ pub fn preflight(resolver: &Resolver, plan: &Plan, fleet_host: Option<&FleetHost
     }
     let mut faults = check.faults;
     faults.extend(check_wrapper(resolver, plan).err());
-    let has_tree = |node: &Node| !matches!(node.action, Action::Run(_) | Action::Serve(_));
+    let has_tree = |node: &PlanNode| !matches!(node.action, Action::Run(_) | Action::Serve(_));
     if plan.graph.node_weights().any(has_tree) || !check.containers.is_empty() {
         faults.extend(resolver.store.prepare().err());
     }
@@ -70,14 +70,15 @@ impl<'a> Preflight<'a> {
             return self.faults.push(error.clone().with_exit(Exit::Lacking));
         }
         let (heading, _) = plan.recipe().steps.get_key_value(name).expect("a node's step exists");
-        let place = step.tools.as_ref().map_or(&heading.place, |tools| tools.place());
+        let tools = step.job().and_then(|job| job.tools.as_ref());
+        let place = tools.map_or(&heading.place, |tools| tools.place());
         let across = across::check(plan, node, self.fleet_host, || resolver.runtime());
         self.faults.extend(across.err().map(|error| error.at(place)));
 
         let scope = plan.scope(node, &Bindings::UNKNOWN);
         let of_builds =
             plan.recipe().build_requires.iter().filter(|_| matches!(action, Action::Build(_)));
-        if let Err(error) = of_builds.chain(&step.requires).try_for_each(|it| it.require(&scope)) {
+        if let Err(error) = of_builds.chain(step.requires()).try_for_each(|it| it.require(&scope)) {
             // It says in the recipe's words what the checks below would only repeat.
             return self.faults.push(error);
         }

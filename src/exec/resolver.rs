@@ -68,7 +68,12 @@ impl Resolver {
     }
 
     /// A source's tree in the recipe's bundle, unless the run that is replayed had another commit.
-    pub fn packed(&self, plan: &Plan, action: &Action, id: &StepId) -> Option<bundle::Source<'_>> {
+    pub fn packed(
+        &self,
+        plan: &Plan,
+        action: &Action,
+        id: &StepId,
+    ) -> Option<bundle::PackedSource<'_>> {
         let packed = self.bundle(plan.recipe())?.source(action)?;
         self.replay.source(id).is_none_or(|old| old.commit == packed.commit).then_some(packed)
     }

@@ -41,7 +41,7 @@ pub fn run(work: &Work) {
     let plan = work.plan;
     let history = &work.recorder.with_run(|run| EarlierWork::read(plan, run));
     let stages = &Stages {
-        snapshot: Snapshot::of(plan),
+        snapshot: Snapshot::for_plan(plan),
         builds: Builds::new(work),
         history,
         evidence: Evidence::new(work, history),

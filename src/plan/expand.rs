@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Bindings, Edge, Node, NodeId, Plan, hosts};
+use super::{Bindings, Edge, NodeId, Plan, PlanNode, hosts};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::model::Skip;
@@ -89,7 +89,8 @@ impl Plan {
                 Err(reason) => self.skip(position, &values, reason),
                 Ok(action) => {
                     let point = self.graph.node_count() - first;
-                    let node = self.graph.add_node(Node { step: position, point, values, action });
+                    let node =
+                        self.graph.add_node(PlanNode { step: position, point, values, action });
                     for used in uses {
                         self.graph.add_edge(used, node, Edge::Uses);
                     }

@@ -30,7 +30,7 @@ pub use task::TaskPlace;
 pub type NodeId = NodeIndex;
 
 /// One point of one step.
-pub struct Node {
+pub struct PlanNode {
     /// The step's position in the recipe.
     pub step: usize,
     /// The point's number within its step, from 0.
@@ -68,7 +68,7 @@ pub struct Selection {
 pub struct Plan {
     pub context: Context,
     /// Every node comes after those that it depends on, but for the programs of `extract.command`.
-    pub graph: DiGraph<Node, Edge>,
+    pub graph: DiGraph<PlanNode, Edge>,
     pub tables: Vec<PlannedTable>,
     pub skipped: Vec<Skip>,
     /// The steps that are left out because their sweep has no point.

@@ -37,7 +37,7 @@ pub struct TableInput {
 
 impl PlannedTable {
     /// A table with no points yet, in which the sweep variables that `is_key` accepts are keys.
-    pub fn for_step(
+    pub fn new(
         context: &Context,
         written: TableStep,
         is_key: &dyn Fn(&str) -> bool,
@@ -67,17 +67,11 @@ impl PlannedTable {
         })
     }
 
-    /// For `app::new`, until it calls [`PlannedTable::for_step`].
-    pub fn new(context: &Context, position: usize, is_key: &dyn Fn(&str) -> bool) -> Result<Self> {
-        let written = context.recipe.tables().find(|table| table.position == position);
-        PlannedTable::for_step(context, written.expect("the step is a table"), is_key)
-    }
-
     pub fn covers(&self, point: usize) -> bool {
         self.spec.points.binary_search_by_key(&point, |each| each.point).is_ok()
     }
 
-    pub fn reading(&self, _: &Context, scope: Scope) -> Result<TableInput> {
+    pub fn reading(&self, scope: Scope) -> Result<TableInput> {
         let (table, command) = (&self.keys, self.keys.command());
         Ok(TableInput {
             file: table.file.get(scope)?.map(|path| crate::files::inner_path(&path)).transpose()?,
@@ -133,7 +127,7 @@ impl Plan {
 
         let active = self.variables(NodeId::new(runs.start));
         let mut table =
-            PlannedTable::for_step(&self.context, written, &|name| active.contains_key(name))?;
+            PlannedTable::new(&self.context, written, &|name| active.contains_key(name))?;
         table.spec.gpus = self.gpu_use(runs.clone())?;
         let mut left_out = Vec::new();
         for (node, run) in self.runs_among(runs) {
@@ -150,7 +144,7 @@ impl Plan {
             if let Some(duration) = run.duration {
                 table.spec.duration_s = Some(duration.as_secs_f64());
             }
-            table.reading(&self.context, &scope)?;
+            table.reading(&scope)?;
             table.add_point(&self.context, self.graph[node].point, run.repeat, &scope);
         }
         for (node, reason) in left_out {

@@ -124,7 +124,7 @@ pub fn mistakes(recipe: &Recipe) -> Vec<Error> {
         Regex::new(&format!("{start}(wait)(?:{several})?{end}")).expect("the pattern is valid")
     });
     let mut found = Vec::new();
-    if recipe.tables().next().is_none() {
+    if recipe.steps.values().all(|step| step.table().is_none()) {
         return found;
     }
     let steps = recipe.steps.values().filter(|step| !step.verb.is_service());

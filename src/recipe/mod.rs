@@ -4,7 +4,6 @@ pub mod builtin;
 mod check;
 mod check_table;
 mod checker;
-mod for_exec;
 pub mod health;
 pub mod keys;
 mod lint;

@@ -86,7 +86,7 @@ pub fn read_step(
         source if source.is_source() => verb_place,
         _ => &name.place,
     };
-    let step = Step {
+    Some(Step {
         folder: folder_at(place_of_paths),
         verb,
         verb_place: verb_place.clone(),
@@ -97,9 +97,7 @@ pub fn read_step(
         uses,
         needs: Vec::new(),
         variables: Vec::new(),
-        for_exec: Default::default(),
-    };
-    Some(step.copy_for_exec())
+    })
 }
 
 struct StepReader<'a, 'text> {

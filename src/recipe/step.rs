@@ -30,7 +30,6 @@ pub struct Step {
     pub needs: Vec<String>,
     /// Its sweep variables, inherited ones first, in groups that are zipped together.
     pub variables: Vec<Vec<String>>,
-    pub for_exec: super::for_exec::ForExec,
 }
 
 pub enum Verb {
@@ -84,6 +83,10 @@ impl Step {
         if let Verb::Run(run, _) = &self.verb { Some(run) } else { None }
     }
 
+    pub fn service(&self) -> Option<&ServeKeys> {
+        if let Verb::Serve(service, _) = &self.verb { Some(service) } else { None }
+    }
+
     pub fn table(&self) -> Option<&Arc<TableKeys>> {
         if let Verb::Extract(table) = &self.verb { Some(table) } else { None }
     }
@@ -94,6 +97,10 @@ impl Step {
 
     pub fn inputs(&self) -> Option<&Words> {
         self.build()?.inputs.as_ref()
+    }
+
+    pub fn portable(&self) -> Option<&Setting<bool>> {
+        self.build()?.portable.as_ref()
     }
 
     pub fn requires(&self) -> &[Condition] {

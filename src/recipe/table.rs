@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::keys::TableKeys;
+use super::keys::{RunKeys, TableKeys};
 use super::setting::{Command, Name, PatternOr};
 use super::syntax::USAGE_METRICS;
 use super::{Recipe, Step};
@@ -15,12 +15,15 @@ pub struct TableStep<'a> {
     pub name: &'a Name,
     pub step: &'a Step,
     pub keys: &'a Arc<TableKeys>,
+    /// Those of the step that it reads.
+    pub run: &'a Arc<RunKeys>,
 }
 
 impl Recipe {
     pub fn tables(&self) -> impl Iterator<Item = TableStep<'_>> {
         self.steps.iter().enumerate().filter_map(|(position, (name, step))| {
-            Some(TableStep { position, name, step, keys: step.table()? })
+            let (keys, run) = (step.table()?, self.steps.get(step.from.as_ref()?)?.run()?);
+            Some(TableStep { position, name, step, keys, run })
         })
     }
 }

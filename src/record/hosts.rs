@@ -7,7 +7,7 @@ use super::{Record, file_part};
 use crate::error::Exit;
 use crate::model::{HostEnd, HostGroup, Run};
 
-pub struct Host {
+pub struct HostRecord {
     pub name: String,
     /// Absent if nothing came back from it.
     pub record: Option<Record>,
@@ -21,9 +21,9 @@ pub fn host_folder(record: &Path, host: &str) -> PathBuf {
     record.join("hosts").join(file_part(host))
 }
 
-impl Host {
+impl HostRecord {
     /// `fleet` is the run of the record in `folder`.
-    fn open(end: &HostEnd, fleet: &Run, folder: &Path) -> Host {
+    fn open(end: &HostEnd, fleet: &Run, folder: &Path) -> HostRecord {
         let opened = Record::open_alone(&host_folder(folder, &end.name));
         let is_whole = opened.as_ref().is_ok_and(|record| !record.is_incomplete());
         let was_stopped = matches!(end.exit.map(Exit::from_code), None | Some(Exit::Signal(_)));
@@ -36,7 +36,7 @@ impl Host {
             (.., Err(error)) if !is_cut_short => Some(error.headline()),
             _ => None,
         };
-        Host {
+        HostRecord {
             name: end.name.clone(),
             record: opened.ok(),
             failure,
@@ -51,8 +51,12 @@ impl Host {
 
 impl Record {
     pub(super) fn open_hosts(&mut self) {
-        self.hosts =
-            self.run.hosts.iter().map(|end| Host::open(end, &self.run, &self.folder)).collect();
+        self.hosts = self
+            .run
+            .hosts
+            .iter()
+            .map(|end| HostRecord::open(end, &self.run, &self.folder))
+            .collect();
         let ran_now = self.run.hosts.iter().filter(|host| host.earlier_run.is_none());
         let ran_now: HashSet<&str> = ran_now.map(|host| host.name.as_str()).collect();
         for host in self.hosts.iter_mut().filter(|host| host.earlier_run.is_some()) {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use crate::model::{Run, RunState, StepId};
 use crate::text;
-pub use hosts::{Host, host_folder};
+pub use hosts::{HostRecord, host_folder};
 pub use reader::{all_folders, find, folders_in};
 pub use writer::Recorder;
 
@@ -23,7 +23,7 @@ pub struct Record {
     /// A `pipe` is writing it now.
     pub is_live: bool,
     /// For a run across a fleet, each machine's own part.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<HostRecord>,
 }
 
 impl Record {
@@ -47,7 +47,7 @@ impl Record {
 
     /// What ran on each machine that has a record. A fleet that has none gives its own.
     pub fn runs(&self) -> Vec<&Run> {
-        let of_hosts: Vec<&Run> = self.hosts.iter().filter_map(Host::run).collect();
+        let of_hosts: Vec<&Run> = self.hosts.iter().filter_map(HostRecord::run).collect();
         if of_hosts.is_empty() { vec![&self.run] } else { of_hosts }
     }
 }

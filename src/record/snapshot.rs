@@ -30,11 +30,6 @@ impl Snapshot {
         Snapshot::new(plan.recipe(), sources)
     }
 
-    /// For `exec` and `app`, until they call [`Snapshot::for_plan`].
-    pub fn of(plan: &Plan) -> Snapshot {
-        Snapshot::for_plan(plan)
-    }
-
     /// For a recipe whose `files` steps have these paths.
     pub fn new<'a>(recipe: &'a Recipe, sources: impl Iterator<Item = &'a PathBuf>) -> Snapshot {
         let ups = |path: &PathBuf| {

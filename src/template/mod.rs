@@ -3,7 +3,6 @@
 
 mod expression;
 mod functions;
-pub mod installed;
 mod probes;
 mod rewrite;
 pub mod shell;

@@ -86,7 +86,8 @@ fn table_of(text: &str, path: &Path, log: &LogFile) -> Result<Table> {
     recipe.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let context = Context::new(Arc::new(recipe), Arc::default(), &[])?;
     let scope = |target: &Ref| context.look_up(target);
-    let mut planned = PlannedTable::new(&context, 1, &|_| false)?;
+    let written = context.recipe.tables().next().expect("a draft has a table");
+    let mut planned = PlannedTable::new(&context, written, &|_| false)?;
     planned.add_point(&context, 0, 1, &scope);
     let setting = Setting {
         scope: &scope,

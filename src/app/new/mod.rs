@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::library::Library;
 use crate::error::{Context, Error, Result};
 use crate::files;
-use crate::recipe::builtin;
+use crate::recipe::{Verb, builtin};
 
 /// Writes a short recipe that runs as it is.
 pub fn starter(path: &Path) -> Result<()> {
@@ -55,7 +55,8 @@ pub fn copy_builtin(name: &str, path: &Path) -> Result<Vec<PathBuf>> {
         parts.push((to, lines.collect::<String>().into()));
     }
     for step in recipe.steps.values() {
-        let Some(folder) = step.files.as_ref().and_then(|files| files.fixed()) else { continue };
+        let Verb::Files(keys) = &step.verb else { continue };
+        let Some(folder) = keys.files.fixed() else { continue };
         let folder = step.folder.join(folder);
         let found = files::walk(&recipe.locate(&folder), |_| true)?;
         for (file, _) in found.iter().filter(|(_, metadata)| metadata.is_file()) {

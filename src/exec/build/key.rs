@@ -15,7 +15,6 @@ use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
 use crate::store::local;
-use crate::template::installed;
 use crate::{model, text};
 
 /// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
@@ -156,7 +155,7 @@ impl<'a> KeyMaker<'a> {
                     add_variable(&mut parts, name);
                 }
                 for (name, path) in self.compilers(job, tools) {
-                    if !installed::may_run(&path) {
+                    if !self.resolver.facts.software.may_run(&path) {
                         let shown = path.display();
                         return Err(Error::lacking(format!(
                             "only a run asks {shown} for its version"

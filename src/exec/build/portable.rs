@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Attempt;
 use super::slots::Ticket;
-use crate::bundle::{self, Part};
+use crate::bundle::{self, BundlePart};
 use crate::error::{Context, Result};
 use crate::exec::progress::notice::Notice;
 use crate::exec::progress::task::Task;
@@ -38,14 +38,14 @@ pub enum BuildAnswer {
     Take(Box<BuildOrigin>, Result<PathBuf>),
 }
 
-pub fn packed_key(part: &Part) -> Key {
+pub fn packed_key(part: &BundlePart) -> Key {
     Key::from_parts(&[("the bundle's build", &part.sha256)])
 }
 
 pub(super) fn unpack_from_bundle(
     attempt: &mut Attempt,
     origin: &BuildOrigin,
-    part: &Part,
+    part: &BundlePart,
 ) -> Result<Tree> {
     let key = packed_key(part);
     attempt.record.key.clone_from(&key.id);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Prepared, essence};
-use crate::bundle::{self, ImageFormat, Part};
+use crate::bundle::{self, BundlePart, ImageFormat};
 use crate::container::{Archive, LocalImage};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Engine;
@@ -43,7 +43,7 @@ pub fn adopt(
     engine.images.get(essence(container), load).map(drop)
 }
 
-fn load_image(engine: &Engine, entry: &bundle::Image, part: &Part) -> Result<LocalImage> {
+fn load_image(engine: &Engine, entry: &bundle::Image, part: &BundlePart) -> Result<LocalImage> {
     let runtime = engine.resolver.runtime()?;
     let archive = Archive {
         name: &entry.name,

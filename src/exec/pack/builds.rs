@@ -44,7 +44,7 @@ pub fn make(engine: &Engine, needs: &Needs, scratch: &Path) -> Result<Vec<Built>
 /// This machine need not be able to run the recipe, so `requires` is passed over.
 fn plan(needs: &Needs) -> Result<Option<Plan>> {
     let steps = needs.context.recipe.steps.iter().filter(|(_, step)| {
-        step.portable.as_ref().is_some_and(|portable| portable.fixed() != Some(false))
+        step.portable().is_some_and(|portable| portable.fixed() != Some(false))
     });
     let only: Vec<String> = steps.map(|(name, _)| name.text.clone()).collect();
     if only.is_empty() {

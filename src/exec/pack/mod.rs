@@ -83,7 +83,7 @@ impl<'a> Contents<'a> {
             }
             for (name, step) in recipe.steps.iter().filter(|(_, step)| step.verb.is_build()) {
                 if builds.iter().all(|build| build.step != name.text) {
-                    let reason = if step.portable.is_some() {
+                    let reason = if step.portable().is_some() {
                         "is left out here"
                     } else {
                         "is not `portable`"

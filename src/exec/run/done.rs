@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::model::{Cell, Execution, ExecutionStatus, Program, Run, Until};
-use crate::plan::{Node, Plan};
+use crate::plan::{Plan, PlanNode};
 use crate::table::stats;
 
 /// What the record had of one recipe at the start.
@@ -44,12 +44,12 @@ impl EarlierWork {
         EarlierWork { points: Mutex::new(points), measured, programs }
     }
 
-    pub fn take(&self, node: &Node) -> PointHistory {
+    pub fn take(&self, node: &PlanNode) -> PointHistory {
         self.points.lock().unwrap().remove(&(node.step, node.point)).unwrap_or_default()
     }
 
     /// The programs that the node's step has run, if the node has figures from before a resume.
-    pub fn earlier_programs(&self, node: &Node) -> &[Program] {
+    pub fn earlier_programs(&self, node: &PlanNode) -> &[Program] {
         match self.programs.get(&node.step) {
             Some(programs) if self.measured.contains(&(node.step, node.point)) => programs,
             _ => &[],

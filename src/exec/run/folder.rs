@@ -86,6 +86,6 @@ impl WorkFolder {
     fn result_files(&self, work: &Work) -> Vec<PathBuf> {
         let scope = work.plan.scope(self.node, &Bindings::UNKNOWN);
         let tables = work.plan.tables_of(self.node);
-        tables.filter_map(|table| table.reading(&work.plan.context, &scope).ok()?.file).collect()
+        tables.filter_map(|table| table.reading(&scope).ok()?.file).collect()
     }
 }

@@ -253,8 +253,8 @@ impl<'a> PointRun<'a> {
         let is_warm_up = self.record.execution == 0;
         let tables = work.plan.tables_of(node).filter(|_| !is_warm_up).collect();
         let read = work.with_bindings(work.options().jobs, |bindings| {
-            let (step, scope) = (work.plan.step(node).1, work.plan.scope(node, bindings));
-            output.read(&work.plan.context, step, tables, &scope, &self.record.id.variables)
+            let (keys, scope) = (&work.plan.run(node).keys, work.plan.scope(node, bindings));
+            output.read(keys, tables, &scope, &self.record.id.variables)
         });
 
         let for_record = |text: &String| secrets::mask(text);

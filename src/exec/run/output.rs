@@ -12,10 +12,10 @@ use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::command::environment::{self, Environment};
 use crate::exec::command::on_host;
 use crate::model::{Cell, Diagnosis, Execution, SharedRows};
+use crate::plan::PlannedTable;
 use crate::plan::action::CommandLine;
-use crate::plan::{Context, PlannedTable};
 use crate::process::{self, EndOn, Log};
-use crate::recipe::Step;
+use crate::recipe::keys::RunKeys;
 use crate::recipe::syntax::USAGE_METRICS;
 use crate::table::extract::{Checks, Extraction, LogFile, Noted, Setting};
 use crate::template::Scope;
@@ -87,8 +87,7 @@ impl<'a> Output<'a> {
     /// `asked` has the values of the execution's sweep variables.
     pub fn read(
         &self,
-        context: &Context,
-        run: &Step,
+        run: &RunKeys,
         tables: Vec<&PlannedTable>,
         scope: Scope,
         asked: &IndexMap<String, Cell>,
@@ -97,7 +96,7 @@ impl<'a> Output<'a> {
         let checks = Checks { expect: &run.expect, reject: &run.reject, warn: &run.warn, record };
         let prefix = tables.iter().find_map(|table| table.extractor.prefix.as_ref());
         // A saved result file is not the streams that the checks are about.
-        let reads_files = |table: &&PlannedTable| context.recipe.steps[table.step].file.is_some();
+        let reads_files = |table: &&PlannedTable| table.keys.file.is_some();
         let is_checked = self.folder.is_some() || !tables.iter().all(reads_files);
         let mut noted = Noted::default();
         let outcome =
@@ -113,7 +112,7 @@ impl<'a> Output<'a> {
 
         let asked = Vec::from_iter(asked.clone());
         for table in &tables {
-            let extraction = self.table(context, table, scope, &asked);
+            let extraction = self.table(table, scope, &asked);
             let Extraction { rows, mut outcome, diagnosis, gaps, warnings } = extraction
                 .unwrap_or_else(|error| {
                     let (rows, gaps, warnings) = Default::default();
@@ -147,12 +146,11 @@ impl<'a> Output<'a> {
 
     fn table(
         &self,
-        context: &Context,
         table: &PlannedTable,
         scope: Scope,
         asked: &[(String, Cell)],
     ) -> Result<Extraction> {
-        let reading = table.reading(context, scope)?;
+        let reading = table.reading(scope)?;
         let mut logs = match (&reading.file, &self.folder) {
             (Some(file), Some(folder)) if folder.join(file).is_file() => {
                 vec![LogFile {
@@ -168,9 +166,7 @@ impl<'a> Output<'a> {
         };
         let csv = match &reading.command {
             Some(command) => Some(("the command's output", self.convert(command, &logs)?)),
-            None if context.recipe.steps[table.step].reads_usage() => {
-                Some(("the step's usage", self.usage_file()?))
-            }
+            None if table.keys.reads_usage() => Some(("the step's usage", self.usage_file()?)),
             None => None,
         };
         if let Some((name, file)) = &csv {

@@ -252,7 +252,8 @@ impl Service<'_> {
         starting: &mut Option<(Task, &mpsc::Sender<()>)>,
     ) -> Result<Ending> {
         let Service { work, evidence, node, job, cancel, pid } = self;
-        let pattern = work.plan.step(*node).1.ready.as_ref().expect("a service has `ready`");
+        let keys = work.plan.step(*node).1.service();
+        let pattern = keys.and_then(|keys| keys.ready.as_ref()).expect("a service has `ready`");
         let mut ready = launch::ready(work, *node, job, &job.commands[0], &folder.path)?;
         evidence.note_job(*node, job, &folder.path)?;
         ready.launch.timeout = None;

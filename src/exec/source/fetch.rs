@@ -87,7 +87,7 @@ impl Fetch<'_> {
         }
     }
 
-    fn unpack(&mut self, packed: bundle::Source) -> Result<Made> {
+    fn unpack(&mut self, packed: bundle::PackedSource) -> Result<Made> {
         let doing = ["unpacking", "unpacked from the bundle"];
         let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
         Ok(Made { tree, commit: packed.commit })
