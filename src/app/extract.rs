@@ -10,7 +10,7 @@ use super::library::Library;
 use super::planning::Values;
 use crate::analysis::{self, Assessment, Criteria};
 use crate::error::{Context as _, Error, Exit, Result};
-use crate::exec::output::Output;
+use crate::exec::output::StepOutput;
 use crate::machine::facts::Facts;
 use crate::model::{self, Cell, ExecutionStatus, Spec};
 use crate::plan::{Context, PlannedTable};
@@ -127,7 +127,7 @@ impl Extraction<'_> {
             let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
             for ((log, _), execution) in logs.iter().zip(1..) {
                 let (rows, failure) = self.read(
-                    Output::of_saved_log(log.clone()),
+                    StepOutput::for_saved_log(log.clone()),
                     written,
                     &table,
                     &IndexMap::new(),
@@ -185,7 +185,7 @@ impl Extraction<'_> {
                         &scope(&self.context, step, variables),
                     );
                 }
-                let output = Output::of_past_execution(execution, &record.folder);
+                let output = StepOutput::for_past_execution(execution, &record.folder);
                 let (rows, failure) = if execution.ran_well {
                     self.read(output, written, &table, variables, &execution.stdout, &mut warnings)?
                 } else {
@@ -221,14 +221,14 @@ impl Extraction<'_> {
     /// One execution's rows, and its failure.
     fn read(
         &mut self,
-        output: Output,
+        output: StepOutput,
         written: TableStep,
         table: &PlannedTable,
         variables: &IndexMap<String, Cell>,
         name: &str,
         warnings: &mut Vec<String>,
     ) -> Result<(crate::model::SharedRows, Option<String>)> {
-        let mut output: Output = output;
+        let mut output: StepOutput = output;
         output.explain = self.request.explain;
         let TableStep { step, run, .. } = written;
         let mut read =

@@ -240,7 +240,9 @@ pub fn run(
                 return Ok(FleetEnd::Submitted { job: job.to_string(), folder });
             }
             watch.until_ended()?;
-            Ok(FleetEnd::Finished(Finished::of(Record::open(&folder)?, Criteria::default()).into()))
+            Ok(FleetEnd::Finished(
+                Finished::judge(Record::open(&folder)?, Criteria::default()).into(),
+            ))
         }
     }
 }
@@ -273,7 +275,7 @@ fn pack(request: &RunRequest, observer: &dyn Observer) -> Result<(Payload, Store
     let quiet = Quiet::new("packing for a fleet", request.options.no_wait);
     let mut engine = Engine::new(Store::open()?, quiet, facts, (&request.options).into(), observer);
     engine.resolver.bundles = super::library::bundles(&request.loaded);
-    let cache = Cache::Bundles.folder(&engine.store);
+    let cache = Cache::Bundles.folder(&engine.resolver.store);
     let bundle = match request.options.recipes.as_slice() {
         [name] if crate::bundle::is_bundle(name) => Payload::hashed(name)?,
         _ => {

@@ -78,7 +78,7 @@ fn all(record: &Record) -> Vec<Log> {
     let mut add = |id: &StepId, path: Option<&String>, failure: &Option<String>| {
         if let Some(path) = path {
             let path = record.folder.join(path);
-            logs.push(Log { step: Label::of_step(id), path, has_failed: failure.is_some() });
+            logs.push(Log { step: Label::for_step(id), path, has_failed: failure.is_some() });
         }
     };
     run.sources.iter().for_each(|source| add(&source.id, source.log.as_ref(), &source.failure));

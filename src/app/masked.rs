@@ -41,7 +41,7 @@ pub fn same_wrapper(recorded: &[String], given: &[String]) -> Result<Vec<String>
 /// What holds a run to the sources of `record`. For `files` whose copy was masked it takes the
 /// originals, and fails unless they are still the same.
 pub fn replay(record: &Record, loaded: &[Loaded], no_wait: bool) -> Result<Replay> {
-    let mut replay = Replay::of(record);
+    let mut replay = Replay::from_record(record);
     let all_masked = snapshot::masked_files(&record.folder);
     for source in &mut replay.sources {
         let Some(copy) = &source.copy else { continue };
@@ -52,7 +52,7 @@ pub fn replay(record: &Record, loaded: &[Loaded], no_wait: bool) -> Result<Repla
         let store = Store::read_only()?;
         let _hold = Quiet::new(&record.name(), no_wait).hold(Mode::Shared, &|_| {})?;
         let is_same = |path: &Path, is_copy: bool| {
-            Listing::of(path, is_copy, &store).ok().map(|it| it.digest()) == source.content
+            Listing::read(path, is_copy, &store).ok().map(|it| it.digest()) == source.content
         };
         if is_same(&record.folder.join(copy), true) {
             continue;

@@ -24,14 +24,15 @@ impl HostRequest {
     pub fn new(options: &Options) -> HostRequest {
         let (within, strict, baseline, placement, recipes) = Default::default();
         let options = Options { within, strict, baseline, placement, recipes, ..options.clone() };
-        HostRequest { options, mirrors: redirects::all().clone() }
+        HostRequest { mirrors: options.mirrors.clone(), options }
     }
 }
 
 pub fn work(node: &Node, bundle: &Path) -> Result<Exit> {
     let sent = serde_json::from_value(node.order.options.clone());
     let HostRequest { options, mirrors } = sent.context(|| "cannot read the order".to_owned())?;
-    redirects::set(mirrors);
+    redirects::learn_secrets(&mirrors);
+    let options = Options { mirrors, ..options };
     let (library, hosts) = (Library::default(), node.order.hosts.clone());
     // A bundle that is damaged is sent afresh next time.
     let loaded = library.all(&[bundle.to_owned()]).inspect_err(|error| {

@@ -75,7 +75,7 @@ pub fn gather<'a>(
     let mut all_needs = Vec::new();
     for one in loaded {
         let (recipe, set) = (&one.recipe, one.set(&values.set));
-        let (facts, with_images) = (&engine.facts, packing.with_images);
+        let (facts, with_images) = (&engine.resolver.facts, packing.with_images);
         let needs = bundle::needs(recipe, facts, &values.fact, &set, one.is_optional, with_images)
             .map_err(|error| error.during(format!("cannot bundle {}", recipe.name)))?;
         for warning in &needs.warnings {

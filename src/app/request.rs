@@ -100,9 +100,9 @@ impl From<&Options> for Selection {
     }
 }
 
-impl From<&Options> for exec::Options {
-    fn from(options: &Options) -> exec::Options {
-        exec::Options {
+impl From<&Options> for exec::EngineOptions {
+    fn from(options: &Options) -> exec::EngineOptions {
+        exec::EngineOptions {
             jobs: options.jobs.map_or_else(cpu_count, usize::from),
             fail_fast: options.fail_fast,
             rebuild: options.rebuild,
@@ -112,6 +112,7 @@ impl From<&Options> for exec::Options {
             until: options.until,
             wrap: options.wrap.clone(),
             verbose: options.verbose,
+            mirrors: options.mirrors.clone(),
         }
     }
 }

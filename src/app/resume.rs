@@ -110,7 +110,7 @@ pub fn explicit_params(
 /// Refuses to mix measurements of different things in one record.
 pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> Result<()> {
     // Programs, inputs and files are hashed. The GPUs are asked first, as a driver can be slow to answer.
-    let _ = engine.facts.gpus_if_quick();
+    let _ = engine.resolver.facts.gpus_if_quick();
     let _hold = engine.share_machine(&record.name())?;
     let refuse = |what: &str, changes: Vec<String>, exit| {
         if changes.is_empty() {
@@ -177,7 +177,7 @@ fn changed_files(run: &model::Run, plan: &Plan, engine: &Engine) -> Result<Vec<S
         if !path.exists() {
             continue;
         }
-        let listing = Listing::of(&path, snapshot::is_copy(&path), &engine.store)?;
+        let listing = Listing::read(&path, snapshot::is_copy(&path), &engine.resolver.store)?;
         if Some(listing.digest()) != source.content {
             changes.push(format!("the files in {} differ", files::shown(&path)));
         }

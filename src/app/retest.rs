@@ -142,7 +142,7 @@ pub fn prepare(
 fn sources_of_hosts(old: &Record) -> Vec<Source> {
     let mut all: Vec<Source> = Vec::new();
     for own in old.hosts.iter().filter_map(|host| host.record.as_ref()) {
-        for source in Replay::of(own).sources {
+        for source in Replay::from_record(own).sources {
             let copy = source.copy.as_ref().map(|copy| own.folder.join(copy).display().to_string());
             if all.iter().all(|known| known.id != source.id) {
                 all.push(Source { copy, ..source });

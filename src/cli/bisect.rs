@@ -57,7 +57,7 @@ pub struct Arguments {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    build: BuildFlags,
+    pub build: BuildFlags,
 }
 
 /// As for git, an end that is left out is `HEAD`.

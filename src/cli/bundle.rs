@@ -8,6 +8,7 @@ use crate::app::pack::{self, PackRequest, Packing};
 use crate::error::{Exit, Result};
 use crate::model::{Options, RuntimeKind};
 use crate::render::progress::Progress;
+use crate::store::redirects::Redirects;
 use crate::template::shell;
 use crate::{render, text};
 
@@ -46,17 +47,19 @@ pub struct Arguments {
     /// The container runtime that has or pulls the images [default: the first that works]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,
+    #[arg(skip)]
+    pub mirrors: Redirects,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime } =
+    let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime, mirrors } =
         arguments;
     let library = Library::sharing_machine(false, render::say);
     let request = PackRequest {
         loaded: &library.all(&recipes)?,
         packing: Packing { with_images: images, is_locked: locked },
         with_builds: builds,
-        options: values.added_to(Options { jobs, offline, runtime, ..Options::default() }),
+        options: values.added_to(Options { jobs, offline, runtime, mirrors, ..Options::default() }),
         out: &out,
     };
     let written = Progress::during(|progress| pack::write(request, progress))?;

@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     const TITLE: &str = "What differed";
     let Arguments { old, new, by, junit, flags } = arguments;
     let (choice, view) = flags.split();
-    let judge = |record| Finished::of(record, Criteria::default());
+    let judge = |record| Finished::judge(record, Criteria::default());
     let runs = if let Some(by) = by {
         let mut run = judge(Record::find(old.as_deref())?);
         let runs = choice.by_key(&mut run, &by)?;

@@ -9,6 +9,7 @@ use crate::app::planning::Values;
 use crate::model::{Options, RuntimeKind};
 use crate::render::Format;
 use crate::render::tables::View;
+use crate::store::redirects::Redirects;
 
 /// The values that a recipe is given.
 #[derive(Clone, Default, clap::Args)]
@@ -117,6 +118,8 @@ pub struct BuildFlags {
     /// The container runtime [default: the first that works]
     #[arg(long, value_enum)]
     pub runtime: Option<RuntimeKind>,
+    #[arg(skip)]
+    pub mirrors: Redirects,
 }
 
 impl From<RunFlags> for Options {
@@ -135,8 +138,8 @@ impl From<RunFlags> for Options {
 }
 
 impl From<BuildFlags> for Options {
-    fn from(BuildFlags { jobs, rebuild, offline, runtime }: BuildFlags) -> Options {
-        Options { jobs, rebuild, offline, runtime, ..Options::default() }
+    fn from(BuildFlags { jobs, rebuild, offline, runtime, mirrors }: BuildFlags) -> Options {
+        Options { jobs, rebuild, offline, runtime, mirrors, ..Options::default() }
     }
 }
 

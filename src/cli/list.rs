@@ -9,7 +9,7 @@ use super::flags::ValueFlags;
 use crate::app::library::{self, Library, Loaded};
 use crate::app::planning::Values;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{Options, Resolver};
+use crate::exec::{EngineOptions, Resolver};
 use crate::plan::{Context, Plan, Selection};
 use crate::recipe::{Recipe, TableStep};
 use crate::render::grid::{self, Column, Role};
@@ -39,7 +39,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
-    let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Options::default());
+    let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), EngineOptions::default());
     resolver.bundles = library::bundles(&loaded);
     let context = |loaded: &Loaded| loaded.context(&facts, &values.set);
     let check_fit = |loaded: &Loaded| {
@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             let checked = context
                 .check_suites()
                 .and_then(|()| Plan::new(context, &Selection::default()))
-                .and_then(|plan| resolver.preflight(&plan, None));
+                .and_then(|plan| crate::exec::preflight(&resolver, &plan, None));
             match checked {
                 Err(error) if one.recipe.suite.is_some() => {
                     return Err(error.during(&one.recipe.name));

@@ -35,6 +35,7 @@ use crate::error::{Exit, Result};
 use crate::process::guard;
 use crate::render::junit::Junit;
 use crate::render::{self};
+use crate::store::redirects::{self, Redirects};
 
 /// Runs benchmarks from TOML recipes, and says which machine is bad or which commit is slow
 #[derive(Parser)]
@@ -105,15 +106,28 @@ fn read_arguments() -> Result<Command> {
         // This prints the first page of help and exits, if that is what is asked for.
         help::grouped(Arguments::command()).get_matches_from(&words);
     }
-    let arguments: Arguments = config::parse_with_profile(words)?;
+    let mut arguments: Arguments = config::parse_with_profile(words)?;
     // A host of a fleet is sent the mirrors of its head.
     if !matches!(arguments.command, Command::Node(_)) {
-        crate::store::redirects::set(config::Config::load(arguments.config.as_ref())?.mirrors()?);
+        arguments.command.set_mirrors(config::Config::load(arguments.config.as_ref())?.mirrors()?);
     }
     Ok(arguments.command)
 }
 
 impl Command {
+    fn set_mirrors(&mut self, mirrors: Redirects) {
+        redirects::learn_secrets(&mirrors);
+        match self {
+            Command::Run(arguments) => arguments.run.build.mirrors = mirrors,
+            Command::Reproduce(arguments) => arguments.flags.build.mirrors = mirrors,
+            Command::Plan(arguments) => arguments.build.mirrors = mirrors,
+            Command::Bisect(arguments) => arguments.build.mirrors = mirrors,
+            Command::Bundle(arguments) => arguments.mirrors = mirrors,
+            Command::Pin(arguments) => arguments.mirrors = mirrors,
+            _ => {}
+        }
+    }
+
     fn junit(&self) -> Option<&PathBuf> {
         match self {
             Command::Run(arguments) => arguments.run.junit.as_ref(),

@@ -7,6 +7,7 @@ use crate::app::pin::{self, Request};
 use crate::error::{Exit, Result};
 use crate::model::RuntimeKind;
 use crate::render::progress::Progress;
+use crate::store::redirects::Redirects;
 
 /// Write the commit of each branch or tag, and the digest of each image, into a recipe
 #[derive(clap::Args)]
@@ -29,10 +30,12 @@ pub struct Arguments {
     /// The container runtime [default: the first that works]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,
+    #[arg(skip)]
+    pub mirrors: Redirects,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipes, values, update, offline, runtime } = arguments;
-    let request = Request { recipes, values: values.into(), update, offline, runtime };
+    let Arguments { recipes, values, update, offline, runtime, mirrors } = arguments;
+    let request = Request { recipes, values: values.into(), update, offline, runtime, mirrors };
     Progress::during(|progress| pin::run(&request, progress)).map(|()| Exit::Ok)
 }

@@ -27,7 +27,7 @@ pub struct Arguments {
     #[command(flatten)]
     part: PartFlags,
     #[command(flatten)]
-    build: BuildFlags,
+    pub build: BuildFlags,
     /// Commands as text, or the steps as a graph for Graphviz
     #[arg(long, value_enum, default_value_t)]
     format: Format,

@@ -37,7 +37,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { run, values, repeat, flags, compare } = arguments;
     let (junit, (choice, view)) = (flags.junit.clone(), compare.split());
-    let mut old = Finished::of(Record::find(Some(&run))?, Criteria::default());
+    let mut old = Finished::judge(Record::find(Some(&run))?, Criteria::default());
     let mut new = Progress::during(|progress| {
         let out = flags.out.clone();
         let given = values.added_to(Options { repeat, ..flags.into() });

@@ -104,7 +104,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
     if let Some(old) = retested {
         app::retest::take_options(&old, &mut request)?;
         let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
-        let old = Finished::of(
+        let old = Finished::judge(
             old,
             Criteria { within: request.options.within, strict: request.options.strict },
         );

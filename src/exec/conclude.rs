@@ -15,7 +15,7 @@ pub struct Finished {
 }
 
 impl Finished {
-    pub fn of(record: Record, criteria: Criteria) -> Finished {
+    pub fn judge(record: Record, criteria: Criteria) -> Finished {
         Finished { assessment: assess(&record, criteria), record, unsaved: None }
     }
 

@@ -32,6 +32,7 @@ use crate::plan::action::Container;
 use crate::plan::{NodeId, Plan};
 use crate::process::{Log, stop};
 use crate::record::Recorder;
+use crate::store::redirects::Redirects;
 use crate::store::{Store, Tree};
 use crate::template::software::InImage;
 pub use again::{Measure, settle};
@@ -50,7 +51,7 @@ pub use progress::notice::{Activity, Failure, Label, Notice, Observer, TaskId};
 pub use resolver::{Bundles, Replay, Resolver};
 
 #[derive(Clone, Default)]
-pub struct Options {
+pub struct EngineOptions {
     pub jobs: usize,
     pub fail_fast: bool,
     pub rebuild: bool,
@@ -62,6 +63,7 @@ pub struct Options {
     pub wrap: Vec<String>,
     /// Steps' output is shown as it comes.
     pub verbose: bool,
+    pub mirrors: Redirects,
 }
 
 /// Does the work that all the plans of one run share: it takes the quiet lock, fetches, builds and
@@ -79,20 +81,12 @@ pub struct Engine<'a> {
     is_halted: AtomicBool,
 }
 
-impl std::ops::Deref for Engine<'_> {
-    type Target = Resolver;
-
-    fn deref(&self) -> &Resolver {
-        &self.resolver
-    }
-}
-
 impl<'a> Engine<'a> {
     pub fn new(
         store: Store,
         quiet: Quiet,
         facts: Arc<Facts>,
-        options: Options,
+        options: EngineOptions,
         observer: &'a dyn Observer,
     ) -> Engine<'a> {
         Engine {

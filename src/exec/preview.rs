@@ -105,7 +105,7 @@ impl Preview<'_> {
             Action::Download(file) => (download::tree_key(&file.url, &file.sha256), None),
             Action::Files(path) => {
                 let (path, is_sifted) = resolver.files_path(plan, path, &id);
-                (Listing::of(&path, is_sifted, &resolver.store)?.tree_key(), None)
+                (Listing::read(&path, is_sifted, &resolver.store)?.tree_key(), None)
             }
             Action::Clone(checkout) => {
                 let Checkout { url, revision, submodules, .. } = &**checkout;

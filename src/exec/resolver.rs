@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::Options;
+use super::EngineOptions;
 use crate::bundle::{self, Offer, Packed};
 use crate::container::{self, Runtime};
 use crate::error::{Error, Result};
@@ -23,14 +23,15 @@ pub type Bundles = HashMap<String, Arc<Packed>>;
 pub struct Resolver {
     pub store: Store,
     pub facts: Arc<Facts>,
-    pub options: Options,
+    pub options: EngineOptions,
     pub replay: Replay,
     pub bundles: Bundles,
     runtime: OnceLock<Result<Arc<dyn Runtime>>>,
 }
 
 impl Resolver {
-    pub fn new(store: Store, facts: Arc<Facts>, options: Options) -> Resolver {
+    pub fn new(mut store: Store, facts: Arc<Facts>, options: EngineOptions) -> Resolver {
+        store.redirects = options.mirrors.clone();
         Resolver {
             store,
             facts,
@@ -101,10 +102,6 @@ impl Resolver {
             _ => Offer::Nothing,
         }
     }
-
-    pub fn preflight(&self, plan: &Plan, fleet_host: Option<&super::FleetHost>) -> Result<()> {
-        crate::exec::preflight(self, plan, fleet_host)
-    }
 }
 
 /// What an earlier run used, to be used again in place of what the recipe would now resolve to.
@@ -117,7 +114,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn of(record: &record::Record) -> Replay {
+    pub fn from_record(record: &record::Record) -> Replay {
         let sources =
             record.run.sources.iter().filter(|source| source.failure.is_none()).cloned().collect();
         Replay { folder: record.folder.clone(), sources, images: record.run.images.clone() }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use indexmap::IndexMap;
 
 use super::progress::notice::{Failure, Label, Notice};
-use super::{Engine, Made, Options, step_id};
+use super::{Engine, EngineOptions, Made, step_id};
 use crate::error::{Error, Result};
 use crate::model::{self, Event, StepId};
 use crate::plan::{Action, Bindings, NodeId, Plan};
@@ -41,7 +41,7 @@ impl<'a> Work<'a> {
         &self.engine.resolver.store
     }
 
-    pub fn options(&self) -> &'a Options {
+    pub fn options(&self) -> &'a EngineOptions {
         &self.engine.resolver.options
     }
 
@@ -92,7 +92,7 @@ impl<'a> Work<'a> {
         logs: &[PathBuf],
     ) -> String {
         if stop::requested().is_none() {
-            let label = &Label::of_step(&self.id(node));
+            let label = &Label::for_step(&self.id(node));
             self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
             let used = self.plan.all_used_by(node);
             for (_, hint) in

@@ -1,6 +1,7 @@
 //! The flags of a run. The same struct goes to a fleet's hosts and into the record, from which a resume,
 //! a retest and a reproduction take it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -41,6 +42,9 @@ pub struct Options {
     pub fail_fast: bool,
     pub no_wait: bool,
     pub verbose: bool,
+    /// The site's `[mirror]` table. A record keeps the recipe's own addresses.
+    #[serde(skip)]
+    pub mirrors: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub placement: Placement,
 }

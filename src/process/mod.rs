@@ -28,7 +28,7 @@ pub use link::Link;
 pub use log::{Log, latest_line, tail};
 pub use monitor::Monitor;
 pub use strays::end_those_with;
-pub use tool::{Answer, Output, Tool};
+pub use tool::{Tool, ToolAnswer, ToolOutput};
 
 /// A process that has gone already needs no signal, so there is no error.
 fn signal(pid: i32, signal: Signal) {

@@ -22,15 +22,15 @@ pub struct Tool {
     is_interruptible: bool,
 }
 
-pub struct Output {
+pub struct ToolOutput {
     /// None after a death by signal.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-pub enum Answer {
-    Given(Output),
+pub enum ToolAnswer {
+    Given(ToolOutput),
     /// The program ran past its limit. It has been sent SIGKILL, but one that is stuck in a driver
     /// does not die of that.
     TimedOut {
@@ -39,7 +39,7 @@ pub enum Answer {
     },
 }
 
-impl Output {
+impl ToolOutput {
     pub fn is_ok(&self) -> bool {
         self.code == Some(0)
     }
@@ -92,7 +92,7 @@ impl Tool {
     }
 
     /// Runs the program until it ends or its time is up.
-    pub fn ask(self) -> Result<Answer> {
+    pub fn ask(self) -> Result<ToolAnswer> {
         let cannot = || format!("cannot run {}", self.name);
         // Files, as a pipe could be held open by a descendant.
         let stdout = memory_file().context(cannot)?;
@@ -110,14 +110,14 @@ impl Tool {
         loop {
             if let Some(output) = handle.wait_timeout(CHECK_INTERVAL).context(cannot)? {
                 let code = output.status.code();
-                let output = Output { code, stdout: text_of(stdout), stderr: text_of(stderr) };
-                return Ok(Answer::Given(output));
+                let output = ToolOutput { code, stdout: text_of(stdout), stderr: text_of(stderr) };
+                return Ok(ToolAnswer::Given(output));
             }
             if let Some(limit) = self.limit.filter(|limit| started.elapsed() > *limit) {
                 signal_group(child.pid, Signal::KILL);
                 let limit = crate::text::duration(limit);
                 let error = Error::failed(format!("{} gave no answer in {limit}", self.name));
-                return Ok(Answer::TimedOut { pid: child.pid, error });
+                return Ok(ToolAnswer::TimedOut { pid: child.pid, error });
             }
             if self.is_interruptible {
                 stop::check().inspect_err(|_| signal_group(child.pid, Signal::KILL))?;
@@ -126,10 +126,10 @@ impl Tool {
     }
 
     /// Runs the program to its end. Its exit status is the caller's to judge.
-    pub fn run(self) -> Result<Output> {
+    pub fn run(self) -> Result<ToolOutput> {
         match self.ask()? {
-            Answer::Given(output) => Ok(output),
-            Answer::TimedOut { error, .. } => Err(error),
+            ToolAnswer::Given(output) => Ok(output),
+            ToolAnswer::TimedOut { error, .. } => Err(error),
         }
     }
 

@@ -114,7 +114,7 @@ impl Snapshot {
 
 /// Whether `path` lies in a record, where all that git ignores has already been left out.
 pub fn is_copy(path: &Path) -> bool {
-    path.ancestors().any(crate::store::local::is_record)
+    path.ancestors().any(crate::store::own_folders::is_record)
 }
 
 fn note_masked(copy: &Path, record: &Path) -> Result<()> {

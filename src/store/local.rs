@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::key::Key;
 use super::own_folders::OwnFolders;
-pub use super::own_folders::is_record;
+use super::own_folders::is_record;
 use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
 use crate::files::Readers;
@@ -39,7 +39,7 @@ enum Choice {
 
 impl Listing {
     /// The files of a source. Of a copy in a record or a bundle, all are taken.
-    pub fn of(path: &Path, is_copy: bool, store: &Store) -> Result<Listing> {
+    pub fn read(path: &Path, is_copy: bool, store: &Store) -> Result<Listing> {
         let listing = Listing::new(path, if is_copy { Choice::All } else { Choice::Kept }, store)?;
         if listing.files.is_empty() {
             let message = format!("{} has no files that git does not ignore", path.display());

@@ -11,7 +11,7 @@ pub mod key;
 pub mod lfs;
 pub mod local;
 mod marker;
-mod own_folders;
+pub mod own_folders;
 pub mod redirects;
 pub mod runner;
 pub mod usage;
@@ -119,7 +119,7 @@ impl Store {
             is_read_only: false,
             lease: OnceLock::new(),
             fingerprints,
-            redirects: redirects::all().clone(),
+            redirects: Default::default(),
         })
     }
 

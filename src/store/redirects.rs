@@ -2,22 +2,13 @@
 //! Keys, pins and records keep the recipe's own addresses.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 /// What to put in place of each prefix.
 pub type Redirects = BTreeMap<String, String>;
 
-static REDIRECTS: OnceLock<Redirects> = OnceLock::new();
-
-/// For the start of the program.
-pub fn set(redirects: Redirects) {
+/// The address of a mirror can hold a password.
+pub fn learn_secrets(redirects: &Redirects) {
     redirects.values().for_each(|target| crate::secrets::learn("", target));
-    let _ = REDIRECTS.set(redirects);
-}
-
-pub fn all() -> &'static Redirects {
-    static NONE: Redirects = Redirects::new();
-    REDIRECTS.get().unwrap_or(&NONE)
 }
 
 /// The address at the mirror, if there is one. The longest prefix wins.

@@ -105,7 +105,7 @@ impl<'a> Bench<'a> {
             self.first = records.find(|it| !it.run.executions.is_empty()).map(|it| it.folder);
         }
         let mut replay = match &self.first {
-            Some(folder) => Replay::of(&Record::open(folder)?),
+            Some(folder) => Replay::from_record(&Record::open(folder)?),
             None => Replay::default(),
         };
         replay.sources.retain(|source| source.id.step != self.setup.sources[0].id.step);

@@ -16,6 +16,7 @@ use crate::model::{RuntimeKind, Skip, step_label};
 use crate::plan::{Context, Plan};
 use crate::recipe::{Recipe, Verb};
 use crate::store::Store;
+use crate::store::redirects::Redirects;
 use crate::{files, text};
 use movable::{Movables, PinName};
 
@@ -26,6 +27,7 @@ pub struct Request {
     pub update: bool,
     pub offline: bool,
     pub runtime: Option<RuntimeKind>,
+    pub mirrors: Redirects,
 }
 
 /// Refuses a plan with a branch, tag or image that has no pin.
@@ -79,12 +81,19 @@ fn pin(
 
     let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
     let (offline, runtime) = (request.offline, request.runtime);
-    let options = exec::Options { jobs: 1, offline, runtime, ..exec::Options::default() };
+    let mirrors = request.mirrors.clone();
+    let options = exec::EngineOptions {
+        jobs: 1,
+        offline,
+        runtime,
+        mirrors,
+        ..exec::EngineOptions::default()
+    };
     let quiet = Quiet::new(&format!("pin {shown}"), false);
     let engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
     let mut found: Vec<(&PinName, String)> = Vec::new();
     for (index, (name, one)) in due.into_iter().enumerate() {
-        engine.store.prepare()?;
+        engine.resolver.store.prepare()?;
         let pin = one.look_up(&engine, logs.path().join(index.to_string()));
         found.push((name, pin.map_err(|error| error.at(&one.place))?));
     }

@@ -109,7 +109,7 @@ pub fn look_in(engine: &Engine, name: &str) -> Result<InImage> {
     let scratch = tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
     let container = Container { image: name.to_owned(), ..Container::default() };
     let image = pull(engine, &container, &mut Log::new(scratch.path().join("pull.log")))?;
-    let runtime = engine.shared_runtime()?.clone();
+    let runtime = engine.resolver.shared_runtime()?.clone();
     InImage::begin(Box::new(move |words| container::probe(&*runtime, &image, Vec::new(), words)))
 }
 

@@ -96,7 +96,7 @@ impl Label {
         Label { name: name.to_owned(), variables: IndexMap::new() }
     }
 
-    pub fn of_step(id: &StepId) -> Label {
+    pub fn for_step(id: &StepId) -> Label {
         Label { name: id.step.clone(), variables: id.variables.clone() }
     }
 

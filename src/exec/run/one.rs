@@ -9,7 +9,7 @@ use super::across::{Participants, Tasks};
 use super::evidence::Evidence;
 use super::folder::WorkFolder;
 use super::libraries;
-use super::output::Output;
+use super::output::StepOutput;
 use super::turn::Turn;
 use crate::error::{Error, Exit, Result};
 use crate::exec::command::{self, environment};
@@ -244,7 +244,7 @@ impl<'a> PointRun<'a> {
         let path = |stream: usize| {
             unmasked[stream].as_ref().map_or(self.logs[stream].path.clone(), process::path_of)
         };
-        let output = Output::for_execution(
+        let output = StepOutput::for_execution(
             &self.record,
             &[path(0), path(1)],
             Some(&self.folder.path),

@@ -22,7 +22,7 @@ use crate::template::Scope;
 
 const COMMAND_LIMIT: std::time::Duration = std::time::Duration::from_secs(600);
 
-pub struct Output<'a> {
+pub struct StepOutput<'a> {
     streams: Vec<LogFile>,
     /// Where a table's `file` is. For a saved log, that log is the file.
     folder: Option<PathBuf>,
@@ -45,20 +45,20 @@ pub struct OutputFindings {
     pub diagnosis: Diagnosis,
 }
 
-impl<'a> Output<'a> {
+impl<'a> StepOutput<'a> {
     pub fn for_execution(
         execution: &Execution,
         logs: &[PathBuf; 2],
         folder: Option<&Path>,
         env: Environment,
-    ) -> Output<'a> {
+    ) -> StepOutput<'a> {
         let stream = |(name, path): (&str, &PathBuf)| LogFile {
             name: name.to_owned(),
             path: path.clone(),
             is_saved: false,
         };
         let streams = [&*execution.stdout, "stderr"].into_iter().zip(logs).map(stream).collect();
-        Output {
+        StepOutput {
             streams,
             folder: Some(folder.unwrap_or(Path::new("/nonexistent")).to_owned()),
             env,
@@ -68,14 +68,14 @@ impl<'a> Output<'a> {
     }
 
     /// `record` is the folder of the run that had this execution.
-    pub fn of_past_execution(execution: &Execution, record: &Path) -> Output<'a> {
+    pub fn for_past_execution(execution: &Execution, record: &Path) -> StepOutput<'a> {
         let logs = [&execution.stdout, &execution.stderr].map(|log| record.join(log));
         let folder = execution.folder.as_ref().map(|folder| record.join(folder));
-        Output::for_execution(execution, &logs, folder.as_deref(), environment::for_run(&[]))
+        StepOutput::for_execution(execution, &logs, folder.as_deref(), environment::for_run(&[]))
     }
 
-    pub fn of_saved_log(log: LogFile) -> Output<'a> {
-        Output {
+    pub fn for_saved_log(log: LogFile) -> StepOutput<'a> {
+        StepOutput {
             streams: vec![log],
             folder: None,
             env: environment::for_run(&[]),

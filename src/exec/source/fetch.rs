@@ -135,7 +135,7 @@ impl Fetch<'_> {
     fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
         let listing = {
             let _hold = self.engine.share_machine(&self.label)?;
-            Listing::of(path, is_sifted, &self.engine.resolver.store)?
+            Listing::read(path, is_sifted, &self.engine.resolver.store)?
         };
         let content = listing.digest();
         let tree = self.tree(&listing.tree_key(), None, ["copying", "copied"], &|folder, _| {

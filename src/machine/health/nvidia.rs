@@ -9,7 +9,7 @@ use crate::machine::nvidia::readings;
 use crate::machine::nvidia::smi::{self, Cells, RECOVERY};
 use crate::machine::pci::{self, Card};
 use crate::model::{Ecc, Fabric, GpuHealth, Power, Readings, Remap};
-use crate::process::Output;
+use crate::process::ToolOutput;
 
 const FIELDS: [&str; 26] = [
     "pci.bus_id",
@@ -129,7 +129,7 @@ fn fill(gpu: &mut GpuHealth, answer: &Cells) {
 }
 
 /// The whole rows of an answer, by their first field.
-fn by_bus_id<'a>(output: &'a Output, fields: &[&'static str]) -> HashMap<String, Cells<'a>> {
+fn by_bus_id<'a>(output: &'a ToolOutput, fields: &[&'static str]) -> HashMap<String, Cells<'a>> {
     let with_bus_id = |row: Cells<'a>| {
         let bus_id = row.text(fields[0]).filter(|text| text.contains(':'))?;
         row.reaches(fields.last()?).then(|| (pci::bus_id(bus_id), row))

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::process::{Answer, Monitor, Output, Tool, proc};
+use crate::process::{Monitor, Tool, ToolAnswer, ToolOutput, proc};
 
 /// Where WSL keeps the tool. That folder is not on the PATH under ssh or sudo.
 const IN_WSL: &str = "/usr/lib/wsl/lib/nvidia-smi";
@@ -48,13 +48,13 @@ pub fn note_unanswered(pid: i32) {
     UNANSWERED.lock().unwrap().push(pid);
 }
 
-pub fn call(arguments: &[String], limit: Duration) -> Result<Output> {
+pub fn call(arguments: &[String], limit: Duration) -> Result<ToolOutput> {
     match Tool::new(available()?, arguments).within(limit).ask()? {
-        Answer::Given(output) => {
+        ToolAnswer::Given(output) => {
             UNANSWERED.lock().unwrap().clear();
             Ok(output)
         }
-        Answer::TimedOut { pid, error } => {
+        ToolAnswer::TimedOut { pid, error } => {
             note_unanswered(pid);
             Err(error)
         }
@@ -74,7 +74,7 @@ pub fn monitor(mut arguments: Vec<String>, interval: Duration) -> Result<Monitor
 }
 
 /// The text of an answer that is whole.
-pub fn answer(output: &Output) -> Result<&str> {
+pub fn answer(output: &ToolOutput) -> Result<&str> {
     match output.code {
         Some(0 | CORRUPT_INFOROM) => Ok(&output.stdout),
         _ => Err(Error::failed(format!("nvidia-smi failed: {}", output.complaint()))),
@@ -98,7 +98,7 @@ pub fn ask(
     subject: &str,
     fields: &[&'static str],
     limit: Duration,
-) -> Result<(Output, Vec<&'static str>)> {
+) -> Result<(ToolOutput, Vec<&'static str>)> {
     let mut fields = fields.to_vec();
     loop {
         let output = call(&query(subject, &fields), limit)?;
