@@ -13,7 +13,7 @@ use super::request::RunRequest;
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Problem, Result};
 use crate::exec::{Engine, Finished, Notice, Observer};
-use crate::fleet::head::FleetPlan;
+use crate::fleet::FleetPlan;
 use crate::fleet::kubernetes::{self, Kubernetes};
 use crate::fleet::{NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
 use crate::hostlist;
@@ -313,10 +313,10 @@ pub fn collected(record: Record, observer: &dyn Observer) -> Result<Record> {
         return Ok(record);
     }
     match slurm::collect(&record) {
-        Ok(news) => news.into_iter().for_each(|line| observer.notice(Notice::Message(&line))),
+        Ok(news) => news.into_iter().for_each(|line| observer.notice(Notice::Message(line))),
         Err(error) => {
             let warning = Problem::warning(format!("cannot collect the job: {}", error.headline()));
-            observer.notice(Notice::Warning(&warning));
+            observer.notice(Notice::Warning(warning));
         }
     }
     Record::open(&record.folder)

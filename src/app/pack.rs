@@ -80,7 +80,7 @@ pub fn gather<'a>(
             .map_err(|error| error.during(format!("cannot bundle {}", recipe.name)))?;
         for warning in &needs.warnings {
             let warning = Problem::warning(format!("{}: {warning}", recipe.name));
-            engine.observer.notice(Notice::Warning(&warning));
+            engine.observer.notice(Notice::Warning(warning));
         }
         if packing.is_locked {
             needs.sources.iter().chain(&needs.contained).try_for_each(super::pin::check_locked)?;

@@ -32,7 +32,7 @@ pub fn request(old: &Record, given: Options, observer: &dyn Observer) -> Result<
 }
 
 fn warn(observer: &dyn Observer, text: String) {
-    observer.notice(Notice::Warning(&Problem::warning(text)));
+    observer.notice(Notice::Warning(Problem::warning(text)));
 }
 
 fn check(record: &Record) -> Result<()> {

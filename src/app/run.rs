@@ -7,7 +7,7 @@ use super::request::RunRequest;
 use super::{describe, health, library, masked, pin, planning, resume};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{self, Engine, Failure, Finished, FleetHost, Label, Measure, Notice, Observer};
+use crate::exec::{self, Engine, Finished, FleetHost, Measure, Notice, Observer};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::{FurtherRound, Options, step_label};
@@ -21,8 +21,7 @@ use crate::store::Store;
 pub fn run(request: RunRequest, observer: &dyn Observer) -> Result<Finished> {
     let (recorder, unready) = execute(request, observer, None)?;
     if let Some(error) = unready.as_ref().filter(|_| stop::requested().is_none()) {
-        let label = &Label::named("images");
-        observer.notice(Notice::Failed(Failure { label, error, command: None, logs: &[] }));
+        observer.notice(Notice::failed("images", error, Vec::new()));
     }
     Ok(conclude(recorder, unready.as_ref()))
 }
@@ -125,12 +124,12 @@ pub(super) fn execute(
 
 fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     const MOST_SKIPS: usize = 10;
-    let say = |line: String| observer.notice(Notice::Message(&line));
+    let say = |line: String| observer.notice(Notice::Message(line));
     if is_one_of_many && !plan.recipe().steps.is_empty() {
-        observer.notice(Notice::Recipe(&plan.recipe().name));
+        observer.notice(Notice::Recipe(plan.recipe().name.clone()));
     }
     for warning in &plan.warnings() {
-        observer.notice(Notice::Warning(warning));
+        observer.notice(Notice::Warning(warning.clone()));
     }
     for skip in plan.skipped.iter().take(MOST_SKIPS) {
         say(format!("{}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason));

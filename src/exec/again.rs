@@ -45,7 +45,7 @@ pub fn settle(
     {
         let steps = Vec::from_iter(round.steps.iter().map(|(_, step)| step.as_str())).join(", ");
         let more = count(round.executions as usize, "more execution");
-        observer.notice(Notice::Message(&format!(
+        observer.notice(Notice::Message(format!(
             "some figures differ from their peers', perhaps by noise: {more} of {steps}"
         )));
         let first = finished.record;

@@ -130,7 +130,7 @@ impl<'a> Engine<'a> {
         let has_told = std::cell::Cell::new(false);
         self.quiet.hold(Mode::Shared, &|others| {
             if !has_told.replace(true) {
-                self.observer.notice(Notice::Message(&format!("{label}: waiting for {others}")));
+                self.observer.notice(Notice::Message(format!("{label}: waiting for {others}")));
             }
         })
     }

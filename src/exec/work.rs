@@ -92,13 +92,14 @@ impl<'a> Work<'a> {
         logs: &[PathBuf],
     ) -> String {
         if stop::requested().is_none() {
-            let label = &Label::for_step(&self.id(node));
-            self.engine.observer.notice(Notice::Failed(Failure { label, error, command, logs }));
+            let (label, command) = (Label::for_step(&self.id(node)), command.map(String::from));
+            let failure = Failure { label, error: error.clone(), command, logs: logs.to_vec() };
+            self.engine.observer.notice(Notice::Failed(failure));
             let used = self.plan.all_used_by(node);
             for (_, hint) in
                 self.hints.lock().unwrap().extract_if(.., |tree, _| used.contains(tree))
             {
-                self.engine.observer.notice(Notice::Message(&hint));
+                self.engine.observer.notice(Notice::Message(hint));
             }
         }
         crate::secrets::mask(&error.headline())
@@ -142,9 +143,8 @@ impl<'a> Work<'a> {
     pub fn block(&self, node: NodeId, cause: String) {
         if stop::requested().is_none() {
             let reason = format!("not run, as {cause}");
-            self.engine
-                .observer
-                .notice(Notice::Blocked { label: &self.plan.label(node), reason: &reason });
+            let label = self.plan.label(node);
+            self.engine.observer.notice(Notice::Blocked { label, reason: reason.clone() });
             self.emit(Event::Fault(model::Fault { id: self.id(node), reason, blocked: true }));
         }
         self.settle(node, Settled::Failed(cause));

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use super::Transport;
-use super::head::{self, FleetPlan};
+use super::{FleetPlan, Transport, head};
 use crate::analysis::Criteria;
 use crate::analysis::peers::doubt;
-use crate::error::{Error, Exit, Result};
-use crate::exec::{self, Failure, Finished, Label, Measure, Notice, Observer};
+use crate::error::{Exit, Result};
+use crate::exec::{self, Finished, Measure, Notice, Observer};
 use crate::model::{FurtherRound, Run};
 use crate::process::stop;
 use crate::record::{Record, Recorder};
@@ -36,14 +35,9 @@ pub fn run_until_settled(
     let settled =
         exec::settle(finished, criteria, &mut Fleet { plan, transport, observer }, observer);
     if let Err(error) = transport.release_all() {
-        tell_of_failure(transport.program(), &error, observer);
+        observer.notice(Notice::failed(transport.program(), &error, Vec::new()));
     }
     settled
-}
-
-fn tell_of_failure(program: &str, error: &Error, observer: &dyn Observer) {
-    let label = &Label::named(program);
-    observer.notice(Notice::Failed(Failure { label, error, command: None, logs: &[] }));
 }
 
 impl Measure for Fleet<'_> {

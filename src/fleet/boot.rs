@@ -6,7 +6,7 @@ use crate::template::shell::quote;
 
 /// How far a host has come. The script announces each stage by a line of its own.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Stage {
+pub enum BootStage {
     Connecting,
     Login,
     Prelude,
@@ -16,27 +16,27 @@ pub enum Stage {
     Running,
 }
 
-impl Stage {
+impl BootStage {
     /// A login script may have printed something before it, without ending its line.
-    pub fn announced_by(line: &str) -> Option<Stage> {
+    pub fn announced_by(line: &str) -> Option<BootStage> {
         match line.rsplit_once("@pipe ")?.1 {
-            "login" => Some(Stage::Login),
-            "prelude" => Some(Stage::Prelude),
-            "looking" => Some(Stage::Looking),
-            "copying" => Some(Stage::Copying),
-            "starting" => Some(Stage::Starting),
+            "login" => Some(BootStage::Login),
+            "prelude" => Some(BootStage::Prelude),
+            "looking" => Some(BootStage::Looking),
+            "copying" => Some(BootStage::Copying),
+            "starting" => Some(BootStage::Starting),
             _ => None,
         }
     }
 
     pub fn doing(self) -> &'static str {
         match self {
-            Stage::Connecting => "connecting",
-            Stage::Login => "running the login scripts",
-            Stage::Prelude => "running the prelude",
-            Stage::Looking | Stage::Copying => "copying pipe",
-            Stage::Starting => "starting pipe",
-            Stage::Running => "running",
+            BootStage::Connecting => "connecting",
+            BootStage::Login => "running the login scripts",
+            BootStage::Prelude => "running the prelude",
+            BootStage::Looking | BootStage::Copying => "copying pipe",
+            BootStage::Starting => "starting pipe",
+            BootStage::Running => "running",
         }
     }
 }

@@ -5,19 +5,17 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 
-use super::boot::Stage;
-use super::builds::head::Builds;
-use super::builds::{self};
+use super::boot::BootStage;
+use super::builds::head::SharedBuilds;
 use super::coordinator::Coordinator;
-use super::session::{Ending, Heard, Session};
+use super::messages::{BuildReply, FromNode, Order, ToNode};
+use super::session::{Heard, HostEnding, Session};
 use super::transport::Readiness;
-use super::wire::{self, FromNode, Order, ToNode};
-use super::{Payload, Transport};
+use super::{FleetPlan, Payload, Transport, builds, relay, wire};
 use crate::error::{Error, Exit};
-use crate::exec::{Failure, Instruction, Label, Notice, Observer, TaskId};
-use crate::model::{self, Event, Launcher};
+use crate::exec::{Instruction, Notice, Observer, TaskId};
+use crate::model::{self, Event};
 use crate::process::{Link, stop};
 use crate::record::{self, Recorder};
 use crate::{secrets, text};
@@ -28,26 +26,6 @@ const SHORT_TICK: Duration = Duration::from_millis(5);
 /// How often a link that was turned away is opened, with a longer pause each time.
 const MOST_ATTEMPTS: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-
-/// What the head does with the hosts that a transport gives it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct FleetPlan {
-    pub prelude: Vec<String>,
-    pub program: Payload,
-    pub bundle: Payload,
-    /// The recipes' names, in the order in which they run.
-    pub recipes: Vec<String>,
-    /// The options of the run that apply on a node.
-    pub options: serde_json::Value,
-    /// Whether a node goes on beside another `pipe`'s measurement.
-    pub no_wait: bool,
-    /// Present if the hosts only add executions to those that they have.
-    pub round: Option<model::FurtherRound>,
-    /// Absent where none reaches the other hosts.
-    pub launcher: Option<Launcher>,
-    pub most_at_once: usize,
-    pub patience: Duration,
-}
 
 /// A host whose turn has come, and that has no link yet.
 struct Waiting {
@@ -66,7 +44,7 @@ struct Head<'a> {
     waiting: IndexMap<usize, Waiting>,
     sessions: IndexMap<usize, Session>,
     coordinator: Coordinator,
-    builds: Builds,
+    builds: SharedBuilds,
     sender: mpsc::Sender<(usize, Heard)>,
 }
 
@@ -92,7 +70,7 @@ pub fn run(
         unstarted: (0..names.len()).collect(),
         waiting: IndexMap::new(),
         sessions: IndexMap::new(),
-        builds: Builds::default(),
+        builds: SharedBuilds::default(),
         coordinator: Coordinator::new(names.clone(), plan.recipes.clone()),
         names,
         sender,
@@ -132,8 +110,8 @@ impl Head<'_> {
         while self.waiting.len() + self.sessions.len() < self.plan.most_at_once
             && let Some(host) = self.unstarted.pop_front()
         {
-            let (task, label) = (host as TaskId, &self.names[host]);
-            self.observer.notice(Notice::Started { task, label, activity: &"running".into() });
+            let (task, label) = (host as TaskId, self.names[host].clone());
+            self.observer.notice(Notice::Started { task, label, activity: "running".into() });
             self.waiting.insert(host, Waiting { attempts: 0, not_before: Instant::now() });
         }
     }
@@ -155,19 +133,21 @@ impl Head<'_> {
                     self.observer.notice(Notice::Waiting { task: host as TaskId, reason });
                     self.waiting.insert(host, waiting);
                 }
-                Readiness::Failed(reason) => self.end(host, Ending::failed(Error::failed(reason))),
+                Readiness::Failed(reason) => {
+                    self.end(host, HostEnding::failed(Error::failed(reason)))
+                }
             }
         }
     }
 
     fn connect(&mut self, host: usize, attempt: u32) {
-        self.show(host, Stage::Connecting.doing());
+        self.show(host, BootStage::Connecting.doing());
         let sender = self.sender.clone();
         let hear = move |heard| sender.send((host, heard)).is_ok();
         let (name, folder) = (&self.names[host], &self.recorder.folder);
         match Session::open(self.plan, self.transport, name, attempt, folder, hear) {
             Ok(session) => drop(self.sessions.insert(host, session)),
-            Err(error) => self.end(host, Ending::failed(error)),
+            Err(error) => self.end(host, HostEnding::failed(error)),
         }
     }
 
@@ -192,11 +172,11 @@ impl Head<'_> {
     fn stop(&mut self, at_once: bool) {
         self.unstarted.clear();
         for (host, _) in std::mem::take(&mut self.waiting) {
-            self.end(host, Ending::failed(Error::failed("interrupted")));
+            self.end(host, HostEnding::failed(Error::failed("interrupted")));
         }
         for session in self.sessions.values_mut() {
             match session.stage {
-                Stage::Running if !at_once => session.tell(&ToNode::Stop),
+                BootStage::Running if !at_once => session.tell(&ToNode::Stop),
                 _ => session.interrupt(),
             }
         }
@@ -210,17 +190,17 @@ impl Head<'_> {
         let Some(session) = self.sessions.get_mut(&host) else { return };
         match heard {
             Heard::End(fault) => session.note_end(fault),
-            Heard::Stage(stage) => self.enter_stage(host, stage),
+            Heard::BootStage(stage) => self.enter_stage(host, stage),
             Heard::Message(message) => self.handle(host, message),
         }
     }
 
-    fn enter_stage(&mut self, host: usize, stage: Stage) {
+    fn enter_stage(&mut self, host: usize, stage: BootStage) {
         let (plan, session) = (self.plan, &mut self.sessions[&host]);
         session.note_stage(stage);
-        if stage == Stage::Copying {
+        if stage == BootStage::Copying {
             session.outbox.send_file(plan.program.path.clone(), plan.program.length);
-        } else if stage == Stage::Running {
+        } else if stage == BootStage::Running {
             session.tell(&ToNode::Order(Box::new(Order {
                 host: self.names[host].clone(),
                 hosts: self.names.clone(),
@@ -236,7 +216,7 @@ impl Head<'_> {
     }
 
     fn handle(&mut self, host: usize, message: FromNode) {
-        let (name, session) = (&self.names[host], &mut self.sessions[&host]);
+        let session = &mut self.sessions[&host];
         match message {
             FromNode::Hello(identity) => self.coordinator.greet(host, identity),
             FromNode::WantBundle => {
@@ -247,23 +227,7 @@ impl Head<'_> {
                 session.step = status.step;
                 self.show(host, &status.line);
             }
-            FromNode::Waiting(reason) => {
-                let reason = text::printable(&reason);
-                self.observer.notice(Notice::Waiting { task: host as TaskId, reason })
-            }
-            FromNode::Message(lines) => {
-                let lines: Vec<String> = lines.lines().map(text::printable).collect();
-                self.observer.notice(Notice::Message(&lines.join("\n")))
-            }
-            FromNode::Printed(lines) => {
-                for line in lines.lines().map(text::printable) {
-                    self.observer.notice(Notice::Printed(&format!("{name}: {line}")));
-                }
-            }
-            FromNode::Failed(mut failed) => {
-                failed.label.add_host(name);
-                failed.tell(self.observer, &record::host_folder(&self.recorder.folder, name));
-            }
+            FromNode::Notice(notice) => self.pass_on(host, notice),
             FromNode::Report(report) => {
                 let instructions = self.coordinator.hear(host, report);
                 self.instruct(instructions);
@@ -277,6 +241,28 @@ impl Head<'_> {
         }
     }
 
+    /// Shows what a node has said as its host's.
+    fn pass_on(&self, host: usize, notice: Notice) {
+        let name = &self.names[host];
+        let printable = |lines: &str, start: &str| {
+            let lines = lines.lines().map(|line| format!("{start}{}", text::printable(line)));
+            Vec::from_iter(lines).join("\n")
+        };
+        let record = record::host_folder(&self.recorder.folder, name);
+        self.observer.notice(match relay::incoming(notice, &record) {
+            Notice::Waiting { reason, .. } => {
+                Notice::Waiting { task: host as TaskId, reason: text::printable(&reason) }
+            }
+            Notice::Message(lines) => Notice::Message(printable(&lines, "")),
+            Notice::Printed(lines) => Notice::Printed(printable(&lines, &format!("{name}: "))),
+            Notice::Failed(mut failure) => {
+                failure.label.add_host(name);
+                Notice::Failed(failure)
+            }
+            _ => return,
+        });
+    }
+
     fn instruct(&self, instructions: Vec<(usize, Instruction)>) {
         for (host, instruction) in instructions {
             if let Some(session) = self.sessions.get(&host) {
@@ -285,7 +271,7 @@ impl Head<'_> {
         }
     }
 
-    fn reply(&self, replies: Vec<(usize, builds::Reply)>) {
+    fn reply(&self, replies: Vec<(usize, BuildReply)>) {
         for (host, reply) in replies {
             if let Some(session) = self.sessions.get(&host) {
                 builds::head::send(reply, &session.outbox);
@@ -293,24 +279,18 @@ impl Head<'_> {
         }
     }
 
-    fn end(&mut self, host: usize, ending: Ending) {
+    fn end(&mut self, host: usize, ending: HostEnding) {
         let replies = self.builds.leave(host);
         self.reply(replies);
         let name = self.names[host].clone();
         self.transport.release(&name);
         let has_failed = ending.error.is_some() || ending.exit == Some(Exit::Failed);
-        let outcome = if has_failed { None } else { Some(("done", ending.time)) };
+        let outcome = if has_failed { None } else { Some(("done".to_owned(), ending.time)) };
         self.observer.notice(Notice::Ended { task: host as TaskId, outcome });
         // A host that we have stopped ourselves is not at fault.
         let error = ending.error.filter(|_| stop::requested().is_none());
         if let Some(error) = &error {
-            let logs = ending.log.as_slice();
-            self.observer.notice(Notice::Failed(Failure {
-                label: &Label::named(&name),
-                error,
-                command: None,
-                logs,
-            }));
+            self.observer.notice(Notice::failed(&name, error, Vec::from_iter(ending.log)));
         }
         let instructions = self.coordinator.leave(host, has_failed);
         self.instruct(instructions);

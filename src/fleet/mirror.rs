@@ -1,39 +1,24 @@
 //! Copies a node's record to the head as it grows, so that a host that drops loses nothing finished.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::wire::{self, FromNode, Outbox};
+use super::messages::{FromNode, RecordEntry};
+use super::wire::{self, Outbox};
 use crate::error::{Context, Result};
+use crate::exec::Notice;
 use crate::files;
 use crate::model::{EVENTS, SUMMARY};
 
 /// The folders of a record that hold users' files, among which can be links.
 const USERS_FOLDERS: [&str; 2] = ["work", "recipes"];
 
-#[derive(Serialize, Deserialize)]
-pub enum Entry {
-    /// A part of a file, whose bytes follow.
-    File {
-        part: Range<u64>,
-        mode: u32,
-    },
-    Folder {
-        mode: u32,
-    },
-    Link {
-        target: OsString,
-    },
-}
-
-pub struct Mirror {
+pub struct RecordSender {
     folder: PathBuf,
     outbox: Outbox,
     /// All that the head has, and of a file how much.
@@ -49,9 +34,9 @@ struct Logs {
     event: String,
 }
 
-impl Mirror {
-    pub fn new(folder: PathBuf, outbox: Outbox) -> Mirror {
-        Mirror { folder, outbox, sent: HashMap::new() }
+impl RecordSender {
+    pub fn new(folder: PathBuf, outbox: Outbox) -> RecordSender {
+        RecordSender { folder, outbox, sent: HashMap::new() }
     }
 
     /// Sends the new events, after their logs.
@@ -81,8 +66,8 @@ impl Mirror {
     }
 
     /// Sends what the head lacks of a file, if that has been written.
-    pub fn send(&mut self, path: &str) {
-        let _ = self.send_entry(Path::new(path));
+    pub fn send(&mut self, path: impl AsRef<Path>) {
+        let _ = self.send_entry(path.as_ref());
     }
 
     fn send_entry(&mut self, path: &Path) -> io::Result<()> {
@@ -93,9 +78,9 @@ impl Mirror {
             self.send_up_to(path, metadata.len(), metadata.mode());
             return Ok(());
         } else if metadata.is_dir() {
-            Entry::Folder { mode: metadata.mode() }
+            RecordEntry::Folder { mode: metadata.mode() }
         } else if metadata.is_symlink() {
-            Entry::Link { target: full.read_link()?.into() }
+            RecordEntry::Link { target: full.read_link()?.into() }
         } else {
             // A socket or a named pipe has no content.
             return Ok(());
@@ -110,7 +95,8 @@ impl Mirror {
         let start = self.sent.insert(path.to_owned(), end);
         if start.is_none_or(|start| start < end) {
             let part = start.unwrap_or(0)..end;
-            let message = FromNode::Entry(path.into(), Entry::File { part: part.clone(), mode });
+            let message =
+                FromNode::Entry(path.into(), RecordEntry::File { part: part.clone(), mode });
             self.outbox.send_with(&message, self.folder.join(path), part);
         }
     }
@@ -133,7 +119,7 @@ impl Mirror {
             {
                 let (host, path) = (crate::machine::host_name(), path.display());
                 let warning = format!("warning: {host} cannot send {path} of its record: {error}");
-                self.outbox.send(&FromNode::Message(warning));
+                self.outbox.send(&FromNode::Notice(Notice::Message(warning)));
             }
         }
         Ok(())
@@ -144,13 +130,14 @@ impl Mirror {
 pub fn receive(
     folder: &Path,
     path: &Path,
-    entry: Entry,
+    entry: RecordEntry,
     input: &mut impl BufRead,
 ) -> io::Result<()> {
     let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
     let is_behind_link = path.ancestors().any(|start| folder.join(start).is_symlink());
     let is_users = |name: &&str| path.parent().is_some_and(|parent| parent.starts_with(name));
-    let is_stray_link = matches!(entry, Entry::Link { .. }) && !USERS_FOLDERS.iter().any(is_users);
+    let is_stray_link =
+        matches!(entry, RecordEntry::Link { .. }) && !USERS_FOLDERS.iter().any(is_users);
     if !is_plain || is_behind_link || is_stray_link {
         let path = crate::text::printable(&path.to_string_lossy());
         return Err(io::Error::other(format!("`{path}` leads outside its record")));
@@ -158,18 +145,20 @@ pub fn receive(
     let path = folder.join(path);
     fs::create_dir_all(path.parent().unwrap_or(folder))?;
     match entry {
-        Entry::Link { target } => std::os::unix::fs::symlink(target, path),
-        Entry::Folder { mode } => {
+        RecordEntry::Link { target } => std::os::unix::fs::symlink(target, path),
+        RecordEntry::Folder { mode } => {
             fs::create_dir_all(&path)?;
             // No more open to others than on the node, but its content is still to come.
             let narrowed = path.metadata()?.mode() & (mode | 0o7700);
             fs::set_permissions(path, fs::Permissions::from_mode(narrowed))
         }
-        Entry::File { part, .. } if part.start > 0 => {
+        RecordEntry::File { part, .. } if part.start > 0 => {
             let length = part.end.saturating_sub(part.start);
             wire::copy(input, length, &mut File::options().append(true).open(path)?)
         }
-        Entry::File { part, mode } => receive_file(folder, &path, part.end, mode & 0o777, input),
+        RecordEntry::File { part, mode } => {
+            receive_file(folder, &path, part.end, mode & 0o777, input)
+        }
     }
 }
 
@@ -201,12 +190,12 @@ mod tests {
             receive(
                 &folder,
                 path.as_ref(),
-                Entry::File { part, mode: 0o644 },
+                RecordEntry::File { part, mode: 0o644 },
                 &mut bytes.as_bytes(),
             )
         };
         let link = |path: &str| {
-            let entry = Entry::Link { target: root.path().into() };
+            let entry = RecordEntry::Link { target: root.path().into() };
             receive(&folder, path.as_ref(), entry, &mut io::empty())
         };
         take("logs/a", 0..2, "ab").unwrap();

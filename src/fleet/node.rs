@@ -1,7 +1,6 @@
 //! A node's end of its link: it takes an order, tells of its work, and stops when the head is gone.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -12,10 +11,10 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use super::builds::node::Exchange;
-use super::mirror::Mirror;
-use super::relay::Failed;
-pub use super::wire::Order;
-use super::wire::{self, FromNode, LastContact, Outbox, Status, ToNode, TrackedReader};
+use super::messages::{Done, FromNode, Order, Status, ToNode};
+use super::mirror::RecordSender;
+use super::relay;
+use super::wire::{self, LastContact, Outbox, TrackedReader};
 use crate::error::{Context, Error, Exit, Result};
 use crate::exec::{FleetHost, Notice, Observer, Peer, TaskId};
 use crate::lock::Mode;
@@ -36,12 +35,12 @@ pub struct Node {
     pub folder: PathBuf,
     outbox: Outbox,
     builds: Arc<Exchange>,
-    mirror: Mutex<Mirror>,
-    tasks: Mutex<IndexMap<TaskId, Active>>,
+    mirror: Mutex<RecordSender>,
+    tasks: Mutex<IndexMap<TaskId, ActiveTask>>,
     is_cut_off: AtomicBool,
 }
 
-struct Active {
+struct ActiveTask {
     label: String,
     doing: String,
     latest: String,
@@ -74,7 +73,7 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     let outcome = node.mirror.lock().unwrap().finish().and(outcome);
     let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
     let error = outcome.err().map(|error| secrets::mask(&error.to_string()));
-    node.outbox.send(&FromNode::Done(wire::Done { exit, error }));
+    node.outbox.send(&FromNode::Done(Done { exit, error }));
     // A record that the head may not have stays here.
     if node.await_answer(&answers).is_ok() {
         files::remove_tree(&node.folder)?;
@@ -109,7 +108,7 @@ impl Node {
         Ok(Node {
             fleet_host,
             builds,
-            mirror: Mutex::new(Mirror::new(folder.clone(), outbox.clone())),
+            mirror: Mutex::new(RecordSender::new(folder.clone(), outbox.clone())),
             tasks: Mutex::default(),
             is_cut_off: AtomicBool::new(false),
             order,
@@ -118,13 +117,22 @@ impl Node {
         })
     }
 
+    /// The head is sent a failure's logs first, so that it can show their ends.
+    fn tell(&self, notice: Notice) {
+        let notice = relay::outgoing(notice, &self.folder);
+        if let Notice::Failed(failure) = &notice {
+            failure.logs.iter().for_each(|log| self.mirror.lock().unwrap().send(log));
+        }
+        self.outbox.send(&FromNode::Notice(notice));
+    }
+
     fn obtain(&self, bundle: &Path, answers: &mpsc::Receiver<Result<()>>) -> Result<()> {
         let quiet = quiet::Quiet::new("taking the sources of a fleet's run", self.order.no_wait);
         quiet.check()?;
         let has_told = Cell::new(false);
         let _hold = quiet.hold(Mode::Shared, &|others| {
             if !has_told.replace(true) {
-                self.outbox.send(&FromNode::Waiting(format!("waiting for {others}")));
+                self.tell(Notice::Waiting { task: 0, reason: format!("waiting for {others}") });
             }
         })?;
         if Cache::has(bundle) {
@@ -149,7 +157,9 @@ impl Node {
     fn listen(&self, mut input: impl BufRead, bundle: &Path, answer: &mpsc::Sender<Result<()>>) {
         while let Ok(Some(message)) = wire::read(&mut input) {
             match message {
-                ToNode::Bundle(length) => drop(answer.send(keep(&mut input, length, bundle))),
+                ToNode::Bundle(length) => {
+                    drop(answer.send(wire::save_file(&mut input, length, bundle)))
+                }
                 ToNode::Instruction(instruction) => self.fleet_host.hear(instruction),
                 ToNode::Build(reply) => self.builds.hear(reply, &mut input),
                 ToNode::Stop if stop::requested().is_none() => stop::request(libc::SIGINT),
@@ -191,19 +201,6 @@ impl Node {
     }
 }
 
-/// Saves a file that comes over the link. All of its bytes are read whatever happens, so that the link stays in step.
-pub(super) fn keep(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
-    let mut bytes = io::Read::take(input, length);
-    let saved = Cache::keep(path, |draft| {
-        let mut file = File::create(draft).cannot("write", path)?;
-        // It can hold private files and secrets.
-        files::Readers::OWNER.restrict(draft)?;
-        wire::copy(&mut bytes, length, &mut file).cannot("write", path)
-    });
-    let _ = io::copy(&mut bytes, &mut io::sink());
-    saved
-}
-
 impl Observer for Node {
     fn notice(&self, notice: Notice) {
         let set_latest = |task: TaskId, line: &str| {
@@ -215,15 +212,15 @@ impl Observer for Node {
         match notice {
             Notice::Started { task, label, activity } => {
                 self.mirror.lock().unwrap().catch_up();
-                let active = Active {
-                    label: label.to_owned(),
+                let active = ActiveTask {
                     doing: format!("{label}: {activity}"),
+                    label,
                     latest: String::new(),
                 };
                 // Why something is done again must outlast the live line.
                 if activity.reason.is_some() {
                     let line = format!("{}: {}", self.order.host, active.doing);
-                    self.outbox.send(&FromNode::Message(secrets::mask(&line)));
+                    self.tell(Notice::Message(line));
                 }
                 self.tasks.lock().unwrap().insert(task, active);
                 self.outbox.send(&FromNode::Status(self.status()));
@@ -232,22 +229,10 @@ impl Observer for Node {
                 self.outbox.flush(|| self.is_cut_off.load(SeqCst));
             }
             Notice::Output { task, line } => drop(set_latest(task, &line)),
-            Notice::Waiting { task, reason } if set_latest(task, &reason) => {
-                self.outbox.send(&FromNode::Waiting(reason));
-            }
+            Notice::Waiting { task, ref reason } if !set_latest(task, reason) => {}
             Notice::Ended { task, .. } => drop(self.tasks.lock().unwrap().shift_remove(&task)),
-            Notice::Failed(failure) => {
-                let failed = Failed::of(&failure, &self.folder);
-                failed.logs.iter().for_each(|log| self.mirror.lock().unwrap().send(log));
-                self.outbox.send(&FromNode::Failed(failed));
-            }
-            Notice::Message(text) => self.outbox.send(&FromNode::Message(secrets::mask(text))),
-            Notice::Warning(problem) => {
-                self.notice(Notice::Message(&format!("warning: {problem}")))
-            }
-            Notice::Recipe(name) => self.notice(Notice::Message(&format!("== {name}"))),
-            Notice::Printed(lines) => self.outbox.send(&FromNode::Printed(secrets::mask(lines))),
-            Notice::Waiting { .. } | Notice::Cached { .. } | Notice::Blocked { .. } => {}
+            Notice::Cached { .. } | Notice::Blocked { .. } => {}
+            notice => self.tell(notice),
         }
     }
 }

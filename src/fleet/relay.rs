@@ -3,56 +3,35 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use super::wire;
-use crate::error::{Context, Error, Result};
-use crate::exec::{Activity, Failure, Label, Notice, Observer, TaskId};
-use crate::secrets;
+use crate::error::{Context, Result};
+use crate::exec::{Notice, Observer};
+use crate::{files, secrets};
 
-/// A [`Failure`] that can travel.
-#[derive(Serialize, Deserialize)]
-pub struct Failed {
-    pub label: Label,
-    cause: String,
-    command: Option<String>,
-    /// From the record's folder.
-    pub logs: Vec<String>,
-}
-
-impl Failed {
-    pub fn of(failure: &Failure, folder: &Path) -> Failed {
-        let inside = failure.logs.iter().filter_map(|log| log.strip_prefix(folder).ok());
-        Failed {
-            label: failure.label.clone(),
-            cause: secrets::mask(&failure.error.to_string()),
-            command: failure.command.map(String::from),
-            logs: inside.map(|log| log.display().to_string()).collect(),
+/// A notice as another process can take it: without secrets, and with its logs by path from `record`.
+pub fn outgoing(notice: Notice, record: &Path) -> Notice {
+    match notice {
+        Notice::Failed(mut failure) => {
+            let inside = failure.logs.iter().filter_map(|log| log.strip_prefix(record).ok());
+            failure.logs = inside.map(Path::to_owned).collect();
+            Notice::Failed(failure)
         }
-    }
-
-    pub fn tell(&self, observer: &dyn Observer, folder: &Path) {
-        let inside = self.logs.iter().filter_map(|log| crate::files::inner_path(log).ok());
-        observer.notice(Notice::Failed(Failure {
-            label: &self.label,
-            error: &Error::failed(&self.cause),
-            command: self.command.as_deref(),
-            logs: &inside.map(|log| folder.join(log)).collect::<Vec<_>>(),
-        }));
+        Notice::Message(text) => Notice::Message(secrets::mask(&text)),
+        Notice::Printed(lines) => Notice::Printed(secrets::mask(&lines)),
+        Notice::Warning(problem) => Notice::Message(secrets::mask(&format!("warning: {problem}"))),
+        Notice::Recipe(name) => Notice::Message(secrets::mask(&format!("== {name}"))),
+        other => other,
     }
 }
 
-#[derive(Serialize, Deserialize)]
-enum Note {
-    Started(TaskId, String, Activity),
-    Output(TaskId, String),
-    Waiting(TaskId, String),
-    Ended(TaskId, Option<(String, Duration)>),
-    Failed(Failed),
-    Message(String),
-    Printed(String),
+/// A notice from another process, whose record is here at `record`.
+pub fn incoming(mut notice: Notice, record: &Path) -> Notice {
+    if let Notice::Failed(failure) = &mut notice {
+        let inside = failure.logs.iter().filter_map(|log| files::inner_path(log.to_str()?).ok());
+        failure.logs = inside.map(|log| record.join(log)).collect();
+    }
+    notice
 }
 
 /// Writes the progress of a batch job's head to a file, for the `pipe` that waits for the job.
@@ -70,23 +49,8 @@ impl ProgressFile {
 
 impl Observer for ProgressFile {
     fn notice(&self, notice: Notice) {
-        let note = match notice {
-            Notice::Started { task, label, activity } => {
-                Note::Started(task, label.into(), activity.clone())
-            }
-            Notice::Output { task, line } => Note::Output(task, line),
-            Notice::Waiting { task, reason } => Note::Waiting(task, reason),
-            Notice::Ended { task, outcome } => {
-                Note::Ended(task, outcome.map(|(outcome, time)| (outcome.into(), time)))
-            }
-            Notice::Failed(failure) => Note::Failed(Failed::of(&failure, &self.record)),
-            Notice::Message(text) => Note::Message(text.into()),
-            Notice::Printed(lines) => Note::Printed(lines.into()),
-            Notice::Warning(problem) => Note::Message(format!("warning: {problem}")),
-            Notice::Cached { .. } | Notice::Blocked { .. } | Notice::Recipe(_) => return,
-        };
         // The record has all that matters, so progress that cannot be written is passed over.
-        let _ = (&self.file).write_all(&wire::line_of(&note));
+        let _ = (&self.file).write_all(&wire::line_of(&outgoing(notice, &self.record)));
     }
 }
 
@@ -99,20 +63,8 @@ pub(super) fn read_on(path: &Path, offset: &mut u64, record: &Path, observer: &d
     });
     for line in text.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
         *offset += line.len() as u64;
-        match serde_json::from_slice(line) {
-            Ok(Note::Started(task, label, activity)) => {
-                observer.notice(Notice::Started { task, label: &label, activity: &activity })
-            }
-            Ok(Note::Output(task, line)) => observer.notice(Notice::Output { task, line }),
-            Ok(Note::Waiting(task, reason)) => observer.notice(Notice::Waiting { task, reason }),
-            Ok(Note::Ended(task, outcome)) => {
-                let outcome = outcome.as_ref().map(|(outcome, time)| (outcome.as_str(), *time));
-                observer.notice(Notice::Ended { task, outcome })
-            }
-            Ok(Note::Failed(failed)) => failed.tell(observer, record),
-            Ok(Note::Message(text)) => observer.notice(Notice::Message(&text)),
-            Ok(Note::Printed(lines)) => observer.notice(Notice::Printed(&lines)),
-            Err(_) => {}
+        if let Ok(notice) = serde_json::from_slice(line) {
+            observer.notice(incoming(notice, record));
         }
     }
 }

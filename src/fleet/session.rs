@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::boot::{self, Stage};
-use super::head::FleetPlan;
-use super::wire::{self, Done, FromNode, LastContact, Outbox, ToNode, TrackedReader};
-use super::{Transport, mirror};
+use super::boot::{self, BootStage};
+use super::messages::{Done, FromNode, ToNode};
+use super::wire::{self, LastContact, Outbox, TrackedReader};
+use super::{FleetPlan, Transport, mirror};
 use crate::error::{Context, Error, Exit, Result};
 use crate::process::{Link, stop, thread};
 use crate::{limits, record, secrets, text};
@@ -19,14 +19,14 @@ const LINGER: Duration = Duration::from_secs(3);
 const USUAL_CONNECT: Duration = Duration::from_secs(3);
 
 pub enum Heard {
-    Stage(Stage),
+    BootStage(BootStage),
     Message(FromNode),
     /// With what was wrong with the stream, if it did not simply end.
     End(Option<String>),
 }
 
 /// Why the head has ended a link itself.
-enum Fault {
+enum LinkFault {
     Silent(Duration),
     /// It has printed more than any login does.
     Talkative,
@@ -35,7 +35,7 @@ enum Fault {
 }
 
 /// How a host has ended.
-pub struct Ending {
+pub struct HostEnding {
     /// Absent unless the node has told it.
     pub exit: Option<Exit>,
     /// Why it has failed other than in a step.
@@ -44,10 +44,10 @@ pub struct Ending {
     pub log: Option<PathBuf>,
 }
 
-impl Ending {
+impl HostEnding {
     /// Of a host that never had a link.
-    pub fn failed(error: Error) -> Ending {
-        Ending { exit: None, error: Some(error), time: Duration::ZERO, log: None }
+    pub fn failed(error: Error) -> HostEnding {
+        HostEnding { exit: None, error: Some(error), time: Duration::ZERO, log: None }
     }
 }
 
@@ -55,7 +55,7 @@ pub struct Session {
     link: Link,
     pub outbox: Outbox,
     last_contact: LastContact,
-    pub stage: Stage,
+    pub stage: BootStage,
     /// The step that the node is at.
     pub step: Option<String>,
     /// From 1.
@@ -68,7 +68,7 @@ pub struct Session {
     done: Option<Done>,
     /// Since when only the link's end is awaited.
     closing: Option<Instant>,
-    fault: Option<Fault>,
+    fault: Option<LinkFault>,
 }
 
 impl Session {
@@ -109,7 +109,7 @@ impl Session {
             link,
             outbox,
             last_contact,
-            stage: Stage::Connecting,
+            stage: BootStage::Connecting,
             step: None,
             attempt,
             started: Instant::now(),
@@ -123,14 +123,14 @@ impl Session {
 
     /// Before the node runs, its input is the shell's, and must carry nothing else.
     pub fn tell(&self, message: &ToNode) {
-        if self.stage == Stage::Running {
+        if self.stage == BootStage::Running {
             self.outbox.send(message);
         }
     }
 
-    pub fn note_stage(&mut self, stage: Stage) {
+    pub fn note_stage(&mut self, stage: BootStage) {
         self.stage = stage;
-        if stage == Stage::Running {
+        if stage == BootStage::Running {
             self.settled_length = self.log_length();
         }
     }
@@ -148,23 +148,23 @@ impl Session {
     pub fn note_end(&mut self, fault: Option<String>) {
         self.closing.get_or_insert_with(Instant::now);
         if let Some(fault) = fault {
-            self.give_up(Fault::BadStream(fault));
+            self.give_up(LinkFault::BadStream(fault));
         }
     }
 
     pub fn interrupt(&mut self) {
-        self.give_up(Fault::Interrupted);
+        self.give_up(LinkFault::Interrupted);
     }
 
     /// Ends the link, upon which the node ends all that it runs.
-    fn give_up(&mut self, fault: Fault) {
+    fn give_up(&mut self, fault: LinkFault) {
         self.link.hang_up();
         self.fault.get_or_insert(fault);
         self.closing.get_or_insert_with(Instant::now);
     }
 
     pub fn is_connecting(&self) -> bool {
-        self.stage == Stage::Connecting && self.started.elapsed() < USUAL_CONNECT
+        self.stage == BootStage::Connecting && self.started.elapsed() < USUAL_CONNECT
     }
 
     pub fn is_closing(&self) -> bool {
@@ -174,21 +174,22 @@ impl Session {
     /// Gives up on a host that has been silent too long, and says whether the session is over.
     pub fn is_over(&mut self, patience: Duration) -> bool {
         if self.closing.is_none() && self.last_contact.silence() > patience {
-            self.give_up(Fault::Silent(patience));
-        } else if self.stage != Stage::Running && self.log_length() > limits::LOGIN_OUTPUT_BYTES {
-            self.give_up(Fault::Talkative);
+            self.give_up(LinkFault::Silent(patience));
+        } else if self.stage != BootStage::Running && self.log_length() > limits::LOGIN_OUTPUT_BYTES
+        {
+            self.give_up(LinkFault::Talkative);
         }
         self.closing.is_some_and(|since| self.link.status().is_some() || since.elapsed() > LINGER)
     }
 
     /// Whether the link ended before anything ran, for a reason that may pass.
     pub fn was_turned_away(&self, transport: &dyn Transport) -> bool {
-        self.stage == Stage::Connecting
+        self.stage == BootStage::Connecting
             && self.fault.is_none()
             && self.last_words().is_some_and(|words| transport.should_retry(&words))
     }
 
-    pub fn ending(mut self, transport: &mut dyn Transport, host: &str) -> Ending {
+    pub fn ending(mut self, transport: &mut dyn Transport, host: &str) -> HostEnding {
         // A file that the prelude sources can have secrets, which `set -x` then shows by name.
         secrets::learn("", &String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()));
         let said = self.last_words().unwrap_or_else(|| self.link_status(transport.program()));
@@ -208,7 +209,7 @@ impl Session {
             let _ = std::fs::remove_file(&self.log);
         }
         let log = Some(self.log).filter(|log| log.exists());
-        Ending { exit: self.done.map(|done| done.exit), error, time, log }
+        HostEnding { exit: self.done.map(|done| done.exit), error, time, log }
     }
 
     fn link_status(&mut self, program: &str) -> String {
@@ -227,19 +228,19 @@ impl Session {
         let in_step = self.step.as_ref().map(|step| format!(" step `{}`", text::printable(step)));
         let during = in_step.as_ref().map(|step| format!(", in{step}")).unwrap_or_default();
         match (&self.fault, self.stage) {
-            (Some(Fault::Interrupted), _) => Error::failed("interrupted"),
-            (Some(Fault::BadStream(fault)), _) => Error::failed(fault),
-            (Some(Fault::Talkative), stage) => {
+            (Some(LinkFault::Interrupted), _) => Error::failed("interrupted"),
+            (Some(LinkFault::BadStream(fault)), _) => Error::failed(fault),
+            (Some(LinkFault::Talkative), stage) => {
                 let most = text::exact_bytes(limits::LOGIN_OUTPUT_BYTES);
                 failed(&format!("it printed over {most} while {}", stage.doing()))
             }
-            (Some(Fault::Silent(time)), stage) => {
+            (Some(LinkFault::Silent(time)), stage) => {
                 let (time, doing) = (text::duration(*time), stage.doing());
                 let step = in_step.unwrap_or_default();
                 let error = Error::failed(format!("no answer for {time} while {doing}{step}"));
                 let advice = match stage {
-                    Stage::Connecting => transport.advice_on_silence(host),
-                    Stage::Login => Some(LOGIN_SCRIPTS.to_owned()),
+                    BootStage::Connecting => transport.advice_on_silence(host),
+                    BootStage::Login => Some(LOGIN_SCRIPTS.to_owned()),
                     _ => None,
                 };
                 advice.into_iter().fold(error, Error::help)
@@ -247,20 +248,22 @@ impl Session {
             (None, _) if let Some(reason) = transport.why_lost(host) => {
                 Error::failed(reason + &during)
             }
-            (None, Stage::Connecting) => failed("unreachable"),
-            (None, Stage::Login) => failed("bash did not reach the prelude").help(LOGIN_SCRIPTS),
-            (None, Stage::Prelude) => failed("the prelude failed"),
-            (None, Stage::Looking | Stage::Copying) => {
+            (None, BootStage::Connecting) => failed("unreachable"),
+            (None, BootStage::Login) => {
+                failed("bash did not reach the prelude").help(LOGIN_SCRIPTS)
+            }
+            (None, BootStage::Prelude) => failed("the prelude failed"),
+            (None, BootStage::Looking | BootStage::Copying) => {
                 failed("cannot copy pipe").help(OTHER_FOLDER)
             }
             // Its folder is on a file system that is mounted `noexec`.
-            (None, Stage::Starting) if said.contains("Permission denied") => {
+            (None, BootStage::Starting) if said.contains("Permission denied") => {
                 failed("cannot execute pipe there").help(OTHER_FOLDER)
             }
-            (None, Stage::Starting) => failed("cannot execute pipe there").help(
+            (None, BootStage::Starting) => failed("cannot execute pipe there").help(
                 "--program FILE sends a static pipe, built for that CPU, in place of this one",
             ),
-            (None, Stage::Running) => failed(&format!("lost midway{during}")),
+            (None, BootStage::Running) => failed(&format!("lost midway{during}")),
         }
     }
 
@@ -302,12 +305,12 @@ fn await_greeting(
     last_contact: &LastContact,
     hear: &dyn Fn(Heard) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut reached = Stage::Connecting;
-    while reached != Stage::Running {
+    let mut reached = BootStage::Connecting;
+    while reached != BootStage::Running {
         let line = wire::read_line(input)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let line = String::from_utf8_lossy(&line);
-        reached = match (line.strip_prefix(wire::GREETING), Stage::announced_by(&line)) {
-            (Some(wire::VERSION), _) => Stage::Running,
+        reached = match (line.strip_prefix(wire::GREETING), BootStage::announced_by(&line)) {
+            (Some(wire::VERSION), _) => BootStage::Running,
             (Some(other), _) => {
                 let (other, own) = (text::printable(other), wire::VERSION);
                 return Err(io::Error::other(format!(
@@ -324,7 +327,7 @@ fn await_greeting(
             }
         };
         last_contact.note();
-        hear(Heard::Stage(reached))?;
+        hear(Heard::BootStage(reached))?;
     }
     Ok(())
 }

@@ -1,104 +1,25 @@
-//! What the head and a node say to each other: lines of JSON, some with a file's bytes after them.
+//! Carries messages over a link: lines of JSON, some with a file's bytes after them.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::mirror::Entry;
-use super::relay::Failed;
-use crate::error::{Exit, Result};
-use crate::exec::{Instruction, Peer, Report};
-use crate::model::Launcher;
+use crate::error::{Context, Result};
+use crate::files;
 use crate::process::thread;
+use crate::store::collect::fleet::Cache;
 
 /// A node's first line. The version follows.
 pub const GREETING: &str = "@pipe node ";
 /// Any change of the source can change the messages, so both ends must be built from the same.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("PIPE_SOURCE_HASH"));
 const LONGEST_LINE: u64 = 32 << 20;
-
-/// What one node is to do.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
-    pub host: String,
-    pub hosts: Vec<String>,
-    /// The id of the bundle that has the recipes and their sources.
-    pub bundle: String,
-    /// The options of the run that apply on a node.
-    pub options: serde_json::Value,
-    pub no_wait: bool,
-    pub round: Option<crate::model::FurtherRound>,
-    pub launcher: Option<Launcher>,
-    /// After so long without a word, each end takes the other for gone.
-    pub patience: Duration,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum ToNode {
-    Order(Box<Order>),
-    /// So many bytes follow.
-    Bundle(u64),
-    Instruction(Instruction),
-    Build(super::builds::Reply),
-    Alive,
-    Stop,
-    /// The head has the whole record.
-    Received,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum FromNode {
-    Hello(Peer),
-    WantBundle,
-    Status(Status),
-    Waiting(String),
-    Message(String),
-    /// Lines of a step's output, under `--verbose`.
-    Printed(String),
-    Failed(Failed),
-    /// What its record has at this path.
-    Entry(OsString, Entry),
-    Report(Report),
-    Build(Box<super::builds::Request>),
-    Alive,
-    Done(Done),
-}
-
-/// What a node is doing now.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    /// The label of the step that it has been at for the longest.
-    pub step: Option<String>,
-    pub line: String,
-}
-
-/// A node's last message.
-#[derive(Serialize, Deserialize)]
-pub struct Done {
-    #[serde(with = "ExitOnWire")]
-    pub exit: Exit,
-    /// What kept it from running, if anything did.
-    pub error: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Exit")]
-enum ExitOnWire {
-    Ok,
-    Failed,
-    Usage,
-    Bad,
-    Lacking,
-    Suspect,
-    Signal(u8),
-}
 
 /// How often each end says that it is alive.
 pub fn heartbeat_interval(patience: Duration) -> Duration {
@@ -243,4 +164,18 @@ pub fn line_of(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("a message is plain data");
     line.push(b'\n');
     line
+}
+
+/// Saves a file that comes over the link. All of its bytes are read whatever happens, so that the
+/// link stays in step.
+pub fn save_file(input: &mut impl BufRead, length: u64, path: &Path) -> Result<()> {
+    let mut bytes = io::Read::take(input, length);
+    let saved = Cache::keep(path, |draft| {
+        let mut file = File::create(draft).cannot("write", path)?;
+        // It can hold private files and secrets.
+        files::Readers::OWNER.restrict(draft)?;
+        copy(&mut bytes, length, &mut file).cannot("write", path)
+    });
+    let _ = io::copy(&mut bytes, &mut io::sink());
+    saved
 }

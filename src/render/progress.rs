@@ -126,14 +126,14 @@ impl Progress {
         live.set_hidden(state.tasks.len().saturating_sub(room));
     }
 
-    fn start(&self, state: &mut State, task: TaskId, label: &str, activity: &Activity) {
+    fn start(&self, state: &mut State, task: TaskId, label: String, activity: Activity) {
         // Why something is done again must outlast the live line.
         if self.live.is_none() || activity.reason.is_some() {
             self.marked_line(style("↻").yellow(), format!("{label}: {activity}"));
         }
         let active = Active {
-            label: label.to_owned(),
-            activity: activity.clone(),
+            label,
+            activity,
             started: Instant::now(),
             latest: String::new(),
             waited_for: HashSet::new(),
@@ -160,7 +160,7 @@ impl Observer for Progress {
                     task.set_latest(line);
                 }
             }
-            Notice::Printed(lines) => self.line(lines.to_owned()),
+            Notice::Printed(lines) => self.line(lines),
             Notice::Waiting { task, reason } => {
                 let Some(task) = state.tasks.get_mut(&task) else { return };
                 if self.live.is_none() && task.waited_for.insert(reason.clone()) {
@@ -190,17 +190,17 @@ impl Observer for Progress {
             }
             Notice::Failed(failure) => self.fail(state, &failure),
             Notice::Warning(problem) if problem.place.is_some() => {
-                self.line(super::diagnostic(problem))
+                self.line(super::diagnostic(&problem))
             }
             Notice::Warning(problem) => self.line(super::warning(&problem.message)),
             Notice::Recipe(name) => {
                 self.line(
-                    style(format!("== {}", text::printable(name))).for_stderr().bold().to_string(),
+                    style(format!("== {}", text::printable(&name))).for_stderr().bold().to_string(),
                 );
             }
             Notice::Message(text) => {
-                if state.messages.insert(text.to_owned()) {
-                    self.line(text.to_owned());
+                if state.messages.insert(text.clone()) {
+                    self.line(text);
                 }
             }
         }

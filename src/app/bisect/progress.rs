@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::analysis::bisect::{CommitLine, Turns};
-use crate::exec::{Failure, Label, Notice, Observer, TaskId};
+use crate::exec::{Notice, Observer, TaskId};
 use crate::model::Cell;
 use crate::model::bisect::{Bisect, Purpose, short};
 use crate::text::count;
@@ -30,7 +30,7 @@ impl<'a> Progress<'a> {
     }
 
     pub fn say(&self, message: &str) {
-        self.observer.notice(Notice::Message(message));
+        self.observer.notice(Notice::Message(message.to_owned()));
     }
 
     pub fn begin_round(&mut self, bisect: &Bisect, line: &[String], turns: &Turns) {
@@ -49,11 +49,7 @@ impl<'a> Progress<'a> {
             Purpose::Candidate => (bisect.describe(&line[subject]), "measuring"),
             Purpose::Parent => (bisect.describe(&line[subject]), "comparing it with its parent"),
         };
-        self.observer.notice(Notice::Started {
-            task: TASK,
-            label: &label,
-            activity: &doing.into(),
-        });
+        self.observer.notice(Notice::Started { task: TASK, label, activity: doing.into() });
         self.stage = Some(Stage { purpose, subject, rounds: 1, started: Instant::now() });
     }
 
@@ -74,7 +70,7 @@ impl<'a> Progress<'a> {
         } else {
             format!("{answer}, {left} left; {}", count(stage.rounds, "round"))
         };
-        let outcome = Some((outcome.as_str(), stage.started.elapsed()));
+        let outcome = Some((outcome, stage.started.elapsed()));
         self.observer.notice(Notice::Ended { task: TASK, outcome });
     }
 
@@ -108,10 +104,13 @@ impl Observer for OfTurn<'_> {
             Notice::Waiting { reason, .. } => {
                 observer.notice(Notice::Waiting { task: TASK, reason })
             }
-            Notice::Failed(failure) => {
-                let mut label: Label = failure.label.clone();
-                label.variables.shift_insert(0, "commit".to_owned(), Cell::Text((*commit).into()));
-                observer.notice(Notice::Failed(Failure { label: &label, ..failure }));
+            Notice::Failed(mut failure) => {
+                failure.label.variables.shift_insert(
+                    0,
+                    "commit".to_owned(),
+                    Cell::Text((*commit).into()),
+                );
+                observer.notice(Notice::Failed(failure));
             }
             Notice::Message(_) | Notice::Printed(_) => observer.notice(notice),
             _ => {}

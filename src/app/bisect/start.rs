@@ -40,7 +40,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
     engine.resolver.bundles = library::bundles(std::slice::from_ref(&request.loaded));
     engine.preflight(&plan, None)?;
-    plan.warnings().iter().for_each(|warning| observer.notice(Notice::Warning(warning)));
+    plan.warnings().iter().for_each(|warning| observer.notice(Notice::Warning(warning.clone())));
     let source = sources[0].id.step.clone();
     let (good, bad, history) = ends(request, &engine, &source, &checkout)?;
 
@@ -68,7 +68,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
         Some(record) => {
             let rounds = record.run.bisect.as_ref().map_or(0, |bisect| bisect.rounds.len());
             let (folder, rounds) = (files::shown(&record.folder), text::count(rounds, "round"));
-            observer.notice(Notice::Message(&format!("going on with {folder}, after {rounds}")));
+            observer.notice(Notice::Message(format!("going on with {folder}, after {rounds}")));
             Recorder::resume(record)?
         }
         None => {
@@ -176,7 +176,7 @@ fn ends(
         return Err(Error::usage(format!("`{bad_name}` is older than `{good_name}`"))
             .help("the range is GOOD..BAD, with the older commit first"));
     } else if base != good {
-        engine.observer.notice(Notice::Message(&format!(
+        engine.observer.notice(Notice::Message(format!(
             "`{bad_name}` does not descend from `{good_name}`, so the good end is {}, where they part",
             short(&base)
         )));

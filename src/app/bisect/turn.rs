@@ -128,7 +128,7 @@ impl Observer for MachineWatch<'_> {
             && let Some(fault) = fault_of_machine(failure)
         {
             let help = "mend that, and give the same command again to go on";
-            let _ = self.fault.set(Error::failed(fault).during(failure.label).help(help));
+            let _ = self.fault.set(Error::failed(fault).during(&failure.label).help(help));
         }
         self.observer.notice(notice);
     }

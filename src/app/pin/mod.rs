@@ -97,7 +97,7 @@ fn pin(
         let pin = one.look_up(&engine, logs.path().join(index.to_string()));
         found.push((name, pin.map_err(|error| error.at(&one.place))?));
     }
-    let say = |line: String| observer.notice(Notice::Message(&line));
+    let say = |line: String| observer.notice(Notice::Message(line));
     found.retain(|(name, pin)| all[*name].pin() != Some(pin));
     if let Some(path) = loaded.path.filter(|_| !found.is_empty()) {
         edit::save(&path, &found)?;
@@ -108,7 +108,7 @@ fn pin(
         say(text::printable(&format!("pinned {} to {pin}{was}", name.1)));
         if name.0 == "image" && !pin.contains('@') {
             let caution = "comes from no registry, so another machine needs a copy of it";
-            observer.notice(Notice::Warning(&Problem::warning(format!(
+            observer.notice(Notice::Warning(Problem::warning(format!(
                 "the image {} {caution}",
                 name.1
             ))));
@@ -132,7 +132,7 @@ fn say_what_is_left_out(
     observer: &dyn Observer,
 ) {
     let warn = |what| {
-        observer.notice(Notice::Warning(&Problem::warning(format!(
+        observer.notice(Notice::Warning(Problem::warning(format!(
             "{what}. To pin it, give --set or --fact"
         ))))
     };

@@ -166,7 +166,7 @@ impl Attempt<'_> {
     }
 
     fn tell(&self, message: &str) {
-        self.work.engine.observer.notice(Notice::Message(&format!("{}: {message}", self.label)));
+        self.work.engine.observer.notice(Notice::Message(format!("{}: {message}", self.label)));
     }
 
     /// Even with --rebuild, a key is built once in a run.
@@ -184,7 +184,7 @@ impl Attempt<'_> {
         let engine = self.work.engine;
         self.record.reason = match self.find(key)? {
             Found::Ready(tree) if self.trusts_store(key) => {
-                engine.observer.notice(Notice::Cached { label: &self.label });
+                engine.observer.notice(Notice::Cached { label: self.label.clone() });
                 self.record.cached = true;
                 return Ok(tree);
             }

@@ -151,7 +151,7 @@ fn adopt(
     let stored = find()?;
     let is_cached = stored.is_some();
     let tree = if let Some(tree) = stored {
-        engine.observer.notice(Notice::Cached { label: &attempt.label });
+        engine.observer.notice(Notice::Cached { label: attempt.label.clone() });
         tree
     } else {
         Task::start(engine, &attempt.label, "unpacking").make_once(

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Engine;
 use super::command::{BASH, environment};
-use super::progress::notice::{Failure, Label, Notice};
+use super::progress::notice::Notice;
 use super::progress::task::Task;
 use super::resolver::Resolver;
 use crate::container::{self, Invocation, LocalImage, Runtime};
@@ -170,13 +170,8 @@ pub fn prepared(
             if log.is_empty() || matches!(error.exit, Exit::Signal(_)) {
                 return error;
             }
-            let (label, logs) = (&Label::named(&container.image), [log.path]);
-            engine.observer.notice(Notice::Failed(Failure {
-                label,
-                error: &error,
-                command: None,
-                logs: &logs,
-            }));
+            let label = &container.image;
+            engine.observer.notice(Notice::failed(label, &error, vec![log.path]));
             Error::new(error.exit, format!("the image {label} is not ready, so nothing ran"))
         })
     })
@@ -221,7 +216,7 @@ fn set_up(
     let key = container::setup_key(base, container, setup);
     let find = || Ok(runtime.find_set_up(&key, store)?.filter(|_| !options.rebuild));
     if let Some(image) = find()? {
-        engine.observer.notice(Notice::Cached { label: &format!("{name} setup") });
+        engine.observer.notice(Notice::Cached { label: format!("{name} setup") });
         return Ok(image);
     }
     Task::start(engine, name, "setting up").make_once(&[&key.id], "set up", find, |task| {

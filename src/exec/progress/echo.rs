@@ -47,7 +47,7 @@ impl<'a> Echo<'a> {
             }
         }
         if !lines.is_empty() {
-            self.engine.observer.notice(Notice::Printed(&lines.join("\n")));
+            self.engine.observer.notice(Notice::Printed(lines.join("\n")));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Error, Problem};
 use crate::model::{Cell, StepId};
@@ -16,11 +16,12 @@ pub trait Observer: Sync {
     fn notice(&self, notice: Notice);
 }
 
-pub enum Notice<'a> {
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
     Started {
         task: TaskId,
-        label: &'a str,
-        activity: &'a Activity,
+        label: String,
+        activity: Activity,
     },
     /// The task's latest line of output.
     Output {
@@ -28,7 +29,7 @@ pub enum Notice<'a> {
         line: String,
     },
     /// Whole lines of a step's output, each with its label, under `--verbose`.
-    Printed(&'a str),
+    Printed(String),
     /// For whom it waits. This may be said many times over.
     Waiting {
         task: TaskId,
@@ -37,21 +38,35 @@ pub enum Notice<'a> {
     /// With no outcome it has failed or was stopped, which is told separately.
     Ended {
         task: TaskId,
-        outcome: Option<(&'a str, Duration)>,
+        outcome: Option<(String, Duration)>,
     },
     /// A source or build that the store already has.
     Cached {
-        label: &'a str,
+        label: String,
     },
     Blocked {
-        label: &'a str,
-        reason: &'a str,
+        label: String,
+        reason: String,
     },
-    Failed(Failure<'a>),
-    Message(&'a str),
-    Warning(&'a Problem),
+    Failed(Failure),
+    Message(String),
+    /// It points into a recipe, so it is sent on as a message.
+    #[serde(skip)]
+    Warning(Problem),
     /// One of several recipes starts.
-    Recipe(&'a str),
+    Recipe(String),
+}
+
+impl Notice {
+    /// A failure of something that is no step, such as an image or a host.
+    pub fn failed(name: &str, error: &Error, logs: Vec<PathBuf>) -> Notice {
+        Notice::Failed(Failure {
+            label: Label::named(name),
+            error: error.clone(),
+            command: None,
+            logs,
+        })
+    }
 }
 
 /// What a task does.
@@ -114,9 +129,19 @@ impl Display for Label {
     }
 }
 
-pub struct Failure<'a> {
-    pub label: &'a Label,
-    pub error: &'a Error,
-    pub command: Option<&'a str>,
-    pub logs: &'a [PathBuf],
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub label: Label,
+    #[serde(serialize_with = "write_error", deserialize_with = "read_error")]
+    pub error: Error,
+    pub command: Option<String>,
+    pub logs: Vec<PathBuf>,
+}
+
+fn write_error<S: Serializer>(error: &Error, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&crate::secrets::mask(&error.to_string()))
+}
+
+fn read_error<'a, D: Deserializer<'a>>(input: D) -> Result<Error, D::Error> {
+    String::deserialize(input).map(Error::failed)
 }

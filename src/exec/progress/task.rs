@@ -24,7 +24,11 @@ impl<'a> Task<'a> {
     pub fn start(engine: &'a Engine, label: &str, activity: impl Into<Activity>) -> Task<'a> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        engine.observer.notice(Notice::Started { task: id, label, activity: &activity.into() });
+        engine.observer.notice(Notice::Started {
+            task: id,
+            label: label.to_owned(),
+            activity: activity.into(),
+        });
         Task { engine, id, started: Instant::now(), outcome: None, echo: Echo::new(engine, label) }
     }
 
@@ -129,7 +133,7 @@ fn cause_in(output: &str) -> Option<String> {
 impl Drop for Task<'_> {
     fn drop(&mut self) {
         self.echo.flush();
-        let outcome = self.outcome.as_deref().map(|outcome| (outcome, self.started.elapsed()));
+        let outcome = self.outcome.take().map(|outcome| (outcome, self.started.elapsed()));
         self.engine.observer.notice(Notice::Ended { task: self.id, outcome });
     }
 }

@@ -297,7 +297,7 @@ impl Rounds<'_, '_, '_> {
                 let label = work.plan.label(group.nodes[0]);
                 let message =
                     format!("{label}: it was stopped or held up, so it is measured again");
-                work.engine.observer.notice(Notice::Message(&message));
+                work.engine.observer.notice(Notice::Message(message));
                 pause = group.run.pause;
                 continue;
             }
@@ -309,7 +309,7 @@ impl Rounds<'_, '_, '_> {
             retries += 1;
             let label = work.plan.label(group.nodes[failed]);
             let message = format!("{label}: retry {retries} of {}", group.run.retries);
-            work.engine.observer.notice(Notice::Message(&message));
+            work.engine.observer.notice(Notice::Message(message));
             pause = group.run.pause;
         }
     }

@@ -50,7 +50,7 @@ impl Fetch<'_> {
         };
         let reason = match find()? {
             Found::Ready(tree) => {
-                self.engine.observer.notice(Notice::Cached { label: &self.label });
+                self.engine.observer.notice(Notice::Cached { label: self.label.clone() });
                 self.tell_of_unfetched(&tree);
                 return Ok(tree);
             }
@@ -78,7 +78,7 @@ impl Fetch<'_> {
     fn tell_of_unfetched(&self, tree: &Tree) {
         let unfetched = self.engine.resolver.store.unfetched(tree);
         if let Some(first) = unfetched.first() {
-            self.engine.observer.notice(Notice::Message(&format!(
+            self.engine.observer.notice(Notice::Message(format!(
                 "{}: no step can read {} that Git LFS has not fetched, such as {}",
                 self.label,
                 text::count(unfetched.len(), "file"),
@@ -241,7 +241,7 @@ impl Fetch<'_> {
                      checkout = \"WORKTREE\" takes them",
                     self.label
                 );
-                self.engine.observer.notice(Notice::Message(&message));
+                self.engine.observer.notice(Notice::Message(message));
             }
             task.succeed(format!("{revision} is {}", &commit[..12]));
             Ok(commit)

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
-use super::{Reply, ReplyKind, Request, RequestKind, archive_path};
-use crate::fleet::node;
-use crate::fleet::wire::{Outbox, ToNode};
+use super::archive_path;
+use crate::fleet::messages::{BuildReply, BuildRequest, ReplyKind, RequestKind, ToNode};
+use crate::fleet::wire::{self, Outbox};
 use crate::model::BuildOrigin;
 use crate::store::collect::fleet::Cache;
 
@@ -15,12 +15,12 @@ const MOST_FAILURES: u32 = 2;
 
 /// Hosts are known by their position.
 #[derive(Default)]
-pub struct Builds {
-    by_key: HashMap<String, State>,
+pub struct SharedBuilds {
+    by_key: HashMap<String, SharedBuild>,
 }
 
 #[derive(Default)]
-struct State {
+struct SharedBuild {
     /// The copy for all, and the length of its archive, which the head has.
     chosen: Option<(BuildOrigin, u64)>,
     builder: Option<usize>,
@@ -30,10 +30,10 @@ struct State {
     waiting: Vec<(usize, u64)>,
 }
 
-type Replies = Vec<(usize, Reply)>;
+type Replies = Vec<(usize, BuildReply)>;
 
-impl Builds {
-    pub fn hear(&mut self, host: usize, request: Request) -> Replies {
+impl SharedBuilds {
+    pub fn hear(&mut self, host: usize, request: BuildRequest) -> Replies {
         let state = self.by_key.entry(request.key).or_default();
         let (have, is_sent) = match request.kind {
             RequestKind::Ask(have) => (have, false),
@@ -57,7 +57,7 @@ impl Builds {
             }
         }
         match state.answer(host, have.as_ref()) {
-            Some(kind) => replies.push((host, Reply { number: request.number, kind })),
+            Some(kind) => replies.push((host, BuildReply { number: request.number, kind })),
             None => state.waiting.push((host, request.number)),
         }
         replies
@@ -69,7 +69,7 @@ impl Builds {
     }
 }
 
-impl State {
+impl SharedBuild {
     /// None if the host is to wait.
     fn answer(&mut self, host: usize, have: Option<&BuildOrigin>) -> Option<ReplyKind> {
         match (&self.chosen, have) {
@@ -98,7 +98,7 @@ impl State {
     }
 
     fn wake(&mut self) -> Replies {
-        let ask_again = |(host, number)| (host, Reply { number, kind: ReplyKind::AskAgain });
+        let ask_again = |(host, number)| (host, BuildReply { number, kind: ReplyKind::AskAgain });
         self.waiting.drain(..).map(ask_again).collect()
     }
 }
@@ -110,15 +110,15 @@ fn archive_length(origin: &BuildOrigin) -> Option<u64> {
 }
 
 /// Saves the archive that follows a request, if one does. A failure shows in its absence.
-pub fn receive(request: &Request, input: &mut impl BufRead) -> io::Result<()> {
+pub fn receive(request: &BuildRequest, input: &mut impl BufRead) -> io::Result<()> {
     let RequestKind::Archive(origin, length) = &request.kind else { return Ok(()) };
     let mut bytes = input.take(*length);
-    let _ = archive_path(&origin.id).and_then(|path| node::keep(&mut bytes, *length, &path));
+    let _ = archive_path(&origin.id).and_then(|path| wire::save_file(&mut bytes, *length, &path));
     io::copy(&mut bytes, &mut io::sink())?;
     if bytes.limit() > 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
 }
 
-pub fn send(reply: Reply, outbox: &Outbox) {
+pub fn send(reply: BuildReply, outbox: &Outbox) {
     if let ReplyKind::Take(origin, length) = &reply.kind
         && let Ok(path) = archive_path(&origin.id)
     {

@@ -7,46 +7,9 @@ pub mod node;
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::Result;
-use crate::model::BuildOrigin;
 use crate::store::Store;
 use crate::store::collect::fleet::Cache;
-
-/// What a node says of one build. Each but `GiveUp` gets one [`Reply`] with the same number.
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    pub number: u64,
-    pub key: String,
-    pub kind: RequestKind,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum RequestKind {
-    /// With the copy that the node has.
-    Ask(Option<BuildOrigin>),
-    /// So many bytes of the node's copy follow.
-    Archive(BuildOrigin, u64),
-    GiveUp,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Reply {
-    pub number: u64,
-    pub kind: ReplyKind,
-}
-
-/// As [`crate::exec::BuildAnswer`].
-#[derive(Serialize, Deserialize)]
-pub enum ReplyKind {
-    Keep,
-    Build,
-    Send,
-    AskAgain,
-    /// So many bytes of the copy for all follow.
-    Take(Box<BuildOrigin>, u64),
-}
 
 /// Where this machine keeps an archive of this name.
 fn archive_path(name: &str) -> Result<PathBuf> {

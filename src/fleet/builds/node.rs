@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use super::{Reply, ReplyKind, Request, RequestKind, archive_path};
+use super::archive_path;
 use crate::error::{Context, Result};
 use crate::exec::{BuildAnswer, BuildExchange};
-use crate::fleet::wire::{self, FromNode, Outbox};
+use crate::fleet::messages::{BuildReply, BuildRequest, FromNode, ReplyKind, RequestKind};
+use crate::fleet::wire::{self, Outbox};
 use crate::model::BuildOrigin;
 use crate::process::stop;
 
@@ -31,7 +32,7 @@ impl Exchange {
     }
 
     /// Takes a reply, and the archive that follows it in `input` if one does.
-    pub fn hear(&self, reply: Reply, input: &mut impl BufRead) {
+    pub fn hear(&self, reply: BuildReply, input: &mut impl BufRead) {
         let answer = match reply.kind {
             ReplyKind::Keep => BuildAnswer::Keep,
             ReplyKind::Build => BuildAnswer::Build,
@@ -59,7 +60,7 @@ impl Exchange {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let (sender, answers) = mpsc::channel();
         self.open.lock().unwrap().insert(number, sender);
-        send(&FromNode::Build(Box::new(Request { number, key: key.to_owned(), kind })));
+        send(&FromNode::Build(Box::new(BuildRequest { number, key: key.to_owned(), kind })));
         loop {
             if let Ok(answer) = answers.recv_timeout(CHECK_INTERVAL) {
                 return Ok(answer);
@@ -93,7 +94,7 @@ impl BuildExchange for Exchange {
     }
 
     fn give_up(&self, key: &str) {
-        let request = Request { number: 0, key: key.to_owned(), kind: RequestKind::GiveUp };
+        let request = BuildRequest { number: 0, key: key.to_owned(), kind: RequestKind::GiveUp };
         self.outbox.send(&FromNode::Build(Box::new(request)));
     }
 }

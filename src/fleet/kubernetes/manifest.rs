@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::kubectl::Kubectl;
-use super::nodes::{GPU_RESOURCES, Node};
+use super::nodes::{GPU_RESOURCES, KubeNode};
 use crate::error::{Error, Exit, Result};
 
 /// The pods of all runs have this label, with the value `pipe`.
@@ -39,13 +39,13 @@ done
 read -r session </pipe/session
 while [ -e "/proc/$session" ]; do pause; done"#;
 
-pub struct Template {
+pub struct PodTemplate {
     pod: Value,
     gpus_per_node: Option<u64>,
 }
 
-impl Template {
-    pub fn new(options: &Options, kubectl: &Kubectl) -> Result<Template> {
+impl PodTemplate {
+    pub fn new(options: &Options, kubectl: &Kubectl) -> Result<PodTemplate> {
         let mut pod = match &options.pod_template {
             Some(file) => read(file, kubectl).map_err(|error| {
                 error.during(format!("--pod-template {}", file.display())).with_exit(Exit::Usage)
@@ -60,10 +60,10 @@ impl Template {
         }
         complete_container(container);
         complete_spec(&mut pod["spec"]);
-        Ok(Template { pod, gpus_per_node: options.gpus_per_node })
+        Ok(PodTemplate { pod, gpus_per_node: options.gpus_per_node })
     }
 
-    pub fn pod_for(&self, node: &Node, name: &str, run: &str) -> Value {
+    pub fn pod_for(&self, node: &KubeNode, name: &str, run: &str) -> Value {
         let mut pod = self.pod.clone();
         pod["metadata"]["name"] = json!(name);
         pod["metadata"]["labels"][APP_LABEL] = json!("pipe");

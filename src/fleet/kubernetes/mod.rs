@@ -20,8 +20,8 @@ use crate::process::stop;
 use crate::record::Recorder;
 use crate::text;
 use kubectl::Kubectl;
-use manifest::Template;
-use nodes::Node;
+use manifest::PodTemplate;
+use nodes::KubeNode;
 use pod_state::PodState;
 use pods::Pods;
 
@@ -44,7 +44,7 @@ pub struct Options {
 
 pub struct Kubernetes {
     /// The nodes that may be used. One that the user has named and the cluster lacks has no value.
-    nodes: IndexMap<String, Option<Node>>,
+    nodes: IndexMap<String, Option<KubeNode>>,
     /// With a count, nodes that cannot be had are passed over. Without one, they fail.
     count: Option<NodeCount>,
     most_at_once: usize,
@@ -56,13 +56,13 @@ impl Kubernetes {
     pub fn connect(options: Options) -> Result<Kubernetes> {
         let kubectl = Kubectl { namespace: options.namespace.clone() };
         kubectl.check_rights()?;
-        let template = Template::new(&options, &kubectl)?;
+        let template = PodTemplate::new(&options, &kubectl)?;
         let mut found = nodes::list(&kubectl, options.selector.as_deref())?;
         let mut nodes = IndexMap::new();
         if let Some(hosts) = &options.hosts {
             nodes.extend(hosts.iter().map(|name| (name.clone(), found.shift_remove(name))));
         } else {
-            if options.selector.is_none() && found.values().any(Node::has_gpus) {
+            if options.selector.is_none() && found.values().any(KubeNode::has_gpus) {
                 found.retain(|_, node| node.has_gpus());
             }
             nodes.extend(found.into_iter().map(|(name, node)| (name, Some(node))));
@@ -85,13 +85,13 @@ impl Kubernetes {
         let (mut taken, mut passed_over) = (Vec::new(), IndexMap::new());
         let mut untried = Vec::new();
         for (name, node) in &self.nodes {
-            match node.as_ref().map_or(Some(nodes::UNKNOWN), Node::why_unavailable) {
+            match node.as_ref().map_or(Some(nodes::UNKNOWN), KubeNode::why_unavailable) {
                 Some(reason) => drop(passed_over.insert(name.clone(), reason.to_owned())),
                 None => untried.extend(node),
             }
         }
         let mut untried = untried.into_iter();
-        let mut trying: Vec<&Node> = Vec::new();
+        let mut trying: Vec<&KubeNode> = Vec::new();
         loop {
             trying.extend(untried.by_ref().take(most - taken.len() - trying.len()));
             if trying.is_empty() {

@@ -11,44 +11,44 @@ pub const GPU_RESOURCES: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 pub const UNKNOWN: &str = "the cluster has no such node";
 
 #[derive(Clone)]
-pub struct Node {
+pub struct KubeNode {
     pub name: String,
-    pub gpus: Option<Gpus>,
+    pub gpus: Option<OfferedGpus>,
     is_ready: bool,
     is_cordoned: bool,
 }
 
 #[derive(Clone)]
-pub struct Gpus {
+pub struct OfferedGpus {
     pub resource: &'static str,
     pub capacity: u64,
     /// Less than the capacity if the device plugin has found some unhealthy.
     allocatable: u64,
 }
 
-pub fn list(kubectl: &Kubectl, selector: Option<&str>) -> Result<IndexMap<String, Node>> {
+pub fn list(kubectl: &Kubectl, selector: Option<&str>) -> Result<IndexMap<String, KubeNode>> {
     let items = kubectl.list("nodes", selector.unwrap_or_default());
     let items = items.map_err(|error| error.with_exit(Exit::Lacking))?;
-    Ok(items.iter().map(Node::of).map(|node| (node.name.clone(), node)).collect())
+    Ok(items.iter().map(KubeNode::from_json).map(|node| (node.name.clone(), node)).collect())
 }
 
-impl Node {
-    fn of(object: &Value) -> Node {
+impl KubeNode {
+    fn from_json(object: &Value) -> KubeNode {
         let status = &object["status"];
         let count = |list: &str, resource| status[list][resource].as_str()?.parse::<u64>().ok();
         let mut offered = Vec::new();
         for resource in GPU_RESOURCES {
             if let Some(capacity) = count("capacity", resource) {
                 let allocatable = count("allocatable", resource).unwrap_or(0);
-                offered.push(Gpus { resource, capacity, allocatable });
+                offered.push(OfferedGpus { resource, capacity, allocatable });
             }
         }
         // NVIDIA's operator labels a node by its PCI devices, also if the device plugin never starts.
         if offered.is_empty() && object["metadata"]["labels"]["nvidia.com/gpu.present"] == "true" {
-            offered.push(Gpus { resource: GPU_RESOURCES[0], capacity: 0, allocatable: 0 });
+            offered.push(OfferedGpus { resource: GPU_RESOURCES[0], capacity: 0, allocatable: 0 });
         }
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        Node {
+        KubeNode {
             name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
             gpus: offered.into_iter().max_by_key(|gpus| gpus.capacity),
             is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
@@ -73,7 +73,7 @@ impl Node {
 
     /// Says so if the node offers fewer GPUs than it has.
     pub fn lost_gpus(&self) -> Option<String> {
-        let Gpus { resource, capacity, allocatable } = self.gpus.as_ref()?;
+        let OfferedGpus { resource, capacity, allocatable } = self.gpus.as_ref()?;
         if *capacity == 0 {
             return Some(format!("the node has or had GPUs, but offers no {resource}"));
         }

@@ -68,7 +68,7 @@ pub fn image_of(pod: &Value) -> Option<Image> {
 }
 
 impl PodState {
-    pub fn of(pod: &Value) -> PodState {
+    pub fn from_json(pod: &Value) -> PodState {
         let status = &pod["status"];
         let condition = |kind: &str| items(&status["conditions"]).find(|it| it["type"] == kind);
         let own = items(&status["containerStatuses"]).find(|it| it["name"] == CONTAINER);

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::kubectl::Kubectl;
-use super::manifest::{self, CONTAINER, RUN_LABEL, Template};
-use super::nodes::Node;
+use super::manifest::{self, CONTAINER, PodTemplate, RUN_LABEL};
+use super::nodes::KubeNode;
 use super::pod_state::{self, PodState, one_line};
 use crate::error::{Context, Error, Result};
 use crate::model::Image;
@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Pods {
     kubectl: Kubectl,
-    template: Template,
+    template: PodTemplate,
     /// The value of its label.
     run: String,
     patience: Duration,
@@ -69,7 +69,7 @@ impl Cleanup {
 }
 
 impl Pods {
-    pub fn new(kubectl: Kubectl, template: Template, patience: Duration) -> Result<Pods> {
+    pub fn new(kubectl: Kubectl, template: PodTemplate, patience: Duration) -> Result<Pods> {
         let run = text::unique()[..10].to_owned();
         let selector = format!("--selector={RUN_LABEL}={run}");
         let mut delete = kubectl.arguments(&["delete", "pods", "--wait=false", &selector]);
@@ -95,7 +95,7 @@ impl Pods {
     }
 
     /// Has a pod made for the node, unless it has one.
-    pub fn want(&mut self, node: &Node) {
+    pub fn want(&mut self, node: &KubeNode) {
         if self.by_host.contains_key(&node.name) {
             return;
         }
@@ -183,7 +183,7 @@ impl Pods {
                 continue;
             }
             pod.state = match found.get(pod.name.as_str()) {
-                Some(object) => PodState::of(object),
+                Some(object) => PodState::from_json(object),
                 None => PodState::Ended("its pod was deleted".to_owned()),
             };
             if matches!(pod.state, PodState::Unschedulable(_) | PodState::Stuck(_)) {

@@ -11,7 +11,7 @@ use super::job::{self, JobId, tool};
 use super::nodes::{self, Availability};
 use super::{Slurm, shell_program};
 use crate::error::{Context, Error, Exit, Result};
-use crate::fleet::head::FleetPlan;
+use crate::fleet::FleetPlan;
 use crate::fleet::relay::ProgressFile;
 use crate::fleet::{NodeCount, run_until_settled, wire};
 use crate::model::{self, Event};

@@ -27,12 +27,12 @@ pub struct JobId {
 
 impl JobId {
     /// The job with this number that writes the record in `folder`.
-    pub fn of_record(number: &str, folder: &Path) -> JobId {
+    pub fn from_record(number: &str, folder: &Path) -> JobId {
         let cluster = std::fs::read_to_string(folder.join(CLUSTER)).ok();
         JobId { number: number.to_owned(), cluster }
     }
 
-    /// Keeps what [`JobId::of_record`] needs.
+    /// Keeps what [`JobId::from_record`] needs.
     pub fn save_cluster(&self, folder: &Path) -> Result<()> {
         match &self.cluster {
             Some(cluster) => files::write_whole(&folder.join(CLUSTER), cluster),

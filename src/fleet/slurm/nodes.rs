@@ -7,7 +7,7 @@ use crate::error::{Error, Exit, Result};
 use crate::fleet::with_reasons;
 use crate::{hostlist, text};
 
-struct Node {
+struct SlurmNode {
     name: String,
     /// Such as `idle`, `idle~` for one that is powered down, or `down*`.
     state: String,
@@ -16,7 +16,7 @@ struct Node {
     partition: String,
 }
 
-impl Node {
+impl SlurmNode {
     fn is_free(&self) -> bool {
         matches!(self.state.as_str(), "idle" | "idle~" | "idle#")
     }
@@ -39,7 +39,7 @@ impl Node {
 }
 
 /// `options` are those of the job, of which the partition and the cluster count.
-fn list(options: &[String]) -> Result<Vec<Node>> {
+fn list(options: &[String]) -> Result<Vec<SlurmNode>> {
     let mut arguments = vec!["--noheader", "--Node", "--format=%N|%T|%P|%E"];
     let starts = ["--partition=", "--clusters=", "--cluster=", "-p", "-M"];
     let passed = options.iter().filter(|it| starts.iter().any(|start| it.starts_with(start)));
@@ -60,7 +60,7 @@ fn list(options: &[String]) -> Result<Vec<Node>> {
         if let [name, state, partition, reason] = Vec::from_iter(line.splitn(4, '|'))[..] {
             let [name, state, partition, reason] =
                 [name, state, partition, reason].map(String::from);
-            nodes.push(Node { name, state, reason, partition });
+            nodes.push(SlurmNode { name, state, reason, partition });
         }
     }
     Ok(nodes)

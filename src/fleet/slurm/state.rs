@@ -5,7 +5,7 @@ use crate::error::{Error, Exit, Result};
 use crate::{hostlist, text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct State {
+pub struct JobState {
     /// `PENDING`, `TIMEOUT` ...
     pub name: String,
     pub reason: String,
@@ -43,22 +43,22 @@ const ENDED: [(&str, &str); 10] = [
     ("REVOKED", "was revoked"),
 ];
 
-impl State {
+impl JobState {
     /// None once Slurm has forgotten the job. Most sites have no accounting, or only sometimes.
-    pub fn of(job: &JobId) -> Result<Option<State>> {
+    pub fn ask(job: &JobId) -> Result<Option<JobState>> {
         let flags = ["--noheader", "--all", "--states=all", "--format=%T|%r|%N|%P", "--jobs"];
         let queue = job.ask("squeue", &flags).read();
-        if let Some(state) = queue.as_deref().ok().and_then(State::of_columns) {
+        if let Some(state) = queue.as_deref().ok().and_then(JobState::from_columns) {
             return Ok(Some(state));
         }
         let from_accounts = || {
             let flags =
                 ["--noheader", "--parsable2", "--allocations", "--format=State,Reason", "--jobs"];
-            State::of_columns(&job.ask("sacct", &flags).read().ok()?)
+            JobState::from_columns(&job.ask("sacct", &flags).read().ok()?)
         };
         let error = match job.ask("scontrol", &["show", "job"]).run() {
             Ok(output) if output.is_ok() || output.complaint().contains("Invalid job id") => {
-                return Ok(State::of_fields(&output.stdout).or_else(from_accounts));
+                return Ok(JobState::from_fields(&output.stdout).or_else(from_accounts));
             }
             Ok(output) => Error::failed(format!("scontrol failed: {}", output.complaint())),
             Err(error) => error,
@@ -67,20 +67,20 @@ impl State {
     }
 
     /// Reads `STATE|REASON|NODES|PARTITIONS`, of which the last two may be absent.
-    fn of_columns(output: &str) -> Option<State> {
+    fn from_columns(output: &str) -> Option<JobState> {
         let mut columns = output.lines().find(|line| line.contains('|'))?.split('|');
-        State::new(std::array::from_fn(|_| columns.next().unwrap_or_default()))
+        JobState::new(std::array::from_fn(|_| columns.next().unwrap_or_default()))
     }
 
     /// Reads what `scontrol show job` prints.
-    fn of_fields(output: &str) -> Option<State> {
+    fn from_fields(output: &str) -> Option<JobState> {
         let field = |name| output.split_whitespace().find_map(|word| word.strip_prefix(name));
         let names = ["JobState=", "Reason=", "NodeList=", "Partition="];
-        State::new(names.map(|name| field(name).unwrap_or_default()))
+        JobState::new(names.map(|name| field(name).unwrap_or_default()))
     }
 
-    fn new([name, reason, nodes, partitions]: [&str; 4]) -> Option<State> {
-        Some(State {
+    fn new([name, reason, nodes, partitions]: [&str; 4]) -> Option<JobState> {
+        Some(JobState {
             // sacct says `CANCELLED by 1000`.
             name: text::printable(name.split_whitespace().next()?),
             reason: text::printable(reason.trim()),
@@ -91,17 +91,17 @@ impl State {
 
     /// The state, but for a job that has lost the node on which its `head` ran. Slurm lets that one
     /// run on, with nothing in it, so it is cancelled here and counts as failed.
-    pub fn of_job_led_from(job: &JobId, head: Option<&String>) -> Result<Option<State>> {
-        let is_headless = |state: &State| {
+    pub fn ask_with_head(job: &JobId, head: Option<&String>) -> Result<Option<JobState>> {
+        let is_headless = |state: &JobState| {
             let is_lost = |head| !state.nodes.is_empty() && !state.nodes.contains(head);
             state.name == "RUNNING" && head.is_some_and(is_lost)
         };
-        let state = State::of(job)?;
+        let state = JobState::ask(job)?;
         if !state.as_ref().is_some_and(is_headless) {
             return Ok(state);
         }
         job.cancel();
-        Ok(Some(State { name: "NODE_FAIL".to_owned(), ..State::default() }))
+        Ok(Some(JobState { name: "NODE_FAIL".to_owned(), ..JobState::default() }))
     }
 
     pub fn phase(&self) -> Phase {
@@ -149,7 +149,7 @@ impl State {
 
     /// What is wrong with how the job has ended, given the exit status in its record, if it has one.
     pub fn fault(&self, job: &str, exit: Option<Exit>) -> Option<String> {
-        let State { name, reason, .. } = self;
+        let JobState { name, reason, .. } = self;
         // The job's script is the head, so Slurm's state follows from the head's exit status.
         let expected = match exit {
             Some(Exit::Ok) => Some("COMPLETED"),
@@ -181,8 +181,11 @@ mod tests {
     fn a_job_is_sound_only_if_its_state_and_its_record_agree() {
         for name in ENDED.map(|(name, _)| name).into_iter().chain(["NOVEL"]) {
             for exit in [None, Some(0), Some(1), Some(3), Some(143)] {
-                let state =
-                    State { name: name.to_owned(), reason: "None".to_owned(), ..State::default() };
+                let state = JobState {
+                    name: name.to_owned(),
+                    reason: "None".to_owned(),
+                    ..JobState::default()
+                };
                 let is_sound = [("COMPLETED", Some(0)), ("FAILED", Some(1)), ("FAILED", Some(3))];
                 assert_eq!(
                     state.fault("7", exit.map(Exit::from_code)).is_none(),
@@ -195,7 +198,7 @@ mod tests {
     #[test]
     fn a_limit_on_all_of_a_users_jobs_can_pass_and_one_on_a_single_job_cannot() {
         let is_lasting = |reason: &str| {
-            State { name: "PENDING".into(), reason: reason.into(), ..State::default() }
+            JobState { name: "PENDING".into(), reason: reason.into(), ..JobState::default() }
                 .can_never_start()
         };
         assert!(

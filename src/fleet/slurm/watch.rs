@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::job::{self, JobId};
-use super::state::{Phase, State};
+use super::state::{JobState, Phase};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Notice, Observer, TaskId};
 use crate::fleet::relay;
@@ -57,7 +57,7 @@ pub struct Watch<'a> {
 enum Poll {
     Again,
     /// Without a state if Slurm does not tell it.
-    Ended(Option<State>),
+    Ended(Option<JobState>),
 }
 
 impl<'a> Watch<'a> {
@@ -89,7 +89,7 @@ impl<'a> Watch<'a> {
     /// Waits only until Slurm has looked at the job, and fails if it can never start.
     pub fn until_accepted(&self) -> Result<()> {
         for _ in 0..8 {
-            match State::of(self.job) {
+            match JobState::ask(self.job) {
                 Ok(Some(state)) if state.can_never_start() => return self.withdraw(&state),
                 Ok(Some(state)) if state.name == "PENDING" && state.reason == "None" => {
                     std::thread::sleep(TICK)
@@ -100,7 +100,7 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    fn withdraw(&self, state: &State) -> Result<()> {
+    fn withdraw(&self, state: &JobState) -> Result<()> {
         self.job.cancel();
         settle(self.folder, Some(state), Exit::Lacking)?;
         let fault = state.fault(&self.job.number, None).unwrap_or_default();
@@ -111,11 +111,7 @@ impl<'a> Watch<'a> {
     pub fn until_ended(mut self) -> Result<()> {
         self.cancel_if_killed(&[]);
         let label = format!("job {}", self.job);
-        self.observer.notice(Notice::Started {
-            task: TASK,
-            label: &label,
-            activity: &"under way".into(),
-        });
+        self.observer.notice(Notice::Started { task: TASK, label, activity: "under way".into() });
         let ending = self.follow();
         self.show_progress();
         self.observer.notice(Notice::Ended { task: TASK, outcome: None });
@@ -130,7 +126,7 @@ impl<'a> Watch<'a> {
         self.if_killed = Some(IfKilled::run(&words));
     }
 
-    fn follow(&mut self) -> Result<Option<State>> {
+    fn follow(&mut self) -> Result<Option<JobState>> {
         loop {
             if !self.has_finished_record && self.folder.join(model::SUMMARY).exists() {
                 self.has_finished_record = true;
@@ -178,7 +174,7 @@ impl<'a> Watch<'a> {
         if self.head.is_none() && self.progress_read > 0 {
             self.head = Record::open_alone(self.folder).ok().and_then(|record| head_of(&record));
         }
-        let state = match State::of_job_led_from(self.job, self.head.as_ref()) {
+        let state = match JobState::ask_with_head(self.job, self.head.as_ref()) {
             Ok(Some(state)) if !state.can_never_start() => state,
             Ok(state) => return Ok(Poll::Ended(state)),
             Err(error) => return self.without_answer(error.headline(), None),
@@ -198,7 +194,7 @@ impl<'a> Watch<'a> {
             && (self.stopped.is_some() || self.has_failed())
         {
             let line = format!("job {} is still completing, and is left to Slurm", self.job);
-            self.observer.notice(Notice::Message(&line));
+            self.observer.notice(Notice::Message(line));
             return Ok(Poll::Ended(None));
         }
         if self.is_cancelled && stop::is_urgent() {
@@ -208,7 +204,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Slurm has not answered, or with a `state` that we do not know.
-    fn without_answer(&mut self, news: String, state: Option<State>) -> Result<Poll> {
+    fn without_answer(&mut self, news: String, state: Option<JobState>) -> Result<Poll> {
         self.tell(news);
         if Record::is_being_written(self.folder) {
             self.last_understood = Instant::now();
@@ -219,7 +215,7 @@ impl<'a> Watch<'a> {
                 let job = self.job;
                 let line =
                     format!("job {job}'s own state is unknown, so its hosts' results alone count");
-                self.observer.notice(Notice::Message(&line));
+                self.observer.notice(Notice::Message(line));
             }
             return Ok(Poll::Ended(state));
         }
@@ -260,8 +256,8 @@ pub fn collect(record: &Record) -> Result<Option<String>> {
     let Some(job) = record.run.job.as_ref().filter(|job| job.state.is_none()) else {
         return Ok(None);
     };
-    let id = JobId::of_record(&job.id, &record.folder);
-    let state = State::of_job_led_from(&id, head_of(record).as_ref())?;
+    let id = JobId::from_record(&job.id, &record.folder);
+    let state = JobState::ask_with_head(&id, head_of(record).as_ref())?;
     let has_result = record.run.exit.is_some();
     let news = state.as_ref().and_then(|state| match state.phase() {
         Phase::Pending if state.can_never_start() => state.fault(&job.id, None),
@@ -278,7 +274,7 @@ pub fn collect(record: &Record) -> Result<Option<String>> {
 
 /// Adds the job's last state to its record, and finishes that. There is no `state` if Slurm has
 /// forgotten the job, and then the record alone counts.
-fn settle(folder: &Path, state: Option<&State>, so_far: Exit) -> Result<()> {
+fn settle(folder: &Path, state: Option<&JobState>, so_far: Exit) -> Result<()> {
     let record = Record::open(folder)?;
     let Some(Job { id, state: None, .. }) = record.run.job.clone() else { return Ok(()) };
     let (exit, ended) = (record.run.exit, record.run.ended);

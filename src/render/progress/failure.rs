@@ -13,7 +13,7 @@ pub fn in_full(failure: &Failure) -> String {
     for line in failure.error.to_string().lines().skip(1) {
         lines.push(format!("  {}", text::printable(line)));
     }
-    let command = text::shorten(failure.command.unwrap_or_default(), 2000);
+    let command = text::shorten(failure.command.as_deref().unwrap_or_default(), 2000);
     for (index, line) in command.lines().enumerate() {
         let margin = if index == 0 { "command:" } else { "        " };
         lines.push(format!("  {margin} {}", text::printable(line)));
@@ -42,7 +42,7 @@ fn headline(failure: &Failure) -> String {
 /// The path of each log that has any text, and its last `count` lines.
 fn logs(failure: &Failure, count: usize) -> Vec<String> {
     let mut lines = Vec::new();
-    for path in failure.logs {
+    for path in &failure.logs {
         let tail = process::tail(path, count.max(1));
         if !tail.is_empty() {
             lines.push(format!("  log: {}", files::shown(path)));
