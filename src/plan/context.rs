@@ -37,10 +37,8 @@ impl Context {
         facts: Arc<Facts>,
         set: &[(String, String)],
     ) -> Result<Context> {
-        let mut suite = None;
-        if let Some(recipe) = &recipe.suite {
-            suite = Some(Box::new(Context::new(recipe.clone(), facts.clone(), set)?));
-        }
+        let outer = |suite| Context::new(suite, facts.clone(), set).map(Box::new);
+        let suite = recipe.suite.clone().map(outer).transpose()?;
         for (name, param) in &recipe.params {
             let written = param.choices.iter().flatten().chain([&param.default]);
             for value in written.filter_map(|setting| setting.fixed()) {

@@ -7,7 +7,6 @@ use super::{Context, Selection};
 use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::machine::gpu::Vendor;
-use crate::recipe::Recipe;
 use crate::recipe::keys::{CmakeKeys, JobKeys, MakeKeys};
 use crate::recipe::setting::{Command, Name, Optional, Setting};
 use crate::recipe::syntax::{self, Variables};
@@ -109,9 +108,9 @@ pub(super) fn job(
         installed_tools = outside_steps(&keys.tools, scope)?;
         installed_tools.retain(|tool| !tool.starts_with('.'));
     }
-    let container = container_name.map(|name| match recipe.containers.get(name.as_str()) {
-        Some(syntax) => container(recipe, syntax, scope, context).map(Box::new),
-        None => Err(Error::unknown("container", &name, recipe.containers.keys())),
+    let container = container_name.map(|name| {
+        let unknown = || Error::unknown("container", &name, recipe.containers.keys());
+        container(of_container.ok_or_else(unknown)?, scope, context).map(Box::new)
     });
     let container = container.or_else(|| Some(with_gpus(selection.image.as_ref()?, context)));
     let write = keys.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
@@ -186,12 +185,8 @@ fn gpu_vendor(context: &Context) -> Result<Vendor> {
     })
 }
 
-fn container(
-    recipe: &Recipe,
-    syntax: &syntax::Container,
-    scope: Scope,
-    context: &Context,
-) -> Result<Container> {
+fn container(syntax: &syntax::Container, scope: Scope, context: &Context) -> Result<Container> {
+    let recipe = &context.recipe;
     let image = not_an_option(&syntax.image, scope)?;
     let list = |setting: &Option<syntax::Words>| setting.get_or(scope, Vec::new());
     let text = |setting: &Option<Setting<String>>| {

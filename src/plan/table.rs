@@ -45,14 +45,10 @@ impl PlannedTable {
         let TableStep { position, step, keys: table, .. } = written;
         let heading = heading(&context.recipe.name, written, is_key);
         let scope = |target: &Ref| context.look_up(target);
+        let note = table.note.get_or(&scope, String::new())?;
         let spec = Spec {
             gates: gates(table, &heading, &scope)?,
-            note: table
-                .note
-                .get_or(&scope, String::new())?
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" "),
+            note: note.split_whitespace().collect::<Vec<_>>().join(" "),
             heading: heading.clone(),
             from: step.from.as_deref().unwrap_or_default().to_owned(),
             points: Vec::new(),

@@ -133,9 +133,8 @@ impl Recipe {
     /// Takes over what the file `name`, which has this text, and the files that it names say.
     fn read_files(&mut self, name: &Path, text: String, shown: &Path) -> Result<parse::Mistakes> {
         let texts = read::Texts::new();
-        let read::Merged { mut table, mistakes } =
-            read::Merger::new(self, &texts, shown).read(name, text)?;
-        let mut mistakes = parse::Mistakes { errors: mistakes, damaged: Vec::new() };
+        let mut mistakes = parse::Mistakes::default();
+        let mut table = read::merged(self, &texts, name, text, shown, &mut mistakes.errors)?;
         let Some(file) = mistakes.read::<syntax::File>(&mut table, &[]) else {
             Error::gather(mistakes.errors)?;
             return Err(Error::usage(format!("{} is not a recipe", shown.display())));
@@ -203,6 +202,11 @@ impl Recipe {
         let shared = self.env.uses.iter().filter(|_| step.job().is_some());
         step.uses.iter().chain(shared).chain(containers.flat_map(|(_, container)| &container.uses))
     }
+
+    /// Whether a name is a param, or a variable of the step. Those hide any name that is built in.
+    pub fn defines(&self, step: &Step, name: &str) -> bool {
+        self.params.contains_key(name) || step.has_variable(name)
+    }
 }
 
 /// The files that a recipe file includes itself, as far as it can be read.
@@ -219,10 +223,3 @@ pub fn includes_of(path: &Path) -> Vec<PathBuf> {
 
 /// The name under which a step with `mpi = false` sees its task.
 pub const TASK: &str = "task";
-
-impl Recipe {
-    /// Whether a name is a param, or a variable of the step. Those hide any name that is built in.
-    pub fn defines(&self, step: &Step, name: &str) -> bool {
-        self.params.contains_key(name) || step.has_variable(name)
-    }
-}

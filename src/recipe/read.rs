@@ -33,7 +33,7 @@ impl Texts {
     }
 }
 
-pub struct Merger<'r, 'a> {
+struct Merger<'r, 'a> {
     /// It gains the files as they are read.
     recipe: &'r mut Recipe,
     texts: &'a Texts,
@@ -45,40 +45,31 @@ pub struct Merger<'r, 'a> {
     /// The conditions of included files go with their steps, so no `extends` replaces them.
     requires: Vec<Spanned<DeValue<'a>>>,
     build_requires: Vec<Spanned<DeValue<'a>>>,
-    mistakes: Vec<Error>,
+    mistakes: &'r mut Vec<Error>,
 }
 
-/// What [`Merger::read`] gives.
-pub struct Merged<'a> {
-    pub table: DeTable<'a>,
-    pub mistakes: Vec<Error>,
+/// `name` is that of the recipe's own file, which has this text.
+pub fn merged<'a>(
+    recipe: &mut Recipe,
+    texts: &'a Texts,
+    name: &Path,
+    text: String,
+    shown: &'a Path,
+    mistakes: &mut Vec<Error>,
+) -> Result<DeTable<'a>> {
+    let (open, included, requires, build_requires) = Default::default();
+    let mut merger =
+        Merger { recipe, texts, shown, open, included, requires, build_requires, mistakes };
+    let mut table = merger.file(name, text)?;
+    // The recipe's own come first, as they decide whether the others are of any interest.
+    let own = take_list(&mut table, "requires");
+    put_list(&mut table, "requires", [own, merger.requires].concat());
+    let own = take_list(&mut table, "build_requires");
+    put_list(&mut table, "build_requires", [merger.build_requires, own].concat());
+    Ok(table)
 }
 
-impl<'r, 'a> Merger<'r, 'a> {
-    pub fn new(recipe: &'r mut Recipe, texts: &'a Texts, shown: &'a Path) -> Self {
-        Merger {
-            recipe,
-            texts,
-            shown,
-            open: Vec::new(),
-            included: Vec::new(),
-            requires: Vec::new(),
-            build_requires: Vec::new(),
-            mistakes: Vec::new(),
-        }
-    }
-
-    /// `name` is that of the recipe's own file, which has this text.
-    pub fn read(mut self, name: &Path, text: String) -> Result<Merged<'a>> {
-        let mut table = self.file(name, text)?;
-        // The recipe's own come first, as they decide whether the others are of any interest.
-        let own = take_list(&mut table, "requires");
-        put_list(&mut table, "requires", [own, self.requires].concat());
-        let own = take_list(&mut table, "build_requires");
-        put_list(&mut table, "build_requires", [self.build_requires, own].concat());
-        Ok(Merged { table, mistakes: self.mistakes })
-    }
-
+impl<'a> Merger<'_, 'a> {
     /// One file over its includes, and those over its base. `path` is from the recipe's folder.
     fn file(&mut self, path: &Path, text: String) -> Result<DeTable<'a>> {
         let mut own = self.parse(path, text)?;
@@ -94,9 +85,9 @@ impl<'r, 'a> Merger<'r, 'a> {
         for name in names_in(merge::take(&mut own, "include"))? {
             let included =
                 self.include(&folder.join(&*name)).map_err(|error| error.at(&name.place))?;
-            merge::include(&mut with_includes, included, &mut self.mistakes);
+            merge::include(&mut with_includes, included, self.mistakes);
         }
-        merge::include(&mut with_includes, own, &mut self.mistakes);
+        merge::include(&mut with_includes, own, self.mistakes);
         merge::extend(&mut base, with_includes);
 
         self.open.pop();

@@ -108,10 +108,7 @@ struct Inputs {
 
 impl Object for Inputs {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.get_value_by_str(key.as_str()?)
-    }
-
-    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        let key = key.as_str()?;
         if key == SOFTWARE {
             return self.software.clone().map(|it| if it.is_undefined() { ().into() } else { it });
         }

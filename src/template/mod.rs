@@ -164,9 +164,6 @@ impl Template {
 
     /// The text as a shell script in which each value is quoted to stay text.
     pub fn script(&self, scope: Scope) -> Result<String> {
-        if let [Statement::Text(text)] = self.parts.as_slice() {
-            return self.check_size(text.len()).map(|()| text.clone());
-        }
         let script = shell::assemble(&self.pieces(scope)?).map_err(|e| e.at(&self.place))?;
         self.check_size(script.len())?;
         Ok(script)
