@@ -55,9 +55,11 @@ impl Moves {
         let by_scatter = self.noise.with_heavy_tails(1).chance(distance) * self.rows as f64 / 2.0;
         // Noise reaches as far for the better as for the worse, which shows how heavy its tails are.
         let reach = self.best.max(2.5 * self.noise.deviation);
-        let by_reach = (reach / distance).powf(HEAVY_TAIL);
+        let shows_heavy_tails = self.best > 4.0 * self.noise.deviation;
+        let by_reach =
+            (reach / distance).powf(HEAVY_TAIL) / if shows_heavy_tails { 1.0 } else { 2.0 };
         let has_reach = self.rows >= 2 * FEWEST_ROWS && size > 0.0;
-        let chance = if has_reach { by_scatter.min(by_reach / 2.0) } else { by_scatter };
+        let chance = if has_reach { by_scatter.min(by_reach) } else { by_scatter };
         chance * self.tables as f64 <= FALSE_ALARMS
     }
 }
