@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Comparison, along, pair};
 use crate::analysis::differences::{self, Difference};
+use crate::analysis::figures::log_units;
 use crate::analysis::{Assessment, Finding, Judgement, Verdict};
 use crate::error::{Exit, Result};
 use crate::model::{Cell, Run, Source};
@@ -66,6 +67,11 @@ impl RunComparison {
             warnings.extend(fault(old.assessment, &old_name).map(|fault| fault.text));
         }
         failures.extend(fault(new.assessment, &new_name));
+        for table in &new_tables {
+            let twin = old_tables.iter().find(|other| other.heading == table.heading);
+            failures
+                .extend(twin.and_then(|old| log_units::between(old, table)).map(Failure::unknown));
+        }
         if old.record.folder == new.record.folder {
             failures.push(Failure::unknown(
                 "both sides are one run, so nothing was compared".to_owned(),

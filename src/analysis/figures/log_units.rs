@@ -34,3 +34,22 @@ pub fn find_mixed(table: &Table) -> Vec<Finding> {
     }
     findings.into_values().collect()
 }
+
+/// What keeps two runs' versions of a table from being compared, if their logs differ in a unit.
+pub fn between(old: &Table, new: &Table) -> Option<String> {
+    let units =
+        |table: &Table| Some(table.samples.iter().find(|it| it.status.is_ok())?.rows.units.clone());
+    let (was, is) = (units(old)?, units(new)?);
+    // A metric with a unit has been held to that one.
+    let has_no_unit = |field: &String| {
+        let mut metrics = old.heading.metrics.iter().chain(&new.heading.metrics);
+        !metrics.any(|metric| metric.name == *field && metric.unit.is_some())
+    };
+    was.iter().filter(|(field, _)| has_no_unit(field)).find_map(|(field, was)| {
+        let is = is.get(field).filter(|is| units::is_rescaled(was, is))?;
+        let table = new.heading.name();
+        Some(format!(
+            "{field} of {table} was in {was} and is in {is}; capture the unit as {field}_unit"
+        ))
+    })
+}

@@ -9,7 +9,7 @@ use crate::table::{Pattern, units};
 /// How many places inside a word are tried as the start of a second row.
 const MOST_TRIES: usize = 64;
 
-/// Refuses a line in which a second row starts in the middle of a word, as when ranks write at
+/// Refuses a line in which a second row starts right at the end of other text, as when ranks write at
 /// once: `rank 0 bw 5rank 1 bw 6`. `keys` has the indices of the groups that are keys.
 pub(super) fn refuse_glued_rows(
     line: &LogLine,
@@ -47,7 +47,8 @@ fn second_row(
         let gap = String::from_utf8_lossy(text.get(span.end..start).unwrap_or_default());
         let before = text[start - 1];
         let is_after_prefix = line.body.is_some() && before == b':';
-        if !before.is_ascii_alphanumeric() && !is_after_prefix {
+        let is_glued = before.is_ascii_alphanumeric() || b"%.)]}".contains(&before);
+        if !is_glued && !is_after_prefix {
             // A pattern that ends in `$` matches neither of two rows with a space between them.
             let is_next = start > span.end && gap.trim().is_empty();
             return (is_next && !line.matches(pattern)).then_some(start);

@@ -98,13 +98,15 @@ impl CapturedNumber<'_> {
         let mut numbers =
             NUMBER.find_iter(window).map(|found| from + found.start()..from + found.end());
         numbers.find(|whole| {
-            self.overlaps(whole)
-                && (self.loses_start(whole.start..self.span.start)
-                    || self.loses_end(self.span.end..whole.end))
+            // `5s 45ms/step` is a time and a rate.
+            let is_two =
+                self.line[whole.clone()].ends_with("ms") && self.line[whole.end..].starts_with('/');
+            self.overlaps(whole) && !is_two && (self.loses_start(whole) || self.loses_end(whole))
         })
     }
 
-    fn loses_start(&self, lost: Range<usize>) -> bool {
+    fn loses_start(&self, whole: &Range<usize>) -> bool {
+        let lost = whole.start..self.span.start;
         let Some(text) = self.line.get(lost.clone()).filter(|text| !text.is_empty()) else {
             return false;
         };
@@ -113,27 +115,33 @@ impl CapturedNumber<'_> {
         // A row of dots leads up to a number, and is no part of it.
         let is_point = text == "." && !self.before().ends_with("..");
         let is_whole_fraction = is_point && !(self.is_captured)(lost.start);
-        let is_separated = text.ends_with(|sign| self.separates(sign, &self.spelled.before));
+        let is_separated = text.ends_with(|sign| self.separates(sign, whole, &self.spelled.before));
         is_whole_fraction || !is_zero && !is_separated && self.has_uncaptured_digit(lost)
     }
 
-    fn loses_end(&self, lost: Range<usize>) -> bool {
+    fn loses_end(&self, whole: &Range<usize>) -> bool {
+        let lost = self.span.end..whole.end;
         let Some(text) = self.line.get(lost.clone()).filter(|text| !text.is_empty()) else {
             return false;
         };
         let is_zero = text.strip_prefix('.').is_some_and(|rest| rest.chars().all(|c| c == '0'));
         // A pattern can also ask for a digit there, where columns of a fixed width have run together.
         let is_separated = text.starts_with(|sign: char| {
-            self.separates(sign, &self.spelled.after)
+            self.separates(sign, whole, &self.spelled.after)
                 || sign.is_ascii_digit() && self.spelled.after.contains(&sign)
         });
         let is_no_decimal = text.contains(['x', 'X', '#']) && !(self.is_captured)(lost.end - 1);
         is_no_decimal || !is_zero && !is_separated && self.has_uncaptured_digit(lost)
     }
 
-    /// A comma on one side of the group shows that commas separate this line's fields.
-    fn separates(&self, sign: char, spelled: &[char]) -> bool {
+    /// A comma on one side of the group shows that commas separate this line's fields. Where the line
+    /// has the sign with a space beside the `whole` number, it is that one which the pattern means.
+    fn separates(&self, sign: char, whole: &Range<usize>, spelled: &[char]) -> bool {
+        let (before, after) = (&self.line[..whole.start], &self.line[whole.end..]);
+        let is_spaced = before.ends_with(char::is_whitespace) && before.trim_end().ends_with(sign)
+            || after.strip_prefix(sign).is_some_and(|rest| rest.starts_with(' '));
         match sign {
+            _ if is_spaced => false,
             ',' => self.spelled.before.contains(&',') || self.spelled.after.contains(&','),
             _ => SEPARATORS.contains(&sign) && spelled.contains(&sign),
         }
@@ -148,7 +156,7 @@ impl CapturedNumber<'_> {
     fn lost_sign(&self) -> Option<Range<usize>> {
         let rest = self.before().strip_suffix(['-', '\u{2212}', '\u{2013}'])?;
         let is_dash = rest.ends_with(|c: char| c.is_alphanumeric() || "-_)]%".contains(c))
-            || self.before().ends_with(self.spelled.before.as_slice());
+            || matches!(self.spelled.before[..], [only] if self.before().ends_with(only));
         (!is_dash && !(self.is_captured)(rest.len())).then_some(rest.len()..self.span.end)
     }
 

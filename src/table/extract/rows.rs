@@ -22,6 +22,8 @@ pub(super) struct Builder<'a> {
     pub metrics: Vec<MetricInputs>,
     /// The fields `unit` and `units`, which do not say whose unit they are.
     pub shared_units: [Slot; 2],
+    /// The field `time_unit`, which may be that of any time.
+    pub time_unit: Slot,
     asked: Vec<Slot>,
     computed: Vec<Slot>,
     /// The fields that the recipe's expressions read.
@@ -51,6 +53,7 @@ impl<'a> Builder<'a> {
             .map(|index| MetricInputs::new(extractor, index, &mut slots))
             .collect();
         let shared_units = [slots.add("unit"), slots.add("units")];
+        let time_unit = slots.add("time_unit");
         let asked = setting.asked.iter().map(|(name, _)| slots.add(name)).collect();
         let computed = extractor.fields.iter().map(|(name, _)| slots.add(name)).collect();
         let expressions = extractor.fields.iter().map(|(_, value)| value).chain(&extractor.filter);
@@ -69,6 +72,7 @@ impl<'a> Builder<'a> {
             keys,
             metrics,
             shared_units,
+            time_unit,
             asked,
             computed,
             in_expressions,

@@ -24,7 +24,7 @@ impl Builder<'_> {
                 if is_another_metric || passed_on.is_some_and(|taken| taken != slot) {
                     continue;
                 }
-                let in_fields = self.units_in_fields(row, source);
+                let in_fields = self.units_in_fields(row, source, index);
                 let beside = row[source.word].as_text().unwrap_or_default();
                 let beside = if *unit == Conversion::Thousands { "k" } else { beside };
                 if *unit == Conversion::Thousands || self.agrees_with_metric(index, beside) {
@@ -46,14 +46,22 @@ impl Builder<'_> {
     }
 
     /// The fields and nested members that may name the source's unit, each with that unit.
-    fn units_in_fields(&self, row: &[Field], source: &SourceField) -> Vec<(String, String)> {
+    fn units_in_fields(
+        &self,
+        row: &[Field],
+        source: &SourceField,
+        metric: usize,
+    ) -> Vec<(String, String)> {
         let mut found = Vec::new();
         if let Field::Value(json) = &row[source.slot] {
             add_nested_units(json, self.name(source.slot), &mut found);
         }
         let is_taken = (0..self.metrics.len()).any(|index| self.shared_unit(row, index).is_some());
         let shared = self.shared_units.into_iter().filter(|_| !is_taken);
-        for slot in source.unit_slot(row).into_iter().chain(shared) {
+        let is_time =
+            self.unit_as_it_stands(metric).is_some_and(|it| units::factor(it, "s").is_some());
+        let own = source.unit_slot(row).or(is_time.then_some(self.time_unit));
+        for slot in own.into_iter().chain(shared) {
             found.extend(row[slot].as_unit().map(|unit| (self.name(slot).into(), unit.into())));
         }
         found
@@ -125,8 +133,8 @@ impl Builder<'_> {
                 "capture the unit as (?<{field}_unit>\\S+), and make that a key, or give a metric whose value is `{field}` a `unit` to convert to"
             ),
             (None, _) => format!("give a metric whose value is `{field}` a `unit` to convert to"),
-            (Some(_), "") => format!(
-                "to convert it, capture the unit as (?<{field}_unit>\\S+); or say which it is, as in field.{metric}_unit = \"'{word}'\""
+            (Some(stated), "") => format!(
+                "to convert it, capture the unit as (?<{field}_unit>\\S+); or say which it is, as in field.{metric}_unit = \"'{word}'\" or \"'{stated}'\""
             ),
             (Some(stated), _) => format!(
                 "to convert it, write field.{metric}_unit = \"{place}\"; if that is not its unit, field.{metric}_unit = \"'{stated}'\""

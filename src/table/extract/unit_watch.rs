@@ -20,15 +20,24 @@ pub(super) fn unit_beside<'t>(
     span: &Range<usize>,
     is_captured: &dyn Fn(usize) -> bool,
 ) -> &'t str {
+    let word = word_beside(line, span, is_captured);
+    // `min` is less often minutes than the least of something.
+    let is_least = word == "min" && ["max", "avg", "mean"].iter().any(|it| line.contains(it));
+    if is_least { "" } else { word }
+}
+
+fn word_beside<'t>(
+    line: &'t str,
+    span: &Range<usize>,
+    is_captured: &dyn Fn(usize) -> bool,
+) -> &'t str {
     let (before, after) = (&line[..span.start], line[span.end..].trim_ascii_start());
     let after = past_spread(after).unwrap_or(after);
     let start = line.len() - after.len();
     let word = next_word(after);
     if !word.is_empty() {
-        // `min` is less often minutes than the least of something.
-        let is_least = word == "min" && ["max", "avg", "mean"].iter().any(|it| line.contains(it));
         let is_taken = (start.saturating_sub(1).max(span.end)..start + word.len()).any(is_captured);
-        return if is_least || is_taken { "" } else { word };
+        return if is_taken { "" } else { word };
     }
     if let Some(inside) = after.strip_prefix(['(', '[']).map(next_word)
         && units::is_unit(inside)

@@ -41,6 +41,10 @@ fn part_of_a_number_is_an_error_wherever_the_rest_went() {
         (r"x (?<v>[\d.]+)", "x 1.#INF"),
         (r"^copy,.*?(?<v>\d+)$", "copy,1024,55"),
         (r"(?<v>[\d.]+)$", "gpu3:12.5"),
+        (r"Elapsed.*:\s*(?<v>\S+)", "Elapsed (h:mm:ss or m:ss): 1:02.50"),
+        (r"rate: (?<v>[\d.]+),", "rate: 12,345.6, latency: 3.2"),
+        (r".*,\s*(?<v>[\d,.]+) rows", "done, 1,234,567 rows"),
+        (r"gain[\s:-]+(?<v>[\d.]+)", "gain: -3.5"),
     ] {
         println!("{pattern} on {line}");
         extract(&format!("extract = '{pattern}'"), &format!("{line}\n"))
@@ -83,6 +87,7 @@ fn a_number_beside_other_digits_is_read_in_silence() {
         (r"rank \d+:(?<v>\S+)", "rank 3:12.5", "12.5"),
         (r":(?<v>[\d.]+)$", "gpu3:12.5", "12.5"),
         (r"(?<v>\d+)$", "node-5", "5"),
+        (r"- \d+s (?<v>\d+)ms/step", "100/100 - 5s 45ms/step", "45"),
         (r"level -(?<v>\d+)", "level -5", "5"),
         (r"(?<v>\d+) ms", "copy......5 ms", "5"),
         (r"GPU \d+ (?<v>\S+)", "GPU 3 410.5", "410.5"),
@@ -360,4 +365,36 @@ proptest! {
             right_or_refused(&table(r"(?<t>[\d.]+)"), &logs);
         }
     }
+}
+
+#[test]
+fn a_row_that_follows_a_closing_sign_is_not_lost() {
+    let table = r"extract = '^rank (?<k>\d+): (?<v>[\d.]+)'
+                  keys = ['k']";
+    for end in ["%", " [OK]", " (ok)", " s."] {
+        let log = format!("rank 0: 98.5{end}rank 1: 12.5{end}\n");
+        extract(table, &log).exits(1).says("two rows have run together");
+    }
+    is_silent(table, "rank 0: 98.5 (rank 1: 12.5)\n", &["98.5"]);
+}
+
+#[test]
+fn min_beside_a_max_is_no_unit_and_time_unit_is_that_of_any_time() {
+    let least = "extract = 'lat: (?<v>\\S+)'\nmetric.v.unit = 'ms'";
+    is_silent(least, "lat: 1.5 (min), 2.5 (max)\n", &["1.5"]);
+    let table = "extract.json = ''\nmetric.v.unit = 'ms'";
+    extract(table, "{\"time_unit\": \"us\", \"v\": 1500}\n").exits(1).says("the metric is in ms");
+    is_silent(table, "{\"time_unit\": \"ms\", \"v\": 1.5}\n", &["1.5"]);
+}
+
+#[test]
+fn runs_whose_logs_differ_in_a_unit_do_not_compare() {
+    let sandbox = Sandbox::with_recipe(
+        "params.took = '900 ms'
+         step.r.run = 'echo took {{ took }}'
+         step.t = { from = 'r', extract = 'took (?<v>\\S+)', metric.v.better = 'lower' }",
+    );
+    sandbox.pipe("run r.toml --out old").exits(0);
+    sandbox.pipe("run r.toml --set 'took=2 s' --out new").exits(0);
+    sandbox.pipe("compare old new").exits(1).says("was in ms and is in s");
 }
