@@ -34,6 +34,16 @@ impl TokenColumn<'_> {
     }
 }
 
+/// How much a pattern asks of the numbers and units in a line.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Strictness {
+    Loose,
+    /// A unit must be of the same kind: a time, or a rate.
+    Units,
+    /// And a number must be written in digits.
+    Numbers,
+}
+
 pub struct Columns<'a> {
     pub lines: Vec<&'a SampleLine<'a>>,
     pub all: Vec<TokenColumn<'a>>,
@@ -96,22 +106,44 @@ impl<'a> Columns<'a> {
         Columns { lines, all, has_header: header.is_some() }
     }
 
-    /// A short pattern that takes anything for a number, if it matches no other line of the log.
-    /// Otherwise one for the whole line.
-    pub fn pattern(&self, log: &[SampleLine]) -> String {
+    /// The shortest pattern that matches these lines and no other of the log, if there is one, and
+    /// otherwise the strictest.
+    pub fn pattern(&self, log: &[SampleLine]) -> Result<String, String> {
         let last = self.all.iter().rposition(|column| column.field.is_some()).unwrap_or(0);
         let next = self.all.get(last + 1);
         let is_held = next.is_some_and(|next| next.kind == TokenKind::Unit) || !self.is_apart(last);
-        let length = last + 1 + usize::from(is_held);
-        // With nothing but captures, it would match any line of as many words.
-        let has_text =
-            self.all[..length].iter().any(|it| it.kind != TokenKind::Number && !it.varies);
-        let short = self.written(length, false);
-        let matched = matching(&short, log).filter(|line| !line.is_overwritten);
-        if has_text && matched.count() == self.lines.len() {
-            return short;
+        let short = last + 1 + usize::from(is_held);
+        let has_words = self.all[..short]
+            .iter()
+            .any(|column| column.kind != TokenKind::Number && !column.varies);
+        let whole = |strictness| self.written(self.all.len(), strictness) + r"\s*$";
+        let mut patterns = Vec::new();
+        // With nothing but captures, a loose pattern would match any line of as many words.
+        let has_text = self.all[..short]
+            .iter()
+            .any(|it| it.kind != TokenKind::Number && !it.varies && !it.is_unit);
+        if has_text {
+            patterns.push(self.written(short, Strictness::Loose));
         }
-        self.written(self.all.len(), true) + r"\s*$"
+        if has_words {
+            patterns.push(self.written(short, Strictness::Units));
+        }
+        if has_words || self.all.len() > 3 {
+            patterns.push(whole(Strictness::Units));
+        }
+        patterns.push(whole(Strictness::Numbers));
+        for allows_updates in [false, true] {
+            let is_exact = |pattern: &&String| {
+                let Ok(regex) = Regex::new(pattern) else { return false };
+                let counted = log.iter().filter(|line| !(allows_updates && line.is_overwritten));
+                let matched = counted.filter(|line| regex.is_match(line.text));
+                matched.map(|line| line.number).eq(self.lines.iter().map(|line| line.number))
+            };
+            if let Some(pattern) = patterns.iter().find(is_exact) {
+                return Ok(pattern.clone());
+            }
+        }
+        Err(whole(Strictness::Numbers))
     }
 
     /// Whether white space or the end of the line always follows this column.
@@ -119,8 +151,8 @@ impl<'a> Columns<'a> {
         self.lines.iter().all(|line| line.tokens.get(index + 1).is_none_or(|next| next.gap > 0))
     }
 
-    /// A pattern for the first `length` columns. If it `is_strict`, numbers must be in digits.
-    fn written(&self, length: usize, is_strict: bool) -> String {
+    fn written(&self, length: usize, strictness: Strictness) -> String {
+        let is_strict = strictness == Strictness::Numbers;
         let mut pattern = "^".to_owned();
         for (index, column) in self.all[..length].iter().enumerate() {
             // A later log can have anything in a cell that is not captured, such as another name.
@@ -135,14 +167,14 @@ impl<'a> Columns<'a> {
             pattern += match gaps().max() {
                 Some(0) if index > 0 || !is_padded => "",
                 _ if index == 0 || is_padded || gaps().any(|gap| gap == 0) => r"\s*",
+                Some(1) if self.is_prose(index) => " ",
                 _ => r"\s+",
             };
             let is_apart = self.is_apart(index);
             let next = self.all.get(index + 1);
-            let is_label = index == 0 && next.is_some_and(|next| next.cells[0] == ":");
             let form = match column.kind {
                 _ if column.is_unit && column.cells[0] != "%" => {
-                    unit_form(column.cells[0]).to_owned()
+                    unit_form(column.cells[0], is_apart && gaps().all(|gap| gap > 0), strictness)
                 }
                 TokenKind::Number if column.is_whole() && column.weight() < 1.0 => {
                     let is_signed = column.cells.iter().any(|cell| cell.starts_with('-'));
@@ -157,10 +189,16 @@ impl<'a> Columns<'a> {
                     number_form(&column.cells).replacen("]*", "]*[kKMGT]?", 1)
                 }
                 TokenKind::Number => number_form(&column.cells),
-                _ if !column.varies && column.field.is_none() => literal(column.cells[0]),
-                _ if is_label || column.cells.iter().any(|cell| cell.contains(' ')) => {
+                TokenKind::Word
+                    if index == 0
+                        && column.varies
+                        && next.is_some_and(|next| next.cells[0] == ":")
+                        && !is_strict =>
+                {
                     r"\S.*?".to_owned()
                 }
+                _ if !column.varies && column.field.is_none() => literal(column.cells[0]),
+                _ if column.cells.iter().any(|cell| cell.contains(' ')) => r"\S.*?".to_owned(),
                 _ if is_apart => r"\S+".to_owned(),
                 _ => r"\S+?".to_owned(),
             };
@@ -185,19 +223,31 @@ impl<'a> Columns<'a> {
         let is_free = start <= index && self.all[start..end].iter().all(|it| it.field.is_none());
         is_free.then_some(start)
     }
-}
 
-pub fn matching<'a>(
-    pattern: &str,
-    log: &'a [SampleLine<'a>],
-) -> impl Iterator<Item = &'a SampleLine<'a>> + use<'a> {
-    let regex = Regex::new(pattern);
-    log.iter().filter(move |line| regex.as_ref().is_ok_and(|regex| regex.is_match(line.text)))
+    /// Whether the column is fixed text that follows the one before it by one plain space.
+    fn is_prose(&self, index: usize) -> bool {
+        let is_after_space =
+            |line: &&SampleLine| line.text[..line.tokens[index].start].ends_with(' ');
+        let is_fixed = |column: &TokenColumn| column.kind != TokenKind::Number && !column.varies;
+        let (before, column) = (&self.all[index - 1], &self.all[index]);
+        let is_name = self.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
+        (column.kind == TokenKind::Unit || is_fixed(column) && (is_fixed(before) || is_name))
+            && self.lines.iter().all(is_after_space)
+    }
 }
 
 /// A pattern for any unit that a program may print in the place of this one.
-fn unit_form(unit: &str) -> &'static str {
-    if unit.contains('/') { r"[^\s\d/]+/\w+" } else { r"\pL+\b" }
+fn unit_form(unit: &str, is_apart: bool, strictness: Strictness) -> String {
+    let form = if strictness == Strictness::Loose && is_apart {
+        r"\S+"
+    } else if unit.contains('/') {
+        r"[^\s\d/]+/\w+"
+    } else if units::factor(unit, "s").is_some() {
+        r"(?:[pnum]?s|µs|μs|min|h)[a-z]*\b"
+    } else {
+        r"[A-Za-z]+\b"
+    };
+    form.to_owned()
 }
 
 /// A pattern for numbers like these, and for the words that stand for missing ones among them.
@@ -245,7 +295,11 @@ fn find_header(row: &SampleLine, log: &[SampleLine], reach: usize) -> Option<Vec
                 && !cell.starts_with('(')
                 && !cell.contains([':', '=', '!'])
         };
-        let mut ways = ways.filter(|cells| cells.len() == count && cells.iter().all(is_title));
+        // The columns that name a row may have no title, if the header ends where the row does.
+        let is_flush =
+            line.text.starts_with("  ") && line.text.trim_end().len() == row.text.trim_end().len();
+        let fits = |length: usize| length == count || is_flush && (2..count).contains(&length);
+        let mut ways = ways.filter(|cells| fits(cells.len()) && cells.iter().all(is_title));
         Some((position, ways.next().filter(|_| count > 1)?))
     })?;
     let mut titles: Vec<Title> =
@@ -260,7 +314,7 @@ fn find_header(row: &SampleLine, log: &[SampleLine], reach: usize) -> Option<Vec
             titles[nearest] = Title { words, ..title_in(below, cell) };
         }
     }
-    Some(titles)
+    Some(std::iter::repeat_n(Title::default(), count - titles.len()).chain(titles).collect())
 }
 
 /// The title in a cell of `line` that ends at `end`.

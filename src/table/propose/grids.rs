@@ -1,7 +1,9 @@
-//! Proposals for cells with a separator under a header, and for a matrix of sizes.
+//! Proposals for cells with a separator under a header, and for matrices.
 
 use super::names::{Names, Title};
-use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, literal, telling};
+use super::{
+    MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, literal, telling,
+};
 use crate::table::extract::{field_name, split_cells};
 use crate::table::number::{self, Number};
 
@@ -117,4 +119,53 @@ pub fn sizes_across(log: &[SampleLine], names: &Names) -> Option<Proposal> {
         ..Proposal::default()
     };
     (!proposal.lines.is_empty()).then_some(proposal)
+}
+
+/// All matrices whose columns are numbered from 0, as the first one's are.
+pub fn matrix(log: &[SampleLine]) -> Option<Proposal> {
+    let labels_in = |line: &SampleLine| {
+        let cells: Vec<&str> = line.text.split_whitespace().collect();
+        let first = cells.iter().take(2).position(|cell| cell.ends_with('0'))?;
+        let stem = cells[first].strip_suffix('0')?;
+        let mut labels = cells[first..].iter().enumerate();
+        let is_counted = labels.all(|(index, label)| *label == format!("{stem}{index}"));
+        let count = cells.len() - first;
+        let start = cells.iter().take(first + 2).map(|cell| literal(cell)).collect::<Vec<_>>();
+        (is_counted && count > 1).then(|| (count, format!(r"^\s*{}\b", start.join(r"\s+"))))
+    };
+    let (mut proposal, mut titles, mut first) = (Proposal::default(), Vec::new(), None);
+    for (at, header) in log.iter().enumerate() {
+        let Some((count, pattern)) = labels_in(header) else { continue };
+        let is_row = |line: &&SampleLine| {
+            let cells: Vec<&str> = line.text.split_whitespace().skip(1).collect();
+            cells.len() == count
+                && cells.iter().all(|cell| number::read(cell, None) != Number::Text)
+        };
+        let rows: Vec<usize> =
+            log[at + 1..].iter().take_while(is_row).map(|row| row.number).collect();
+        if !rows.is_empty() && *first.get_or_insert_with(|| pattern.clone()) == pattern {
+            proposal.score += 5.0 * (rows.len() * count) as f64;
+            proposal.lines.extend(rows);
+            let mut above = log[..at].iter().rev().map(|line| line.text.trim());
+            titles.push(above.find(|text| !text.is_empty()).unwrap_or_default());
+        }
+    }
+    proposal.layout = format!("{{ matrix = '{}' }}", first?);
+    let is_in_all = |word: &&str| titles.iter().all(|title| title.contains(word));
+    match titles[0].split_whitespace().filter(is_in_all).max_by_key(|word| word.len()) {
+        Some(word) if titles.len() > 1 && distinct(&[&titles]) == titles.len() => {
+            proposal.carry.push(format!("^(?<title>.*{}.*)", literal(word)));
+            proposal.keys.push("title".to_owned());
+        }
+        _ => proposal.repeats = Repeats::unless(titles.len() == 1),
+    }
+    proposal.keys.extend(["row", "column"].map(String::from));
+    let units: Vec<_> = titles.iter().map(|title| Title::parse(title).unit).collect();
+    let unit = units[0].clone().filter(|_| distinct(&[&units]) == 1);
+    if unit.as_ref().is_some_and(|unit| titles[0].contains(&format!("({unit})"))) {
+        proposal.carry.push(r"\((?<value_unit>[^\s()]+/s|[num]?s)\)".to_owned());
+    }
+    let title = Title { unit, ..Title::default() };
+    proposal.metrics.push(ProposedMetric { name: "value".to_owned(), title, value: None });
+    Some(proposal)
 }

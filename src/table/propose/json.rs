@@ -10,6 +10,8 @@ use crate::table::extract::field_name;
 /// Fewer than of a table, as programs put far more in their JSON.
 const MOST_METRICS: usize = 6;
 const DEEPEST: usize = 3;
+/// How many items are searched for members that the first lacks.
+const ITEMS_SEARCHED: usize = 200;
 /// Objects that hold what a program was told, and not what it found.
 const SETTINGS: [&str; 5] = ["options", "config", "params", "parameters", "settings"];
 
@@ -76,7 +78,7 @@ struct Candidate<'a> {
 }
 
 fn propose_for_items(items: &[&Json], mut names: Names) -> Proposal {
-    let all_leaves = items.iter().flat_map(|item| leaves(item, &[]));
+    let all_leaves = items.iter().take(ITEMS_SEARCHED).flat_map(|item| leaves(item, &[]));
     let mut paths: IndexSet<Vec<&str>> = all_leaves.map(|(path, _)| path).collect();
     let filter = paths.iter().find_map(|path| without_percentages(items, path));
     paths.retain(|path| path.first().is_some_and(|first| names.allows(&field_name(first))));

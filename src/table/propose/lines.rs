@@ -1,22 +1,42 @@
-//! Proposals by regex: a table of the lines that share a form.
+//! Proposals by regex: a table of the lines that share a form, and one row of those that stand alone.
 
 use indexmap::IndexMap;
 
-use super::columns::{Columns, TokenColumn, matching};
+use super::columns::{Columns, TokenColumn};
 use super::names::{Names, has_decimal_comma};
 use super::tokens::{Token, TokenKind};
-use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, progress, telling};
+use super::{
+    MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, progress, telling,
+};
 use crate::model::Better;
 use crate::table::units;
 
 /// How many of the likeliest forms get a pattern, each of which is tried on the whole log.
-const MOST_FORMS: usize = 48;
+const MOST_FORMS: usize = 24;
 
 pub fn proposals<'a>(log: &'a [SampleLine<'a>], names: &Names) -> Vec<Proposal> {
-    let forms = group_by_form(log).into_iter().map(|lines| Columns::new(lines, log));
-    let mut ranked: Vec<Columns> = forms.filter(|form| score(form) > 0.0).collect();
+    let forms = group_by_form(log);
+    let columns = |lines: &Vec<&'a SampleLine<'a>>| Columns::new(lines.clone(), log);
+    let mut ranked: Vec<Columns> = forms.iter().map(columns).collect();
+    ranked.retain(|form| score(form) > 0.0);
     ranked.sort_by(|a, b| score(b).total_cmp(&score(a)));
-    ranked.into_iter().take(MOST_FORMS).map(|form| table(form, log, names.clone())).collect()
+    let (mut tables, mut alone): (Vec<_>, Vec<_>) =
+        ranked.into_iter().partition(|form| form.lines.len() > 1);
+    tables.truncate(MOST_FORMS);
+    alone.truncate(MOST_FORMS);
+
+    let each_alone = alone.iter().map(|form| vec![columns(&form.lines)]).collect::<Vec<_>>();
+    alone.retain(|form| !form.lines[0].is_progress);
+    let tables = tables.into_iter().map(|form| table(form, &forms, log, names.clone()));
+    let rows =
+        [alone].into_iter().chain(each_alone).map(|forms| one_row(forms, log, names.clone()));
+    tables.chain(rows.flatten()).collect()
+}
+
+/// Whether the pattern also matches a line that was drawn over.
+fn has_updates(pattern: &str, log: &[SampleLine]) -> bool {
+    let Ok(regex) = regex::Regex::new(pattern) else { return false };
+    log.iter().any(|line| line.is_overwritten && regex.is_match(line.text))
 }
 
 /// The log's lines, in groups that have the same kinds of token in the same order.
@@ -52,8 +72,16 @@ fn group_by_form<'a>(log: &'a [SampleLine<'a>]) -> Vec<Vec<&'a SampleLine<'a>>> 
 
 fn score(form: &Columns) -> f64 {
     let weights = measured(form).into_iter().map(|index| form.all[index].weight());
+    // Prose in which several words vary is different sentences that happen to have one form.
+    let varying = form.all.iter().filter(|column| column.kind == TokenKind::Word && column.varies);
+    let doubt = varying.filter(|column| !column.is_labelled).count().saturating_sub(3) + 1;
     let header = if form.has_header { 1.5 } else { 1.0 };
-    weights.sum::<f64>() * (form.lines.len() as f64).sqrt() * header
+    // `Doing ...` and `Loading ...` more often tell what goes on than what came of it.
+    let opening = &form.all[0];
+    let is_activity = !opening.varies
+        && opening.cells[0].split(' ').next().is_some_and(|word| word.ends_with("ing"));
+    let activity = if is_activity { 0.5 } else { 1.0 };
+    weights.sum::<f64>() * (form.lines.len() as f64).sqrt() * header * activity / doubt as f64
 }
 
 /// The columns that look like results, or else the last of the likeliest.
@@ -102,49 +130,144 @@ fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) 
     }
 }
 
-/// Captures the words, and the whole numbers before the results, that name the rows.
-fn take_keys(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) {
-    let first_result = form.all.iter().position(|column| column.field.is_some() && !column.is_unit);
-    let can_be_key = |index: &usize| {
-        let column = &form.all[*index];
-        let is_name = form.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
-        let is_setting = column.is_whole() && Some(*index) < first_result;
-        !column.is_unit && !is_name && (column.kind == TokenKind::Word || is_setting)
-    };
-    let candidates: Vec<usize> = (0..form.all.len()).filter(can_be_key).collect();
-    let cells: Vec<&[&str]> = candidates.iter().map(|index| &form.all[*index].cells[..]).collect();
-    let (needed, is_unique) = telling(&cells, form.lines.len());
-    proposal.repeats = Repeats::unless(is_unique);
-    for (position, index) in candidates.into_iter().enumerate() {
-        let column = &mut form.all[index];
-        let is_word = column.kind == TokenKind::Word;
-        let is_telling = match form.lines.as_slice() {
-            // One line cannot show what varies.
-            [line] => form.has_header || column.is_labelled && line.text.contains('='),
-            _ => column.varies && (column.is_labelled || is_word),
-        };
-        if needed.contains(&position) || is_telling {
-            let name = names.give(&column.title, if is_word { "name" } else { "n" });
-            if column.title.unit.as_deref() == Some("B") {
-                proposal.byte_keys.push(name.clone());
-            }
-            column.field = Some(name.clone());
-            proposal.keys.push(name);
-        }
-    }
+fn take_key(column: &mut TokenColumn, names: &mut Names, proposal: &mut Proposal) {
+    let name = names.give(&column.title, if column.kind == TokenKind::Word { "name" } else { "n" });
+    column.field = Some(name.clone());
+    proposal.byte_keys.extend((column.title.unit.as_deref() == Some("B")).then(|| name.clone()));
+    proposal.keys.push(name);
 }
 
-fn table(mut form: Columns, log: &[SampleLine], mut names: Names) -> Proposal {
+fn can_be_key(column: &TokenColumn) -> bool {
+    column.field.is_none()
+        && !column.is_unit
+        && (column.kind == TokenKind::Word || column.is_whole() && column.weight() < 1.0)
+}
+
+/// The columns that name rows: words, and whole numbers that come before the results.
+fn key_columns(form: &Columns) -> Vec<usize> {
+    let first_result = form.all.iter().position(|column| column.field.is_some() && !column.is_unit);
+    let is_key = |index: &usize| {
+        let column = &form.all[*index];
+        let is_name = form.all.get(index + 1).is_some_and(|next| next.cells[0] == "=");
+        can_be_key(column)
+            && !is_name
+            && (column.kind == TokenKind::Word || Some(*index) < first_result)
+    };
+    (0..form.all.len()).filter(is_key).collect()
+}
+
+fn table<'a>(
+    mut form: Columns<'a>,
+    forms: &[Vec<&'a SampleLine<'a>>],
+    log: &[SampleLine],
+    mut names: Names,
+) -> Proposal {
     let lines: Vec<usize> = form.lines.iter().map(|line| line.number).collect();
     let is_progress =
         form.lines.iter().all(|line| line.is_progress) || progress::counts_up(&form.lines);
     let mut proposal = Proposal { score: score(&form), lines, is_progress, ..Proposal::default() };
     take_metrics(&mut form, &mut names, &mut proposal);
-    take_keys(&mut form, &mut names, &mut proposal);
-    let pattern = form.pattern(log);
-    if matching(&pattern, log).any(|line| line.is_overwritten) {
+
+    let candidates = key_columns(&form);
+    let cells: Vec<&[&str]> = candidates.iter().map(|index| &form.all[*index].cells[..]).collect();
+    let (needed, is_unique) = telling(&cells, form.lines.len());
+    let section = (!is_unique).then(|| find_section(&form, &cells, forms, log)).flatten();
+    proposal.repeats = Repeats::unless(is_unique || section.is_some());
+    if let Some(mut section) = section {
+        let is_key =
+            |column: &TokenColumn| (column.varies || column.is_labelled) && can_be_key(column);
+        for column in section.all.iter_mut().filter(|column| is_key(column)) {
+            take_key(column, &mut names, &mut proposal);
+        }
+        proposal.carry.push(section.pattern(log).unwrap_or_else(|strict| strict));
+    }
+    for (position, index) in candidates.into_iter().enumerate() {
+        let column = &mut form.all[index];
+        let is_telling = column.varies && (column.is_labelled || column.kind == TokenKind::Word);
+        if needed.contains(&position) || is_telling {
+            take_key(column, &mut names, &mut proposal);
+        }
+    }
+    let pattern = form.pattern(log).unwrap_or_else(|strict| strict);
+    if has_updates(&pattern, log) {
         proposal.repeats = Repeats::Updates;
     }
     proposal.layout = format!("'{pattern}'");
     proposal
+}
+
+/// Lines of another form that stand between the rows, and tell apart those that `keys` do not.
+fn find_section<'a>(
+    rows: &Columns,
+    keys: &[&[&'a str]],
+    forms: &[Vec<&'a SampleLine<'a>>],
+    log: &[SampleLine],
+) -> Option<Columns<'a>> {
+    let is_possible = |lines: &&Vec<&SampleLine>| {
+        (2..=2 * rows.lines.len()).contains(&lines.len()) && lines[0].number < rows.lines[0].number
+    };
+    let tells_apart = |section: &Columns<'a>| {
+        let latest =
+            |row: &&SampleLine| section.lines.partition_point(|line| line.number < row.number) - 1;
+        let carried = section.all.iter().filter(|column| column.varies && can_be_key(column));
+        let carried: Vec<Vec<&str>> = carried
+            .map(|column| rows.lines.iter().map(|row| column.cells[latest(row)]).collect())
+            .collect();
+        let all: Vec<&[&str]> =
+            carried.iter().map(Vec::as_slice).chain(keys.iter().copied()).collect();
+        distinct(&all) == rows.lines.len()
+    };
+    let sections = forms.iter().filter(is_possible).map(|lines| Columns::new(lines.clone(), log));
+    sections.filter(tells_apart).max_by_key(|section| section.lines[0].number)
+}
+
+/// One row of several lines, the likeliest first: the last in the log gives it, and the others are
+/// carried to that one.
+fn one_row(mut forms: Vec<Columns>, log: &[SampleLine], mut names: Names) -> Option<Proposal> {
+    let best = forms.iter().flat_map(|form| &form.all).map(TokenColumn::weight).reduce(f64::max)?;
+    let is_notable = |column: &TokenColumn| column.weight() >= best.min(1.0);
+    // A bare number is not told from others by a pattern, so it serves only alone.
+    let is_named = |form: &Columns| form.all.iter().any(|column| column.kind != TokenKind::Number);
+    let is_alone = forms.len() == 1;
+    forms.retain(|form| form.all.iter().any(is_notable) && (is_alone || is_named(form)));
+    let mut metrics = 0;
+    forms.retain(|form| {
+        // The likeliest line is joined by those that hold one clear figure.
+        let numbers = form.all.iter().filter(|column| column.kind == TokenKind::Number).count();
+        let is_pair = numbers == 1 && form.all.iter().any(|column| column.is_labelled);
+        let is_clear = measured(form).len() == 1 && (is_pair || score(form) > 2.0);
+        let joins = metrics == 0 || is_clear && metrics < MOST_METRICS;
+        metrics += if joins { measured(form).len() } else { 0 };
+        joins
+    });
+    forms.sort_by_key(|form| form.lines[0].number);
+
+    let (mut proposal, count) = (Proposal::default(), forms.len());
+    for mut form in forms {
+        let (metrics, fields, carried) =
+            (proposal.metrics.len(), proposal.fields.len(), proposal.carry.len());
+        take_metrics(&mut form, &mut names, &mut proposal);
+        let is_listed = form.has_header || !is_named(&form);
+        for index in key_columns(&form).into_iter().filter(|_| count == 1) {
+            let column = &mut form.all[index];
+            if is_listed || column.is_labelled && form.lines[0].text.contains('=') {
+                take_key(column, &mut names, &mut proposal);
+            }
+        }
+        let Ok(pattern) = form.pattern(log) else {
+            proposal.metrics.truncate(metrics);
+            proposal.fields.truncate(fields);
+            proposal.carry.truncate(carried);
+            continue;
+        };
+        // Each further line adds little, so that many stray figures do not outweigh a table.
+        proposal.score = proposal.score.max(score(&form)) + 0.2 * score(&form).min(proposal.score);
+        proposal.lines.push(form.lines[0].number);
+        proposal.is_progress = form.lines[0].is_progress;
+        proposal.repeats =
+            if has_updates(&pattern, log) { Repeats::Updates } else { Repeats::None };
+        proposal.carry.push(pattern);
+    }
+    proposal.layout = format!("'{}'", proposal.carry.pop()?);
+    Some(proposal)
 }

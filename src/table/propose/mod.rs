@@ -121,6 +121,7 @@ pub fn proposals(log: &LogFile, is_taken: fn(&str) -> bool) -> Result<Vec<Propos
         all.extend(aligned::proposal(&lines, &names));
         all.extend(grids::sizes_across(&lines, &names));
         all.extend(grids::delimited(&lines, &names));
+        all.extend(grids::matrix(&lines));
         all.extend(lines::proposals(&lines, &names));
     }
     all.retain(|proposal| !proposal.metrics.is_empty());
@@ -136,8 +137,10 @@ impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| toml::Value::from(text).to_string();
         writeln!(f, "extract = {}", self.layout)?;
-        if !self.carry.is_empty() {
-            writeln!(f, "carry = [\n  '{}',\n]", self.carry.join("',\n  '"))?;
+        match self.carry.as_slice() {
+            [] => {}
+            [one] => writeln!(f, "carry = ['{one}']")?,
+            many => writeln!(f, "carry = [\n  '{}',\n]", many.join("',\n  '"))?,
         }
         if self.has_commas {
             writeln!(f, "decimal = \"{}\"", if self.has_decimal_comma { ',' } else { '.' })?;
@@ -169,8 +172,12 @@ impl fmt::Display for Proposal {
             });
             let keys =
                 [("value", value.as_deref()), ("unit", title.unit.as_deref()), ("better", better)];
-            let keys = keys.into_iter().filter_map(|(key, text)| Some((key, text?)));
-            writeln!(f, "metric.{name} = {}", toml_edit::InlineTable::from_iter(keys))?;
+            let keys: Vec<String> = keys
+                .into_iter()
+                .filter_map(|(key, text)| Some(format!(" {key} = {}", quoted(text?))))
+                .collect();
+            let end = if keys.is_empty() { "}" } else { " }" };
+            writeln!(f, "metric.{name} = {{{}{end}", keys.join(","))?;
         }
         Ok(())
     }

@@ -105,9 +105,14 @@ impl Title {
         }
         let is_real = read().any(|cell| matches!(cell, Number::Real(_)));
         let is_size = |unit: &str| unit == "%" || units::factor(unit, "B").is_some();
+        let mut steps = cells
+            .windows(2)
+            .map(|pair| pair[1].parse::<i64>().ok()?.checked_sub(pair[0].parse().ok()?));
+        let is_clock = cells.len() > 1 && steps.all(|step| step == Some(1));
         let is_fixed = cells.len() > 1 && cells.iter().all(|cell| *cell == cells[0]);
         let weight = match self.better() {
             _ if self.has_any(&ASIDES) => 0.05,
+            Some(Better::Lower) if is_clock => 0.05,
             Some(Better::Higher) => 3.0,
             Some(Better::Lower) => 2.0,
             None if !is_real => 0.1,

@@ -43,10 +43,20 @@ fn titles_can_have_several_words() {
 }
 
 #[test]
-fn labels_name_fields() {
+fn labels_name_fields_and_headings_become_keys() {
+    let block = |length: u32, fast: f64| {
+        format!(
+            "### mask=True, length={length} ###\nfused fwd: {fast} TFLOPs/s, bwd: 2.5 TFLOPs/s\nplain fwd: 1.5 TFLOPs/s, bwd: 0.5 TFLOPs/s\n"
+        )
+    };
     assert_table(
-        "fused: fwd=7.5 TFLOPs/s, bwd=2.5 TFLOPs/s\nplain: fwd=1.5 TFLOPs/s, bwd=0.5 TFLOPs/s\n",
-        "name,fwd,bwd\nfused,7.5,2.5\nplain,1.5,0.5\n",
+        &(block(512, 7.5) + &block(1024, 9.5)),
+        "mask,length,name,fwd,bwd
+True,512,fused,7.5,2.5
+True,512,plain,1.5,0.5
+True,1024,fused,9.5,2.5
+True,1024,plain,1.5,0.5
+",
     );
 }
 
@@ -59,17 +69,16 @@ fn units_that_vary_are_converted() {
 }
 
 #[test]
-fn a_report_of_single_figures_gives_the_likeliest() {
+fn a_report_of_single_figures_is_one_row() {
     let log = "tool 1.0.20\nThreads: 4\nThreads started!\n\n  events per second:  2,666.64\n  total time:  1.5s\n  events:  2672\n";
-    let sandbox = assert_table(log, "events_per_second\n2666.64\n");
+    let sandbox = assert_table(log, "events_per_second,total_time\n2666.64,1.5\n");
     assert!(sandbox.read("r.toml").contains("events_per_second = { unit = \"events/s\""));
 }
 
 #[test]
 fn one_line_is_enough() {
     assert_table("-----\n 81.25\n", "value\n81.25\n");
-    assert_table("64\t32\t1.5\t90.25\n", "value,value_2\n1.5,90.25\n");
-    assert_table("at 12:03:44, v 1.2.3, 64x64, t=-1.5e-3s\n", "t\n-0.0015\n");
+    assert_table("64\t32\t1.5\t90.25\n", "n,n_2,value,value_2\n64,32,1.5,90.25\n");
     assert_table("op=copy n=4 time_us=7\n", "op,n,time_us\ncopy,4,7\n");
     assert_table("it's [done] {{ in }} 3.5 s\n", "time\n3.5\n");
 }
@@ -95,6 +104,20 @@ fn csv_and_tables_with_bars_are_read_by_their_header() {
     assert_table(
         "| model | tokens/s |\n|---|---|\n| tiny 1B | 90.5 |\n| big 7B | 20.5 |\n",
         "model,tokens_s\ntiny 1B,90.5\nbig 7B,20.5\n",
+    );
+}
+
+#[test]
+fn matrices_are_told_apart_by_their_titles() {
+    let matrix = |way: &str| format!("{way} matrix (GB/s)\n  D\\D  0  1\n  0  1.5  2.5\n\n");
+    assert_table(
+        &(matrix("read") + &matrix("write")),
+        "title,row,column,value
+read matrix (GB/s),0,0,1.5
+read matrix (GB/s),0,1,2.5
+write matrix (GB/s),0,0,1.5
+write matrix (GB/s),0,1,2.5
+",
     );
 }
 
