@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use sha2::{Digest, Sha256};
 
 use super::manifest::{FORMAT, Manifest};
 use crate::error::{Context, Error, Result};
@@ -27,17 +26,17 @@ const BLOCK: u64 = 512;
 
 /// Whether a file is meant as a bundle, even if it is a damaged one.
 pub fn is_bundle(path: &Path) -> bool {
-    let mut start = [0; MANIFEST.len()];
-    path.is_file()
-        && (path.extension().is_some_and(|ending| ending == "bundle")
-            || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-                && start == MANIFEST.as_bytes())
+    let is_named_so = path.extension().is_some_and(|ending| ending == "bundle");
+    start_of(path).is_ok_and(|start| start == MANIFEST) || is_named_so && path.is_file()
+}
+
+fn start_of(path: &Path) -> io::Result<String> {
+    files::read_start(path, MANIFEST.len() as u64)
 }
 
 /// Whether nothing is lost if a bundle is written to `path`. Git's bundles have the same ending.
 pub fn is_replaceable(path: &Path) -> bool {
-    let is_own = |start: String| start.is_empty() || start == MANIFEST;
-    !path.exists() || files::read_start(path, MANIFEST.len() as u64).is_ok_and(is_own)
+    !path.exists() || start_of(path).is_ok_and(|start| start.is_empty() || start == MANIFEST)
 }
 
 /// One entry of a bundle, and a reader of what is left of it.
@@ -78,14 +77,6 @@ impl BundlePart {
         let mut text = Vec::new();
         self.clone().take(LARGEST_TEXT).read_to_end(&mut text).context(unreadable)?;
         Ok(text)
-    }
-
-    fn hash(&self) -> Result<String> {
-        let (mut rest, mut hasher, mut buffer) = (self.clone(), Sha256::new(), vec![0; 256 << 10]);
-        while let count @ 1.. = rest.read(&mut buffer).context(unreadable)? {
-            hasher.update(&buffer[..count]);
-        }
-        Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 }
 
@@ -144,14 +135,12 @@ fn check_format(manifest: &[u8]) -> Result<()> {
 /// The manifest and the parts by name, all of which have the hashes that the bundle states.
 pub fn read(path: &Path) -> Result<(Manifest, IndexMap<String, BundlePart>)> {
     let file = File::open(path).context(unreadable)?;
-    let mut start = Vec::new();
-    (&file).take(MANIFEST.len() as u64).read_to_end(&mut start).context(unreadable)?;
+    let start = start_of(path).context(unreadable)?;
     if start.is_empty() {
         return Err(Error::usage("it is empty"));
-    } else if !MANIFEST.as_bytes().starts_with(&start) {
+    } else if !MANIFEST.starts_with(&start) {
         return Err(Error::usage("it is not a file that `pipe bundle` made"));
     }
-    io::Seek::rewind(&mut &file).context(unreadable)?;
     let (mut parts, ending) = list(file)?;
     // First of all, as a later format may be laid out in another way.
     let manifest = parts.get(MANIFEST).map(BundlePart::text).transpose()?.unwrap_or_default();
@@ -162,7 +151,7 @@ pub fn read(path: &Path) -> Result<(Manifest, IndexMap<String, BundlePart>)> {
     for line in String::from_utf8_lossy(&sums.text()?).lines() {
         let (sha256, name) = line.split_once("  ").unwrap_or_default();
         let part = parts.get_mut(name).ok_or_else(|| damaged(format!("it has no `{name}`")))?;
-        part.sha256 = part.hash()?;
+        part.sha256 = fingerprint::hash_stream(part.clone(), Path::new(name))?;
         if part.sha256 != sha256 {
             return Err(damaged(format!("`{name}` does not have the SHA-256 that {SUMS} states")));
         }

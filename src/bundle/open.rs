@@ -1,7 +1,6 @@
 //! Loads a bundle's recipes, and tells the engine where their sources are.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -20,7 +19,7 @@ use crate::{files, secrets};
 pub struct Packed {
     entry: manifest::Recipe,
     /// It has every part that `entry` names.
-    parts: Arc<IndexMap<String, BundlePart>>,
+    parts: IndexMap<String, BundlePart>,
     /// Where the part with the recipes is unpacked.
     folder: PathBuf,
 }
@@ -43,7 +42,7 @@ pub fn open(path: &Path, folder: &Path) -> Result<Vec<(Recipe, Packed)>> {
             return Err(damaged("it has no recipe"));
         }
         parts[RECIPES].unpack(folder)?;
-        Ok((manifest.recipes, Arc::new(parts)))
+        Ok((manifest.recipes, parts))
     };
     let (entries, parts) = unpack().map_err(|error: Error| {
         let error = error.during(format!("cannot open the bundle {}", path.display()));

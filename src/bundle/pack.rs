@@ -38,14 +38,6 @@ pub struct Built {
 /// of what it wrote.
 pub type SaveImage<'a> = &'a dyn Fn(&Path) -> Result<(model::Image, String, ImageFormat)>;
 
-/// What tells the images of containers apart.
-#[derive(PartialEq, Eq, Hash)]
-struct ImageIdentity {
-    name: String,
-    pin: Option<String>,
-    setup: Option<String>,
-}
-
 /// A bundle in the making.
 pub struct Packer {
     out: PathBuf,
@@ -57,7 +49,8 @@ pub struct Packer {
     parts: Vec<String>,
     /// The part that holds each tree, by the tree's id.
     of_tree: HashMap<String, String>,
-    of_image: HashMap<ImageIdentity, manifest::Image>,
+    /// By the name, pin and setup of a container.
+    of_image: HashMap<(String, Option<String>, Option<String>), manifest::Image>,
     lines: Vec<String>,
 }
 
@@ -251,11 +244,7 @@ impl Packer {
     fn image(&mut self, container: &Container, save: SaveImage) -> Result<manifest::Image> {
         let name = image_name(container).to_owned();
         let setup = setup_hash(container);
-        let identity = ImageIdentity {
-            name: container.image.clone(),
-            pin: container.pinned.clone(),
-            setup: setup.clone(),
-        };
+        let identity = (container.image.clone(), container.pinned.clone(), setup.clone());
         if let Some(image) = self.of_image.get(&identity) {
             return Ok(image.clone());
         }

@@ -13,7 +13,6 @@ use crate::hostlist::brief;
 
 pub struct Coordinator {
     names: Vec<String>,
-    positions: HashMap<String, usize>,
     recipes: Vec<String>,
     identities: Vec<Peer>,
     /// The hosts that have ended, and whether by a failure.
@@ -21,6 +20,7 @@ pub struct Coordinator {
     open: IndexMap<String, Rendezvous>,
 }
 
+#[derive(Default)]
 struct Rendezvous {
     /// The positions of its recipe and its step.
     rank: (Option<usize>, usize),
@@ -46,16 +46,8 @@ type Instructions = Vec<(usize, Instruction)>;
 
 impl Coordinator {
     pub fn new(names: Vec<String>, recipes: Vec<String>) -> Coordinator {
-        let positions = names.iter().cloned().zip(0..).collect();
         let identities = vec![Peer::default(); names.len()];
-        Coordinator {
-            names,
-            positions,
-            recipes,
-            identities,
-            gone: HashMap::new(),
-            open: IndexMap::new(),
-        }
+        Coordinator { names, recipes, identities, gone: HashMap::new(), open: IndexMap::new() }
     }
 
     pub fn greet(&mut self, host: usize, identity: Peer) {
@@ -103,30 +95,19 @@ impl Coordinator {
     }
 
     fn arrive(&mut self, host: usize, arrival: Arrival) -> Instructions {
+        let position = |name| self.names.iter().position(|known| known == name);
         let rendezvous =
             self.open.entry(arrival.rendezvous.clone()).or_insert_with(|| Rendezvous {
                 rank: (self.recipes.iter().position(|name| *name == arrival.recipe), arrival.step),
-                members: arrival
-                    .hosts
-                    .iter()
-                    .filter_map(|name| self.positions.get(name).copied())
-                    .collect(),
-                arrived: HashSet::new(),
-                folder: String::new(),
-                unasked: Vec::new(),
-                is_contested: false,
-                stopped_points: HashSet::new(),
+                members: arrival.hosts.iter().filter_map(position).collect(),
+                ..Rendezvous::default()
             });
         rendezvous.arrived.insert(host);
         if rendezvous.members.first() == Some(&host) {
             rendezvous.folder = arrival.folder;
         }
-        let gone: Vec<usize> = rendezvous
-            .members
-            .iter()
-            .copied()
-            .filter(|each| self.gone.contains_key(each))
-            .collect();
+        let mut gone = rendezvous.members.clone();
+        gone.retain(|member| self.gone.contains_key(member));
         if !gone.is_empty() {
             return self.cancel_without(&arrival.rendezvous, &gone);
         } else if rendezvous.is_gathering() {

@@ -186,15 +186,6 @@ impl Head<'_> {
         self.observer.notice(Notice::Output { task: host as TaskId, line: text::printable(line) });
     }
 
-    fn hear(&mut self, host: usize, heard: Heard) {
-        let Some(session) = self.sessions.get_mut(&host) else { return };
-        match heard {
-            Heard::End(fault) => session.note_end(fault),
-            Heard::BootStage(stage) => self.enter_stage(host, stage),
-            Heard::Message(message) => self.handle(host, message),
-        }
-    }
-
     fn enter_stage(&mut self, host: usize, stage: BootStage) {
         let (plan, session) = (self.plan, &mut self.sessions[&host]);
         session.note_stage(stage);
@@ -215,8 +206,13 @@ impl Head<'_> {
         self.show(host, stage.doing());
     }
 
-    fn handle(&mut self, host: usize, message: FromNode) {
-        let session = &mut self.sessions[&host];
+    fn hear(&mut self, host: usize, heard: Heard) {
+        let Some(session) = self.sessions.get_mut(&host) else { return };
+        let message = match heard {
+            Heard::End(fault) => return session.note_end(fault),
+            Heard::BootStage(stage) => return self.enter_stage(host, stage),
+            Heard::Message(message) => message,
+        };
         match message {
             FromNode::Hello(identity) => self.coordinator.greet(host, identity),
             FromNode::WantBundle => {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Exit;
 use crate::exec::{Instruction, Notice, Peer, Report};
 use crate::model::{BuildOrigin, Launcher};
 
@@ -64,22 +63,9 @@ pub struct Status {
 /// A node's last message.
 #[derive(Serialize, Deserialize)]
 pub struct Done {
-    #[serde(with = "ExitOnWire")]
-    pub exit: Exit,
+    pub exit_code: u8,
     /// What kept it from running, if anything did.
     pub error: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Exit")]
-enum ExitOnWire {
-    Ok,
-    Failed,
-    Usage,
-    Bad,
-    Lacking,
-    Suspect,
-    Signal(u8),
 }
 
 #[derive(Serialize, Deserialize)]

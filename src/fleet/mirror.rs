@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -42,23 +42,19 @@ impl RecordSender {
     /// Sends the new events, after their logs.
     pub fn catch_up(&mut self) {
         let start = self.sent.get(Path::new(EVENTS)).copied().unwrap_or(0);
-        let open = || {
-            let mut file = File::open(self.folder.join(EVENTS))?;
-            file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
-        };
-        let Ok(mut lines) = open() else { return };
-        let Ok(metadata) = lines.get_ref().metadata() else { return };
-        let (mut end, mut line) = (start, Vec::new());
-        while lines.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+        let Ok(mut file) = File::open(self.folder.join(EVENTS)) else { return };
+        let Ok(metadata) = file.metadata() else { return };
+        let (mut end, mut new) = (start, Vec::new());
+        let _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_to_end(&mut new));
+        for line in new.split_inclusive(|byte| *byte == b'\n').filter(|it| it.ends_with(b"\n")) {
             let Logs { stdout, stderr, log, event } =
-                serde_json::from_slice(&line).unwrap_or_default();
+                serde_json::from_slice(line).unwrap_or_default();
             [stdout, stderr, log].iter().flatten().for_each(|log| self.send(log));
             // A folder that cannot be listed is tried again at the end.
             if ["start", "source"].contains(&event.as_str()) {
                 let _ = self.send_all_in("recipes");
             }
             end += line.len() as u64;
-            line.clear();
         }
         if end > start {
             self.send_up_to(Path::new(EVENTS), end, metadata.mode());

@@ -73,7 +73,7 @@ pub fn serve(work: impl FnOnce(&Node, &Path) -> Result<Exit>) -> Result<Exit> {
     let outcome = node.mirror.lock().unwrap().finish().and(outcome);
     let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
     let error = outcome.err().map(|error| secrets::mask(&error.to_string()));
-    node.outbox.send(&FromNode::Done(Done { exit, error }));
+    node.outbox.send(&FromNode::Done(Done { exit_code: exit.code(), error }));
     // A record that the head may not have stays here.
     if node.await_answer(&answers).is_ok() {
         files::remove_tree(&node.folder)?;

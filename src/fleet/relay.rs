@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::wire;
 use crate::error::{Context, Result};
 use crate::exec::{Notice, Observer};
-use crate::{files, secrets};
+use crate::{files, secrets, text};
 
 /// A notice as another process can take it: without secrets, and with its logs by path from `record`.
 pub fn outgoing(notice: Notice, record: &Path) -> Notice {
@@ -49,8 +48,9 @@ impl ProgressFile {
 
 impl Observer for ProgressFile {
     fn notice(&self, notice: Notice) {
+        let line = text::json(&outgoing(notice, &self.record)) + "\n";
         // The record has all that matters, so progress that cannot be written is passed over.
-        let _ = (&self.file).write_all(&wire::line_of(&outgoing(notice, &self.record)));
+        let _ = (&self.file).write_all(line.as_bytes());
     }
 }
 

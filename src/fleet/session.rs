@@ -1,7 +1,7 @@
 //! The head's end of the link to one host.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -193,23 +193,30 @@ impl Session {
         // A file that the prelude sources can have secrets, which `set -x` then shows by name.
         secrets::learn("", &String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()));
         let said = self.last_words().unwrap_or_else(|| self.link_status(transport.program()));
-        let error = match &self.done {
+        let exit = self.done.as_ref().map(|done| Exit::from_code(done.exit_code));
+        let error = match (exit, self.done.take().and_then(|done| done.error)) {
+            (None, _) => Some(self.why_unfinished(transport, host, &said)),
             // A scheduler stops a node by a signal, and can tell why.
-            Some(Done { exit: Exit::Signal(_), .. })
+            (Some(Exit::Signal(_)), _)
                 if stop::requested().is_none()
                     && let Some(reason) = transport.why_lost(host) =>
             {
                 Some(Error::failed(reason))
             }
-            Some(done) => error_of(done, said),
-            None => Some(self.why_unfinished(transport, host, &said)),
+            (Some(Exit::Signal(number)), _) => {
+                let name = signal_hook::low_level::signal_name(i32::from(number));
+                Some(Error::failed(format!("stopped by {}", name.unwrap_or("a signal"))))
+            }
+            (_, Some(error)) => Some(Error::failed(error)),
+            (Some(Exit::Usage | Exit::Lacking), None) => Some(Error::failed(said)),
+            (_, None) => None,
         };
         let time = self.started.elapsed();
         if self.log_length() == 0 {
             let _ = std::fs::remove_file(&self.log);
         }
         let log = Some(self.log).filter(|log| log.exists());
-        HostEnding { exit: self.done.map(|done| done.exit), error, time, log }
+        HostEnding { exit, error, time, log }
     }
 
     fn link_status(&mut self, program: &str) -> String {
@@ -268,11 +275,9 @@ impl Session {
     }
 
     fn last_words(&self) -> Option<String> {
-        let mut log = File::open(&self.log).ok()?;
-        let start = self.settled_length.max(self.log_length().saturating_sub(4096));
-        let mut bytes = Vec::new();
-        log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut bytes)).ok()?;
-        let said = String::from_utf8_lossy(&bytes);
+        let log = std::fs::read(&self.log).ok()?;
+        let start = log.len().saturating_sub(4096).max(self.settled_length as usize);
+        let said = String::from_utf8_lossy(log.get(start..)?);
         let lines = said.lines().map(|line| line.trim().trim_start_matches("× "));
         let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
         // A failure is the last line, and may have been explained in the one before. But Lmod
@@ -282,19 +287,6 @@ impl Session {
         let separator = if of_lmod.is_some() { " " } else { "; " };
         let last = lines[first..lines.len().min(first + 2)].join(separator);
         (!last.is_empty()).then(|| text::shorten(&text::printable(&last), 300).into_owned())
-    }
-}
-
-/// What is wrong with a node that has told its end, other than in a step.
-fn error_of(done: &Done, last_words: String) -> Option<Error> {
-    match (done.exit, &done.error) {
-        (Exit::Signal(number), _) => {
-            let name = signal_hook::low_level::signal_name(i32::from(number));
-            Some(Error::failed(format!("stopped by {}", name.unwrap_or("a signal"))))
-        }
-        (_, Some(error)) => Some(Error::failed(error)),
-        (Exit::Usage | Exit::Lacking, None) => Some(Error::failed(last_words)),
-        (_, None) => None,
     }
 }
 

@@ -11,9 +11,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Result};
-use crate::files;
 use crate::process::thread;
 use crate::store::collect::fleet::Cache;
+use crate::{files, text};
 
 /// A node's first line. The version follows.
 pub const GREETING: &str = "@pipe node ";
@@ -79,11 +79,8 @@ pub fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
 pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
     let parse = |line: Vec<u8>| {
         serde_json::from_slice(&line).map_err(|_| {
-            let line = crate::text::printable(&String::from_utf8_lossy(&line));
-            io::Error::other(format!(
-                "`{}` is no message of pipe's",
-                crate::text::shorten(&line, 60)
-            ))
+            let line = text::printable(&String::from_utf8_lossy(&line));
+            io::Error::other(format!("`{}` is no message of pipe's", text::shorten(&line, 60)))
         })
     };
     read_line(input)?.map(parse).transpose()
@@ -102,7 +99,7 @@ pub struct Outbox(mpsc::Sender<Outgoing>);
 
 #[derive(Default)]
 struct Outgoing {
-    line: Vec<u8>,
+    line: String,
     file: Option<(PathBuf, Range<u64>)>,
     /// Dropped once all before it is sent, or can never be.
     _receipt: Option<mpsc::Sender<()>>,
@@ -113,7 +110,7 @@ impl Outbox {
     pub fn new(mut out: impl Write + Send + 'static, last_contact: LastContact) -> Result<Outbox> {
         let (sender, queue) = mpsc::channel::<Outgoing>();
         let deliver = move |outgoing: Outgoing| {
-            out.write_all(&outgoing.line)?;
+            out.write_all(outgoing.line.as_bytes())?;
             if let Some((path, part)) = &outgoing.file {
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(part.start))?;
@@ -134,15 +131,16 @@ impl Outbox {
     }
 
     pub fn send(&self, message: &impl Serialize) {
-        self.enqueue(Outgoing { line: line_of(message), ..Outgoing::default() });
+        self.send_text(&text::json(message));
     }
 
     pub fn send_with(&self, message: &impl Serialize, path: PathBuf, part: Range<u64>) {
-        self.enqueue(Outgoing { line: line_of(message), file: Some((path, part)), _receipt: None });
+        let line = text::json(message) + "\n";
+        self.enqueue(Outgoing { line, file: Some((path, part)), _receipt: None });
     }
 
     pub fn send_text(&self, text: &str) {
-        self.enqueue(Outgoing { line: format!("{text}\n").into_bytes(), ..Outgoing::default() });
+        self.enqueue(Outgoing { line: format!("{text}\n"), ..Outgoing::default() });
     }
 
     pub fn send_file(&self, path: PathBuf, length: u64) {
@@ -158,12 +156,6 @@ impl Outbox {
         };
         while is_pending() && !is_hopeless() {}
     }
-}
-
-pub fn line_of(message: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("a message is plain data");
-    line.push(b'\n');
-    line
 }
 
 /// Saves a file that comes over the link. All of its bytes are read whatever happens, so that the

@@ -108,7 +108,7 @@ fn device(node: &TopologyNode, all: &[TopologyNode], index: usize) -> Device {
     let folder = match siblings.iter().find(|sibling| sibling.function() == 0) {
         _ if !is_later_partition => node.render_folder(),
         Some(first) => first.render_folder(),
-        None => card.folder(),
+        None => card.folder.clone(),
     };
     let partition = read_trimmed(folder.join("current_compute_partition"))
         .or_else(|| card.attribute("current_compute_partition"))

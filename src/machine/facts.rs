@@ -199,10 +199,7 @@ fn probe(name: &str, software: &Software) -> Value {
 
 /// The value on the first line of a file that has `key`, then `separator`.
 fn value_in(path: &str, key: &str, separator: char) -> Option<String> {
-    use std::io::BufRead;
-    // A small buffer, as the kernel takes milliseconds to describe many CPUs.
-    let lines = std::io::BufReader::with_capacity(1024, std::fs::File::open(path).ok()?).lines();
-    lines.map_while(|line| line.ok()).find_map(|line| {
+    std::fs::read_to_string(path).ok()?.lines().find_map(|line| {
         let (found, value) = line.split_once(separator)?;
         (found.trim() == key).then(|| value.trim().trim_matches('"').to_owned())
     })
@@ -210,12 +207,10 @@ fn value_in(path: &str, key: &str, separator: char) -> Option<String> {
 
 fn toolkit(software: &Software, variables: &[&str], compiler: &str, usual: &str) -> Option<String> {
     let chosen = variables.iter().filter_map(|name| software.variable(name));
-    let mut compilers =
-        Vec::from_iter(chosen.map(|it| PathBuf::from(it).join("bin").join(compiler)));
     let on_path = software.find_program(compiler);
-    compilers
-        .extend(on_path.and_then(|it| Some(it.parent()?.parent()?.join("bin").join(compiler))));
-    compilers.push(PathBuf::from(usual).join("bin").join(compiler));
+    let of_path = on_path.as_deref().and_then(|it| it.ancestors().nth(2)).map(Path::to_owned);
+    let homes = chosen.map(PathBuf::from).chain(of_path).chain([usual.into()]);
+    let compilers = Vec::from_iter(homes.map(|home| home.join("bin").join(compiler)));
     Some(software.first_existing(&compilers)?.parent()?.parent()?.display().to_string())
 }
 

@@ -59,10 +59,3 @@ pub fn steady_time() -> jiff::Timestamp {
         LazyLock::new(|| (jiff::Timestamp::now(), Instant::now()));
     START.0 + START.1.elapsed()
 }
-
-/// The machine's time zone. Asking jiff for it would first list the whole zone database.
-pub fn time_zone() -> jiff::tz::TimeZone {
-    let local = std::fs::read("/etc/localtime").ok().filter(|_| std::env::var_os("TZ").is_none());
-    let zone = local.and_then(|data| jiff::tz::TimeZone::tzif("local", &data).ok());
-    zone.unwrap_or_else(jiff::tz::TimeZone::system)
-}

@@ -10,7 +10,7 @@ const SPEEDS: [f64; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
 pub struct Card {
     pub bus_id: String,
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Card {
@@ -23,14 +23,6 @@ impl Card {
         let folder = path.canonicalize().ok()?;
         let bus_id = file_name(&folder);
         (bus_id.matches(':').count() == 2).then_some(Card { bus_id, folder })
-    }
-
-    pub fn exists(&self) -> bool {
-        self.folder.exists()
-    }
-
-    pub fn folder(&self) -> PathBuf {
-        self.folder.clone()
     }
 
     pub fn attribute(&self, name: &str) -> Option<String> {

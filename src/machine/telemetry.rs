@@ -107,10 +107,9 @@ impl Sampler {
         }
         let others = Others::now();
         if !self.gpus.devices.is_empty() {
-            self.telemetry.gpus = match std::mem::take(&mut self.telemetry.gpus) {
-                none if none.is_empty() => self.gpus.devices.iter().map(GpuTrace::new).collect(),
-                traces => traces,
-            };
+            if self.telemetry.gpus.is_empty() {
+                self.telemetry.gpus = self.gpus.devices.iter().map(GpuTrace::new).collect();
+            }
             let mut feeds = [Feed::for_readings(INTERVAL), Feed::for_clients(CLIENT_INTERVAL)];
             self.sample(started, &mut feeds);
             // Half an interval out of step with the tool, each look finds just one new reading.

@@ -14,6 +14,7 @@ use crate::model::{EVENTS, Event, FORMAT, Run, SUMMARY};
 /// What every format has.
 #[derive(Deserialize)]
 struct Versioned {
+    #[serde(default)]
     format: u32,
 }
 
@@ -127,23 +128,22 @@ impl Record {
 
     /// Without the records of its hosts.
     pub fn open_alone(folder: &Path) -> Result<Record> {
-        Record::open_from(folder, |events, summary| {
-            if summary.exists() { read_summary(summary) } else { read_events(events) }
-        })
+        Record::open_from(folder, true)
     }
 
     /// From its events alone, to which a resumed run adds. After a full disk, the summary can have more.
     pub fn open_events(folder: &Path) -> Result<Record> {
-        Record::open_from(folder, |events, _| read_events(events))
+        Record::open_from(folder, false)
     }
 
-    fn open_from(folder: &Path, read_run: fn(&Path, &Path) -> Result<Run>) -> Result<Record> {
+    fn open_from(folder: &Path, may_use_summary: bool) -> Result<Record> {
         let read = || {
             let folder = fs::canonicalize(folder).cannot("find", folder)?;
             let (events, summary) = (folder.join(EVENTS), folder.join(SUMMARY));
             // Before reading, so that a run that ends meanwhile is not taken for a killed one.
             let is_live = Record::is_being_written(&folder);
-            let run = read_run(&events, &summary)?;
+            let has_summary = may_use_summary && summary.exists();
+            let run = if has_summary { read_summary(&summary) } else { read_events(&events) }?;
             check(&run)?;
             Ok(Record { is_live: is_live && run.exit.is_none(), folder, run, hosts: Vec::new() })
         };
@@ -163,11 +163,12 @@ fn parse<'a, T: Deserialize<'a>>(text: &'a [u8], place: &str) -> Result<T> {
     })
 }
 
-fn check_format(format: u32) -> Result<()> {
-    match format {
+/// Comes before all else, as a later format may not parse.
+fn check_format(text: &[u8], place: &str) -> Result<()> {
+    match parse::<Versioned>(text, place)?.format {
         1..=FORMAT => Ok(()),
         0 => Err(Error::failed("it states no format, so it is not a record of pipe's")),
-        _ => Err(Error::failed(format!(
+        format => Err(Error::failed(format!(
             "it has format {format}, and this pipe reads up to format {FORMAT}"
         ))
         .help("a newer pipe reads it")),
@@ -176,28 +177,19 @@ fn check_format(format: u32) -> Result<()> {
 
 fn read_summary(path: &Path) -> Result<Run> {
     let text = fs::read(path).cannot("read", path)?;
-    let run = parse::<Run>(&text, SUMMARY);
-    if let Some(format) = run
-        .as_ref()
-        .map(|run| run.format)
-        .ok()
-        .or_else(|| Some(parse::<Versioned>(&text, "").ok()?.format))
-    {
-        check_format(format)?;
-    }
-    run.map_err(|error| {
+    check_format(&text, SUMMARY).and_then(|()| parse(&text, SUMMARY)).map_err(|mut error| {
         if path.with_file_name(EVENTS).exists() {
-            error.help(format!("without that file, the run is read from its {EVENTS}"))
-        } else {
-            error
+            let help = format!("without that file, the run is read from its {EVENTS}");
+            error.problems[0].help.get_or_insert(help);
         }
+        error
     })
 }
 
 fn read_events(path: &Path) -> Result<Run> {
     let text = fs::read(path).cannot("read", path)?;
     let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    check_format(parse::<Versioned>(first, EVENTS)?.format)?;
+    check_format(first, EVENTS)?;
     let mut run = Run::default();
     // A last line without its end was being written when the run was killed.
     for (index, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {
@@ -205,7 +197,7 @@ fn read_events(path: &Path) -> Result<Run> {
             run.apply(parse::<Event>(line, &format!("{EVENTS}:{}", index + 1))?);
         }
     }
-    check_format(run.format).map(|()| run)
+    Ok(run)
 }
 
 /// Refuses a record whose rows do not fit its tables, or whose paths lead out of it.

@@ -5,6 +5,8 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use jiff::tz::TimeZone;
+
 use super::{RESULTS, Record, file_part};
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
@@ -105,16 +107,14 @@ impl Recorder {
     /// Adds an event. It stands in memory even if it cannot be written.
     pub fn emit(&self, event: Event) -> Result<()> {
         let event = crate::secrets::mask_data(event);
-        let mut line = Vec::with_capacity(256);
-        serde_json::to_writer(&mut line, &event).expect("an event is plain data");
-        line.push(b'\n');
+        let line = crate::text::json(&event) + "\n";
         // A long measurement must also survive a crash of the machine.
         let must_reach_disk =
             matches!(&event, Event::Execution(execution) if execution.seconds > 2.0);
         let state = &mut *self.state.lock().unwrap();
         state.run.apply(event);
         if state.fault.is_none() {
-            let mut written = state.events.write_all(&line);
+            let mut written = state.events.write_all(line.as_bytes());
             if must_reach_disk {
                 written = written.and_then(|()| state.events.sync_data());
             }
@@ -175,7 +175,7 @@ impl Recorder {
 
 fn new_folder(run: &Run) -> Result<PathBuf> {
     files::create_folder(Path::new(RESULTS))?;
-    let time = run.started.to_zoned_datetime(crate::machine::time_zone()).strftime("%Y%m%d-%H%M%S");
+    let time = run.started.to_zoned_datetime(TimeZone::system()).strftime("%Y%m%d-%H%M%S");
     for number in 1.. {
         let suffix = if number > 1 { format!("-{number}") } else { String::new() };
         let folder = Path::new(RESULTS).join(format!("{time}-{}{suffix}", file_part(&run.name)));

@@ -70,13 +70,16 @@ fn modified(path: &Path) -> SystemTime {
     fs::metadata(path).and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
+/// What a folder holds. Nothing if it cannot be listed.
+fn list(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 impl Store {
-    fn list(&self, folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
-        fs::read_dir(self.root.join(folder))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
+    /// The tree that a key's marker names.
+    fn published_dir(&self, key: &str) -> Option<PathBuf> {
+        let marker = Marker::read(&self.marker_path(key), false).ok()??;
+        Some(self.tree(key, &marker.attempt).dir)
     }
 
     /// The names that running processes have reserved.
@@ -85,7 +88,7 @@ impl Store {
         // A lease of another machine then seems free. One that is left is rare, as only a kill does it.
         let are_locks_local = crate::process::mounts::has_local_locks(&self.root);
         let is_recent = |path: &Path| !modified(path).elapsed().is_ok_and(|age| age > LONGEST_RUN);
-        for path in self.list("leases") {
+        for path in list(self.root.join("leases")) {
             let file = match File::open(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 file => file.cannot("read", &path)?,
@@ -107,7 +110,7 @@ impl Store {
     pub fn entries(&self) -> Result<Vec<Entry>> {
         let leased = self.leased()?;
         let mut by_key: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-        for path in self.list("trees").chain(self.list("git")) {
+        for path in list(self.root.join("trees")).chain(list(self.root.join("git"))) {
             let key = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             if !key.starts_with('.') {
                 by_key.entry(key).or_default().extend(path.is_dir().then_some(path));
@@ -117,22 +120,13 @@ impl Store {
             let (marker, mirror) =
                 (self.marker_path(&key), self.root.join(format!("git/{key}.git")));
             let is_mirror = folders.iter().any(|folder| folder.parent() == mirror.parent());
-            let attempt = Marker::read(&marker, false)
-                .ok()
-                .flatten()
-                .map(|marker| self.tree(&key, &marker.attempt).dir);
-            let dir = attempt.or(Some(mirror.clone())).filter(|dir| dir.exists());
+            let dir = self.published_dir(&key).or(Some(mirror.clone())).filter(|dir| dir.exists());
             let (bytes, about) =
                 (folders.iter().map(|folder| disk_use(folder)).sum(), marker::read_about(&marker));
             let url = fs::read_to_string(mirror.join("description"))
                 .ok()
                 .map(|url| format!("mirror of {url}"));
-            let last_used = folders
-                .iter()
-                .chain([&marker])
-                .map(|path| modified(path))
-                .max()
-                .unwrap_or(SystemTime::UNIX_EPOCH);
+            let last_used = folders.iter().map(|it| modified(it)).fold(modified(&marker), Ord::max);
             folders.retain(|folder| Some(folder) != dir.as_ref());
             let (label, parts) = about.map(|about| (about.label, about.parts)).unzip();
             let name = if is_mirror { format!("{key}.git") } else { key };
@@ -198,10 +192,7 @@ impl Store {
         }
         let Some(_claim) = self.try_claim(&[&entry.name])? else { return Ok(false) };
         let path = self.marker_path(&entry.name);
-        let current = Marker::read(&path, false)
-            .ok()
-            .flatten()
-            .map(|marker| self.tree(&entry.name, &marker.attempt).dir);
+        let current = self.published_dir(&entry.name);
         if current.is_some_and(|dir| dir.exists() && Some(&dir) != entry.dir.as_ref()) {
             return Ok(false);
         }

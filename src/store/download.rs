@@ -119,14 +119,8 @@ fn unpack(file: &Path, name: &str, tree: &Path, run: Runner) -> Result<bool> {
     } else if let Some((_, program)) = unpackers.iter().find(|(magic, _)| start.starts_with(magic))
     {
         let plain = file.with_extension("tar");
-        let words = [
-            "sh",
-            "-c",
-            r#""$0" -dc <"$1" >"$2""#,
-            program,
-            &file.to_string_lossy(),
-            &plain.to_string_lossy(),
-        ];
+        let [from, to] = [file, &plain].map(Path::to_string_lossy);
+        let words = ["sh", "-c", r#""$0" -dc <"$1" >"$2""#, program, &from, &to];
         run(Launch::plain(words.map(String::from).to_vec()))?;
         let (is_archive, content) = (is_tar(&start_of(open(&plain)?)), open(&plain)?);
         fs::remove_file(&plain).cannot("remove", &plain)?;

@@ -38,32 +38,26 @@ pub struct Fingerprints {
 }
 
 pub fn sha256(path: &Path) -> Result<String> {
-    let (mut file, mut hasher, mut buffer) =
-        (File::open(path).cannot("read", path)?, Sha256::new(), vec![0; 64 << 10]);
-    loop {
-        match file.read(&mut buffer).cannot("read", path)? {
-            0 => return Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
-            length => hasher.update(&buffer[..length]),
-        }
+    File::open(path).cannot("read", path).and_then(|file| hash_stream(file, path))
+}
+
+/// The SHA-256 of all that `stream` gives. An error calls it `name`.
+pub fn hash_stream(mut stream: impl Read, name: &Path) -> Result<String> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
+    while let length @ 1.. = stream.read(&mut buffer).cannot("read", name)? {
+        hasher.update(&buffer[..length]);
         crate::process::stop::check()?;
     }
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 fn stat(file: &Metadata) -> String {
-    format!(
-        "{} {} {} {}.{}",
-        file.ino(),
-        file.len(),
-        files::modified_ns(file),
-        file.ctime(),
-        file.ctime_nsec()
-    )
+    let (inode, length, modified) = (file.ino(), file.len(), files::modified_ns(file));
+    format!("{inode} {length} {modified} {}.{}", file.ctime(), file.ctime_nsec())
 }
 
 pub fn is_script(path: &Path) -> bool {
-    let mut start = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_err()
-        || &start != b"\x7fELF"
+    !files::read_start(path, 4).is_ok_and(|start| start == "\x7fELF")
 }
 
 impl Fingerprints {
@@ -152,8 +146,6 @@ impl Fingerprints {
             known
                 .retain(|path, entry| fs::metadata(path).is_ok_and(|now| stat(&now) == entry.stat));
         }
-        if let Ok(text) = serde_json::to_vec(&*known) {
-            let _ = files::write_whole(&self.path(), text);
-        }
+        let _ = files::write_whole(&self.path(), text::json(&*known));
     }
 }

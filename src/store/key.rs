@@ -27,13 +27,8 @@ impl Parts {
     }
 
     pub fn add_labelled(&mut self, name: &str, label: &str, value: &str) {
-        let value = blake3::hash(value.as_ref());
-        self.0.push(KeyPart {
-            name: name.into(),
-            label: Some(label.into()),
-            value,
-            is_tree: false,
-        });
+        let (label, value) = (Some(label.into()), blake3::hash(value.as_ref()));
+        self.0.push(KeyPart { name: name.into(), label, value, is_tree: false });
     }
 
     pub fn add_tree(&mut self, name: &str, label: &str, tree: &super::Tree) {
@@ -98,13 +93,8 @@ impl Key {
 
     pub(super) fn parts(&self) -> IndexMap<String, String> {
         let all = self.own.0.iter().chain(&self.common.parts.0);
-        all.map(|part| {
-            (
-                part.label.as_ref().unwrap_or(&part.name).clone(),
-                part.value.to_hex()[..10].to_owned(),
-            )
-        })
-        .collect()
+        let shown = |part: &KeyPart| part.label.as_ref().unwrap_or(&part.name).clone();
+        all.map(|part| (shown(part), part.value.to_hex()[..10].to_owned())).collect()
     }
 
     /// The names of the parts that are new, gone or different.

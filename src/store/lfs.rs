@@ -27,14 +27,9 @@ pub(super) fn make_placeholder(path: &Path) -> Result<()> {
 }
 
 pub(super) fn pointers(tree: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for (name, metadata) in files::walk(tree, |path| !files::is_git_folder(path))? {
-        let path = tree.join(name);
-        if is_pointer(&path, &metadata) {
-            found.push(path);
-        }
-    }
-    Ok(found)
+    let all = files::walk(tree, |path| !files::is_git_folder(path))?;
+    let paths = all.into_iter().map(|(name, metadata)| (tree.join(name), metadata));
+    Ok(paths.filter_map(|(path, metadata)| is_pointer(&path, &metadata).then_some(path)).collect())
 }
 
 /// Makes every pointer of a new tree impossible to read.

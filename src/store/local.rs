@@ -1,14 +1,12 @@
 //! Lists and hashes a file or folder outside the store: a `files` source, or an input of a build.
 
-use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::key::Key;
-use super::own_folders::OwnFolders;
-use super::own_folders::is_record;
+use super::own_folders::{OwnFolders, is_record};
 use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
 use crate::files::Readers;
@@ -61,7 +59,6 @@ impl Listing {
             own_folders: OwnFolders::new(store),
             open_folders: Vec::new(),
             root_readers: if is_folder { Readers::at(root) } else { Readers::ALL },
-            readers: HashMap::new(),
             files: Vec::new(),
         };
         lister.add(start)?;
@@ -74,7 +71,8 @@ impl Listing {
 
     /// A hash of the files' names, modes and content.
     pub fn digest(&self) -> String {
-        self.digest_with(|file| format!("{} {}", file.is_executable(), file.content()))
+        let is_executable = |file: &ListedFile| file.mode & 0o100 != 0;
+        self.digest_with(|file| format!("{} {}", is_executable(file), file.content()))
     }
 
     /// The key of its tree in the store. A tree whose files all can read never stands in for private ones.
@@ -122,10 +120,6 @@ impl Listing {
 }
 
 impl ListedFile {
-    fn is_executable(&self) -> bool {
-        self.mode & 0o100 != 0
-    }
-
     fn content(&self) -> &str {
         self.sha256.as_deref().unwrap_or(lfs::PLACEHOLDER)
     }
@@ -148,7 +142,6 @@ struct Lister<'a> {
     open_folders: Vec<PathBuf>,
     /// Those who can enter the root, if it is the folder that was asked for.
     root_readers: Readers,
-    readers: HashMap<PathBuf, Readers>,
     files: Vec<ListedFile>,
 }
 
@@ -173,7 +166,8 @@ impl Lister<'_> {
             self.files.push(unfetched());
         } else if metadata.is_file() {
             files::learn_from_env_file(&full);
-            let readers = Readers::from_metadata(&metadata).and(self.readers_above(path));
+            let above = Readers::along(self.root, path.parent().unwrap_or(path));
+            let readers = Readers::from_metadata(&metadata).and(above).and(self.root_readers);
             self.files.push(ListedFile {
                 path: path.to_owned(),
                 mode: readers.limit(metadata.permissions().mode() & 0o755) | 0o600,
@@ -181,13 +175,6 @@ impl Lister<'_> {
             });
         }
         Ok(())
-    }
-
-    /// Those who can reach the folder of the file at `path`.
-    fn readers_above(&mut self, path: &Path) -> Readers {
-        let folder = path.parent().unwrap_or(path);
-        let known = self.readers.entry(folder.to_owned());
-        *known.or_insert_with(|| Readers::along(self.root, folder).and(self.root_readers))
     }
 
     fn add_folder(&mut self, path: &Path, full: &Path) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The file that publishes a tree. Its first line says how to check the tree, and its second, which
 //! only explanations read, says what the tree is.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
@@ -11,11 +11,9 @@ use std::time::{Duration, SystemTime};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::key::Key;
-use super::lfs;
 use crate::error::{Context, Result};
-use crate::files;
 use crate::model::BuildOrigin;
+use crate::{files, text};
 
 /// A marker's time tells garbage collection when it was last used, to within this.
 const USE_GRAIN: Duration = Duration::from_secs(3600);
@@ -98,21 +96,9 @@ impl Marker {
     }
 
     /// The paths of all that the tree was published with.
-    pub fn names(self) -> HashSet<String> {
+    pub fn names(self) -> BTreeSet<String> {
         let files = self.files.into_iter().map(|Stamp(name, ..)| name);
         files.chain(self.others).collect()
-    }
-
-    /// The files of the tree in `dir` that were not fetched from Git LFS.
-    pub fn unfetched(self, dir: &Path) -> Vec<String> {
-        let links = self
-            .files
-            .into_iter()
-            .filter(|Stamp(_, _, _, mode, ..)| mode & libc::S_IFMT == libc::S_IFLNK);
-        links
-            .map(|Stamp(name, ..)| name)
-            .filter(|name| lfs::is_placeholder(&dir.join(name)))
-            .collect()
     }
 
     /// What has happened to the tree since it was published.
@@ -160,18 +146,8 @@ impl Marker {
         Ok(Some(marker))
     }
 
-    pub fn write(
-        &self,
-        path: &Path,
-        label: &str,
-        key: &Key,
-        origin: Option<BuildOrigin>,
-    ) -> Result<()> {
-        let about = About { label: crate::secrets::mask(label), parts: key.parts(), origin };
-        let mut text = serde_json::to_vec(self).cannot("write", path)?;
-        text.push(b'\n');
-        serde_json::to_writer(&mut text, &about).cannot("write", path)?;
-        files::write_whole(path, text)
+    pub fn write(&self, path: &Path, about: &About) -> Result<()> {
+        files::write_whole(path, format!("{}\n{}", text::json(self), text::json(about)))
     }
 }
 

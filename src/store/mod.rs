@@ -162,11 +162,6 @@ impl Store {
 
     /// The folders get the mode of the store's own, so that a store shared by users stays so.
     fn create_folders(&self) -> Result<()> {
-        if self.root.join("lock").exists()
-            && FOLDERS.iter().all(|name| self.root.join(name).is_dir())
-        {
-            return Ok(());
-        }
         // A store that is to be shared is made by hand, so a new one is its user's alone.
         self.base().parent().map_or(Ok(()), files::create_folder)?;
         let made = fs::DirBuilder::new().mode(0o700).create(self.base());
@@ -242,7 +237,8 @@ impl Store {
 
     /// The files of a tree that were not fetched from Git LFS.
     pub fn unfetched(&self, tree: &Tree) -> Vec<String> {
-        self.marker_of(tree).map(|marker| marker.unfetched(&tree.dir)).unwrap_or_default()
+        let names = self.marker_of(tree).map(Marker::names).unwrap_or_default();
+        names.into_iter().filter(|name| lfs::is_placeholder(&tree.dir.join(name))).collect()
     }
 
     /// Where a portable build was made, as long as its tree is still its key's.
@@ -338,11 +334,10 @@ impl Draft<'_> {
     pub fn publish(mut self, label: &str, outputs: &[PathBuf]) -> Result<Tree> {
         let attempt = &self.tree.id[self.key.id.len() + 1..];
         let marker = Marker::describe(attempt, &self.tree.dir, outputs)?;
-        let path = self.store.marker_path(&self.key.id);
-
-        marker.write(&path, label, self.key, self.origin.take())?;
+        let (label, parts) = (crate::secrets::mask(label), self.key.parts());
+        let about = marker::About { label, parts, origin: self.origin.take() };
+        marker.write(&self.store.marker_path(&self.key.id), &about)?;
         self.is_published = true;
-
         Ok(self.tree.clone())
     }
 

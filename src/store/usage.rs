@@ -4,7 +4,7 @@
 //! last one to leave removes what was added. Users that overlap can see one another's files. A tree
 //! in which that has happened is marked, and builds then use it one at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub struct Usage {
     /// The file whose existence says that steps have written in this tree at the same time.
     mark: PathBuf,
     had_mark: bool,
-    published: HashSet<String>,
+    published: BTreeSet<String>,
     before: Survey,
 }
 
@@ -142,7 +142,7 @@ fn is_cache(path: &Path) -> bool {
 
 impl Survey {
     /// Looks at no file itself, since another step may be removing what it has added.
-    fn take(root: &Path, published: &HashSet<String>) -> Result<Survey> {
+    fn take(root: &Path, published: &BTreeSet<String>) -> Result<Survey> {
         let mut survey = Survey::default();
         let mut entries = WalkDir::new(root).sort_by_file_name().into_iter();
         while let Some(entry) = entries.next() {

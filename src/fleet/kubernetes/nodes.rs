@@ -36,13 +36,11 @@ impl KubeNode {
     fn from_json(object: &Value) -> KubeNode {
         let status = &object["status"];
         let count = |list: &str, resource| status[list][resource].as_str()?.parse::<u64>().ok();
-        let mut offered = Vec::new();
-        for resource in GPU_RESOURCES {
-            if let Some(capacity) = count("capacity", resource) {
-                let allocatable = count("allocatable", resource).unwrap_or(0);
-                offered.push(OfferedGpus { resource, capacity, allocatable });
-            }
-        }
+        let offer = |resource| {
+            let allocatable = count("allocatable", resource).unwrap_or(0);
+            Some(OfferedGpus { resource, capacity: count("capacity", resource)?, allocatable })
+        };
+        let mut offered = Vec::from_iter(GPU_RESOURCES.into_iter().filter_map(offer));
         // NVIDIA's operator labels a node by its PCI devices, also if the device plugin never starts.
         if offered.is_empty() && object["metadata"]["labels"]["nvidia.com/gpu.present"] == "true" {
             offered.push(OfferedGpus { resource: GPU_RESOURCES[0], capacity: 0, allocatable: 0 });

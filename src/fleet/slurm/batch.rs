@@ -11,9 +11,8 @@ use super::job::{self, JobId, tool};
 use super::nodes::{self, Availability};
 use super::{Slurm, shell_program};
 use crate::error::{Context, Error, Exit, Result};
-use crate::fleet::FleetPlan;
 use crate::fleet::relay::ProgressFile;
-use crate::fleet::{NodeCount, run_until_settled, wire};
+use crate::fleet::{FleetPlan, NodeCount, run_until_settled};
 use crate::model::{self, Event};
 use crate::process::{self, stop};
 use crate::record::{Record, Recorder};
@@ -139,7 +138,7 @@ fn job_script(mut plan: FleetPlan, folder: &Path) -> Result<String> {
     let record = quote(&folder.to_string_lossy()).into_owned();
     let log = quote(&folder.join(job::LOG).to_string_lossy()).into_owned();
     // The plan can hold secrets, so Slurm keeps it and the record does not.
-    let plan = String::from_utf8_lossy(&wire::line_of(&plan)).into_owned();
+    let plan = text::json(&plan) + "\n";
     Ok(format!("#!{shell}\nexec {program} node --head {record} >>{log} 2>&1 <<'END'\n{plan}END\n"))
 }
 

@@ -44,17 +44,14 @@ fn list(options: &[String]) -> Result<Vec<SlurmNode>> {
     let starts = ["--partition=", "--clusters=", "--cluster=", "-p", "-M"];
     let passed = options.iter().filter(|it| starts.iter().any(|start| it.starts_with(start)));
     arguments.extend(passed.map(String::as_str));
-    let sinfo = tool("sinfo", &arguments).with(|call| {
-        let mut call = call.clone();
-        for (of_sbatch, of_sinfo) in
-            [("SBATCH_PARTITION", "SINFO_PARTITION"), ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
-        {
-            if let Some(value) = std::env::var_os(of_sbatch) {
-                call = call.env(of_sinfo, value);
-            }
+    let mut sinfo = tool("sinfo", &arguments);
+    for (of_sbatch, of_sinfo) in
+        [("SBATCH_PARTITION", "SINFO_PARTITION"), ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
+    {
+        if let Some(value) = std::env::var_os(of_sbatch) {
+            sinfo = sinfo.with(|call| call.env(of_sinfo, value));
         }
-        call
-    });
+    }
     let mut nodes = Vec::new();
     for line in sinfo.read()?.lines() {
         if let [name, state, partition, reason] = Vec::from_iter(line.splitn(4, '|'))[..] {

@@ -59,7 +59,7 @@ fn add(record: &str, xids: &mut Vec<Xid>) {
 }
 
 fn with_code(record: &str) -> Option<Xid> {
-    let found = WITH_CODE.captures(record.contains("Xid (").then_some(record)?)?;
+    let found = WITH_CODE.captures(record)?;
     let text = crate::text::printable(&found["text"]);
     Some(Xid {
         code: found["code"].parse().ok()?,

@@ -92,6 +92,7 @@ fn read_xids(readings: &mut Readings) {
     let is_ours = |bus_id: &str| {
         readings.gpus.is_empty() || readings.gpus.iter().any(|gpu| gpu.device.bus_id == bus_id)
     };
-    xids.retain(|xid| xid.is_of_switch || is_ours(&xid.bus_id) || !Card::at(&xid.bus_id).exists());
+    let is_gone = |bus_id: &str| !Card::at(bus_id).folder.exists();
+    xids.retain(|xid| xid.is_of_switch || is_ours(&xid.bus_id) || is_gone(&xid.bus_id));
     readings.xids = xids;
 }

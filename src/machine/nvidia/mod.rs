@@ -98,8 +98,9 @@ fn missing(listed: &[Device]) -> Vec<GpuProblem> {
 fn is_confined_to(count: usize) -> bool {
     let mut files = entries(&devfs(""));
     files.retain(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
+        super::file_name(path)
+            .strip_prefix("nvidia")
+            .is_some_and(|minor| minor.parse::<u32>().is_ok())
             && can_open(path)
     });
     count > 0 && files.len() == count

@@ -86,11 +86,4 @@ impl LocalRepository {
         let keys = r"^(remote\..*\.promisor|extensions\.partialclone)$";
         ask(&self.dir, &["config", "--local", "--get-regexp", keys]).is_ok()
     }
-
-    /// The arguments of a command that has a partial repository get all the files of a commit, in one
-    /// request. git does not do so while it serves a fetch.
-    pub(super) fn completing(&self, commit: &str) -> Result<Vec<String>> {
-        let empty_tree = ask(&self.dir, &["hash-object", "-t", "tree", "/dev/null"])?;
-        Ok(["diff-tree", "-r", "--shortstat", &empty_tree, commit].map(String::from).to_vec())
-    }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    LocalRepository, ObjectFormat, UrlRewrites, both_tag_and_branch, call, environment, words,
+    LocalRepository, ObjectFormat, UrlRewrites, ask, both_tag_and_branch, call, environment, words,
 };
 use crate::error::{Context, Result};
 use crate::process::{Launch, Tool, stop};
@@ -117,9 +117,11 @@ impl Mirror {
     pub fn fetch_commit(&self, commit: &str, run: Runner) -> Result<()> {
         let wanted = [format!("{commit}:refs/kept/{commit}")];
         if let Some(local) = self.local.as_ref().filter(|local| local.is_partial()) {
+            // This has it get all the commit's files in one request, which git does not do while it
+            // serves a fetch.
+            let empty_tree = ask(&local.dir, &["hash-object", "-t", "tree", "/dev/null"])?;
+            run(self.launch(&local.dir, &["diff-tree", "-r", "--shortstat", &empty_tree, commit]))?;
             // Its history would take a request to its own remote for each version of each file.
-            let completing = local.completing(commit)?;
-            run(self.launch(&local.dir, &Vec::from_iter(completing.iter().map(String::as_str))))?;
             return self.fetch(&["--depth=1"], &wanted, ObjectFormat::for_commit(commit), run);
         }
         self.update(commit, run)?;
