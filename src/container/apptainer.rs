@@ -140,16 +140,8 @@ impl Runtime for Apptainer {
         let key = pulled_key(name);
         let draft = store.draft(&key)?;
         let file = draft.tree.dir.join("image.sif");
-        with_retries(
-            &Launch::plain(strings([
-                self.program,
-                "build",
-                "--force",
-                &file.to_string_lossy(),
-                &source,
-            ])),
-            run,
-        )?;
+        let build = strings([self.program, "build", "--force", &file.to_string_lossy(), &source]);
+        with_retries(&Launch::plain(build), run)?;
         draft.publish(&format!("image {name}"), &[]).map(drop)
     }
 
@@ -165,14 +157,9 @@ impl Runtime for Apptainer {
     fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()> {
         let draft = store.draft(key)?;
         let root = draft.tree.dir.join("root").display().to_string();
-        run(Launch::plain(strings([
-            self.program,
-            "build",
-            "--sandbox",
-            "--fix-perms",
-            &root,
-            &invocation.image.reference,
-        ])))?;
+        let base = &invocation.image.reference;
+        let build = strings([self.program, "build", "--sandbox", "--fix-perms", &root, base]);
+        run(Launch::plain(build))?;
         let container = Container {
             user: Some("root".to_owned()),
             network: invocation.container.network.clone(),
@@ -181,13 +168,7 @@ impl Runtime for Apptainer {
         let mut flags = self.flags(&container)?;
         flags.extend(strings(["--writable", "--no-home"]));
         let image = LocalImage { reference: root, ..invocation.image.clone() };
-        let invocation = Invocation {
-            image: &image,
-            words: invocation.words.clone(),
-            env: invocation.env.clone(),
-            stdin: None,
-            ..*invocation
-        };
+        let invocation = Invocation { image: &image, ..invocation.clone() };
         let running = self.contained(&invocation, flags)?;
         run(running.launch())?;
         draft.publish(&format!("setup of {}", invocation.container.image), &[]).map(drop)
@@ -223,7 +204,7 @@ impl Runtime for Apptainer {
     fn find_loaded(&self, archive: &Archive, store: &Store) -> Result<Option<LocalImage>> {
         match archive.format {
             ImageFormat::Sif | ImageFormat::DockerArchive => {
-                self.find(&archive.name_in_store(), store)
+                find_on_disk("", &archive.key(), "image.sif", store)
             }
             ImageFormat::Squashfs => Err(cannot_read(RuntimeKind::Apptainer, archive.format)),
         }

@@ -44,17 +44,13 @@ pub struct Archive<'a> {
 }
 
 impl Archive<'_> {
-    /// What a runtime that keeps its images in the store finds it by.
-    fn name_in_store(&self) -> String {
-        format!("bundled:{}", self.sha256)
-    }
-
     pub fn key(&self) -> Key {
-        pulled_key(&self.name_in_store())
+        pulled_key(&format!("bundled:{}", self.sha256))
     }
 }
 
 /// One command in one fresh container.
+#[derive(Clone)]
 pub struct Invocation<'a> {
     pub container: &'a Container,
     pub image: &'a LocalImage,

@@ -126,15 +126,11 @@ pub fn ready(
 
 /// What a container sees of the host besides its own folder.
 pub fn visible_paths(work: &Work, node: NodeId) -> Vec<PathBuf> {
-    let used = work.plan.all_used_by(node).into_iter().filter_map(|used| work.made(used));
-    let mut paths: Vec<PathBuf> = used.map(|made| made.tree.dir.clone()).collect();
+    let mut paths = Vec::from_iter(work.trees_used_by(node).map(|(_, tree)| tree.dir.clone()));
     let recipe = work.plan.recipe();
-    paths.extend(
-        recipe
-            .uses_of(work.plan.step(node).1)
-            .any(|used| used.target == Ref::RecipeDir)
-            .then(|| recipe.dir.clone()),
-    );
+    if recipe.uses_of(work.plan.step(node).1).any(|used| used.target == Ref::RecipeDir) {
+        paths.push(recipe.dir.clone());
+    }
     if let Action::Build(build) = &work.plan.graph[node].action {
         paths.extend(build.inputs.iter().filter(|input| input.exists()).cloned());
     }
@@ -156,10 +152,9 @@ pub fn clean_up(work: &Work, node: NodeId, job: &Job, folder: &Path, stem: &str)
         }
     };
     clean().map_err(|mut error| {
-        error.problems[0].message += &crate::process::tail(&log[0].path, 3)
-            .iter()
-            .map(|line| format!("\n  {line}"))
-            .collect::<String>();
+        for line in crate::process::tail(&log[0].path, 3) {
+            error.problems[0].message += &format!("\n  {line}");
+        }
         error.during("the cleanup failed")
     })
 }

@@ -22,7 +22,6 @@ mod work;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::container::LocalImage;
 use crate::error::Result;
 use crate::lock::Mode;
 use crate::machine::facts::Facts;
@@ -30,11 +29,10 @@ use crate::machine::quiet::{Hold, Quiet};
 use crate::model::{self, Event, RuntimeKind, StepId};
 use crate::plan::action::Container;
 use crate::plan::{NodeId, Plan};
-use crate::process::{Log, stop};
+use crate::process::stop;
 use crate::record::Recorder;
 use crate::store::redirects::Redirects;
 use crate::store::{Store, Tree};
-use crate::template::software::InImage;
 pub use again::{Measure, settle};
 pub use build::portable::{BuildAnswer, BuildExchange};
 pub use command::environment::{build_variables, performance_variables};
@@ -110,29 +108,18 @@ impl<'a> Engine<'a> {
         preflight(&self.resolver, plan, fleet_host)
     }
 
-    /// Makes every image of a plan ready, before any of its steps runs.
-    pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
-        image::prepare_all(self, plan, recorder)
-    }
-
-    /// Pulls an image, and has recipes look for their tools in it in place of this machine.
-    pub fn look_in(&self, name: &str) -> Result<InImage> {
-        image::look_in(self, name)
-    }
-
-    /// The container's own image, which is pulled unless it is here.
-    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<LocalImage> {
-        image::pull(self, container, log)
-    }
-
     /// Waits until nothing is being measured, before work such as hashing that has no task of its own.
     pub fn share_machine(&self, label: &str) -> Result<Hold> {
         let has_told = std::cell::Cell::new(false);
         self.quiet.hold(Mode::Shared, &|others| {
             if !has_told.replace(true) {
-                self.observer.notice(Notice::Message(format!("{label}: waiting for {others}")));
+                self.tell(label, &format!("waiting for {others}"));
             }
         })
+    }
+
+    fn tell(&self, label: &str, message: &str) {
+        self.observer.notice(Notice::Message(format!("{label}: {message}")));
     }
 
     fn halt(&self) {

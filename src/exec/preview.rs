@@ -148,8 +148,7 @@ impl Preview<'_> {
             None => None,
         };
         let made = |used| self.made(used);
-        let keyed =
-            self.key_maker.build_key(plan, node, build, &made, image.as_deref(), &|| Ok(None))?;
+        let keyed = self.key_maker.build_key(plan, node, build, &made, image.as_deref())?;
         self.find(node, &keyed.key, None, &build.outputs)
     }
 }

@@ -3,13 +3,12 @@
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Condvar, Mutex};
+use std::sync::mpsc;
 
 use indexmap::IndexMap;
 
 use super::build::slots::{JobSlots, Ticket};
 use super::build::{self, Builds};
-use super::run::done::EarlierWork;
 use super::run::evidence::Evidence;
 use super::run::order;
 use super::run::service::Services;
@@ -33,18 +32,15 @@ struct Batch {
 struct Stages<'a> {
     snapshot: Snapshot,
     builds: Builds<'a>,
-    history: &'a EarlierWork,
     evidence: Evidence<'a>,
 }
 
 pub fn run(work: &Work) {
     let plan = work.plan;
-    let history = &work.recorder.with_run(|run| EarlierWork::read(plan, run));
     let stages = &Stages {
         snapshot: Snapshot::for_plan(plan),
         builds: Builds::new(work),
-        history,
-        evidence: Evidence::new(work, history),
+        evidence: Evidence::new(work),
     };
 
     let mut batches: IndexMap<(usize, Vec<NodeId>), Vec<NodeId>> = IndexMap::new();
@@ -71,13 +67,10 @@ pub fn run(work: &Work) {
         let mut services = Services::new(work, &stages.evidence, threads);
         while !work.engine.must_stop() {
             // A service lives on while any step that needs it can run.
-            let mut next = None;
-            if services.any_running() {
-                next = batches.iter().position(|batch| {
-                    batch.services.iter().any(|service| services.is_running(*service))
-                        && is_ready(work, batch)
-                });
-            }
+            let mut next = batches.iter().position(|batch| {
+                batch.services.iter().any(|service| services.is_running(*service))
+                    && is_ready(work, batch)
+            });
             if next.is_none() {
                 services.keep_only(&[]);
                 run_side_by_side(work, stages, &mut side_by_side);
@@ -104,35 +97,42 @@ fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services
             None => runnable.push(node),
         }
     }
-    order::batch(work, stages.history, &stages.evidence, &runnable, Some(services));
-}
-
-/// A node that can start. A build is also in line for jobs.
-struct Runnable<'a> {
-    node: NodeId,
-    ticket: Option<Ticket<'a>>,
+    order::batch(work, &stages.evidence, &runnable, Some(services));
 }
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.
+/// After a panic nothing more starts, and it reaches the caller once the running nodes have ended.
 fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
-    let plan = work.plan;
     let jobs = JobSlots::new(work.options().jobs);
-    let runnable = |node: NodeId| {
-        let is_build = matches!(plan.graph[node].action, Action::Build(_));
-        Runnable { node, ticket: is_build.then(|| jobs.ticket()) }
-    };
-    let threads = thread_count(work, pending);
-    let pending = Mutex::new(pending);
-    let take_ready = || {
-        let is_ready = |node: &mut NodeId| plan.earlier(*node).all(|it| work.is_settled(it));
-        Vec::from_iter(pending.lock().unwrap().extract_if(.., is_ready).map(runnable))
-    };
-    run_on_threads(threads, take_ready().into(), |Runnable { node, ticket }| {
-        if work.engine.must_stop() {
-            return Vec::new();
+    let is_build = |node: NodeId| matches!(work.plan.graph[node].action, Action::Build(_));
+    let ticket_for = |node| is_build(node).then(|| jobs.ticket());
+    let is_ready = |node: &mut NodeId| work.plan.earlier(*node).all(|it| work.is_settled(it));
+    let most_threads = thread_count(work, pending);
+    let (has_ended, endings) = mpsc::channel();
+    let (mut ready, mut running) = (VecDeque::new(), 0);
+    std::thread::scope(|threads| {
+        loop {
+            // A build is in line for jobs as soon as it is ready.
+            ready.extend(pending.extract_if(.., is_ready).map(|node| (node, ticket_for(node))));
+            if running < most_threads
+                && !work.engine.must_stop()
+                && let Some((node, ticket)) = ready.pop_front()
+            {
+                let has_ended = &has_ended;
+                let run = AssertUnwindSafe(move || run_node(work, stages, node, ticket));
+                match thread::start_in(threads, move || has_ended.send(panic::catch_unwind(run))) {
+                    Ok(_) => running += 1,
+                    // Fewer threads do the same work.
+                    Err(_) => run_node(work, stages, node, ticket_for(node)),
+                }
+            } else if running > 0 {
+                let ending = endings.recv().expect("a sender is alive");
+                ending.unwrap_or_else(|cause| panic::resume_unwind(cause));
+                running -= 1;
+            } else {
+                break;
+            }
         }
-        run_node(work, stages, node, ticket);
-        take_ready()
     });
 }
 
@@ -150,56 +150,6 @@ fn thread_count(work: &Work, nodes: &[NodeId]) -> usize {
         + sources.min(MOST_SOURCE_THREADS)
 }
 
-struct Queue<T> {
-    ready: VecDeque<T>,
-    running: usize,
-    has_panicked: bool,
-}
-
-/// Calls `run` on each item, and on each that `run` returns, on up to `threads` threads. After a
-/// panic nothing more starts, and the panic reaches the caller once the running items have ended.
-fn run_on_threads<T: Send>(threads: usize, ready: VecDeque<T>, run: impl Fn(T) -> Vec<T> + Sync) {
-    let queue = Mutex::new(Queue { ready, running: 0, has_panicked: false });
-    let changed = Condvar::new();
-    let worker = || {
-        let must_wait = |queue: &mut Queue<T>| queue.ready.is_empty() && queue.running > 0;
-        loop {
-            let mut state = changed.wait_while(queue.lock().unwrap(), must_wait).unwrap();
-            let Some(item) = state.ready.pop_front() else { return changed.notify_all() };
-            state.running += 1;
-            drop(state);
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(item)));
-            let mut state = queue.lock().unwrap();
-            state.running -= 1;
-            match outcome {
-                Ok(_) if state.has_panicked => {}
-                Ok(freed) => {
-                    for item in freed {
-                        state.ready.push_back(item);
-                        changed.notify_one();
-                    }
-                }
-                Err(cause) => {
-                    state.has_panicked = true;
-                    state.ready.clear();
-                    drop(state);
-                    changed.notify_all();
-                    panic::resume_unwind(cause);
-                }
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..threads {
-            // Fewer threads do the same work.
-            if thread::start_in(scope, worker).is_err() {
-                break;
-            }
-        }
-        worker();
-    });
-}
-
 fn run_node(work: &Work, stages: &Stages, node: NodeId, ticket: Option<Ticket>) {
     if let Some(cause) = work.obstacle(node) {
         return work.block(node, cause);
@@ -208,26 +158,7 @@ fn run_node(work: &Work, stages: &Stages, node: NodeId, ticket: Option<Ticket>) 
         (Action::Build(planned), Some(ticket)) => {
             work.settle(node, build::make(work, &stages.builds, node, planned, ticket))
         }
-        (Action::Run(_), _) => order::batch(work, stages.history, &stages.evidence, &[node], None),
+        (Action::Run(_), _) => order::batch(work, &stages.evidence, &[node], None),
         _ => work.settle(node, source::make(work, &stages.snapshot, node)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_in_one_worker_ends_the_others_and_reaches_the_caller() {
-        let started = Mutex::new(Vec::new());
-        let outcome = panic::catch_unwind(|| {
-            run_on_threads(4, VecDeque::from([1]), |number| {
-                started.lock().unwrap().push(number);
-                assert!(number < 3, "an injected fault");
-                vec![number + 1]
-            })
-        });
-        assert!(outcome.is_err());
-        assert_eq!(*started.lock().unwrap(), [1, 2, 3]);
     }
 }

@@ -21,13 +21,11 @@ pub fn borrow<'a>(
     kind: User,
     task: &Task,
 ) -> Result<UsedTrees<'a>> {
-    let mut nodes: Vec<NodeId> =
-        users.iter().flat_map(|user| work.plan.all_used_by(*user)).collect();
-    nodes.retain(|node| work.made(*node).is_some());
+    let mut used = Vec::from_iter(users.iter().flat_map(|user| work.trees_used_by(*user)));
     // Two points can have the same tree, such as a tag and the branch that it is on.
-    nodes.sort_by_key(|node| work.made(*node).map(|made| &made.tree.id));
-    nodes.dedup_by_key(|node| work.made(*node).map(|made| &made.tree.id));
-    let trees: Vec<_> = nodes.iter().filter_map(|node| Some(&work.made(*node)?.tree)).collect();
+    used.sort_by_key(|(_, tree)| &tree.id);
+    used.dedup_by_key(|(_, tree)| &tree.id);
+    let (nodes, trees): (Vec<_>, Vec<_>) = used.into_iter().unzip();
     for user in users {
         check_fetched(work, *user)?;
     }
@@ -42,10 +40,8 @@ pub fn borrow<'a>(
 /// a step that only asks for its size would go on.
 fn check_fetched(work: &Work, node: NodeId) -> Result<()> {
     let Some(job) = work.plan.graph[node].action.job() else { return Ok(()) };
-    for used in work.plan.all_used_by(node) {
-        let Some(made) = work.made(used) else { continue };
-
-        for file in work.store().unfetched(&made.tree) {
+    for (used, tree) in work.trees_used_by(node) {
+        for file in work.store().unfetched(tree) {
             if words::names_file(job, &file) {
                 let step = work.plan.step(used).0;
                 let message = format!("{file} of `{step}` was not fetched from Git LFS");
@@ -59,9 +55,8 @@ fn check_fetched(work: &Work, node: NodeId) -> Result<()> {
 
 /// Fails a step that has changed a source or build, which the next would then use.
 pub fn check_unchanged(work: &Work, node: NodeId) -> Result<()> {
-    for used in work.plan.all_used_by(node) {
-        let Some(made) = work.made(used) else { continue };
-        if let Some(fault) = work.store().fault_of(&made.tree) {
+    for (used, tree) in work.trees_used_by(node) {
+        if let Some(fault) = work.store().fault_of(tree) {
             let step = work.plan.step(used).0;
             return Err(Error::failed(format!("the folder of `{step}` has changed: {fault}"))
                 .help("to write in it, use `from`, which gives the step its own copy"));

@@ -64,6 +64,12 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// The sources and builds that a node uses, directly or not, and their trees.
+    pub fn trees_used_by(&self, node: NodeId) -> impl Iterator<Item = (NodeId, &Tree)> {
+        let used = self.plan.all_used_by(node).into_iter();
+        used.filter_map(|used| Some((used, &self.made(used)?.tree)))
+    }
+
     /// Calls `use_them` with the real folders and commits of the nodes that have been made.
     pub fn with_bindings<T>(&self, jobs: usize, use_them: impl FnOnce(&Bindings) -> T) -> T {
         let dir = |node| Some(self.made(node)?.tree.dir.display().to_string());

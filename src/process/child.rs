@@ -67,23 +67,14 @@ struct Child {
 }
 
 /// Output goes through pipes, not straight to files: `> /dev/stderr` would empty a file, and a
-/// program may not notice a full disk.
-struct Pipes {
-    readers: Vec<PipeReader>,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-}
-
-impl Pipes {
-    /// With one log, both streams share one pipe.
-    fn open(logs: usize) -> io::Result<Pipes> {
-        let (first, stdout) = io::pipe()?;
-        if logs == 1 {
-            return Ok(Pipes { readers: vec![first], stderr: stdout.try_clone()?, stdout });
-        }
-        let (second, stderr) = io::pipe()?;
-        Ok(Pipes { readers: vec![first, second], stdout, stderr })
+/// program may not notice a full disk. With one log, both streams share one pipe.
+fn open_pipes(logs: usize) -> io::Result<(Vec<PipeReader>, PipeWriter, PipeWriter)> {
+    let (first, stdout) = io::pipe()?;
+    if logs == 1 {
+        return Ok((vec![first], stdout.try_clone()?, stdout));
     }
+    let (second, stderr) = io::pipe()?;
+    Ok((vec![first, second], stdout, stderr))
 }
 
 impl Launch {
@@ -123,7 +114,7 @@ impl Launch {
     ) -> Result<Ended> {
         let cannot = || format!("cannot start {}", self.words[0]);
         let mark = crate::text::unique();
-        let Pipes { readers, stdout, stderr } = Pipes::open(logs.len()).context(cannot)?;
+        let (readers, stdout, stderr) = open_pipes(logs.len()).context(cannot)?;
         let Child { known, started, gate } = self.spawn(&mark, stdout, stderr).context(cannot)?;
         let pid = known.pid;
         on_start(pid);

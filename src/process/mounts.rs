@@ -35,19 +35,12 @@ fn mount_of<'a>(mountinfo: &'a str, folder: &Path) -> Option<&'a str> {
     holders.max_by_key(|line| mount_point(line).len())
 }
 
-/// Where a folder really is.
-#[derive(Debug, PartialEq)]
-struct Origin {
-    device: String,
-    /// From the root of that device.
-    path: PathBuf,
-}
-
-fn origin(mountinfo: &str, folder: &Path) -> Option<Origin> {
+/// Where a folder really is: its device, and its path from the root of that device.
+fn origin(mountinfo: &str, folder: &Path) -> Option<(String, PathBuf)> {
     let fields: Vec<&str> = mount_of(mountinfo, folder)?.split(' ').collect();
     let [_, _, device, root, mount_point, ..] = fields[..] else { return None };
     let rest = folder.strip_prefix(mount_point).ok()?;
-    Some(Origin { device: device.to_owned(), path: Path::new(root).join(rest) })
+    Some((device.to_owned(), Path::new(root).join(rest)))
 }
 
 #[cfg(test)]

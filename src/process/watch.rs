@@ -1,6 +1,5 @@
 //! Watches a running process: copies its output to logs, and notices when it has ended or must end.
 
-use std::cell::RefCell;
 use std::io::{PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
@@ -24,23 +23,15 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// A read of this size shows that the process prints much, so its pipe is enlarged.
 const LARGE_READ: usize = 16 << 10;
 
-thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
-
 pub(super) struct Watch<'a> {
     pid: i32,
     /// Readable once the process has exited. Old kernels have no such descriptor.
     exit: Option<OwnedFd>,
     /// Those that are still open.
-    streams: Vec<Stream<'a>>,
+    streams: Vec<(PipeReader, &'a mut Log)>,
+    buffer: Vec<u8>,
     on_output: &'a mut dyn FnMut(&[u8]),
     pub was_paused: bool,
-}
-
-struct Stream<'a> {
-    pipe: PipeReader,
-    log: &'a mut Log,
-    is_enlarged: bool,
-    has_ended: bool,
 }
 
 /// What ends a wait, besides output.
@@ -58,12 +49,9 @@ impl<'a> Watch<'a> {
         logs: &'a mut [Log],
         on_output: &'a mut dyn FnMut(&[u8]),
     ) -> Watch<'a> {
-        let mut streams = Vec::new();
-        for (pipe, log) in pipes.into_iter().zip(logs) {
-            streams.push(Stream { pipe, log, is_enlarged: false, has_ended: false });
-        }
+        let streams = pipes.into_iter().zip(logs).collect();
         let exit = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        Watch { pid, exit, streams, on_output, was_paused: false }
+        Watch { pid, exit, streams, buffer: vec![0; BUFFER_BYTES], on_output, was_paused: false }
     }
 
     /// Copies output until the process exits, or gives the reason to end it early.
@@ -143,7 +131,7 @@ impl<'a> Watch<'a> {
     /// Waits for output and copies it. Says whether a pipe was ready.
     fn copy(&mut self, wake: Wake, longest: Duration) -> Result<bool> {
         let mut descriptors: Vec<BorrowedFd> =
-            self.streams.iter().map(|stream| stream.pipe.as_fd()).collect();
+            self.streams.iter().map(|(pipe, _)| pipe.as_fd()).collect();
         if wake != Wake::Never {
             descriptors.extend(self.exit.as_ref().map(AsFd::as_fd));
         }
@@ -153,35 +141,27 @@ impl<'a> Watch<'a> {
         let mut requests: Vec<PollFd> =
             descriptors.iter().map(|descriptor| PollFd::new(descriptor, PollFlags::IN)).collect();
         stop::poll(&mut requests, longest);
-        let ready: Vec<bool> =
-            requests.iter().map(|request| !request.revents().is_empty()).collect();
+        let is_ready = |index: &usize| !requests[*index].revents().is_empty();
+        let ready = Vec::from_iter((0..self.streams.len()).filter(is_ready));
 
-        let mut has_copied = false;
-        for (stream, is_ready) in self.streams.iter_mut().zip(ready) {
-            if is_ready {
-                BUFFER.with_borrow_mut(|buffer| stream.copy(buffer, self.on_output))?;
-                has_copied = true;
+        for &index in &ready {
+            let (pipe, log) = &mut self.streams[index];
+            let read = pipe.read(&mut self.buffer);
+            match &self.buffer[..read.context(|| "cannot read a step's output".to_owned())?] {
+                [] => {
+                    self.streams.remove(index);
+                    break;
+                }
+                output => {
+                    log.append(output)?;
+                    (self.on_output)(output);
+                    if output.len() >= LARGE_READ {
+                        // A pipe that stays small is only slower.
+                        let _ = rustix::pipe::fcntl_setpipe_size(&*pipe, 4 * BUFFER_BYTES);
+                    }
+                }
             }
         }
-        self.streams.retain(|stream| !stream.has_ended);
-        Ok(has_copied)
-    }
-}
-
-impl Stream<'_> {
-    fn copy(&mut self, buffer: &mut [u8], on_output: &mut dyn FnMut(&[u8])) -> Result<()> {
-        let length = self.pipe.read(buffer).context(|| "cannot read a step's output".to_owned())?;
-        if length == 0 {
-            self.has_ended = true;
-            return Ok(());
-        }
-        self.log.append(&buffer[..length])?;
-        on_output(&buffer[..length]);
-        if length >= LARGE_READ && !self.is_enlarged {
-            self.is_enlarged = true;
-            // A pipe that stays small is only slower.
-            let _ = rustix::pipe::fcntl_setpipe_size(&self.pipe, 4 * BUFFER_BYTES);
-        }
-        Ok(())
+        Ok(!ready.is_empty())
     }
 }

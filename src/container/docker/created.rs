@@ -78,12 +78,6 @@ impl DockerLike {
         Ok(created)
     }
 
-    /// Gives the files that another user made in a container to the caller.
-    fn hand_back(&self, image: &LocalImage, folder: &Path) -> Result<()> {
-        let (uid, gid) = if self.is_rootless { (0, 0) } else { caller() };
-        self.chown(&format!("{uid}:{gid}"), image, folder)
-    }
-
     /// `owner` is a user of the image.
     fn chown(&self, owner: &str, image: &LocalImage, folder: &Path) -> Result<()> {
         let words = strings(["chown", "-hR", "--", owner, &folder.to_string_lossy()]);
@@ -135,12 +129,8 @@ impl Created {
     /// A client that loses its container can exit with 0.
     pub fn confirm_success(&self) -> Result<()> {
         let format = "{{.State.Running}} {{.State.ExitCode}}";
-        match self
-            .engine
-            .tool(&strings(["container", "inspect", "--format", format, &self.name]))
-            .read()?
-            .split_once(' ')
-        {
+        let inspect = strings(["container", "inspect", "--format", format, &self.name]);
+        match self.engine.tool(&inspect).read()?.split_once(' ') {
             Some(("false", "0")) => Ok(()),
             Some(("false", code)) => Err(Error::failed(format!("exit {code}"))),
             _ => Err(Error::failed(format!(
@@ -155,8 +145,9 @@ impl Drop for Created {
     fn drop(&mut self) {
         let _ = self.remove();
         if let Some((image, folder)) = &self.hand_back {
+            let (uid, gid) = if self.engine.is_rootless { (0, 0) } else { caller() };
             // If this fails, what next reads or removes the files says so.
-            let _ = self.engine.hand_back(image, folder);
+            let _ = self.engine.chown(&format!("{uid}:{gid}"), image, folder);
         }
     }
 }

@@ -9,16 +9,12 @@ use crate::exec::Made;
 use crate::exec::command::{environment, find_program};
 use crate::exec::memo::Memo;
 use crate::exec::resolver::Resolver;
-use crate::machine::facts;
-use crate::machine::quiet::Hold;
+use crate::machine::facts::libc_path;
 use crate::plan::action::{Build, Container, Job};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::store::key::{Common, Key, Parts};
 use crate::store::local;
 use crate::{model, text};
-
-/// Waits until nothing is being measured, before files are hashed. What it gives is held meanwhile.
-pub type BeforeHashing<'a> = &'a dyn Fn() -> Result<Option<Hold>>;
 
 /// A build's key, and what the record keeps of its parts.
 pub struct Keyed {
@@ -45,22 +41,16 @@ struct Toolchain {
     tools: Vec<model::Tool>,
 }
 
-/// Works out the keys of one plan's builds, and looks at each program of this machine once.
+/// Works out the keys of one plan's builds, and asks each compiler for its version once.
 pub struct KeyMaker<'a> {
     resolver: &'a Resolver,
     finder: ProgramFinder,
     toolchains: Memo<Toolset, Result<Toolchain>>,
-    program_hashes: Memo<PathBuf, Result<String>>,
 }
 
 impl<'a> KeyMaker<'a> {
     pub fn new(resolver: &'a Resolver) -> KeyMaker<'a> {
-        KeyMaker {
-            resolver,
-            finder: ProgramFinder::default(),
-            toolchains: Memo::default(),
-            program_hashes: Memo::default(),
-        }
+        KeyMaker { resolver, finder: ProgramFinder::default(), toolchains: Memo::default() }
     }
 
     /// `made` gives the trees of the build's dependencies, and `image` is the ID of its container's.
@@ -71,11 +61,9 @@ impl<'a> KeyMaker<'a> {
         planned: &Build,
         made: &dyn Fn(NodeId) -> Option<&'m Made>,
         image: Option<&str>,
-        before_hashing: BeforeHashing,
     ) -> Result<Keyed> {
         // Folders keep their stand-ins here, so that a new dependency shows as that alone, and
         // `pipe.jobs` is always 1.
-
         let bindings = Bindings { commit: &|used| made(used)?.commit.clone(), ..Bindings::UNKNOWN };
         let with_commits = plan.action(node, &bindings)?;
         let build = if let Action::Build(bound) = &with_commits { bound } else { planned };
@@ -93,7 +81,6 @@ impl<'a> KeyMaker<'a> {
 
         let mut inputs = BTreeMap::new();
         for input in &build.inputs {
-            let _hold = before_hashing()?;
             let hash = local::hash_input(&self.resolver.store, input)?;
             parts.add(input.display().to_string(), &hash);
             inputs.insert(input.display().to_string(), hash);
@@ -102,13 +89,11 @@ impl<'a> KeyMaker<'a> {
         let named =
             if image.is_none() { self.finder.named_by(job) } else { NamedPrograms::default() };
         for (name, path) in &named.programs {
-            let hash = self.program_hashes.get(path.clone(), || {
-                let _hold = before_hashing()?;
-                // One that may only be executed is known by its path.
-                let hash = self.resolver.store.fingerprints.hash(path);
-                crate::process::stop::check().map(|()| hash.unwrap_or(path.display().to_string()))
-            });
-            parts.add_labelled(&format!("program {name}"), name, &hash?);
+            // One that may only be executed is known by its path.
+            let hash = self.resolver.store.fingerprints.hash(path);
+            crate::process::stop::check()?;
+            let hash = hash.unwrap_or(path.display().to_string());
+            parts.add_labelled(&format!("program {name}"), name, &hash);
         }
 
         let toolset = match image {
@@ -122,31 +107,23 @@ impl<'a> KeyMaker<'a> {
                 }
             }
         };
-        let toolchain = self.toolchains.get(toolset.clone(), || {
-            let _hold = before_hashing()?;
-            self.toolchain(job, &toolset)
-        })?;
+        let toolchain = self.toolchains.get(toolset.clone(), || self.toolchain(job, &toolset))?;
         Ok(Keyed { key: Key::new(parts, toolchain.common), tools: toolchain.tools, inputs })
     }
 
     fn toolchain(&self, job: &Job, toolset: &Toolset) -> Result<Toolchain> {
+        let Resolver { facts, store, .. } = self.resolver;
         let (mut parts, mut found) = (Parts::default(), Vec::new());
-        parts.add(
-            "the CPU model",
-            self.resolver.facts.real("cpu.model").to_string() + std::env::consts::ARCH,
-        );
+        parts.add("the CPU model", facts.real("cpu.model").to_string() + std::env::consts::ARCH);
+        let gpus = facts.gpus_if_quick().ok();
         let architectures =
-            self.resolver.facts.gpus_if_quick().ok().map(|gpus| {
-                gpus.devices.iter().map(|device| &device.arch).collect::<BTreeSet<_>>()
-            });
+            gpus.map(|gpus| BTreeSet::from_iter(gpus.devices.iter().map(|device| &device.arch)));
         parts.add("the GPU architecture", text::json(&architectures));
         match toolset {
             Toolset::Image(id) => parts.add("the image", id),
             Toolset::Host { tools, overrides } => {
-                parts.add("the OS", self.resolver.facts.real("host.os").to_string());
-                let libc = facts::libc_path()
-                    .map(|path| self.resolver.store.fingerprints.hash(&path))
-                    .transpose()?;
+                parts.add("the OS", facts.real("host.os").to_string());
+                let libc = libc_path().map(|path| store.fingerprints.hash(&path)).transpose()?;
                 parts.add("libc", libc.unwrap_or_default());
                 for name in environment::KEYED
                     .iter()
@@ -155,14 +132,13 @@ impl<'a> KeyMaker<'a> {
                     add_variable(&mut parts, name);
                 }
                 for (name, path) in self.compilers(job, tools) {
-                    if !self.resolver.facts.software.may_run(&path) {
+                    if !facts.software.may_run(&path) {
                         let shown = path.display();
                         return Err(Error::lacking(format!(
                             "only a run asks {shown} for its version"
                         )));
                     }
-                    let (tool, said) =
-                        self.resolver.store.fingerprints.describe_tool(&name, &path)?;
+                    let (tool, said) = store.fingerprints.describe_tool(&name, &path)?;
                     parts.add(&name, format!("{} {said}", tool.sha256));
                     found.push(tool);
                 }
@@ -175,10 +151,9 @@ impl<'a> KeyMaker<'a> {
     /// The tools and compilers that a build on the host could call, by name.
     fn compilers(&self, job: &Job, tools: &[String]) -> Vec<(String, PathBuf)> {
         let path = environment::value(job, "PATH");
-        let chosen = COMPILER_VARIABLES.iter().filter_map(|name| environment::value(job, name));
-        let chosen: Vec<String> = chosen
-            .flat_map(|words| words.split_whitespace().map(String::from).collect::<Vec<_>>())
-            .collect();
+        let chosen =
+            COMPILER_VARIABLES.map(|name| environment::value(job, name).unwrap_or_default());
+        let chosen = Vec::from_iter(chosen.join(" ").split_whitespace().map(String::from));
         let homes = [("cuda.home", "nvcc"), ("rocm.home", "hipcc")];
         let at_home = homes.map(|(fact, name)| {
             self.resolver.facts.real(fact).as_str().map(|home| format!("{home}/bin/{name}"))

@@ -45,7 +45,6 @@ impl<'a> Builds<'a> {
             key_maker: KeyMaker::new(&work.engine.resolver),
             last_keys: work.store().last_keys(&work.plan.recipe().name),
             keys: Mutex::default(),
-
             shared_keys: Mutex::default(),
         }
     }
@@ -166,7 +165,7 @@ impl Attempt<'_> {
     }
 
     fn tell(&self, message: &str) {
-        self.work.engine.observer.notice(Notice::Message(format!("{}: {message}", self.label)));
+        self.work.engine.tell(&self.label, message);
     }
 
     /// Even with --rebuild, a key is built once in a run.
@@ -223,15 +222,10 @@ impl Attempt<'_> {
         let container = self.planned.job.container.as_deref();
         let image = container.map(|it| image::prepared(engine, it, work.recorder)).transpose()?;
         let image = image.as_ref().map(|prepared| prepared.image.id.as_str());
-        let before_hashing = || engine.share_machine(&self.label).map(Some);
-        let keyed = self.builds.key_maker.build_key(
-            work.plan,
-            self.node,
-            self.planned,
-            &|node| work.made(node),
-            image,
-            &before_hashing,
-        )?;
+        let _hold = engine.share_machine(&self.label)?;
+        let made = |node| work.made(node);
+        let keyed =
+            self.builds.key_maker.build_key(work.plan, self.node, self.planned, &made, image)?;
         if self.planned.is_portable {
             self.origin.tools = keyed.tools.clone();
             self.origin.image = image.map(String::from);
@@ -264,17 +258,11 @@ impl Attempt<'_> {
         let folder = draft.tree.dir.clone();
         if build.is_portable {
             let own_name = work.engine.fleet_host.map(|fleet_host| fleet_host.host.clone());
+            let os = work.engine.resolver.facts.real("host.os");
             draft.origin = Some(BuildOrigin {
                 id: crate::text::digest(&draft.tree.id),
                 host: own_name.unwrap_or_else(crate::machine::host_name),
-                os: work
-                    .engine
-                    .resolver
-                    .facts
-                    .real("host.os")
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
+                os: os.as_str().unwrap_or_default().to_owned(),
                 at: jiff::Timestamp::now(),
                 commands: self.record.commands.clone(),
                 ..self.origin.clone()

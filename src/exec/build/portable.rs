@@ -150,21 +150,18 @@ fn adopt(
     let find = || Ok(attempt.find(key)?.ready().filter(is_it));
     let stored = find()?;
     let is_cached = stored.is_some();
+    let unpack = |_: &Task| {
+        let mut draft = store.draft(key)?;
+        fill(&draft.tree.dir)?;
+        draft.origin = Some(origin.clone());
+        draft.publish(&attempt.store_label(), &attempt.planned.outputs)
+    };
     let tree = if let Some(tree) = stored {
         engine.observer.notice(Notice::Cached { label: attempt.label.clone() });
         tree
     } else {
-        Task::start(engine, &attempt.label, "unpacking").make_once(
-            &[&key.id],
-            outcome,
-            find,
-            |_| {
-                let mut draft = store.draft(key)?;
-                fill(&draft.tree.dir)?;
-                draft.origin = Some(origin.clone());
-                draft.publish(&attempt.store_label(), &attempt.planned.outputs)
-            },
-        )?
+        let task = Task::start(engine, &attempt.label, "unpacking");
+        task.make_once(&[&key.id], outcome, find, unpack)?
     };
     attempt.record.cached = is_cached;
     attempt.record.commands.clone_from(&origin.commands);

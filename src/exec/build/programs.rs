@@ -1,7 +1,6 @@
 //! Finds the programs that a build names, wherever it does so: as a command, after `time` or `xargs`,
 //! in `CC=`, in a cmake define, in a variable, or in a script that it writes.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -43,11 +42,11 @@ fn is_compiler_variable(name: &str) -> bool {
 }
 
 /// A word with a leading `~`, `$NAME` or `${NAME}` as the job would see it.
-fn expanded<'a>(word: &'a str, job: &Job) -> Cow<'a, str> {
+fn expanded(word: &str, job: &Job) -> String {
     let Some((start, rest)) = word.split_once('/') else { return word.into() };
     let name = if start == "~" { Some("HOME") } else { start.strip_prefix('$') };
     match name.and_then(|name| environment::value(job, name.trim_matches(['{', '}']))) {
-        Some(value) => format!("{value}/{rest}").into(),
+        Some(value) => format!("{value}/{rest}"),
         None => word.into(),
     }
 }
@@ -67,7 +66,7 @@ impl ProgramFinder {
                     further_paths.push(folders.join(":"));
                 } else if is_compiler_variable(name) {
                     let compiler = words::pieces(value).next().unwrap_or_default();
-                    named.tools.insert(expanded(compiler, job).into_owned());
+                    named.tools.insert(expanded(compiler, job));
                 }
             }
             words.extend(words::pieces(text).map(|word| expanded(word, job)));
@@ -77,7 +76,7 @@ impl ProgramFinder {
         named.tools.retain(|tool| tool.starts_with('/') || !tool.contains('/'));
 
         let path = environment::value(job, "PATH").unwrap_or(DEFAULT_PATH.to_owned());
-        for word in words.iter().map(|word| &**word) {
+        for word in words.iter().map(String::as_str) {
             if word.starts_with('/') {
                 self.add_file(word, &mut named);
             } else if BUILD_TOOLS.contains(&word) {
@@ -91,7 +90,7 @@ impl ProgramFinder {
             }
         }
         for path in &further_paths {
-            self.add_found(path, words.iter().map(|word| &**word).chain(COMPILERS), &mut named);
+            self.add_found(path, words.iter().map(String::as_str).chain(COMPILERS), &mut named);
         }
         named
     }

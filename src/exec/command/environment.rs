@@ -44,7 +44,6 @@ pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 
 pub type Environment = Vec<(OsString, OsString)>;
 
-static CALLERS: LazyLock<Environment> = LazyLock::new(|| std::env::vars_os().collect());
 static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
     let is_seen = |name: &str, value: &OsStr| {
         KEYED.contains(&name)
@@ -52,10 +51,9 @@ static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
             || is_proxy(name)
             || secrets::is_secret(name, &value.to_string_lossy())
     };
-    let seen = CALLERS
-        .iter()
+    let seen = std::env::vars_os()
         .filter(|(name, value)| name.to_str().is_some_and(|name| is_seen(name, value)));
-    seen.cloned().chain([("LANG".into(), "C.UTF-8".into())]).collect()
+    seen.chain([("LANG".into(), "C.UTF-8".into())]).collect()
 });
 
 fn is_proxy(name: &str) -> bool {
@@ -69,9 +67,9 @@ pub fn is_for_performance(name: &str) -> bool {
 }
 
 fn callers_text(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
-    let text = CALLERS.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
-    text.filter(move |(name, _)| is_wanted(name))
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(move |(name, _)| is_wanted(name))
 }
 
 pub fn performance_variables() -> IndexMap<String, String> {
@@ -98,13 +96,9 @@ pub fn recorded_value(name: &str) -> String {
 }
 
 fn for_the_record(is_wanted: impl Fn(&str) -> bool) -> IndexMap<String, String> {
-    let found = callers_text(is_wanted);
-    let mut all: IndexMap<_, _> = found
-        .map(|(name, value)| (secrets::mask_value(&name, &value), name))
-        .map(|(value, name)| (name, value))
-        .collect();
-    all.sort_keys();
-    all
+    let masked =
+        |(name, value): (String, String)| (name.clone(), secrets::mask_value(&name, &value));
+    BTreeMap::from_iter(callers_text(is_wanted).map(masked)).into_iter().collect()
 }
 
 fn set<N: AsRef<OsStr> + for<'a> From<&'a str>, V: for<'a> From<&'a str>>(
@@ -163,7 +157,7 @@ fn bus_order() -> (String, Option<String>) {
 
 /// The caller's whole environment, with numbers in the C locale.
 pub fn for_run(changes: &[(String, Option<String>)]) -> Environment {
-    let mut all = CALLERS.clone();
+    let mut all = Vec::from_iter(std::env::vars_os());
     // LC_ALL would override LC_NUMERIC, so its other categories are set one by one.
     let others = ["LANG", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_TIME"];
     let overall = std::env::var("LC_ALL").ok().filter(|locale| !locale.is_empty());

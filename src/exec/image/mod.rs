@@ -69,9 +69,8 @@ impl Prepared {
 /// The container with only what decides its image.
 fn essence(container: &Container) -> Container {
     let Container { image, pinned, setup, env, network, .. } = container.clone();
-    let for_setup = |value| Some(value).filter(|_| setup.is_some());
-    let (env, network) = (for_setup(env).unwrap_or_default(), network.filter(|_| setup.is_some()));
-    Container { image, pinned, setup, env, network, ..Container::default() }
+    let base = Container { image, pinned, ..Container::default() };
+    if setup.is_some() { Container { setup, env, network, ..base } } else { base }
 }
 
 /// What to look for or pull: the image of the run that is replayed, else the pin, else the name.
@@ -105,48 +104,66 @@ pub fn find_ready(resolver: &Resolver, container: &Container) -> Result<Option<L
     }
 }
 
-pub fn look_in(engine: &Engine, name: &str) -> Result<InImage> {
-    let scratch = tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
-    let container = Container { image: name.to_owned(), ..Container::default() };
-    let image = pull(engine, &container, &mut Log::new(scratch.path().join("pull.log")))?;
-    let runtime = engine.resolver.shared_runtime()?.clone();
-    InImage::begin(Box::new(move |words| container::probe(&*runtime, &image, Vec::new(), words)))
-}
-
-pub fn prepare_all(engine: &Engine, plan: &Plan, recorder: &Recorder) -> Result<()> {
-    let mut checked = std::collections::HashSet::new();
-    let is_packed =
-        |node| matches!(engine.resolver.packed_build(plan, node), crate::bundle::Offer::Fits(..));
-    let nodes = plan.graph.node_indices().filter(|node| !is_packed(*node));
-    for job in nodes.filter_map(|node| plan.graph[node].action.job()) {
-        let Some(container) = &job.container else { continue };
-        bundled::adopt(engine, plan, container, recorder)?;
-        let (image, runtime) = (prepared(engine, container, recorder)?, engine.resolver.runtime()?);
-        job.commands
-            .iter()
-            .chain(&job.cleanup)
-            .try_for_each(|command| image.words(command, runtime).map(drop))?;
-        let mut env = environment::in_container(&container.env, Some(job), false);
-        env.retain(|(name, _)| name == "PATH");
-        let tools: Vec<String> = job
-            .installed_tools
-            .iter()
-            .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
-            .cloned()
-            .collect();
-        if tools.is_empty() {
-            continue;
+impl Engine<'_> {
+    /// Makes every image of a plan ready, before any of its steps runs.
+    pub fn prepare_images(&self, plan: &Plan, recorder: &Recorder) -> Result<()> {
+        let mut checked = std::collections::HashSet::new();
+        let is_packed =
+            |node| matches!(self.resolver.packed_build(plan, node), crate::bundle::Offer::Fits(..));
+        let nodes = plan.graph.node_indices().filter(|node| !is_packed(*node));
+        for job in nodes.filter_map(|node| plan.graph[node].action.job()) {
+            let Some(container) = &job.container else { continue };
+            bundled::adopt(self, plan, container, recorder)?;
+            let (image, runtime) = (prepared(self, container, recorder)?, self.resolver.runtime()?);
+            job.commands
+                .iter()
+                .chain(&job.cleanup)
+                .try_for_each(|command| image.words(command, runtime).map(drop))?;
+            let mut env = environment::in_container(&container.env, Some(job), false);
+            env.retain(|(name, _)| name == "PATH");
+            let tools: Vec<String> = job
+                .installed_tools
+                .iter()
+                .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
+                .cloned()
+                .collect();
+            if tools.is_empty() {
+                continue;
+            }
+            let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
+            let words =
+                ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
+            let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
+            Error::gather(
+                absent.lines().map(|tool| {
+                    Error::lacking(format!("the image {} has no `{tool}`", image.name))
+                }),
+            )?;
         }
-        let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
-        let words = ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
-        let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
-        Error::gather(
-            absent
-                .lines()
-                .map(|tool| Error::lacking(format!("the image {} has no `{tool}`", image.name))),
-        )?;
+        Ok(())
     }
-    Ok(())
+
+    /// Pulls an image, and has recipes look for their tools in it in place of this machine.
+    pub fn look_in(&self, name: &str) -> Result<InImage> {
+        let scratch =
+            tempfile::tempdir().context(|| "cannot make a folder for a log".to_owned())?;
+        let container = Container { image: name.to_owned(), ..Container::default() };
+        let image = self.pull(&container, &mut Log::new(scratch.path().join("pull.log")))?;
+        let runtime = self.resolver.shared_runtime()?.clone();
+        InImage::begin(Box::new(move |words| {
+            container::probe(&*runtime, &image, Vec::new(), words)
+        }))
+    }
+
+    /// The container's own image, which is pulled unless it is here.
+    pub fn pull(&self, container: &Container, log: &mut Log) -> Result<LocalImage> {
+        let mut image = find_or_pull(self, container, log)?;
+        if redirects::redirect_image(&self.resolver.store.redirects, &container.image).is_some() {
+            image.digest =
+                image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
+        }
+        Ok(image)
+    }
 }
 
 pub fn prepared(
@@ -183,7 +200,7 @@ fn pull_and_set_up(
     log: &mut Log,
 ) -> Result<(Prepared, model::Image)> {
     let name = &container.image;
-    let base = pull(engine, container, log)?;
+    let base = engine.pull(container, log)?;
     if let Some(pin) =
         container.pinned.as_ref().filter(|pin| !pin.contains('@') && **pin != base.id)
     {
@@ -228,14 +245,6 @@ fn set_up(
         let image = runtime.find_set_up(&key, store)?;
         image.ok_or_else(|| Error::failed("the image that setup made is gone"))
     })
-}
-
-pub fn pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {
-    let mut image = find_or_pull(engine, container, log)?;
-    if redirects::redirect_image(&engine.resolver.store.redirects, &container.image).is_some() {
-        image.digest = image.digest.map(|digest| redirects::own_digest(&container.image, &digest));
-    }
-    Ok(image)
 }
 
 fn find_or_pull(engine: &Engine, container: &Container, log: &mut Log) -> Result<LocalImage> {

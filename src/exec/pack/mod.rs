@@ -132,23 +132,14 @@ impl<'a> Contents<'a> {
         let mut packer = Packer::new(out)?;
         for Gathered { needs, sources, builds } in &self.recipes {
             let hold = self.engine.share_machine("the bundle")?;
-            packer.add_recipe(
-                needs,
-                sources,
-                self.engine.resolver.bundle(&needs.context.recipe),
-            )?;
-            packer.add_builds(builds, self.engine.resolver.bundle(&needs.context.recipe))?;
+            let recipe = &needs.context.recipe;
+            packer.add_recipe(needs, sources, self.engine.resolver.bundle(recipe))?;
+            packer.add_builds(builds, self.engine.resolver.bundle(recipe))?;
             drop(hold);
             let nodes = needs.contained.iter().flat_map(|plan| plan.graph.node_weights());
             for container in nodes.filter_map(|node| node.action.job()?.container.as_deref()) {
                 packer.add_image(container, &|file| {
-                    bundled::save(
-                        self.engine,
-                        &needs.context.recipe,
-                        container,
-                        file,
-                        &mut self.log(),
-                    )
+                    bundled::save(self.engine, recipe, container, file, &mut self.log())
                 })?;
             }
         }

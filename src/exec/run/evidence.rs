@@ -10,13 +10,12 @@ use std::time::Duration;
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 
-use super::done::EarlierWork;
 use crate::error::{Error, Result};
 use crate::exec::command::{environment, find_program, words};
 use crate::exec::memo::Memo;
 use crate::exec::work::Work;
 use crate::files;
-use crate::model::{Event, Program, StepId};
+use crate::model::{Event, ExecutionStatus, Program, StepId};
 use crate::plan::NodeId;
 use crate::plan::action::{CommandLine, Job};
 use crate::process::Tool;
@@ -38,7 +37,9 @@ struct Lookup {
 /// The programs and libraries that the executions of one plan have used.
 pub struct Evidence<'a> {
     work: &'a Work<'a>,
-    history: &'a EarlierWork,
+    /// The programs from before a resume, and the step and point of each figure from then.
+    earlier: Vec<Program>,
+    measured: HashSet<(String, usize)>,
     found: Memo<Lookup, Option<FoundProgram>>,
     /// Those that the record has gained.
     noted: Mutex<HashSet<Program>>,
@@ -52,8 +53,15 @@ struct FoundProgram {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(work: &'a Work, history: &'a EarlierWork) -> Evidence<'a> {
-        Evidence { work, history, found: Memo::default(), noted: Mutex::default() }
+    pub fn new(work: &'a Work) -> Evidence<'a> {
+        let recipe = &work.plan.recipe().name;
+        work.recorder.with_run(|run| {
+            let earlier = run.programs.iter().filter(|it| it.recipe == *recipe).cloned().collect();
+            let own = run.executions.iter().filter(|it| it.id.recipe == *recipe);
+            let measured = own.filter(|it| it.verdict == ExecutionStatus::Ok && it.execution > 0);
+            let measured = measured.map(|it| (it.id.step.clone(), it.id.point)).collect();
+            Evidence { work, earlier, measured, found: Memo::default(), noted: Mutex::default() }
+        })
     }
 
     /// Records the programs that a job will run in `folder`.
@@ -65,7 +73,12 @@ impl<'a> Evidence<'a> {
             .filter_map(|word| self.find(node, job, folder, word))
             .collect();
         self.check_same_programs(node, &programs)?;
-        self.note_programs(&programs);
+        for FoundProgram { record, links } in programs {
+            if self.noted.lock().unwrap().insert(record.clone()) {
+                self.note_libraries(links.iter().map(PathBuf::as_path));
+                self.work.emit(Event::Program(record));
+            }
+        }
         Ok(())
     }
 
@@ -111,15 +124,6 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    fn note_programs(&self, programs: &[FoundProgram]) {
-        for FoundProgram { record, links } in programs {
-            if self.noted.lock().unwrap().insert(record.clone()) {
-                self.note_libraries(links.iter().map(PathBuf::as_path));
-                self.work.emit(Event::Program(record.clone()));
-            }
-        }
-    }
-
     /// Whether a file is the machine's own, and no part of a source or build.
     fn is_of_machine(&self, path: &Path) -> bool {
         path.is_absolute()
@@ -144,11 +148,15 @@ impl<'a> Evidence<'a> {
     /// Fails if a point that was measured before a resume would now find one of its programs or
     /// libraries in another place. That shows only once the step's folders exist.
     fn check_same_programs(&self, node: NodeId, programs: &[FoundProgram]) -> Result<()> {
-        let earlier = self.history.earlier_programs(&self.work.plan.graph[node]);
+        let id = self.work.id(node);
+        if !self.measured.contains(&(id.step.clone(), id.point)) {
+            return Ok(());
+        }
         for FoundProgram { record: program, .. } in programs {
             let name = Path::new(&program.path).file_name();
+            let earlier = self.earlier.iter().filter(|old| old.step == id.step);
             let mut namesakes =
-                earlier.iter().filter(|old| Path::new(&old.path).file_name() == name).peekable();
+                earlier.filter(|old| Path::new(&old.path).file_name() == name).peekable();
             let files = self.files_of_machine(program);
             if namesakes.peek().is_some()
                 && namesakes.all(|old| self.files_of_machine(old) != files)

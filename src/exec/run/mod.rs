@@ -2,7 +2,7 @@
 //! and `one` takes each from its preparation to its verdict.
 
 pub mod across;
-pub mod done;
+mod done;
 pub mod evidence;
 mod folder;
 mod group;

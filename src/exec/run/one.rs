@@ -286,13 +286,10 @@ impl<'a> PointRun<'a> {
     fn conclude(self, is_interrupted: bool) -> Execution {
         let PointRun { work, node, task, logs, mut record, outcome, .. } = self;
         match outcome {
-            Ok(()) if record.rows.is_empty() => {
-                record.verdict = ExecutionStatus::Ok;
-                task.succeed("done");
-            }
             Ok(()) => {
                 record.verdict = ExecutionStatus::Ok;
-                task.succeed(text::count(record.rows.values().map(|rows| rows.len()).sum(), "row"));
+                let rows = text::count(record.rows.values().map(|rows| rows.len()).sum(), "row");
+                task.succeed(if record.rows.is_empty() { "done" } else { &rows });
             }
             Err(error) if is_interrupted || matches!(error.exit, Exit::Signal(_)) => {}
             Err(error) => {

@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::across::{Participants, TurnOutcome, TurnOutcomes};
-use super::done::{EarlierWork, PointHistory};
+use super::across::{self, Participants, TurnOutcome};
+use super::done::PointHistory;
 use super::evidence::Evidence;
 use super::group::{self, Surroundings};
 use super::service::Services;
 use super::turn::Turn;
-use crate::exec::progress::notice::Notice;
 use crate::exec::progress::task::Task;
 use crate::exec::work::{Settled, Work};
 use crate::model::{Disturbance, Event, Execution, ExecutionStatus, Until};
@@ -26,13 +25,12 @@ const PAUSED_TRIES: u32 = 2;
 /// the points need the same services.
 pub fn batch(
     work: &Work,
-    history: &EarlierWork,
     evidence: &Evidence,
     nodes: &[NodeId],
     mut services: Option<&mut Services>,
 ) {
     let Some(&first) = nodes.first() else { return };
-    let mut groups = groups(work, history, nodes);
+    let mut groups = groups(work, nodes);
     find_work(&mut groups);
 
     let mut obstacle = None;
@@ -46,7 +44,6 @@ pub fn batch(
         work,
         evidence,
         services: services.as_deref().filter(|_| !needed.is_empty()),
-        outcomes: TurnOutcomes::default(),
         obstacle,
         elapsed: Duration::ZERO,
         has_started: false,
@@ -73,9 +70,13 @@ struct PointGroup<'a> {
     has_work: bool,
     /// An execution was due, and could not start.
     is_unfinished: bool,
+    /// Across nodes: its leader, who alone has the figures, calls for another execution.
+    is_unsettled: bool,
+    /// Across nodes: why a turn did not take place.
+    why_not_run: Option<String>,
 }
 
-fn groups<'a>(work: &'a Work, history: &EarlierWork, nodes: &[NodeId]) -> Vec<PointGroup<'a>> {
+fn groups<'a>(work: &'a Work, nodes: &[NodeId]) -> Vec<PointGroup<'a>> {
     let zipped = &work.plan.step(nodes[0]).1.variables;
     let mut by_other_variables: IndexMap<_, PointGroup> = IndexMap::new();
     for &node in nodes {
@@ -95,9 +96,11 @@ fn groups<'a>(work: &'a Work, history: &EarlierWork, nodes: &[NodeId]) -> Vec<Po
                 until: work.options().until,
                 has_work: false,
                 is_unfinished: false,
+                is_unsettled: false,
+                why_not_run: None,
             });
         group.nodes.push(node);
-        group.points.push(history.take(&work.plan.graph[node]));
+        group.points.push(work.recorder.with_run(|run| PointHistory::read(run, &work.id(node))));
     }
     by_other_variables.into_values().collect()
 }
@@ -151,7 +154,6 @@ struct Rounds<'a, 'scope, 'env> {
     work: &'a Work<'a>,
     evidence: &'a Evidence<'a>,
     services: Option<&'a Services<'scope, 'env>>,
-    outcomes: TurnOutcomes,
     /// Why nothing more can run: a service has failed.
     obstacle: Option<String>,
     /// See [`PointGroup::after_turn`].
@@ -197,7 +199,7 @@ impl Rounds<'_, '_, '_> {
         if number <= group.run.repeat {
             true
         } else if group.run.across.is_some() {
-            self.outcomes.is_unsettled(group.nodes[0])
+            group.is_unsettled
         } else {
             group.wants_more(round_start)
         }
@@ -228,14 +230,13 @@ impl Rounds<'_, '_, '_> {
             let is_ok = self.execute(group, turn, pause, Some(participants));
             TurnOutcome { is_ok, is_unsettled: group.wants_more(self.elapsed + started.elapsed()) }
         };
-        let is_ok = self.outcomes.attend(
-            self.work,
-            self.evidence,
-            &nodes,
-            turn,
-            self.services.is_some(),
-            lead,
-        );
+        let is_held = self.services.is_some();
+        let outcome = across::take_part(self.work, self.evidence, &nodes, turn, is_held, lead);
+        let TurnOutcome { is_ok, is_unsettled } = outcome.unwrap_or_else(|error| {
+            group.why_not_run = Some(error.headline());
+            TurnOutcome { is_ok: false, is_unsettled: false }
+        });
+        group.is_unsettled = is_unsettled;
         for point in &mut group.points {
             point.has_failed |= !is_ok;
             if let Turn::Repeat(number) = turn {
@@ -292,24 +293,25 @@ impl Rounds<'_, '_, '_> {
             }
             group.is_unfinished |= is_interrupted;
 
-            if is_spoilt && is_retried && !is_interrupted {
-                paused_tries += 1;
-                let label = work.plan.label(group.nodes[0]);
-                let message =
-                    format!("{label}: it was stopped or held up, so it is measured again");
-                work.engine.observer.notice(Notice::Message(message));
-                pause = group.run.pause;
-                continue;
-            }
-            let Some(failed) = failed else { return !is_interrupted };
-            if !is_retried {
-                work.note_failure();
-                return false;
-            }
-            retries += 1;
-            let label = work.plan.label(group.nodes[failed]);
-            let message = format!("{label}: retry {retries} of {}", group.run.retries);
-            work.engine.observer.notice(Notice::Message(message));
+            let (node, news) = match failed {
+                None if !is_retried || is_interrupted => return !is_interrupted,
+                None => {
+                    paused_tries += 1;
+                    (
+                        group.nodes[0],
+                        "it was stopped or held up, so it is measured again".to_owned(),
+                    )
+                }
+                Some(_) if !is_retried => {
+                    work.note_failure();
+                    return false;
+                }
+                Some(failed) => {
+                    retries += 1;
+                    (group.nodes[failed], format!("retry {retries} of {}", group.run.retries))
+                }
+            };
+            work.engine.tell(&work.plan.label(node), &news);
             pause = group.run.pause;
         }
     }
@@ -318,7 +320,7 @@ impl Rounds<'_, '_, '_> {
         let work = self.work;
         let obstacle = self.obstacle.as_ref().filter(|_| group.is_unfinished);
         for (&node, point) in group.nodes.iter().zip(&group.points) {
-            if let Some(cause) = obstacle.cloned().or(self.outcomes.why_not_run(node)) {
+            if let Some(cause) = obstacle.cloned().or(group.why_not_run.clone()) {
                 work.block(node, cause);
             } else if point.has_failed || group.is_unfinished {
                 work.settle_as_failed(node);

@@ -52,12 +52,8 @@ impl<'a> StepOutput<'a> {
         folder: Option<&Path>,
         env: Environment,
     ) -> StepOutput<'a> {
-        let stream = |(name, path): (&str, &PathBuf)| LogFile {
-            name: name.to_owned(),
-            path: path.clone(),
-            is_saved: false,
-        };
-        let streams = [&*execution.stdout, "stderr"].into_iter().zip(logs).map(stream).collect();
+        let streams =
+            vec![live_log(&execution.stdout, logs[0].clone()), live_log("stderr", logs[1].clone())];
         StepOutput {
             streams,
             folder: Some(folder.unwrap_or(Path::new("/nonexistent")).to_owned()),
@@ -134,13 +130,11 @@ impl<'a> StepOutput<'a> {
             }
             read.gaps.extend(gaps);
         }
-        read.outcome = read.outcome.map_err(|error| {
-            if matches!(error.exit, Exit::Signal(_)) {
-                error
-            } else {
-                error.with_exit(Exit::Failed)
-            }
-        });
+        if let Err(error) = &mut read.outcome
+            && !matches!(error.exit, Exit::Signal(_))
+        {
+            error.exit = Exit::Failed;
+        }
         read
     }
 
@@ -153,11 +147,7 @@ impl<'a> StepOutput<'a> {
         let reading = table.reading(scope)?;
         let mut logs = match (&reading.file, &self.folder) {
             (Some(file), Some(folder)) if folder.join(file).is_file() => {
-                vec![LogFile {
-                    name: file.display().to_string(),
-                    path: folder.join(file),
-                    is_saved: false,
-                }]
+                vec![live_log(&file.display().to_string(), folder.join(file))]
             }
             (Some(file), Some(_)) => {
                 return Err(Error::failed(format!("the step wrote no file {}", file.display())));
@@ -170,11 +160,7 @@ impl<'a> StepOutput<'a> {
             None => None,
         };
         if let Some((name, file)) = &csv {
-            logs = vec![LogFile {
-                name: name.to_string(),
-                path: process::path_of(file),
-                is_saved: false,
-            }];
+            logs = vec![live_log(name, process::path_of(file))];
         }
         let setting = Setting {
             scope,
@@ -226,6 +212,10 @@ impl<'a> StepOutput<'a> {
         }
         Ok(outputs[0].unmasked()?.unwrap_or(csv))
     }
+}
+
+fn live_log(name: &str, path: PathBuf) -> LogFile {
+    LogFile { name: name.to_owned(), path, is_saved: false }
 }
 
 /// In the order of [`USAGE_METRICS`]. The kernel counts CPU time in microseconds.

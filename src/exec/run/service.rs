@@ -76,10 +76,6 @@ impl<'scope, 'env> Services<'scope, 'env> {
         }
     }
 
-    pub fn any_running(&self) -> bool {
-        !self.running.is_empty()
-    }
-
     /// `--no-wait` started them beside another `pipe`.
     pub fn is_contested(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.is_contested)
@@ -110,8 +106,11 @@ impl<'scope, 'env> Services<'scope, 'env> {
         self.keep_only(wanted);
         self.wanted = wanted.to_vec();
         for &node in wanted {
-            if !self.is_running(node) && self.failure_of(&[node]).is_none() {
-                self.start(node);
+            if !self.is_running(node)
+                && self.failure_of(&[node]).is_none()
+                && let Err(error) = self.start(node)
+            {
+                fail(self.work, node, &error, None, None);
             }
             let interruption = stop::check().err().map(|error| error.headline());
             if let Some(cause) = self.failure_of(&[node]).or(interruption) {
@@ -135,13 +134,7 @@ impl<'scope, 'env> Services<'scope, 'env> {
         services.iter().find_map(|node| self.work.failure(*node))
     }
 
-    fn start(&mut self, node: NodeId) {
-        if let Err(error) = self.try_start(node) {
-            fail(self.work, node, &error, None, None);
-        }
-    }
-
-    fn try_start(&mut self, node: NodeId) -> Result<()> {
+    fn start(&mut self, node: NodeId) -> Result<()> {
         let work = self.work;
         let task = Task::start(work.engine, &work.plan.label(node), "starting");
         if self.hold.is_none() {
@@ -176,12 +169,8 @@ impl<'scope, 'env> Services<'scope, 'env> {
 
 fn fail(work: &Work, node: NodeId, error: &Error, command: Option<&str>, log: Option<&Log>) {
     let label = work.plan.label(node);
-    let reason = work.report(
-        node,
-        error,
-        command,
-        &Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path.clone())),
-    );
+    let logs = Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path.clone()));
+    let reason = work.report(node, error, command, &logs);
     work.settle(node, Settled::Failed(format!("the service `{label}` failed")));
     if stop::requested().is_none() {
         work.emit(Event::Fault(Fault { id: work.id(node), reason, blocked: false }));

@@ -14,7 +14,7 @@ use crate::store::key::Key;
 use crate::store::local::Listing;
 use crate::store::runner::Runner;
 use crate::store::{Found, Tree, download, lfs};
-use crate::{bundle, files, model, secrets, text};
+use crate::{files, model, secrets, text};
 
 /// Gets sources into the store, with git's and curl's output in `log`.
 pub struct Fetch<'a> {
@@ -48,18 +48,14 @@ impl Fetch<'_> {
             }
             found => Ok(found),
         };
-        let reason = match find()? {
+        let activity = match find()? {
             Found::Ready(tree) => {
                 self.engine.observer.notice(Notice::Cached { label: self.label.clone() });
                 self.tell_of_unfetched(&tree);
                 return Ok(tree);
             }
-            Found::Spoilt(fault) => Some(fault),
-            Found::Absent => None,
-        };
-        let activity = match reason {
-            Some(reason) => Activity::again(format!("{} again", doing[0]), reason),
-            None => doing[0].into(),
+            Found::Spoilt(fault) => Activity::again(format!("{} again", doing[0]), fault),
+            Found::Absent => doing[0].into(),
         };
         let task = Task::start(self.engine, &self.label, activity);
         let names = Vec::from_iter([key.id.as_str()].into_iter().chain(also));
@@ -78,19 +74,11 @@ impl Fetch<'_> {
     fn tell_of_unfetched(&self, tree: &Tree) {
         let unfetched = self.engine.resolver.store.unfetched(tree);
         if let Some(first) = unfetched.first() {
-            self.engine.observer.notice(Notice::Message(format!(
-                "{}: no step can read {} that Git LFS has not fetched, such as {}",
-                self.label,
-                text::count(unfetched.len(), "file"),
-                text::printable(first),
-            )));
+            let (files, first) = (text::count(unfetched.len(), "file"), text::printable(first));
+            let message =
+                format!("no step can read {files} that Git LFS has not fetched, such as {first}");
+            self.engine.tell(&self.label, &message);
         }
-    }
-
-    fn unpack(&mut self, packed: bundle::PackedSource) -> Result<Made> {
-        let doing = ["unpacking", "unpacked from the bundle"];
-        let tree = self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
-        Ok(Made { tree, commit: packed.commit })
     }
 
     /// The tree of a plan's source. `noted` has its id, and is given what it turned out to be.
@@ -115,7 +103,10 @@ impl Fetch<'_> {
         let made = match action {
             _ if let Some(packed) = resolver.packed(plan, action, &noted.id) => {
                 (noted.location, noted.commit) = (packed.url.to_owned(), packed.commit.clone());
-                self.unpack(packed)?
+                let doing = ["unpacking", "unpacked from the bundle"];
+                let tree =
+                    self.tree(&packed.key, None, doing, &|folder, _| packed.part.unpack(folder))?;
+                Made { tree, commit: packed.commit }
             }
             Action::Clone(checkout) => self.check_out(&resolver.checkout(checkout, &noted.id))?,
             Action::Download(file) => Made { tree: self.download(file)?, commit: None },
@@ -147,17 +138,13 @@ impl Fetch<'_> {
     fn download(&mut self, file: &Download) -> Result<Tree> {
         let store = &self.engine.resolver.store;
         let is_barred = self.engine.resolver.options.offline && download::needs_network(&file.url);
-        self.tree(
-            &download::tree_key(&file.url, &file.sha256),
-            None,
-            ["downloading", "downloaded"],
-            &|folder, run| {
-                if is_barred {
-                    return Err(not_offline(&file.url));
-                }
-                download::fetch(store, &file.url, &file.sha256, folder, run)
-            },
-        )
+        let key = download::tree_key(&file.url, &file.sha256);
+        self.tree(&key, None, ["downloading", "downloaded"], &|folder, run| {
+            if is_barred {
+                return Err(not_offline(&file.url));
+            }
+            download::fetch(store, &file.url, &file.sha256, folder, run)
+        })
     }
 
     fn check_out(&mut self, checkout: &Checkout) -> Result<Made> {
@@ -215,10 +202,7 @@ impl Fetch<'_> {
         }
         let Checkout { url, revision, .. } = checkout;
         self.engine.commits.get((url.clone(), revision.clone()), || {
-            let (mirror, is_offline) = (
-                Mirror::open(&self.engine.resolver.store, url)?,
-                self.engine.resolver.options.offline,
-            );
+            let mirror = Mirror::open(&self.engine.resolver.store, url)?;
             let doing = format!("looking up {revision}");
             let task = Task::start(self.engine, &self.label, doing.as_str());
             let _claim = task.claim(&[&mirror.name])?;
@@ -226,7 +210,7 @@ impl Fetch<'_> {
             let is_a_ref = || mirror.last_seen(revision).is_ok_and(|commit| commit.is_some());
             let commit = if revision == git::WORKTREE && !is_a_ref() {
                 mirror.commit_work_tree(&self.engine.resolver.store, run)?
-            } else if is_offline {
+            } else if self.engine.resolver.options.offline {
                 let seen = mirror.last_seen(revision)?;
                 seen.ok_or_else(|| not_offline(&format!("`{revision}` of {url}")))?
             } else {
@@ -237,11 +221,10 @@ impl Fetch<'_> {
             };
             if revision == "HEAD" && mirror.local.as_ref().is_some_and(|local| local.has_edits()) {
                 let message = format!(
-                    "{}: the edits in {url} are left out, as no commit has them; \
-                     checkout = \"WORKTREE\" takes them",
-                    self.label
+                    "the edits in {url} are left out, as no commit has them; \
+                     checkout = \"WORKTREE\" takes them"
                 );
-                self.engine.observer.notice(Notice::Message(message));
+                self.engine.tell(&self.label, &message);
             }
             task.succeed(format!("{revision} is {}", &commit[..12]));
             Ok(commit)

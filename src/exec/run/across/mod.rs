@@ -9,8 +9,6 @@ mod messages;
 mod mpi;
 mod variables;
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -89,52 +87,9 @@ impl Tasks<'_> {
     }
 }
 
-/// How the executions across nodes of one step's points have ended.
-#[derive(Default)]
-pub struct TurnOutcomes {
-    /// Why a point did not run.
-    cancelled: RefCell<HashMap<NodeId, String>>,
-    /// As its leader said, who alone has the figures.
-    unsettled: RefCell<HashSet<NodeId>>,
-}
-
-impl TurnOutcomes {
-    pub fn why_not_run(&self, node: NodeId) -> Option<String> {
-        self.cancelled.borrow().get(&node).cloned()
-    }
-
-    pub fn is_unsettled(&self, node: NodeId) -> bool {
-        self.unsettled.borrow().contains(&node)
-    }
-
-    /// Takes part in one turn of a group of points, and says whether it went well. If this host
-    /// leads, `lead` executes it. With `is_held`, a service holds the quiet lock already.
-    pub fn attend(
-        &self,
-        work: &Work,
-        evidence: &Evidence,
-        group: &[NodeId],
-        turn: Turn,
-        is_held: bool,
-        lead: impl FnOnce(&Participants) -> TurnOutcome,
-    ) -> bool {
-        let outcome =
-            take_part(work, evidence, group, turn, is_held, lead).unwrap_or_else(|error| {
-                self.cancelled
-                    .borrow_mut()
-                    .extend(group.iter().map(|node| (*node, error.headline())));
-                TurnOutcome { is_ok: false, is_unsettled: false }
-            });
-        let mut unsettled = self.unsettled.borrow_mut();
-        unsettled.retain(|node| !group.contains(node));
-        if outcome.is_unsettled {
-            unsettled.extend(group);
-        }
-        outcome.is_ok
-    }
-}
-
-fn take_part(
+/// Takes part in one turn of a group of points. If this host leads, `lead` executes it. With
+/// `is_held`, a service holds the quiet lock already.
+pub fn take_part(
     work: &Work,
     evidence: &Evidence,
     group: &[NodeId],
