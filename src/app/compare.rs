@@ -46,11 +46,8 @@ impl Choice {
     /// Refuses a `--table` or `--metric` that none of these tables has.
     pub fn check<'a>(&self, headings: impl Iterator<Item = &'a Heading> + Clone) -> Result<()> {
         planning::check_table(self.table.as_deref(), headings.clone())?;
-        let metrics =
-            headings.filter(|heading| self.includes(heading)).flat_map(|heading| &heading.metrics);
-        let known: IndexSet<&String> = metrics.map(|metric| &metric.name).collect();
-        let unknown = self.metrics.iter().filter(|name| !known.contains(name));
-        Error::gather(unknown.map(|name| Error::unknown("metric", name, &known)))
+        let chosen = headings.filter(|heading| self.includes(heading));
+        planning::check_metrics(&self.metrics, chosen.flat_map(|heading| &heading.metrics))
     }
 
     fn narrow(&self, tables: &mut Vec<Table>) {

@@ -3,7 +3,7 @@
 use minijinja::Value;
 
 use super::library::Loaded;
-use super::planning::{Planned, Values};
+use super::planning::{Assignments, Planned};
 use crate::machine::facts::{self, Facts};
 use crate::model::{self, Run};
 use crate::plan::{Action, Plan};
@@ -24,11 +24,11 @@ fn start<'a>(recipes: impl ExactSizeIterator<Item = &'a Loaded>, options: model:
 }
 
 /// A fleet's own record. All that depends on a machine is in its host's.
-pub fn fleet(loaded: &[Loaded], values: &Values, options: model::Options) -> Run {
+pub fn fleet(loaded: &[Loaded], given: &Assignments, options: model::Options) -> Run {
     let mut run = start(loaded.iter(), options);
     for one in loaded {
         let mut set = indexmap::IndexMap::new();
-        for (name, value) in one.set(&values.set) {
+        for (name, value) in one.set(given) {
             if let Some(name) = one.recipe.param_set_by(&name) {
                 set.insert(name.to_owned(), secrets::mask_value(name, &value));
             }

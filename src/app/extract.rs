@@ -7,12 +7,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::library::Library;
-use super::planning::Values;
+use super::planning;
 use crate::analysis::{self, Assessment, Criteria};
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::output::StepOutput;
 use crate::machine::facts::Facts;
-use crate::model::{self, Cell, ExecutionStatus, Spec};
+use crate::model::{self, Cell, ExecutionStatus, Options, Spec};
 use crate::plan::{Context, PlannedTable};
 use crate::recipe::{Recipe, Step, TableStep};
 use crate::record::{self, Record};
@@ -24,8 +24,7 @@ pub struct ExtractRequest<'a> {
     pub recipe: PathBuf,
     /// Logs of one execution each, or one past run.
     pub logs: Vec<PathBuf>,
-    pub values: Values,
-    pub criteria: Criteria,
+    pub options: Options,
     pub table: Option<String>,
     /// Is told of each line that matches.
     pub explain: Option<&'a dyn Fn(&str)>,
@@ -40,7 +39,7 @@ pub struct Extracted {
 pub fn run(request: &ExtractRequest) -> Result<Extracted> {
     let library = Library::default();
     let loaded = library.one(&request.recipe)?;
-    request.values.check(std::slice::from_ref(&loaded))?;
+    planning::check_set(&request.options.set, std::slice::from_ref(&loaded))?;
     let recipe = loaded.recipe;
     let chosen = chosen_tables(&recipe, request.table.as_deref())?;
     if chosen.iter().any(|table| table.keys.command().is_some()) {
@@ -56,9 +55,9 @@ pub fn run(request: &ExtractRequest) -> Result<Extracted> {
     let old = past.as_ref().map(|record| recipe_in(record, &recipe)).transpose()?;
     // The logs come from some other machine, so this one's facts would mislead.
     let recorded_facts = past.as_ref().map(|record| record.run.facts.clone()).unwrap_or_default();
-    let facts = Facts::new(&request.values.fact)?.elsewhere(recorded_facts);
+    let facts = Facts::new(&request.options.fact)?.elsewhere(recorded_facts);
     let set: Vec<_> =
-        old.iter().flat_map(|old| old.set.clone()).chain(request.values.set.clone()).collect();
+        old.iter().flat_map(|old| old.set.clone()).chain(request.options.set.clone()).collect();
     let context = Context::new(recipe.clone(), Arc::new(facts), &set)?;
 
     let mut extraction = Extraction { context, request, errors: Vec::new() };
@@ -67,7 +66,8 @@ pub fn run(request: &ExtractRequest) -> Result<Extracted> {
         None => extraction.read_logs(&chosen)?,
     };
     let errors = extraction.errors;
-    let assessment = analysis::assess_extracted(tables, &errors, request.criteria);
+    let criteria = Criteria { within: request.options.within, strict: request.options.strict };
+    let assessment = analysis::assess_extracted(tables, &errors, criteria);
     Ok(Extracted { assessment, errors })
 }
 
@@ -136,7 +136,7 @@ impl Extraction<'_> {
                 )?;
                 outcomes.push(Outcome { point: 0, execution, rows, failure });
             }
-            tables.push(self.summary(&table, &outcomes, warnings));
+            tables.push(summary(table, &outcomes, warnings));
         }
         Ok(tables)
     }
@@ -150,17 +150,12 @@ impl Extraction<'_> {
         let mut tables = Vec::new();
         for &written in chosen {
             let (from, step) = (written.step.from.as_deref().unwrap_or_default(), written.step);
-            let executions = record
-                .run
-                .executions
-                .iter()
-                .filter(|each| each.id.recipe == old.name && each.id.step == from);
-            let executions: Vec<_> = executions
-                .filter(|each| {
-                    each.execution > 0
-                        && matches!(each.verdict, ExecutionStatus::Ok | ExecutionStatus::Failed)
-                })
-                .collect();
+            let executions = Vec::from_iter(record.run.executions.iter().filter(|each| {
+                each.id.recipe == old.name
+                    && each.id.step == from
+                    && each.execution > 0
+                    && matches!(each.verdict, ExecutionStatus::Ok | ExecutionStatus::Failed)
+            }));
             let Some(first) = executions.first() else { continue };
             let mut table = PlannedTable::new(&self.context, written, &|name| {
                 first.id.variables.contains_key(name)
@@ -169,22 +164,15 @@ impl Extraction<'_> {
                 (indexmap::IndexSet::new(), Vec::new(), Vec::new());
             for execution in &executions {
                 let variables = &execution.id.variables;
-                if !step
-                    .when
-                    .as_ref()
-                    .map_or(Ok(true), |when| when.holds(&scope(&self.context, step, variables)))?
-                {
+                let scope = scope(&self.context, step, variables);
+                if !step.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))? {
                     continue;
                 }
                 let (point, is_new) = points.insert_full(execution.id.point);
                 if is_new {
-                    table.add_point(
-                        &self.context,
-                        execution.id.point,
-                        1,
-                        &scope(&self.context, step, variables),
-                    );
+                    table.add_point(&self.context, execution.id.point, 1, &scope);
                 }
+                drop(scope);
                 let output = StepOutput::for_past_execution(execution, &record.folder);
                 let (rows, failure) = if execution.ran_well {
                     self.read(output, written, &table, variables, &execution.stdout, &mut warnings)?
@@ -193,7 +181,7 @@ impl Extraction<'_> {
                 };
                 outcomes.push(Outcome { point, execution: execution.execution, rows, failure });
             }
-            tables.push(self.summary(&table, &outcomes, warnings));
+            tables.push(summary(table, &outcomes, warnings));
         }
         if tables.is_empty() && record.is_of_fleet() {
             return Err(Error::usage(format!("{} ran on many machines", record.name()))
@@ -241,18 +229,12 @@ impl Extraction<'_> {
         });
         Ok((read.rows.pop().unwrap_or_default().1, failure))
     }
+}
 
-    fn summary(
-        &self,
-        planned: &PlannedTable,
-        outcomes: &[Outcome],
-        warnings: Vec<String>,
-    ) -> (Spec, Table) {
-        let spec = planned.spec.clone();
-        let mut table = Table::new(&spec, outcomes, &|_| Some("not run".to_owned()));
-        table.warnings.extend(warnings);
-        (spec, table)
-    }
+fn summary(planned: PlannedTable, outcomes: &[Outcome], warnings: Vec<String>) -> (Spec, Table) {
+    let mut table = Table::new(&planned.spec, outcomes, &|_| Some("not run".to_owned()));
+    table.warnings.extend(warnings);
+    (planned.spec, table)
 }
 
 /// What a table's expressions see, where a sweep variable that is not among `variables` is missing.

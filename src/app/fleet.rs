@@ -1,24 +1,21 @@
 //! Runs recipes on many machines.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::describe;
 use super::library::Loaded;
 use super::node::HostRequest;
-use super::pack::{Packing, gather};
-use super::planning::{self, Values};
-use super::request::RunRequest;
+use super::pack::gather;
+use super::planning;
+use super::request::{RunRequest, engine, warn};
 use crate::analysis::Criteria;
-use crate::error::{Error, Exit, Problem, Result};
-use crate::exec::{Engine, Finished, Notice, Observer};
+use crate::error::{Error, Exit, Result};
+use crate::exec::{Finished, Notice, Observer};
 use crate::fleet::FleetPlan;
 use crate::fleet::kubernetes::{self, Kubernetes};
 use crate::fleet::{NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
 use crate::hostlist;
-use crate::machine::facts::Facts;
-use crate::machine::quiet::Quiet;
 use crate::model::Launcher;
 use crate::process::stop;
 use crate::record::{Record, Recorder};
@@ -216,8 +213,7 @@ pub fn run(
         most_at_once,
         patience: fleet.patience(),
     };
-    let mut start =
-        describe::fleet(&request.loaded, &Values::from(&request.options), recorded_options);
+    let mut start = describe::fleet(&request.loaded, &request.options.set, recorded_options);
     start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
     let recorder = Recorder::create(request.out.as_deref(), start)?;
@@ -250,7 +246,7 @@ pub fn run(
 /// Refuses a misspelt `--set`, `--only` or `--table` here, once, and drops the recipes that `--only`
 /// leaves out.
 fn check_names(request: &mut RunRequest) -> Result<()> {
-    Values::from(&request.options).check(&request.loaded)?;
+    planning::check_set(&request.options.set, &request.loaded)?;
     for expression in &request.options.assert {
         crate::recipe::health::assertion(expression)?;
     }
@@ -271,28 +267,22 @@ fn check_names(request: &mut RunRequest) -> Result<()> {
 
 /// The recipes and their sources as one file. A bundle that the user names goes as it is.
 fn pack(request: &RunRequest, observer: &dyn Observer) -> Result<(Payload, Store)> {
-    let facts = Arc::new(Facts::new(&request.options.fact)?);
-    let quiet = Quiet::new("packing for a fleet", request.options.no_wait);
-    let mut engine = Engine::new(Store::open()?, quiet, facts, (&request.options).into(), observer);
-    engine.resolver.bundles = super::library::bundles(&request.loaded);
+    let mut engine = engine("packing for a fleet", &request.loaded, &request.options, observer)?;
     let cache = Cache::Bundles.folder(&engine.resolver.store);
     let bundle = match request.options.recipes.as_slice() {
         [name] if crate::bundle::is_bundle(name) => Payload::hashed(name)?,
         _ => {
-            let packing = Packing { with_images: false, is_locked: request.options.locked };
             if let Some(earlier) = &request.earlier {
                 engine.resolver.replay = earlier.commits();
                 // A record's copy of `files` has its secrets masked, so the originals come first.
-                let with_own_files =
-                    gather(&engine, &request.loaded, &Values::from(&request.options), packing);
+                let with_own_files = gather(&engine, &request.loaded, &request.options, false);
                 if !with_own_files
                     .is_ok_and(|contents| earlier.check_bundle(&contents.id()).is_ok())
                 {
                     engine.resolver.replay = earlier.commits_and_files();
                 }
             }
-            let contents =
-                gather(&engine, &request.loaded, &Values::from(&request.options), packing)?;
+            let contents = gather(&engine, &request.loaded, &request.options, false)?;
             let (id, path) = (contents.id(), cache.join(contents.id()));
             let hold = engine.share_machine("the bundle")?;
             let is_kept = Cache::has(&path);
@@ -314,10 +304,7 @@ pub fn collected(record: Record, observer: &dyn Observer) -> Result<Record> {
     }
     match slurm::collect(&record) {
         Ok(news) => news.into_iter().for_each(|line| observer.notice(Notice::Message(line))),
-        Err(error) => {
-            let warning = Problem::warning(format!("cannot collect the job: {}", error.headline()));
-            observer.notice(Notice::Warning(warning));
-        }
+        Err(error) => warn(observer, format!("cannot collect the job: {}", error.headline())),
     }
     Record::open(&record.folder)
 }

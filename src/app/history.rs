@@ -156,12 +156,8 @@ fn choose(all: &mut Vec<Series>, request: &HistoryRequest) -> Result<()> {
             return Err(Error::unknown("table", name, steps));
         }
     }
-    for name in &request.metrics {
-        let known = || all.iter().flat_map(Series::figures).map(|figure| &figure.metric.name);
-        if !known().any(|known| known == name) {
-            return Err(Error::unknown("metric", name, known()));
-        }
-    }
+    let known = all.iter().flat_map(Series::figures).map(|figure| &figure.metric);
+    super::planning::check_metrics(&request.metrics, known)?;
     for series in all.iter_mut().filter(|_| !request.metrics.is_empty()) {
         for table in &mut series.tables {
             table.figures.retain(|figure| request.metrics.contains(&figure.metric.name));

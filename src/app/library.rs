@@ -29,6 +29,11 @@ pub fn bundles(loaded: &[Loaded]) -> crate::exec::Bundles {
 }
 
 impl Loaded {
+    /// A recipe that is named by itself, and has no file of its own.
+    pub fn new(recipe: Recipe) -> Loaded {
+        Loaded { recipe: Arc::new(recipe), path: None, is_optional: false, bundle: None }
+    }
+
     /// What its templates see, with these `--set` values.
     pub fn context(&self, facts: &Arc<Facts>, given: &[(String, String)]) -> Result<Context> {
         let mut context = Context::new(self.recipe.clone(), facts.clone(), &self.set(given))?;
@@ -102,8 +107,7 @@ impl Library {
     }
 
     pub fn builtin(&self, name: &str) -> Result<Loaded> {
-        let recipe = builtin::load(name)?;
-        Ok(Loaded { recipe: Arc::new(recipe), path: None, is_optional: false, bundle: None })
+        builtin::load(name).map(Loaded::new)
     }
 
     fn bundle(&self, path: &Path) -> Result<Vec<Loaded>> {
@@ -112,10 +116,9 @@ impl Library {
         let recipes = bundle::open(path, folder.path())?;
         self.bundles.lock().unwrap().push(folder);
         let loaded = |(recipe, packed): (Recipe, bundle::Packed)| Loaded {
-            recipe: Arc::new(recipe),
-            path: None,
             is_optional: packed.is_optional(),
             bundle: Some(Arc::new(packed)),
+            ..Loaded::new(recipe)
         };
         Ok(recipes.into_iter().map(loaded).collect())
     }
@@ -157,13 +160,8 @@ impl Library {
                 .help(format!("name one, as in {text}/{}", many[0].recipe.name))),
             };
         }
-        let recipe = Arc::new(Recipe::load(name, name)?);
-        Ok(Loaded {
-            path: Some(recipe.dir.join(&recipe.files[0].path)),
-            recipe,
-            is_optional: false,
-            bundle: None,
-        })
+        let recipe = Recipe::load(name, name)?;
+        Ok(Loaded { path: Some(recipe.dir.join(&recipe.files[0].path)), ..Loaded::new(recipe) })
     }
 
     /// The recipes of a file, a built-in's name, `all` for every built-in, a folder or a bundle.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::library::Loaded;
-use super::planning::Values;
+use super::planning::Assignments;
 use crate::error::{Error, Place, Result};
 use crate::exec::Replay;
 use crate::lock::Mode;
@@ -73,10 +73,9 @@ pub fn replay(record: &Record, loaded: &[Loaded], no_wait: bool) -> Result<Repla
 }
 
 /// Refuses to run with the mask in place of a secret that stood in the recipe's text.
-pub fn check_recipe(recipe: &Recipe, old: &model::Recipe, values: &Values) -> Result<()> {
+pub fn check_recipe(recipe: &Recipe, old: &model::Recipe, set: &Assignments) -> Result<()> {
     let is_set = |name: &str| {
-        old.set.contains_key(name)
-            || values.set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
+        old.set.contains_key(name) || set.iter().any(|it| recipe.param_set_by(&it.0) == Some(name))
     };
     let fault = |place: Place| {
         let is_in = |default: &Place| {

@@ -1,29 +1,19 @@
 //! Packs recipes and what they need into a bundle.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use super::library::{self, Loaded};
-use super::planning::Values;
-use crate::error::{Error, Problem, Result};
+use super::library::Loaded;
+use super::report::check_target;
+use super::{planning, request};
+use crate::error::Result;
 use crate::exec::pack::Contents;
-use crate::exec::{Engine, Notice, Observer};
-use crate::machine::facts::Facts;
-use crate::machine::quiet::Quiet;
+use crate::exec::{Engine, Observer};
 use crate::model::Options;
-use crate::store::Store;
 use crate::{bundle, secrets};
-
-/// How to bundle.
-#[derive(Clone, Copy, Default)]
-pub struct Packing {
-    pub with_images: bool,
-    pub is_locked: bool,
-}
 
 pub struct PackRequest<'a> {
     pub loaded: &'a [Loaded],
-    pub packing: Packing,
+    pub with_images: bool,
     /// Portable builds are made and packed too.
     pub with_builds: bool,
     pub options: Options,
@@ -38,23 +28,19 @@ pub struct Written {
 }
 
 pub fn write(request: PackRequest, observer: &dyn Observer) -> Result<Written> {
-    let PackRequest { loaded, packing, with_builds, options, out } = request;
-    let values = Values::from(&options);
-    check_target(out)?;
-    let facts = Arc::new(Facts::new(&values.fact)?);
-    let quiet = Quiet::new("bundle", false);
-    let mut engine = Engine::new(Store::open()?, quiet, facts, (&options).into(), observer);
-    engine.resolver.bundles = library::bundles(loaded);
-    let mut contents = gather(&engine, loaded, &values, packing)?;
+    let PackRequest { loaded, with_images, with_builds, options, out } = request;
+    check_target(out, bundle::is_replaceable(out), "a bundle")?;
+    let engine = request::engine("bundle", loaded, &options, observer)?;
+    let mut contents = gather(&engine, loaded, &options, with_images)?;
     let mut warnings = if with_builds { contents.add_builds()? } else { Vec::new() };
     contents.check_for_secrets()?;
     let contents = contents.write(out)?;
     for recipe in loaded.iter().map(|one| &one.recipe) {
-        if !packing.with_images && recipe.steps.values().any(|step| step.container().is_some()) {
+        if !with_images && recipe.steps.values().any(|step| step.container().is_some()) {
             warnings.push(format!("{} can use an image, which only --images packs", recipe.name));
         }
     }
-    for (name, value) in &values.set {
+    for (name, value) in &options.set {
         if secrets::mask_value(name, value) != *value {
             warnings.push(format!(
                 "the bundle does not keep the secret in `{name}`; if a step needs it, give it to `pipe run`"
@@ -68,39 +54,23 @@ pub fn write(request: PackRequest, observer: &dyn Observer) -> Result<Written> {
 pub fn gather<'a>(
     engine: &'a Engine<'a>,
     loaded: &[Loaded],
-    values: &Values,
-    packing: Packing,
+    options: &Options,
+    with_images: bool,
 ) -> Result<Contents<'a>> {
-    values.check(loaded)?;
+    planning::check_set(&options.set, loaded)?;
     let mut all_needs = Vec::new();
     for one in loaded {
-        let (recipe, set) = (&one.recipe, one.set(&values.set));
-        let (facts, with_images) = (&engine.resolver.facts, packing.with_images);
-        let needs = bundle::needs(recipe, facts, &values.fact, &set, one.is_optional, with_images)
+        let (recipe, set) = (&one.recipe, one.set(&options.set));
+        let facts = &engine.resolver.facts;
+        let needs = bundle::needs(recipe, facts, &options.fact, &set, one.is_optional, with_images)
             .map_err(|error| error.during(format!("cannot bundle {}", recipe.name)))?;
         for warning in &needs.warnings {
-            let warning = Problem::warning(format!("{}: {warning}", recipe.name));
-            engine.observer.notice(Notice::Warning(warning));
+            request::warn(engine.observer, format!("{}: {warning}", recipe.name));
         }
-        if packing.is_locked {
+        if options.locked {
             needs.sources.iter().chain(&needs.contained).try_for_each(super::pin::check_locked)?;
         }
         all_needs.push(needs);
     }
     Contents::gather(engine, all_needs)
-}
-
-/// Refuses, before any work is done, to write over what is not a bundle.
-fn check_target(out: &Path) -> Result<()> {
-    let folder = out.parent().filter(|folder| !folder.as_os_str().is_empty());
-    match folder {
-        Some(folder) if !folder.is_dir() => {
-            Err(Error::usage(format!("there is no folder {}", folder.display())))
-        }
-        _ if !bundle::is_replaceable(out) => {
-            Err(Error::usage(format!("{} exists and is not a bundle", out.display()))
-                .help("give -o the name of a new file"))
-        }
-        _ => Ok(()),
-    }
 }

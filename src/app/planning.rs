@@ -2,41 +2,33 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use indexmap::{IndexMap, IndexSet};
 
 use super::library::Loaded;
 use crate::error::{Error, Exit, Result};
 use crate::limits;
 use crate::machine::facts::Facts;
-use crate::model::Heading;
+use crate::model::{Heading, Metric};
 use crate::plan::{Plan, Selection};
 use crate::recipe::Recipe;
 use crate::template::Ref;
 
-/// The values that recipes are given: by `--set`, and by `--fact`.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Values {
-    pub set: Vec<(String, String)>,
-    pub fact: Vec<(String, String)>,
+/// The values of `--set`, or of `--fact`.
+pub type Assignments = [(String, String)];
+
+/// The facts for a command that only looks at recipes.
+pub fn facts_for_looking(set: &Assignments, fact: &Assignments) -> Result<Arc<Facts>> {
+    let named = set.iter().chain(fact).map(|(_, value)| value.as_str());
+    Ok(Arc::new(Facts::new(fact)?.only_looking(named)))
 }
 
-impl Values {
-    /// The facts for a command that only looks at recipes.
-    pub fn facts_for_looking(&self) -> Result<Arc<Facts>> {
-        let named = self.set.iter().chain(&self.fact).map(|(_, value)| value.as_str());
-        Ok(Arc::new(Facts::new(&self.fact)?.only_looking(named)))
-    }
-
-    /// Refuses a `--set` that names a param of none of the recipes.
-    pub fn check(&self, loaded: &[Loaded]) -> Result<()> {
-        let recipes: Vec<&Recipe> =
-            loaded.iter().flat_map(|one| one.recipe.with_suites()).collect();
-        let is_unknown =
-            |name: &&String| recipes.iter().all(|recipe| recipe.param_set_by(name).is_none());
-        let unknown = self.set.iter().map(|(name, _)| name).filter(is_unknown);
-        Error::gather(unknown.map(|name| unknown_param(name, &recipes)))
-    }
+/// Refuses a `--set` that names a param of none of the recipes.
+pub fn check_set(set: &Assignments, loaded: &[Loaded]) -> Result<()> {
+    let recipes: Vec<&Recipe> = loaded.iter().flat_map(|one| one.recipe.with_suites()).collect();
+    let is_unknown =
+        |name: &&String| recipes.iter().all(|recipe| recipe.param_set_by(name).is_none());
+    let unknown = set.iter().map(|(name, _)| name).filter(is_unknown);
+    Error::gather(unknown.map(|name| unknown_param(name, &recipes)))
 }
 
 fn unknown_param(written: &str, recipes: &[&Recipe]) -> Error {
@@ -59,6 +51,7 @@ fn unknown_param(written: &str, recipes: &[&Recipe]) -> Error {
 }
 
 /// The plans of the recipes that fit this machine, and why the others do not.
+#[derive(Default)]
 pub struct Planned {
     pub plans: Vec<(Loaded, Plan)>,
     pub left_out: IndexMap<String, String>,
@@ -87,23 +80,18 @@ impl PointCount {
 pub fn plan(
     mut loaded: Vec<Loaded>,
     facts: &Arc<Facts>,
-    values: &Values,
+    set: &Assignments,
     selection: &Selection,
     check: &dyn Fn(&Plan) -> Result<()>,
 ) -> Result<Planned> {
-    values.check(&loaded)?;
+    check_set(set, &loaded)?;
     keep_selected(&mut loaded, &selection.only)?;
     let gpu_recipes = loaded.iter().filter(|one| uses_a_gpu(&one.recipe));
     let gpu_recipes = gpu_recipes.map(|one| one.recipe.name.clone()).collect();
-    let mut planned = Planned {
-        plans: Vec::new(),
-        left_out: IndexMap::new(),
-        members: IndexMap::new(),
-        gpu_recipes,
-    };
+    let mut planned = Planned { gpu_recipes, ..Planned::default() };
     let (mut errors, mut points) = (Vec::new(), PointCount::default());
     for one in loaded {
-        let context = one.context(facts, &values.set);
+        let context = one.context(facts, set);
         let plan = context.and_then(|context| {
             if let Some(membership) = context.membership()? {
                 planned.members.insert(one.recipe.name.clone(), membership);
@@ -188,6 +176,13 @@ pub fn check_table<'a>(
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a `--metric` that none of these has.
+pub fn check_metrics<'a>(names: &[String], known: impl Iterator<Item = &'a Metric>) -> Result<()> {
+    let known: IndexSet<&String> = known.map(|metric| &metric.name).collect();
+    let unknown = names.iter().filter(|name| !known.contains(name));
+    Error::gather(unknown.map(|name| Error::unknown("metric", name, &known)))
 }
 
 pub fn check_within(within: Option<f64>, has_table: bool) -> Result<()> {

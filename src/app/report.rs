@@ -29,16 +29,14 @@ pub fn label(record: &Record, all: &[Record]) -> String {
     ends.find(is_own).unwrap_or_default().display().to_string()
 }
 
-/// Refuses to write over what is not one of our pages, as after a slip in `-o`.
-pub fn check_target(out: &Path) -> Result<()> {
+/// Refuses, before any work is done, to write over what is not `what` of ours, as after a slip in `-o`.
+pub fn check_target(out: &Path, is_replaceable: bool, what: &str) -> Result<()> {
     match out.parent().filter(|folder| !folder.as_os_str().is_empty()) {
         Some(folder) if !folder.is_dir() => {
             Err(Error::usage(format!("there is no folder {}", folder.display())))
         }
-        _ if !crate::files::is_replaceable(out, " · pipe report</title>") => Err(Error::usage(
-            format!("{} exists and is not an HTML page that pipe wrote", out.display()),
-        )
-        .help("give -o the name of a new file, or - for stdout")),
-        _ => Ok(()),
+        _ if is_replaceable => Ok(()),
+        _ => Err(Error::usage(format!("{} exists and is not {what}", out.display()))
+            .help("give -o the name of a new file")),
     }
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::library::Loaded;
-use super::planning::Values;
-use super::request::RunRequest;
+use super::planning::Assignments;
+use super::request::{RunRequest, warn};
 use super::{masked, resume};
-use crate::error::{Error, Problem, Result};
-use crate::exec::{Notice, Observer};
+use crate::error::{Error, Result};
+use crate::exec::Observer;
 use crate::model::{self, Options};
 use crate::recipe::Recipe;
 use crate::record::{Record, snapshot};
@@ -17,22 +17,18 @@ use crate::{files, text};
 /// `given` has what the command line changes.
 pub fn request(old: &Record, given: Options, observer: &dyn Observer) -> Result<RunRequest> {
     check(old)?;
-    let values = Values::from(&given);
-    let loaded = old.run.recipes.iter().map(|recipe| load(old, recipe, &values, observer));
+    let set = given.set.clone();
+    let loaded = old.run.recipes.iter().map(|recipe| load(old, recipe, &set, observer));
     let mut request = RunRequest::new(loaded.collect::<Result<_>>()?, given);
     let mut recorded = old.run.options.clone();
     recorded.runtime.take_if(|kind| which::which(kind.name()).is_err());
     request.take_earlier(&recorded);
     let options = &mut request.options;
     options.wrap = masked::wrapper(&recorded.wrap, &options.wrap)?;
-    options.set = resume::explicit_params(old, &request.loaded, values.set)?;
+    options.set = resume::explicit_params(old, &request.loaded, set)?;
     request.replay = masked::replay(old, &request.loaded, options.no_wait)?;
     warn_of_surroundings(&old.run, observer);
     Ok(request)
-}
-
-fn warn(observer: &dyn Observer, text: String) {
-    observer.notice(Notice::Warning(Problem::warning(text)));
 }
 
 fn check(record: &Record) -> Result<()> {
@@ -57,7 +53,7 @@ fn check(record: &Record) -> Result<()> {
 fn load(
     record: &Record,
     old: &model::Recipe,
-    values: &Values,
+    set: &Assignments,
     observer: &dyn Observer,
 ) -> Result<Loaded> {
     let copy = record.folder.join(&old.copy);
@@ -67,7 +63,7 @@ fn load(
     recipe.put_in(snapshot::load_suites(&old.suites, &record.folder)?);
     let caution = |text: String| warn(observer, format!("{}: {text}", old.name));
     if snapshot::hash(&recipe) != old.hash {
-        masked::check_recipe(&recipe, old, values)?;
+        masked::check_recipe(&recipe, old, set)?;
         caution(
             "the record's copy is not the text that ran: it was edited, or held a secret".into(),
         );
@@ -84,12 +80,7 @@ fn load(
     }
     recipe.dir = home.map_or(recipe.dir, Path::to_owned);
     // Of several, one that does not fit here is left out, and its rows count as gone.
-    Ok(Loaded {
-        recipe: recipe.into(),
-        path: None,
-        is_optional: record.run.recipes.len() > 1,
-        bundle: None,
-    })
+    Ok(Loaded { is_optional: record.run.recipes.len() > 1, ..Loaded::new(recipe) })
 }
 
 fn reads_its_folder(recipe: &Recipe) -> bool {

@@ -1,16 +1,20 @@
 //! A run that is ready to be planned.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::earlier::Earlier;
 use super::library::{self, Loaded};
-use super::planning::Values;
-use crate::exec::{self, Replay};
+use crate::error::{Problem, Result};
+use crate::exec::{self, Engine, Notice, Observer, Replay};
+use crate::machine::facts::Facts;
+use crate::machine::quiet::Quiet;
 use crate::model::{FurtherRound, Options};
 use crate::plan::Selection;
 use crate::process::thread::cpu_count;
 use crate::record::Record;
 use crate::secrets;
+use crate::store::Store;
 
 #[derive(Default)]
 pub struct RunRequest {
@@ -82,10 +86,21 @@ impl RunRequest {
     }
 }
 
-impl From<&Options> for Values {
-    fn from(options: &Options) -> Values {
-        Values { set: options.set.clone(), fact: options.fact.clone() }
-    }
+pub fn warn(observer: &dyn Observer, text: String) {
+    observer.notice(Notice::Warning(Problem::warning(text)));
+}
+
+/// An engine for work on these recipes. `what` names that work to whoever waits for it.
+pub fn engine<'a>(
+    what: &str,
+    loaded: &[Loaded],
+    options: &Options,
+    observer: &'a dyn Observer,
+) -> Result<Engine<'a>> {
+    let (facts, quiet) = (Arc::new(Facts::new(&options.fact)?), Quiet::new(what, options.no_wait));
+    let mut engine = Engine::new(Store::open()?, quiet, facts, options.into(), observer);
+    engine.resolver.bundles = library::bundles(loaded);
+    Ok(engine)
 }
 
 impl From<&Options> for Selection {

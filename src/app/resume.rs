@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::library::Loaded;
 use super::masked;
-use super::planning::{Planned, Values};
+use super::planning::Planned;
 use super::request::RunRequest;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Engine, changes};
@@ -35,7 +35,7 @@ pub fn request(run: &Path, mut given: RunRequest) -> Result<RunRequest> {
     let load = |recipe: &model::Recipe| {
         let loaded = load(recipe, &record.folder)?;
         if snapshot::is_copy(&loaded.recipe.dir) && snapshot::hash(&loaded.recipe) != recipe.hash {
-            masked::check_recipe(&loaded.recipe, recipe, &Values::default()).map_err(|error| {
+            masked::check_recipe(&loaded.recipe, recipe, &[]).map_err(|error| {
                 error.help("put the recipe back, or name it after --resume RUN")
             })?;
         }
@@ -61,7 +61,7 @@ fn load(old: &model::Recipe, record: &Path) -> Result<Loaded> {
     }
     recipe.put_in(suites);
     let path = Some(recipe.path()).filter(|path| !builtin::holds(path));
-    Ok(Loaded { recipe: recipe.into(), path, is_optional: false, bundle: None })
+    Ok(Loaded { path, ..Loaded::new(recipe) })
 }
 
 /// The recipe itself where it is still there, so that a change to it is noticed, and else its copy.

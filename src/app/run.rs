@@ -82,7 +82,7 @@ pub(super) fn execute(
         facts.software.look_in(engine.look_in(image)?);
     }
     let selection = Selection { hosts, own_host, ..Selection::from(&options) };
-    let planned = planning::plan(loaded, &facts, &(&options).into(), &selection, &|plan| {
+    let planned = planning::plan(loaded, &facts, &options.set, &selection, &|plan| {
         if options.locked {
             pin::check_locked(plan)?;
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::ValueFlags;
 use crate::app::library::Library;
-use crate::app::pack::{self, PackRequest, Packing};
+use crate::app::pack::{self, PackRequest};
 use crate::error::{Exit, Result};
 use crate::model::{Options, RuntimeKind};
 use crate::render::progress::Progress;
@@ -55,11 +55,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime, mirrors } =
         arguments;
     let library = Library::sharing_machine(false, render::say);
+    let options = Options { jobs, locked, offline, runtime, mirrors, ..Options::default() };
     let request = PackRequest {
         loaded: &library.all(&recipes)?,
-        packing: Packing { with_images: images, is_locked: locked },
+        with_images: images,
         with_builds: builds,
-        options: values.added_to(Options { jobs, offline, runtime, mirrors, ..Options::default() }),
+        options: values.added_to(options),
         out: &out,
     };
     let written = Progress::during(|progress| pack::write(request, progress))?;

@@ -128,7 +128,7 @@ fn list(store: &Store, format: Format) -> Result<()> {
         Column::text("used", Role::Optional, entries.iter().map(last_used)),
         Column::text("what", Role::Prose, entries.iter().map(|entry| &entry.label)),
     ];
-    render::to_stdout(|out| grid::write_as(out, &columns, format))?;
+    grid::print(&columns, format)?;
     render::say(format!(
         "{} in {}",
         text::rounded_bytes(entries.iter().map(|entry| entry.bytes).sum()),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::flags::{ViewFlags, junit_file};
+use super::flags::junit_file;
 use crate::analysis::Criteria;
 use crate::analysis::compare::{DEFAULT_WITHIN, RunComparison, Terms};
 use crate::app::compare::{self, Choice};
@@ -48,15 +48,22 @@ pub struct CompareFlags {
     /// Compare only these metrics
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     metric: Vec<String>,
-    #[command(flatten)]
-    view: ViewFlags,
+    /// How to print tables
+    #[arg(long, value_enum, default_value_t, help_heading = "Tables")]
+    format: render::Format,
+    /// Print only this table: STEP, RECIPE or RECIPE.STEP
+    #[arg(long, value_name = "NAME", help_heading = "Tables")]
+    table: Option<String>,
+    /// Print each extracted row, in log order, in place of the summary
+    #[arg(long, help_heading = "Tables")]
+    samples: bool,
 }
 
 impl CompareFlags {
     pub fn split(self) -> (Choice, View) {
-        let view = View::from(self.view);
+        let view = View { format: self.format, samples: self.samples, ..View::default() };
         let terms = Terms { within: self.within.unwrap_or(DEFAULT_WITHIN), is_strict: self.strict };
-        (Choice { table: view.table.clone(), metrics: self.metric, terms }, view)
+        (Choice { table: self.table, metrics: self.metric, terms }, view)
     }
 }
 
@@ -105,7 +112,7 @@ pub fn print<const N: usize>(
     if view.samples {
         let tables =
             sides.map(|side| side.assessment.tables).into_iter().reduce(compare::side_by_side);
-        View { table: None, ..view.clone() }.print(&tables.unwrap_or_default())?;
+        view.print(&Vec::from_iter(tables.iter().flatten()), None)?;
     } else {
         render::compare::print(runs, title, view.format)?;
     }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::flags::ValueFlags;
 use super::output::OutputFlags;
-use crate::analysis::Criteria;
 use crate::app::extract::{self, ExtractRequest};
 use crate::error::{Exit, Result};
+use crate::model::Options;
 use crate::render::tables::View;
 use crate::{render, text};
 
@@ -45,8 +45,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let extracted = extract::run(&ExtractRequest {
         recipe,
         logs,
-        values: values.into(),
-        criteria: Criteria { within, strict },
+        options: values.added_to(Options { within, strict, ..Options::default() }),
         table: view.table.clone(),
         explain: explain.then_some(&|text: &str| render::say(text)),
     })?;

@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 use crate::error::{Exit, Result};
 use crate::machine::facts::{self, Facts};
 use crate::model::Cell;
-use crate::render::grid::{self, Column, Role};
-use crate::render::{self};
+use crate::render::grid::{self, Role};
+use crate::render::{self, Format};
 use crate::template;
 
 /// Print the facts of this machine that recipes can use
@@ -18,7 +18,7 @@ pub struct Arguments {
     fact: Vec<(String, String)>,
     /// How to print them
     #[arg(long, value_enum, default_value_t)]
-    format: render::Format,
+    format: Format,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
@@ -35,27 +35,18 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             Some(devices) => rows.extend(devices.iter().enumerate().map(|(index, device)| {
                 let parts = ["index", "uuid", "bus_id", "numa_node", "partition"]
                     .map(|key| (key, Cell::from(&device.get_attr(key).unwrap_or_default())));
-                (
-                    format!("{name}[{index}]"),
-                    crate::model::label(
-                        parts.into_iter().filter(|(_, cell)| *cell != Cell::Missing),
-                    ),
-                )
+                let known = parts.into_iter().filter(|(_, cell)| *cell != Cell::Missing);
+                [format!("{name}[{index}]"), crate::model::label(known)]
             })),
-            None => rows.push((
-                name.to_string(),
-                if value.is_none() { "none".to_owned() } else { value.to_string() },
-            )),
+            None if value.is_none() => rows.push([name.to_string(), "none".to_owned()]),
+            None => rows.push([name.to_string(), value.to_string()]),
         }
     }
-    let columns = [
-        Column::text("fact", Role::Key, rows.iter().map(|(name, _)| name)),
-        Column::text("value", Role::Value, rows.iter().map(|(_, value)| value)),
-    ];
-    render::to_stdout(|out| match arguments.format {
-        render::Format::Json => writeln!(out, "{:#}", serde_json::json!(known)),
-        format => grid::write_as(out, &columns, format),
-    })?;
+    let columns = grid::from_rows([("fact", Role::Key), ("value", Role::Value)], &rows);
+    match arguments.format {
+        Format::Json => render::to_stdout(|out| writeln!(out, "{:#}", serde_json::json!(known)))?,
+        format => grid::print(&columns, format)?,
+    }
     for problem in facts.gpus_if_quick().map(|gpus| gpus.problems_now()).unwrap_or_default() {
         render::say(render::warning(&problem.to_string()));
     }

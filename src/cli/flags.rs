@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::app::planning::Values;
 use crate::model::{Options, RuntimeKind};
 use crate::render::Format;
-use crate::render::tables::View;
 use crate::store::redirects::Redirects;
 
 /// The values that a recipe is given.
@@ -34,12 +32,6 @@ pub struct PartFlags {
     /// Repeat every run step for this long, such as 10m, whatever its `duration`
     #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     pub duration: Option<Duration>,
-}
-
-impl From<ValueFlags> for Values {
-    fn from(ValueFlags { set, fact }: ValueFlags) -> Values {
-        Values { set, fact }
-    }
 }
 
 impl ValueFlags {
@@ -143,34 +135,18 @@ impl From<BuildFlags> for Options {
     }
 }
 
-/// How tables are printed.
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Tables")]
-pub struct ViewFlags {
-    /// How to print tables
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-    /// Print only this table: STEP, RECIPE or RECIPE.STEP
-    #[arg(long, value_name = "NAME")]
-    table: Option<String>,
-    /// Print each extracted row, in log order, in place of the summary
-    #[arg(long)]
-    samples: bool,
-}
-
-impl From<ViewFlags> for View {
-    fn from(ViewFlags { format, table, samples }: ViewFlags) -> View {
-        View { format, table, samples, ..View::default() }
-    }
-}
-
 impl clap::ValueEnum for Format {
     fn value_variants<'a>() -> &'a [Format] {
-        Format::ALL
+        &[Format::Table, Format::Csv, Format::Json, Format::Markdown]
     }
 
     fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        Some(self.name().into())
+        Some(clap::builder::PossibleValue::new(match self {
+            Format::Table => "table",
+            Format::Csv => "csv",
+            Format::Json => "json",
+            Format::Markdown => "markdown",
+        }))
     }
 }
 

@@ -7,7 +7,7 @@ use console::style;
 
 use super::flags::ValueFlags;
 use crate::app::library::{self, Library, Loaded};
-use crate::app::planning::Values;
+use crate::app::planning;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{EngineOptions, Resolver};
 use crate::plan::{Context, Plan, Selection};
@@ -34,8 +34,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let values = Values::from(arguments.values);
-    let (library, facts) = (Library::default(), values.facts_for_looking()?);
+    let values = arguments.values;
+    let (library, facts) =
+        (Library::default(), planning::facts_for_looking(&values.set, &values.fact)?);
     let (loaded, errors): (Vec<_>, Vec<_>) =
         library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
     let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
@@ -63,17 +64,20 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     if errors.is_empty() {
         let members = loaded.iter().flat_map(|one| one.clone().with_members()).flatten();
-        values.check(&Vec::from_iter(members.chain(loaded.clone())))?;
+        planning::check_set(&values.set, &Vec::from_iter(members.chain(loaded.clone())))?;
     }
     match loaded.as_slice() {
         [] => {}
         [one] if !one.is_optional => {
             let (context, fit) = (context(one)?, check_fit(one));
             let params = params(&context, fit.is_ok());
-            render::to_stdout(|out| match arguments.format {
-                Format::Table => describe(out, &one.recipe, &fit_text(one, &fit), &params),
-                format => grid::write_as(out, &param_columns(&params), format),
-            })?;
+            let fit = fit_text(one, &fit);
+            match arguments.format {
+                Format::Table => {
+                    render::to_stdout(|out| describe(out, &one.recipe, &fit, &params))?
+                }
+                format => grid::print(&grid::from_rows(PARAM_COLUMNS, &params), format)?,
+            }
         }
         many => {
             let fits: Vec<Result<()>> = many.iter().map(check_fit).collect();
@@ -88,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
                 ),
                 Column::text("fits", Role::Prose, fits).in_tones(tones),
             ];
-            render::to_stdout(|out| grid::write_as(out, &columns, arguments.format))?;
+            grid::print(&columns, arguments.format)?;
         }
     }
     Error::gather(errors.into_iter().filter_map(Result::err)).map(|()| Exit::Ok)
@@ -102,12 +106,11 @@ fn fit_text(loaded: &Loaded, fit: &Result<()>) -> String {
     }
 }
 
-struct Shown {
-    name: String,
-    value: String,
-    help: String,
-    choices: String,
-}
+const PARAM_COLUMNS: [(&str, Role); 4] =
+    [("param", Role::Key), ("value", Role::Value), ("help", Role::Prose), ("choices", Role::Prose)];
+
+/// A param, as a cell for each of those columns.
+type Shown = [String; 4];
 
 /// A default that follows the facts of a machine that does not fit would mislead, so it is shown as
 /// it is written.
@@ -123,23 +126,10 @@ fn params(context: &Context, fits: bool) -> Vec<Shown> {
             _ => written.collect::<Vec<_>>().join(" "),
         };
         let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed());
-        Shown {
-            name: name.text.clone(),
-            value: secrets::mask_value(name, &value),
-            help: param.help.clone(),
-            choices: choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", "),
-        }
+        let choices = choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", ");
+        [name.text.clone(), secrets::mask_value(name, &value), param.help.clone(), choices]
     });
     all.collect()
-}
-
-fn param_columns(params: &[Shown]) -> [Column; 4] {
-    [
-        Column::text("param", Role::Key, params.iter().map(|param| &param.name)),
-        Column::text("value", Role::Value, params.iter().map(|param| &param.value)),
-        Column::text("help", Role::Prose, params.iter().map(|param| &param.help)),
-        Column::text("choices", Role::Prose, params.iter().map(|param| &param.choices)),
-    ]
 }
 
 fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -> io::Result<()> {
@@ -166,7 +156,7 @@ fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -
     if !params.is_empty() {
         writeln!(out, "\nparams; --set NAME=VALUE changes one:")?;
     }
-    for Shown { name, value, help, choices } in params {
+    for [name, value, help, choices] in params {
         writeln!(out, "  {} = {}", style(name).bold(), text::printable(value))?;
         for (start, line) in [("", help), ("one of ", choices)] {
             if !line.is_empty() {

@@ -47,7 +47,7 @@ fn list(logs: &[Log]) -> Result<()> {
         Column::figures("size", Role::Optional, logs.iter().map(size)),
         Column::text("log", Role::Key, logs.iter().map(|log| files::shown(&log.path))),
     ];
-    render::to_stdout(|out| grid::write(out, &columns, render::stdout_width()))
+    grid::print(&columns, render::Format::Table)
 }
 
 fn print(Log { path, .. }: &Log) -> Result<()> {

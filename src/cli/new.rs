@@ -57,7 +57,7 @@ fn show(Proposed { mut table, first_line, others }: Proposed) -> Result<()> {
     let shown = if rows > ROWS_SHOWN { format!("; the first {ROWS_SHOWN}") } else { String::new() };
     render::say(format!("{} from line {first_line} on{shown}:", text::count(rows, "row")));
     table.rows.truncate(ROWS_SHOWN);
-    View::default().print(&[table])?;
+    View::default().print(&[&table], None)?;
     if !others.is_empty() {
         render::say("\nother lines with figures:");
         for (line, sample) in others {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::flags::ValueFlags;
-use crate::app::pin::{self, Request};
+use crate::app::pin;
 use crate::error::{Exit, Result};
-use crate::model::RuntimeKind;
+use crate::model::{Options, RuntimeKind};
 use crate::render::progress::Progress;
 use crate::store::redirects::Redirects;
 
@@ -36,6 +36,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { recipes, values, update, offline, runtime, mirrors } = arguments;
-    let request = Request { recipes, values: values.into(), update, offline, runtime, mirrors };
-    Progress::during(|progress| pin::run(&request, progress)).map(|()| Exit::Ok)
+    let options =
+        values.added_to(Options { recipes, offline, runtime, mirrors, ..Options::default() });
+    Progress::during(|progress| pin::run(&options, update, progress)).map(|()| Exit::Ok)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::{BuildFlags, PartFlags, ValueFlags};
 use crate::app::library::{self, Library};
-use crate::app::planning::{self, Values};
+use crate::app::planning;
 use crate::error::{Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
@@ -42,12 +42,12 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let options = arguments.values.added_to(arguments.part.added_to(arguments.build.into()));
-    let values = Values::from(&options);
-    let (library, facts) = (Library::default(), values.facts_for_looking()?);
+    let (library, facts) =
+        (Library::default(), planning::facts_for_looking(&options.set, &options.fact)?);
     let selection = (&options).into();
     let loaded = library.all(&arguments.recipes)?;
     let bundles = library::bundles(&loaded);
-    let planned = planning::plan(loaded, &facts, &values, &selection, &|_| Ok(()));
+    let planned = planning::plan(loaded, &facts, &options.set, &selection, &|_| Ok(()));
     warn_of_programs_not_asked(&facts);
     let planned = planned?;
     let mut resolver = Resolver::new(Store::read_only()?, facts, (&options).into());

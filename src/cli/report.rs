@@ -41,7 +41,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { runs, out, title, within, by, strict } = arguments;
     let is_to_stdout = out == Path::new("-");
     if !is_to_stdout {
-        check_target(&out)?;
+        let is_own = files::is_replaceable(&out, " · pipe report</title>");
+        check_target(&out, is_own, "an HTML page that pipe wrote")?;
     }
     let records = open_all(&runs)?;
     let labels: Vec<String> = records.iter().map(|record| label(record, &records)).collect();

@@ -1,12 +1,12 @@
 //! Lays out columns of text, for a terminal or as Markdown.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::iter::repeat_n;
 
-use console::{Style, measure_text_width, truncate_str};
+use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
+use serde_json::Value;
 
-use super::Tone;
+use super::{Format, Tone};
+use crate::table::csv;
 use crate::text;
 
 const GAP: &str = "  ";
@@ -80,13 +80,7 @@ impl Column {
         let of_smallest =
             sizes().reduce(f64::min).map_or(0, |smallest| text::decimals_for(smallest * 100.0));
         let wanted = of_largest.max(of_smallest);
-        let mut decimals = 0;
-        for size in sizes() {
-            decimals = decimals.max(exact(size).min(wanted));
-            if decimals == wanted {
-                break;
-            }
-        }
+        let decimals = sizes().map(exact).max().unwrap_or(0).min(wanted);
         let cell = |value: &Option<f64>| match value {
             None => "-".to_owned(),
             Some(value) if *value != 0.0 && !(1e-10..1e16).contains(&value.abs()) => {
@@ -110,10 +104,10 @@ impl Column {
     }
 }
 
-/// Writes the columns within `most` characters where it can: first without the optional ones, then
+/// Writes the columns within the terminal's width where it can: first without the optional ones, then
 /// with prose cut short, then as several grids under one another. No figure is ever cut.
-pub fn write(out: &mut dyn Write, columns: &[Column], most: Option<usize>) -> io::Result<()> {
-    let most = most.unwrap_or(usize::MAX);
+pub fn write(out: &mut dyn Write, columns: &[Column]) -> io::Result<()> {
+    let most = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
     let mut sized: Vec<(&Column, usize)> =
         columns.iter().map(|column| (column, column.width())).collect();
     let total = |sized: &[(&Column, usize)]| {
@@ -124,13 +118,11 @@ pub fn write(out: &mut dyn Write, columns: &[Column], most: Option<usize>) -> io
     {
         sized.remove(last);
     }
-    for index in (0..sized.len())
-        .filter(|index| sized[*index].0.role == Role::Prose)
-        .rev()
-        .collect::<Vec<_>>()
-    {
+    for index in (0..sized.len()).rev() {
         let (excess, width) = (total(&sized).saturating_sub(most), sized[index].1);
-        sized[index].1 = width.saturating_sub(excess).max(NARROWEST.min(width));
+        if sized[index].0.role == Role::Prose {
+            sized[index].1 = width.saturating_sub(excess).max(NARROWEST.min(width));
+        }
     }
     if total(&sized) <= most {
         return write_part(out, &sized);
@@ -149,54 +141,36 @@ pub fn write(out: &mut dyn Write, columns: &[Column], most: Option<usize>) -> io
 }
 
 fn write_part(out: &mut dyn Write, columns: &[(&Column, usize)]) -> io::Result<()> {
-    lines(columns, Style::for_stdout).try_for_each(|line| writeln!(out, "{line}"))
+    lines(columns, Style::for_stdout).iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
 /// The columns at their full width, in colour if stderr takes it.
 pub fn lines_for_stderr(columns: &[Column]) -> Vec<String> {
     let sized: Vec<(&Column, usize)> =
         columns.iter().map(|column| (column, column.width())).collect();
-    lines(&sized, Style::for_stderr).collect()
+    lines(&sized, Style::for_stderr)
 }
 
-#[derive(Clone, Copy)]
-enum WrappedLine {
-    Titles,
-    Units,
-    Row(usize),
-}
-
-fn lines(
-    columns: &[(&Column, usize)],
-    for_stream: fn(Style) -> Style,
-) -> impl Iterator<Item = String> {
-    let titles =
-        columns.iter().any(|(column, _)| !column.title.is_empty()).then_some(WrappedLine::Titles);
-    let units =
-        columns.iter().any(|(column, _)| !column.unit.is_empty()).then_some(WrappedLine::Units);
+fn lines(columns: &[(&Column, usize)], for_stream: fn(Style) -> Style) -> Vec<String> {
+    let line = |cell: &dyn Fn(&Column) -> (&String, Style)| {
+        let cells = columns.iter().map(|(column, width)| {
+            let (text, style) = cell(column);
+            let text = for_stream(style).apply_to(truncate_str(text, *width, "…")).to_string();
+            let side = if column.is_numeric { Alignment::Right } else { Alignment::Left };
+            pad_str(&text, *width, side, None).into_owned()
+        });
+        Vec::from_iter(cells).join(GAP).trim_end().to_owned()
+    };
+    let mut lines = Vec::new();
+    if columns.iter().any(|(column, _)| !column.title.is_empty()) {
+        lines.push(line(&|column| (&column.title, Style::new().bold())));
+    }
+    if columns.iter().any(|(column, _)| !column.unit.is_empty()) {
+        lines.push(line(&|column| (&column.unit, Style::new().dim())));
+    }
     let rows = 0..columns.first().map_or(0, |(column, _)| column.cells.len());
-    let length = columns.iter().map(|(_, width)| width + GAP.len()).sum();
-    titles.into_iter().chain(units).chain(rows.map(WrappedLine::Row)).map(move |line| {
-        let mut text = String::with_capacity(length);
-        for (column, width) in columns {
-            let (cell, style) = match line {
-                WrappedLine::Titles => (&column.title, Style::new().bold()),
-                WrappedLine::Units => (&column.unit, Style::new().dim()),
-                WrappedLine::Row(row) => (&column.cells[row], column.tone(row).style()),
-            };
-            let (cell, spare) = match width.checked_sub(measure_text_width(cell)) {
-                Some(spare) => (cell.into(), spare),
-                None => (truncate_str(cell, *width, "…"), 0),
-            };
-            let (before, after) = if column.is_numeric { (spare, 0) } else { (0, spare) };
-            text.extend(repeat_n(' ', before));
-            let _ = write!(text, "{}", for_stream(style).apply_to(cell));
-            text.extend(repeat_n(' ', after));
-            text += GAP;
-        }
-        text.truncate(text.trim_end().len());
-        text
-    })
+    lines.extend(rows.map(|row| line(&|column| (&column.cells[row], column.tone(row).style()))));
+    lines
 }
 
 /// `text` as Markdown that shows just that text.
@@ -227,38 +201,38 @@ pub fn write_markdown(out: &mut dyn Write, columns: &[Column]) -> io::Result<()>
     (0..rows).try_for_each(|row| line(&|column| markdown_text(&column.cells[row])))
 }
 
-/// Writes a listing in any format. As JSON it is a list of objects whose values are text.
-pub fn write_as(out: &mut dyn Write, columns: &[Column], format: super::Format) -> io::Result<()> {
-    let rows = 0..columns.first().map_or(0, |column| column.cells.len());
-    match format {
-        super::Format::Table => write(out, columns, super::stdout_width()),
-        super::Format::Markdown => write_markdown(out, columns),
-        super::Format::Json => {
-            let object = |row: usize| {
-                columns
-                    .iter()
-                    .map(|column| (column.title.clone(), column.cells[row].clone().into()))
-                    .collect()
-            };
-            writeln!(
-                out,
-                "{:#}",
-                serde_json::Value::from_iter(rows.map(object).map(serde_json::Value::Object))
-            )
-        }
-        super::Format::Csv => {
-            let mut csv = crate::table::csv::Writer::new(out);
-            columns
-                .iter()
-                .try_for_each(|column| csv.text(&column.title))
-                .and_then(|()| csv.end_row())?;
-            for row in rows {
-                columns
-                    .iter()
-                    .try_for_each(|column| csv.text(&column.cells[row]))
-                    .and_then(|()| csv.end_row())?;
-            }
-            csv.finish()
-        }
+pub fn write_csv(
+    out: &mut dyn Write,
+    titles: Vec<String>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> io::Result<()> {
+    let mut csv = csv::Writer::new(out);
+    for row in [titles].into_iter().chain(rows) {
+        row.iter().try_for_each(|cell| csv.text(cell))?;
+        csv.end_row()?;
     }
+    csv.finish()
+}
+
+/// Columns of text with these titles, from rows.
+pub fn from_rows<const N: usize>(titles: [(&str, Role); N], rows: &[[String; N]]) -> [Column; N] {
+    std::array::from_fn(|at| {
+        Column::text(titles[at].0, titles[at].1, rows.iter().map(|it| &it[at]))
+    })
+}
+
+/// Prints a listing in any format. As JSON it is a list of objects whose values are text.
+pub fn print(columns: &[Column], format: Format) -> crate::error::Result<()> {
+    let titles = Vec::from_iter(columns.iter().map(|column| column.title.clone()));
+    let rows = 0..columns.first().map_or(0, |column| column.cells.len());
+    let rows = rows.map(|row| Vec::from_iter(columns.iter().map(|it| it.cells[row].clone())));
+    super::to_stdout(|out| match format {
+        Format::Table => write(out, columns),
+        Format::Markdown => write_markdown(out, columns),
+        Format::Csv => write_csv(out, titles, rows),
+        Format::Json => {
+            let objects = rows.map(|cells| Value::from_iter(titles.iter().zip(cells)));
+            writeln!(out, "{:#}", Value::from_iter(objects))
+        }
+    })
 }

@@ -1,6 +1,6 @@
 //! Prints what `pipe health` has read, and its verdict.
 
-use super::grid::{self, Column, Role};
+use super::grid::{self, Role};
 use super::tables::View;
 use super::{Format, run, to_stdout, verdict};
 use crate::analysis::Assessment;
@@ -9,16 +9,15 @@ use crate::model::{GpuHealth, NicHealth, Pcie};
 use crate::record::Record;
 use crate::text::printable;
 
-/// A GPU or a port.
-struct PartLine {
-    host: String,
-    part: String,
-    bus_id: String,
-    model: String,
-    serial: String,
-    pcie: String,
-    state: String,
-}
+const COLUMNS: [(&str, Role); 7] = [
+    ("host", Role::Key),
+    ("part", Role::Key),
+    ("bus_id", Role::Value),
+    ("model", Role::Value),
+    ("serial", Role::Value),
+    ("pcie", Role::Value),
+    ("state", Role::Prose),
+];
 
 pub fn print(record: &Record, assessment: &Assessment, format: Format) -> Result<()> {
     let printed = match format {
@@ -61,22 +60,10 @@ fn print_parts(record: &Record, format: Format) -> Result<()> {
         super::say("this host shows no GPU, and no InfiniBand or RoCE port");
         return Ok(());
     }
-    let column = |title, role, cell: fn(&PartLine) -> &String| {
-        Column::text(title, role, lines.iter().map(|line| printable(cell(line))))
-    };
-    let columns = [
-        column("host", Role::Key, |line| &line.host),
-        column("part", Role::Key, |line| &line.part),
-        column("bus_id", Role::Value, |line| &line.bus_id),
-        column("model", Role::Value, |line| &line.model),
-        column("serial", Role::Value, |line| &line.serial),
-        column("pcie", Role::Value, |line| &line.pcie),
-        column("state", Role::Prose, |line| &line.state),
-    ];
-    to_stdout(|out| grid::write_as(out, &columns[usize::from(format == Format::Table)..], format))
+    grid::print(&grid::from_rows(COLUMNS, &lines)[usize::from(format == Format::Table)..], format)
 }
 
-fn gpu_line(host: &str, gpu: &GpuHealth) -> PartLine {
+fn gpu_line(host: &str, gpu: &GpuHealth) -> [String; 7] {
     let mut state = Vec::new();
     if gpu.state.is_lost {
         state.push("lost".to_owned());
@@ -85,31 +72,21 @@ fn gpu_line(host: &str, gpu: &GpuHealth) -> PartLine {
     state.extend(gpu.power.limit_w.map(|watts| format!("limit {watts:.0} W")));
     state.extend(gpu.ecc.enabled.map(|is_on| format!("ECC {}", if is_on { "on" } else { "off" })));
     state.extend(gpu.nvlink.active.map(|links| format!("{links} NVLinks")));
-    PartLine {
-        host: host.to_owned(),
-        part: gpu.device.index.map_or("GPU".to_owned(), |index| format!("GPU {index}")),
-        bus_id: gpu.device.bus_id.clone(),
-        model: gpu.device.name.clone(),
-        serial: gpu.device.serial.clone().unwrap_or_default(),
-        pcie: link(&gpu.pcie),
-        state: state.join(", "),
-    }
+    let part = gpu.device.index.map_or("GPU".to_owned(), |index| format!("GPU {index}"));
+    let (bus_id, model) = (gpu.device.bus_id.clone(), gpu.device.name.clone());
+    let serial = gpu.device.serial.clone().unwrap_or_default();
+    [host.to_owned(), part, bus_id, model, serial, link(&gpu.pcie), state.join(", ")]
 }
 
-fn nic_line(host: &str, nic: &NicHealth) -> PartLine {
+fn nic_line(host: &str, nic: &NicHealth) -> [String; 7] {
     let mut state = Vec::from_iter(nic.port.link_layer.clone());
     state.extend(nic.port.state.as_ref().map(|word| word.to_lowercase()));
     let rate = nic.port.rate_gbps.filter(|_| nic.port.is_active);
     state.extend(rate.map(|rate| format!("{rate} Gb/s")));
-    PartLine {
-        host: host.to_owned(),
-        part: format!("NIC {}", nic.nic.label()),
-        bus_id: nic.nic.bus_id.clone().unwrap_or_default(),
-        model: nic.nic.model.clone().unwrap_or_default(),
-        serial: String::new(),
-        pcie: link(&nic.pcie),
-        state: state.join(", "),
-    }
+    let part = format!("NIC {}", nic.nic.label());
+    let [bus_id, model] =
+        [&nic.nic.bus_id, &nic.nic.model].map(|it| it.clone().unwrap_or_default());
+    [host.to_owned(), part, bus_id, model, String::new(), link(&nic.pcie), state.join(", ")]
 }
 
 fn link(pcie: &Pcie) -> String {

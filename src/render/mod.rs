@@ -25,6 +25,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use crate::error::{Context, Error, Problem, Result};
+use crate::model::{Better, Metric};
 use crate::secrets;
 pub use tone::Tone;
 
@@ -37,22 +38,9 @@ pub enum Format {
     Markdown,
 }
 
-impl Format {
-    pub const ALL: &[Format] = &[Format::Table, Format::Csv, Format::Json, Format::Markdown];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Format::Table => "table",
-            Format::Csv => "csv",
-            Format::Json => "json",
-            Format::Markdown => "markdown",
-        }
-    }
-}
-
 /// Writes to stdout. A reader that has gone, as `head` does, is no error.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context(|| "cannot write to stdout".to_owned()),
@@ -64,17 +52,20 @@ pub fn say(text: impl AsRef<str>) {
     let _ = io::stderr().write_all(format!("{}\n", secrets::mask(text.as_ref())).as_bytes());
 }
 
+/// `higher is better`, if the metric says.
+fn direction(metric: &Metric) -> Option<&'static str> {
+    metric.better.map(|better| match better {
+        Better::Higher => "higher is better",
+        Better::Lower => "lower is better",
+    })
+}
+
 pub fn warning(text: &str) -> String {
     format!(
         "{} {}",
         console::style("warning:").for_stderr().yellow().bold(),
         crate::text::printable(text)
     )
-}
-
-/// The columns of stdout, if it is a terminal.
-pub fn stdout_width() -> Option<usize> {
-    console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
 }
 
 pub fn show_error(error: &Error) {

@@ -145,8 +145,7 @@ impl Progress {
 
     fn fail(&self, state: &mut State, failure: &Failure) {
         let is_new = state.failures.insert((failure.label.name.clone(), failure.error.headline()));
-        let text = if is_new { failure::in_full(failure) } else { failure::in_brief(failure) };
-        self.marked_line(style("✗").red(), text);
+        self.marked_line(style("✗").red(), failure::describe(failure, is_new));
     }
 }
 

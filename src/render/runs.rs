@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::grid::{self, Column, Role};
-use super::{Format, Tone, to_stdout};
+use super::{Format, Tone};
 use crate::analysis::{Criteria, assess};
 use crate::error::Result;
 use crate::record::Record;
@@ -55,5 +55,5 @@ pub fn print<'a>(
         Column::text("machine", Role::Optional, lines.iter().map(|line| &line.machine)),
         Column::text("set", Role::Prose, lines.iter().map(|line| &line.set)),
     ];
-    to_stdout(|out| grid::write_as(out, &columns, format))
+    grid::print(&columns, format)
 }

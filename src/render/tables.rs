@@ -10,8 +10,7 @@ use super::{Format, Tone, json, say, to_stdout, warning};
 use crate::analysis::Assessment;
 use crate::error::Result;
 use crate::model::{Cell, Heading, RowStatus};
-use crate::record::Record;
-use crate::table::{Table, csv, stats};
+use crate::table::{Samples, Table, csv, stats};
 use crate::text;
 
 pub const SEVERAL_CSV_TABLES: &str =
@@ -38,43 +37,15 @@ impl View {
         tables.iter().filter(is_chosen).collect()
     }
 
-    /// Prints the tables on stdout, each with its notes and warnings under it on stderr.
-    pub fn print(&self, tables: &[Table]) -> Result<()> {
-        let (pivoted, chosen) = (self.pivoted(tables), self.chosen(tables));
-        match self.export {
-            Some(export) => self.print_export(export, &chosen, None),
-            None => self.print_chosen(&pivoted.as_ref().map_or(chosen, Vec::from_iter)),
-        }
-    }
-
     pub fn check_pivot(&self, tables: &[Table]) -> Result<()> {
         self.pivot.as_ref().map_or(Ok(()), |key| super::pivot::check(key, &self.chosen(tables)))
     }
 
-    /// The chosen tables, if a pivot was asked for. One that lacks the key stays as it is.
-    pub(super) fn pivoted(&self, tables: &[Table]) -> Option<Vec<Table>> {
-        let key = self.pivot.as_ref()?;
-        let is_for_people = matches!(self.format, Format::Table | Format::Markdown);
-        let pivot = |table: &Table| {
-            super::pivot::apply(table, key, is_for_people).unwrap_or_else(|| table.clone())
-        };
-        Some(self.chosen(tables).into_iter().map(pivot).collect())
-    }
-
-    pub(super) fn print_export(
-        &self,
-        export: Export,
-        tables: &[&Table],
-        run: Option<(&Record, &Assessment)>,
-    ) -> Result<()> {
-        export.print(tables, run)?;
-        tables.iter().for_each(|table| self.say_remarks(table, tables.len()));
-        Ok(())
-    }
-
-    pub(super) fn print_chosen(&self, tables: &[&Table]) -> Result<()> {
+    /// Prints the tables on stdout, each with its notes and warnings under it on stderr. As JSON, the
+    /// `assessment` goes before them.
+    pub fn print(&self, tables: &[&Table], assessment: Option<&Assessment>) -> Result<()> {
         if self.format == Format::Json {
-            to_stdout(|out| json::write(out, None, tables, self.samples))?;
+            to_stdout(|out| json::write(out, assessment, tables, self.samples))?;
         }
         for (index, table) in tables.iter().enumerate() {
             if self.format != Format::Json {
@@ -114,16 +85,16 @@ impl View {
             }
             Format::Table => {
                 writeln!(out, "{}", style(text::printable(&table.heading.name())).bold().cyan())?;
-                grid::write(out, &columns(), super::stdout_width())
+                grid::write(out, &columns())
             }
         }
     }
 }
 
 /// A column for each key, from each row's keys.
-pub fn key_columns(heading: &Heading, rows: &[&[Cell]]) -> Vec<Column> {
+pub fn key_columns(heading: &Heading, rows: &[impl AsRef<[Cell]>]) -> Vec<Column> {
     let column = |(index, key): (usize, &crate::model::Key)| {
-        let cells = rows.iter().map(|keys| &keys[index]);
+        let cells = rows.iter().map(|keys| &keys.as_ref()[index]);
         let is_numeric =
             cells.clone().all(|cell| cell.number().is_some() || *cell == Cell::Missing);
         let shown =
@@ -147,10 +118,8 @@ fn status_column<'a>(statuses: impl Iterator<Item = &'a RowStatus> + Clone) -> C
 
 pub fn summary_columns(table: &Table) -> Vec<Column> {
     let rows = &table.rows;
-    let mut columns = key_columns(
-        &table.heading,
-        &rows.iter().map(|row| row.keys.as_slice()).collect::<Vec<_>>(),
-    );
+    let mut columns =
+        key_columns(&table.heading, &Vec::from_iter(rows.iter().map(|row| &row.keys)));
     for (index, metric) in table.heading.metrics.iter().enumerate() {
         for (name, stat) in metric.columns() {
             let values: Vec<_> = rows.iter().map(|row| stat.of(&row.values[index])).collect();
@@ -179,17 +148,16 @@ pub fn summary_columns(table: &Table) -> Vec<Column> {
     columns
 }
 
+/// Each extracted row, as its execution's samples and its position there.
+fn each_sample(table: &Table) -> impl Iterator<Item = (&Samples, usize)> + Clone {
+    table.samples.iter().flat_map(|samples| (0..samples.rows.len()).map(move |row| (samples, row)))
+}
+
 fn sample_columns(table: &Table) -> Vec<Column> {
-    let rows = || {
-        table
-            .samples
-            .iter()
-            .flat_map(|samples| (0..samples.rows.len()).map(move |row| (samples, row)))
-    };
+    let rows = || each_sample(table);
     let keys: Vec<Vec<Cell>> =
         rows().map(|(samples, row)| [&samples.leading, samples.rows.keys(row)].concat()).collect();
-    let mut columns =
-        key_columns(&table.heading, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let mut columns = key_columns(&table.heading, &keys);
     for (index, metric) in table.heading.metrics.iter().enumerate() {
         let values: Vec<_> =
             rows().map(|(samples, row)| samples.rows.values(row).nth(index).flatten()).collect();

@@ -45,7 +45,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
     let (good, bad, history) = ends(request, &engine, &source, &checkout)?;
 
     let loaded = std::slice::from_ref(&request.loaded);
-    let mut run = describe::fleet(loaded, &(&request.options).into(), Options::default());
+    let mut run = describe::fleet(loaded, &request.options.set, Options::default());
     let recipe = &mut run.recipes[0];
     let question = Question {
         recipe: recipe.name.clone(),
@@ -83,8 +83,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
 fn plan(request: &BisectRequest, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan> {
     let selection = Selection { only, ..Selection::default() };
     let loaded = vec![request.loaded.clone()];
-    let mut planned =
-        planning::plan(loaded, facts, &(&request.options).into(), &selection, &|_| Ok(()))?;
+    let mut planned = planning::plan(loaded, facts, &request.options.set, &selection, &|_| Ok(()))?;
     Ok(planned.plans.remove(0).1)
 }
 
@@ -93,9 +92,7 @@ fn chosen_tables(request: &BisectRequest, plan: &Plan) -> Result<Vec<String>> {
     let mut headings = Vec::from_iter(plan.tables.iter().map(|table| &table.spec.heading));
     planning::check_table(request.table.as_deref(), headings.iter().copied())?;
     headings.retain(|heading| request.table.as_ref().is_none_or(|name| heading.is_called(name)));
-    let known = Vec::from_iter(headings.iter().flat_map(|it| &it.metrics).map(|it| &it.name));
-    let unknown = request.metrics.iter().filter(|name| !known.contains(name));
-    Error::gather(unknown.map(|name| Error::unknown("metric", name, &known)))?;
+    planning::check_metrics(&request.metrics, headings.iter().flat_map(|it| &it.metrics))?;
     headings.retain(|heading| heading.metrics.iter().any(|metric| request.wants(&metric.name)));
     if headings.is_empty() {
         return Err(Error::usage(format!("{} has no table to go by", plan.recipe().name))

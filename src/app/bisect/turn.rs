@@ -1,9 +1,10 @@
 //! One execution of the recipe at one commit. Each commit has an ordinary record, which every turn
 //! resumes with one more repeat.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+use indexmap::IndexMap;
 
 use super::BisectRequest;
 use crate::app::request::RunRequest;
@@ -36,9 +37,8 @@ pub struct Bench<'a> {
 
 pub struct Turn {
     pub execution: u32,
-    values: Vec<(Figure, f64)>,
-    /// The position in `values` of each table, row and metric.
-    positions: HashMap<(String, Vec<Cell>, String), usize>,
+    /// By table, row and metric.
+    values: IndexMap<(String, Vec<Cell>, String), (Figure, f64)>,
     /// The first step that went wrong.
     pub failure: Option<String>,
 }
@@ -166,7 +166,7 @@ impl Turn {
             finished.record.run.failures().last().map(|(id, cause)| {
                 format!("`{}` failed: {}", id.label(), text::shorten(cause, 200))
             });
-        let mut turn = Turn { execution, values: Vec::new(), positions: HashMap::new(), failure };
+        let mut turn = Turn { execution, values: IndexMap::new(), failure };
         for table in &finished.assessment.tables {
             let heading = &table.heading;
             let own =
@@ -186,8 +186,7 @@ impl Turn {
                             row: heading.describe(keys, 0..keys.len()),
                             metric: metric.clone(),
                         };
-                        turn.positions.insert(identity(&figure), turn.values.len());
-                        turn.values.push((figure, value));
+                        turn.values.insert(identity(&figure), (figure, value));
                     }
                 }
             }
@@ -196,12 +195,12 @@ impl Turn {
     }
 
     pub fn figures(&self) -> Vec<Figure> {
-        self.values.iter().map(|(figure, _)| figure.clone()).collect()
+        self.values.values().map(|(figure, _)| figure.clone()).collect()
     }
 
     /// In the figure's own unit.
     pub fn value(&self, figure: &Figure) -> Option<f64> {
-        let (own, value) = &self.values[*self.positions.get(&identity(figure))?];
+        let (own, value) = self.values.get(&identity(figure))?;
         match (&own.metric.unit, &figure.metric.unit) {
             (Some(from), Some(to)) if from != to => Some(value * units::factor(from, to)?),
             (from, to) => (from == to).then_some(*value),

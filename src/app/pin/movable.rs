@@ -20,7 +20,7 @@ pub type PinName = (&'static str, String);
 pub struct Movable {
     target: Target,
     pub place: Place,
-    pin: Option<String>,
+    pub pin: Option<String>,
 }
 
 /// Without its pin.
@@ -30,10 +30,6 @@ enum Target {
 }
 
 impl Movable {
-    pub fn pin(&self) -> Option<&String> {
-        self.pin.as_ref()
-    }
-
     /// What a run without the pin would use now.
     pub fn look_up(&self, engine: &Engine, log: PathBuf) -> Result<String> {
         match &self.target {

@@ -8,14 +8,14 @@ use console::style;
 
 use super::grid::{self, Column, Role, markdown_text};
 use super::tables::key_columns;
-use super::{Format, Tone, say, stdout_width, to_stdout, warning};
+use super::{Format, Tone, direction, say, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::compare::{
     Compared, ComparedFigure, FigureVerdict, MOST_REPEATS, RunComparison, Side,
 };
 use crate::analysis::differences::Difference;
 use crate::error::Result;
-use crate::model::{Better, Metric};
+use crate::model::Metric;
 use crate::text::{self, count, percent, printable};
 
 /// How many figures a verdict spells out.
@@ -28,6 +28,10 @@ const SUSPECT: &str = "suspect";
 /// A figure's verdict, but that an inconclusive one may be suspect.
 pub fn word_for(figure: &ComparedFigure) -> &'static str {
     if figure.is_suspect { SUSPECT } else { figure.verdict.name() }
+}
+
+pub fn size(figure: &ComparedFigure) -> f64 {
+    figure.change.unwrap_or_default().abs()
 }
 
 /// `2 worse, 29 same (threshold 5%)`
@@ -62,7 +66,6 @@ fn cautions(runs: &RunComparison) -> Vec<String> {
             ));
     }
     let suspects: Vec<_> = runs.comparison.open_losses().collect();
-    let size = |figure: &ComparedFigure| figure.change.unwrap_or_default().abs();
     if let Some((table, most)) = suspects.iter().max_by(|a, b| size(a.1).total_cmp(&size(b.1))) {
         let (figures, worst) =
             (count(suspects.len(), "inconclusive figure"), describe(table, most));
@@ -112,7 +115,6 @@ pub fn say_verdict(runs: &RunComparison) {
     for label in ["worse", "gone", SUSPECT] {
         let mut own: Vec<_> =
             runs.comparison.figures().filter(|(_, each)| word_for(each) == label).collect();
-        let size = |figure: &ComparedFigure| figure.change.unwrap_or_default().abs();
         own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         let word = style(label).for_stderr().yellow().bold();
         for (table, figure) in own.iter().take(MOST_LISTED) {
@@ -138,7 +140,7 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
     for table in &runs.comparison.tables {
         for (title, figures) in sections(table) {
             writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
-            grid::write(out, &columns(table, &figures), stdout_width())?;
+            grid::write(out, &columns(table, &figures))?;
             writeln!(out)?;
         }
         for note in notes(table) {
@@ -150,7 +152,7 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
         writeln!(out, "{}: {}", title, no_difference(runs))
     } else {
         writeln!(out, "{}", style(title).bold().cyan())?;
-        grid::write(out, &difference_columns(runs), stdout_width())
+        grid::write(out, &difference_columns(runs))
     }
 }
 
@@ -208,11 +210,7 @@ fn difference_columns(runs: &RunComparison) -> [Column; 3] {
 /// The figures of each metric that has any, under a title.
 fn sections(table: &Compared) -> impl Iterator<Item = (String, Vec<&ComparedFigure>)> {
     let section = |(position, metric): (usize, &Metric)| {
-        let direction = match metric.better {
-            Some(Better::Higher) => ", higher is better",
-            Some(Better::Lower) => ", lower is better",
-            None => "",
-        };
+        let direction = direction(metric).map(|it| format!(", {it}")).unwrap_or_default();
         let against = table.baseline.as_ref().map(|baseline| format!(", against {baseline}"));
         let (name, against) = (table.heading.name(), against.unwrap_or_default());
         let figures = table.figures.iter().filter(|figure| figure.metric == position);

@@ -3,13 +3,10 @@
 use std::io::{self, Write};
 
 use indexmap::IndexSet;
-use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use crate::analysis::history::{Change, History, Series, SeriesRun, TrackedFigure};
-use crate::model::Cell;
-use crate::render::json::Streamed;
-use crate::table::csv;
+use crate::render::grid;
 
 const BEFORE_KEYS: [&str; 7] = ["time", "run", "commit", "host", "machine", "set", "table"];
 const AFTER_KEYS: [&str; 3] = ["metric", "value", "unit"];
@@ -22,14 +19,12 @@ fn joined(names: &IndexSet<String>) -> String {
 pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
     let figures = history.series.iter().flat_map(Series::figures);
     let keys: IndexSet<&str> = figures.flat_map(|it| &it.keys).map(|(key, _)| &*key.name).collect();
-    let mut csv = csv::Writer::new(out);
-    BEFORE_KEYS.iter().try_for_each(|name| csv.text(name))?;
-    for key in &keys {
+    let of_keys = keys.iter().map(|key| {
         let is_taken = BEFORE_KEYS.contains(key) || AFTER_KEYS.contains(key);
-        csv.text(&format!("{}{key}", if is_taken { "key." } else { "" }))?;
-    }
-    AFTER_KEYS.iter().try_for_each(|name| csv.text(name))?;
-    csv.end_row()?;
+        format!("{}{key}", if is_taken { "key." } else { "" })
+    });
+    let titles = BEFORE_KEYS.map(String::from).into_iter().chain(of_keys);
+    let mut rows = Vec::new();
     for series in &history.series {
         let set = series.identity.set.iter().map(|(name, value)| format!("{name}={value}"));
         let (machine, set) = (series.identity.machine(), Vec::from_iter(set).join(" "));
@@ -39,33 +34,31 @@ pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
             for table in &series.tables {
                 let name = series.name_of(table);
                 for figure in &table.figures {
-                    for text in [&time, &run.name, &commit, &host, &machine, &set, &name] {
-                        csv.text(text)?;
-                    }
+                    let before = [&time, &run.name, &commit, &host, &machine, &set, &name];
+                    let mut row = before.map(String::clone).to_vec();
                     for name in &keys {
                         let own = figure.keys.iter().find(|(key, _)| key.name == *name);
-                        csv.cell(own.map_or(&Cell::Missing, |(_, cell)| cell))?;
+                        row.push(own.map(|(_, cell)| cell.to_string()).unwrap_or_default());
                     }
-                    csv.text(&figure.metric.name)?;
-                    csv.number(figure.values[index])?;
-                    csv.text(figure.metric.unit.as_deref().unwrap_or_default())?;
-                    csv.end_row()?;
+                    row.push(figure.metric.name.clone());
+                    row.push(figure.values[index].map(|it| it.to_string()).unwrap_or_default());
+                    row.push(figure.metric.unit.clone().unwrap_or_default());
+                    rows.push(row);
                 }
             }
         }
     }
-    csv.finish()
+    grid::write_csv(out, titles.chain(AFTER_KEYS.map(String::from)).collect(), rows)
 }
 
 pub fn write_json(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
-    let mut serializer = serde_json::Serializer::pretty(&mut *out);
-    let mut document = serializer.serialize_map(None)?;
-    document.serialize_entry("outcome", &history.judgement().verdict)?;
-    document.serialize_entry("summary", &history.summary())?;
-    document.serialize_entry("changes", &Streamed(|| changes.iter().map(change)))?;
-    document.serialize_entry("series", &Streamed(|| history.series.iter().map(series)))?;
-    document.end()?;
-    writeln!(out)
+    let document = json!({
+        "outcome": history.judgement().verdict,
+        "summary": history.summary(),
+        "changes": Value::from_iter(changes.iter().map(change)),
+        "series": Value::from_iter(history.series.iter().map(series)),
+    });
+    writeln!(out, "{document:#}")
 }
 
 fn keys(figure: &TrackedFigure) -> Value {

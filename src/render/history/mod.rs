@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use console::style;
 
 use super::grid::{self, Column, Role, markdown_text};
-use super::{Format, Tone, say, stdout_width, to_stdout, warning};
+use super::{Format, Tone, say, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::differences::Difference;
 use crate::analysis::history::{self, Change, History, Series, Shape, TableHistory, TrackedFigure};
@@ -73,7 +73,7 @@ fn write_tables(out: &mut dyn Write, history: &History, changes: &[Change]) -> i
         writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, style(title(series)).bold())?;
         for table in &series.tables {
             writeln!(out, "\n{}", style(printable(&series.name_of(table))).bold().cyan())?;
-            grid::write(out, &columns(table, changes), stdout_width())?;
+            grid::write(out, &columns(table, changes))?;
         }
     }
     for group in history::by_run(changes) {

@@ -7,9 +7,13 @@ use crate::{files, process, text};
 
 const TAIL_LINES: usize = 12;
 
-/// The cause, the command, and the end and path of each log.
-pub fn in_full(failure: &Failure) -> String {
+/// The cause, the command, and the end and path of each log. If the step has failed in this way before,
+/// only the cause's first line and the paths.
+pub fn describe(failure: &Failure, is_new: bool) -> String {
     let mut lines = vec![headline(failure)];
+    if !is_new {
+        return [lines, logs(failure, 0)].concat().join("\n");
+    }
     for line in failure.error.to_string().lines().skip(1) {
         lines.push(format!("  {}", text::printable(line)));
     }
@@ -19,13 +23,6 @@ pub fn in_full(failure: &Failure) -> String {
         lines.push(format!("  {margin} {}", text::printable(line)));
     }
     lines.extend(logs(failure, TAIL_LINES));
-    lines.join("\n")
-}
-
-/// For a step that has failed in this way before.
-pub fn in_brief(failure: &Failure) -> String {
-    let mut lines = vec![headline(failure)];
-    lines.extend(logs(failure, 0));
     lines.join("\n")
 }
 

@@ -4,6 +4,9 @@ use jiff::Timestamp;
 
 use crate::text;
 
+/// An axis of changes spans at least this much to each side, so that noise looks like noise.
+pub const LEAST_SPAN: f64 = 0.05;
+
 pub struct Axis {
     low: f64,
     high: f64,
@@ -48,6 +51,13 @@ impl Axis {
         let values = (0..=(last - first) as usize).map(|index| (first + index as f64) * step);
         let ticks = values.map(|value| (value, number(value, step))).collect();
         Axis { low: first * step, high: last * step, is_log: false, ticks }
+    }
+
+    /// The same with [`LEAST_SPAN`] to each side of the middle.
+    pub fn around((low, high): (f64, f64)) -> Axis {
+        let middle = (low + high) / 2.0;
+        let margin = LEAST_SPAN * middle.abs();
+        Axis::linear((low.min(middle - margin), high.max(middle + margin)))
     }
 
     /// The same with 0 on it, so that lengths can be compared.

@@ -8,8 +8,6 @@ use crate::analysis::bisect::{measured_commits, shown_figure};
 use crate::model::Stat;
 use crate::model::bisect::{Bisect, Conclusion};
 
-/// The axis spans at least this much to each side, so that noise looks like noise.
-const LEAST_SPAN: f64 = 0.05;
 const MOST_LABELS: usize = 16;
 
 pub fn plot(bisect: &Bisect) -> Option<Markup> {
@@ -19,10 +17,7 @@ pub fn plot(bisect: &Bisect) -> Option<Markup> {
     if commits.is_empty() {
         return None;
     }
-    let (low, high) = extent(commits.iter().flat_map(|(_, values)| values).copied());
-    let middle = (low + high) / 2.0;
-    let margin = LEAST_SPAN * middle.abs();
-    let y = Axis::linear((low.min(middle - margin), high.max(middle + margin)));
+    let y = Axis::around(extent(commits.iter().flat_map(|(_, values)| values).copied()));
     let names = Vec::from_iter(commits.iter().map(|(it, _)| it.hash.chars().take(7).collect()));
 
     let title = format!("{} by commit", bisect.figures[position].name());

@@ -46,5 +46,5 @@ pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Markup {
         }
         figures.push(chart.finish());
     }
-    markup::figures(markup::join(figures))
+    markup::figures(figures)
 }

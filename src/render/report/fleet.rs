@@ -10,8 +10,9 @@ use super::bars::{self, Bar};
 use super::chart::{Chart, Plot, Size, colour, label, px, text_width};
 use crate::analysis::lineup::Level;
 use crate::analysis::peers::{Standing, outliers};
-use crate::model::{Better, Cell, HostGroup, KeyRole, Stat};
+use crate::model::{Cell, HostGroup, KeyRole, Metric, Stat};
 use crate::render::brief::Named;
+use crate::render::direction;
 use crate::table::Table;
 use crate::text::percent;
 
@@ -19,67 +20,61 @@ use crate::text::percent;
 const MOST_BARS: usize = 16;
 const MOST_NAMED: usize = 12;
 
-/// For each value of the key at `at`, its rows as fractions of the fleet's median for the same row.
-fn shares(table: &Table, standings: &[Standing], at: usize, metric: usize) -> Shares {
-    let mut all: IndexMap<&Cell, Vec<f64>> =
-        table.rows.iter().map(|row| (&row.keys[at], Vec::new())).collect();
-    let mut medians = IndexSet::new();
-    for standing in standings.iter().filter(|it| it.metric == metric && it.usual != 0.0) {
-        let row = &table.rows[standing.row];
-        let share = row.median(metric).map(|it| 1.0 + (it - standing.usual) / standing.usual.abs());
-        all[&row.keys[at]].extend(share);
-        medians.insert(standing.usual.to_bits());
-    }
-    let value = |shares: Vec<f64>| {
-        Some(Level { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
-    };
-    Shares {
-        groups: all.keys().map(|cell| HostGroup::from_cell(cell)).collect(),
-        of: all.into_iter().map(|(name, shares)| (name.to_string(), value(shares))).collect(),
-        medians: medians.into_iter().map(f64::from_bits).collect(),
-    }
-}
-
-struct Shares {
+/// One metric of each host or group of hosts, as fractions of the fleet's median for the same row.
+struct Shares<'a> {
+    metric: &'a Metric,
     /// Without a value for what failed.
-    of: IndexMap<String, Option<Level>>,
+    levels: IndexMap<String, Option<Level>>,
     /// The hosts of each of those.
     groups: Vec<HostGroup>,
-    /// The figure of a typical good peer, for each row.
-    medians: Vec<f64>,
+    /// What they are set against.
+    detail: String,
 }
 
-impl Shares {
-    fn detail(&self, table: &Table, metric: usize) -> String {
-        let metric = &table.heading.metrics[metric];
-        let better = match metric.better {
-            Some(Better::Higher) => ", higher is better",
-            Some(Better::Lower) => ", lower is better",
-            None => "",
-        };
-        match self.medians.as_slice() {
-            [only] => format!("against its peers' {}{better}", metric.show(*only)),
-            _ => format!("against its peers, over all rows{better}"),
+/// For each metric that has peers, by the values of the key with this role. Nothing without such a key.
+fn shares(table: &Table, role: KeyRole) -> Vec<Shares<'_>> {
+    let Some(at) = table.key_with(role) else { return Vec::new() };
+    let standings = outliers::standings(table, None);
+    let level = |shares: Vec<f64>| {
+        Some(Level { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
+    };
+    let mut each = Vec::new();
+    for (position, metric) in table.heading.metrics.iter().enumerate() {
+        let mut all: IndexMap<&Cell, Vec<f64>> =
+            table.rows.iter().map(|row| (&row.keys[at], Vec::new())).collect();
+        let own =
+            Vec::from_iter(standings.iter().filter(|it| it.metric == position && it.usual != 0.0));
+        let Some(first) = own.first() else { continue };
+        for Standing { row, usual, .. } in &own {
+            let row = &table.rows[*row];
+            all[&row.keys[at]]
+                .extend(row.median(position).map(|it| 1.0 + (it - usual) / usual.abs()));
         }
+        let better = direction(metric).map(|it| format!(", {it}")).unwrap_or_default();
+        let detail = if own.iter().all(|it| it.usual == first.usual) {
+            format!("against its peers' {}{better}", metric.show(first.usual))
+        } else {
+            format!("against its peers, over all rows{better}")
+        };
+        let groups = all.keys().map(|cell| HostGroup::from_cell(cell)).collect();
+        let levels = all.into_iter().map(|(name, all)| (name.to_string(), level(all))).collect();
+        each.push(Shares { metric, levels, groups, detail });
     }
+    each
 }
 
 /// Each metric by host, with those that are `named` marked. Nothing for a table without hosts.
 pub fn hosts(table: &Table, named: &Named) -> Vec<Markup> {
-    let Some(at) = table.key_with(KeyRole::Host) else {
-        return Vec::new();
+    let figure = |shares: &Shares| {
+        let plot =
+            |size| Plot::new(size, &format!("{} by host", shares.metric.name), &shares.detail);
+        if shares.levels.len() > MOST_BARS {
+            host_dots(plot(Size::Whole), shares, named)
+        } else {
+            host_bars(plot(Size::Half), shares, named)
+        }
     };
-    let standings = outliers::standings(table, None);
-    let figure = |metric: usize| {
-        let shares =
-            Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
-        let size = if shares.of.len() > MOST_BARS { Size::Whole } else { Size::Half };
-        let title = format!("{} by host", table.heading.metrics[metric].name);
-        let figure = Plot::new(size, &title, &shares.detail(table, metric));
-        let draw = if shares.of.len() > MOST_BARS { host_dots } else { host_bars };
-        Some(draw(figure, &shares, named))
-    };
-    (0..table.heading.metrics.len()).filter_map(figure).collect()
+    shares(table, KeyRole::Host).iter().map(figure).collect()
 }
 
 fn tip(name: &str, value: &Level) -> String {
@@ -98,25 +93,26 @@ fn host_bars(figure: Plot, shares: &Shares, named: &Named) -> Markup {
         };
         (name.clone(), vec![bar])
     };
-    let (low, high) = extent(shares.of.values().flatten().flat_map(|it| [it.range.0, it.range.1]));
+    let (low, high) =
+        extent(shares.levels.values().flatten().flat_map(|it| [it.range.0, it.range.1]));
     let axis = Axis::percent((low.min(0.0), high), false);
-    bars::draw(&figure, &axis, &Vec::from_iter(shares.of.iter().map(group)))
+    bars::draw(&figure, &axis, &Vec::from_iter(shares.levels.iter().map(group)))
 }
 
 fn host_dots(figure: Plot, shares: &Shares, named: &Named) -> Markup {
-    let names: Vec<String> = shares.of.keys().cloned().collect();
+    let names: Vec<String> = shares.levels.keys().cloned().collect();
     let has_range = |name: &String| names.len() <= 128 || named.has_host(name);
-    let ends = shares.of.iter().filter_map(|(name, value)| {
+    let ends = shares.levels.iter().filter_map(|(name, value)| {
         value.map(|it| if has_range(name) { [it.range.0, it.range.1] } else { [it.median; 2] })
     });
     let (low, high) = extent(ends.flatten().chain([0.96, 1.04]));
-    let failed = shares.of.values().filter(|value| value.is_none()).count();
+    let failed = shares.levels.values().filter(|value| value.is_none()).count();
     let y = Axis::percent((low - (high - low) * 0.1, high), false);
     let title = format!("{} hosts, in the order of the list", names.len());
     let mut chart = Chart::new(figure, Axis::names(&names, 9), y, &title);
     let radius = if names.len() > 200 { 1.7 } else { 3.0 };
     let mut marked = Vec::new();
-    for (at, (name, value)) in shares.of.iter().enumerate() {
+    for (at, (name, value)) in shares.levels.iter().enumerate() {
         let x = at as f64;
         match value {
             Some(value) if named.has_host(name) => marked.push((x, name, value)),
@@ -171,31 +167,25 @@ const FAILED: &str = "void";
 
 /// A heat map of each metric. Nothing unless the table has a row for several pairs of hosts.
 pub fn pairs(table: &Table, named: &Named) -> Vec<Markup> {
-    let Some(at) = table.key_with(KeyRole::Hosts) else {
-        return Vec::new();
-    };
-    let standings = outliers::standings(table, None);
-    let figure = |metric: usize| {
-        let shares =
-            Some(shares(table, &standings, at, metric)).filter(|it| !it.medians.is_empty())?;
+    let figure = |shares: &Shares| {
         let (mut hosts, mut cells) = (IndexSet::new(), HashMap::new());
-        for ((pair, value), group) in shares.of.iter().zip(&shares.groups) {
+        for ((pair, value), group) in shares.levels.iter().zip(&shares.groups) {
             let [a, b] = group.0.as_slice() else { return None };
             let [a, b] = [a, b].map(|name| hosts.insert_full(name.as_str()).0);
-            let worse = value.map(|it| table.heading.metrics[metric].shortfall(it.median, 1.0));
+            let worse = value.map(|it| shares.metric.shortfall(it.median, 1.0));
             let shade = SHADES.iter().find(|(limit, ..)| worse.is_some_and(|by| by <= *limit));
             let cell = (shade.map_or(FAILED, |shade| shade.1), pair.as_str(), *value);
             cells.extend([((a, b), cell), ((b, a), cell)]);
         }
         let size = if hosts.len() > 20 { Size::Whole } else { Size::Half };
-        let title = format!("{} by pair", table.heading.metrics[metric].name);
-        let mut figure = Plot::new(size, &title, &shares.detail(table, metric));
+        let title = format!("{} by pair", shares.metric.name);
+        let mut figure = Plot::new(size, &title, &shares.detail);
         figure.legend.extend(SHADES.map(|(_, class, name)| (class, name.to_owned())));
-        let has_failed = shares.of.values().any(Option::is_none);
+        let has_failed = shares.levels.values().any(Option::is_none);
         figure.legend.extend(has_failed.then(|| (FAILED, "no value".to_owned())));
         Some(heat_map(&figure, &Vec::from_iter(hosts), &cells, named))
     };
-    (0..table.heading.metrics.len()).filter_map(figure).collect()
+    shares(table, KeyRole::Hosts).iter().filter_map(figure).collect()
 }
 
 /// The class, name and value of the pair of each row and column.

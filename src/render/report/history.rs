@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::axis::{Axis, extent};
+use super::axis::{Axis, LEAST_SPAN, extent};
 use super::chart::{COLOURS, Chart, Plot, Size, colour};
 use super::series::{Plotted, Trace};
 use super::{Reported, markup};
@@ -15,8 +15,6 @@ use crate::model::{Cell, Stat};
 use crate::render::history::Story;
 
 const FEWEST_RUNS: usize = 3;
-/// The axis spans at least this much to each side, so that noise looks like noise.
-const LEAST_SPAN: f64 = 0.05;
 /// Of more rows, only those that changed most are drawn.
 const MOST_LINES: usize = 60;
 
@@ -78,13 +76,11 @@ pub fn plot(series: &Plotted, changes: &[Change], history: &History) -> Option<M
         line.points.iter().flat_map(move |(_, it)| [y(line, it.range.0), y(line, it.range.1)])
     });
     let (low, high) = extent(ends);
-    let margin = LEAST_SPAN * if is_relative { 1.0 } else { (low + high).abs() / 2.0 };
-    let middle = if is_relative { 0.0 } else { (low + high) / 2.0 };
-    let range = (low.min(middle - margin), high.max(middle + margin));
     let (axis, detail) = if is_relative {
+        let range = (low.min(-LEAST_SPAN), high.max(LEAST_SPAN));
         (Axis::percent(range, true), "change since the first run".to_owned())
     } else {
-        (Axis::linear(range), series.detail())
+        (Axis::around((low, high)), series.detail())
     };
     let figure = Plot::new(Size::Half, &format!("{} over time", series.metric.name), &detail);
     let (first, last) = (&traces[0], series.latest());

@@ -10,8 +10,8 @@ pub fn join(pieces: impl IntoIterator<Item = Markup>) -> Markup {
 }
 
 /// Plots side by side, or nothing if there is none.
-pub fn figures(plots: Markup) -> Markup {
-    html! { @if !plots.0.is_empty() { div class="figures" { (plots) } } }
+pub fn figures(plots: Vec<Markup>) -> Markup {
+    html! { @if !plots.is_empty() { div class="figures" { (join(plots)) } } }
 }
 
 /// A list of the first `most` items and the number of the others, or nothing if there is none.

@@ -16,8 +16,6 @@ mod series;
 mod summary;
 mod telemetry;
 
-use std::collections::{HashMap, HashSet};
-
 use indexmap::{IndexMap, IndexSet};
 use maud::{DOCTYPE, PreEscaped, html};
 
@@ -76,8 +74,7 @@ struct Topic<'a> {
     is_gone: bool,
     /// What the findings of its latest run name.
     named: Named<'a>,
-    /// Its spec, and whether no earlier table reads the same run step.
-    spec: Option<(&'a Spec, bool)>,
+    spec: Option<&'a Spec>,
 }
 
 impl<'a> Topic<'a> {
@@ -131,10 +128,11 @@ impl<'a> Report<'a> {
             };
             let is_gone = later(run).any(is_whole_recipe);
             let named = Named::in_table(table, &run.assessment);
-            Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named, spec: None }
+            let mut specs = run.machines().into_iter().flat_map(|(_, run)| run.specs());
+            let spec = specs.find(|spec| spec.heading.name() == table.heading.name());
+            Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named, spec }
         };
-        let mut topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
-        add_specs(&mut topics);
+        let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
         let is_current = |run: &&'a Reported| {
             let is_repeated = |name| later(run).any(|other| other.recipes().contains(name));
             later(run).next().is_none()
@@ -166,20 +164,6 @@ impl<'a> Report<'a> {
             }
             None => (&self.comparison, "the first run".to_owned()),
         }
-    }
-}
-
-fn add_specs<'a>(topics: &mut [Topic<'a>]) {
-    let mut by_run: HashMap<&str, HashMap<String, &Spec>> = HashMap::new();
-    let mut steps = HashSet::new();
-    for topic in topics {
-        let run = topic.run();
-        let specs = by_run.entry(&run.label).or_insert_with(|| {
-            let specs = run.machines().into_iter().rev().flat_map(|(_, run)| run.specs());
-            specs.map(|spec| (spec.heading.name(), spec)).collect()
-        });
-        let spec = specs.get(&topic.table().heading.name()).copied();
-        topic.spec = spec.map(|spec| (spec, steps.insert((&spec.heading.recipe, &spec.from))));
     }
 }
 

@@ -110,7 +110,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
             div class="figures" { (markup::join(plots)) (rows(report, topic, named)) }
             (markup::list("remarks", table.gates.iter().map(gate), MOST_NOTES))
             (markup::list("remarks", table.warnings.iter().map(warning), MOST_NOTES))
-            (gpu_state(topic, named))
+            (gpu_state(report, topic))
             (markup::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES))
         }
     }
@@ -147,8 +147,7 @@ fn rows(report: &Report, topic: &Topic, named: &Named) -> Markup {
         _ => "",
     };
     let [run, name] = [topic.run().record.name(), table.heading.name()];
-    let command =
-        shell::join(&["pipe", "show", &run, "--table", &name, "--format", "csv"].map(String::from));
+    let command = shell::join(["pipe", "show", &run, "--table", &name, "--format", "csv"]);
     html! {
         (markup::table(&columns, &class_of))
         @if shown.rows.len() < table.rows.len() {
@@ -157,6 +156,16 @@ fn rows(report: &Report, topic: &Topic, named: &Named) -> Markup {
                 code { (command) } " prints them all."
             }
         }
+    }
+}
+
+fn change_cell(figure: &ComparedFigure) -> String {
+    let change = figure.change.map(signed).unwrap_or_default();
+    let doubt = if figure.is_unconfirmed() { "?" } else { "" };
+    match figure.verdict {
+        FigureVerdict::Same if doubt.is_empty() => change,
+        FigureVerdict::Inconclusive => format!("{} {change}", word_for(figure)),
+        verdict => format!("{}{doubt} {change}", verdict.name()),
     }
 }
 
@@ -171,40 +180,27 @@ fn add_changes<'a>(
         .map(|(compared, it)| ((&*compared.heading.metrics[it.metric].name, &*it.keys), it))
         .collect();
     for metric in &table.heading.metrics {
-        let cell = |row: &Row| {
-            let figure = by_place.get(&(&*metric.name, &*row.keys))?;
-            let change = figure.change.map(signed).unwrap_or_default();
-            let doubt = if figure.is_unconfirmed() { "?" } else { "" };
-            Some(match figure.verdict {
-                FigureVerdict::Same if doubt.is_empty() => change,
-                FigureVerdict::Inconclusive => format!("{} {change}", word_for(figure)),
-                verdict => format!("{}{doubt} {change}", verdict.name()),
-            })
-        };
-        let cells: Vec<Option<String>> = table.rows.iter().map(cell).collect();
+        let figures = table.rows.iter().map(|row| by_place.get(&(&*metric.name, &*row.keys)));
         let last = metric.columns().pop().map(|(name, _)| name);
         let mut values = columns.iter().skip(table.heading.keys.len());
         let at = values.position(|column| Some(&column.title) == last.as_ref());
-        if let Some(at) = at.filter(|_| cells.iter().any(Option::is_some)) {
-            let figure =
-                |row: &Row| by_place.get(&(&*metric.name, &*row.keys)).map(|it| it.verdict);
-            let tones =
-                table.rows.iter().map(|row| figure(row).map(Tone::from).unwrap_or_default());
-            let column = Column::figures(
-                "change",
-                Role::Value,
-                cells.into_iter().map(Option::unwrap_or_default),
-            );
-            columns.insert(table.heading.keys.len() + at + 1, column.in_tones(tones));
+        if let Some(at) = at.filter(|_| figures.clone().any(|figure| figure.is_some())) {
+            let cells = figures.clone().map(|it| it.map(|it| change_cell(it)).unwrap_or_default());
+            let tones = figures.map(|it| it.map_or(Tone::Plain, |it| it.verdict.into()));
+            let column = Column::figures("change", Role::Value, cells).in_tones(tones);
+            columns.insert(table.heading.keys.len() + at + 1, column);
         }
     }
 }
 
 /// The figures over the step's `duration`, and the GPUs' clocks and power unless an earlier table of that
 /// step shows them. Of a fleet, on the first hosts that are named and on one that is not.
-fn gpu_state(topic: &Topic, named: &Named) -> Markup {
-    let machines = topic.run().machines();
-    let Some((spec, is_first_of_its_step)) = topic.spec else { return Markup::default() };
+fn gpu_state(report: &Report, topic: &Topic) -> Markup {
+    let (machines, named) = (topic.run().machines(), &topic.named);
+    let Some(spec) = topic.spec else { return Markup::default() };
+    let earlier = report.topics.iter().take_while(|it| it.anchor != topic.anchor);
+    let of_recipe = earlier.filter(|it| it.table().heading.recipe == spec.heading.recipe);
+    let is_first_of_its_step = of_recipe.filter_map(|it| it.spec).all(|it| it.from != spec.from);
     let (suspects, others): (Vec<_>, Vec<_>) =
         machines.iter().partition(|(host, _)| host.is_some_and(|host| named.has_host(host)));
     let plot = |(host, run): &(Option<&str>, &crate::model::Run)| {

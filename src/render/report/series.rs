@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use super::axis::extent;
 use super::{Reported, Topic};
 use crate::analysis::lineup::{self, Level};
-use crate::model::{Better, Cell, Heading, Metric};
+use crate::model::{Cell, Heading, Metric};
+use crate::render::direction;
 use crate::table::Table;
 
 /// The values of one run. A row that failed has none.
@@ -133,12 +134,9 @@ impl<'a> Plotted<'a> {
 
     /// `GB/s, higher is better`
     pub fn detail(&self) -> String {
-        let better = self.metric.better.map(|better| match better {
-            Better::Higher => "higher is better",
-            Better::Lower => "lower is better",
-        });
         let pooled = self.is_pooled.then_some("median and range of the hosts");
-        let parts = [self.metric.unit.as_deref(), better, pooled].into_iter().flatten();
+        let parts =
+            [self.metric.unit.as_deref(), direction(self.metric), pooled].into_iter().flatten();
         Vec::from_iter(parts).join(", ")
     }
 

@@ -47,14 +47,14 @@ pub fn write(report: &Report, title: &str) -> Markup {
     let of_many = (report.runs.len() > 1)
         .then(|| format!("{}, the last of {} runs", latest.label, report.runs.len()));
     let about = [Some(hardware(latest)), Some(started), of_many].into_iter().flatten();
-    let Headline { tone, word, sentence } = headline(report);
+    let (outcome, sentence) = headline(report);
     html! {
         header {
             h1 { (title) }
             p { (Vec::from_iter(about.filter(|part| !part.is_empty())).join(" · ")) }
         }
-        section id="verdict" class={ "verdict " (tone.class()) } {
-            h2 { strong { (word.to_uppercase()) } " " (sentence) }
+        section id="verdict" class={ "verdict " (Tone::from(outcome).class()) } {
+            h2 { strong { (outcome.name().to_uppercase()) } " " (sentence) }
             (details(report))
             div class="tiles" { (tiles(report)) }
         }
@@ -66,14 +66,8 @@ fn tables<'a>(report: &'a Report) -> impl Iterator<Item = &'a Table> + Clone {
     report.topics.iter().filter(|topic| !topic.is_gone).map(Topic::table)
 }
 
-struct Headline {
-    tone: Tone,
-    word: &'static str,
-    sentence: String,
-}
-
 /// The worst of the current runs' outcomes and the verdict on their changes.
-fn headline(report: &Report) -> Headline {
+fn headline(report: &Report) -> (Outcome, String) {
     let rank = |outcome: Outcome| match outcome {
         Outcome::Ended(verdict) => (false, verdict),
         _ => (true, Verdict::Fail),
@@ -81,12 +75,11 @@ fn headline(report: &Report) -> Headline {
     let of_runs = report.current.iter().map(|run| &run.assessment);
     let worst = of_runs.max_by_key(|it| rank(it.outcome)).expect("a report has a run");
     let (of_changes, why) = verdict_on_changes(report);
-    let (outcome, sentence) = if rank(Outcome::Ended(of_changes)) > rank(worst.outcome) {
+    if rank(Outcome::Ended(of_changes)) > rank(worst.outcome) {
         (Outcome::Ended(of_changes), why)
     } else {
         (worst.outcome, worst.summary.clone())
-    };
-    Headline { tone: outcome.into(), word: outcome.name(), sentence }
+    }
 }
 
 /// As `pipe history` gives it for enough runs, and as `pipe compare` does for fewer or with `--by`.
@@ -145,9 +138,7 @@ fn details(report: &Report) -> Markup {
     let mut losses = Vec::from_iter(
         report.changes().0.figures().filter(|(_, it)| it.verdict.is_loss() || it.is_suspect),
     );
-    losses.sort_by(|a, b| {
-        b.1.change.unwrap_or(0.0).abs().total_cmp(&a.1.change.unwrap_or(0.0).abs())
-    });
+    losses.sort_by(|a, b| compare::size(b.1).total_cmp(&compare::size(a.1)));
     let losses = losses.into_iter().map(|(table, figure)| {
         format!("{} ({})", compare::describe(table, figure), section::certainty(figure))
     });

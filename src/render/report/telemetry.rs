@@ -73,6 +73,5 @@ pub fn plot(executions: &[&Execution], host: Option<&str>) -> Markup {
         }
         Some(chart.finish())
     };
-    let figures: Vec<Markup> = READINGS.into_iter().filter_map(figure).collect();
-    markup::figures(markup::join(figures))
+    markup::figures(READINGS.into_iter().filter_map(figure).collect())
 }
