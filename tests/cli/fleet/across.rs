@@ -165,7 +165,7 @@ fn what_would_run_on_fewer_hosts_than_asked_fails() {
         .run("r.toml --hosts node1,node2")
         .exits(1)
         .shows("node2 and node1 do not share a store");
-    assert_eq!(cluster.shared("log"), "");
+    assert!(!cluster.path("bed/shared/log").exists());
 
     let cluster = cluster.with_shared_store();
     let run =
