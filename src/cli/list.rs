@@ -127,7 +127,9 @@ fn params(context: &Context, fits: bool) -> Vec<Shown> {
         };
         let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed());
         let choices = choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", ");
-        [name.text.clone(), secrets::mask_value(name, &value), param.help.clone(), choices]
+        let is_public = param.secret == Some(false);
+        let value = if is_public { value } else { secrets::mask_value(name, &value) };
+        [name.text.clone(), value, param.help.clone(), choices]
     });
     all.collect()
 }
