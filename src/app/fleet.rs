@@ -3,18 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::describe;
 use super::library::Loaded;
 use super::node::HostRequest;
 use super::pack::gather;
-use super::planning;
 use super::request::{RunRequest, engine, warn};
+use super::{describe, planning};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Finished, Notice, Observer};
-use crate::fleet::FleetPlan;
 use crate::fleet::kubernetes::{self, Kubernetes};
-use crate::fleet::{NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
+use crate::fleet::{FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
 use crate::hostlist;
 use crate::model::Launcher;
 use crate::process::stop;
@@ -222,8 +220,7 @@ pub fn run(
     }
     match target {
         HostSource::Ready(mut transport) => {
-            let finished =
-                run_until_settled(&plan, &mut *transport, recorder, Criteria::default(), observer)?;
+            let finished = run_until_settled(&plan, &mut *transport, recorder, observer)?;
             Ok(FleetEnd::Finished(finished.into()))
         }
         HostSource::Queue(job) => {

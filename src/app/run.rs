@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::request::RunRequest;
 use super::{describe, health, library, masked, pin, planning, resume};
-use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Engine, Finished, FleetHost, Measure, Notice, Observer};
 use crate::machine::facts::Facts;
@@ -30,7 +29,7 @@ pub fn run(request: RunRequest, observer: &dyn Observer) -> Result<Finished> {
 pub fn run_until_settled(request: RunRequest, observer: &dyn Observer) -> Result<Finished> {
     let (loaded, options) = (request.loaded.clone(), request.options.clone());
     let mut machine = ThisMachine { loaded, options, observer };
-    exec::settle(run(request, observer)?, Criteria::default(), &mut machine, observer)
+    exec::settle(run(request, observer)?, &mut machine, observer)
 }
 
 struct ThisMachine<'a> {
@@ -51,7 +50,7 @@ impl Measure for ThisMachine<'_> {
 
 pub fn conclude(recorder: Recorder, unready: Option<&Error>) -> Finished {
     let so_far = stop::requested().or(unready.map(|error| error.exit)).unwrap_or(Exit::Ok);
-    exec::conclude(recorder, Criteria::default(), so_far, jiff::Timestamp::now())
+    exec::conclude(recorder, so_far, jiff::Timestamp::now())
 }
 
 /// Gives the unfinished record, and the error that kept the images from being ready, if one did.

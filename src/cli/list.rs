@@ -128,7 +128,8 @@ fn params(context: &Context, fits: bool) -> Vec<Shown> {
         let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed());
         let choices = choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", ");
         let is_public = param.secret == Some(false);
-        let value = if is_public { value } else { secrets::mask_value(name, &value) };
+        let value =
+            if is_public { secrets::mask(&value) } else { secrets::mask_value(name, &value) };
         [name.text.clone(), value, param.help.clone(), choices]
     });
     all.collect()

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 
 use super::progress::notice::Notice;
 use super::{Finished, Observer, conclude};
-use crate::analysis::Criteria;
 use crate::analysis::peers::doubt;
 use crate::error::{Context, Error, Exit, Result};
 use crate::files;
@@ -34,7 +33,6 @@ pub trait Measure {
 /// Adds rounds to a run that has ended, until nothing is in doubt or more would not help.
 pub fn settle(
     mut finished: Finished,
-    criteria: Criteria,
     measure: &mut dyn Measure,
     observer: &dyn Observer,
 ) -> Result<Finished> {
@@ -59,7 +57,7 @@ pub fn settle(
             Err(_) => stop::requested().unwrap_or(Exit::Failed),
             Ok(_) => Exit::Ok,
         };
-        finished = conclude(recorder, criteria, so_far, Timestamp::now());
+        finished = conclude(recorder, so_far, Timestamp::now());
         let executions =
             |record: &Record| record.runs().iter().map(|it| it.executions.len()).sum::<usize>();
         match added {
@@ -106,7 +104,7 @@ impl Addition<'_> {
             }
             let of_host = Recorder::resume(Record::open_alone(&own.folder)?)?;
             let added = self.add_to_machine(&to, &of_host);
-            conclude(of_host, Criteria::default(), Exit::Ok, Timestamp::now()).exit()?;
+            conclude(of_host, Exit::Ok, Timestamp::now()).exit()?;
             is_whole &= added?;
             let end = ends.iter().find(|end| end.name == host);
             if let Some((end, cause)) = end.and_then(|end| Some((end, end.failure.as_ref()?))) {

@@ -26,9 +26,9 @@ impl Finished {
 }
 
 /// `so_far` is the status that anything outside the record calls for, such as a signal.
-pub fn conclude(recorder: Recorder, criteria: Criteria, so_far: Exit, at: Timestamp) -> Finished {
+pub fn conclude(recorder: Recorder, so_far: Exit, at: Timestamp) -> Finished {
     let mut record = recorder.take_record(at, so_far);
-    let mut assessment = assess(&record, criteria);
+    let mut assessment = assess(&record, Criteria::default());
     let saved = recorder.save_tables(&assessment.tables);
     let failed = Some(so_far.worst(Exit::Failed).code());
     let mut exit = assessment.exit;
@@ -38,7 +38,7 @@ pub fn conclude(recorder: Recorder, criteria: Criteria, so_far: Exit, at: Timest
     let unsaved = recorder.finish(&mut record, at, exit).and(saved).err();
     if unsaved.is_some() {
         (record.run.exit, record.run.own_exit) = (Some(exit.worst(Exit::Failed).code()), failed);
-        assessment = assess(&record, criteria);
+        assessment = assess(&record, Criteria::default());
     }
     Finished {
         record,

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::{FleetPlan, Transport, head};
-use crate::analysis::Criteria;
 use crate::analysis::peers::doubt;
 use crate::error::{Exit, Result};
 use crate::exec::{self, Finished, Measure, Notice, Observer};
@@ -22,7 +21,6 @@ pub fn run_until_settled(
     plan: &FleetPlan,
     transport: &mut dyn Transport,
     recorder: Recorder,
-    criteria: Criteria,
     observer: &dyn Observer,
 ) -> Result<Finished> {
     let names = transport.acquire(&recorder).inspect_err(|_| {
@@ -31,9 +29,8 @@ pub fn run_until_settled(
     })?;
     head::run(plan, names, transport, &recorder, observer);
     let so_far = stop::requested().unwrap_or(Exit::Ok);
-    let finished = exec::conclude(recorder, criteria, so_far, jiff::Timestamp::now());
-    let settled =
-        exec::settle(finished, criteria, &mut Fleet { plan, transport, observer }, observer);
+    let finished = exec::conclude(recorder, so_far, jiff::Timestamp::now());
+    let settled = exec::settle(finished, &mut Fleet { plan, transport, observer }, observer);
     if let Err(error) = transport.release_all() {
         observer.notice(Notice::failed(transport.program(), &error, Vec::new()));
     }

@@ -1,8 +1,7 @@
 //! One task of a step with `mpi = false`, as its templates and its variables describe it.
 
 use super::action::Job;
-use super::render;
-use super::{Bindings, NodeId, Plan};
+use super::{Bindings, NodeId, Plan, render};
 use crate::error::{Error, Result};
 use crate::recipe::{Step, TASK};
 use crate::template::{Ref, Value};

@@ -100,7 +100,6 @@ impl Sandbox {
         self.sh(&format!("install -m 755 '{name}.text' '{name}'; rm '{name}.text'"));
     }
 
-    /// The file's text, or nothing if it is absent.
     #[track_caller]
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))

@@ -7,7 +7,6 @@ mod turn;
 use std::collections::HashMap;
 
 use super::library::Loaded;
-use crate::analysis::Criteria;
 use crate::analysis::bisect::{CommitLine, Step, Turns};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{self, Finished, Observer};
@@ -61,8 +60,7 @@ pub fn run(request: BisectRequest, observer: &dyn Observer) -> Result<Ended> {
     });
     drop(bisection);
     let exit = stop::requested().unwrap_or(*outcome.as_ref().unwrap_or_else(|error| &error.exit));
-    let finished =
-        exec::conclude(start.recorder, Criteria::default(), exit, jiff::Timestamp::now());
+    let finished = exec::conclude(start.recorder, exit, jiff::Timestamp::now());
     Ok(Ended { finished, error: outcome.err() })
 }
 

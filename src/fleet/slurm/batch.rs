@@ -172,7 +172,7 @@ pub fn lead(folder: &Path) -> Result<Exit> {
     let progress = ProgressFile::create(&folder.join(job::PROGRESS), &recorder.folder)?;
     // Without a store here, the head only passes on no portable build.
     let _cache = CacheUse::begin().ok();
-    let finished = run_until_settled(&plan, &mut slurm, recorder, Default::default(), &progress)?;
+    let finished = run_until_settled(&plan, &mut slurm, recorder, &progress)?;
     // Nobody may come to collect, and this is large.
     let _ = std::fs::remove_file(&plan.bundle.path);
     finished.exit()

@@ -299,5 +299,5 @@ fn settle(folder: &Path, state: Option<&JobState>, so_far: Exit) -> Result<()> {
     // NFS keeps a program's file for a moment after it has ended.
     let _ = files::remove_tree(&folder.join(job::FILES));
     let ended = ended.unwrap_or_else(jiff::Timestamp::now);
-    crate::exec::conclude(recorder, Default::default(), so_far, ended).exit().map(drop)
+    crate::exec::conclude(recorder, so_far, ended).exit().map(drop)
 }

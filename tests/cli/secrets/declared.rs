@@ -25,6 +25,7 @@ fn a_param_that_is_no_secret_keeps_its_row_key() {
         let table = format!("name,v,samples,status\n{shown},7,1,ok\n");
         sandbox.pipe("run r.toml --format csv").exits(0).prints(&table);
         sandbox.pipe("show --format csv").exits(0).prints(&table);
+        sandbox.pipe("list r.toml").exits(0).shows(shown);
     }
 }
 
