@@ -54,13 +54,13 @@ fn hipblaslt_builds_once_and_runs_again_from_the_cache(bed: Bed) {
     let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt")
         .exits(0)
         .says("hipblaslt: built")
-        .shows("m,n,k,tflops,samples,status\n1024,1024,1024,1024.5,1,ok\n");
-    assert_eq!(ran.shows("\n802816,192,768,768.5,1,ok\n").column("m").len(), 9);
+        .shows("m,n,k,tflops,samples,status\n1024,1024,1024,1024.5,3,ok\n");
+    assert_eq!(ran.shows("\n802816,192,768,768.5,3,ok\n").column("m").len(), 9);
     bed.sandbox.sh("rm -rf hipblaslt");
     let ran = run_on_amd(&bed, &commit, "gemm-hipblaslt --offline --set shapes=8x16x32 --out two")
         .exits(0)
         .says("hipblaslt: cached");
-    ran.prints("m,n,k,tflops,samples,status\n8,16,32,32.5,1,ok\n");
+    ran.prints("m,n,k,tflops,samples,status\n8,16,32,32.5,3,ok\n");
     // The image has a slower hipBLASLt of its own on LD_LIBRARY_PATH.
     let execution = &bed.sandbox.json("two/run.json")["executions"][0];
     assert_eq!(execution["recorded"]["hipblaslt"], "1000");

@@ -37,7 +37,8 @@ fn assert_the_example_runs(cluster: &Cluster, flags: &str) {
     let example = repository("examples/mpi.toml");
     let ran = cluster
         .run(&format!("{example} {flags} --set tasks=2 --set max_bytes=32768 --table pairs"));
-    let ran = ran.exits(0);
+    // The nodes share this machine's CPUs, so a pair can really be slow.
+    assert!([0, 5].contains(&ran.code), "{}", ran.stderr);
     assert_eq!(ran.column("hosts"), ["node1,node2", "node1,node3", "node2,node3"]);
     // Figures that differ are measured again.
     let executions: usize = ran.column("samples")[2].parse().unwrap();

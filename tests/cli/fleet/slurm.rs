@@ -174,7 +174,7 @@ fn a_pending_job_says_why_and_goes_with_its_pipe() {
     for (number, code) in [(libc::SIGINT, 130), (libc::SIGKILL, -9)] {
         let running = cluster
             .enter(&format!("sh -c 'exec \"$@\" 2>said{number}' sh pipe run r.toml --slurm"));
-        let said = || cluster.read(&format!("said{number}"));
+        let said = || cluster.read_so_far(&format!("said{number}"));
         eventually("the reason", || said().contains("pending, as the nodes are busy (Resources)"));
         signal(running.pid(), number);
         running.wait().exits(code);
