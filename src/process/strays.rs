@@ -70,11 +70,17 @@ fn has_variable(pid: i32, entry: &str) -> bool {
 /// Kills each process of this machine, ours or not, that has `NAME=VALUE` in its environment, and
 /// its parent if that has one of the names `starters`.
 pub fn end_those_with(entry: &str, starters: &[&str]) {
-    let all = proc::all();
-    for process in all.values().filter(|process| has_variable(process.pid, entry)) {
-        signal(process.pid, Signal::KILL);
-        if all.get(&process.parent).is_some_and(|parent| starters.contains(&parent.name.as_str())) {
-            signal(process.parent, Signal::KILL);
+    // One may start another between our look and its end, and none shows its variables during `exec`.
+    for _ in 0..3 {
+        let all = proc::all();
+        for process in all.values().filter(|process| has_variable(process.pid, entry)) {
+            signal(process.pid, Signal::KILL);
+            if all
+                .get(&process.parent)
+                .is_some_and(|parent| starters.contains(&parent.name.as_str()))
+            {
+                signal(process.parent, Signal::KILL);
+            }
         }
     }
 }
