@@ -102,7 +102,7 @@ def many_hosts(rounds: int) -> None:
     simulate(1000, slow)
     names_it_alone = f'test "$(pipe show fleet --bad-hosts)" = {slow}'
     leaves = f"{names_it_alone}; test $(wc -l < stdout) = 31001"
-    pipe = Contender("pipe", ["pipe", "show", "fleet", "--format=csv"], "", leaves)
+    pipe = Contender("pipe", ["pipe", "show", "fleet", "--format=csv"], "", leaves, exit=5)
     seconds, mib = in_turn(rounds, pipe)["pipe"].seconds, peak_mib(pipe)
     row(
         "1,000 hosts of 31 rows, merged and judged",

@@ -17,6 +17,7 @@ class Contender:
     """A shell command that runs, untimed, before each round."""
     leaves: str = ""
     """A shell command that must succeed afterwards, to show that the work was done."""
+    exit: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def cost_of(contender: Contender) -> Cost:
             os.posix_spawnp(command[0], command, environment, file_actions=files), 0
         )
         seconds = time.perf_counter() - start
-    if status != 0:
+    if os.waitstatus_to_exitcode(status) != contender.exit:
         sys.exit(f"{contender.name} failed:\n{Path('stderr').read_text()[-2000:]}")
     shell(contender.leaves)
     return Cost(seconds, usage.ru_utime + usage.ru_stime)
@@ -71,9 +72,13 @@ def peak_mib(contender: Contender) -> float:
             if (count > 1 && fork() == 0) execvp(words[1], words + 1), _exit(127);
             wait4(-1, &status, 0, &usage);
             fprintf(fopen("peak-kib", "w"), "%ld", usage.ru_maxrss);
-            return status != 0;
+            return WIFEXITED(status) ? WEXITSTATUS(status) : 128;
         }"""
     )
     shell("cc peak.c -o peak")
-    cost_of(Contender(contender.name, ["./peak", *contender.command], contender.before))
+    cost_of(
+        Contender(
+            contender.name, ["./peak", *contender.command], contender.before, "", contender.exit
+        )
+    )
     return int(Path("peak-kib").read_text()) / 1024
