@@ -1,5 +1,5 @@
-//! What stands under a table: its gates' misses and its warnings. Each is made from findings, and only
-//! here, so that the table and the verdict cannot disagree.
+//! What stands under a table: its gates' misses and its warnings. They are made from findings, so that
+//! the table and the verdict agree.
 
 use indexmap::IndexSet;
 
@@ -30,11 +30,19 @@ impl Gate {
         self.findings.push(finding.failing_a_gate());
     }
 
-    /// Several misses of one host or part, which get one line. `tell` words it from the worst.
-    pub fn misses(&mut self, all: Vec<Finding>, table: &Table, tell: impl Fn(&Finding) -> String) {
-        let worst = merge::merged(all.clone(), table.main_metric());
-        self.result.misses.extend(worst.as_ref().map(tell));
-        self.findings.extend(all.into_iter().map(Finding::failing_a_gate));
+    /// The misses of each host or part get one line, which starts with its name. `tell` words the worst.
+    pub fn misses_by_part(
+        &mut self,
+        parts: impl IntoIterator<Item = (String, Vec<Finding>)>,
+        table: &Table,
+        tell: fn(&Finding) -> String,
+    ) {
+        let main = table.main_metric();
+        for (who, all) in parts {
+            let worst = merge::merged(all.clone(), main);
+            self.result.misses.extend(worst.map(|worst| format!("{who}: {}", tell(&worst))));
+            self.findings.extend(all.into_iter().map(Finding::failing_a_gate));
+        }
     }
 
     pub fn nothing_to_judge(&mut self, why: &str, table: &Table) {

@@ -33,8 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Exit, Result};
 use crate::process::guard;
+use crate::render;
 use crate::render::junit::Junit;
-use crate::render::{self};
 use crate::store::redirects::{self, Redirects};
 
 /// Runs benchmarks from TOML recipes, and says which machine is bad or which commit is slow

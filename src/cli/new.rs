@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::app::new;
 use crate::app::new::from_log::Proposed;
-use crate::app::new::{self};
 use crate::error::{Exit, Result};
 use crate::render::tables::View;
 use crate::template::shell;

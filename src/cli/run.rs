@@ -9,7 +9,6 @@ use crate::analysis::Criteria;
 use crate::app::fleet::FleetEnd;
 use crate::app::library::Library;
 use crate::app::request::RunRequest;
-use crate::app::{self};
 use crate::error::{Exit, Result};
 use crate::exec::Finished;
 use crate::model::{Options, Until};
@@ -18,7 +17,7 @@ use crate::render::junit::Junit;
 use crate::render::progress::Progress;
 use crate::render::tables::View;
 use crate::template::shell;
-use crate::{files, render, text};
+use crate::{app, files, render, text};
 
 /// Run recipes and print their tables
 #[derive(clap::Args)]

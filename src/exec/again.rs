@@ -51,7 +51,8 @@ pub fn settle(
         let recorder = Recorder::resume(Record::open_alone(&first.folder)?)?;
         let folder = first.folder.join(unused_round(&first.folder));
         let refusal = measure.measure(&round, &first, &folder).err();
-        let addition = Addition { round: &round, first: &first, refusal };
+        let machines = doubt::ready_machines(&first);
+        let addition = Addition { round: &round, machines, refusal };
         let added = stop::check().and_then(|()| addition.add(&folder, &recorder));
         let so_far = match &added {
             Err(_) => stop::requested().unwrap_or(Exit::Failed),
@@ -81,7 +82,8 @@ fn unused_round(folder: &Path) -> String {
 /// Adds a round to the run that it was made for. What the round lacks is a fault of that run.
 struct Addition<'a> {
     round: &'a FurtherRound,
-    first: &'a Record,
+    /// Those that take part. In a fleet each has its host's name.
+    machines: Vec<(Option<&'a str>, &'a Record)>,
     /// Why the round has not started.
     refusal: Option<Error>,
 }
@@ -89,12 +91,12 @@ struct Addition<'a> {
 impl Addition<'_> {
     /// `recorder` writes the first run. It gives whether another round can follow.
     fn add(&self, folder: &Path, recorder: &Recorder) -> Result<bool> {
-        if !self.first.is_of_fleet() {
+        if let [(None, _)] = self.machines[..] {
             return self.add_to_machine(folder, recorder);
         }
         let ends = Record::open_alone(folder).map(|fleet| fleet.run.hosts).unwrap_or_default();
         let mut is_whole = true;
-        for (host, own) in doubt::ready_machines(self.first) {
+        for (host, own) in &self.machines {
             let host = host.expect("a fleet's machines have names");
             let (from, to) =
                 (record::host_folder(folder, host), own.folder.join(unused_round(&own.folder)));
@@ -152,9 +154,8 @@ impl Addition<'_> {
 
     /// What one machine owes the round, by recipe and label. A point's number can differ in a round.
     fn points(&self, first: &Run) -> IndexMap<(String, String), Owed> {
-        let ready = doubt::ready_machines(self.first);
         let takes_part =
-            |name: &str| ready.iter().any(|(host, _)| host.is_none_or(|it| it == name));
+            |name: &str| self.machines.iter().any(|(host, _)| host.is_none_or(|it| it == name));
         let mut points = IndexMap::new();
         for Execution { id, execution, .. } in &first.executions {
             if self.round.has(id) && id.hosts().is_none_or(|group| group.names().all(takes_part)) {

@@ -4,13 +4,12 @@ use std::io::{self, Write};
 
 use petgraph::visit::EdgeRef;
 
-use crate::container::{self};
 use crate::exec::preview::Forecast;
 use crate::model::{RuntimeKind, step_label};
 use crate::plan::action::{Container, Job, Run};
 use crate::plan::{Action, Edge, NodeId, Plan};
 use crate::template::shell;
-use crate::{secrets, text};
+use crate::{container, secrets, text};
 
 pub fn write_text(
     out: &mut dyn Write,

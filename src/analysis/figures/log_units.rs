@@ -37,9 +37,8 @@ pub fn find_mixed(table: &Table) -> Vec<Finding> {
 
 /// What keeps two runs' versions of a table from being compared, if their logs differ in a unit.
 pub fn between(old: &Table, new: &Table) -> Option<String> {
-    let units =
-        |table: &Table| Some(table.samples.iter().find(|it| it.status.is_ok())?.rows.units.clone());
-    let (was, is) = (units(old)?, units(new)?);
+    let [was, is] = [old, new].map(|table| table.samples.iter().find(|it| it.status.is_ok()));
+    let (was, is) = (&was?.rows.units, &is?.rows.units);
     // A metric with a unit has been held to that one.
     let has_no_unit = |field: &String| {
         let mut metrics = old.heading.metrics.iter().chain(&new.heading.metrics);

@@ -37,9 +37,7 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
             behind.entry(who).or_default().push(finding);
         }
     }
-    for (who, findings) in behind {
-        gate.misses(findings, table, |worst| format!("{who}: {}", worst.all_evidence()));
-    }
+    gate.misses_by_part(behind, table, Finding::all_evidence);
     for (position, metric) in table.heading.metrics.iter().enumerate() {
         if !standings.is_empty() && table.rows.iter().all(|row| row.values[position].is_empty()) {
             gate.nothing_to_judge(&format!("no row has {}", metric.name), table);

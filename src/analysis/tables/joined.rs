@@ -70,12 +70,11 @@ impl Joined {
 
         let mut gate = Gate::new(format!("each host within {} of its peers", percent(limit)));
         gate.count(found.standings.len());
-        for findings in merge::by_part(found.behind) {
-            gate.misses(findings, table, |worst| {
-                let who = worst.host.clone().or(worst.group.as_ref().map(HostGroup::to_string));
-                format!("{}: {}", who.unwrap_or_default(), worst.on_its_part())
-            });
-        }
+        let parts = merge::by_part(found.behind).map(|all| {
+            let who = all[0].host.clone().or(all[0].group.as_ref().map(HostGroup::to_string));
+            (who.unwrap_or_default(), all)
+        });
+        gate.misses_by_part(parts, table, Finding::on_its_part);
         self.findings.extend(gate.close(table, "no two hosts of one GPU model have the same row"));
         has_judged
     }

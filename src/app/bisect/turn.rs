@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use indexmap::IndexMap;
 
 use super::BisectRequest;
+use crate::analysis::lineup;
 use crate::app::request::RunRequest;
 use crate::app::run;
 use crate::error::{Error, Exit, Result};
@@ -15,7 +16,6 @@ use crate::model::bisect::{Figure, short};
 use crate::model::{Cell, ExecutionStatus, Options, Source};
 use crate::process::{self, stop};
 use crate::record::Record;
-use crate::table::units;
 use crate::{files, text};
 
 /// The part of the recipe that a bisection runs.
@@ -201,10 +201,7 @@ impl Turn {
     /// In the figure's own unit.
     pub fn value(&self, figure: &Figure) -> Option<f64> {
         let (own, value) = self.values.get(&identity(figure))?;
-        match (&own.metric.unit, &figure.metric.unit) {
-            (Some(from), Some(to)) if from != to => Some(value * units::factor(from, to)?),
-            (from, to) => (from == to).then_some(*value),
-        }
+        Some(value * lineup::unit_factor(&own.metric.unit, &figure.metric.unit)?)
     }
 }
 
