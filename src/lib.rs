@@ -18,6 +18,7 @@ mod lock;
 mod machine;
 mod model;
 mod plan;
+mod probe;
 mod process;
 mod recipe;
 mod record;

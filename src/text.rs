@@ -73,6 +73,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// A size such as `8G`, in powers of 1024.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.to_ascii_uppercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let prefix = text[number.len()..].trim_end_matches(['B', 'I']);
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix)?;
+    Some((number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64)
+}
+
 /// Reads `5%` as 0.05. The sign is required, since `5` and `0.05` could each mean either.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());

@@ -154,6 +154,14 @@ fn entries_for(spec: &Spec, table: &BaselineTable) -> Result<Vec<IndexMap<String
         return Err("its table has other keys".to_owned());
     }
     let mut entries = table.entries.clone();
+    if let Some(method) = &spec.heading.method {
+        entries.retain(|entry| {
+            spec.points.iter().any(|point| spec.heading.method_in(&point.keys) == entry.get(method))
+        });
+        if entries.is_empty() {
+            return Err(format!("its figures have another `{method}`"));
+        }
+    }
     for (name, unit) in &table.units {
         let metric = spec.heading.metrics.iter().find(|metric| metric.name == *name);
         let metric = metric.ok_or_else(|| format!("this run lacks its metric `{name}`"))?;

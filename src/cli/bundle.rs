@@ -18,7 +18,7 @@ use crate::{render, text};
   pipe bundle nccl hbm -o gpu.bundle     where there is a network; it needs no GPU
   pipe run gpu.bundle                    where there is none
   pipe run gpu.bundle/hbm                one of its recipes
-  pipe bundle gpu-check --builds --fact gpu.vendor=nvidia --fact gpu.arch=sm_90 -o check.bundle
+  pipe bundle nccl --builds --fact gpu.vendor=nvidia --fact gpu.arch=sm_90 -o nccl.bundle
   pipe bundle gemm-hipblaslt --images -o amd.bundle")]
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, `all`, or a folder

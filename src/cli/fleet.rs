@@ -39,7 +39,7 @@ pub struct FleetFlags {
     /// Bash that prepares each machine's environment, such as 'module load cuda'
     #[arg(long, value_name = "COMMAND")]
     prelude: Vec<String>,
-    /// The pipe to run on the nodes, such as a static one [default: this one]
+    /// The pipe to run on the nodes, such as one for an older C library [default: this one]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
     /// The most hosts at work at once [default: 64; all with Slurm, or for steps across nodes]

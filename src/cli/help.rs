@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::Command;
 
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Measure and judge machines", &["run", "health", "spec", "list", "facts"]),
+    ("Measure and judge machines", &["run", "health", "spec", "probe", "list", "facts"]),
     ("Look at results", &["show", "runs", "logs", "report"]),
     ("Find a regression", &["compare", "history", "bisect"]),
     ("Write a recipe", &["new", "check", "plan", "extract"]),

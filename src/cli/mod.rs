@@ -21,6 +21,7 @@ mod node;
 mod output;
 mod pin;
 mod plan;
+mod probe;
 mod report;
 mod reproduce;
 mod run;
@@ -68,6 +69,7 @@ enum Command {
     Run(Box<run::Arguments>),
     Health(Box<health::Arguments>),
     Spec(spec::Arguments),
+    Probe(probe::Arguments),
     Plan(plan::Arguments),
     Check(check::Arguments),
     Extract(extract::Arguments),
@@ -111,8 +113,8 @@ fn read_arguments() -> Result<Command> {
         help::grouped(Arguments::command()).get_matches_from(&words);
     }
     let mut arguments: Arguments = config::parse_with_profile(words)?;
-    // A host of a fleet is sent the mirrors of its head.
-    if !matches!(arguments.command, Command::Node(_)) {
+    // A host of a fleet is sent the mirrors of its head, and the probe fetches nothing.
+    if !matches!(arguments.command, Command::Node(_) | Command::Probe(_)) {
         let config = config::Config::load(arguments.config.as_ref())?;
         let (mirrors, offline) = (config.mirrors()?, arguments.command.is_offline());
         arguments.command.set_mirrors(mirrors.clone());
@@ -181,6 +183,7 @@ fn carry_out(command: Command) -> Result<Exit> {
             arguments.fleet.enter().and_then(|()| health::run(*arguments))
         }
         Command::Spec(arguments) => spec::run(arguments),
+        Command::Probe(arguments) => probe::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),

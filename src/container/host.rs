@@ -54,7 +54,7 @@ pub fn groups(container: &Container) -> Result<Vec<u32>> {
         }
     }
     for group in &container.group_add {
-        // `getent` also knows directory services, which a static program cannot ask itself.
+        // `getent` also knows directory services.
         let look_up = || {
             let entry = crate::process::Tool::new("getent", ["group", "--", group]).read().ok()?;
             entry.split(':').nth(2)?.parse().ok()

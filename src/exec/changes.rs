@@ -35,6 +35,9 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
             Action::Run(run) => describe_with_variables(&run.job),
             Action::Serve(job) => describe_with_variables(job),
         };
+        if let Ok(program) = crate::process::program::own() {
+            description = description.replace(&*program.to_string_lossy(), "@pipe.program@");
+        }
         for home in &homes {
             description = description.replace(&**home, "@recipe.dir@");
         }

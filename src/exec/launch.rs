@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::plan::action::{CommandLine, Job};
 use crate::plan::{Action, NodeId};
 use crate::process::{EndOn, Ended, Ending, Input, Launch, Log};
+use crate::template::Ref;
 use crate::{files, secrets};
 
 const CLEANUP_LIMIT: Duration = Duration::from_secs(300);
@@ -131,8 +132,11 @@ pub fn ready(
 /// What a container sees of the host besides its own folder.
 pub fn visible_paths(work: &Work, node: NodeId) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(work.trees_used_by(node).map(|(_, tree)| tree.dir.clone()));
-    if work.plan.names_recipe_folder(node) {
+    if work.plan.names(node, &Ref::RecipeDir) {
         paths.push(work.plan.recipe().dir.clone());
+    }
+    if work.plan.names(node, &Ref::Program) {
+        paths.extend(crate::process::program::own().map(PathBuf::from));
     }
     if let Action::Build(build) = &work.plan.graph[node].action {
         paths.extend(build.inputs.iter().filter(|input| input.exists()).cloned());

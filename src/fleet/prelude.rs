@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::boot::SITE_FUNCTIONS;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::process::guard;
 
 /// The id of the process in which the prelude has run.
@@ -36,7 +36,7 @@ fn run_here(prelude: &[String]) -> Result<()> {
     if std::env::var(MARK).is_ok_and(|marked| marked == id) {
         return Ok(());
     }
-    let program = std::env::current_exe().context(|| "cannot find pipe itself".to_owned())?;
+    let program = crate::process::program::own()?;
     let error = Command::new("bash")
         .args([
             "--norc",

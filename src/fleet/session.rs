@@ -287,7 +287,7 @@ impl Session {
                 failed("cannot execute pipe there").help(OTHER_FOLDER)
             }
             (None, BootStage::Starting) => failed("cannot execute pipe there").help(
-                "--program FILE sends a static pipe, built for that CPU, in place of this one",
+                "--program FILE sends another build of pipe, such as that of scripts/build-portable for that CPU",
             ),
             (None, BootStage::Running) => failed(&format!("lost midway{during}")),
         }

@@ -10,6 +10,7 @@ use minijinja::Value;
 use minijinja::value::Serde;
 
 use super::gpu::{self, Device, Gpus, Sight};
+use super::nvidia::libraries;
 use super::read_trimmed;
 use crate::error::{Error, Result};
 use crate::model::Readings;
@@ -17,13 +18,17 @@ use crate::model::inventory::Requirement;
 use crate::process::thread::cpu_count;
 use crate::template::software::Software;
 
-/// The driver takes seconds to tell this, so only a recipe that uses it asks.
 const BETWEEN_GPUS: &str = "gpu.peer_gb_s";
+const CUBLASLT: &str = "cuda.cublaslt";
+const NCCL: &str = "cuda.nccl";
+/// These are slow to learn, so only a recipe that uses one asks.
+const SLOW: [&str; 3] = [BETWEEN_GPUS, CUBLASLT, NCCL];
 
 #[rustfmt::skip]
-const NAMES: [&str; 23] = [
+const NAMES: [&str; 25] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
-    "gpu.partition", "gpu.devices", BETWEEN_GPUS, "cuda.home", "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
+    "gpu.partition", "gpu.devices", BETWEEN_GPUS, "cuda.home", CUBLASLT, NCCL,
+    "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
     "cpu.cores", "cpu.cache_mib", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
     "host.rdma_ports",
 ];
@@ -134,6 +139,11 @@ impl Facts {
                 let gpus = self.gpus(NEEDED_LIMIT)?;
                 self.between_gpus.get_or_init(|| gpus.peer_gb_s(NEEDED_LIMIT)).clone()?.into()
             }
+            (CUBLASLT, _) => {
+                let (driver, sm) = (self.get("gpu.driver")?, self.get("gpu.sm")?);
+                libraries::cublaslt(&self.software, driver.as_str(), sm.as_usize()).into()
+            }
+            (NCCL, _) => libraries::nccl(&self.software).into(),
             _ if name.starts_with("gpu.") => gpu_fact(self.gpus(NEEDED_LIMIT)?, name),
             _ => self.real(name),
         })
@@ -181,7 +191,7 @@ impl Facts {
     /// Every fact that can be had quickly.
     pub fn all(&self) -> IndexMap<String, Value> {
         let _ = self.gpus_if_quick();
-        let quick = names().filter(|name| *name != BETWEEN_GPUS);
+        let quick = names().filter(|name| !SLOW.contains(name));
         quick.filter_map(|name| Some((name.to_owned(), self.get(name).ok()?))).collect()
     }
 }
@@ -297,7 +307,7 @@ fn numa_nodes() -> Vec<u32> {
 }
 
 /// The numbers of a kernel's list, such as `0-3,8`.
-fn numbers_in(list: &str) -> impl Iterator<Item = u32> {
+pub fn numbers_in(list: &str) -> impl Iterator<Item = u32> {
     let ranges = list.split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
@@ -305,7 +315,7 @@ fn numbers_in(list: &str) -> impl Iterator<Item = u32> {
     ranges.flatten()
 }
 
-/// The machine's C library, which for a static `pipe` is not its own.
+/// The machine's C library.
 pub fn libc_path() -> Option<PathBuf> {
     let arch = std::env::consts::ARCH;
     let usual = [

@@ -6,7 +6,7 @@ pub mod facts;
 pub mod gpu;
 pub mod health;
 mod nvidia;
-mod pci;
+pub mod pci;
 pub mod quiet;
 pub mod slurm;
 pub mod telemetry;

@@ -5,7 +5,7 @@ use minijinja::Value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Cell, is_default};
+use super::{Cell, Metric, is_default};
 
 /// A table's gates, with all that is needed to judge it again from a record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -73,6 +73,15 @@ fn asserts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Assert>, D::Error>
 pub struct Peers {
     pub over: String,
     pub within: f64,
+    /// Empty for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<String>,
+}
+
+impl Peers {
+    pub fn judges(&self, metric: &Metric) -> bool {
+        self.metrics.is_empty() || self.metrics.contains(&metric.name)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

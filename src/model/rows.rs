@@ -1,12 +1,14 @@
 //! The rows that one execution gave to a table.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
-use super::{Cell, Heading};
+use super::{Cell, Heading, Stat};
 
 /// The rows of one execution, stored flat, as a log can have millions.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,8 @@ pub struct Rows {
     pub keys: Vec<Cell>,
     /// NaN where a value is missing.
     pub values: Vec<f64>,
+    /// For each row, its seconds since the work began. Empty unless the table has `elapsed`.
+    pub elapsed: Vec<f64>,
     /// The row and the metric of each value that was pooled from lines of which some lacked it.
     pub partial: BTreeSet<(usize, usize)>,
     /// By field: the unit that all of its numbers had in the log, if they were not converted.
@@ -25,6 +29,8 @@ pub struct Rows {
 struct StoredRow {
     keys: SmallVec<[Cell; 2]>,
     values: SmallVec<[Option<f64>; 3]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    elapsed: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partial: Vec<usize>,
     /// Only the first row has them.
@@ -67,6 +73,24 @@ impl Rows {
         self.values.extend(values.into_iter().map(|value| value.unwrap_or(f64::NAN)));
     }
 
+    /// With one row for each set of keys, which has the medians of its samples over time.
+    pub fn without_time(&self) -> Cow<'_, Rows> {
+        if self.elapsed.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut by_keys: IndexMap<&[Cell], Vec<usize>> = IndexMap::new();
+        (0..self.len()).for_each(|row| by_keys.entry(self.keys(row)).or_default().push(row));
+        let mut medians = Rows::default();
+        for (keys, rows) in by_keys {
+            let median = |metric| {
+                let values = rows.iter().map(|row| self.values(*row).nth(metric)?);
+                Stat::Median.of(&values.collect::<Option<Vec<_>>>()?)
+            };
+            medians.push(keys.iter().cloned(), (0..self.values(0).len()).map(median));
+        }
+        Cow::Owned(medians)
+    }
+
     /// Whether these can be rows of a table with this heading.
     pub fn fit(&self, heading: &Heading) -> bool {
         self.keys.len() == self.length * heading.keys.len()
@@ -79,6 +103,7 @@ impl Serialize for Rows {
         serializer.collect_seq((0..self.len()).map(|row| StoredRow {
             keys: self.keys(row).into(),
             values: self.values(row).collect(),
+            elapsed: self.elapsed.get(row).copied(),
             partial: self.partial_metrics(row).collect(),
             units: if row == 0 { self.units.clone() } else { BTreeMap::new() },
         }))
@@ -100,13 +125,16 @@ impl<'de> de::Visitor<'de> for Rows {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut stored: A) -> Result<Rows, A::Error> {
-        while let Some(StoredRow { keys, values, partial, units }) = stored.next_element()? {
+        while let Some(StoredRow { keys, values, elapsed, partial, units }) =
+            stored.next_element()?
+        {
             let is_as_wide = keys.len() * self.length == self.keys.len()
                 && values.len() * self.length == self.values.len();
             if !is_as_wide || partial.iter().any(|metric| *metric >= values.len()) {
                 return Err(de::Error::custom("rows differ in width"));
             }
             self.partial.extend(partial.into_iter().map(|metric| (self.length, metric)));
+            self.elapsed.extend(elapsed);
             self.units.extend(units);
             self.push(keys, values);
         }

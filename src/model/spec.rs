@@ -30,9 +30,17 @@ pub struct Spec {
     /// The seconds for which its run step repeats, if it has a `duration`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+    /// Each execution gives samples over time.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub has_elapsed: bool,
 }
 
 impl Spec {
+    /// Whether its figures are followed over time.
+    pub fn is_over_time(&self) -> bool {
+        self.has_elapsed || self.duration_s.is_some()
+    }
+
     /// Whether this is a point of the run step that the table reads.
     pub fn reads(&self, id: &StepId) -> bool {
         id.recipe == self.heading.recipe && id.step == self.from
@@ -120,6 +128,9 @@ pub struct Heading {
     /// Groups of keys that a sweep zips, and that so move together.
     #[serde(default)]
     pub zipped: Vec<Vec<String>>,
+    /// The key that tells how a figure was obtained. Hosts that differ in it are no peers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
     pub metrics: Vec<Metric>,
 }
 
@@ -146,6 +157,11 @@ impl Heading {
     /// Whether `--table NAME` means this table.
     pub fn is_called(&self, name: &str) -> bool {
         name == self.step || name == self.recipe || name == self.name()
+    }
+
+    /// Which method a row with these keys has, if the table tells.
+    pub fn method_in<'a>(&self, keys: &'a [Cell]) -> Option<&'a Cell> {
+        keys.get(self.keys.iter().position(|key| Some(&key.name) == self.method.as_ref())?)
     }
 
     /// The positions of a key and of those that are zipped with it. Empty if there is no such key.

@@ -219,6 +219,7 @@ impl Context {
             Ref::Software => self.facts.software.clone().into_value(),
             Ref::Jobs => 1.into(),
             Ref::HostCount => self.host_count.into(),
+            Ref::Program => crate::process::program::own()?.to_string_lossy().into(),
             Ref::StepDir(name) => format!("@{name}.dir@").into(),
             Ref::StepCommit(_) => "0".repeat(40).into(),
             Ref::StepRows(_) | Ref::StepBest(..) => template::pending(target.to_string()),

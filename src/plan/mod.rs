@@ -169,8 +169,9 @@ impl Plan {
         variables(self.step(node).1, &self.graph[node].values)
     }
 
-    pub fn names_recipe_folder(&self, node: NodeId) -> bool {
-        self.recipe().uses_of(self.step(node).1).any(|used| used.target == Ref::RecipeDir)
+    /// Whether a template of the node's step uses this.
+    pub fn names(&self, node: NodeId, target: &Ref) -> bool {
+        self.recipe().uses_of(self.step(node).1).any(|used| used.target == *target)
     }
 
     /// `gemm[m=1024 n=1024]`

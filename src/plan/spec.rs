@@ -72,8 +72,11 @@ fn gates(table: &ColumnKeys, heading: &Heading, more: &[&Use], scope: Scope) -> 
     if let Some(peers) = &table.peers
         && applies(&peers.when)?
     {
-        gates.peers =
-            Some(Peers { over: peers.over.text.clone(), within: peers.within.get(scope)?.0 });
+        gates.peers = Some(Peers {
+            over: peers.over.text.clone(),
+            within: peers.within.get(scope)?.0,
+            metrics: peers.metrics.iter().map(|name| name.text.clone()).collect(),
+        });
     }
     for reference in &table.reference {
         if applies(&reference.when)? {

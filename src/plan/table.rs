@@ -46,6 +46,7 @@ impl PlannedTable {
         let from = step.from.as_deref().unwrap_or_default();
         let spec = Spec {
             from: from.to_owned(),
+            has_elapsed: table.elapsed.is_some(),
             follows_figures: recipe.rests_on_figures(from),
             ..spec(context, heading.clone(), &table.columns, &[])?
         };
@@ -226,6 +227,7 @@ fn extractor(table: &TableKeys, heading: Heading) -> Extractor {
         checks: table.verify.iter().cloned().map(row_check).collect(),
         values: heading.metrics.iter().map(value).collect(),
         pool: table.pool,
+        elapsed: table.elapsed.as_ref().map(|field| field.text.clone()),
         units: Default::default(),
         heading,
     }

@@ -64,12 +64,10 @@ pub fn during<T>(run: impl FnOnce(&dyn Fn(i32)) -> T) -> (T, Census) {
 
 fn look(root: i32, census: &mut Census) {
     let (mut pending, mut mapped) = (vec![root], HashSet::new());
-    let own = std::env::current_exe().ok();
     while let Some(pid) = pending.pop() {
         pending.extend(children(pid));
         let Ok(program) = fs::read_link(format!("/proc/{pid}/exe")) else { continue };
-        // A step's process is a copy of `pipe` until it executes its program.
-        let Some(process) = proc::read(pid).filter(|_| Some(&program) != own.as_ref()) else {
+        let Some(process) = proc::read(pid).filter(|_| !super::starter::is_waiting(pid)) else {
             continue;
         };
         let sighting = census.entry(program.clone()).or_default();

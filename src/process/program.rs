@@ -4,9 +4,19 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+
+use crate::error::{Context, Result};
+
+/// The file of this `pipe`, by the name that it had at the first call.
+pub fn own() -> Result<&'static Path> {
+    static OWN: LazyLock<Result<PathBuf>> =
+        LazyLock::new(|| std::env::current_exe().context(|| "cannot find pipe itself".to_owned()));
+    OWN.as_deref().map_err(Clone::clone)
+}
 
 /// What the kernel runs to run a program: the one in a script's `#!` line, or an ELF file's loader.
 pub fn interpreter(program: &Path) -> Option<PathBuf> {

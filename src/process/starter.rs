@@ -19,6 +19,12 @@ use super::Launch;
 /// The name under which `pipe` acts as the starter.
 const NAME: &str = "pipe-starter";
 
+/// Whether a step's process is still a copy of `pipe`, as it is until it executes its program.
+pub(super) fn is_waiting(pid: i32) -> bool {
+    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    words.is_empty() || words.starts_with(NAME.as_bytes())
+}
+
 /// The worker's hold on a fork that waits to execute the step's program.
 pub(super) struct Gate {
     pub pid: u32,

@@ -2,6 +2,7 @@
 //! the limit on processes has been reached.
 
 use std::io;
+use std::sync::Mutex;
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 use crate::error::{Error, Result};
@@ -17,6 +18,23 @@ pub fn start_in<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
     Builder::new().spawn_scoped(scope, work).map_err(refusal)
+}
+
+/// `work` for each item, on all CPUs and in no order. If no thread can start, this one does all.
+pub fn map_on_all_cpus<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    let (queue, results) = (Mutex::new(items.iter()), Mutex::new(Vec::new()));
+    let next = || queue.lock().unwrap().next();
+    let drain = || {
+        while let Some(item) = next() {
+            let result = work(item);
+            results.lock().unwrap().push(result);
+        }
+    };
+    std::thread::scope(|scope| {
+        (1..cpu_count().min(items.len())).for_each(|_| drop(start_in(scope, drain)));
+        drain();
+    });
+    results.into_inner().unwrap()
 }
 
 /// The CPUs that this process may use.

@@ -50,6 +50,23 @@ pub fn check(
         keys.push(key);
     }
 
+    if let Some(method) = table.method.as_ref().filter(|name| !variables.contains(&&***name)) {
+        checker.report(Error::unknown("sweep variable", method, variables), &method.place);
+    }
+    if let Some(field) = &table.elapsed {
+        on_rows(
+            checker,
+            &Use { target: Ref::Name(field.text.clone()), place: field.place.clone() },
+            &row,
+        );
+        if table.pool.is_some() || keys.contains(&&**field) {
+            let error = Error::usage(
+                "with `elapsed` each row is a sample, so it takes no `pool` and is no key",
+            );
+            checker.report(error, &field.place);
+        }
+    }
+
     if metrics.is_empty() {
         let error = Error::usage(format!("step `{name}` has no metric"));
         let help = "capture one, as in '(?<gbps>\\S+) GB/s', or declare `metric.NAME = {}`";
@@ -120,6 +137,13 @@ pub fn check_columns(
         checker.before_steps(uses, &[], "`peers`");
         if &*peers.over != "host" && !keys.contains(&&*peers.over) {
             checker.report(Error::unknown("key", &peers.over, keys), &peers.over.place);
+        }
+        for name in &peers.metrics {
+            if &*peers.over == "host" {
+                checker.report(Error::usage("hosts are compared in all metrics"), &name.place);
+            } else if !metrics.contains(&&**name) {
+                checker.report(Error::unknown("metric", name, metrics), &name.place);
+            }
         }
     }
     check_references(checker, table, keys, metrics);

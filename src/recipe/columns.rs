@@ -41,7 +41,8 @@ pub fn extracted(
         metric(name, written, own_unit, own_unit.map(|_| Better::Lower))
     };
     let metrics = table.metric_names(step).into_iter().map(metric).collect();
-    Heading { recipe: recipe.to_owned(), step: name.to_owned(), keys, zipped, metrics }
+    let method = table.method.as_ref().map(|key| key.text.clone());
+    Heading { recipe: recipe.to_owned(), step: name.to_owned(), keys, zipped, method, metrics }
 }
 
 /// `unit` and `better` stand in for what is not written.
@@ -90,6 +91,7 @@ pub fn derived(
     zipped.retain(|group| group.len() > 1);
     zipped.dedup();
     let mut heading = Heading {
+        method: None,
         recipe: sources[0].recipe.clone(),
         step: name.to_owned(),
         keys: kept.map(with_unit).collect(),

@@ -232,6 +232,12 @@ pub struct TableKeys {
     pub keys: Vec<Name>,
     /// How rows of one execution with equal keys become one. Without it they fail the execution.
     pub pool: Option<Pool>,
+    /// The field that has the seconds since the program began its work. Rows with equal keys are then
+    /// samples of one figure over time, which is plotted and must not sink.
+    pub elapsed: Option<Name>,
+    /// The sweep variable that tells how a figure is obtained, such as by which library. Hosts that
+    /// differ in it are not held against one another.
+    pub method: Option<Name>,
     /// The number of rows that each execution must give.
     pub rows: Option<Setting<Option<u32>>>,
     /// The number of rows that the program is asked for. An execution with fewer fails.

@@ -230,6 +230,9 @@ pub struct Peers {
     pub over: Name,
     /// How much worse than the median a value may be, such as "5%".
     pub within: Setting<Percent>,
+    /// The metrics that are compared. By default all are.
+    #[serde(default)]
+    pub metrics: Vec<Name>,
     /// An expression. False leaves the gate out.
     pub when: Option<Expression>,
 }

@@ -105,7 +105,7 @@ impl TableKeys {
         if !self.columns.metric.is_empty() {
             return self.columns.metric.keys().map(|name| &**name).collect();
         }
-        let keys = self.keys.iter().map(|key| &**key);
+        let keys = self.keys.iter().chain(&self.elapsed).map(|key| &**key);
         let mut taken: Vec<&str> =
             keys.chain(step.variables.iter().flatten().map(String::as_str)).collect();
         let mut names = self.fields().unwrap_or_default();

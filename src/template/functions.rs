@@ -12,10 +12,10 @@ use crate::limits;
 
 /// A call is known by its brackets, so a recipe can also give any of these names to a value.
 #[rustfmt::skip]
-pub const FUNCTIONS: [&str; 15] = [
+pub const FUNCTIONS: [&str; 16] = [
     "range", "dict", "series", "geometric", "product", "bytes", "exists", "find_program",
     "find_header", "find_library", "program_version", "python_package", "first_existing", "version",
-    "at",
+    "at", "seconds",
 ];
 
 #[rustfmt::skip]
@@ -52,7 +52,8 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         series(&start, &end, "+", &step).map_err(|error| invalid(error.headline()))
     });
     environment.add_function("geometric", geometric);
-    environment.add_function("bytes", bytes);
+    environment.add_function("bytes", |size: Value| crate::text::parse_bytes(&size.to_string()));
+    environment.add_function("seconds", seconds);
     environment.add_function("version", version::version);
     super::probes::add_to(&mut environment);
     super::lists::add_to(&mut environment);
@@ -223,12 +224,8 @@ fn geometric(start: u64, end: u64, factor: u64) -> Result<Vec<u64>, Error> {
 }
 
 /// The bytes of a size such as `512K` or `1.5G`, in powers of 1024. Missing for any other text.
-fn bytes(size: Value) -> Option<u64> {
-    let text = size.to_string().to_ascii_uppercase();
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let prefix = text[number.len()..].trim_end_matches(['B', 'I']);
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix)?;
-    Some((number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64)
+fn seconds(duration: Value) -> Result<f64, Error> {
+    Ok(crate::text::parse_duration(&duration.to_string()).map_err(invalid)?.as_secs_f64())
 }
 
 /// Every way to take one item from each list.

@@ -48,6 +48,8 @@ pub enum Ref {
     RecipeDir,
     Jobs,
     HostCount,
+    /// The running `pipe`.
+    Program,
     /// What functions such as `find_program` ask. No recipe names it, so it is in no [`Use`].
     Software,
 }
@@ -81,6 +83,7 @@ impl std::fmt::Display for Ref {
             Ref::RecipeDir => f.write_str("recipe.dir"),
             Ref::Jobs => f.write_str("pipe.jobs"),
             Ref::HostCount => f.write_str("pipe.hosts"),
+            Ref::Program => f.write_str("pipe.program"),
             Ref::Software => f.write_str("the installed software"),
         }
     }

@@ -212,7 +212,10 @@ impl Rewriter<'_> {
             ["recipe", "dir"] => Ref::RecipeDir,
             ["pipe", "jobs"] => Ref::Jobs,
             ["pipe", "hosts"] => Ref::HostCount,
-            ["recipe" | "pipe", _] => return unknown(&["recipe.dir", "pipe.jobs", "pipe.hosts"]),
+            ["pipe", "program"] => Ref::Program,
+            ["recipe" | "pipe", _] => {
+                return unknown(&["recipe.dir", "pipe.jobs", "pipe.hosts", "pipe.program"]);
+            }
             [_, _] => Ref::Fact(path.join(".")),
             _ => return Ok(None),
         }))

@@ -21,6 +21,7 @@ mod limits;
 mod new;
 mod pin;
 mod portable;
+mod probe;
 mod records;
 mod report;
 mod reproduce;

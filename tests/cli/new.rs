@@ -40,20 +40,21 @@ fn every_built_in_recipe_can_be_copied_into_one_folder() {
         let params = |recipe: &str| sandbox.pipe(&format!("list {recipe} --format csv")).exits(0);
         params(&format!("copies/my-{name}.toml")).prints(&params(&name).stdout);
     }
-    assert!(sandbox.path("copies/gpu-check/Makefile").exists());
+    assert!(sandbox.path("copies/gpu-check/attention.py").exists());
     sandbox.assert_nowhere("#:schema", "copies");
 }
 
 #[test]
-fn a_copy_builds_from_its_own_files() {
+fn a_copy_runs_its_own_files() {
     let sandbox = Sandbox::new();
-    sandbox.pipe("new mine --from memory").exits(0);
-    sandbox.sh("sed -i 's/\"Copy\"/\"Edited\"/' memory/bandwidth.c");
-    let ran = sandbox.pipe("run mine.toml --set mib=4 --set threads=1 --repeat 1 --format csv");
-    assert_eq!(ran.exits(0).column("operation")[0], "Edited");
+    sandbox.script("bin/ib_write_bw", "exit 1");
+    sandbox.pipe("new mine --from rdma").exits(0);
+    sandbox.write("rdma/write-bw.sh", "echo nic=edited rate=400 gbitps=390");
+    let ran = sandbox.pipe("run mine.toml --set nics=mlx5_0 --format csv");
+    assert_eq!(ran.exits(0).column("nic"), ["edited"]);
 
     // Another copy would need the file as it was, so nothing is written.
-    sandbox.pipe("new other --from memory").exits(2).says("memory/bandwidth.c");
+    sandbox.pipe("new other --from rdma").exits(2).says("rdma/write-bw.sh");
     assert!(!sandbox.path("other.toml").exists());
     sandbox.pipe("new other --from memroy").exits(2).says("did you mean `memory`?");
 }

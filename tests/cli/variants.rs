@@ -78,16 +78,17 @@ fn a_mistake_is_shown_in_the_file_that_has_it() {
 #[test]
 fn a_recipe_that_extends_a_built_in_one_keeps_its_copy_with_its_sources() {
     let sandbox = Sandbox::with_recipe(
-        r#"extends = "memory"
+        r#"extends = "rdma"
+        requires = []
         step.probe.run = "echo v 1; ls {{ step.source.dir }}"
         step.t = { from = "probe", extract = '^v (?<v>\S+)' }"#,
     );
     sandbox.pipe("run r.toml --only probe --out one").exits(0);
-    assert_eq!(sandbox.read("one/logs/r.probe.1.stdout"), "v 1\nbandwidth.c\n");
+    assert_eq!(sandbox.read("one/logs/r.probe.1.stdout"), "v 1\nwrite-bw.sh\n");
     sandbox.pipe("run --resume one").exits(0);
-    sandbox.sh("touch one/recipes/r/.pipe-builtin/memory/added");
+    sandbox.sh("touch one/recipes/r/.pipe-builtin/rdma/added");
     sandbox.pipe("reproduce one --out two").exits(0);
-    assert_eq!(sandbox.read("two/logs/r.probe.1.stdout"), "v 1\nadded\nbandwidth.c\n");
+    assert_eq!(sandbox.read("two/logs/r.probe.1.stdout"), "v 1\nadded\nwrite-bw.sh\n");
     sandbox.pipe("bundle r.toml -o b").exits(0);
     sandbox.pipe("run b --only probe").exits(0);
 }

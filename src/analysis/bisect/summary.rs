@@ -65,6 +65,7 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
         step: figure.table.clone(),
         keys: ["commit", "subject"].map(|name| Key { name: name.to_owned(), unit: None }).to_vec(),
         zipped: Vec::new(),
+        method: None,
         metrics: vec![crate::model::Metric { stats: Vec::new(), ..figure.metric.clone() }],
     };
     let (samples, gates, warnings) = (Vec::new(), Vec::new(), Vec::new());

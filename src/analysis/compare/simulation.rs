@@ -60,8 +60,14 @@ impl Case {
         let (name, better) = (String::new, Some(Better::Higher));
         let metrics =
             vec![Metric { name: name(), title: None, unit: None, better, stats: Vec::new() }];
-        let heading =
-            Heading { recipe: name(), step: name(), keys: Vec::new(), zipped: Vec::new(), metrics };
+        let heading = Heading {
+            recipe: name(),
+            step: name(),
+            keys: Vec::new(),
+            zipped: Vec::new(),
+            method: None,
+            metrics,
+        };
         let table = Compared { heading, baseline: None, figures: figures.collect(), notes: vec![] };
         Comparison::new(vec![table], DEFAULT_WITHIN)
     }

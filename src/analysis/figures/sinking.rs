@@ -1,4 +1,4 @@
-//! A figure that sinks while a step repeats for its `duration`, and stays down.
+//! A figure that sinks while a step repeats for its `duration` or gives rows over time, and stays down.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,10 +16,10 @@ const SETTLING: f64 = 0.1;
 /// By how many standard errors a figure must fall.
 const ERRORS: f64 = 4.0;
 
-/// One execution's value of a figure.
+/// One sample of a figure.
 #[derive(Clone, Copy)]
 pub struct Timed {
-    /// The seconds from the start of its point's first execution to the start of this one, and to its end.
+    /// The seconds from the start of its point's first execution to the sample's start, and to its end.
     pub start: f64,
     pub end: f64,
     pub value: f64,
@@ -40,11 +40,15 @@ pub fn over_time<'a>(
         let start = execution.started.duration_since(origin).as_secs_f64();
         let Some(rows) = execution.rows.get(&spec.heading.step) else { continue };
         for row in 0..rows.len() {
-            let timed = |value| Timed { start, end: start + execution.seconds, value };
-            series
-                .entry(rows.keys(row))
-                .or_default()
-                .extend(rows.values(row).nth(metric).flatten().map(timed));
+            let Some(value) = rows.values(row).nth(metric).flatten() else { continue };
+            let own = series.entry(rows.keys(row)).or_default();
+            own.push(match rows.elapsed.get(row) {
+                Some(elapsed) => {
+                    let since = own.last().map_or(start, |last| last.end.max(start));
+                    Timed { start: since, end: start + elapsed, value }
+                }
+                None => Timed { start, end: start + execution.seconds, value },
+            });
         }
     }
     series
@@ -53,9 +57,7 @@ pub fn over_time<'a>(
 pub fn find(table: &Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     let mut findings = Vec::new();
     let metrics = spec.heading.metrics.iter().enumerate();
-    for (position, metric) in
-        metrics.filter(|(_, it)| it.better.is_some() && spec.duration_s.is_some())
-    {
+    for (position, metric) in metrics.filter(|(_, it)| it.better.is_some() && spec.is_over_time()) {
         let series = over_time(run, spec, position);
         for row in &table.rows {
             let Some(all) = series.get(row.keys.as_slice()) else { continue };

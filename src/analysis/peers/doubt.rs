@@ -82,7 +82,7 @@ pub fn next_round(
     for spec in in_doubt.into_iter().filter(|spec| !spec.follows_figures) {
         let step = (spec.heading.recipe.clone(), spec.from.clone());
         // A step with a duration has had all the time that it was given.
-        let is_timed = spec.duration_s.is_some_and(|seconds| seconds > 0.0);
+        let is_timed = spec.has_elapsed || spec.duration_s.is_some_and(|seconds| seconds > 0.0);
         let is_new = !round.steps.contains(&step);
         if is_timed || !is_new || runs.iter().any(|run| has_set_up(run, &spec.heading.recipe)) {
             continue;

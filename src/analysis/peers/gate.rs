@@ -26,7 +26,8 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
         Gate::new(format!("each {} within {} of its peers", peers.over, percent(peers.within)));
     let moving = table.heading.moving_with(&peers.over);
     let shared: Vec<usize> = (0..table.roles.len()).filter(|key| !moving.contains(key)).collect();
-    let standings = super::standings(table, &shared, Some(peers.within));
+    let mut standings = super::standings(table, &shared, Some(peers.within));
+    standings.retain(|standing| peers.judges(&table.heading.metrics[standing.metric]));
     gate.count(standings.len());
 
     let mut behind: IndexMap<String, Vec<Finding>> = IndexMap::new();
@@ -39,7 +40,8 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
     }
     gate.misses_by_part(behind, table, Finding::all_evidence);
     for (position, metric) in table.heading.metrics.iter().enumerate() {
-        if !standings.is_empty() && table.rows.iter().all(|row| row.values[position].is_empty()) {
+        let is_empty = table.rows.iter().all(|row| row.values[position].is_empty());
+        if is_empty && peers.judges(metric) && !standings.is_empty() {
             gate.nothing_to_judge(&format!("no row has {}", metric.name), table);
         }
     }

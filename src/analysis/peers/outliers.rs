@@ -84,18 +84,14 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
     let failed = table.rows.iter().filter(|row| !row.is_ok());
     let failed: HashSet<&Cell> = failed.map(|row| &row.keys[key]).collect();
     let groups = super::groups(table, &table.common_keys());
-    // By GPU model and host, the groups in which the host has a row.
+    let kind = |row: &Row| (row.gpu_model.clone(), table.heading.method_in(&row.keys).cloned());
+    // By GPU model, method and host, the groups in which the host has a row.
     let mut by_model: IndexMap<_, IndexMap<&Cell, HashSet<usize>>> = IndexMap::new();
     for (index, group) in groups.iter().enumerate() {
         for row in
             group.iter().map(|row| &table.rows[*row]).filter(|row| !failed.contains(&row.keys[key]))
         {
-            by_model
-                .entry(&row.gpu_model)
-                .or_default()
-                .entry(&row.keys[key])
-                .or_default()
-                .insert(index);
+            by_model.entry(kind(row)).or_default().entry(&row.keys[key]).or_default().insert(index);
         }
     }
 
@@ -103,8 +99,7 @@ fn lacking_rows(table: &Table) -> Vec<Finding> {
     let mut rare = None;
     for (index, group) in groups.iter().enumerate() {
         let example = &table.rows[group[0]];
-        let Some(hosts) =
-            by_model.get(&example.gpu_model).filter(|hosts| hosts.len() > group.len())
+        let Some(hosts) = by_model.get(&kind(example)).filter(|hosts| hosts.len() > group.len())
         else {
             continue;
         };

@@ -171,7 +171,7 @@ impl Turn {
             let heading = &table.heading;
             let own =
                 table.samples.iter().filter(|it| it.execution == execution && it.status.is_ok());
-            for rows in own.map(|samples| &samples.rows) {
+            for rows in own.map(|samples| samples.rows.without_time()) {
                 for row in 0..rows.len() {
                     let keys = rows.keys(row);
                     for (metric, value) in heading.metrics.iter().zip(rows.values(row)) {

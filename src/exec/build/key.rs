@@ -86,7 +86,10 @@ impl<'a> KeyMaker<'a> {
             inputs.insert(input.display().to_string(), hash);
         }
         // No tracer reaches into a container, which can see the recipe's folder.
-        if image.is_some() && build.inputs.is_empty() && plan.names_recipe_folder(node) {
+        if image.is_some()
+            && build.inputs.is_empty()
+            && plan.names(node, &crate::template::Ref::RecipeDir)
+        {
             let listing = local::Listing::read(&plan.recipe().dir, false, &self.resolver.store)?;
             parts.add("the recipe's folder", listing.digest());
         }

@@ -1,5 +1,6 @@
 //! NVIDIA GPUs, through `nvidia-smi`.
 
+pub mod libraries;
 mod mig;
 pub mod readings;
 pub mod smi;

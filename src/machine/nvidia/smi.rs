@@ -1,5 +1,4 @@
-//! Calls to `nvidia-smi`. NVML would not load into a static binary, and a call to it that hangs could
-//! not be abandoned.
+//! Calls to `nvidia-smi`. A call to NVML that hangs could not be abandoned.
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -11,11 +11,11 @@ use crate::model::{Run, Spec};
 /// Of a longer table, only the first rows are drawn.
 const MOST_LINES: usize = 64;
 
-/// Nothing unless the step has a `duration`. `host` names the machine, if there are several.
+/// Nothing unless the step has a `duration`, or the table `elapsed`. `host` names the machine, if there are several.
 pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Markup {
     let mut figures = Vec::new();
     for (position, metric) in
-        spec.heading.metrics.iter().enumerate().filter(|_| spec.duration_s.is_some())
+        spec.heading.metrics.iter().enumerate().filter(|_| spec.is_over_time())
     {
         let mut series = sinking::over_time(run, spec, position);
         series.retain(|_, values| values.len() > 1);

@@ -26,10 +26,11 @@ impl Source {
             table.rows.iter().map(|it| &*it.keys).zip(0..).collect();
         let mut executions = vec![BTreeMap::new(); table.rows.len()];
         for samples in table.samples.iter().filter(|it| it.status.is_ok() && it.execution > 0) {
-            for index in 0..samples.rows.len() {
-                let Some(&row) = positions.get(samples.rows.keys(index)) else { continue };
-                let mut figures = Vec::from_iter(samples.rows.values(index));
-                samples.rows.partial_metrics(index).for_each(|metric| figures[metric] = None);
+            let rows = samples.rows.without_time();
+            for index in 0..rows.len() {
+                let Some(&row) = positions.get(rows.keys(index)) else { continue };
+                let mut figures = Vec::from_iter(rows.values(index));
+                rows.partial_metrics(index).for_each(|metric| figures[metric] = None);
                 executions[row].insert(samples.execution, figures);
             }
         }

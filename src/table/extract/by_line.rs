@@ -84,7 +84,8 @@ impl<'a, 'b> LineReader<'a, 'b> {
         let Some(matcher) = &mut self.own else { return Ok(()) };
         let found = matcher.find(line)?;
         let text = found.or(line.body).unwrap_or(line.text);
-        let is_pooled = self.sink.builder.extractor.pool.is_some();
+        let is_pooled = self.sink.builder.extractor.pool.is_some()
+            || self.sink.builder.extractor.elapsed.is_some();
         joined::refuse_mixed_rows(line, text, matcher, is_pooled)?;
         if found.is_none() {
             let row_start = &self.sink.builder.extractor.row_start;

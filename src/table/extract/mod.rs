@@ -117,6 +117,8 @@ pub struct Extractor {
     /// For each metric, unless it is the field of its name.
     pub values: Vec<Option<Expression>>,
     pub pool: Option<Pool>,
+    /// The field that makes rows with equal keys samples over time.
+    pub elapsed: Option<String>,
     /// The units of the executions that it has read so far.
     pub units: Mutex<UnitsSeen>,
 }
@@ -224,7 +226,9 @@ impl Extractor {
             if rows.is_empty() {
                 return Err(self.no_rows(logs, filtered));
             }
-            self.merge_equal_keys(&mut rows, &origins)?;
+            if self.elapsed.is_none() {
+                self.merge_equal_keys(&mut rows, &origins)?;
+            }
             if rows.values.iter().all(|value| value.is_nan()) {
                 return Err(Error::failed(
                     "no row has a value: all are missing, such as N/A or nan",

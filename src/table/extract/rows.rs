@@ -22,6 +22,7 @@ pub(super) struct Builder<'a> {
     /// The field `time_unit`, which may be that of any time.
     pub time_unit: Slot,
     asked: Vec<Slot>,
+    elapsed: Option<Slot>,
     /// The field `gpu_joules` and its unit, if the table uses it and no param has that name.
     energy: Option<[Slot; 2]>,
     /// The metrics of the present row so far.
@@ -56,6 +57,7 @@ impl<'a> Builder<'a> {
         let shared_units = [slots.add("unit"), slots.add("units")];
         let time_unit = slots.add("time_unit");
         let asked = setting.asked.iter().map(|(name, _)| slots.add(name)).collect();
+        let elapsed = extractor.elapsed.as_ref().map(|name| slots.add(name));
         let computed = extractor.fields.iter().map(|(name, _)| slots.add(name)).collect();
         let expressions = extractor.fields.iter().map(|(_, value)| value).chain(&extractor.filter);
         let uses = expressions.chain(extractor.values.iter().flatten()).flat_map(Expression::uses);
@@ -82,6 +84,7 @@ impl<'a> Builder<'a> {
             shared_units,
             time_unit,
             asked,
+            elapsed,
             computed,
             in_expressions,
             units: earlier_units.clone(),
@@ -114,7 +117,7 @@ impl<'a> Builder<'a> {
 
     /// Whether the recipe itself does something with the field.
     pub fn is_used(&self, slot: Slot) -> bool {
-        self.is_key(slot) || self.in_expressions.contains(&slot)
+        self.is_key(slot) || self.elapsed == Some(slot) || self.in_expressions.contains(&slot)
     }
 
     /// The slot for the word beside the field, if a metric reads the field as a number.
@@ -232,6 +235,13 @@ impl<'a> Builder<'a> {
             self.measured.push(measured);
         }
         self.check_units(row)?;
+        if let Some(slot) = self.elapsed {
+            let cell = self.cell(row, slot)?.with_number_restored();
+            let seconds = cell.number().filter(|seconds| seconds.is_finite() && *seconds >= 0.0);
+            let wrong =
+                || Error::failed(format!("`{}` must be a number of seconds", self.name(slot)));
+            self.rows.elapsed.push(seconds.ok_or_else(wrong)?);
+        }
         Ok(true)
     }
 

@@ -103,7 +103,7 @@ fn a_program_that_a_host_cannot_execute_is_explained() {
     let cluster = Cluster::ssh(1, FIGURES);
     cluster.write("foreign", b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xb7\0");
     let ran = cluster.run("r.toml --hosts node1 --program foreign").exits(1);
-    ran.says("cannot execute pipe there").says("--program FILE sends a static pipe");
+    ran.says("cannot execute pipe there").says("--program FILE sends another build of pipe");
     cluster.script("older", "echo '@pipe node 0.0.1'; cat >/dev/null");
     cluster.run("r.toml --hosts node1 --program older").exits(1).says("--program is pipe 0.0.1");
     cluster.run(&format!("r.toml --hosts node1 --program {}", crate::sandbox::PIPE)).exits(0);

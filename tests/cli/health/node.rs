@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::faults::{FUNCTIONS, Fault};
 use crate::fleet::cluster::Cluster;
-use crate::sandbox::{Ran, Sandbox, repository};
-use crate::suite::machine::{H100, Machine};
+use crate::sandbox::{Ran, Sandbox};
+use crate::suite::machine::{H100, Machine, copy_stand_ins};
 
 /// Its measurement lasts until the GPUs have been sampled, and sets off the faults that come `later`.
 pub fn recipe() -> String {
@@ -33,10 +33,8 @@ pub fn node(plant: &str) -> Machine {
 /// Makes each host of a cluster such a node, and gives the flag that has `pipe` use them.
 pub fn simulate(cluster: &Cluster, plants: &[&str]) -> String {
     let shared = format!("{}/bed/shared", cluster.root());
-    cluster.sh(&format!(
-        "rm -rf {shared}/*; cp -r '{}' {shared}",
-        repository("tests/cli/suite/stand-ins")
-    ));
+    cluster.sh(&format!("rm -rf {shared}/*"));
+    copy_stand_ins(cluster, &shared);
     for (index, plant) in plants.iter().enumerate() {
         let folder = format!("{shared}/node{}", index + 1);
         cluster.sh(&format!(
@@ -50,6 +48,7 @@ pub fn simulate(cluster: &Cluster, plants: &[&str]) -> String {
         format!(
             "export SANDBOX={shared}/$(hostname); unset CUDA_VISIBLE_DEVICES
              export PATH=$SANDBOX/bin:$PATH PIPE_SYSFS=$SANDBOX/sys PIPE_KMSG=$SANDBOX/kmsg CUDA_HOME=$SANDBOX/toolkit
+             export LD_LIBRARY_PATH=$SANDBOX/stand-ins/driver/lib
              export STAND_IN_COUNT=4 STAND_IN_NAME='{name}' STAND_IN_CAPABILITY={capability} STAND_IN_MIB={mib} STAND_IN_AT_ONCE=any\n"
         ),
     );

@@ -160,7 +160,7 @@ fn the_arrays_of_stream_and_memory_outgrow_the_caches() {
     let plan = |recipe| {
         sandbox.pipe(&format!("plan {recipe} --set threads=4 --fact host.memory_mib=64000"))
     };
-    plan("memory").exits(0).shows("bandwidth 4 1536 ");
+    plan("memory").exits(0).shows("--threads 4 --mib 1536");
     plan("stream").exits(0).shows(&format!("--arraysize {}", (1792 << 20) / 8));
 }
 

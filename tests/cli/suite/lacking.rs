@@ -12,7 +12,7 @@ fn refuses(machine: &Machine, arguments: &str, words: &str) {
 fn a_run_needs_a_toolkit_and_a_plan_does_not() {
     let (nvidia, amd) = (Machine::nvidia(2, H100), Machine::amd(2));
     let hbm = "hbm --fact host.memory_mib=64000";
-    for recipe in ["nccl", hbm, "gemm-cublaslt", "nvbandwidth", "gpu-check"] {
+    for recipe in ["nccl", hbm, "gemm-cublaslt", "nvbandwidth"] {
         let arguments = format!("{recipe} --set toolkit=/absent");
         refuses(&nvidia, &arguments, "no CUDA toolkit found");
         nvidia.pipe(&format!("plan {arguments}")).exits(0);
@@ -40,17 +40,18 @@ fn a_toolkit_must_suit_the_gpu_and_the_driver() {
 }
 
 #[test]
+#[ignore = "needs cmake"]
 fn forward_compatibility_lets_an_old_driver_take_a_new_toolkit() {
     let machine = Machine::nvidia(1, H100);
     machine.write("toolkit/.info/version", "13.0");
     machine.write("toolkit/compat/libcuda.so.1", "");
-    machine.pipe("run gpu-check --only copy --repeat 1").exits(0);
+    machine.pipe(&super::nvidia::hbm(&machine)).exits(0);
 }
 
 #[test]
 fn a_driver_that_tells_no_architecture_is_named() {
     let machine = Machine::nvidia(1, ("Tesla V100", "[N/A]", 32768));
-    for recipe in ["nccl", "hbm --set array_size=1024", "gemm-cublaslt", "gpu-check"] {
+    for recipe in ["nccl", "hbm --set array_size=1024", "gemm-cublaslt"] {
         machine.pipe(&format!("plan {recipe}")).exits(4).says("--fact gpu.arch=");
         machine.pipe(&format!("plan {recipe} --fact gpu.arch=sm_70")).exits(0).shows("sm_70");
     }

@@ -1,6 +1,7 @@
 //! A sandbox with stand-ins for GPUs, their compilers and the upstream repositories.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
 use crate::sandbox::{Sandbox, repository};
 
@@ -14,10 +15,32 @@ pub const H100: Model = ("NVIDIA H100 80GB HBM3", "9.0", 81559);
 pub const B200: Model = ("NVIDIA B200", "10.0", 183_359);
 pub const L4: Model = ("NVIDIA L4", "8.9", 23034);
 
+/// Copies the stand-ins into a folder, with the GPU's libraries built.
+pub fn copy_stand_ins(sandbox: &Sandbox, folder: &str) {
+    static LIBRARIES: OnceLock<[(&str, Vec<u8>); 3]> = OnceLock::new();
+    let source = repository("tests/cli/suite/stand-ins");
+    sandbox.sh(&format!("cp -r '{source}' {folder}"));
+    let build = |(name, file): (&'static str, &str)| {
+        let driver = if file == "cuda.c" { "" } else { "libcuda.so.1" };
+        let flags = format!("-std=c2x -shared -fPIC -pthread -Wl,-soname,{name}");
+        sandbox.sh(&format!("cc {flags} '{source}/driver/{file}' {driver} -o {name}"));
+        (name, std::fs::read(sandbox.path(name)).unwrap())
+    };
+    let sources = [
+        ("libcuda.so.1", "cuda.c"),
+        ("libcublasLt.so.12", "cublasLt.c"),
+        ("libnccl.so.2", "nccl.c"),
+    ];
+    for (name, content) in LIBRARIES.get_or_init(|| sources.map(build)) {
+        let place = if *name == "libcuda.so.1" { "driver/lib" } else { "driver" };
+        sandbox.write(&format!("{folder}/stand-ins/{place}/{name}"), content);
+    }
+}
+
 impl Machine {
     pub fn without_gpus() -> Machine {
         let sandbox = Sandbox::new();
-        sandbox.sh(&format!("cp -r '{}' .", repository("tests/cli/suite/stand-ins")));
+        copy_stand_ins(&sandbox, ".");
         Machine(sandbox)
     }
 
@@ -25,6 +48,8 @@ impl Machine {
         let mut machine = Machine::with_toolkit("cuda", "CUDA_HOME");
         machine.install("nvidia-smi", "bin/nvidia-smi");
         machine.write("kmsg", "");
+        let driver = format!("{}/stand-ins/driver/lib", machine.root());
+        machine.set_env("LD_LIBRARY_PATH", &driver);
         machine.set_env("STAND_IN_COUNT", &count.to_string());
         machine.set_env("STAND_IN_NAME", name);
         machine.set_env("STAND_IN_CAPABILITY", capability);
@@ -57,6 +82,12 @@ impl Machine {
         let toolkit = format!("{}/toolkit", machine.root());
         machine.set_env(home, &toolkit);
         machine
+    }
+
+    /// The toolkit gets the stand-in for NCCL's library.
+    pub fn with_nccl(self) -> Machine {
+        self.sh("cp stand-ins/driver/libnccl.so.2 toolkit/lib64/");
+        self
     }
 
     /// Lists an NVIDIA GPU in the kernel's files, at the place where the stand-in's tool has it.

@@ -94,10 +94,11 @@ fn nccl_forces_an_algorithm_only_where_it_works() {
 #[test]
 fn gpu_check_shows_each_figures_share_of_its_peak() {
     let mut machine = Machine::nvidia(1, H100);
+    machine.sh("bash stand-ins/machine/node.sh 1 1");
     let run = "run gpu-check --only run_hbm,run_gemm,run_copy --set sizes=8192 --set quick=true";
     let floors = format!("{run} --set hbm_floor=70 --set gemm_floor=65 --set copy_floor=55");
     machine.pipe(&floors).exits(0);
-    for (table, share) in [("hbm_typical", "89.5"), ("gemm_peak", "91"), ("copy_peak", "79.3")] {
+    for (table, share) in [("hbm", "89.5"), ("gemm", "91"), ("copy", "79.3")] {
         let shown = machine.pipe(&format!("show --table {table} --format csv"));
         assert_eq!(shown.column("percent_of_peak")[0], share);
     }

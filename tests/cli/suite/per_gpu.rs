@@ -73,7 +73,7 @@ fn gemm_names_the_slow_gpu() {
 fn gpu_check_names_the_slow_gpu() {
     let run = "run gpu-check --only hbm,gemm,copy --set sizes=8192 --table copy";
     in_both_ways(Machine::nvidia(3, H100), run, SLOW_ONE, |machine, ran| {
-        for program in ["hbm", "gemm fp8e4m3 8192 8192 8192", "gemm fp16", "copy"] {
+        for program in ["hbm", "gemm --dtype fp8e4m3 --size 8192", "gemm --dtype fp16", "copy"] {
             assert_eq!(seen_by(machine, program), UUIDS);
         }
         assert_eq!(ran.column("gbps"), ["50", "50", "40", "40", "50", "50"]);

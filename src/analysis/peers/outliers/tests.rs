@@ -11,6 +11,7 @@ pub fn table(role: KeyRole, rows: impl IntoIterator<Item = (String, i64, f64)>) 
         step: "t".into(),
         keys: ["host", "size"].map(|name| Key { name: name.into(), unit: None }).into(),
         zipped: Vec::new(),
+        method: None,
         metrics: vec![Metric {
             name: "v".into(),
             title: None,

@@ -21,6 +21,7 @@ use crate::model::{Event, ExecutionStatus, Packages, Program, StepId};
 use crate::plan::NodeId;
 use crate::plan::action::Job;
 use crate::process::census::{self, Census};
+use crate::process::thread::map_on_all_cpus;
 use crate::store::fingerprint;
 
 /// With those that its wrapper scripts name.
@@ -232,9 +233,9 @@ impl<'a> Evidence<'a> {
                 .chain(on_host.flat_map(|it| it.libraries.values()));
             BTreeSet::from_iter(all.filter(|path| !run.library_hashes.contains_key(*path)).cloned())
         });
-        let hashes = BTreeMap::from_iter(
-            libraries.into_iter().filter_map(|path| Some((path.clone(), hash(&path)?))),
-        );
+        let hashed = |path: &String| Some((path.clone(), hash(path)?));
+        let hashes = map_on_all_cpus(&Vec::from_iter(libraries), hashed);
+        let hashes = BTreeMap::from_iter(hashes.into_iter().flatten());
         if !hashes.is_empty() {
             work.emit(Event::Libraries { stamps: BTreeMap::new(), hashes });
         }

@@ -84,10 +84,7 @@ else
 fi
 flags+=("-DBUILT_FOR=\"${targets[*]}\"")
 
-own=$sandbox/stand-ins/gpu-check/$(basename "${sources[0]-none}" .cu).sh
-if [[ -f $own ]]; then
-  script=$own
-elif [[ -v script ]]; then
+if [[ -v script ]]; then
   { grep '^#include ' "$script" || true; echo 'int main() {}'; } |
     c++ "${flags[@]}" -x c++ - -x none "${libraries[@]}" -o "$output"
 else

@@ -26,6 +26,7 @@ else
   mkdir -p "$target"/{include,lib/stubs}
   touch "$target"/include/{cuda,cuda_runtime,cuda_fp8,cuda_fp4,cublasLt,curand_kernel,nvml}.h
   touch "$target"/lib/{libcudart.so,libcudart_static.a,libcublas.so,libcublasLt.so,stubs/lib{cuda,nvidia-ml}.so}
+  cp "$here/../driver/libcublasLt.so.12" "$target/lib/"
   if [[ $1 == cuda ]]; then
     ln -sfn "$target/include" include
     ln -sfn "$target/lib" lib64
