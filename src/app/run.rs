@@ -135,8 +135,9 @@ fn offer_hashes(engine: &Engine, plan: &Plan) -> Result<()> {
 
 fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     const MOST_SKIPS: usize = 10;
-    let say = |line: String| observer.notice(Notice::Message(line));
+    let say = |line: String| observer.notice(Notice::Detail(line));
     if is_one_of_many && !plan.recipe().steps.is_empty() {
+        observer.notice(Notice::EndsWithOverview);
         observer.notice(Notice::Recipe(plan.recipe().name.clone()));
     }
     for warning in &plan.recipe().warnings {

@@ -61,7 +61,12 @@ pub struct CompareFlags {
 
 impl CompareFlags {
     pub fn split(self) -> (Choice, View) {
-        let view = View { format: self.format, samples: self.samples, ..View::default() };
+        let view = View {
+            format: self.format,
+            samples: self.samples,
+            table: self.table.clone(),
+            ..View::default()
+        };
         let terms = Terms { within: self.within.unwrap_or(DEFAULT_WITHIN), is_strict: self.strict };
         (Choice { table: self.table, metrics: self.metric, terms }, view)
     }
@@ -114,7 +119,7 @@ pub fn print<const N: usize>(
             sides.map(|side| side.assessment.tables).into_iter().reduce(compare::side_by_side);
         view.print(&Vec::from_iter(tables.iter().flatten()), None)?;
     } else {
-        render::compare::print(runs, title, view.format)?;
+        render::compare::print(runs, title, view)?;
     }
     render::compare::say_verdict(runs);
     Ok(())

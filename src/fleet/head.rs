@@ -107,6 +107,9 @@ impl Head<'_> {
     }
 
     fn take_next_hosts(&mut self) {
+        if self.names.len() > 1 && self.unstarted.len() == self.names.len() {
+            self.observer.notice(Notice::EndsWithOverview);
+        }
         while self.waiting.len() + self.sessions.len() < self.plan.most_at_once
             && let Some(host) = self.unstarted.pop_front()
         {
@@ -251,6 +254,7 @@ impl Head<'_> {
                 Notice::Waiting { task: host as TaskId, reason: text::printable(&reason) }
             }
             Notice::Message(lines) => Notice::Message(printable(&lines, "")),
+            Notice::Detail(lines) => Notice::Detail(printable(&lines, "")),
             Notice::Printed(lines) => Notice::Printed(printable(&lines, &format!("{name}: "))),
             Notice::Failed(mut failure) => {
                 failure.label.add_host(name);

@@ -19,7 +19,8 @@ pub fn outgoing(notice: Notice, record: &Path) -> Notice {
         Notice::Message(text) => Notice::Message(secrets::mask(&text)),
         Notice::Printed(lines) => Notice::Printed(secrets::mask(&lines)),
         Notice::Warning(problem) => Notice::Message(secrets::mask(&format!("warning: {problem}"))),
-        Notice::Recipe(name) => Notice::Message(secrets::mask(&format!("== {name}"))),
+        Notice::Detail(text) => Notice::Detail(secrets::mask(&text)),
+        Notice::Recipe(name) => Notice::Detail(secrets::mask(&format!("== {name}"))),
         other => other,
     }
 }

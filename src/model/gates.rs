@@ -39,6 +39,9 @@ pub struct Assert {
     pub test: String,
     #[serde(skip_serializing_if = "is_default")]
     pub severity: AssertSeverity,
+    /// A template for what the gate is called, which sees no row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub title: Option<String>,
     /// These two are templates, which see what the test sees.
     #[serde(skip_serializing_if = "is_default")]
     pub message: Option<String>,

@@ -163,7 +163,9 @@ impl Context {
             if let Some(when) = &member.when
                 && !when.holds(&|target| suite.look_up(target))?
             {
-                return Err(Error::lacking(format!("`{}` is false", when.source)));
+                let reason =
+                    member.otherwise.clone().unwrap_or(format!("`{}` is false", when.source));
+                return Err(Error::lacking(reason));
             }
             suite.check_requirements()?;
         }

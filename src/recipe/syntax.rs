@@ -116,6 +116,8 @@ pub struct Member {
     pub optional: Option<Setting<bool>>,
     /// An expression. Where it is false, the recipe is not asked for.
     pub when: Option<Expression>,
+    /// The reason to give where `when` is false, such as "it has one GPU". Defaults to the expression.
+    pub otherwise: Option<String>,
 }
 
 #[derive(Default, Clone, Deserialize, JsonSchema)]

@@ -1,13 +1,14 @@
 //! All that people and programs read: tables in each format, progress, verdicts and errors.
 
 pub mod bisect;
-mod brief;
 pub mod compare;
 pub mod export;
 pub mod grid;
 pub mod health;
 pub mod history;
-pub mod pivot;
+pub mod named;
+mod overview;
+mod pivot;
 pub mod run;
 pub mod runs;
 pub mod spec;

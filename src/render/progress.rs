@@ -30,6 +30,8 @@ pub struct Progress {
 #[derive(Default)]
 struct State {
     tasks: IndexMap<TaskId, Active>,
+    /// Only what goes wrong gets a line that stays.
+    is_brief: bool,
     cached: usize,
     blocked: usize,
     /// Each step and cause whose failure has been shown in full.
@@ -170,11 +172,13 @@ impl Observer for Progress {
             Notice::Ended { task, outcome } => {
                 let Some(Active { label, .. }) = state.tasks.shift_remove(&task) else { return };
                 self.show_spinners(state);
-                if let Some((outcome, time)) = outcome {
+                if let Some((outcome, time)) = outcome.filter(|_| !state.is_brief) {
                     let line = format!("{label}: {outcome} in {}", text::duration(time));
                     self.marked_line(style("✓").green(), line);
                 }
             }
+            Notice::EndsWithOverview => state.is_brief = self.live.is_some(),
+            Notice::Cached { .. } | Notice::Recipe(_) | Notice::Detail(_) if state.is_brief => {}
             Notice::Cached { label } => {
                 state.cached += 1;
                 if state.cached <= MOST_LISTED {
@@ -197,7 +201,7 @@ impl Observer for Progress {
                     style(format!("== {}", text::printable(&name))).for_stderr().bold().to_string(),
                 );
             }
-            Notice::Message(text) => {
+            Notice::Message(text) | Notice::Detail(text) => {
                 if state.messages.insert(text.clone()) {
                     self.line(text);
                 }

@@ -1,7 +1,7 @@
 //! Prints a run: its tables, and its verdict.
 
 use super::tables::View;
-use super::{Format, brief, pivot, say, to_stdout, verdict};
+use super::{Format, grid, overview, pivot, say, to_stdout, verdict};
 use crate::analysis::Assessment;
 use crate::error::Result;
 use crate::record::Record;
@@ -10,6 +10,11 @@ use crate::text::printable;
 
 /// The verdict is said even if the tables cannot be written.
 pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()> {
+    if view.is_default() && console::user_attended() && overview::is_wanted(assessment) {
+        let printed = to_stdout(|out| grid::write(out, &overview::columns(assessment)));
+        say(format!("\n{}", verdict::after_overview(record, assessment)));
+        return printed;
+    }
     let printed = print_tables(Some(record), assessment, view);
     say_verdict(record, assessment);
     printed
@@ -38,12 +43,7 @@ fn print_tables(record: Option<&Record>, assessment: &Assessment, view: &View) -
         say(super::warning(&format!("--pivot is passed over: {}", error.headline())));
     }
     let is_for_people = matches!(view.format, Format::Table | Format::Markdown);
-    let is_for_reading = view.format == Format::Table && !view.samples && view.table.is_none();
-    let reshape = |table: &&Table| match &view.pivot {
-        Some(key) => pivot::apply(table, key, is_for_people),
-        None if is_for_reading && console::user_attended() => brief::shorten(table, assessment),
-        None => None,
-    };
+    let reshape = |table: &&Table| pivot::apply(table, view.pivot.as_ref()?, is_for_people);
     let reshaped: Vec<Option<Table>> = chosen.iter().map(reshape).collect();
     let tables = reshaped.iter().zip(chosen).map(|(new, table)| new.as_ref().unwrap_or(table));
     if view.format == Format::Markdown {

@@ -7,10 +7,7 @@ use crate::text::printable;
 pub fn text(run: &Run) -> String {
     let (mut asked, mut optional) = (String::new(), String::new());
     for field in FIELDS.iter().filter(|it| it.peers != Peers::Siblings && it.is_told_in_full(run)) {
-        let mut values = Vec::from_iter(field.entries(run).into_iter().map(|entry| entry.value));
-        values.sort_by(Value::order);
-        values.dedup_by(|a, b| field.compare(a, b).is_eq());
-        let Some(written) = written(field, &values) else { continue };
+        let Some(written) = written(field, &field.values([run])) else { continue };
         // A repair or an update changes these. A model is what was ordered.
         let is_model = field.name.ends_with(".name") || field.name == "cpu.model";
         if field.weight == Weight::Harmless && !is_model {

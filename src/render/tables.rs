@@ -31,6 +31,12 @@ pub struct View {
 }
 
 impl View {
+    /// Whether no flag has asked for tables in any particular form.
+    pub fn is_default(&self) -> bool {
+        let has_choice = self.table.is_some() || self.samples || self.pivot.is_some();
+        self.format == Format::Table && !has_choice
+    }
+
     pub fn chosen<'a>(&self, tables: &'a [Table]) -> Vec<&'a Table> {
         let is_chosen =
             |table: &&Table| self.table.as_ref().is_none_or(|name| table.heading.is_called(name));

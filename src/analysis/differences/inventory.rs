@@ -1,6 +1,6 @@
 //! How the machines of two runs differ in what they are made of.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
 use super::difference::{Difference, Kind, Rank, Subject};
 use crate::analysis::machine::Machine;
@@ -12,7 +12,7 @@ use crate::record::Record;
 pub fn between(old: &[&Run], new: &[&Run]) -> Vec<Difference> {
     let mut differences = Vec::new();
     for field in FIELDS {
-        let [old, new] = [old, new].map(|runs| values(field, runs));
+        let [old, new] = [old, new].map(|runs| field.values(runs.iter().copied()));
         let is_within = |own: &[Value], other: &[Value]| {
             own.iter().all(|value| other.iter().any(|it| field.compare(value, it).is_eq()))
         };
@@ -24,14 +24,6 @@ pub fn between(old: &[&Run], new: &[&Run]) -> Vec<Difference> {
         differences.push(of_machine(rank(field), field.name.to_owned(), shown(old), shown(new)));
     }
     differences
-}
-
-fn values(field: &Field, runs: &[&Run]) -> Vec<Value> {
-    let entries = runs.iter().flat_map(|run| field.entries(run));
-    let mut values = Vec::from_iter(entries.map(|entry| entry.value));
-    values.sort_by(Value::order);
-    values.dedup_by(|a, b| field.compare(a, b).is_eq());
-    values
 }
 
 fn rank(field: &Field) -> Rank {
@@ -46,22 +38,20 @@ fn rank(field: &Field) -> Rank {
 pub fn moved_gpus(old: &Record, new: &Record) -> Vec<Difference> {
     let [old, new] = [old, new].map(hosts_by_serial);
     let moved = old.into_iter().filter_map(|(serial, from)| {
-        let to = new.get(&serial).filter(|to| **to != from)?;
-        let list = |hosts: &IndexSet<&str>| crate::hostlist::brief(hosts.iter().copied());
-        Some(of_machine(Rank::Hardware, format!("host of GPU {serial}"), list(&from), list(to)))
+        let to = (*new.get(&serial)?).filter(|to| Some(*to) != from)?;
+        Some(of_machine(Rank::Hardware, format!("host of GPU {serial}"), from?.into(), to.into()))
     });
     moved.collect()
 }
 
-fn hosts_by_serial(record: &Record) -> IndexMap<String, IndexSet<&str>> {
-    let mut hosts: IndexMap<String, IndexSet<&str>> = IndexMap::new();
+/// None for a number that several hosts have, as some virtual machines give every GPU the same.
+fn hosts_by_serial(record: &Record) -> IndexMap<String, Option<&str>> {
+    let mut hosts = IndexMap::new();
     for machine in Machine::all(record) {
         for serial in machine.gpus.iter().filter_map(|gpu| gpu.identity.serial.clone()) {
-            hosts.entry(serial).or_default().insert(machine.name);
+            hosts.entry(serial).or_insert(Some(machine.name)).take_if(|host| *host != machine.name);
         }
     }
-    // Some virtual machines give every GPU one number.
-    hosts.retain(|_, hosts| hosts.len() == 1);
     hosts
 }
 

@@ -7,7 +7,7 @@ use crate::analysis::remarks::{self, Gate};
 use crate::error::{Place, Result};
 use crate::model::{Assert, AssertSeverity, Cell, Spec, Stat};
 use crate::table::{Row, Table};
-use crate::template::{Expression, Ref, Template};
+use crate::template::{Expression, Ref, Scope, Template};
 
 pub fn parse(source: &str) -> Result<Expression> {
     Expression::parse(source, &Place::whole("the record", source))
@@ -52,10 +52,19 @@ pub fn judge(spec: &Spec, table: &mut Table, assert: &Assert) -> Vec<Finding> {
         let findings = misses.map(|(_, finding)| finding).collect();
         return remarks::warn_of_first(table, findings);
     }
-    let mut gate = Gate::new(format!("assert {}", assert.test));
+    let constant =
+        |name: &Ref| Ok(spec.gates.constants.get(&name.to_string()).cloned().unwrap_or_default());
+    let mut gate =
+        Gate::new(fill(&assert.title, &constant).unwrap_or(format!("assert {}", assert.test)));
     gate.count(table.measured().count());
     misses.for_each(|(line, finding)| gate.miss(line, finding));
     gate.close(table, "no row was measured")
+}
+
+/// None also if the template uses a value that is missing, which is then why the test is not true.
+fn fill(template: &Option<String>, scope: Scope) -> Option<String> {
+    let source = template.as_deref()?;
+    Template::parse(source, &Place::whole("the record", source)).ok()?.text(scope).ok()
 }
 
 /// The line and the finding for a row that fails an `assert`.
@@ -75,19 +84,14 @@ fn miss(
         },
         Err(error) => error.headline(),
     };
-    // A template may use a value that is missing, which is then why the test is not true.
-    let fill = |source: &Option<String>| {
-        let source = source.as_deref()?;
-        Template::parse(source, &Place::whole("the record", source)).ok()?.text(&scope).ok()
-    };
     let place = finding::place(table, row);
-    let evidence = match fill(&assert.message) {
+    let evidence = match fill(&assert.message, &scope) {
         Some(message) if place.is_empty() => message,
         Some(message) => format!("{message},{place}"),
         None => format!("{detail}{place}, which fails `{}`", assert.test),
     };
     let finding =
-        Finding { action: fill(&assert.action), ..Finding::suspect(Kind::Gate, evidence) };
+        Finding { action: fill(&assert.action, &scope), ..Finding::suspect(Kind::Gate, evidence) };
     let mut used = expression.iter().flat_map(|test| test.uses());
     let finding = match used.find_map(|used| column(table, &used.target.to_string())) {
         Some((metric, _)) => finding.at_figure(table, row, metric, None),

@@ -112,7 +112,7 @@ impl Observer for OfTurn<'_> {
                 );
                 observer.notice(Notice::Failed(failure));
             }
-            Notice::Message(_) | Notice::Printed(_) => observer.notice(notice),
+            Notice::Message(_) | Notice::Detail(_) | Notice::Printed(_) => observer.notice(notice),
             _ => {}
         }
     }

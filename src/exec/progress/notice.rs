@@ -55,6 +55,10 @@ pub enum Notice {
     Warning(Problem),
     /// One of several recipes starts.
     Recipe(String),
+    /// The run ends with an overview, so a terminal need keep no line of work that goes well.
+    EndsWithOverview,
+    /// A message that an overview makes needless.
+    Detail(String),
 }
 
 impl Notice {

@@ -116,6 +116,15 @@ impl Field {
         entries
     }
 
+    /// Its distinct values on these hosts, in order.
+    pub fn values<'a>(&self, runs: impl IntoIterator<Item = &'a Run>) -> Vec<Value> {
+        let entries = runs.into_iter().flat_map(|run| self.entries(run));
+        let mut values = Vec::from_iter(entries.map(|entry| entry.value));
+        values.sort_by(Value::order);
+        values.dedup_by(|a, b| self.compare(a, b).is_eq());
+        values
+    }
+
     /// Whether the host tells it, and so does each of its parts that should.
     pub fn is_told_in_full(&self, run: &Run) -> bool {
         let readings = run.health.iter().map(|health| &health.before);

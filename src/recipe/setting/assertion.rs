@@ -17,13 +17,15 @@ pub struct AssertTable {
     /// A `fault`, which is the default, exits 3. A miss that is only `suspect` exits 5.
     #[serde(default)]
     pub severity: AssertSeverity,
+    /// What the gate is called, such as "at least 70% of the peak". Defaults to the expression.
+    pub title: Option<Name>,
     /// What the user is told if it is false. Defaults to the values that it uses.
     pub message: Option<Name>,
     /// What to do about a miss.
     pub action: Option<Name>,
 }
 
-/// An expression, written alone or as `{ test, severity, message, action }`. It is judged from the
+/// An expression, written alone or as `{ test, severity, title, message, action }`. It is judged from the
 /// record, so only its text is kept.
 pub struct Assertion {
     pub stored: Assert,
@@ -33,17 +35,18 @@ pub struct Assertion {
 
 impl<'de> Deserialize<'de> for Assertion {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Assertion, D::Error> {
-        let AssertTable { test, severity, message, action } = match placed(input)? {
+        let AssertTable { test, severity, title, message, action } = match placed(input)? {
             (Shape::Table(table), _) => table,
             (shape, place) => AssertTable {
                 test: expression(shape, &place)?,
                 severity: Default::default(),
+                title: None,
                 message: None,
                 action: None,
             },
         };
         let mut uses = test.uses().to_vec();
-        for text in message.iter().chain(&action) {
+        for text in title.iter().chain(&message).chain(&action) {
             let template = Template::parse(text, &text.place).map_err(note_mistake)?;
             note_uses(template.uses());
             uses.extend_from_slice(template.uses());
@@ -51,6 +54,7 @@ impl<'de> Deserialize<'de> for Assertion {
         let stored = Assert {
             test: test.source.to_string(),
             severity,
+            title: title.map(|title| title.text),
             message: message.map(|message| message.text),
             action: action.map(|action| action.text),
         };

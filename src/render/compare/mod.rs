@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use console::style;
 
 use super::grid::{self, Column, Role, markdown_text};
-use super::tables::key_columns;
+use super::tables::{View, key_columns};
 use super::{Format, Tone, direction, say, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::compare::{
@@ -22,6 +22,10 @@ use crate::text::{self, count, percent, printable};
 const MOST_LISTED: usize = 5;
 /// In Markdown, a longer table in which nothing moved is folded away.
 const MOST_UNFOLDED: usize = 10;
+
+/// A terminal gets a longer comparison in brief.
+const MOST_ON_A_SCREEN: usize = 40;
+const MOST_DIFFERENCES: usize = 6;
 
 const SUSPECT: &str = "suspect";
 
@@ -79,8 +83,13 @@ fn cautions(runs: &RunComparison) -> Vec<String> {
 }
 
 /// `title` stands over the list of what differed.
-pub fn print(runs: &RunComparison, title: &str, format: Format) -> Result<()> {
+pub fn print(runs: &RunComparison, title: &str, view: &View) -> Result<()> {
+    let format = view.format;
+    let is_long = runs.comparison.figures().count() > MOST_ON_A_SCREEN;
     to_stdout(|out| match format {
+        _ if is_long && view.is_default() && console::user_attended() => {
+            write_brief(runs, title, out)
+        }
         Format::Table => write_text(runs, title, out),
         Format::Markdown => write_markdown(runs, title, out),
         Format::Csv => data::write_csv(out, &runs.comparison),
@@ -148,12 +157,63 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
             writeln!(out, "{} {text}\n", style("note:").dim())?;
         }
     }
-    if runs.differences.is_empty() {
-        writeln!(out, "{}: {}", title, no_difference(runs))
-    } else {
-        writeln!(out, "{}", style(title).bold().cyan())?;
-        grid::write(out, &difference_columns(runs))
+    write_differences(runs, title, usize::MAX, out)
+}
+
+/// A line for each table, with the change that matters most.
+fn write_brief(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    let weight = |it: &&ComparedFigure| {
+        (it.verdict.is_loss(), it.is_suspect, it.verdict != FigureVerdict::Same)
+    };
+    let (mut rows, mut tones) = (Vec::new(), Vec::new());
+    for table in &runs.comparison.tables {
+        let most = table
+            .figures
+            .iter()
+            .max_by(|a, b| weight(a).cmp(&weight(b)).then(size(a).total_cmp(&size(b))));
+        let Some(most) = most else { continue };
+        let alike = table.figures.iter().filter(|it| word_for(it) == word_for(most)).count();
+        let place = table.heading.describe(&most.keys, 0..most.keys.len());
+        tones.push(most.verdict.into());
+        rows.push([
+            word_for(most).to_owned(),
+            table.heading.name(),
+            format!("{alike} of {}", table.figures.len()),
+            most.change.map(signed).unwrap_or_default(),
+            format!("{} {place}", table.heading.metrics[most.metric].name),
+        ]);
     }
+    let titles = [
+        ("", Role::Value),
+        ("table", Role::Key),
+        ("figures", Role::Value),
+        ("most", Role::Value),
+        ("in", Role::Prose),
+    ];
+    let mut columns = grid::from_rows(titles, &rows);
+    columns[0].tones = tones;
+    grid::write(out, &columns)?;
+    writeln!(
+        out,
+        "{}\n",
+        style("--table NAME prints all of a table, and --format markdown all there is").dim()
+    )?;
+    write_differences(runs, title, MOST_DIFFERENCES, out)
+}
+
+fn write_differences(
+    runs: &RunComparison,
+    title: &str,
+    most: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if runs.differences.is_empty() {
+        return writeln!(out, "{}: {}", title, no_difference(runs));
+    }
+    let (shown, more) = runs.differences.split_at(most.min(runs.differences.len()));
+    writeln!(out, "{}", style(title).bold().cyan())?;
+    grid::write(out, &difference_columns(shown))?;
+    if more.is_empty() { Ok(()) } else { writeln!(out, "and {} more", more.len()) }
 }
 
 fn no_difference(runs: &RunComparison) -> String {
@@ -196,12 +256,11 @@ fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io:
     if runs.differences.is_empty() {
         writeln!(out, "{}", markdown_text(&no_difference(runs)))
     } else {
-        grid::write_markdown(out, &difference_columns(runs))
+        grid::write_markdown(out, &difference_columns(&runs.differences))
     }
 }
 
-fn difference_columns(runs: &RunComparison) -> [Column; 3] {
-    let all = &runs.differences;
+fn difference_columns(all: &[Difference]) -> [Column; 3] {
     let side = |title, value: fn(&Difference) -> &Option<String>| {
         let cells = all.iter().map(|each| value(each).as_deref().unwrap_or("-"));
         Column::text(title, Role::Prose, cells.map(|cell| text::shorten(cell, 200)))

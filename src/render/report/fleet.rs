@@ -11,8 +11,8 @@ use super::chart::{Chart, Plot, Size, colour, label, px, text_width};
 use crate::analysis::lineup::Level;
 use crate::analysis::peers::{Standing, outliers};
 use crate::model::{Cell, HostGroup, KeyRole, Metric, Stat};
-use crate::render::brief::Named;
 use crate::render::direction;
+use crate::render::named::Named;
 use crate::table::Table;
 use crate::text::percent;
 
@@ -32,12 +32,10 @@ struct Shares<'a> {
 }
 
 /// For each metric that has peers, by the values of the key with this role. Nothing without such a key.
-fn shares(table: &Table, role: KeyRole) -> Vec<Shares<'_>> {
+/// A host that is `named` is shown by its worst row, and any other by its median one.
+fn shares<'a>(table: &'a Table, role: KeyRole, named: &Named) -> Vec<Shares<'a>> {
     let Some(at) = table.key_with(role) else { return Vec::new() };
     let standings = outliers::standings(table, None);
-    let level = |shares: Vec<f64>| {
-        Some(Level { median: Stat::Median.of(&shares)?, range: extent(shares), reference: None })
-    };
     let mut each = Vec::new();
     for (position, metric) in table.heading.metrics.iter().enumerate() {
         let mut all: IndexMap<&Cell, Vec<f64>> =
@@ -57,7 +55,16 @@ fn shares(table: &Table, role: KeyRole) -> Vec<Shares<'_>> {
             format!("against its peers, over all rows{better}")
         };
         let groups = all.keys().map(|cell| HostGroup::from_cell(cell)).collect();
-        let levels = all.into_iter().map(|(name, all)| (name.to_string(), level(all))).collect();
+        let level = |(name, shares): (&Cell, Vec<f64>)| {
+            let name = name.to_string();
+            let by_shortfall =
+                |a: &f64, b: &f64| metric.shortfall(*a, 1.0).total_cmp(&metric.shortfall(*b, 1.0));
+            let worst =
+                shares.iter().copied().max_by(by_shortfall).filter(|_| named.has_host(&name));
+            let shown = worst.or(Stat::Median.of(&shares));
+            (name, shown.map(|median| Level { median, range: extent(shares), reference: None }))
+        };
+        let levels = all.into_iter().map(level).collect();
         each.push(Shares { metric, levels, groups, detail });
     }
     each
@@ -74,7 +81,7 @@ pub fn hosts(table: &Table, named: &Named) -> Vec<Markup> {
             host_bars(plot(Size::Half), shares, named)
         }
     };
-    shares(table, KeyRole::Host).iter().map(figure).collect()
+    shares(table, KeyRole::Host, named).iter().map(figure).collect()
 }
 
 fn tip(name: &str, value: &Level) -> String {
@@ -185,7 +192,7 @@ pub fn pairs(table: &Table, named: &Named) -> Vec<Markup> {
         figure.legend.extend(has_failed.then(|| (FAILED, "no value".to_owned())));
         Some(heat_map(&figure, &Vec::from_iter(hosts), &cells, named))
     };
-    shares(table, KeyRole::Hosts).iter().filter_map(figure).collect()
+    shares(table, KeyRole::Hosts, named).iter().filter_map(figure).collect()
 }
 
 /// The class, name and value of the pair of each row and column.

@@ -9,6 +9,7 @@ mod duration;
 mod fleet;
 mod history;
 mod hosts;
+mod inventory;
 mod markup;
 mod provenance;
 mod section;
@@ -19,10 +20,10 @@ mod telemetry;
 use indexmap::{IndexMap, IndexSet};
 use maud::{DOCTYPE, PreEscaped, html};
 
-use super::brief::Named;
+use super::named::Named;
 use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison};
 use crate::analysis::history::{self as over_time, History};
-use crate::analysis::{Assessment, Finding, Severity};
+use crate::analysis::{Assessment, Finding};
 use crate::model::{Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
@@ -89,9 +90,7 @@ impl<'a> Topic<'a> {
 
     /// Those of its latest run that are about it, and above a note.
     fn findings(&self) -> impl Iterator<Item = &'a Finding> + use<'a> {
-        let name = Some(self.table().heading.name());
-        let all = self.run().assessment.findings.iter();
-        all.filter(move |finding| finding.table == name && finding.severity > Severity::Note)
+        super::overview::findings_of(self.table(), &self.run().assessment)
     }
 }
 
@@ -184,7 +183,10 @@ pub fn page(runs: &[Reported], title: Option<&str>, terms: &PageTerms) -> String
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body { main {
-                (summary::write(&report, &title))
+                div class="certificate" {
+                    (summary::write(&report, &title))
+                    @for run in report.current.iter().rev() { (inventory::write(run)) }
+                }
                 @for topic in &report.topics { (section::write(&report, topic)) }
                 (provenance::runs(&report))
                 @for run in report.current.iter().rev() { (provenance::evidence_section(run)) }

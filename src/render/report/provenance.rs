@@ -4,10 +4,10 @@ use indexmap::{IndexMap, IndexSet};
 use maud::{Markup, html};
 use minijinja::Value;
 
+use super::inventory::Serials;
 use super::{Report, Reported, markup, summary};
 use crate::analysis::differences;
 use crate::model::Run;
-use crate::model::inventory::FIELDS;
 use crate::render::Tone;
 use crate::render::grid::{Column, Role};
 use crate::template::shell;
@@ -94,10 +94,6 @@ fn evidence(run: &Run) -> Vec<(String, String, String)> {
     {
         let is_given = run.options.fact.iter().any(|(given, _)| given == name);
         add("Machine", name, shown(value) + if is_given { " (given by --fact)" } else { "" });
-    }
-    for field in FIELDS.iter().filter(|field| !run.facts.contains_key(field.name)) {
-        let values = field.entries(run).into_iter().map(|entry| entry.value.to_string());
-        add("Machine", field.name, Vec::from_iter(IndexSet::<_>::from_iter(values)).join(", "));
     }
     for recipe in &run.recipes {
         let kind = format!("Recipe {}", recipe.name);
@@ -194,24 +190,8 @@ pub fn evidence_section(reported: &Reported) -> Markup {
                     @if more > 0 { dt {} dd { em { "and " (more) " more in the record" } } }
                 }
             }
-            (serial_numbers(&machines))
-        }
-    }
-}
-
-/// Every one, however large the fleet, as the page is what says which GPUs were accepted.
-fn serial_numbers(machines: &[(Option<&str>, &Run)]) -> Markup {
-    let mut hosts = Vec::new();
-    for (host, run) in machines {
-        let gpus = run.health.iter().flat_map(|health| &health.before.gpus);
-        let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.device.serial.as_deref()));
-        let name = host.or(run.text_fact("host.name")).unwrap_or_default();
-        hosts.extend((!serials.is_empty()).then(|| (name, serials.join(", "))));
-    }
-    html! {
-        @if !hosts.is_empty() {
-            h3 { "Serial numbers of the GPUs, in their order" }
-            dl { @for (host, serials) in hosts { dt { (host) } dd { (serials) } } }
+            @let serials = Serials::new(reported);
+            @if !serials.fit_the_certificate() { (serials.write()) }
         }
     }
 }

@@ -9,11 +9,11 @@ use super::series::Plotted;
 use super::{Report, Topic, bars, curves, duration, fleet, history, markup, telemetry};
 use crate::analysis::compare::{Compared, ComparedFigure, FigureVerdict};
 use crate::model::{Cell, KeyRole};
-use crate::render::Tone;
-use crate::render::brief::Named;
 use crate::render::compare::word_for;
 use crate::render::grid::{Column, Role};
+use crate::render::named::Named;
 use crate::render::tables::summary_columns;
+use crate::render::{Tone, overview};
 use crate::table::{GateResult, Row, Table};
 use crate::template::shell;
 use crate::text::count;
@@ -22,28 +22,22 @@ use crate::text::count;
 const MOST_ROWS: usize = 300;
 const MOST_NOTES: usize = 20;
 
-/// The table's state in a word, and the class of its colour.
-pub fn state(report: &Report, topic: &Topic) -> (&'static str, &'static str) {
-    let table = topic.table();
-    let (word, tone) = if topic.is_gone {
+/// The table's state in a word.
+pub fn state(report: &Report, topic: &Topic) -> (&'static str, Tone) {
+    if topic.is_gone {
         ("gone", Tone::Bad)
     } else if topic.run().record.run.bisect.is_some() {
         let outcome = topic.run().assessment.outcome;
         (outcome.name(), outcome.into())
-    } else if table.rows.iter().any(|row| !row.is_ok()) {
-        ("failed", Tone::Bad)
-    } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
-        ("failed a gate", Tone::Bad)
-    } else if let Some(worst) = topic.findings().map(|finding| finding.verdict()).max() {
-        (worst.name(), worst.into())
+    } else if let Some(trouble) = overview::trouble(topic.table(), &topic.run().assessment) {
+        trouble
     } else if figures(report, topic).any(|(_, figure)| figure.verdict.is_loss()) {
         ("worse", Tone::Bad)
     } else if figures(report, topic).any(|(_, figure)| figure.is_suspect) {
         ("suspect", Tone::Warn)
     } else {
         ("pass", Tone::Good)
-    };
-    (word, tone.class())
+    }
 }
 
 /// The table's figures against those of its first run.
@@ -70,7 +64,7 @@ fn signed(change: f64) -> String {
 }
 
 pub fn write(report: &Report, topic: &Topic) -> Markup {
-    let (table, (word, class)) = (topic.table(), state(report, topic));
+    let (table, (word, tone)) = (topic.table(), state(report, topic));
     let named = &topic.named;
     let (mut over_time, mut notes) = (Vec::new(), IndexSet::new());
     let mut plots = [fleet::hosts(table, named), fleet::pairs(table, named)].concat();
@@ -104,7 +98,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
     html! {
         section id=(topic.anchor) {
             h2 {
-                (table.heading.name()) " " span class={ "pill " (class) } { (word) } " "
+                (table.heading.name()) " " span class={ "pill " (tone.class()) } { (word) } " "
                 @if report.runs.len() > 1 { small { "rows from " (topic.run().label) } }
             }
             div class="figures" { (markup::join(plots)) (rows(report, topic, named)) }

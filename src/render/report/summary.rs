@@ -3,12 +3,11 @@
 use indexmap::IndexSet;
 use maud::{Markup, html};
 
-use super::axis::extent;
 use super::{Report, Reported, Topic, hosts, markup, section};
 use crate::analysis::compare::FigureVerdict;
 use crate::analysis::{Kind, Outcome, RecipeState, Verdict};
 use crate::render::verdict::{notes_of_no_table, share_of_references};
-use crate::render::{Tone, compare, history};
+use crate::render::{Tone, compare, history, overview};
 use crate::table::Table;
 use crate::text::{self, count};
 
@@ -188,26 +187,22 @@ fn tiles(report: &Report) -> Markup {
     let part_of = |part: usize, all: usize, class: &str, words: &str| {
         tile(if part < all { class } else { "" }, &format!("{part} of {all}"), words)
     };
+    let hosts = || report.current.iter().flat_map(|run| &run.assessment.hosts);
     let rows = || tables(report).flat_map(|table| &table.rows);
-    let mut all = vec![part_of(
+    let mut all = Vec::new();
+    if report.current.iter().any(|run| run.assessment.hosts.len() > 1) {
+        let passed = hosts().filter(|host| host.verdict == Verdict::Pass).count();
+        all.push(part_of(passed, hosts().count(), "bad", "hosts passed"));
+    }
+    all.push(part_of(
         rows().filter(|row| row.is_ok()).count(),
         rows().count(),
         "bad",
         "rows measured in full",
-    )];
-    all.push(match against_references(report.topics.iter()) {
-        Some((range, is_short)) => {
-            tile(if is_short { "warn" } else { "" }, &range, "of the published figures")
-        }
-        None => tile("dim", "no", "published figures apply"),
-    });
-    let gates = tables(report).flat_map(|table| &table.gates);
-    all.push(match gates.clone().count() {
-        0 => tile("dim", "no", "gates judged this run"),
-        total => {
-            part_of(gates.filter(|it| it.misses.is_empty()).count(), total, "warn", "gates held")
-        }
-    });
+    ));
+    if let Some((range, is_short)) = against_references(report.topics.iter()) {
+        all.push(tile(if is_short { "warn" } else { "" }, &range, "of the published figures"));
+    }
     let verdicts = Vec::from_iter(report.changes().0.figures().map(|(_, figure)| figure.verdict));
     if !verdicts.is_empty() {
         let others = tally(verdicts.iter().copied().filter(|it| *it != FigureVerdict::Worse));
@@ -220,33 +215,21 @@ fn tiles(report: &Report) -> Markup {
     markup::join(all)
 }
 
-/// The range of the table's main metric.
-fn key_figure(table: &Table) -> Option<String> {
-    let (metrics, rows, at) = (&table.heading.metrics, &table.rows, table.main_metric()?);
-    let medians = Some(Vec::from_iter(rows.iter().filter_map(|row| row.median(at))));
-    let (low, high) = extent(medians.filter(|medians| !medians.is_empty())?);
-    let [low, high] = [low, high].map(super::bars::short);
-    let range = if low == high { low } else { format!("{low} to {high}") };
-    Some(format!(
-        "{} {range} {}",
-        metrics[at].name,
-        metrics[at].unit.as_deref().unwrap_or_default()
-    ))
-}
-
-/// A line for each table, which leads to it. One table needs none.
+/// A line for each table, which leads to it. One table needs none, unless it is a fleet's.
 fn contents<'a>(report: &'a Report<'a>) -> Markup {
     let is_compared = report.changes().0.figures().next().is_some();
     let line = |topic: &'a Topic<'a>| {
-        let (table, (word, class)) = (topic.table(), section::state(report, topic));
+        let (table, (word, tone)) = (topic.table(), section::state(report, topic));
         let verdicts = Vec::from_iter(section::figures(report, topic).map(|(_, it)| it.verdict));
-        let (range, is_short) = against_references([topic].into_iter()).unwrap_or_default();
+        let overview::Line { test, median, range, expected } =
+            overview::Line::new(table, &topic.run().assessment);
         html! {
             tr {
-                td { a href={ "#" (topic.anchor) } { (table.heading.name()) } }
-                td { span class={ "pill " (class) } { (word) } }
-                td { (key_figure(table).unwrap_or_default()) }
-                td class=(if is_short { "warn" } else { "" }) { (range) }
+                td { span class={ "pill " (tone.class()) } { (word) } }
+                td class="prose" { a href={ "#" (topic.anchor) } { (test) } }
+                td class="n" { (median) }
+                td class="n" { (range) }
+                td class="prose" { (expected) }
                 @if is_compared {
                     td class="tally" { @for (verdict, words) in tally(verdicts.into_iter()) {
                         span class=(Tone::from(verdict).class()) { (words) } " "
@@ -256,11 +239,10 @@ fn contents<'a>(report: &'a Report<'a>) -> Markup {
         }
     };
     html! {
-        @if report.topics.len() > 1 {
+        @if report.topics.len() > 1 || report.current.iter().any(|run| overview::is_wanted(&run.assessment)) {
             nav class="grid" { table {
                 thead { tr {
-                    th { "table" } th { "state" } th { "figures" }
-                    th { @if against_references(report.topics.iter()).is_some() { "of published" } }
+                    th {} th { "test" } th class="n" { "median" } th class="n" { "range" } th { "expected" }
                     @if is_compared { th { "since " (report.changes().1) } }
                 } }
                 tbody { @for topic in &report.topics { (line(topic)) } }

@@ -6,8 +6,9 @@ mod screen;
 use std::io::{self, Write};
 
 use super::grid::{self, markdown_text};
-use super::{Tone, warning};
+use super::{Tone, overview, warning};
 use crate::analysis::{Assessment, Kind, Outcome, RecipeState, Severity};
+use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
 use crate::table::Table;
@@ -127,10 +128,56 @@ pub fn without_record(assessment: &Assessment) -> String {
     text.join("\n")
 }
 
-/// The end of what a terminal shows of a run.
+/// The end of what a terminal shows of a run, after its tables.
 pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
+    ending(by_recipe(assessment), Screen::for_stderr(), record, assessment)
+}
+
+/// The same after an overview, with which it shares one screen.
+pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
     let screen = Screen::for_stderr();
-    let mut text = by_recipe(assessment);
+    let mut by_reason: indexmap::IndexMap<String, Vec<&str>> = indexmap::IndexMap::new();
+    for recipe in &assessment.recipes {
+        let reason = match &recipe.state {
+            RecipeState::LeftOut(reason) => format!("left out, as {reason}"),
+            _ if assessment.tables.iter().any(|it| it.heading.recipe == recipe.name) => continue,
+            RecipeState::Passed => continue,
+            state => recipe_state(state).0.to_owned(),
+        };
+        by_reason.entry(reason).or_default().push(&recipe.name);
+    }
+    let absent =
+        by_reason.into_iter().map(|(reason, names)| format!("{}: {reason}", names.join(", ")));
+    let mut text =
+        Vec::from_iter(absent.map(|line| Tone::Dim.on_stderr(printable(&line)).to_string()));
+
+    let of_tables = assessment.tables.iter().flat_map(|table| {
+        table.warnings.iter().map(|text| format!("{}: {text}", table.heading.name()))
+    });
+    // Beside a fault, what changes no verdict can wait.
+    let most = if assessment.exit == Exit::Ok { MOST_MISSES_OF_MANY } else { 0 };
+    text.extend(of_tables.chain(notes_of_no_table(assessment)).take(most).map(|it| warning(&it)));
+    let example = assessment.tables.iter().find(|it| overview::trouble(it, assessment).is_some());
+    let example = example.or(assessment.tables.first()).map(|table| table.heading.name());
+    let command =
+        shell::join(["pipe", "show", &record.name(), "--table", &example.unwrap_or_default()]);
+    text.push(
+        Tone::Dim.on_stderr(printable(&format!("for all of a table: {command}"))).to_string(),
+    );
+
+    let width = screen.map_or(usize::MAX, |screen| screen.columns);
+    let lines = text.iter().map(|line| console::measure_text_width(line).div_ceil(width.max(1)));
+    let taken = assessment.tables.len() + lines.sum::<usize>() + 3;
+    let rest = screen.map(|screen| Screen { rows: screen.rows.saturating_sub(taken), ..screen });
+    ending(text, rest, record, assessment)
+}
+
+fn ending(
+    mut text: Vec<String>,
+    screen: Option<Screen>,
+    record: &Record,
+    assessment: &Assessment,
+) -> String {
     if !text.is_empty() {
         text.push(String::new());
     }

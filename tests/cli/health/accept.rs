@@ -76,7 +76,7 @@ fn gpu_check_measures_every_gpu_and_has_floors_with_no_flags() {
 
     let all_slow =
         node("gpu all name 'NVIDIA Unheard Of'; for n in 0 1 2 3; do gpu $n percent 60; done");
-    all_slow.pipe(check).exits(3).says("below the floor of 70%").says("gemm_floor is 65");
+    all_slow.pipe(check).exits(3).says("below the floor of 70%").says("≥65% of peak");
 }
 
 #[test]

@@ -1,0 +1,151 @@
+//! A line for each table of a run: how it has gone, one figure with its range, and what was expected.
+
+use super::Tone;
+use super::grid::{Column, Role};
+use crate::analysis::{Assessment, Finding, NamedFigure, Severity, peers};
+use crate::model::{Cell, Stat};
+use crate::table::{Row, Table};
+use crate::text::figure;
+
+/// Whether the tables are too many or too long for people to read them first.
+pub fn is_wanted(assessment: &Assessment) -> bool {
+    !assessment.tables.is_empty() && (assessment.recipes.len() > 1 || assessment.hosts.len() > 1)
+}
+
+/// Those that are about this table, and above a note.
+pub fn findings_of<'a>(
+    table: &Table,
+    assessment: &'a Assessment,
+) -> impl Iterator<Item = &'a Finding> + use<'a> {
+    let name = Some(table.heading.name());
+    assessment.findings.iter().filter(move |it| it.table == name && it.severity > Severity::Note)
+}
+
+/// What is wrong with a table in a word, if anything is.
+pub fn trouble(table: &Table, assessment: &Assessment) -> Option<(&'static str, Tone)> {
+    if table.rows.iter().any(|row| !row.is_ok()) {
+        Some(("failed", Tone::Bad))
+    } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
+        Some(("fail", Tone::Bad))
+    } else {
+        let worst = findings_of(table, assessment).map(Finding::verdict).max()?;
+        Some((worst.name(), worst.into()))
+    }
+}
+
+/// The one figure that stands for a table, in all the rows that have it.
+struct Headline<'a> {
+    table: &'a Table,
+    metric: usize,
+    rows: Vec<&'a Row>,
+}
+
+impl<'a> Headline<'a> {
+    /// The row that the worst finding names, and otherwise the best one.
+    fn choose(table: &'a Table, assessment: &Assessment) -> Option<Headline<'a>> {
+        let metric = table.main_metric()?;
+        let groups = peers::groups(table, &naming_keys(table));
+        let each = groups.into_iter().map(|group| Headline {
+            table,
+            metric,
+            rows: group.into_iter().map(|row| &table.rows[row]).collect(),
+        });
+        let named = findings_of(table, assessment).find_map(|finding| finding.figure.as_ref());
+        let rank = |headline: &Headline| {
+            let is_it =
+                |row: &&Row| named.is_some_and(|it| it.keys == NamedFigure::keys_of(table, row));
+            let median = Stat::Median.of(&headline.values())?;
+            Some((
+                headline.rows.iter().any(is_it),
+                -table.heading.metrics[metric].shortfall(median, 1.0),
+            ))
+        };
+        let ranked = each.filter_map(|headline| Some((rank(&headline)?, headline)));
+        ranked.max_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(_, it)| it)
+    }
+
+    fn values(&self) -> Vec<f64> {
+        self.rows.iter().filter_map(|row| row.median(self.metric)).collect()
+    }
+
+    /// `memory bandwidth, Triad`, with only the keys that tell it from the table's other rows.
+    fn name(&self) -> String {
+        let (heading, own) = (&self.table.heading, &self.rows[0].keys);
+        let metric = &heading.metrics[self.metric];
+        let mut words =
+            vec![metric.title.clone().unwrap_or(format!("{} {}", heading.name(), metric.name))];
+        let varies = |key: &usize| self.table.measured().any(|row| row.keys[*key] != own[*key]);
+        let keys = naming_keys(self.table).into_iter().filter(varies);
+        words.extend(keys.map(|key| heading.keys[key].show(&own[key])));
+        words.join(", ")
+    }
+
+    fn median(&self) -> Option<String> {
+        Some(self.table.heading.metrics[self.metric].show(Stat::Median.of(&self.values())?))
+    }
+
+    fn range(&self) -> Option<String> {
+        let [low, high] = [Stat::Min, Stat::Max].map(|stat| stat.of(&self.values()).map(figure));
+        (low != high).then_some(format!("{} to {}", low?, high?))
+    }
+
+    fn against_reference(&self) -> Option<String> {
+        let share = |row: &&Row| {
+            Some(row.median(self.metric)? / row.reference(self.metric).filter(|it| *it != 0.0)?)
+        };
+        let share = Stat::Median.of(&Vec::from_iter(self.rows.iter().filter_map(share)))?;
+        Some(format!("{:.0}% of ref", 100.0 * share))
+    }
+}
+
+/// The keys whose values say what was measured, such as `Triad` or `1 GiB`. Rows that differ only in
+/// plain numbers, hosts or GPUs make one range.
+fn naming_keys(table: &Table) -> Vec<usize> {
+    let mut keys = table.common_keys();
+    keys.retain(|key| {
+        table.heading.keys[*key].is_bytes()
+            || table.rows.iter().any(|row| matches!(row.keys[*key], Cell::Text(_)))
+    });
+    keys
+}
+
+/// What is said of one table. A part that does not apply is empty.
+pub struct Line {
+    pub test: String,
+    pub median: String,
+    pub range: String,
+    pub expected: String,
+}
+
+impl Line {
+    pub fn new(table: &Table, assessment: &Assessment) -> Line {
+        let headline = Headline::choose(table, assessment);
+        let headline = headline.as_ref();
+        let gates = table.gates.iter().filter(|it| it.judged > 0).map(|it| it.gate.clone());
+        let expected = headline.and_then(Headline::against_reference).into_iter().chain(gates);
+        Line {
+            test: headline.map_or_else(|| table.heading.name(), Headline::name),
+            median: headline.and_then(Headline::median).unwrap_or_default(),
+            range: headline.and_then(Headline::range).unwrap_or_default(),
+            expected: Vec::from_iter(expected).join("; "),
+        }
+    }
+}
+
+pub fn columns(assessment: &Assessment) -> Vec<Column> {
+    let tables = || assessment.tables.iter();
+    let lines = Vec::from_iter(tables().map(|table| Line::new(table, assessment)));
+    let states =
+        Vec::from_iter(tables().map(|it| trouble(it, assessment).unwrap_or(("pass", Tone::Good))));
+    let mut columns = vec![
+        Column::text("", Role::Value, states.iter().map(|(word, _)| word))
+            .in_tones(states.iter().map(|(_, tone)| *tone)),
+        Column::text("test", Role::Prose, lines.iter().map(|line| &line.test)),
+        Column::figures("median", Role::Value, lines.iter().map(|line| &line.median)),
+        Column::figures("range", Role::Value, lines.iter().map(|line| &line.range)),
+        Column::text("expected", Role::Prose, lines.iter().map(|line| &line.expected)),
+        Column::text("table", Role::Optional, tables().map(|table| table.heading.name())),
+    ];
+    columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
+    columns
+}
