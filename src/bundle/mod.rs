@@ -1,7 +1,7 @@
 //! Bundles: one file with recipes and all their sources, for a machine with no network.
 //!
 //! A bundle is a plain tar file of a manifest, the hashes of all else, and parts. It is a stored
-//! format, described in `docs/bundles.md`.
+//! format, described in `docs/internals/formats.md`.
 
 mod archive;
 mod builds;

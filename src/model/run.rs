@@ -1,7 +1,7 @@
 //! What a record holds: `run.json`, which is the sum of its events.
 //!
-//! This is a stored format, described in `docs/record.md`. A new field needs a default; any other
-//! change needs a new [`FORMAT`] and a migration.
+//! This is a stored format, described in `docs/internals/record.md`. A new field needs a default;
+//! any other change needs a new [`FORMAT`] and a migration.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! The store: git mirrors and finished trees, shared by all recipes and safe for many processes.
 //!
 //! A tree is made in `trees/KEY.ATTEMPT/`, where it stays, since builds embed their paths. It counts
-//! only once the marker `trees/KEY.json` names it. `docs/architecture.md` has the reasons.
+//! only once the marker `trees/KEY.json` names it. `docs/internals/build-cache.md` has the reasons.
 
 pub mod candidates;
 pub mod collect;

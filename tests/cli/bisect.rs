@@ -1,6 +1,7 @@
 //! `pipe bisect`, on real repositories. Its rates under noise are tested by simulation, beside the search.
 
-use crate::sandbox::{Sandbox, repository, signal};
+use crate::manual::{blocks, page, section};
+use crate::sandbox::{Sandbox, signal};
 
 const RECIPE: &str = r"
 step.src.clone = 'repo'
@@ -219,11 +220,8 @@ fn a_wrong_question_is_refused_before_anything_is_measured() {
 #[test]
 fn the_page_on_finding_the_commit_works_as_written() {
     let sandbox = Sandbox::new();
-    let page = sandbox.read(&repository("docs/bisect.md"));
-    let block = |kind: &str| {
-        page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap()
-    };
-    sandbox.write("repo/bench.toml", block("toml"));
+    sandbox.write("repo/bench.toml", &blocks(&page("docs/regressions.md"), "toml")[0]);
+    sandbox.write("repo/Makefile", "bench: bench.c\n");
     sandbox.write(
         "repo/bench.c",
         r#"#include <stdio.h>
@@ -234,7 +232,7 @@ int main(void) {
             int middle = low + (high - low) / 2;
             if (middle < wanted) low = middle + 1; else high = middle;
         }
-    printf("%f MB/s\n", 1e6 / steps);
+    printf("search %f MB/s\n", 1e6 / steps);
 }
 "#,
     );
@@ -245,7 +243,8 @@ int main(void) {
     let planted = sandbox.commit("repo");
     sandbox.commit("repo");
 
-    let said = sandbox.sh(&format!("cd repo; pipe() {{ $PIPE \"$@\"; }}\n{}", block("sh")));
+    let commands = &blocks(&section("docs/regressions.md", "Find the commit"), "sh")[0];
+    let said = sandbox.sh(&format!("cd repo; pipe() {{ $PIPE \"$@\"; }}\n{commands}"));
     assert!(said.starts_with(&format!("commit {planted}")), "{said}");
     let html = sandbox.read("repo/search.html");
     assert!(html.contains("speed.speed by commit") && html.contains("<circle class=\"bad\""));

@@ -172,36 +172,3 @@ fn the_examples_readme_lists_each() {
         assert!(readme.contains(&link), "{path:?}");
     }
 }
-
-/// A block marked `toml,fragment` is not a whole recipe.
-#[test]
-fn every_recipe_in_the_docs_passes_check() {
-    let sandbox = Sandbox::new();
-    sandbox.sh(&format!("cp -r '{}'/* .", repository("recipes")));
-    let readme = PathBuf::from(repository("README.md"));
-    let mut names = Vec::new();
-    for page in files_in("docs", "md").into_iter().chain(readme.exists().then_some(readme)) {
-        let text = std::fs::read_to_string(&page).unwrap();
-        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        for (block, number) in blocks.filter(|block| block.contains("[step.")).zip(1..) {
-            names.push(format!("doc-{}-{number}.toml", page.file_stem().unwrap().display()));
-            sandbox.write(&names[names.len() - 1], block);
-        }
-    }
-    assert!(!names.is_empty());
-    names.iter().for_each(|name| drop(sandbox.pipe(&format!("check {name}")).exits(0)));
-}
-
-#[test]
-fn the_page_on_recipes_has_each_recipe_with_each_of_its_params() {
-    let page = std::fs::read_to_string(repository("docs/recipes.md")).unwrap();
-    let (sandbox, shared) = (Sandbox::new(), page.split("\n## Shared params\n").nth(1).unwrap());
-    let section = |text: &str| text.split("\n## ").next().unwrap().to_owned();
-    for recipe in sandbox.pipe("list --format csv").exits(0).column("recipe") {
-        let own = page.split(&format!("\n## {recipe}\n")).nth(1).expect(&recipe);
-        let text = section(own) + &section(shared);
-        for param in sandbox.pipe(&format!("list {recipe} --format csv")).exits(0).column("param") {
-            assert!(text.contains(&format!("`{param}`")), "{recipe} lacks {param}");
-        }
-    }
-}

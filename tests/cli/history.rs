@@ -4,7 +4,8 @@ mod fleets;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, repository};
+use crate::manual::{blocks, page, section};
+use crate::sandbox::Sandbox;
 
 /// Row `a` has the figure in the file `speed`, and `b` never changes.
 const RECIPE: &str = "name = 'copy'
@@ -203,30 +204,24 @@ fn the_csv_is_tidy_in_the_latest_unit_and_a_damaged_record_is_left_out() {
     nights.sandbox.pipe("history --results kept --metric lat").exits(2).says("unknown metric");
 }
 
-/// A repository in `project` with the recipe of a page, and a program that prints the speed in its source.
+const REGRESSIONS: &str = "docs/regressions.md";
+
+/// A repository in `project` with the recipe of that page, and a program that prints the speed in its source.
 struct Project {
     sandbox: Sandbox,
-    /// The page's blocks of commands.
+    /// The blocks of commands under one heading.
     scripts: Vec<String>,
 }
 
 impl Project {
-    fn of(page: &str) -> Project {
-        let text = std::fs::read_to_string(repository(&format!("docs/{page}.md"))).unwrap();
-        let blocks = |language: &str| -> Vec<String> {
-            let start = format!("```{language}\n");
-            text.split(&start)
-                .skip(1)
-                .map(|rest| rest.split("```").next().unwrap().to_owned())
-                .collect()
-        };
+    fn of(heading: &str) -> Project {
         let sandbox = Sandbox::new();
-        sandbox.write("project/bench.toml", &blocks("toml")[0]);
+        sandbox.write("project/bench.toml", &blocks(&page(REGRESSIONS), "toml")[0]);
         sandbox.write("project/Makefile", "bench: bench.c\n");
         sandbox
             .write("project/.gitignore", "results\n*.md\n*.html\n*.csv\n*.prom\n*.json\n*.xml\n");
         sandbox.sh("mkdir -p bin; ln -s $PIPE bin/pipe");
-        Project { sandbox, scripts: blocks("sh") }
+        Project { sandbox, scripts: blocks(&section(REGRESSIONS, heading), "sh") }
     }
 
     fn commit(&self, speed: u32) -> String {
@@ -244,8 +239,17 @@ impl Project {
 }
 
 #[test]
+fn the_page_on_uncommitted_changes_sets_an_edit_against_main() {
+    let project = Project::of("Measure a change before you commit it");
+    project.commit(500);
+    project.sandbox.sh("sed -i s/500/400/ project/bench.c");
+    assert_eq!(project.run(&project.scripts[0]), "3", "{}", project.sandbox.read("out"));
+    assert!(project.sandbox.read("out").contains("-20.0%"));
+}
+
+#[test]
 fn the_page_on_pull_requests_passes_a_harmless_change_and_stops_a_slow_one() {
-    let project = Project::of("gate-a-pull-request");
+    let project = Project::of("Gate a pull request");
     project.commit(500);
     project
         .sandbox
@@ -259,7 +263,7 @@ fn the_page_on_pull_requests_passes_a_harmless_change_and_stops_a_slow_one() {
 
 #[test]
 fn the_page_on_nightly_runs_names_the_commit_that_made_it_slower() {
-    let project = Project::of("track-nightly-runs");
+    let project = Project::of("Track nightly runs");
     let mut commits = Vec::new();
     for (night, speed) in [500, 502, 499, 501, 500, 440, 441].into_iter().enumerate() {
         commits.push(project.commit(speed));
@@ -275,9 +279,22 @@ fn the_page_on_nightly_runs_names_the_commit_that_made_it_slower() {
     }
     assert!(project.sandbox.read("project/history.html").contains(&cause));
     assert!(project.sandbox.read("project/bench.prom").contains("} 441\n"));
+}
 
-    // A commit that `--set` chooses is a change within the series.
-    project.run(&format!("pipe run bench.toml --set rev={}", commits[5]));
+#[test]
+fn a_commit_that_set_chooses_is_a_change_within_the_series() {
+    let project = Project::of("Track nightly runs");
+    let recipe = project.sandbox.read("project/bench.toml").replace("sweep.rev =", "#");
+    project
+        .sandbox
+        .write("project/bench.toml", recipe.replace("revs = [\"HEAD\"]", "rev = 'main'"));
+    let first = project.commit(500);
+    project.commit(501);
+    assert_eq!(
+        project
+            .run(&format!("pipe run bench.toml; sleep 1; pipe run bench.toml --set rev={first}")),
+        "0"
+    );
     let csv = project.sandbox.sh("cd project; $PIPE history --format csv || test $? = 3");
-    assert!(csv.lines().last().unwrap().contains(&commits[5]) && !csv.contains("rev="));
+    assert!(csv.lines().last().unwrap().contains(&first) && !csv.contains("rev="));
 }

@@ -1,4 +1,4 @@
-//! The order in which modules may import one another, as `docs/architecture.md` states it.
+//! The order in which modules may import one another, as `docs/internals/architecture.md` states it.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::sandbox::repository;
 
 /// The modules from the top down, read from the manual. Each may import only those after it.
 fn layers() -> Vec<String> {
-    let page = std::fs::read_to_string(repository("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/internals/architecture.md")).unwrap();
     let section = page.split("## Layers").nth(1).unwrap().split("\n## ").next().unwrap();
     let first_cells =
         section.lines().filter_map(|line| line.strip_prefix("| `")?.split(" |").next());

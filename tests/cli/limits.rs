@@ -1,9 +1,8 @@
-//! Each row of `docs/limits.md` holds.
+//! Each size in `docs/limits.md` holds.
 
 use std::time::{Duration, Instant};
 
 use crate::fleet::local_hosts;
-use crate::sandbox::repository;
 
 /// The start of a row, a script that passes that limit, the exit status, and what `pipe` says.
 /// In a script, `r LINE...` writes `r.toml`, and `chain N LINE` the files `0.toml` to `N.toml`, in
@@ -196,7 +195,7 @@ fn input_past_each_limit_is_refused_in_bounded_time_and_memory() {
 
 #[test]
 fn each_limit_of_the_manual_has_a_case() {
-    let page = std::fs::read_to_string(repository("docs/limits.md")).unwrap();
+    let page = crate::manual::section("docs/limits.md", "Sizes");
     let rows = Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("| ")).skip(1));
     for row in &rows {
         assert!(CASES.iter().any(|(start, ..)| row.starts_with(start)), "no case for {row}");

@@ -18,6 +18,7 @@ mod history;
 mod language;
 mod layers;
 mod limits;
+mod manual;
 mod new;
 mod pin;
 mod portable;

@@ -214,13 +214,16 @@ fn the_manual_names_every_field_of_a_record() {
         ];
         value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
         for (name, inner) in value.as_object().into_iter().flatten() {
-            assert!(manual.contains(&format!("`{name}`")), "docs/record.md lacks `{name}`");
+            assert!(
+                manual.contains(&format!("`{name}`")),
+                "docs/internals/record.md lacks `{name}`"
+            );
             if !by_users_names.contains(&name.as_str()) {
                 check(inner, manual);
             }
         }
     }
-    let manual = std::fs::read_to_string(repository("docs/record.md")).unwrap();
+    let manual = std::fs::read_to_string(repository("docs/internals/record.md")).unwrap();
     check(&first_machine("--until 1%").json("run/run.json"), &manual);
 }
 

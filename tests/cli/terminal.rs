@@ -34,7 +34,7 @@ fn a_closed_pipe_is_no_error_and_hides_no_failure() {
 }
 
 #[test]
-fn every_command_has_an_example_a_completion_and_a_place_in_the_manuals() {
+fn every_command_has_an_example_a_completion_a_man_page_and_help_for_each_flag() {
     let sandbox = Sandbox::new();
     let help = sandbox.pipe("--help").exits(0).stdout;
     let groups =
@@ -49,7 +49,6 @@ fn every_command_has_an_example_a_completion_and_a_place_in_the_manuals() {
         sandbox.pipe("man").exits(0).stdout,
         sandbox.sh("$PIPE completions bash | tee file; bash -n file"),
     );
-    let manual = std::fs::read_to_string(crate::sandbox::repository("docs/commands.md")).unwrap();
     for command in commands {
         let help = sandbox
             .pipe(&format!("{command} --help"))
@@ -58,13 +57,13 @@ fn every_command_has_an_example_a_completion_and_a_place_in_the_manuals() {
             .shows(&format!("pipe {command}"))
             .stdout;
         assert!(man.contains(command) && completions.contains(command), "{command}");
-        assert!(manual.contains(&format!("`pipe {command}")), "docs/commands.md lacks {command}");
-        let options =
-            help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
-        for flag in
-            options.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")))
-        {
-            assert!(manual.contains(flag), "docs/commands.md lacks {command} {flag}");
+        // The manual leaves the flags to `--help`. A flag's text is beside it or on the next line.
+        let is_flag = |line: &str| line.starts_with("  -") || line.starts_with("      --");
+        for (line, next) in help.lines().zip(help.lines().skip(1)).filter(|it| is_flag(it.0)) {
+            let is_below = next.starts_with("        ") && !next.trim().starts_with('[');
+            let beside = line.trim().split_once("  ").map(|(_, text)| text.trim());
+            let is_beside = beside.is_some_and(|text| !text.starts_with('['));
+            assert!(is_beside || is_below, "{command} has no help for {line}");
         }
     }
 }

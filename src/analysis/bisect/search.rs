@@ -1,4 +1,5 @@
-//! Decides what a bisection measures next, and when it is done. `docs/bisect.md` gives the reasons.
+//! Decides what a bisection measures next, and when it is done. `docs/internals/statistics.md`
+//! gives the reasons.
 //!
 //! Commits are positions on one line of history: 0 is the good end. Each value is a cost, such as the
 //! logarithm of a time, so that higher is worse and a difference is a relative change. Every decision

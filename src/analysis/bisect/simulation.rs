@@ -1,5 +1,5 @@
-//! How often the search errs and how long it takes, by seeded simulation. `docs/bisect.md` has the
-//! figures.
+//! How often the search errs and how long it takes, by seeded simulation.
+//! `docs/internals/statistics.md` has the figures.
 
 use std::collections::BTreeSet;
 
@@ -191,7 +191,7 @@ fn commits_that_do_not_build_next_to_the_step_are_all_candidates() {
 }
 
 #[test]
-#[ignore = "prints the table in docs/bisect.md"]
+#[ignore = "prints the table in docs/internals/statistics.md"]
 fn rates() {
     for noise in [Scatter::Normal, Scatter::HeavyTailed, Scatter::Drifting, Scatter::Busy] {
         for step in [0.0, 0.08] {

@@ -1,5 +1,5 @@
-//! How large a change between two sets of executions is, and how sure. `docs/comparing.md` gives the
-//! reasons for the method.
+//! How large a change between two sets of executions is, and how sure.
+//! `docs/internals/statistics.md` gives the reasons for the method.
 
 use crate::model::student::{self, TAIL};
 use crate::model::{Better, tidy};

@@ -1,5 +1,5 @@
-//! Gives each figure its verdict, allowing for how many there are. `docs/statistics.md` gives the
-//! reasons for the rules.
+//! Gives each figure its verdict, allowing for how many there are. `docs/internals/statistics.md`
+//! gives the reasons for the rules.
 
 use foldhash::HashMap;
 

@@ -1,4 +1,4 @@
-//! How often the comparison errs, by seeded simulation. `docs/statistics.md` has the figures.
+//! How often the comparison errs, by seeded simulation. `docs/internals/statistics.md` has the figures.
 
 use std::ops::Range;
 
@@ -175,7 +175,7 @@ fn the_estimated_repeats_are_the_fewest_that_settle_a_figure() {
 }
 
 #[test]
-#[ignore = "needs a minute: prints the table in docs/statistics.md"]
+#[ignore = "needs a minute: prints the table in docs/internals/statistics.md"]
 fn the_documented_rates() {
     for (noise, executions) in [
         (Scatter::Normal, [5, 5]),

@@ -1,5 +1,5 @@
 //! Which figures are worse than their peers'. The `peers` gate, a fleet's outliers and the report's
-//! plots all ask here. `docs/statistics.md` gives the reasons for the rules.
+//! plots all ask here. `docs/internals/statistics.md` gives the reasons for the rules.
 
 pub mod doubt;
 pub mod gate;

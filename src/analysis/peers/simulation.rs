@@ -1,4 +1,5 @@
-//! How often a run names the wrong peers, by seeded simulation. `docs/statistics.md` has the figures.
+//! How often a run names the wrong peers, by seeded simulation. `docs/internals/statistics.md` has
+//! the figures.
 
 use std::collections::BTreeSet;
 
@@ -145,7 +146,7 @@ fn noise_that_rows_share_or_that_one_row_has_names_nobody() {
 }
 
 #[test]
-#[ignore = "prints the rates in docs/statistics.md; only an optimised build tries the large fleets"]
+#[ignore = "prints the rates in docs/internals/statistics.md; only an optimised build tries the large fleets"]
 fn the_documented_rates() {
     let mut sizes = Vec::new();
     for hosts in [2, 3, 4, 6, 12, 64, 1000] {

@@ -1,4 +1,4 @@
-//! Which of the caller's variables each kind of step sees. `docs/store.md` lists them.
+//! Which of the caller's variables each kind of step sees. `docs/internals/build-cache.md` lists them.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,4 @@
-//! The fields of an inventory. `docs/inventory.md` lists them.
+//! The fields of an inventory. `docs/health.md` lists them.
 
 use super::{Field, Measure, Peers, Source, Value, Weight};
 use crate::model::{GpuHealth, Iommu, NicHealth, Readings, Run};

@@ -1,4 +1,5 @@
-//! The paths that a build can use without its result depending on them. `docs/store.md` lists them.
+//! The paths that a build can use without its result depending on them.
+//! `docs/internals/build-cache.md` lists them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -107,7 +107,7 @@ fn a_gpu_node_whose_device_plugin_never_started_does_not_pass() {
 #[ignore = "needs root and Kubernetes"]
 fn the_manuals_pod_reads_the_kernel_log_and_gpus_are_had_under_other_names() {
     let cluster = Cluster::kubernetes(1, FIGURES);
-    let page = std::fs::read_to_string(repository("docs/kubernetes.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/fleets.md")).unwrap();
     let section = page.split("## The kernel log").nth(1).unwrap();
     cluster.write("pod.yaml", section.split("```").nth(1).unwrap().trim_start_matches("yaml"));
     // A driver that does not answer is enough to have the log read.

@@ -114,8 +114,9 @@ fn the_edit_loop_compiles_only_the_edited_file() {
     assert_eq!(sandbox.sh(misses), "3");
 
     sandbox.write("repo/a.c", "int a = 200;\n");
-    let page = sandbox.read(&repository("docs/local-changes.md"));
-    let commands = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let example = sandbox.read("repo/edit-loop.toml");
+    let comments = example.lines().filter_map(|line| line.strip_prefix("# "));
+    let commands = Vec::from_iter(comments.filter(|line| line.starts_with("pipe "))).join("\n");
     let said = sandbox.sh(&format!("cd repo; pipe() {{ $PIPE \"$@\"; }}\n{commands}"));
     assert!(said.contains("better") && said.contains("300"), "{said}");
     assert_eq!(sandbox.sh(misses), "4");

@@ -234,7 +234,7 @@ fn a_finding_calls_a_metric_by_its_title() {
 
 #[test]
 fn the_manual_lists_every_field() {
-    let page = std::fs::read_to_string(repository("docs/inventory.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/health.md")).unwrap();
     let source = std::fs::read_to_string(repository("src/model/inventory/fields.rs")).unwrap();
     let names =
         source.lines().filter_map(|line| line.trim().strip_prefix("name: \"")?.strip_suffix("\","));
