@@ -247,5 +247,5 @@ int main(void) {
     let said = sandbox.sh(&format!("cd repo; pipe() {{ $PIPE \"$@\"; }}\n{commands}"));
     assert!(said.starts_with(&format!("commit {planted}")), "{said}");
     let html = sandbox.read("repo/search.html");
-    assert!(html.contains("speed.speed by commit") && html.contains("<circle class=\"bad\""));
+    assert!(html.contains("case=search by commit") && html.contains("<circle class=\"bad\""));
 }
