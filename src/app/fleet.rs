@@ -188,6 +188,7 @@ pub fn run(
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
+    observer.notice(Notice::EndsWithOverview);
     let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();

@@ -121,6 +121,6 @@ pub fn print<const N: usize>(
     } else {
         render::compare::print(runs, title, view)?;
     }
-    render::compare::say_verdict(runs);
+    render::compare::say_verdict(runs, view);
     Ok(())
 }

@@ -107,9 +107,6 @@ impl Head<'_> {
     }
 
     fn take_next_hosts(&mut self) {
-        if self.names.len() > 1 && self.unstarted.len() == self.names.len() {
-            self.observer.notice(Notice::EndsWithOverview);
-        }
         while self.waiting.len() + self.sessions.len() < self.plan.most_at_once
             && let Some(host) = self.unstarted.pop_front()
         {

@@ -82,14 +82,16 @@ fn cautions(runs: &RunComparison) -> Vec<String> {
     all
 }
 
+fn is_brief(runs: &RunComparison, view: &View) -> bool {
+    let is_long = runs.comparison.figures().count() > MOST_ON_A_SCREEN;
+    is_long && view.is_default() && console::user_attended()
+}
+
 /// `title` stands over the list of what differed.
 pub fn print(runs: &RunComparison, title: &str, view: &View) -> Result<()> {
     let format = view.format;
-    let is_long = runs.comparison.figures().count() > MOST_ON_A_SCREEN;
     to_stdout(|out| match format {
-        _ if is_long && view.is_default() && console::user_attended() => {
-            write_brief(runs, title, out)
-        }
+        _ if is_brief(runs, view) => write_brief(runs, title, out),
         Format::Table => write_text(runs, title, out),
         Format::Markdown => write_markdown(runs, title, out),
         Format::Csv => data::write_csv(out, &runs.comparison),
@@ -119,18 +121,19 @@ fn say_what_csv_lacks(runs: &RunComparison) {
 }
 
 /// The last lines, on stderr.
-pub fn say_verdict(runs: &RunComparison) {
+pub fn say_verdict(runs: &RunComparison, view: &View) {
+    let most = if is_brief(runs, view) { 1 } else { MOST_LISTED };
     cautions(runs).iter().for_each(|text| say(warning(text)));
     for label in ["worse", "gone", SUSPECT] {
         let mut own: Vec<_> =
             runs.comparison.figures().filter(|(_, each)| word_for(each) == label).collect();
         own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         let word = style(label).for_stderr().yellow().bold();
-        for (table, figure) in own.iter().take(MOST_LISTED) {
+        for (table, figure) in own.iter().take(most) {
             say(format!("  {word} {}", printable(&describe(table, figure))));
         }
-        if own.len() > MOST_LISTED {
-            say(format!("  and {} more", own.len() - MOST_LISTED));
+        if own.len() > most {
+            say(format!("  and {} more", own.len() - most));
         }
     }
     for failure in &runs.failures {

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use super::grid::{self, markdown_text};
 use super::{Tone, overview, warning};
-use crate::analysis::{Assessment, Kind, Outcome, RecipeState, Severity};
+use crate::analysis::{Assessment, Finding, Kind, Outcome, RecipeState, Severity};
 use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
@@ -151,12 +151,14 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
     let mut text =
         Vec::from_iter(absent.map(|line| Tone::Dim.on_stderr(printable(&line)).to_string()));
 
-    let of_tables = assessment.tables.iter().flat_map(|table| {
-        table.warnings.iter().map(|text| format!("{}: {text}", table.heading.name()))
-    });
     // Beside a fault, what changes no verdict can wait.
-    let most = if assessment.exit == Exit::Ok { MOST_MISSES_OF_MANY } else { 0 };
-    text.extend(of_tables.chain(notes_of_no_table(assessment)).take(most).map(|it| warning(&it)));
+    let width = screen.map_or(usize::MAX, |screen| screen.columns);
+    if assessment.exit == Exit::Ok {
+        let notes = one_note_of_each_kind(assessment).into_iter().take(MOST_MISSES_OF_MANY);
+        text.extend(
+            notes.flat_map(|note| screen::wrap(&printable(&format!("note: {note}")), width)),
+        );
+    }
     let example = assessment.tables.iter().find(|it| overview::trouble(it, assessment).is_some());
     let example = example.or(assessment.tables.first()).map(|table| table.heading.name());
     let command =
@@ -165,11 +167,24 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
         Tone::Dim.on_stderr(printable(&format!("for all of a table: {command}"))).to_string(),
     );
 
-    let width = screen.map_or(usize::MAX, |screen| screen.columns);
     let lines = text.iter().map(|line| console::measure_text_width(line).div_ceil(width.max(1)));
     let taken = assessment.tables.len() + lines.sum::<usize>() + 3;
     let rest = screen.map(|screen| Screen { rows: screen.rows.saturating_sub(taken), ..screen });
     ending(text, rest, record, assessment)
+}
+
+/// What a recipe itself warns of comes first.
+fn one_note_of_each_kind(assessment: &Assessment) -> Vec<String> {
+    let mut by_kind = indexmap::IndexMap::new();
+    for finding in assessment.findings.iter().filter(|it| it.severity == Severity::Note) {
+        by_kind.entry(finding.kind).or_insert(finding);
+    }
+    by_kind.sort_by_key(|kind, _| *kind != Kind::Warning);
+    let text = |finding: &Finding| match &finding.host {
+        Some(host) if assessment.hosts.len() > 1 => format!("{host}: {}", finding.text()),
+        _ => finding.text(),
+    };
+    by_kind.into_values().map(text).collect()
 }
 
 fn ending(

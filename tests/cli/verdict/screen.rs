@@ -53,3 +53,33 @@ fn forty_bad_hosts_of_two_hundred_fit_one_screen() {
     let (_, verdict) = screen.split_once("FAIL  40 of 200 hosts need attention").expect(&screen);
     assert!(verdict.contains("node001  fail") && verdict.contains("more fail: node["), "{screen}");
 }
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_suite_is_one_screen_with_its_progress_and_a_file_gets_every_table() {
+    let machine = crate::health::node::node("rm -r toolkit");
+    let run =
+        "run accept --only run_hbm,run_copy,run_links,run_gemm,run_allreduce,burn,test_memory";
+    let screen = after(&machine, &format!("{run} --out first"));
+    assert!(screen.lines().take(3).any(|line| line.ends_with("expected")), "{screen}");
+    for words in [
+        "memory bandwidth, Dot",
+        "3.130 TB/s",
+        "98% of ref",
+        "no NCCL found",
+        "would add FP8",
+        "PASS",
+    ] {
+        assert!(screen.contains(words), "{words} is not in\n{screen}");
+    }
+    machine.pipe("show first").exits(0).shows("Triad");
+
+    machine.write("gpus/2/percent", "70");
+    let screen = after(&machine, run);
+    assert!(
+        screen.contains("fail  memory bandwidth") && screen.contains("2.191 to 3.130"),
+        "{screen}"
+    );
+    let screen = after(&machine, "compare first latest");
+    assert!(screen.contains("worse  gpu-check.hbm") && screen.contains("FAIL"), "{screen}");
+}
