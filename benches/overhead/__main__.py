@@ -15,7 +15,8 @@ from builds import looking, many_inputs, small_files
 from figures import compare, row
 from fleets import large_fleet, many_hosts, ssh_hosts
 from large import many_gpus, many_rows
-from records import history, json_log
+from records import history, json_log, reports
+from sources import many_files, worktree
 from timing import Contender, in_turn, peak_mib, shell
 
 
@@ -71,6 +72,18 @@ def one_step(rounds: int) -> None:
     compare("one measurement", in_turn(rounds * 10, run, *peers), "ninja")
 
 
+def executions(rounds: int) -> None:
+    Path("r.toml").write_text(
+        "step.r = { run = ['true'], repeat = 1000 }\n"
+        "step.t = { from = 'r', extract.usage = true }\n"
+    )
+    command = ["pipe", "run", "r.toml", "--format=csv"]
+    pipe = Contender("pipe", command, "rm -rf results", "grep -q ,1000,ok stdout")
+    command = ["hyperfine", "-N", "-r1000", "true"]
+    peer = Contender("hyperfine", command, "", "grep -q '1000 runs' stdout")
+    compare("1,000 executions of `true`", in_turn(rounds, pipe, peer), "hyperfine")
+
+
 def runners(rounds: int) -> None:
     count = 50
     Path("Snakefile").write_text(
@@ -93,7 +106,7 @@ def runners(rounds: int) -> None:
     compare(f"{count} builds, cold", costs, "ninja")
 
 
-def extraction(work: str, rounds: int, one_in: int) -> None:
+def extraction(work: str, rounds: int, one_in: int, middle: str = r"\s+\S+\s+\S+\s+") -> None:
     """A log of 100 MB in which every `one_in`th line is a row like those of nccl-tests."""
     chance, rows = random.Random(1), 0
     with open("log", "w") as log:
@@ -107,7 +120,7 @@ def extraction(work: str, rounds: int, one_in: int) -> None:
                 f"NCCL INFO Channel {chance.randrange(32):02}/0 : 3[3] -> 4[4] via P2P/CUMEM/read\n"
                 for _ in range(one_in - 1)
             )
-    pattern = r"^\s*(?<size>\d+)\s+\d+\s+float\s+sum\s+\S+\s+\S+\s+(?<busbw>\S+)"
+    pattern = rf"^\s*(?<size>\d+)\s+\d+\s+float\s+sum{middle}(?<busbw>\S+) +0$"
     Path("r.toml").write_text(
         f"[step.r]\nrun = 'true'\n[step.t]\nfrom = 'r'\nextract = '{pattern}'\nkeys = ['size']\n"
     )
@@ -138,6 +151,7 @@ def extraction(work: str, rounds: int, one_in: int) -> None:
 
 def few_rows(rounds: int) -> None:
     extraction("100 MB log, 1% rows", rounds, 100)
+    extraction("the same, by a pattern with `.*`", rounds, 100, ".* ")
 
 
 def all_rows(rounds: int) -> None:
@@ -186,10 +200,10 @@ def idle(rounds: int) -> None:
 
 
 def main() -> None:
-    steps = (cold, cached, one_step, small_files, many_inputs, looking)
-    alone = (*steps, few_rows, all_rows, json_log, history, flood, idle, runners)
+    steps = (cold, cached, one_step, small_files, many_inputs, looking, executions)
+    alone = (*steps, few_rows, all_rows, json_log, history, reports, flood, idle, runners)
     large = (ssh_hosts, large_fleet, many_hosts, many_gpus, many_rows)
-    cases = {case.__name__: case for case in (*alone, *large)}
+    cases = {case.__name__: case for case in (*alone, worktree, many_files, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; all by default")

@@ -65,3 +65,31 @@ def history(rounds: int) -> None:
         f"pipe {seconds * 1000:,.0f} ms",
         "the step found, and no other",
     )
+
+
+def reports(rounds: int) -> None:
+    """Ten times the input should take ten times as long."""
+
+    def seconds(records: list[str]) -> float:
+        command = ["pipe", "report", *records, "-o", "page.html"]
+        return in_turn(rounds, Contender("pipe", command, "", "test -s page.html"))["pipe"].seconds
+
+    def of_tables(tables: int) -> float:
+        steps = (f"step.t{n} = {{ from = 'r', extract = 'v=(?<v>.+)' }}\n" for n in range(tables))
+        Path("r.toml").write_text("step.r.run = 'echo v=1'\n" + "".join(steps))
+        shell(f"pipe run r.toml --out with{tables} &>stderr")
+        return seconds([f"with{tables}"])
+
+    def of_runs(runs: int) -> float:
+        run = json.loads(Path("with1/run.json").read_text())
+        for night in range(runs):
+            run["started"] = (datetime(2015, 1, 1, tzinfo=UTC) + timedelta(days=night)).isoformat()
+            Path(f"n{night}").mkdir(exist_ok=True)
+            Path(f"n{night}/run.json").write_text(json.dumps(run))
+        return seconds([f"n{night}" for night in range(runs)])
+
+    of_tables(1)
+    for what, time_of, few in [("tables", of_tables, 200), ("runs", of_runs, 300)]:
+        short, long = time_of(few), time_of(10 * few)
+        work = f"a report of {few} and {10 * few:,} {what}"
+        row(work, f"pipe {short * 1000:,.0f} and {long * 1000:,.0f} ms", f"{long / short:.1f} ×")

@@ -1,5 +1,6 @@
 //! Opens the runs of a report.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
@@ -10,9 +11,10 @@ pub fn open_all(names: &[PathBuf]) -> Result<Vec<Record>> {
     let names =
         names.iter().map(|name| Some(name.as_path())).chain(names.is_empty().then_some(None));
     let (mut records, mut errors) = (Vec::<Record>::new(), Vec::new());
+    let mut folders = HashSet::new();
     for outcome in names.map(Record::find) {
         match outcome {
-            Ok(record) if records.iter().any(|other| other.folder == record.folder) => {}
+            Ok(record) if !folders.insert(record.folder.clone()) => {}
             Ok(record) => records.push(record),
             Err(error) => errors.push(error),
         }
@@ -21,12 +23,16 @@ pub fn open_all(names: &[PathBuf]) -> Result<Vec<Record>> {
     Error::gather(errors).map(|()| records)
 }
 
-/// The shortest end of the record's path that no other of `all` has.
-pub fn label(record: &Record, all: &[Record]) -> String {
-    let parts: Vec<_> = record.folder.iter().collect();
-    let mut ends = (0..parts.len()).rev().map(|start| PathBuf::from_iter(&parts[start..]));
-    let is_own = |end: &PathBuf| all.iter().filter(|it| it.folder.ends_with(end)).count() == 1;
-    ends.find(is_own).unwrap_or_default().display().to_string()
+/// For each record, the shortest end of its path that no other has.
+pub fn labels(records: &[Record]) -> Vec<String> {
+    let ends = |record: &Record| {
+        let parts = Vec::from_iter(record.folder.iter());
+        Vec::from_iter((0..parts.len()).rev().map(|start| PathBuf::from_iter(&parts[start..])))
+    };
+    let mut owners: HashMap<PathBuf, usize> = HashMap::new();
+    records.iter().flat_map(ends).for_each(|end| *owners.entry(end).or_default() += 1);
+    let label = |record| ends(record).into_iter().find(|end| owners[end] == 1).unwrap_or_default();
+    records.iter().map(|record| label(record).display().to_string()).collect()
 }
 
 /// Refuses, before any work is done, to write over what is not `what` of ours, as after a slip in `-o`.

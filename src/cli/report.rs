@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::analysis::compare::{Assessed, DEFAULT_WITHIN, RunComparison, Terms};
 use crate::analysis::{Criteria, Outcome, assess};
-use crate::app::report::{check_target, label, open_all};
+use crate::app::report::{check_target, labels, open_all};
 use crate::error::{Error, Exit, Result};
 use crate::render::report::{self, Reported};
 use crate::{files, render, text};
@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         check_target(&out, is_own, "an HTML page that pipe wrote")?;
     }
     let records = open_all(&runs)?;
-    let labels: Vec<String> = records.iter().map(|record| label(record, &records)).collect();
+    let labels = labels(&records);
     // Where figures are compared, --within is the largest change, as it is for `pipe compare`.
     let is_one_plain_run = records.len() == 1 && by.is_none();
     let reported = records.into_iter().zip(labels).map(|(record, label)| Reported {

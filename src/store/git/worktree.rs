@@ -3,15 +3,17 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Readers};
-use crate::store::Store;
 use crate::store::own_folders::OwnFolders;
 use crate::store::runner::Runner;
+use crate::store::{Store, fingerprint};
+use crate::text;
 
 /// Few enough to fit a command line.
 const PATHS_PER_CALL: usize = 200;
@@ -29,7 +31,7 @@ impl Mirror {
             Error::failed(format!("{} has no commit yet", self.shown_url()))
                 .help("a `files` step takes a folder as it is")
         })?;
-        let tree = self.write_tree(local, &head, &paths_to_read(local, &head, store)?)?;
+        let tree = self.tree_on_disk(local, &head, &paths_to_read(local, &head, store)?)?;
         if tree == self.ask(&["rev-parse", &format!("{head}^{{tree}}")])? {
             return Ok(head);
         }
@@ -73,6 +75,23 @@ impl Mirror {
         shown.chunks(PATHS_PER_CALL).try_for_each(|paths| diff(&["--patch"], paths))
     }
 
+    /// The last such tree is used again if none of its files has been touched since.
+    fn tree_on_disk(&self, local: &LocalRepository, head: &str, found: &OnDisk) -> Result<String> {
+        let note = self.uncommitted_objects()?.join("last-tree");
+        let state = found.stamps.as_ref().map(|stamps| text::digest(format!("{head}\n{stamps}")));
+        let last = std::fs::read_to_string(&note).unwrap_or_default();
+        if let Some((_, tree)) =
+            last.split_once(' ').filter(|(then, _)| Some(*then) == state.as_deref())
+        {
+            return Ok(tree.to_owned());
+        }
+        let tree = self.write_tree(local, head, &found.paths)?;
+        if let Some(state) = state {
+            files::write_whole(&note, format!("{state} {tree}"))?;
+        }
+        Ok(tree)
+    }
+
     /// Writes the tree of `head` with each of `paths` as it is on disk.
     fn write_tree(&self, local: &LocalRepository, head: &str, paths: &[PathBuf]) -> Result<String> {
         let scratch = tempfile::tempdir().context(super::no_temporary_file)?;
@@ -111,9 +130,24 @@ impl Mirror {
     }
 }
 
+struct OnDisk {
+    paths: Vec<PathBuf>,
+    /// It changes whenever one of the files does. None while one has only just changed.
+    stamps: Option<String>,
+}
+
+impl OnDisk {
+    fn add(&mut self, path: PathBuf, metadata: Option<&Metadata>) {
+        let stamp = metadata.map_or(Some("absent".to_owned()), fingerprint::settled_stamp);
+        let stamps = self.stamps.take().zip(stamp);
+        self.stamps = stamps.map(|(all, own)| all + &format!("{path:?} {own}\n"));
+        self.paths.push(path);
+    }
+}
+
 /// Every path that `head` has or that git would keep. A submodule that is as `head` says is left as
 /// it is; of any other repository inside, the files are taken one by one.
-fn paths_to_read(local: &LocalRepository, head: &str, store: &Store) -> Result<Vec<PathBuf>> {
+fn paths_to_read(local: &LocalRepository, head: &str, store: &Store) -> Result<OnDisk> {
     let root = &local.dir;
     let committed = ask_paths(root, &["ls-tree", "-r", "-z", "--name-only", head])?;
     let committed = BTreeSet::from_iter(committed);
@@ -121,23 +155,25 @@ fn paths_to_read(local: &LocalRepository, head: &str, store: &Store) -> Result<V
     pending.extend(committed.iter().cloned());
 
     let mut own_folders = OwnFolders::new(store);
-    let mut paths = Vec::new();
+    let mut found = OnDisk { paths: Vec::new(), stamps: Some(String::new()) };
     while let Some(path) = pending.pop_first() {
         let full = root.join(&path);
         let is_committed = committed.contains(&path);
         if !is_committed && own_folders.hold(root, &path) {
             continue;
         }
-        if full.is_symlink() || !full.join(".git").exists() {
+        let metadata = full.symlink_metadata().ok();
+        let is_folder = metadata.as_ref().is_some_and(Metadata::is_dir);
+        if !is_folder || !full.join(".git").exists() {
             // A new folder is here only as a submodule that is not checked out.
-            if is_committed || full.is_symlink() || !full.is_dir() {
-                paths.push(path);
+            if is_committed || !is_folder {
+                found.add(path, metadata.as_ref());
             }
         } else if !is_committed || has_changed(root, head, &path) {
             pending.extend(kept_files(&full)?.iter().map(|inner| path.join(inner)));
         }
     }
-    Ok(paths)
+    Ok(found)
 }
 
 fn has_changed(root: &Path, head: &str, submodule: &Path) -> bool {

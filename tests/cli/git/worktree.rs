@@ -121,3 +121,14 @@ fn the_edit_loop_compiles_only_the_edited_file() {
     assert!(said.contains("better") && said.contains("300"), "{said}");
     assert_eq!(sandbox.sh(misses), "4");
 }
+
+#[test]
+fn an_edit_that_keeps_the_size_and_the_time_is_seen_after_a_run_on_settled_files() {
+    let sandbox = project();
+    sandbox.sh("echo 3 > data/a.n; cp -p data/a.n ignored-copy; sleep 3");
+    assert_eq!(figures(&sandbox, ""), ["12", "32"]);
+    assert_eq!(sandbox.sh("find store -name last-tree | wc -l").trim(), "1");
+    assert_eq!(figures(&sandbox, ""), ["12", "32"]);
+    sandbox.sh("echo 4 > data/a.n; touch -r ignored-copy data/a.n; sleep 3");
+    assert_eq!(figures(&sandbox, ""), ["12", "42"]);
+}
