@@ -167,7 +167,8 @@ def join(options: argparse.Namespace, rank: int, ranks: int) -> None:
         init_method=options.meet_at,
         rank=rank,
         world_size=ranks,
-        timeout=datetime.timedelta(minutes=3),
+        # Across nodes the step's own timeout comes first, so that NCCL can still be asked who hangs.
+        timeout=datetime.timedelta(minutes=3 if options.nodes == 1 else 24 * 60),
     )
 
 

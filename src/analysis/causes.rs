@@ -92,7 +92,7 @@ fn is_slow_figure(finding: &Finding) -> bool {
 }
 
 fn is_of_no_part(figure: &Finding) -> bool {
-    matches!(figure.part, None | Some(Part::Link(_)))
+    matches!(figure.part, None | Some(Part::Link(_) | Part::Fabric(_)))
 }
 
 /// Whether a bad reading is of something that the measurement of a slow figure can have used.

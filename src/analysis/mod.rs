@@ -20,12 +20,13 @@ pub mod peers;
 #[cfg(test)]
 mod random;
 mod remarks;
+pub mod search;
 mod tables;
 mod verdict;
 pub mod work;
 
 use crate::error::Exit;
-use crate::model::RunState;
+use crate::model::{RunState, Search};
 use crate::record::Record;
 use crate::table::Table;
 use figures::log_units;
@@ -33,6 +34,7 @@ pub use finding::{Finding, Kind, NamedFigure, Severity};
 use health::{checks, clocks, inventory, telemetry};
 use machine::Machine;
 pub use part::{Gpu, Part};
+pub use tables::round::trial_of_round;
 pub use tables::single::{assess_extracted, summarize};
 use tables::{fleet, single};
 pub use verdict::{GpuState, HostVerdict, Judgement, Outcome, RecipeState, RecipeVerdict, Verdict};
@@ -59,6 +61,8 @@ pub struct Assessment {
     /// The most serious first.
     pub findings: Vec<Finding>,
     pub tables: Vec<Table>,
+    /// One for each search.
+    pub fabrics: Vec<search::FabricMap>,
 }
 
 impl Assessment {
@@ -92,12 +96,16 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
         return Assessment { outcome, summary: bisect::sentence(search), ..assessment };
     }
 
-    let mut findings = failures::on_machines(&machines);
-    let tables = if record.is_of_fleet() {
+    let (mut findings, in_searches) = failures::on_machines(&machines, &record.run);
+    let mut tables = if record.is_of_fleet() {
         fleet::tables(record, &machines, criteria, &mut findings)
     } else {
         single::judge_all(&machines[0], criteria, &mut findings)
     };
+    let failed =
+        |it: &Search| in_searches.get(&(&*it.recipe, &*it.step)).cloned().unwrap_or_default();
+    let fabrics =
+        fleet::judge_searches(record, &machines, criteria, (&mut tables, &mut findings), &failed);
     findings.extend(tables.iter().flat_map(log_units::find_mixed));
     findings.extend(unmeasured::recipes(&machines, &tables, &findings, criteria));
     for machine in &machines {
@@ -118,5 +126,5 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
         machines.push(Machine::unavailable(name));
         findings.push(Finding::suspect(kind, format!("not tested: {reason}")).on_host(name));
     }
-    verdict::conclude(record, &machines, tables, findings, criteria)
+    Assessment { fabrics, ..verdict::conclude(record, &machines, tables, findings, criteria) }
 }

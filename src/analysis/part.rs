@@ -12,6 +12,8 @@ pub enum Part {
     Nic(String),
     /// The way between hosts that ran a step together.
     Link(HostGroup),
+    /// A switch, a rail or a set of hosts, in words.
+    Fabric(String),
 }
 
 /// What is known of a GPU's identity. A lost GPU has no number, as those after it shift.
@@ -50,6 +52,7 @@ impl Display for Part {
                 (None, None) => out.write_str("a GPU"),
             },
             Part::Nic(name) => write!(out, "NIC {name}"),
+            Part::Fabric(words) => out.write_str(words),
             Part::Link(hosts) => write!(out, "link {}", crate::hostlist::brief(hosts.names())),
         }
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Kind, Severity};
 use super::machine::Machine;
-use super::part::Gpu;
+use super::part::{Gpu, Part};
 use super::work::unmeasured;
 use super::{Assessment, Criteria};
 use crate::error::Exit;
@@ -217,7 +217,17 @@ pub fn conclude(
     };
     let recipes = judge_recipes(record, machines, &tables, &findings);
     let summary = summary(record, outcome, &hosts, &findings);
-    Assessment { state, outcome, summary, exit, hosts, recipes, findings, tables }
+    Assessment {
+        state,
+        outcome,
+        summary,
+        exit,
+        hosts,
+        recipes,
+        findings,
+        tables,
+        fabrics: Vec::new(),
+    }
 }
 
 /// The status of a run that was stopped, or that all of its hosts have refused for one reason.
@@ -347,6 +357,7 @@ fn summary(
 ) -> String {
     let bad = hosts.iter().filter(|host| host.verdict != Verdict::Pass).count();
     let all = count(hosts.len(), "host");
+    let is_of_fabric = |finding: &Finding| matches!(finding.part, Some(Part::Fabric(_)));
     let mut sentence = match (outcome, hosts) {
         (Outcome::Queued, _) => {
             "the job is in the queue or at work, so there is no verdict yet".to_owned()
@@ -358,6 +369,9 @@ fn summary(
         }
         (Outcome::Ended(Verdict::Pass), [only]) => format!("{} passed", only.name),
         (Outcome::Ended(Verdict::Pass), _) => format!("all {all} passed"),
+        _ if bad == 0 && findings.first().is_some_and(is_of_fabric) => {
+            "the fabric needs attention, and no host is to blame".to_owned()
+        }
         _ if bad == 0 => format!("the run {}", findings.first().map_or("failed", what_happened)),
         (_, [only]) => {
             format!("{} {}", only.name, findings.first().map_or("failed", what_happened))

@@ -108,6 +108,6 @@ pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
         only_checks: recipe.steps.is_empty(),
         skipped: plan.skipped.clone(),
         not_checked: context.not_checked(),
-        tables: plan.specs().into_iter().cloned().collect(),
+        tables: plan.first_specs(),
     }
 }

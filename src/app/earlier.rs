@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::exec::Replay;
-use crate::model::{Retest, Source};
+use crate::model::{Retest, Source, Topology};
 use crate::{files, record};
 
 pub struct Earlier {
@@ -14,6 +14,7 @@ pub struct Earlier {
     /// What its hosts have used, with the copies of `files` by their full paths.
     pub sources: Vec<Source>,
     pub bundle: Option<String>,
+    pub topology: Topology,
 }
 
 impl Earlier {
@@ -32,6 +33,7 @@ impl Earlier {
             return Ok(());
         }
         Err(mismatch(
+            "retest",
             &self.retest.of,
             "its recipes or sources have changed, and its record cannot restore them",
         ))
@@ -50,6 +52,7 @@ pub fn refusal(run: &str, why: &str) -> Error {
     Error::usage(format!("cannot retest {run}: {why}"))
 }
 
-pub fn mismatch(run: &str, why: &str) -> Error {
-    refusal(run, why).help("old and new results would not go together; start a new run")
+pub fn mismatch(verb: &str, run: &str, why: &str) -> Error {
+    Error::usage(format!("cannot {verb} {run}: {why}"))
+        .help("old and new results would not go together; start a new run")
 }

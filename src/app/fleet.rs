@@ -7,12 +7,14 @@ use super::library::Loaded;
 use super::node::HostRequest;
 use super::pack::gather;
 use super::request::{RunRequest, engine, warn};
-use super::{describe, planning};
+use super::{describe, planning, resume_fleet};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Finished, Notice, Observer};
 use crate::fleet::kubernetes::{self, Kubernetes};
-use crate::fleet::{FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
+use crate::fleet::{
+    FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm, topology,
+};
 use crate::hostlist;
 use crate::model::Launcher;
 use crate::process::stop;
@@ -34,6 +36,7 @@ pub struct FleetOptions {
     pub host_timeout: Option<Duration>,
     pub launcher: Option<Launcher>,
     pub nodes: Option<NodeCount>,
+    pub topology: Option<PathBuf>,
 }
 
 pub enum Scheduler {
@@ -120,6 +123,19 @@ impl FleetOptions {
         Ok(HostSource::Ready(transport))
     }
 
+    /// What `--topology` says. It must know all the `hosts` that are named.
+    fn switches(&self, hosts: &[String]) -> Result<topology::Switches> {
+        let Some(path) = &self.topology else { return Ok(Default::default()) };
+        let switches = topology::read(path).map_err(|error| error.during("--topology"))?;
+        let names = hosts.iter().map(|host| hostlist::name_of(host));
+        let unknown = Vec::from_iter(names.filter(|name| !switches.contains_key(*name)));
+        if !unknown.is_empty() {
+            let (path, unknown) = (crate::files::shown(path), hostlist::brief(unknown));
+            return Err(Error::usage(format!("--topology: {path} has no switch for {unknown}")));
+        }
+        Ok(switches)
+    }
+
     fn is_slurm(&self) -> bool {
         matches!(self.scheduler, Scheduler::Slurm { .. })
     }
@@ -189,6 +205,7 @@ pub fn run(
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
     let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
+    let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();
     if matches!(fleet.scheduler, Scheduler::Kubernetes { .. }) {
@@ -208,13 +225,18 @@ pub fn run(
         no_wait: request.options.no_wait,
         round: None,
         launcher: fleet.launcher(),
+        switches,
         most_at_once,
         patience: fleet.patience(),
     };
     let mut start = describe::fleet(&request.loaded, &request.options.set, recorded_options);
     start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
-    let recorder = Recorder::create(request.out.as_deref(), start)?;
+    start.topology.extend(request.earlier.iter().flat_map(|earlier| earlier.topology.clone()));
+    let recorder = match request.resumed.take() {
+        Some(record) => resume_fleet::reopen(record, &start)?,
+        None => Recorder::create(request.out.as_deref(), start)?,
+    };
     if let Some(earlier) = &request.earlier {
         earlier.copy_hosts_to(&recorder.folder)?;
     }

@@ -23,5 +23,6 @@ pub mod report;
 pub mod reproduce;
 pub mod request;
 pub mod resume;
+pub mod resume_fleet;
 pub mod retest;
 pub mod run;

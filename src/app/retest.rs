@@ -28,9 +28,10 @@ pub fn options(old: &Record) -> Result<&Options> {
 }
 
 /// Gives `request` all that decided what `old` measured, and refuses any other value that it has. The
-/// limits that it has win, as they judge old and new results alike.
-pub fn take_options(old: &Record, request: &mut RunRequest) -> Result<()> {
-    let (name, then) = (old.name(), options(old)?);
+/// limits that it has win, as they judge old and new results alike. `verb` is what is done with `old`.
+pub fn take_options(old: &Record, request: &mut RunRequest, verb: &str) -> Result<()> {
+    let then = options(old)?;
+    let mismatch = |why: &str| mismatch(verb, &old.name(), why);
     let now = request.recorded_options();
     let differences = [
         ("only", differs(&now.only, &then.only)),
@@ -45,7 +46,7 @@ pub fn take_options(old: &Record, request: &mut RunRequest) -> Result<()> {
         ("set", now.set.iter().any(|value| !then.set.contains(value))),
     ];
     if let Some((flag, _)) = differences.iter().find(|(_, differs)| *differs) {
-        return Err(mismatch(&name, &format!("its --{flag} differs")));
+        return Err(mismatch(&format!("its --{flag} differs")));
     }
 
     let given = std::mem::take(&mut request.options.set);
@@ -63,7 +64,7 @@ pub fn take_options(old: &Record, request: &mut RunRequest) -> Result<()> {
     options.no_telemetry = then.no_telemetry;
     options.locked |= then.locked;
     options.offline |= then.offline;
-    check_recipes(old, request).map_err(|why| mismatch(&name, &why))
+    check_recipes(old, request).map_err(|why| mismatch(&why))
 }
 
 /// Whether a flag is given now, and with another value.
@@ -139,7 +140,8 @@ pub fn prepare(
     }
     request.replay = masked::replay(old, &request.loaded, request.options.no_wait)?;
     let (sources, bundle) = (sources_of_hosts(old), old.run.bundle.clone());
-    request.earlier = Some(Earlier { retest, kept, sources, bundle });
+    request.earlier =
+        Some(Earlier { retest, kept, sources, bundle, topology: old.run.topology.clone() });
     Ok(true)
 }
 
@@ -210,8 +212,11 @@ fn hosts_to_run(
         None => Some(name.clone()),
     };
     let with_address = |name: &String| Some((name.clone(), address(name)?));
-    let mut again: IndexMap<String, String> =
-        assessment.bad_hosts().filter_map(|it| with_address(&it.name)).collect();
+    // A fault of the fabric is of no host, and has those that it concerns as its partners.
+    let of_fabric = assessment.findings.iter().filter(|finding| finding.host.is_none());
+    let bad =
+        assessment.bad_hosts().map(|it| &it.name).chain(of_fabric.flat_map(|it| &it.partners));
+    let mut again: IndexMap<String, String> = bad.filter_map(with_address).collect();
     if again.is_empty() {
         let bad = hostlist::brief(assessment.bad_hosts().map(|host| host.name.as_str()));
         return Err(Error::usage(format!(

@@ -51,6 +51,9 @@ pub struct FleetFlags {
     /// What starts MPI programs across nodes [default: srun with --slurm, else mpirun]
     #[arg(long, value_parser = launcher_parser())]
     launcher: Option<Launcher>,
+    /// Which switch each host is under, in the form of Slurm's topology.conf [default: ask the scheduler]
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
     /// The config file for ssh [default: your own]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["slurm", "kubernetes"])]
     ssh_config: Option<PathBuf>,
@@ -152,6 +155,7 @@ impl FleetFlags {
             parallel: self.parallel,
             host_timeout_s: self.host_timeout.map(|time| time.as_secs_f64()),
             launcher: self.launcher,
+            topology: in_full(&self.topology),
             ssh_config: in_full(&self.ssh_config),
             partition: self.job.partition.clone(),
             account: self.job.account.clone(),
@@ -177,6 +181,7 @@ impl FleetFlags {
         let timeout = then.host_timeout_s.and_then(|it| Duration::try_from_secs_f64(it).ok());
         fill(&mut self.host_timeout, &timeout);
         fill(&mut self.launcher, &then.launcher);
+        fill(&mut self.topology, &then.topology);
         fill(&mut self.ssh_config, &then.ssh_config);
         fill(&mut self.job.partition, &then.partition);
         fill(&mut self.job.account, &then.account);
@@ -223,6 +228,8 @@ impl FleetFlags {
             "--nodes and --gpus-per-node need --slurm or --kubernetes"
         } else if has_fleet_flag && !self.is_for_fleet() {
             "--program, --parallel, --host-timeout and --launcher need --hosts, --slurm or --kubernetes"
+        } else if self.topology.is_some() && !self.is_for_fleet() {
+            "--topology needs --hosts, --slurm or --kubernetes"
         } else if self.ssh_config.is_some() && self.hosts.is_none() {
             "--ssh-config needs --hosts"
         } else if self.launcher == Some(Launcher::Srun) && !self.slurm {
@@ -260,6 +267,7 @@ impl FleetFlags {
             scheduler,
             hosts: self.hosts,
             nodes: self.nodes,
+            topology: self.topology,
             prelude: self.prelude,
             program: self.program,
             parallel: self.parallel.map(usize::from),

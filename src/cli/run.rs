@@ -74,7 +74,8 @@ pub struct Arguments {
 pub fn run(mut arguments: Arguments) -> Result<Exit> {
     let retested = arguments.retest.as_deref().map(|run| Record::find(Some(run))).transpose()?;
     let mut placement = arguments.fleet.placement();
-    if let Some(old) = &retested {
+    let stopped = arguments.resume.as_deref().map(app::resume_fleet::find).transpose()?.flatten();
+    if let Some(old) = retested.as_ref().or(stopped.as_ref()) {
         let earlier = app::retest::options(old)?;
         placement = arguments.fleet.take_earlier(earlier)?;
         if arguments.recipes.is_empty() {
@@ -106,12 +107,20 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
     }));
     let mut request =
         RunRequest { out, table: view.table.clone(), ..RunRequest::new(loaded, options) };
-    if let Some(run) = &arguments.resume {
+    if let Some(run) = arguments.resume.as_ref().filter(|_| stopped.is_none()) {
         request = app::resume::request(run, request)?;
     }
     let mut fleet = arguments.fleet.options()?;
+    if let Some(old) = stopped {
+        let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
+        let hosts = app::resume_fleet::hosts(&old)?;
+        app::retest::take_options(&old, &mut request, "resume")?;
+        // A list of hosts has their addresses too.
+        fleet.iter_mut().filter(|it| it.hosts.is_none()).for_each(|it| it.narrow_to(&hosts));
+        request.resumed = Some(old);
+    }
     if let Some(old) = retested {
-        app::retest::take_options(&old, &mut request)?;
+        app::retest::take_options(&old, &mut request, "retest")?;
         let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
         let old = Finished::judge(
             old,

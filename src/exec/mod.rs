@@ -42,7 +42,10 @@ pub use command::environment::{build_variables, performance_variables};
 pub use command::is_executable_format;
 pub use conclude::{Finished, conclude};
 use memo::Memo;
-pub use run::across::{Arrival, FleetHost, Instruction, InstructionKind, Peer, Report, TaskResult};
+pub use run::across::{
+    Arrival, ChosenGroup, FleetHost, Instruction, InstructionKind, Peer, Report, Searching,
+    TaskResult,
+};
 pub use run::output;
 pub use source::fetch::Fetch;
 use work::Work;

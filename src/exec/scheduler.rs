@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use super::build::slots::{JobSlots, Ticket};
 use super::build::{self, Builds};
 use super::run::evidence::Evidence;
-use super::run::order;
 use super::run::service::Services;
+use super::run::{order, search};
 use super::source;
 use super::work::Work;
 use crate::plan::{Action, NodeId, PlanNode};
@@ -105,7 +105,10 @@ fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services
             None => runnable.push(node),
         }
     }
-    order::batch(work, &stages.evidence, &runnable, Some(services));
+    match runnable.first().and_then(|node| work.plan.graph[*node].action.grouping()) {
+        Some(grouping) => search::take_part(work, &stages.evidence, &runnable, grouping, services),
+        None => order::batch(work, &stages.evidence, &runnable, Some(services)),
+    }
 }
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.

@@ -46,6 +46,17 @@ impl<'a> Work<'a> {
         Work { engine, plan, recorder, copies, settled, hints, tables }
     }
 
+    /// The same work with another plan that has the same nodes, and with the trees that are made so far.
+    pub fn with_plan<'b>(&'b self, plan: &'b Plan) -> Work<'b> {
+        let work = Work::new(self.engine, plan, self.recorder);
+        for node in plan.graph.node_indices() {
+            self.made(node)
+                .into_iter()
+                .for_each(|made| work.settle(node, Settled::Made(made.clone())));
+        }
+        work
+    }
+
     pub fn store(&self) -> &'a Store {
         &self.engine.resolver.store
     }

@@ -24,8 +24,7 @@ pub fn run_until_settled(
     observer: &dyn Observer,
 ) -> Result<Finished> {
     let names = transport.acquire(&recorder).inspect_err(|_| {
-        // Nothing has run, so there is nothing to keep.
-        let _ = crate::files::remove_tree(&recorder.folder);
+        let _ = recorder.discard();
     })?;
     head::run(plan, names, transport, &recorder, observer);
     let so_far = stop::requested().unwrap_or(Exit::Ok);

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::search::{Rank, Searches};
 use crate::exec::{Arrival, Instruction, InstructionKind, Peer, Report, TaskResult};
 use crate::hostlist::brief;
 
@@ -18,12 +19,12 @@ pub struct Coordinator {
     /// The hosts that have ended, and whether by a failure.
     gone: HashMap<usize, bool>,
     open: IndexMap<String, Rendezvous>,
+    pub searches: Searches,
 }
 
 #[derive(Default)]
 struct Rendezvous {
-    /// The positions of its recipe and its step.
-    rank: (Option<usize>, usize),
+    rank: Rank,
     /// The leader first.
     members: Vec<usize>,
     arrived: HashSet<usize>,
@@ -45,9 +46,16 @@ impl Rendezvous {
 type Instructions = Vec<(usize, Instruction)>;
 
 impl Coordinator {
-    pub fn new(names: Vec<String>, recipes: Vec<String>) -> Coordinator {
+    pub fn new(names: Vec<String>, recipes: Vec<String>, searches: Searches) -> Coordinator {
         let identities = vec![Peer::default(); names.len()];
-        Coordinator { names, recipes, identities, gone: HashMap::new(), open: IndexMap::new() }
+        Coordinator {
+            names,
+            recipes,
+            identities,
+            gone: HashMap::new(),
+            open: IndexMap::new(),
+            searches,
+        }
     }
 
     pub fn greet(&mut self, host: usize, identity: Peer) {
@@ -57,6 +65,11 @@ impl Coordinator {
     pub fn hear(&mut self, host: usize, report: Report) -> Instructions {
         let mut instructions = match report {
             Report::Arrived(arrival) => self.arrive(host, arrival),
+            Report::Searching(at) => {
+                let rank = (self.recipes.iter().position(|name| *name == at.recipe), at.position);
+                self.searches.arrive(host, &self.names[host], rank, *at);
+                Vec::new()
+            }
             Report::Locked { rendezvous, is_contested } => {
                 if let Some(open) = self.open.get_mut(&rendezvous) {
                     open.is_contested |= is_contested;
@@ -86,6 +99,7 @@ impl Coordinator {
 
     pub fn leave(&mut self, host: usize, has_failed: bool) -> Instructions {
         self.gone.insert(host, has_failed);
+        self.searches.leave(host);
         let own = self.open.iter().filter(|(_, rendezvous)| rendezvous.members.contains(&host));
         let own: Vec<String> = own.map(|(name, _)| name.clone()).collect();
         let mut instructions: Instructions =
@@ -174,16 +188,20 @@ impl Coordinator {
     }
 
     /// Hosts can have different plans, or skip a step after a failure. If then all wait, the earliest
-    /// step is one that somebody has passed by.
+    /// step is one that somebody has passed by, or a search whose round is over.
     fn break_deadlock(&mut self) -> Instructions {
         let waiting = self.open.values().filter(|rendezvous| rendezvous.is_gathering());
         let waiting: usize = waiting.map(|rendezvous| rendezvous.arrived.len()).sum();
-        let earliest = self.open.iter().min_by_key(|(_, rendezvous)| rendezvous.rank);
-        let Some((name, rendezvous)) =
-            earliest.filter(|_| waiting + self.gone.len() >= self.names.len())
-        else {
+        if waiting + self.searches.count_waiting() + self.gone.len() < self.names.len() {
             return Vec::new();
-        };
+        }
+        let earliest = self.open.iter().min_by_key(|(_, rendezvous)| rendezvous.rank);
+        if let Some(search) = self.searches.earliest()
+            && earliest.is_none_or(|(_, rendezvous)| search < rendezvous.rank)
+        {
+            return self.searches.advance(search, &self.names);
+        }
+        let Some((name, rendezvous)) = earliest else { return Vec::new() };
         let absent =
             rendezvous.members.iter().copied().filter(|host| !rendezvous.arrived.contains(host));
         self.cancel_without(&name.clone(), &absent.collect::<Vec<_>>())
@@ -197,7 +215,8 @@ mod tests {
     /// Hosts `a`, `b` ... that are these machines.
     fn coordinator(machines: &[&str]) -> Coordinator {
         let names = ["a", "b", "c"][..machines.len()].iter().map(|name| name.to_string());
-        let mut coordinator = Coordinator::new(names.collect(), vec!["r".into()]);
+        let mut coordinator =
+            Coordinator::new(names.collect(), vec!["r".into()], Searches::default());
         for (host, machine) in machines.iter().enumerate() {
             coordinator.greet(host, Peer { machine: machine.to_string(), ..Peer::default() });
         }

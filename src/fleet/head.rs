@@ -10,11 +10,12 @@ use super::boot::BootStage;
 use super::builds::head::SharedBuilds;
 use super::coordinator::Coordinator;
 use super::messages::{BuildReply, FromNode, Order, ToNode};
+use super::search::{News, Searches};
 use super::session::{Heard, HostEnding, Session};
 use super::transport::Readiness;
 use super::{FleetPlan, Payload, Transport, builds, relay, wire};
 use crate::error::{Error, Exit};
-use crate::exec::{Instruction, Notice, Observer, TaskId};
+use crate::exec::{Instruction, Notice, Observer, Peer, TaskId};
 use crate::model::{self, Event};
 use crate::process::{Link, stop};
 use crate::record::{self, Recorder};
@@ -71,7 +72,11 @@ pub fn run(
         waiting: IndexMap::new(),
         sessions: IndexMap::new(),
         builds: SharedBuilds::default(),
-        coordinator: Coordinator::new(names.clone(), plan.recipes.clone()),
+        coordinator: Coordinator::new(
+            names.clone(),
+            plan.recipes.clone(),
+            recorder.with_run(Searches::new),
+        ),
         names,
         sender,
     };
@@ -171,6 +176,7 @@ impl Head<'_> {
     /// Nodes get time to clean up and send what they have, unless the stop is `at_once`.
     fn stop(&mut self, at_once: bool) {
         self.unstarted.clear();
+        self.coordinator.searches.is_stopped = true;
         for (host, _) in std::mem::take(&mut self.waiting) {
             self.end(host, HostEnding::failed(Error::failed("interrupted")));
         }
@@ -214,7 +220,7 @@ impl Head<'_> {
             Heard::Message(message) => message,
         };
         match message {
-            FromNode::Hello(identity) => self.coordinator.greet(host, identity),
+            FromNode::Hello(identity) => self.greet(host, identity),
             FromNode::Clock(time) => session.note_clock(time),
             FromNode::WantBundle => {
                 let Payload { path, length, .. } = self.plan.bundle.clone();
@@ -236,6 +242,19 @@ impl Head<'_> {
             FromNode::Done(done) => session.note_done(done),
             FromNode::Entry(..) | FromNode::Alive => {}
         }
+    }
+
+    /// `--topology` wins over what a scheduler says.
+    fn greet(&mut self, host: usize, identity: Peer) {
+        let name = &self.names[host];
+        let switches = if self.plan.switches.is_empty() {
+            [self.transport.switches(name), identity.switches.clone()].concat()
+        } else {
+            self.plan.switches.get(name).cloned().unwrap_or_default()
+        };
+        self.coordinator.searches.note_switches(name, switches);
+        self.coordinator.greet(host, identity);
+        self.instruct(Vec::new());
     }
 
     /// Shows what a node has said as its host's.
@@ -260,7 +279,13 @@ impl Head<'_> {
         });
     }
 
-    fn instruct(&self, instructions: Vec<(usize, Instruction)>) {
+    fn instruct(&mut self, instructions: Vec<(usize, Instruction)>) {
+        for news in self.coordinator.searches.take_news() {
+            match news {
+                News::ForRecord(event) => drop(self.recorder.emit(*event)),
+                News::ForUser(line) => self.observer.notice(Notice::Message(line)),
+            }
+        }
         for (host, instruction) in instructions {
             if let Some(session) = self.sessions.get(&host) {
                 session.tell(&ToNode::Instruction(instruction));

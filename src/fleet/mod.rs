@@ -17,9 +17,11 @@ mod payload;
 mod plan;
 pub mod prelude;
 mod relay;
+mod search;
 mod session;
 pub mod slurm;
 mod ssh;
+pub mod topology;
 mod transport;
 mod wire;
 

@@ -90,6 +90,7 @@ fn identity() -> Peer {
     Peer {
         machine: text::digest(format!("{boot} {own_name} {}", lock.display())),
         address: address.unwrap_or_else(|| own_name.clone()),
+        switches: super::topology::of_this_task(),
         own_name,
     }
 }

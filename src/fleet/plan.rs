@@ -23,6 +23,8 @@ pub struct FleetPlan {
     pub round: Option<model::FurtherRound>,
     /// Absent where none reaches the other hosts.
     pub launcher: Option<Launcher>,
+    /// From `--topology`.
+    pub switches: super::topology::Switches,
     pub most_at_once: usize,
     pub patience: Duration,
 }

@@ -92,6 +92,11 @@ pub trait Transport {
         None
     }
 
+    /// The switches that a host is under, from the top down, if the scheduler tells them here.
+    fn switches(&self, _host: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether a host that is given back and had again still has its builds.
     fn keeps_builds(&self) -> bool {
         true

@@ -51,6 +51,26 @@ pub enum Event {
     },
     Host(HostEnd),
     Job(Job),
+    /// A fleet is resumed, and has its hosts anew.
+    Restart,
+    Position {
+        host: String,
+        position: super::Position,
+    },
+    /// It has begun.
+    Search(super::Search),
+    #[serde(rename = "search_round")]
+    SearchRound {
+        recipe: String,
+        step: String,
+        round: super::SearchRound,
+    },
+    /// What a round of a search adds to a table of a host.
+    Points {
+        recipe: String,
+        table: String,
+        points: Vec<super::Point>,
+    },
     Bisect {
         update: super::bisect::Update,
     },
@@ -124,6 +144,22 @@ impl Run {
             }
             Event::Unavailable { hosts } => self.unavailable = hosts,
             Event::Job(job) => self.job = Some(job),
+            Event::Restart => (self.hosts, self.job) = (Vec::new(), None),
+            Event::Position { host, position } => drop(self.topology.insert(host, position)),
+            Event::Search(search) => self.searches.push(search),
+            Event::SearchRound { recipe, step, round } => {
+                let mut all = self.searches.iter_mut();
+                if let Some(search) = all.find(|it| it.recipe == recipe && it.step == step) {
+                    search.rounds.push(round);
+                }
+            }
+            Event::Points { recipe, table, mut points } => {
+                let own = self.recipes.iter_mut().filter(|it| it.name == recipe);
+                let mut specs = own.flat_map(|recipe| &mut recipe.tables);
+                if let Some(spec) = specs.find(|spec| spec.heading.step == table) {
+                    spec.points.append(&mut points);
+                }
+            }
             Event::Bisect { update } => self.bisect.get_or_insert_default().apply(update),
             Event::End { at, exit, own_exit } => {
                 (self.ended, self.exit, self.own_exit) = (Some(at), Some(exit), own_exit)

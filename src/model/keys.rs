@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Cell, GPU_VARIABLES, Spec, StepId};
 
 /// The key that a fleet adds to each host's rows.
@@ -53,7 +55,7 @@ impl Spec {
 }
 
 /// The hosts that run one point of a step together. As a key, their names are joined by commas.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostGroup(pub Vec<String>);
 
 impl HostGroup {

@@ -97,6 +97,8 @@ pub struct Placement {
     pub parallel: Option<u16>,
     pub host_timeout_s: Option<f64>,
     pub launcher: Option<Launcher>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<PathBuf>,
     pub ssh_config: Option<PathBuf>,
     pub partition: Option<String>,
     pub account: Option<String>,

@@ -90,6 +90,12 @@ pub struct Run {
     pub unavailable: IndexMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retest: Option<super::Retest>,
+    /// Where a fleet's hosts are, as far as that is known.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub topology: super::Topology,
+    /// A fleet's steps whose hosts were chosen as it ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub searches: Vec<super::Search>,
     /// For `pipe bisect`. Each commit has a record of its own in `commits/`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bisect: Option<super::bisect::Bisect>,
@@ -228,6 +234,15 @@ impl Run {
     /// What its suite says of how to judge a recipe.
     pub fn membership(&self, recipe: &str) -> Membership {
         self.members.get(recipe).copied().unwrap_or_default()
+    }
+
+    pub fn search(&self, recipe: &str, step: &str) -> Option<&super::Search> {
+        self.searches.iter().find(|search| search.recipe == recipe && search.step == step)
+    }
+
+    /// Whether a step of this fleet has `nodes = "search"`, and has begun.
+    pub fn is_searched(&self, recipe: &str, step: &str) -> bool {
+        self.search(recipe, step).is_some_and(|it| it.grouping == super::Grouping::Search)
     }
 
     pub fn has_recipe(&self, name: &str) -> bool {

@@ -221,6 +221,32 @@ pub struct Diagnosis {
     pub is_lasting: bool,
     /// The UUID of the GPU at fault, where the step's variables do not tell.
     pub gpu: Option<String>,
+    /// For a collective that has timed out, those that NCCL's RAS says the others were waiting for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stalled: Vec<Stalled>,
+}
+
+/// The ranks of one host that have held up a collective.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stalled {
+    pub host: String,
+    pub ranks: Vec<usize>,
+    /// The GPU of each, by the driver's numbering.
+    pub devices: Vec<usize>,
+    /// They did not answer at all. Otherwise they had launched fewer operations than the others.
+    pub is_silent: bool,
+}
+
+impl Stalled {
+    /// `rank 2 on GPU 0 gave no answer`
+    pub fn describe(&self) -> String {
+        let list = |all: &[usize]| Vec::from_iter(all.iter().map(usize::to_string)).join(", ");
+        let (ranks, devices) = (list(&self.ranks), list(&self.devices));
+        let what = if self.is_silent { "gave no answer" } else { "stayed behind" };
+        let plural = if self.ranks.len() > 1 { "s" } else { "" };
+        format!("rank{plural} {ranks} on GPU{plural} {devices} {what}")
+    }
 }
 
 /// Something outside a step that may have changed its figures.

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
+use crate::model::Grouping;
 use crate::recipe::keys::RunKeys;
 use crate::recipe::setting::{Command, Dynamic};
 use crate::template::{Scope, shell};
@@ -80,6 +81,8 @@ pub struct Across {
     pub hosts: Vec<String>,
     pub tasks_per_node: u32,
     pub is_mpi: bool,
+    /// Present if the head chooses the hosts. Outside a round, `hosts` are only an example.
+    pub grouping: Option<Grouping>,
 }
 
 impl Across {

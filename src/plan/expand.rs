@@ -111,6 +111,7 @@ impl Plan {
         }
 
         let first = self.graph.node_count();
+        let earlier_points = self.selection.round.as_ref().map_or(0, |(it, _)| it * points.len());
         for Partial { values, uses } in points {
             let scope = self.context.scope(step, &values, &Bindings::UNKNOWN, |_| None);
             let action = match &step.when {
@@ -121,7 +122,8 @@ impl Plan {
             match action {
                 Err(reason) => self.skip(position, &values, reason),
                 Ok(action) => {
-                    let point = self.graph.node_count() - first;
+                    let start = if action.grouping().is_some() { earlier_points } else { 0 };
+                    let point = start + self.graph.node_count() - first;
                     let node = self.graph.add_node(PlanNode {
                         step: position,
                         point,

@@ -22,6 +22,15 @@ pub(super) fn groups(nodes: Nodes, selection: &Selection) -> Result<Vec<Value>> 
             let pairs = pairs(hosts.len(), own).into_iter();
             pairs.map(|pair| pair.map(|index| hosts[index].clone()).to_vec()).collect()
         }
+        Nodes::Chosen(_) if hosts.len() > 1 => match &selection.round {
+            Some((_, group)) => vec![group.0.clone()],
+            // Any host may have to lead, so each checks that it could.
+            None => {
+                let own = selection.own_host.as_ref().unwrap_or(&hosts[0]);
+                let others = hosts.iter().filter(|host| *host != own).take(1);
+                vec![[own].into_iter().chain(others).cloned().collect()]
+            }
+        },
         _ if selection.hosts.is_empty() => return Err(needs_a_fleet()),
         _ => {
             let given = hosts.len();

@@ -7,6 +7,7 @@ mod hosts;
 mod job;
 mod portable;
 mod render;
+mod rounds;
 mod spec;
 mod table;
 mod task;
@@ -19,7 +20,7 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::error::{Error, Result};
-use crate::model::{Cell, Skip, Spec, step_label};
+use crate::model::{Cell, HostGroup, Skip, Spec, step_label};
 use crate::recipe::{Recipe, Step};
 use crate::template::{Ref, Value};
 pub use action::Action;
@@ -70,6 +71,8 @@ pub struct Selection {
     pub hosts: Vec<String>,
     /// Which of them this is, in a fleet.
     pub own_host: Option<String>,
+    /// The number of a round of a search, and the hosts that this one is with in it.
+    pub round: Option<(usize, HostGroup)>,
     /// The image of the steps that name no container.
     pub image: Option<String>,
 }
@@ -140,6 +143,7 @@ impl Plan {
             selection: selection.clone(),
         };
         plan.expand(&wanted)?;
+        plan.check_rounds()?;
         Ok(plan)
     }
 

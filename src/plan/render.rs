@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::model::GPU_VARIABLES;
 use crate::recipe::keys::{CloneKeys, DownloadKeys, JobKeys, RunKeys};
-use crate::recipe::setting::{Command, Optional, PerGpu, Setting};
+use crate::recipe::setting::{Command, Nodes, Optional, PerGpu, Setting};
 use crate::recipe::{Builder, Recipe, Step, Verb};
 use crate::secrets;
 use crate::template::{self, Ref, Scope, Value};
@@ -127,11 +127,12 @@ fn run(
         device = scope(&Ref::Name(GPU_VARIABLES[0].to_owned()))?.as_usize();
         job.env.extend(show_only(device, scope)?);
     }
-    let across = match keys.nodes {
-        Some(_) => Some(Across {
+    let across = match keys.nodes.get(scope)? {
+        Some(nodes) => Some(Across {
             hosts: template::words(&scope(&Ref::Name("hosts".into()))?)?,
             tasks_per_node: at_least_one(&keys.tasks_per_node)?,
             is_mpi: keys.mpi.unwrap_or(true),
+            grouping: if let Nodes::Chosen(grouping) = nodes { Some(grouping) } else { None },
         }),
         None => None,
     };

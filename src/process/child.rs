@@ -55,6 +55,8 @@ pub enum EndOn<'a> {
     Signal,
     /// A signal, or the flag being set.
     Cancelled(&'a AtomicBool),
+    /// The same, and the function is called before a process that has timed out is ended.
+    Examined(&'a AtomicBool, &'a (dyn Fn() + Sync)),
     /// Only a signal that comes after its start and is not the first: for cleaning up.
     NextSignal,
 }

@@ -84,12 +84,16 @@ impl<'a> Watch<'a> {
             if stop::requests() > signals_allowed {
                 return Ok(Some(Ending::Interrupted));
             }
-            if matches!(end_on, EndOn::Cancelled(flag) if flag.load(Ordering::SeqCst)) {
+            if matches!(end_on, EndOn::Cancelled(flag) | EndOn::Examined(flag, _) if flag.load(Ordering::SeqCst))
+            {
                 return Ok(Some(Ending::Cancelled));
             }
             if let Some(limit) = timeout
                 && started.elapsed() >= limit
             {
+                if let EndOn::Examined(_, examine) = end_on {
+                    examine();
+                }
                 return Ok(Some(Ending::TimedOut(limit)));
             }
         }

@@ -170,7 +170,8 @@ impl Checker<'_> {
             Verb::Serve(service, _) if service.ready.is_none() => "ready",
             Verb::Extract(_) if step.from.is_none() => "from",
             Verb::Run(run, _)
-                if run.nodes.is_none() && (run.tasks_per_node.is_some() || run.mpi.is_some()) =>
+                if run.nodes.is_none()
+                    && (run.tasks_per_node.is_some() || run.mpi.or(run.ras).is_some()) =>
             {
                 "nodes"
             }

@@ -176,12 +176,15 @@ pub struct RunKeys {
     pub per_gpu: Option<Setting<PerGpu>>,
     /// How many GPUs the command uses, from the first. The output says so if the machine has more.
     pub gpus: Option<Setting<u32>>,
-    /// Run once across several machines: a number, "all" or "pairs".
+    /// Run once across several machines: a number, "all", "pairs", "search" for a few rounds of pairs,
+    /// or "good" for the hosts that the searches before it have not named.
     pub nodes: Option<Setting<Nodes>>,
     /// How many tasks start on each machine of a step with `nodes`. Defaults to 1.
     pub tasks_per_node: Option<Setting<u32>>,
     /// False if the tasks of a step with `nodes` find one another by address, and need no launcher.
     pub mpi: Option<bool>,
+    /// True if the tasks of a step with `nodes` use NCCL, whose RAS is then asked if the step times out.
+    pub ras: Option<bool>,
 }
 
 /// A service.

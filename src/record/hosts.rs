@@ -24,7 +24,10 @@ pub fn host_folder(record: &Path, host: &str) -> PathBuf {
 impl HostRecord {
     /// `fleet` is the run of the record in `folder`.
     fn open(end: &HostEnd, fleet: &Run, folder: &Path) -> HostRecord {
-        let opened = Record::open_alone(&host_folder(folder, &end.name));
+        let mut opened = Record::open_alone(&host_folder(folder, &end.name));
+        if let Some(record) = opened.as_mut().ok().filter(|_| !fleet.searches.is_empty()) {
+            super::stopped::add_finished_rounds(record, fleet);
+        }
         let is_whole = opened.as_ref().is_ok_and(|record| !record.is_incomplete());
         let was_stopped = matches!(end.exit.map(Exit::from_code), None | Some(Exit::Signal(_)));
         let is_cut_short = !is_whole && was_stopped;

@@ -4,6 +4,7 @@ pub mod files_read;
 mod hosts;
 mod reader;
 pub mod snapshot;
+mod stopped;
 mod writer;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use crate::model::{Run, RunState, StepId};
 use crate::text;
 pub use hosts::{HostRecord, host_folder};
 pub use reader::{all_folders, find, folders_in};
+pub use stopped::set_aside;
 pub use writer::Recorder;
 
 /// Where records go without `--out`.

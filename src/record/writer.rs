@@ -125,6 +125,15 @@ impl Recorder {
         state.fault.clone().map_or(Ok(()), Err)
     }
 
+    /// Removes the record of a fleet that could not start, unless it has rounds from before it was resumed.
+    pub fn discard(&self) -> Result<()> {
+        if self.with_run(|run| run.searches.is_empty()) {
+            files::remove_tree(&self.folder)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Looks at the run so far.
     pub fn with_run<T>(&self, look: impl FnOnce(&Run) -> T) -> T {
         look(&self.state.lock().unwrap().run)

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use petgraph::visit::EdgeRef;
 
 use crate::exec::preview::Forecast;
+use crate::model::Grouping;
 use crate::model::{RuntimeKind, Spec, step_label};
 use crate::plan::action::{Container, Job, Run};
 use crate::plan::{Action, Edge, NodeId, Plan};
@@ -121,7 +122,12 @@ fn measurement(run: &Run) -> String {
         run.together.as_ref().map(|name| format!("with each other {name} at once")),
         run.across.as_ref().map(|across| {
             let tasks = text::count(across.tasks_per_node as usize, "task");
-            format!("{tasks} on each of {}", across.hosts.join(", "))
+            let hosts = match across.grouping {
+                Some(Grouping::Search) => "the pairs that a search chooses".to_owned(),
+                Some(Grouping::Good) => "the good hosts".to_owned(),
+                None => across.hosts.join(", "),
+            };
+            format!("{tasks} on each of {hosts}")
         }),
         (!run.is_exclusive).then(|| "beside other work".to_owned()),
     ];

@@ -10,10 +10,9 @@ use crate::analysis::figures::references;
 use crate::analysis::figures::references::Limits;
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::machine::Machine;
-use crate::analysis::peers::pairs;
-use crate::analysis::{Criteria, merge, remarks};
+use crate::analysis::{Criteria, merge, remarks, search};
 use crate::hostlist::brief;
-use crate::model::{Cell, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Spec};
+use crate::model::{Cell, Grouping, HOST, HostGroup, KeyRole, Point, RowStatus, Run, Search, Spec};
 use crate::record::Record;
 use crate::table::Table;
 use crate::text::count;
@@ -39,24 +38,76 @@ pub fn tables(
             Some(key) => across::table(&record.run, machines, (spec, &all), key, limits),
             None => by_host(machines, spec, limits),
         };
-        is_judged |= joined.judge_hosts(spec, limits)
+        // A step on the good hosts, when there are none, or a search that has not begun.
+        if joined.table.rows.is_empty() && spec.hosts_key().is_some() {
+            continue;
+        }
+        let is_searched = search_behind(&record.run, spec, &all).is_some();
+        is_judged |= is_searched
+            || joined.judge_hosts(spec, limits)
             || !spec.gates.references.is_empty()
             || joined.table.has_reference();
         note_earlier_hosts(&mut joined.table, machines);
-        let merged = merge::merged_by_part(joined.findings, &joined.table);
-        findings.extend(pairs::assign(merged, &groups_in(&joined.table)));
+        let mut merged = merge::merged_by_part(joined.findings, &joined.table);
+        // These keep their groups until the search is judged.
+        findings.extend(merged.extract_if(.., |it| is_searched && search::is_against_a_group(it)));
+        findings.extend(search::assign(merged, &groups_in(&joined.table), &record.run.topology));
         tables.push(joined.table);
     }
     if let (Some(last), Some(within), false) = (tables.last_mut(), within, is_judged) {
         findings.extend(references::none_applies(last, within, true));
     }
     // A gate that had nothing to judge has vouched for no host.
-    let is_of_all = |finding: &mut Finding| finding.kind == Kind::Gate && finding.host.is_none();
+    let is_of_all = |finding: &mut Finding| {
+        finding.kind == Kind::Gate
+            && finding.host.is_none()
+            && finding.group.is_none()
+            && finding.partners.is_empty()
+    };
     for finding in Vec::from_iter(findings.extract_if(.., is_of_all)) {
         let reached = machines.iter().filter(|machine| machine.run.is_some());
         findings.extend(reached.map(|machine| finding.clone().on_host(machine.name)));
     }
     tables
+}
+
+/// The step with `nodes = "search"` that a table rests on.
+fn search_behind<'a>(fleet: &Run, spec: &'a Spec, all: &[&'a Spec]) -> Option<&'a str> {
+    let mut steps = spec.roots(all).into_iter().map(|root| root.from.as_str());
+    steps.find(|step| fleet.is_searched(&spec.heading.recipe, step))
+}
+
+/// Judges each search by its tables, and by the `failures` of its step.
+pub fn judge_searches(
+    record: &Record,
+    machines: &[Machine],
+    criteria: Criteria,
+    (tables, findings): (&mut [Table], &mut Vec<Finding>),
+    failures: &dyn Fn(&Search) -> Vec<Finding>,
+) -> Vec<search::FabricMap> {
+    let (fleet, mut maps) = (&record.run, Vec::new());
+    for own in fleet.searches.iter().filter(|search| search.grouping == Grouping::Search) {
+        let all = usual_specs(record, machines);
+        let is_own = |spec: &&&Spec| {
+            spec.heading.recipe == own.recipe && search_behind(fleet, spec, &all) == Some(&own.step)
+        };
+        let names = Vec::from_iter(all.iter().filter(is_own).map(|spec| spec.heading.name()));
+        let is_evidence = |finding: &mut Finding| {
+            finding.group.is_some() && finding.table.as_ref().is_some_and(|it| names.contains(it))
+        };
+        let evidence = findings.extract_if(.., is_evidence).chain(failures(own)).collect();
+        let (found, map) = search::judge(search::Case {
+            search: own,
+            machines,
+            topology: &fleet.topology,
+            tables: tables.iter_mut().filter(|it| names.contains(&it.heading.name())).collect(),
+            evidence,
+            within: criteria.within.or(own.within),
+        });
+        findings.extend(found);
+        maps.push(map);
+    }
+    maps
 }
 
 /// For each table, the spec whose columns most hosts have, in the order of the recipes.

@@ -3,4 +3,5 @@
 mod across;
 pub mod fleet;
 mod joined;
+pub mod round;
 pub mod single;

@@ -169,5 +169,6 @@ pub fn assess_extracted(
         recipes: Vec::new(),
         findings,
         tables,
+        fabrics: Vec::new(),
     }
 }

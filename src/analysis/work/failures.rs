@@ -5,9 +5,11 @@ use indexmap::{IndexMap, IndexSet};
 use crate::analysis::finding::{Finding, Kind, Severity};
 use crate::analysis::machine::Machine;
 use crate::analysis::part::{Gpu, Part};
-use crate::analysis::peers::pairs;
+use crate::analysis::search;
 use crate::error::Exit;
-use crate::model::{Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, RunState, StepId};
+use crate::model::{
+    Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, RunState, Stalled, StepId,
+};
 use crate::record::Record;
 
 fn failed(kind: Kind, evidence: String) -> Finding {
@@ -40,7 +42,7 @@ fn diagnoses(run: &Run) -> IndexMap<(&str, &str, usize, &str), &Execution> {
 
 /// Adds what the recipe has said of an execution's failure.
 fn diagnosed(finding: Finding, run: &Run, execution: &Execution, machines: &[Machine]) -> Finding {
-    let Diagnosis { action, is_lasting, gpu } = execution.diagnosis.clone();
+    let Diagnosis { action, is_lasting, gpu, .. } = execution.diagnosis.clone();
     let mut finding = Finding { action, is_lasting, ..finding };
     // PyTorch writes a UUID without the driver's `GPU-` or `MIG-`.
     let is_named = |listed: &Gpu| {
@@ -57,6 +59,17 @@ fn diagnosed(finding: Finding, run: &Run, execution: &Execution, machines: &[Mac
         finding.part.get_or_insert(Part::gpu(Some(*only), None));
     }
     finding
+}
+
+/// The finding of a host whose ranks have held up a collective.
+fn held_up(id: &StepId, stalled: &Stalled, machines: &[Machine]) -> Finding {
+    let own = machines.iter().filter(|machine| machine.name == stalled.host);
+    let mut gpus = own.flat_map(|machine| &machine.gpus).map(|listed| &listed.identity);
+    let gpu = gpus.find(|gpu| gpu.device.is_some_and(|device| stalled.devices == [device]));
+    let evidence = format!("{}: it timed out, as {}", id.step, stalled.describe());
+    let finding = failed(Kind::StepFailed, evidence).in_recipe(&id.recipe).on_host(&stalled.host);
+    let finding = Finding { part: gpu.cloned().map(Part::Gpu), ..finding };
+    finding.action("Check its kernel log and its links. The logs `*.ras.log` have NCCL's account")
 }
 
 /// Two names can lead to one machine, as with a stale DNS entry. One of the two is then not tested.
@@ -81,9 +94,13 @@ fn find_aliases(machines: &[Machine]) -> Vec<Finding> {
     findings
 }
 
-pub fn on_machines(machines: &[Machine]) -> Vec<Finding> {
+/// What has failed on groups of hosts, by recipe and step.
+type ByStep<'a> = IndexMap<(&'a str, &'a str), Vec<Finding>>;
+
+/// The failures of the searches of `fleet` come apart, as it takes their tables to explain them.
+pub fn on_machines<'a>(machines: &[Machine<'a>], fleet: &Run) -> (Vec<Finding>, ByStep<'a>) {
     let mut findings = find_aliases(machines);
-    let mut across: IndexMap<(&str, &str), Vec<Finding>> = IndexMap::new();
+    let mut across = ByStep::new();
     for machine in machines {
         if let Some(cause) = machine.failure {
             let mut finding = Finding::suspect(Kind::Unreachable, cause);
@@ -100,6 +117,10 @@ pub fn on_machines(machines: &[Machine]) -> Vec<Finding> {
         for (id, cause) in run.failures() {
             let mut finding = failed_step(id, cause, run.recipes.len() > 1);
             if let Some(execution) = diagnoses.get(&(&*id.recipe, &*id.step, id.point, cause)) {
+                if let stalled @ [_, ..] = &execution.diagnosis.stalled[..] {
+                    findings.extend(stalled.iter().map(|it| held_up(id, it, machines)));
+                    continue;
+                }
                 finding = diagnosed(finding, run, execution, machines);
             }
             if finding.group.is_some() {
@@ -112,16 +133,19 @@ pub fn on_machines(machines: &[Machine]) -> Vec<Finding> {
         }
         findings.extend(own.into_values());
     }
+    let in_searches = ByStep::from_iter(
+        across.extract_if(.., |(recipe, step), _| fleet.is_searched(recipe, step)),
+    );
     for ((recipe, step), failures) in across {
         let executions =
             machines.iter().filter_map(|machine| machine.run).flat_map(|run| &run.executions);
         let own = executions.filter(|it| it.id.recipe == recipe && it.id.step == step);
         let mut tried: IndexSet<HostGroup> = own.filter_map(|it| it.id.hosts()).collect();
         tried.extend(failures.iter().filter_map(|finding| finding.group.clone()));
-        findings.extend(pairs::assign(failures, &tried));
+        findings.extend(search::assign(failures, &tried, &fleet.topology));
     }
-    findings.extend(unexplained(machines, !findings.is_empty()));
-    findings
+    findings.extend(unexplained(machines, !findings.is_empty() || !in_searches.is_empty()));
+    (findings, in_searches)
 }
 
 /// The machines that did not do all their work, though no step of theirs has failed. A step across

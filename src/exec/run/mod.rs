@@ -10,5 +10,6 @@ mod libraries;
 mod one;
 pub mod order;
 pub mod output;
+pub mod search;
 pub mod service;
 mod turn;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::across::{Participants, Tasks};
+use super::across::{Inquiry, Participants, Tasks};
 use super::evidence::Evidence;
 use super::folder::WorkFolder;
 use super::libraries;
@@ -40,7 +40,7 @@ pub struct PointRun<'a> {
     run: Option<Box<Run>>,
     ready: Option<Ready>,
     /// For an execution across nodes.
-    tasks: Option<Tasks<'a>>,
+    tasks: Option<(Tasks<'a>, &'a Participants<'a>)>,
     census: Census,
     originals: Originals,
     /// Tells what is opened in the folders of the `originals`.
@@ -115,7 +115,7 @@ impl<'a> PointRun<'a> {
                 let (ready, tasks) =
                     participants.prepare(work, self.node, run, &self.folder.path)?;
                 self.record.command = tasks.command(&self.record.command);
-                self.tasks = Some(tasks);
+                self.tasks = Some((tasks, participants));
                 ready
             }
             None => launch::ready(work, self.node, &run.job, &command, &self.folder.path)?,
@@ -138,13 +138,29 @@ impl<'a> PointRun<'a> {
             return;
         }
         match self.tasks.take() {
-            Some(tasks) => {
-                let own = self.run_command(EndOn::Cancelled(tasks.start()));
-                self.outcome = tasks.finish(own, &mut self.logs);
-                self.tasks = Some(tasks);
+            Some((tasks, participants)) => {
+                self.outcome = self.run_tasks(&tasks, participants);
+                self.tasks = Some((tasks, participants));
             }
             None => self.outcome = self.run_command(end_on),
         }
+    }
+
+    fn run_tasks(&mut self, tasks: &Tasks, participants: &Participants) -> Result<()> {
+        let log = self.work.log_path(&format!("{}.ras.log", self.folder.stem));
+        let inquiry = Inquiry::new(self.run.as_ref().expect("it has been prepared"), log);
+        let must_stop = tasks.start();
+        let own = self.run_command(EndOn::Examined(must_stop, &|| inquiry.ask(must_stop)));
+        let outcome = tasks.finish(own, &mut self.logs, &inquiry);
+
+        let hosts = self.record.id.hosts().unwrap_or_default();
+        self.record.diagnosis.stalled = inquiry.stalled(&hosts.0, &participants.peers);
+        let stalled = self.record.diagnosis.stalled.iter();
+        let named = Vec::from_iter(stalled.map(|it| format!("on {}, {}", it.host, it.describe())));
+        if named.is_empty() {
+            return outcome;
+        }
+        Err(Error::failed(format!("it timed out, and NCCL's RAS says: {}", named.join("; "))))
     }
 
     fn run_command(&mut self, end_on: EndOn) -> Result<()> {
@@ -302,9 +318,9 @@ impl<'a> PointRun<'a> {
         }
         // A program that has found a defect may well exit with an error, which says less.
         if self.outcome.is_ok() || read.diagnosis.is_lasting {
-            let Diagnosis { action, gpu, is_lasting } = read.diagnosis;
+            let Diagnosis { action, gpu, is_lasting, stalled } = read.diagnosis;
             let [action, gpu] = [action, gpu].map(|text| text.as_deref().map(secrets::mask));
-            self.record.diagnosis = Diagnosis { action, gpu, is_lasting };
+            self.record.diagnosis = Diagnosis { action, gpu, is_lasting, stalled };
             self.outcome = read.outcome;
         }
         Ok(())

@@ -127,6 +127,10 @@ impl Transport for Kubernetes {
         "kubectl"
     }
 
+    fn switches(&self, host: &str) -> Vec<String> {
+        self.nodes.get(host).into_iter().flatten().flat_map(|node| node.switches.clone()).collect()
+    }
+
     fn acquire(&mut self, recorder: &Recorder) -> Result<Vec<String>> {
         let (most, fewest) = match self.count {
             None => return Ok(self.nodes.keys().cloned().collect()),

@@ -20,6 +20,7 @@ pub fn is_gpu_resource(name: &str) -> bool {
 pub struct KubeNode {
     pub name: String,
     pub gpus: Option<OfferedGpus>,
+    pub switches: Vec<String>,
     is_ready: bool,
     is_cordoned: bool,
 }
@@ -71,6 +72,7 @@ impl KubeNode {
         KubeNode {
             name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
             gpus: offered.into_iter().max_by_key(rank),
+            switches: crate::fleet::topology::from_labels(labels),
             is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
             is_cordoned: object["spec"]["unschedulable"] == true,
         }

@@ -18,7 +18,7 @@ use crate::process::{self, stop};
 use crate::record::{Record, Recorder};
 use crate::store::collect::fleet::CacheUse;
 use crate::template::shell::quote;
-use crate::{files, hostlist, text};
+use crate::{hostlist, text};
 
 /// How long a job waits for the `pipe` that submitted it to let go of the record.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(300);
@@ -79,9 +79,8 @@ impl BatchJob {
         }
         let id = match self.queue(plan, folder, &recorder.with_run(|run| run.name.clone())) {
             Ok(id) => id,
-            // Nothing has run, so there is nothing to keep.
             Err(error) => {
-                return files::remove_tree(folder).and(Err(error.with_exit(Exit::Lacking)));
+                return recorder.discard().and(Err(error.with_exit(Exit::Lacking)));
             }
         };
         let job = model::Job { id: id.number.clone(), ..model::Job::default() };

@@ -181,6 +181,7 @@ impl Verification {
             action: fill(&self.action),
             is_lasting: self.is_lasting,
             gpu: fill(&self.gpu),
+            stalled: Vec::new(),
         };
         Ok(Judged::Missed((message, diagnosis)))
     }

@@ -7,6 +7,7 @@ use serde::de::{Deserialize, Deserializer};
 
 use super::Dynamic;
 use crate::error::{Error, Place, Result};
+use crate::model::Grouping;
 use crate::recipe::reading::note_mistake;
 use crate::template::{self, Scope, Value, describe};
 use crate::{limits, text};
@@ -155,6 +156,7 @@ pub enum Nodes {
     All,
     Pairs,
     First(usize),
+    Chosen(Grouping),
 }
 
 impl FromValue for Nodes {
@@ -165,8 +167,10 @@ impl FromValue for Nodes {
         match (word.as_str(), word.parse()) {
             ("all", _) => Ok(Nodes::All),
             ("pairs", _) => Ok(Nodes::Pairs),
+            ("search", _) => Ok(Nodes::Chosen(Grouping::Search)),
+            ("good", _) => Ok(Nodes::Chosen(Grouping::Good)),
             (_, Ok(count @ 1..)) => Ok(Nodes::First(count)),
-            _ => Err(expected("'all', 'pairs' or a number above 0", value)),
+            _ => Err(expected("'all', 'pairs', 'search', 'good' or a number above 0", value)),
         }
     }
 }

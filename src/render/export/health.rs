@@ -122,6 +122,7 @@ fn of_finding(finding: &Finding) -> Labels {
         Some(Part::Gpu(gpu)) => of_gpu(gpu.clone()),
         Some(Part::Nic(name)) => vec![("port", name.clone())],
         Some(Part::Link(hosts)) => vec![("hosts", crate::hostlist::brief(hosts.names()))],
+        Some(Part::Fabric(words)) => vec![("fabric", words.clone())],
         None => Vec::new(),
     };
     let word = |value: Value| value.as_str().unwrap_or_default().to_owned();

@@ -6,6 +6,7 @@ mod bisect;
 mod chart;
 mod curves;
 mod duration;
+mod fabric;
 mod fleet;
 mod history;
 mod hosts;

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use maud::{Markup, html};
 
 use super::series::Plotted;
-use super::{Report, Topic, bars, curves, duration, fleet, history, markup, telemetry};
+use super::{Report, Topic, bars, curves, duration, fabric, fleet, history, markup, telemetry};
 use crate::analysis::compare::{Compared, ComparedFigure, FigureVerdict};
 use crate::model::{Cell, KeyRole};
 use crate::render::Tone;
@@ -73,7 +73,12 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
     let (table, (word, class)) = (topic.table(), state(report, topic));
     let named = &topic.named;
     let (mut over_time, mut notes) = (Vec::new(), IndexSet::new());
-    let mut plots = [fleet::hosts(table, named), fleet::pairs(table, named)].concat();
+    let mut fabrics = topic.run().assessment.fabrics.iter();
+    let mut plots = match fabrics.find(|map| map.tables.contains(&table.heading.name())) {
+        // A search has too few of the pairs for a heat map.
+        Some(map) => vec![fabric::plot(map, named)],
+        None => [fleet::hosts(table, named), fleet::pairs(table, named)].concat(),
+    };
     let is_by_host = !plots.is_empty();
     let bisect = topic.run().record.run.bisect.as_ref();
     plots.extend(bisect.and_then(super::bisect::plot));

@@ -154,7 +154,7 @@ pub fn for_terminal(record: &Record, assessment: &Assessment) -> String {
     }
     if assessment.state == RunState::Incomplete
         && record.run.bisect.is_none()
-        && !record.is_of_fleet()
+        && (!record.is_of_fleet() || !record.run.searches.is_empty())
     {
         text.push(format!("`pipe run --resume {}` does what is missing", shell::quote(&folder)));
     }

@@ -1,5 +1,7 @@
 //! The recipes for the network between GPUs and nodes, and for a model that trains across it.
 
+use std::collections::BTreeSet;
+
 use super::machine::{H100, Machine};
 use super::nvidia::nccl;
 use crate::fleet::cluster::Cluster;
@@ -75,7 +77,59 @@ fn rdma_names_the_nic_whose_cable_is_bad() {
         assert_eq!(finding["host"], "node3", "{finding}");
         assert!(finding["text"].as_str().unwrap().starts_with("NIC mlx5_1"), "{finding}");
     }
-    assert_eq!(cluster.pipe("show --table rails --format csv").column("nic").len(), 12);
+    for table in ["rails", "all_rails"] {
+        assert_eq!(
+            cluster.pipe(&format!("show --table {table} --format csv")).column("nic").len(),
+            12
+        );
+    }
+
+    // The first host only ever serves, so its client would see no more than a rail that is silent.
+    let closed = format!("{PERFTEST}; touch nics/mlx5_0.closed");
+    simulate(&cluster, &[&closed, PERFTEST, PERFTEST, PERFTEST]);
+    let ran = cluster.run(&format!("rdma --hosts node[1-2] {prelude} --only between")).exits(1);
+    ran.says("node1: exit 1").says("cannot use mlx5_0").never_says("percent_of_rate is 0");
+}
+
+#[test]
+#[ignore = "needs root, sshd and python3"]
+fn rdma_searches_in_a_large_fleet() {
+    let cluster = Cluster::ssh(9, "");
+    let bad = format!("{PERFTEST}; echo 50 >nics/mlx5_1.cable");
+    let mut plants = [PERFTEST; 9];
+    plants[6] = &bad;
+    let prelude = simulate(&cluster, &plants);
+    let run = format!(
+        "pipe run rdma --hosts node[1-9] --ssh-config bed/ssh_config {prelude} --no-telemetry --format json"
+    );
+    let verdicts =
+        Verdicts::of(&cluster.enter(&run).wait().exits(3).says("round 3").never_says("round 6"));
+    let [finding] = verdicts.serious(None)[..] else { panic!("{}", verdicts.0) };
+    assert!(finding["host"] == "node7" && finding["part"] == "NIC mlx5_1", "{finding}");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn rdma_sends_from_the_gpu_under_the_same_pcie_switch_where_perftest_can() {
+    // This puts the first GPU behind the port of the first adapter.
+    let mut machine = node(&format!(
+        "{PERFTEST}; cd sys/devices/pci0000:00; mv 0000:00:10.0/0000:10:00.0 0000:00:30.0
+         ln -sfn $PWD/0000:00:30.0/0000:10:00.0 ../../bus/pci/devices/0000:10:00.0"
+    ));
+    let run = format!("run rdma --no-telemetry --set port={}", free_ports());
+    let on_gpus = |machine: &Machine, flags: &str| {
+        machine.sh("rm -f calls");
+        machine.pipe(&format!("{run} {flags}")).exits(0);
+        let calls = machine.calls("ib_write_bw");
+        let flags = calls.iter().filter_map(|call| Some(call.split_once("--use_cuda_bus_id=")?.1));
+        flags.map(|it| it.trim_end_matches(" 127.0.0.1").to_owned()).collect::<BTreeSet<_>>()
+    };
+    assert!(on_gpus(&machine, "").is_empty());
+    machine.set_env("STAND_IN_PERFTEST_CUDA", "1");
+    assert_eq!(on_gpus(&machine, ""), ["0000:10:00.0 --use_cuda_dmabuf".to_owned()].into());
+    machine.sh("mkdir -p sys/module/nvidia_peermem");
+    assert_eq!(on_gpus(&machine, ""), ["0000:10:00.0".to_owned()].into());
+    assert!(on_gpus(&machine, "--set gpu_memory=false").is_empty());
 }
 
 /// `.ci/run` installs PyTorch for CPUs here.

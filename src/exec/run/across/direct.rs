@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::messages::Endpoints;
-use super::{Participants, Report, TaskResult, across_of};
+use super::{Inquiry, Participants, Report, TaskResult, across_of};
 use crate::error::{Context, Error, Result};
 use crate::exec::launch::{self, Ready};
 use crate::exec::progress::task::Task;
@@ -76,7 +76,7 @@ impl DirectTasks<'_> {
     }
 
     /// Waits for the other hosts' tasks, and adds their output to the leader's `logs`.
-    pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2]) -> Result<()> {
+    pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2], inquiry: &Inquiry) -> Result<()> {
         let fleet_host = self.participants.fleet_host;
         let result = TaskResult {
             point: self.point.clone(),
@@ -89,6 +89,7 @@ impl DirectTasks<'_> {
 
         let mut results = fleet_host.results(&self.point, self.hosts.len())?;
         results.sort_by_key(|result| self.hosts.iter().position(|host| *host == result.host));
+        results.iter_mut().for_each(|result| inquiry.add(result.laggards.take()));
         for (stream, log) in logs.iter_mut().enumerate() {
             let outputs = results.iter().map(|result| &result.output[stream]);
             for output in outputs.filter(|output| !output.is_empty()) {
@@ -151,8 +152,10 @@ fn execute(
     let jobs = local_jobs(work, node, &run, node_rank.unwrap_or_default(), endpoints)?;
     let ready = ready(work, node, &run, jobs, &folder.path)?;
     let must_stop = fleet_host.stop_flag(&result.point);
-    let ran = ready
-        .run(&mut logs, EndOn::Cancelled(&must_stop), &|_| {}, &mut |output| task.show(output));
+    let inquiry = Inquiry::new(&run, work.log_path(&format!("{stem}.ras.log")));
+    let end_on = EndOn::Examined(&must_stop, &|| inquiry.ask(&must_stop));
+    let ran = ready.run(&mut logs, end_on, &|_| {}, &mut |output| task.show(output));
+    result.laggards = inquiry.own_answer();
     drop(ready);
 
     let mut outcome = ran.and_then(|(_, outcome)| outcome);

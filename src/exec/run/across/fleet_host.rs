@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::{Arrival, Instruction, InstructionKind, Report, TaskResult};
+use super::{Arrival, ChosenGroup, Instruction, InstructionKind, Report, Searching, TaskResult};
 use crate::error::{Error, Result};
 use crate::model::Launcher;
 use crate::process::stop;
@@ -83,6 +83,7 @@ impl FleetHost {
             }
             InstructionKind::Lock { .. }
             | InstructionKind::Lead { .. }
+            | InstructionKind::Group(_)
             | InstructionKind::Finished(_) => {}
         }
         inbox.pending.push_back(instruction.kind);
@@ -98,6 +99,16 @@ impl FleetHost {
         *inbox = Inbox { rendezvous: arrival.rendezvous.clone(), ..Inbox::default() };
         self.is_cancelled.store(false, SeqCst);
         self.report(Report::Arrived(arrival));
+    }
+
+    /// Waits for the head to put this host in a group. None once the search is over.
+    pub fn next_group(&self, searching: Searching) -> Result<Option<ChosenGroup>> {
+        *self.inbox.lock().unwrap() = Inbox { rendezvous: searching.name(), ..Inbox::default() };
+        self.report(Report::Searching(Box::new(searching)));
+        self.wait_for(|inbox| match inbox.pending.pop_front()? {
+            InstructionKind::Group(group) => Some(group),
+            _ => None,
+        })
     }
 
     /// Waits until `take` finds what it looks for, or a signal comes.

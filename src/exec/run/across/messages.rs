@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ras::Laggard;
+use crate::model::{Grouping, HostGroup, Trial};
+
 /// What a host tells the head. A rendezvous is one turn of the points that run together.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Arrived(Arrival),
+    Searching(Box<Searching>),
     Locked {
         rendezvous: String,
         is_contested: bool,
@@ -42,6 +46,37 @@ pub struct Arrival {
     pub folder: String,
 }
 
+/// A host waits to be put in a group, at a step whose hosts the head chooses.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Searching {
+    pub recipe: String,
+    pub step: String,
+    /// The step's position in its recipe.
+    pub position: usize,
+    pub grouping: Grouping,
+    /// How far behind a pair may be, if the recipe or its suite says so.
+    pub within: Option<f64>,
+    pub clique: Option<String>,
+    pub gpu_model: Option<String>,
+    /// That of the round before, if this host has led it.
+    pub trial: Option<Trial>,
+}
+
+impl Searching {
+    /// What the head's answer has in place of a rendezvous.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.recipe, self.step)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ChosenGroup {
+    /// From 1.
+    pub round: usize,
+    /// The leader first.
+    pub hosts: HostGroup,
+}
+
 /// What the head tells a host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Instruction {
@@ -73,6 +108,8 @@ pub enum InstructionKind {
     Finished(TurnOutcome),
     /// With why it cannot take place, or go on.
     Cancelled(String),
+    /// For a host that is searching. None once the search is over.
+    Group(Option<ChosenGroup>),
 }
 
 /// A host, as it knows itself.
@@ -83,6 +120,8 @@ pub struct Peer {
     pub address: String,
     /// The same for two hosts only if they are one machine with one quiet lock.
     pub machine: String,
+    /// Those that Slurm says it is under.
+    pub switches: Vec<String>,
 }
 
 /// Where tasks find one another.
@@ -102,6 +141,8 @@ pub struct TaskResult {
     /// Stdout and stderr.
     pub output: [String; 2],
     pub failure: Option<String>,
+    /// Present if they timed out, and NCCL's RAS has answered.
+    pub laggards: Option<Vec<Laggard>>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

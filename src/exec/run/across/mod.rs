@@ -5,8 +5,10 @@
 
 mod direct;
 mod fleet_host;
+mod hang;
 mod messages;
 mod mpi;
+mod ras;
 mod variables;
 
 use std::path::Path;
@@ -26,14 +28,18 @@ use crate::plan::{Action, NodeId, Plan};
 use crate::process::{Log, thread};
 use crate::text;
 pub use fleet_host::FleetHost;
-pub use messages::{Arrival, Instruction, InstructionKind, Peer, Report, TaskResult, TurnOutcome};
+pub use hang::Inquiry;
+pub use messages::{
+    Arrival, ChosenGroup, Instruction, InstructionKind, Peer, Report, Searching, TaskResult,
+    TurnOutcome,
+};
 
 /// The hosts of an execution that this one leads. All hold their quiet locks.
 pub struct Participants<'a> {
     pub fleet_host: &'a FleetHost,
     pub is_contested: bool,
     rendezvous: &'a str,
-    peers: Vec<Peer>,
+    pub peers: Vec<Peer>,
 }
 
 /// The tasks of one execution, as its leader sees them.
@@ -79,10 +85,10 @@ impl Tasks<'_> {
     }
 
     /// The outcome on all hosts, given that of the leader's process.
-    pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2]) -> Result<()> {
+    pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2], inquiry: &Inquiry) -> Result<()> {
         match self {
             Tasks::Mpi(tasks) => own.and_then(|()| tasks.check_started()),
-            Tasks::Direct(tasks) => tasks.finish(own, logs),
+            Tasks::Direct(tasks) => tasks.finish(own, logs, inquiry),
         }
     }
 }
@@ -158,7 +164,9 @@ pub fn take_part(
                 }
                 InstructionKind::Finished(outcome) => return Ok(outcome),
                 InstructionKind::Cancelled(cause) => return Err(Error::failed(cause)),
-                InstructionKind::StopTasks { .. } | InstructionKind::TasksEnded(_) => {}
+                InstructionKind::StopTasks { .. }
+                | InstructionKind::TasksEnded(_)
+                | InstructionKind::Group(_) => {}
             }
         }
     })

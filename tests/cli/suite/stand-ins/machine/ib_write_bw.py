@@ -2,7 +2,8 @@
 """The flags, the TCP handshake and the table of perftest's ib_write_bw, with made-up figures.
 
 A port reaches 97% of its rate, or the percentage in the file nics/NAME of the simulated node. Where
-that file is nics/NAME.cable, it holds only between nodes.
+that file is nics/NAME.cable, it holds only between nodes. With nics/NAME.closed the adapter cannot be
+opened. With $STAND_IN_PERFTEST_CUDA it has the flags of a build for CUDA.
 """
 
 import argparse
@@ -17,6 +18,9 @@ for flag, default in {"i": 1, "p": 18515, "s": 65536, "D": 0, "f": 0, "q": 1, "x
     parser.add_argument(f"-{flag}", type=int, default=default)
 parser.add_argument("-F", action="store_true")
 parser.add_argument("--report_gbits", action="store_true")
+if "STAND_IN_PERFTEST_CUDA" in os.environ:
+    parser.add_argument("--use_cuda_bus_id")
+    parser.add_argument("--use_cuda_dmabuf", action="store_true")
 parser.add_argument("server", nargs="?")
 options = parser.parse_args()
 
@@ -24,7 +28,7 @@ node = Path(os.environ["SANDBOX"])
 with open(node / "calls", "a") as calls:
     print("ib_write_bw", *sys.argv[1:], file=calls)
 port = node / f"sys/class/infiniband/{options.d}/ports/{options.i}"
-if not port.exists():
+if not port.exists() or (node / "nics" / f"{options.d}.closed").exists():
     sys.exit(f"IB device {options.d} not found\n Unable to find the Infiniband/RoCE device")
 if "ACTIVE" not in (port / "state").read_text():
     sys.exit(f" Port number {options.i} state is Down\n Couldn't set the link layer")

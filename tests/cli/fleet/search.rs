@@ -1,0 +1,286 @@
+//! `nodes = "search"`. Most tests run each host on this machine, with the variables in `NAME.env`.
+
+use serde_json::Value;
+
+use super::cluster::Cluster;
+use super::local_hosts;
+use crate::health::node::Verdicts;
+use crate::sandbox::{Sandbox, eventually, signal};
+
+/// Each host's task prints what it can reach on two NICs, and a pair has the lower. `$SLOW` is the NICs on
+/// which a host gives half, and `$BEHIND` is the hosts that are behind a bad uplink.
+pub const SEARCH: &str = r#"
+[step.measure]
+nodes = "search"
+mpi = false
+run = '''
+eval "${FIRST:-}"
+behind=0
+for host in {{ hosts }}; do [[ " ${BEHIND:-} " != *" $host "* ]] || behind=$((behind + 1)); done
+for nic in a b; do
+    if [[ ${SLOW:-} == *$nic* || $behind == 1 ]]; then echo "nic=$nic v=50"; else echo "nic=$nic v=100"; fi
+done
+'''
+
+[step.rails]
+from = "measure"
+extract = 'nic=(?<nic>\S+) v=(?<v>\S+)'
+keys = ["nic"]
+metric.v = { unit = "GB/s" }
+pool = "min"
+"#;
+
+const ON_GOOD_HOSTS: &str = r#"
+[step.together]
+nodes = "good"
+mpi = false
+run = "echo tasks={{ task.count }}"
+
+[step.all]
+from = "together"
+extract = 'tasks=(?<tasks>\d+)'
+pool = "same"
+"#;
+
+const RUN: &str = "run r.toml --hosts 'n[1-8]' --no-telemetry";
+const LEAVES: &str = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=c Nodes=n[5-6]\n\
+                      SwitchName=d Nodes=n[7-8]\nSwitchName=top Switches=a,b,c,d\n";
+
+fn fleet() -> Sandbox {
+    local_hosts(&format!("{SEARCH}{ON_GOOD_HOSTS}"))
+}
+
+/// The host and the text of each finding above a note.
+fn found(sandbox: &Sandbox, arguments: &str, exit: i32) -> Vec<String> {
+    let verdicts = Verdicts::of_run(sandbox, arguments, exit);
+    let line = |it: &Value| {
+        format!("{}: {}", it["host"].as_str().unwrap_or("-"), it["text"].as_str().unwrap())
+    };
+    verdicts.serious(None).into_iter().map(line).collect()
+}
+
+#[track_caller]
+fn assert_starts(lines: &[String], starts: &[&str]) {
+    let are_alike = lines.iter().zip(starts).all(|(line, start)| line.starts_with(start));
+    assert!(are_alike && lines.len() == starts.len(), "{lines:#?}");
+}
+
+#[test]
+fn a_healthy_fabric_takes_three_rounds_and_one_run_on_all() {
+    let sandbox = fleet();
+    let ran =
+        sandbox.pipe("run r.toml --hosts 'n[1-7]' --no-telemetry --strict --out out").exits(0);
+    ran.says("measure: round 3, 3 pairs of hosts drawn by lot")
+        .never_says("round 4")
+        .says("all 7 hosts passed");
+    assert_eq!(sandbox.pipe("show out --table all --format csv").column("tasks"), ["7"]);
+    let searches = &sandbox.json("out/run.json")["searches"];
+    assert_eq!(searches[0]["rounds"][0]["purpose"], "neighbours");
+    assert_eq!(searches[0]["rounds"][0]["trials"][0]["figures"][1]["nic"], "b");
+    sandbox.assert_nothing_left();
+
+    sandbox.pipe("run r.toml --hosts n1,n2").exits(0).says("compared with nothing");
+    sandbox.pipe("run r.toml --hosts n1").exits(4).says("needs more machines");
+    sandbox.pipe("run r.toml").exits(4).says("it needs --hosts");
+}
+
+#[test]
+fn a_slow_host_and_a_slow_nic_are_named_and_left_out_of_the_last_run() {
+    let sandbox = fleet();
+    sandbox.write("n3.env", "SLOW=ab");
+    sandbox.write("n6.env", "SLOW=b");
+    let lines = found(&sandbox, &format!("{RUN} --out out"), 5);
+    assert_starts(&lines, &["n3: r.rails: bad in", "n6: NIC b: r.rails: bad in"]);
+    let last = sandbox.pipe("show out --table all --format csv");
+    assert_eq!(last.column("hosts"), ["n1,n2,n4,n5,n7,n8"]);
+    sandbox.pipe("show out --within 5% --bad-hosts").exits(3).prints("n3\nn6\n");
+
+    sandbox.sh("rm n3.env");
+    assert_starts(&found(&sandbox, "run --retest out --out second", 5), &["n6: NIC b"]);
+    sandbox.sh("rm n6.env");
+    sandbox.pipe("run --retest second").exits(0).says("all 8 hosts passed");
+}
+
+#[test]
+fn a_host_that_fails_is_named_and_its_partners_pass() {
+    let sandbox = fleet();
+    sandbox.write("n5.env", "FIRST='exit 7'");
+    assert_starts(&found(&sandbox, RUN, 1), &["n5: bad in 3 of its 3 pairs"]);
+    sandbox.pipe("show").says("n5: exit 7");
+
+    // It leads its first pair, and the other host of that is in no row of its own.
+    sandbox.write("n5.env", "FIRST='kill -KILL $PPID'");
+    sandbox.pipe(RUN).exits(1);
+    sandbox.pipe("show --bad-hosts").prints("n5\n");
+}
+
+#[test]
+fn a_bad_uplink_is_one_finding_that_blames_no_host() {
+    let sandbox = fleet();
+    sandbox.write("leaves", LEAVES);
+    let run = format!("{RUN} --prelude \"export BEHIND='n5 n6'\"");
+    assert_starts(&found(&sandbox, &run, 5), &["-: group n[5-6]: r.rails: good among themselves"]);
+    let lines = found(&sandbox, &format!("{run} --topology leaves --out out"), 5);
+    assert_starts(
+        &lines,
+        &["-: switch c (n[5-6]): r.rails: its hosts are bad only with those outside"],
+    );
+    sandbox.pipe("show out --bad-hosts").exits(5).prints("");
+    sandbox
+        .pipe("show out --junit out.xml")
+        .says("the fabric needs attention, and no host is to blame");
+    assert!(sandbox.read("out.xml").contains("switch c (n[5-6])"));
+
+    sandbox.pipe("report out --out page.html");
+    let page = sandbox.read("page.html");
+    let count = |part: &str| page.matches(part).count();
+    assert_eq!(
+        [count("\"switch bad\""), count("\"switch faint\""), count("\"link bad\"")],
+        [1, 3, 4]
+    );
+
+    sandbox.pipe("run --retest out --out second").exits(5);
+    sandbox.pipe("run --retest second --prelude true").exits(0);
+}
+
+#[test]
+fn only_pairs_of_one_distance_are_compared() {
+    let sandbox = fleet();
+    sandbox.write("leaves", "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n[5-8]");
+    let run = format!("{RUN} --prelude \"export BEHIND='n1 n2 n3 n4'\" --topology leaves");
+    sandbox.pipe(&run).exits(0).says("far apart do only 50% as well as neighbours");
+
+    sandbox.write("r.toml", format!("{SEARCH}assert = ['v > 90']"));
+    assert_starts(&found(&sandbox, &run, 3), &["-: the top switches (n[1-8])"]);
+}
+
+#[test]
+fn all_pairs_blame_neither_side_of_a_bad_switch() {
+    let sandbox = local_hosts(&(SEARCH.replace("\"search\"", "\"pairs\"") + "assert = ['v > 90']"));
+    let lines = found(&sandbox, &format!("{RUN} --prelude \"export BEHIND='n1 n2 n3 n4'\""), 3);
+    assert_starts(&lines, &["-: groups n[1-4] and n[5-8]"]);
+}
+
+#[test]
+fn a_pair_that_is_slow_once_is_a_note_and_one_that_stays_slow_is_a_link() {
+    let slow_pair = "[[ {{ hosts | join('') }} != ${PAIR} ]] || SLOW=ab\nbehind=0";
+    let sandbox = local_hosts(&SEARCH.replace("behind=0", slow_pair));
+    let run = |pair: &str| format!("{RUN} --prelude \"export PAIR='{pair}'\"");
+    sandbox.pipe(&run("n1n2")).exits(0).says("suspects: n[1-2]").says("n1,n2 was slow once");
+    assert_starts(&found(&sandbox, &run("n[12]n[12]"), 5), &["n1: link n[1-2]", "n2: link n[1-2]"]);
+}
+
+#[test]
+fn a_host_that_does_not_come_is_unknown_and_the_others_search() {
+    let sandbox =
+        local_hosts(&SEARCH.replace("mpi = false", "mpi = false\nwhen = 'env.AWAY is undefined'"));
+    sandbox.write("r.toml", sandbox.read("r.toml") + "[step.other]\nrun = 'true'");
+    sandbox.write("n2.env", "AWAY=1");
+    assert_starts(&found(&sandbox, RUN, 1), &["n2: measure: it has had no pair with a good host"]);
+}
+
+#[test]
+fn a_search_that_was_stopped_goes_on_after_its_last_whole_round() {
+    let count = "echo {{ hosts | join('') }} >>$SANDBOX/starts.{{ task.node_rank }}\n\
+                 until (($(wc -l <$SANDBOX/starts.0) <= $(<$SANDBOX/allowed))); do sleep 0.1; done\nbehind=0";
+    let sandbox = local_hosts(&(SEARCH.replace("behind=0", count) + ON_GOOD_HOSTS));
+    sandbox.write("n3.env", "SLOW=ab");
+    sandbox.write("starts.0", "");
+    let starts = || sandbox.read("starts.0").lines().count();
+    let stop_at = |arguments: &str, (allowed, started): (usize, usize), number| {
+        sandbox.write("allowed", allowed.to_string());
+        let running = sandbox.start(arguments);
+        eventually("the next round", || starts() == started);
+        signal(running.pid(), number);
+        running.wait()
+    };
+    stop_at(&format!("{RUN} --out out"), (4, 8), libc::SIGINT)
+        .exits(130)
+        .says("pipe run --resume out");
+    stop_at("run --resume out", (12, 16), libc::SIGTERM).exits(143).never_says("round 1");
+
+    let recipe = sandbox.read("r.toml");
+    sandbox.write("r.toml", recipe.replace("v=100", "v=200"));
+    sandbox.pipe("run --resume out").exits(2).says("cannot resume out: the recipe r has changed");
+    sandbox.write("r.toml", recipe);
+    sandbox.write("allowed", "100");
+    assert_starts(
+        &found(&sandbox, "run --resume out", 5),
+        &["n3: r.rails: bad in 3 of its 3 pairs"],
+    );
+    assert_eq!(starts(), 20);
+    assert_eq!(sandbox.pipe("show out --table rails --format csv").column("v").len(), 24);
+    sandbox.pipe("run --resume out").exits(2).says("it has come to its end");
+}
+
+#[test]
+fn a_wrong_topology_is_refused_before_anything_runs() {
+    let sandbox = fleet();
+    sandbox.pipe(&format!("{RUN} --topology absent")).exits(2).says("absent");
+    sandbox.write("leaves", "SwitchName=a Nodes=n[1-6]\n");
+    sandbox
+        .pipe(&format!("{RUN} --topology leaves"))
+        .exits(2)
+        .says("leaves has no switch for n[7-8]");
+    sandbox.write("leaves", "\nSwitchName a");
+    sandbox.pipe(&format!("{RUN} --topology leaves")).exits(2).says("leaves: line 2");
+    sandbox.pipe("run r.toml --topology leaves").exits(2).says("--topology needs --hosts");
+    assert!(!sandbox.path("results").exists());
+}
+
+const SLOW_NODE3: &str = "--prelude '[[ $(hostname) != node3 ]] || export SLOW=ab'";
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn real_hosts_search_and_one_that_crashes_is_left_behind() {
+    let cluster = Cluster::ssh(6, &format!("{SEARCH}{ON_GOOD_HOSTS}"));
+    let hold =
+        "--prelude '[[ $(hostname) != node6 ]] || export FIRST=\"touch $SHARED/held; sleep 600\"'";
+    let running =
+        cluster.start_run(&format!("r.toml --hosts node[1-6] {SLOW_NODE3} {hold} --table all"));
+    cluster.await_shared("held");
+    cluster.sh("bed/crash node6");
+    assert_eq!(running.wait().exits(1).column("hosts"), ["node1,node2,node4,node5"]);
+    cluster.pipe("show --bad-hosts").prints("node3\nnode6\n");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn slurm_tells_the_topology_and_a_cancelled_job_is_resumed() {
+    let sandbox = Sandbox::with_recipe(SEARCH);
+    sandbox.write("slurm.extra", "TopologyPlugin=topology/tree\n");
+    sandbox.write(
+        "topology.conf",
+        "SwitchName=a Nodes=node[1,3]\nSwitchName=b Nodes=node[2,4]\nSwitchName=top Switches=a,b\n",
+    );
+    let cluster = Cluster::slurm_around(4, sandbox);
+    let hold = "--prelude 'export FIRST=\"[ -e $SHARED/go ] || mkdir $SHARED/\\$(hostname) || { touch $SHARED/held; sleep 600; }\"'";
+    let running = cluster.start_run(&format!("r.toml --nodes 4 --out out {SLOW_NODE3} {hold}"));
+    cluster.await_shared("held");
+    cluster.ask("scancel --user root");
+    running.wait();
+    cluster.write("bed/shared/go", "");
+    cluster.enter("pipe run --resume out").wait().exits(5).says("round 2").never_says("round 1");
+    cluster.pipe("show out --bad-hosts").prints("node3\n");
+    let run = cluster.json("out/run.json");
+    assert_eq!(run["topology"]["node3"]["switches"], serde_json::json!(["top", "a"]));
+    assert_eq!(
+        run["searches"][0]["rounds"][0]["trials"][0]["hosts"],
+        serde_json::json!(["node1", "node3"])
+    );
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn pods_search_by_the_labels_of_their_nodes() {
+    let cluster = Cluster::kubernetes(3, SEARCH);
+    cluster.ask("kubectl label node node1 node2 node3 fabric.topograph.run/tier-0=leaf fabric.topograph.run/tier-1=top");
+    cluster
+        .run(&format!("r.toml --image localhost/bed:1 --nodes 3 --out out {SLOW_NODE3}"))
+        .exits(5);
+    cluster.pipe("show out --bad-hosts").prints("node3\n");
+    assert_eq!(
+        cluster.json("out/run.json")["topology"]["node2"]["switches"],
+        serde_json::json!(["top", "leaf"])
+    );
+}
