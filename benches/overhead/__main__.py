@@ -13,7 +13,7 @@ from pathlib import Path
 
 from builds import looking, many_inputs, small_files
 from figures import compare, row
-from fleets import large_fleet, many_hosts, ssh_hosts
+from fleets import large_fleet, many_hosts, search, ssh_hosts
 from large import many_gpus, many_rows
 from records import history, json_log
 from timing import Contender, in_turn, peak_mib, shell
@@ -188,7 +188,7 @@ def idle(rounds: int) -> None:
 def main() -> None:
     steps = (cold, cached, one_step, small_files, many_inputs, looking)
     alone = (*steps, few_rows, all_rows, json_log, history, flood, idle, runners)
-    large = (ssh_hosts, large_fleet, many_hosts, many_gpus, many_rows)
+    large = (ssh_hosts, large_fleet, search, many_hosts, many_gpus, many_rows)
     cases = {case.__name__: case for case in (*alone, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pipe", type=Path, help="the program to measure")

@@ -2,12 +2,15 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 from figures import compare, row
 from timing import Contender, in_turn, peak_mib, shell
@@ -72,6 +75,48 @@ def large_fleet(_rounds: int) -> None:
                 f"pipe {seconds:.0f} s, {mib:.0f} MiB with its ssh processes",
                 f"{finished} of {hosts} finished",
             )
+
+
+SEARCH = """
+[step.r]
+nodes = "search"
+mpi = false
+run = 'sleep 2; [[ $HOSTNAME == node23 ]] && echo v=60 || echo v=100'
+[step.t]
+from = "r"
+extract = 'v=(?<v>.+)'
+metric.v.unit = "GB/s"
+pool = "min"
+[step.all]
+nodes = "good"
+mpi = false
+run = "sleep 2"
+"""
+
+
+def search(rounds: int) -> None:
+    """A round lasts from its own line to the next, and the last until `pipe` ends."""
+    Path("r.toml").write_text(SEARCH)
+    own_costs, totals = [], []
+    with cluster(64):
+        # The first run also copies the program to every host.
+        for _ in range(rounds + 1):
+            shell("rm -rf out")
+            start, command = time.perf_counter(), [*RUN.split(), "node[1-64]"]
+            with subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            ) as run:
+                lines = (line for line in run.stderr or [] if re.match(rb"r: round|all: ", line))
+                starts = [time.perf_counter() for _ in lines]
+            totals.append(time.perf_counter() - start)
+            own_costs.append([b - a - 2 for a, b in pairwise([*starts, start + totals[-1]])])
+            shell('test "$(pipe show out --bad-hosts 2>/dev/null)" = node23')
+    each = [f"{median(costs):.2f}" for costs in zip(*own_costs[1:], strict=True)]
+    row(
+        "a search of 64 SSH hosts, with rounds of 2 s",
+        f"pipe's own {', '.join(each)} s in each round; {median(totals[1:]):.1f} s in all",
+        "the slow host named, and no other",
+    )
 
 
 def simulate(hosts: int, slow: str) -> None:

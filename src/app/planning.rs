@@ -98,7 +98,8 @@ pub fn plan(
     let (mut errors, mut points) = (Vec::new(), PointCount::default());
     for one in loaded {
         let context = one.context(facts, set);
-        let plan = context.and_then(|context| {
+        let plan = context.and_then(|mut context| {
+            context.count_hosts(&selection.hosts);
             if let Some(membership) = context.membership()? {
                 planned.members.insert(one.recipe.name.clone(), membership);
             }

@@ -23,8 +23,8 @@ pub struct Context {
     pub suite: Option<Box<Context>>,
     /// The steps of which the recipe's bundle has builds.
     pub packed_steps: Vec<String>,
-    /// How many hosts the run has. It is 1 until a plan is made.
-    pub(super) host_count: usize,
+    /// How many hosts the run has. It is 1 until they are counted.
+    host_count: usize,
     /// Each is evaluated on first use, so that an unused one probes nothing.
     params: Vec<OnceLock<Result<Value>>>,
     /// What is to be said of the requirements that a missing value has left open.
@@ -78,6 +78,12 @@ impl Context {
             context.set.keys().chain(declared).filter_map(|name| context.param(name)?.err());
         Error::gather(errors.filter(|error| error.exit == Exit::Usage))?;
         Ok(context)
+    }
+
+    /// Tells the recipe and its suites how many hosts the run has.
+    pub fn count_hosts(&mut self, hosts: &[String]) {
+        self.host_count = hosts.len().max(1);
+        self.suite.iter_mut().for_each(|suite| suite.count_hosts(hosts));
     }
 
     fn param(&self, name: &str) -> Option<Result<Value>> {

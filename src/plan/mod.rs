@@ -131,7 +131,7 @@ impl Plan {
 
     /// As [`Plan::new`], but `requires` is passed over, and the plan may have nothing to run.
     pub fn unchecked(mut context: Context, selection: &Selection) -> Result<Plan> {
-        context.host_count = selection.hosts.len().max(1);
+        context.count_hosts(&selection.hosts);
         let wanted = wanted_steps(&context.recipe, &selection.only);
         let mut plan = Plan {
             context,

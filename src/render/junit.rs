@@ -10,7 +10,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, T
 
 use super::compare::{describe, word_for};
 use crate::analysis::compare::{FigureVerdict, RunComparison};
-use crate::analysis::{Assessment, HostVerdict, Verdict};
+use crate::analysis::{Assessment, HostVerdict, Part, Verdict};
 use crate::error::{Context, Exit, Result};
 use crate::model::{Execution, ExecutionStatus, StepId};
 use crate::record::Record;
@@ -134,6 +134,11 @@ impl Junit {
             // The other cases tell of one machine, unless all of them have passed.
             if record.is_of_fleet() || host.verdict != Verdict::Pass && !self.has_failure() {
                 self.add("hosts", &host.name, host_status(host));
+            }
+        }
+        for finding in assessment.findings.iter().filter(|finding| finding.host.is_none()) {
+            if let Some(part @ Part::Fabric(_)) = &finding.part {
+                self.add("fabric", &part.to_string(), unless(&[finding.text()]));
             }
         }
         // However the run went wrong, the file must not read as a pass.

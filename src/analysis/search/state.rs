@@ -23,7 +23,6 @@ pub struct State {
     pub layout: Layout,
     /// For each host, whether it is lost, or a failure has named it outright.
     pub is_out: Vec<bool>,
-    pub counted: Vec<Counted>,
     pub judged: Judged,
     pub rails: IndexMap<Rail, Explanation>,
 }
@@ -53,7 +52,7 @@ impl State {
         let judged = standard::judge(&layout, trials, &counted, within);
         let rails = judged.rails.iter();
         let rails = rails.map(|(rail, edges)| (rail.clone(), explain::in_full(&layout, edges)));
-        State { rails: rails.collect(), layout, is_out, counted, judged }
+        State { rails: rails.collect(), layout, is_out, judged }
     }
 
     /// What is to blame on every NIC that it was tried on is one fault, and not one for each.

@@ -5,20 +5,20 @@ use crate::health::node::Verdicts;
 use crate::sandbox::{Sandbox, repository};
 use crate::suite::fabric::free_ports;
 
-/// Three hosts with two GPUs each, of which `n2` has this part in the hang.
+/// Four hosts with two GPUs each, of which `n2` has this part in the hang.
 fn fleet(nodes: &str, part: &str) -> Sandbox {
-    let stand_ins = repository("tests/cli/suite/stand-ins/machine");
     let sandbox = local_hosts(&format!(
         "[step.reduce]\nnodes = '{nodes}'\nmpi = false\nras = true\ntimeout = '3s'\n\
-         run = \"{{{{ 'python3' if 'n2' in hosts else 'true' }}}} '{stand_ins}/ras.py'\""
+         run = \"{{{{ 'python3' if 'n2' in hosts else 'true' }}}} $SANDBOX/stand-ins/machine/ras.py\""
     ));
-    sandbox.script("bin/nvidia-smi", &format!("exec bash '{stand_ins}/nvidia-smi.sh' \"$@\""));
+    sandbox.sh(&format!("cp -r '{}' .", repository("tests/cli/suite/stand-ins")));
+    sandbox.sh("install -m 755 stand-ins/machine/nvidia-smi.sh bin/nvidia-smi");
     let first = free_ports();
     for host in 1..=4 {
         let part = if host == 2 { part } else { "" };
         let gpus = "STAND_IN_COUNT=2 STAND_IN_NAME=H100 STAND_IN_CAPABILITY=9.0 STAND_IN_MIB=81559";
         let ras = format!("NCCL_RAS_ADDR=127.0.0.1:{} STAND_IN_RANK={part}", first + host - 1);
-        sandbox.write(&format!("n{host}.env"), format!("{gpus} {ras}"));
+        sandbox.write(&format!("n{host}.env"), format!("{gpus} {ras} STAND_IN_HOST={host}"));
     }
     sandbox
 }
