@@ -114,6 +114,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     }
     checks::apply(&machines, &mut findings);
     findings.extend(inventory::judge(&machines, &findings));
+    findings.extend(unmeasured::left_out_of_fleet(record));
     findings.extend(clocks::skewed(&record.run.hosts));
     findings.extend(failures::outside_machines(record, &findings));
 

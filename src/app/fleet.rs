@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use super::library::Loaded;
 use super::node::HostRequest;
 use super::pack::gather;
@@ -152,16 +154,34 @@ impl FleetOptions {
         })
     }
 
+    fn holds_back(&self, hosts: Option<usize>) -> bool {
+        self.parallel.is_some_and(|most| hosts.is_none_or(|hosts| most < hosts))
+    }
+
+    /// With `--parallel`, drops the recipes across nodes that a suite uses only `when` they fit. It gives
+    /// the reason for each.
+    fn leave_out_what_needs_all(
+        &self,
+        request: &mut RunRequest,
+        hosts: Option<usize>,
+    ) -> IndexMap<String, String> {
+        let can_go = |one: &mut Loaded| {
+            let is_conditional = one.recipe.as_member().is_some_and(|member| member.when.is_some());
+            is_conditional && one.bundle.is_none() && step_across_nodes(one).is_some()
+        };
+        if request.options.strict || !self.holds_back(hosts) {
+            return IndexMap::new();
+        }
+        let why = "it runs across nodes, and --parallel holds hosts back";
+        let gone = request.loaded.extract_if(.., can_go);
+        gone.map(|one| (one.recipe.name.clone(), why.to_owned())).collect()
+    }
+
     fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
-        let recipes = loaded.iter().map(|one| &one.recipe);
-        let mut steps =
-            recipes.flat_map(|recipe| recipe.steps.iter().filter(|(name, _)| recipe.offers(name)));
-        match (steps.find(|(_, step)| step.runs_across_nodes()), self.parallel) {
-            (Some((name, _)), Some(most)) if hosts.is_none_or(|hosts| most < hosts) => {
-                Err(Error::usage(format!(
-                    "step `{name}` runs across nodes, so --parallel cannot hold any host back"
-                )))
-            }
+        match (loaded.iter().find_map(step_across_nodes), self.parallel) {
+            (Some(name), _) if self.holds_back(hosts) => Err(Error::usage(format!(
+                "step `{name}` runs across nodes, so --parallel cannot hold any host back"
+            ))),
             (_, Some(most)) => Ok(most),
             (None, None) if !self.is_slurm() => Ok(USUAL_AT_ONCE),
             _ => Ok(usize::MAX),
@@ -191,6 +211,13 @@ impl FleetOptions {
     }
 }
 
+fn step_across_nodes(Loaded { recipe, .. }: &Loaded) -> Option<&str> {
+    let mut steps = recipe.steps.iter();
+    steps
+        .find(|(name, step)| recipe.offers(name) && step.runs_across_nodes())
+        .map(|(name, _)| &**name)
+}
+
 fn require(program: &str) -> Result<()> {
     let found = which::which(program);
     found.map(drop).map_err(|_| Error::lacking(format!("`{program}` is not on the PATH")))
@@ -204,6 +231,8 @@ pub fn run(
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
+    let left_out = fleet.leave_out_what_needs_all(&mut request, hosts.as_ref().map(Vec::len));
+    left_out.iter().for_each(|(name, why)| warn(observer, format!("{name} is left out, as {why}")));
     let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
     let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
@@ -230,6 +259,7 @@ pub fn run(
         patience: fleet.patience(),
     };
     let mut start = describe::fleet(&request.loaded, &request.options.set, recorded_options);
+    start.left_out = left_out;
     start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
     start.topology.extend(request.earlier.iter().flat_map(|earlier| earlier.topology.clone()));

@@ -9,6 +9,7 @@ use crate::analysis::finding::{Finding, Kind, Severity};
 use crate::analysis::machine::Machine;
 use crate::error::Exit;
 use crate::model::{KeyRole, Recipe, RowStatus, Run, RunState};
+use crate::record::Record;
 use crate::table::Table;
 
 /// Whether any step of a recipe has been tried.
@@ -77,6 +78,14 @@ pub fn recipes(
         unmeasured_gpus(run, machine).into_iter().for_each(add);
     }
     findings
+}
+
+/// A note of each recipe that the head has sent to no host.
+pub fn left_out_of_fleet(record: &Record) -> impl Iterator<Item = Finding> {
+    record.run.left_out.iter().filter(|_| record.is_of_fleet()).map(|(name, why)| {
+        let note = Finding::note(Kind::NotChecked, format!("{name} is left out, as {why}"));
+        Finding { unchecked: vec![name.clone()], ..note }
+    })
 }
 
 fn not_measured(recipe: &str, why: &str) -> Finding {

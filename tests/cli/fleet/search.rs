@@ -228,6 +228,22 @@ fn a_wrong_topology_is_refused_before_anything_runs() {
     assert!(!sandbox.path("results").exists());
 }
 
+#[test]
+fn a_suite_searches_only_where_it_has_all_its_hosts_at_once() {
+    let sandbox = local_hosts(SEARCH);
+    sandbox.write("plain.toml", super::FIGURES);
+    let members = "[use.plain]\nrecipe = './plain.toml'\n[use.search]\nrecipe = './r.toml'";
+    sandbox.write("suite.toml", format!("{members}\nwhen = 'pipe.hosts > 1'"));
+    let run = "run suite.toml --hosts 'n[1-4]'";
+    sandbox.pipe(run).exits(0).says("round 3");
+    sandbox.pipe("run suite.toml").exits(0).never_says("round 1");
+    sandbox.pipe(&format!("{run} --parallel 2")).exits(0).says("(not checked: search)");
+    sandbox
+        .pipe(&format!("{run} --parallel 2 --strict"))
+        .exits(2)
+        .says("cannot hold any host back");
+}
+
 const SLOW_NODE3: &str = "--prelude '[[ $(hostname) != node3 ]] || export SLOW=ab'";
 
 #[test]
