@@ -57,8 +57,9 @@ impl Plan {
         for [a, b] in nodes.array_windows() {
             if self.graph[*a].step == self.graph[*b].step && state(a) != state(b) {
                 let (name, step) = self.step(*a);
-                let message =
-                    format!("`{name}` searches, so it cannot follow a swept set-up or service");
+                let message = format!(
+                    "`{name}` searches, so it can neither be nor follow a swept set-up or service"
+                );
                 return Err(Error::usage(message).at(&step.verb_place));
             }
         }

@@ -1,13 +1,13 @@
 //! The hosts of a search in a box for each switch, with a line for each pair that was bad.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use maud::{Markup, html};
 
 use super::axis::clip;
 use super::chart::{CHARACTER, Plot, Size, colour, label, px};
+use crate::analysis::Assessment;
 use crate::analysis::search::{FabricMap, Leaf};
-use crate::render::brief::Named;
 use crate::text::count;
 
 /// The space of one host, and that around a box.
@@ -21,7 +21,8 @@ const MOST_LINES: usize = 400;
 
 type Point = (f64, f64);
 
-pub fn plot(map: &FabricMap, named: &Named) -> Markup {
+pub fn plot(map: &FabricMap, assessment: &Assessment) -> Markup {
+    let named = HashSet::<&String>::from_iter(assessment.bad_hosts().map(|host| &host.name));
     let hosts = count(map.leaves.iter().map(|leaf| leaf.hosts.len()).sum(), "host");
     let detail = format!("{hosts}, {}", count(map.bad_pairs.len(), "bad pair"));
     let mut figure = Plot::new(Size::Whole, "hosts by switch", &detail);
@@ -40,7 +41,7 @@ pub fn plot(map: &FabricMap, named: &Named) -> Markup {
         for (at, host) in leaf.hosts.iter().enumerate() {
             let x = corner.0 + GAP / 2.0 + ((at % columns) as f64 + 0.5) * STEP;
             let y = corner.1 + TITLE_HEIGHT + ((at / columns) as f64 + 0.5) * STEP;
-            let class = if named.has_host(host) { "bad" } else { colour(0) };
+            let class = if named.contains(host) { "bad" } else { colour(0) };
             dots.push(
                 html! { circle class=(class) cx=(px(x)) cy=(px(y)) r="4" { title { (host) } } },
             );

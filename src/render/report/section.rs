@@ -76,7 +76,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
     let mut fabrics = topic.run().assessment.fabrics.iter();
     let mut plots = match fabrics.find(|map| map.tables.contains(&table.heading.name())) {
         // A search has too few of the pairs for a heat map.
-        Some(map) => vec![fabric::plot(map, named)],
+        Some(map) => vec![fabric::plot(map, &topic.run().assessment)],
         None => [fleet::hosts(table, named), fleet::pairs(table, named)].concat(),
     };
     let is_by_host = !plots.is_empty();

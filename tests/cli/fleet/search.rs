@@ -244,6 +244,50 @@ fn a_suite_searches_only_where_it_has_all_its_hosts_at_once() {
         .says("cannot hold any host back");
 }
 
+#[test]
+fn each_round_has_the_whole_sweep_with_its_build_and_its_derived_tables() {
+    let recipe = r#"
+        [step.tool]
+        build = "echo 100 >figure"
+        [step.measure]
+        nodes = "search"
+        mpi = false
+        sweep.size = [1, 2]
+        repeat = 2
+        run = "echo v=$(($(<{{ step.tool.dir }}/figure) / ${DIVISOR:-1}))"
+        [step.speed]
+        from = "measure"
+        extract = 'v=(?<v>.+)'
+        pool = "min"
+        [step.score]
+        derive = "speed"
+        keys = ["hosts"]
+        metric.score = { value = "v | geomean", better = "higher" }
+    "#;
+    let sandbox = local_hosts(recipe);
+    sandbox.write("n4.env", "DIVISOR=2");
+    assert_starts(&found(&sandbox, RUN, 5), &["n4: r.score: bad in 3 of its 3 pairs"]);
+    assert_eq!(sandbox.pipe("show --table speed --format csv").column("samples"), ["2"; 24]);
+
+    sandbox.write("r.toml", format!("{recipe}[step.next]\nafter = ['measure']\nrun = 'true'"));
+    sandbox.pipe(RUN).exits(2).says("can neither be nor follow a swept set-up");
+}
+
+#[test]
+fn a_step_that_fails_everywhere_ends_the_search_at_once() {
+    let sandbox = fleet();
+    let ran = sandbox.pipe("run r.toml --hosts 'n[1-16]' --prelude \"export FIRST='exit 7'\"");
+    ran.exits(1).says("the whole fabric").says("16 of 16 hosts").never_says("round 2");
+}
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI"]
+fn an_mpi_program_searches_too() {
+    let cluster = Cluster::ssh(4, &SEARCH.replace("mpi = false", "")).with_shared_store();
+    cluster.run(&format!("r.toml --hosts node[1-4] {SLOW_NODE3}")).exits(5);
+    cluster.pipe("show --bad-hosts").prints("node3\n");
+}
+
 const SLOW_NODE3: &str = "--prelude '[[ $(hostname) != node3 ]] || export SLOW=ab'";
 
 #[test]
