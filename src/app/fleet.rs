@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use indexmap::IndexMap;
-
-use super::library::Loaded;
+use super::at_once::AtOnce;
 use super::node::HostRequest;
 use super::pack::gather;
 use super::request::{RunRequest, engine, warn};
@@ -24,7 +22,6 @@ use crate::record::{Record, Recorder};
 use crate::store::Store;
 use crate::store::collect::fleet::{Cache, CacheUse};
 
-const USUAL_AT_ONCE: usize = 64;
 const USUAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a run takes place, if not here.
@@ -154,40 +151,6 @@ impl FleetOptions {
         })
     }
 
-    fn holds_back(&self, hosts: Option<usize>) -> bool {
-        self.parallel.is_some_and(|most| hosts.is_none_or(|hosts| most < hosts))
-    }
-
-    /// With `--parallel`, drops the recipes across nodes that a suite uses only `when` they fit. It gives
-    /// the reason for each.
-    fn leave_out_what_needs_all(
-        &self,
-        request: &mut RunRequest,
-        hosts: Option<usize>,
-    ) -> IndexMap<String, String> {
-        let can_go = |one: &mut Loaded| {
-            let is_conditional = one.recipe.as_member().is_some_and(|member| member.when.is_some());
-            is_conditional && one.bundle.is_none() && step_across_nodes(one).is_some()
-        };
-        if request.options.strict || !self.holds_back(hosts) {
-            return IndexMap::new();
-        }
-        let why = "it runs across nodes, and --parallel holds hosts back";
-        let gone = request.loaded.extract_if(.., can_go);
-        gone.map(|one| (one.recipe.name.clone(), why.to_owned())).collect()
-    }
-
-    fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
-        match (loaded.iter().find_map(step_across_nodes), self.parallel) {
-            (Some(name), _) if self.holds_back(hosts) => Err(Error::usage(format!(
-                "step `{name}` runs across nodes, so --parallel cannot hold any host back"
-            ))),
-            (_, Some(most)) => Ok(most),
-            (None, None) if !self.is_slurm() => Ok(USUAL_AT_ONCE),
-            _ => Ok(usize::MAX),
-        }
-    }
-
     fn program(&self, store: &Store) -> Result<Payload> {
         let program = match &self.program {
             Some(path) if !crate::exec::is_executable_format(path) => {
@@ -211,13 +174,6 @@ impl FleetOptions {
     }
 }
 
-fn step_across_nodes(Loaded { recipe, .. }: &Loaded) -> Option<&str> {
-    let mut steps = recipe.steps.iter();
-    steps
-        .find(|(name, step)| recipe.offers(name) && step.runs_across_nodes())
-        .map(|(name, _)| &**name)
-}
-
 fn require(program: &str) -> Result<()> {
     let found = which::which(program);
     found.map(drop).map_err(|_| Error::lacking(format!("`{program}` is not on the PATH")))
@@ -231,9 +187,10 @@ pub fn run(
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
-    let left_out = fleet.leave_out_what_needs_all(&mut request, hosts.as_ref().map(Vec::len));
+    let at_once = AtOnce { parallel: fleet.parallel, hosts: hosts.as_ref().map(Vec::len) };
+    let left_out = at_once.leave_out_what_needs_all(&mut request);
     left_out.iter().for_each(|(name, why)| warn(observer, format!("{name} is left out, as {why}")));
-    let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
+    let most_at_once = at_once.most(&request.loaded, fleet.is_slurm())?;
     let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();

@@ -1,6 +1,7 @@
 //! The work of each command, from a plain request. Nothing here reads flags or prints: progress goes to
 //! an [`Observer`](crate::exec::Observer), and results are returned.
 
+mod at_once;
 pub mod baseline;
 pub mod bisect;
 pub mod check;

@@ -9,6 +9,7 @@ mod kubernetes;
 mod link;
 mod own_node;
 mod search;
+mod search_clusters;
 mod slurm;
 mod slurm_faults;
 mod ssh;

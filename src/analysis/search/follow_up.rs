@@ -115,7 +115,8 @@ impl<'a> OnRail<'a> {
         let have_met = |a: Host, b: Host| met.contains(&[sides.of(a), sides.of(b)]);
         let is_due = |a: Host, b: Host| {
             let are_both_alone = sides.is_alone(a) && sides.is_alone(b);
-            !have_met(a, b) && !(are_both_alone && meetings[a].min(meetings[b]) >= MEETINGS)
+            let has_had_enough = are_both_alone && meetings[a].min(meetings[b]) >= MEETINGS;
+            !have_met(a, b) && !has_had_enough
         };
 
         // Each pair of the round is to join two sides that no other pair of it joins.

@@ -5,11 +5,13 @@ use indexmap::IndexMap;
 
 use super::evidence::Edge;
 use super::layout::{Class, Host, Layout};
-use crate::analysis::noise::{FALSE_ALARMS, FEWEST_ROWS, LARGE_GAP, Noise, exceeds, is_rounding};
+use crate::analysis::noise::{FEWEST_ROWS, LARGE_GAP, Noise, exceeds, is_rounding};
 use crate::model::{Better, Stat, Trial, TrialFigure};
 
 /// Figures that are no further than this behind the best count towards the standard.
 const NEAR_THE_BEST: f64 = 0.15;
+/// How often noise alone may make a pair slow in one search. It is low, as the noise is only estimated.
+const NEEDLESS_ROUNDS: f64 = 1e-5;
 /// A loss of this size is bad, however noisy the figures are.
 const PLAIN_LOSS: f64 = 1.0 / 3.0;
 
@@ -128,6 +130,6 @@ fn standard_and_limit(figures: &[&TrialFigure], count: usize) -> (f64, f64) {
     // The second look takes in what the first has cut off of noisy figures.
     let (_, noise) = middle_and_noise(NEAR_THE_BEST);
     let (standard, noise) = middle_and_noise(NEAR_THE_BEST.max(4.0 * noise));
-    let deviations = (2.0 * (count as f64 / FALSE_ALARMS).ln()).sqrt();
+    let deviations = (2.0 * (count as f64 / NEEDLESS_ROUNDS).ln()).sqrt();
     (standard, (deviations * noise).clamp(LARGE_GAP, PLAIN_LOSS))
 }

@@ -1,14 +1,13 @@
-//! `nodes = "search"`. Most tests run each host on this machine, with the variables in `NAME.env`.
+//! `nodes = "search"`. Each host runs on this machine, with the variables in `NAME.env`.
 
 use serde_json::Value;
 
-use super::cluster::Cluster;
 use super::local_hosts;
 use crate::health::node::Verdicts;
 use crate::sandbox::{Sandbox, eventually, signal};
 
 /// Each host's task prints what it can reach on two NICs, and a pair has the lower. `$SLOW` is the NICs on
-/// which a host gives half, and `$BEHIND` is the hosts that are behind a bad uplink.
+/// which a host gives half, and `$BEHIND` is the hosts that are behind an uplink that is bad `$ON` some NICs.
 pub const SEARCH: &str = r#"
 [step.measure]
 nodes = "search"
@@ -18,7 +17,7 @@ eval "${FIRST:-}"
 behind=0
 for host in {{ hosts }}; do [[ " ${BEHIND:-} " != *" $host "* ]] || behind=$((behind + 1)); done
 for nic in a b; do
-    if [[ ${SLOW:-} == *$nic* || $behind == 1 ]]; then echo "nic=$nic v=50"; else echo "nic=$nic v=100"; fi
+    if [[ ${SLOW:-} == *$nic* || $behind == 1 && ${ON:-ab} == *$nic* ]]; then echo "nic=$nic v=50"; else echo "nic=$nic v=100"; fi
 done
 '''
 
@@ -30,7 +29,7 @@ metric.v = { unit = "GB/s" }
 pool = "min"
 "#;
 
-const ON_GOOD_HOSTS: &str = r#"
+pub const ON_GOOD_HOSTS: &str = r#"
 [step.together]
 nodes = "good"
 mpi = false
@@ -167,6 +166,7 @@ fn a_pair_that_is_slow_once_is_a_note_and_one_that_stays_slow_is_a_link() {
     let sandbox = local_hosts(&SEARCH.replace("behind=0", slow_pair));
     let run = |pair: &str| format!("{RUN} --prelude \"export PAIR='{pair}'\"");
     sandbox.pipe(&run("n1n2")).exits(0).says("suspects: n[1-2]").says("n1,n2 was slow once");
+    sandbox.pipe(&run("@(n1n2|n3n4|n5n6)")).exits(5).says("link n[5-6]");
     assert_starts(&found(&sandbox, &run("n[12]n[12]"), 5), &["n1: link n[1-2]", "n2: link n[1-2]"]);
 }
 
@@ -281,66 +281,18 @@ fn a_step_that_fails_everywhere_ends_the_search_at_once() {
 }
 
 #[test]
-#[ignore = "needs root, sshd and Open MPI"]
-fn an_mpi_program_searches_too() {
-    let cluster = Cluster::ssh(4, &SEARCH.replace("mpi = false", "")).with_shared_store();
-    cluster.run(&format!("r.toml --hosts node[1-4] {SLOW_NODE3}")).exits(5);
-    cluster.pipe("show --bad-hosts").prints("node3\n");
-}
-
-const SLOW_NODE3: &str = "--prelude '[[ $(hostname) != node3 ]] || export SLOW=ab'";
-
-#[test]
-#[ignore = "needs root and sshd"]
-fn real_hosts_search_and_one_that_crashes_is_left_behind() {
-    let cluster = Cluster::ssh(6, &format!("{SEARCH}{ON_GOOD_HOSTS}"));
-    let hold =
-        "--prelude '[[ $(hostname) != node6 ]] || export FIRST=\"touch $SHARED/held; sleep 600\"'";
-    let running =
-        cluster.start_run(&format!("r.toml --hosts node[1-6] {SLOW_NODE3} {hold} --table all"));
-    cluster.await_shared("held");
-    cluster.sh("bed/crash node6");
-    assert_eq!(running.wait().exits(1).column("hosts"), ["node1,node2,node4,node5"]);
-    cluster.pipe("show --bad-hosts").prints("node3\nnode6\n");
+fn one_bad_rail_is_named_with_its_switch_or_for_the_whole_fabric() {
+    let sandbox = local_hosts(&format!("{SEARCH}assert = ['v > 90']"));
+    sandbox.write("leaves", LEAVES);
+    let run = format!("{RUN} --topology leaves --prelude \"export BEHIND='n5 n6' ON=b\"");
+    assert_starts(&found(&sandbox, &run, 3), &["-: rail b of switch c (n[5-6])"]);
+    let lines = found(&sandbox, &format!("{RUN} --prelude 'export SLOW=a'"), 3);
+    assert!(lines.len() == 8 && lines.iter().all(|it| it.contains(": rail a of the whole fabric")));
 }
 
 #[test]
-#[ignore = "needs root and Slurm"]
-fn slurm_tells_the_topology_and_a_cancelled_job_is_resumed() {
-    let sandbox = Sandbox::with_recipe(SEARCH);
-    sandbox.write("slurm.extra", "TopologyPlugin=topology/tree\n");
-    sandbox.write(
-        "topology.conf",
-        "SwitchName=a Nodes=node[1,3]\nSwitchName=b Nodes=node[2,4]\nSwitchName=top Switches=a,b\n",
-    );
-    let cluster = Cluster::slurm_around(4, sandbox);
-    let hold = "--prelude 'export FIRST=\"[ -e $SHARED/go ] || mkdir $SHARED/\\$(hostname) || { touch $SHARED/held; sleep 600; }\"'";
-    let running = cluster.start_run(&format!("r.toml --nodes 4 --out out {SLOW_NODE3} {hold}"));
-    cluster.await_shared("held");
-    cluster.ask("scancel --user root");
-    running.wait();
-    cluster.write("bed/shared/go", "");
-    cluster.enter("pipe run --resume out").wait().exits(5).says("round 2").never_says("round 1");
-    cluster.pipe("show out --bad-hosts").prints("node3\n");
-    let run = cluster.json("out/run.json");
-    assert_eq!(run["topology"]["node3"]["switches"], serde_json::json!(["top", "a"]));
-    assert_eq!(
-        run["searches"][0]["rounds"][0]["trials"][0]["hosts"],
-        serde_json::json!(["node1", "node3"])
-    );
-}
-
-#[test]
-#[ignore = "needs root and Kubernetes"]
-fn pods_search_by_the_labels_of_their_nodes() {
-    let cluster = Cluster::kubernetes(3, SEARCH);
-    cluster.ask("kubectl label node node1 node2 node3 fabric.topograph.run/tier-0=leaf fabric.topograph.run/tier-1=top");
-    cluster
-        .run(&format!("r.toml --image localhost/bed:1 --nodes 3 --out out {SLOW_NODE3}"))
-        .exits(5);
-    cluster.pipe("show out --bad-hosts").prints("node3\n");
-    assert_eq!(
-        cluster.json("out/run.json")["topology"]["node2"]["switches"],
-        serde_json::json!(["top", "leaf"])
-    );
+fn a_host_whose_pairs_lack_a_row_is_named() {
+    let lack = "for nic in a {{ 'b' if 'n7' not in hosts }}; do";
+    let sandbox = local_hosts(&SEARCH.replace("for nic in a b; do", lack));
+    assert_starts(&found(&sandbox, RUN, 1), &["n7: NIC b: bad in 3 of its 3 pairs"]);
 }

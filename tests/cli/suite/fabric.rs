@@ -84,6 +84,15 @@ fn rdma_names_the_nic_whose_cable_is_bad() {
         );
     }
 
+    // Two ports behind one link each have half of it, once they write at once.
+    let shared = format!(
+        "{PERFTEST}; cd sys/devices/pci0000:00; mv 0000:00:31.0/0000:31:00.0 0000:00:30.0
+         ln -sfn $PWD/0000:00:30.0/0000:31:00.0 ../../bus/pci/devices/0000:31:00.0"
+    );
+    simulate(&cluster, &[shared.as_str(); 2]);
+    let ran = cluster.run(&format!("rdma --hosts node[1-2] {prelude} --table all_rails")).exits(0);
+    assert_eq!(ran.column("percent_of_rate"), ["171.7"; 2]);
+
     // The first host only ever serves, so its client would see no more than a rail that is silent.
     let closed = format!("{PERFTEST}; touch nics/mlx5_0.closed");
     simulate(&cluster, &[&closed, PERFTEST, PERFTEST, PERFTEST]);
