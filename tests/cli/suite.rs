@@ -1,6 +1,7 @@
 //! The shipped recipes, run whole, and the verbs that they lean on.
 
 mod amd;
+mod collectives;
 mod devices;
 pub mod fabric;
 mod host;
