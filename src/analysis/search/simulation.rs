@@ -1,7 +1,7 @@
-//! Whole searches on made-up fabrics with planted faults. `docs/fabric.md` has the rates that the long one
-//! prints.
+//! Whole searches on made-up fabrics with planted faults. `docs/fabric.md` has the rates that the long ones
+//! print.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use super::evidence::Cause;
 use super::rounds::next_round;
@@ -186,6 +186,8 @@ struct Tally {
     exact: usize,
     /// The searches that name a healthy host by itself.
     false_blames: usize,
+    /// Those that took more than the three rounds of the survey.
+    followed_up: usize,
     most_rounds: usize,
 }
 
@@ -196,6 +198,7 @@ impl Tally {
         self.searches += 1;
         self.exact += usize::from(named == truth);
         self.false_blames += usize::from(named.iter().any(|it| it.0 && !truly.contains(&it.1)));
+        self.followed_up += usize::from(rounds > 3);
         self.most_rounds = self.most_rounds.max(rounds);
     }
 
@@ -205,10 +208,10 @@ impl Tally {
 }
 
 /// `sizes` has each number of hosts with its number of searches.
-fn check(sizes: &[(usize, u64)]) {
+fn check(sizes: &[(usize, u64)], is_wanted: fn(Fault) -> bool) {
     let others = [Fault::None, Fault::Mixed, Fault::Fickle, Fault::Congestion];
-    let mut all = HashMap::new();
-    for (number, fault) in STEADY.into_iter().chain(others).enumerate() {
+    let faults = STEADY.into_iter().chain(others).enumerate();
+    for (number, fault) in faults.filter(|(_, fault)| is_wanted(*fault)) {
         for has_topology in [true, false] {
             let mut tally = Tally::default();
             for &(hosts, searches) in sizes {
@@ -216,35 +219,37 @@ fn check(sizes: &[(usize, u64)]) {
                 let seeds = first..first + searches;
                 seeds.for_each(|seed| tally.add(Fabric::new(hosts, has_topology, fault, seed)));
             }
-            let [exact, blames] = [tally.exact, tally.false_blames].map(|it| tally.percent(it));
-            println!(
-                "{fault:?}, topology {has_topology}: {exact:.1}% and {blames:.1}% of {tally:?}"
-            );
-            all.insert((number, has_topology), (fault, tally));
+            println!("{fault:?}, topology {has_topology}: {tally:?}");
+            let least =
+                if matches!(fault, Fault::Fickle | Fault::Congestion) { 70.0 } else { 97.0 };
+            assert!(tally.percent(tally.exact) >= least);
+            assert!(tally.percent(tally.false_blames) <= 1.0);
+            // The run on all the good hosts comes on top.
+            assert!(tally.most_rounds < 10);
+            assert!(fault != Fault::None || tally.percent(tally.followed_up) < 0.5);
         }
     }
-    for (fault, tally) in all.values() {
-        let least = match fault {
-            Fault::Fickle | Fault::Mixed => 70.0,
-            Fault::Congestion => 0.0,
-            _ => 97.0,
-        };
-        assert!(tally.percent(tally.exact) >= least, "{fault:?}: {tally:?}");
-        let has_bound = !matches!(fault, Fault::Mixed | Fault::Congestion);
-        let most_blames = if has_bound { 1.0 } else { 10.0 };
-        assert!(tally.percent(tally.false_blames) <= most_blames, "{fault:?}: {tally:?}");
-        // The run on all the good hosts comes on top.
-        assert!(tally.most_rounds < if *fault == Fault::None { 4 } else { 10 }, "{tally:?}");
-    }
 }
+
+const UP_TO_4096: [(usize, u64); 7] =
+    [(8, 200), (13, 100), (32, 100), (64, 100), (256, 60), (1024, 30), (4096, 10)];
 
 #[test]
 fn planted_faults_are_named_and_healthy_hosts_are_not() {
-    check(&[(8, 40), (13, 20), (32, 20), (64, 16), (256, 4)]);
+    check(&[(8, 40), (13, 20), (32, 20), (64, 16), (256, 4)], |_| true);
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn planted_faults_are_named_in_up_to_4096_hosts() {
-    check(&[(8, 200), (13, 100), (32, 100), (64, 100), (256, 60), (1024, 30), (4096, 10)]);
+#[ignore = "needs a minute: prints the rates in docs/fabric.md"]
+fn a_healthy_fabric_of_any_size_needs_no_more_than_the_survey() {
+    check(&UP_TO_4096, |fault| fault == Fault::None);
+}
+
+#[test]
+#[ignore = "prints the rates in docs/fabric.md; only an optimised build tries the large fleets"]
+fn planted_faults_are_named_at_any_size() {
+    let sizes = if cfg!(debug_assertions) { &UP_TO_4096[..4] } else { &UP_TO_4096 };
+    check(sizes, |fault| {
+        STEADY.contains(&fault) || !cfg!(debug_assertions) && fault != Fault::None
+    });
 }

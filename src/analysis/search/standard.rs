@@ -133,3 +133,26 @@ fn standard_and_limit(figures: &[&TrialFigure], count: usize) -> (f64, f64) {
     let deviations = (2.0 * (count as f64 / NEEDLESS_ROUNDS).ln()).sqrt();
     (standard, (deviations * noise).clamp(LARGE_GAP, PLAIN_LOSS))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::random::Random;
+
+    #[test]
+    fn the_limit_rises_with_the_noise_and_the_standard_holds_if_most_pairs_are_slow() {
+        let with_noise = |noise: f64| {
+            let mut random = Random(1);
+            let figure = |at| {
+                let value =
+                    if at % 3 == 0 { 100.0 } else { 30.0 } * (1.0 + noise * random.normal());
+                TrialFigure { name: String::new(), nic: None, value, better: Better::Higher }
+            };
+            let figures = Vec::from_iter((0..600).map(figure));
+            standard_and_limit(&Vec::from_iter(&figures), figures.len())
+        };
+        let [(standard, quiet), (_, noisy), (_, wild)] = [0.01, 0.04, 0.15].map(with_noise);
+        assert!((standard - 100.0).abs() < 1.0, "{standard}");
+        assert!(quiet == LARGE_GAP && (0.2..0.3).contains(&noisy) && wild == PLAIN_LOSS, "{noisy}");
+    }
+}

@@ -5,7 +5,7 @@ use crate::health::node::Verdicts;
 use crate::sandbox::{Sandbox, repository};
 use crate::suite::fabric::free_ports;
 
-/// Four hosts with two GPUs each, of which `n2` has this part in the hang.
+/// Four hosts with two GPUs each, of which `n2` has this part in the hang. The answers of `n4` break off.
 fn fleet(nodes: &str, part: &str) -> Sandbox {
     let sandbox = local_hosts(&format!(
         "[step.reduce]\nnodes = '{nodes}'\nmpi = false\nras = true\ntimeout = '3s'\n\
@@ -15,7 +15,7 @@ fn fleet(nodes: &str, part: &str) -> Sandbox {
     sandbox.sh("install -m 755 stand-ins/machine/nvidia-smi.sh bin/nvidia-smi");
     let first = free_ports();
     for host in 1..=4 {
-        let part = if host == 2 { part } else { "" };
+        let part = ["", part, "", "cut"][host as usize - 1];
         let gpus = "STAND_IN_COUNT=2 STAND_IN_NAME=H100 STAND_IN_CAPABILITY=9.0 STAND_IN_MIB=81559";
         let ras = format!("NCCL_RAS_ADDR=127.0.0.1:{} STAND_IN_RANK={part}", first + host - 1);
         sandbox.write(&format!("n{host}.env"), format!("{gpus} {ras} STAND_IN_HOST={host}"));

@@ -296,3 +296,13 @@ fn a_host_whose_pairs_lack_a_row_is_named() {
     let sandbox = local_hosts(&SEARCH.replace("for nic in a b; do", lack));
     assert_starts(&found(&sandbox, RUN, 1), &["n7: NIC b: bad in 3 of its 3 pairs"]);
 }
+
+#[test]
+fn a_gate_between_hosts_sets_the_limit() {
+    let recipe = SEARCH.replace("v=50", "v=93");
+    let sandbox = local_hosts(&recipe);
+    sandbox.write("n4.env", "SLOW=ab");
+    sandbox.pipe(RUN).exits(0);
+    sandbox.write("r.toml", recipe + "peers = { over = 'host', within = '5%' }");
+    assert_starts(&found(&sandbox, RUN, 3), &["n4: r.rails: bad in 3 of its 3 pairs"]);
+}

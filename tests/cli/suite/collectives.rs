@@ -47,7 +47,7 @@ fn the_gpus_tell_their_nvlink_cliques() {
     let cluster = Cluster::ssh(4, "");
     let in_clique = |number| {
         format!(
-            "{NCCL}; bash stand-ins/machine/shape.sh gb300; echo {number} >gpus/all/fabric.cliqueId"
+            "{NCCL}; bash stand-ins/machine/shape.sh gb300; echo 0000000{number}-0000-0000-0000-000000000001 >gpus/all/fabric.clusterUuid"
         )
     };
     let [odd, even] = [1, 2].map(in_clique);

@@ -51,7 +51,7 @@ impl Inquiry {
                 answer.as_ref().map_or_else(|it| format!("{address}: {it}\n"), String::clone);
             // The step has failed already, and a log that cannot be written changes nothing about that.
             let _ = log.append(text.as_bytes());
-            answer.ok().map(|answer| ras::laggards(&answer))
+            answer.ok().filter(|answer| ras::is_whole(answer)).map(|answer| ras::laggards(&answer))
         };
         let Some(mut laggards) = question() else { return };
         if stop::sleep(BETWEEN_QUESTIONS).is_ok()

@@ -19,6 +19,11 @@ pub struct Laggard {
     pub launched: Option<u64>,
 }
 
+/// An answer breaks off if its process ends, as it may once another host has ended its own.
+pub fn is_whole(answer: &str) -> bool {
+    answer.lines().any(|line| line == "Warnings")
+}
+
 /// From the answer to `VERBOSE STATUS`. Where some ranks do not answer, those that are behind may only be
 /// waiting for them, and are left out.
 pub fn laggards(answer: &str) -> Vec<Laggard> {
