@@ -1,5 +1,5 @@
 //! Finds the bad host, NIC, rail or switch of a fabric in a few rounds of pairs. The choice of pairs and
-//! the verdict are functions of the topology and the trials alone. `docs/fabric.md` gives the rules.
+//! the verdict are functions of the topology and the trials alone. `docs/internals/search.md` gives the rules.
 
 mod all_pairs;
 mod evidence;

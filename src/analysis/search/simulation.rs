@@ -1,4 +1,4 @@
-//! Whole searches on made-up fabrics with planted faults. `docs/fabric.md` has the rates that the long ones
+//! Whole searches on made-up fabrics with planted faults. `docs/internals/search.md` has the rates that the long ones
 //! print.
 
 use std::collections::BTreeSet;
@@ -240,13 +240,13 @@ fn planted_faults_are_named_and_healthy_hosts_are_not() {
 }
 
 #[test]
-#[ignore = "needs a minute: prints the rates in docs/fabric.md"]
+#[ignore = "needs a minute: prints the rates in docs/internals/search.md"]
 fn a_healthy_fabric_of_any_size_needs_no_more_than_the_survey() {
     check(&UP_TO_4096, |fault| fault == Fault::None);
 }
 
 #[test]
-#[ignore = "prints the rates in docs/fabric.md; only an optimised build tries the large fleets"]
+#[ignore = "prints the rates in docs/internals/search.md; only an optimised build tries the large fleets"]
 fn planted_faults_are_named_at_any_size() {
     let sizes = if cfg!(debug_assertions) { &UP_TO_4096[..4] } else { &UP_TO_4096 };
     check(sizes, |fault| {
