@@ -187,6 +187,7 @@ pub fn run(
     let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
+    observer.notice(Notice::EndsWithOverview);
     let at_once = AtOnce { parallel: fleet.parallel, hosts: hosts.as_ref().map(Vec::len) };
     let left_out = at_once.leave_out_what_needs_all(&mut request);
     left_out.iter().for_each(|(name, why)| warn(observer, format!("{name} is left out, as {why}")));
