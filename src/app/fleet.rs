@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::library::Loaded;
+use super::at_once::AtOnce;
 use super::node::HostRequest;
 use super::pack::gather;
 use super::request::{RunRequest, engine, warn};
-use super::{describe, planning};
+use super::{describe, planning, resume_fleet};
 use crate::analysis::Criteria;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Finished, Notice, Observer};
 use crate::fleet::kubernetes::{self, Kubernetes};
-use crate::fleet::{FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm};
+use crate::fleet::{
+    FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm, topology,
+};
 use crate::hostlist;
 use crate::model::Launcher;
 use crate::process::stop;
@@ -20,7 +22,6 @@ use crate::record::{Record, Recorder};
 use crate::store::Store;
 use crate::store::collect::fleet::{Cache, CacheUse};
 
-const USUAL_AT_ONCE: usize = 64;
 const USUAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a run takes place, if not here.
@@ -34,6 +35,7 @@ pub struct FleetOptions {
     pub host_timeout: Option<Duration>,
     pub launcher: Option<Launcher>,
     pub nodes: Option<NodeCount>,
+    pub topology: Option<PathBuf>,
 }
 
 pub enum Scheduler {
@@ -120,6 +122,19 @@ impl FleetOptions {
         Ok(HostSource::Ready(transport))
     }
 
+    /// What `--topology` says. It must know all the `hosts` that are named.
+    fn switches(&self, hosts: &[String]) -> Result<topology::Switches> {
+        let Some(path) = &self.topology else { return Ok(Default::default()) };
+        let switches = topology::read(path).map_err(|error| error.during("--topology"))?;
+        let names = hosts.iter().map(|host| hostlist::name_of(host));
+        let unknown = Vec::from_iter(names.filter(|name| !switches.contains_key(*name)));
+        if !unknown.is_empty() {
+            let (path, unknown) = (crate::files::shown(path), hostlist::brief(unknown));
+            return Err(Error::usage(format!("--topology: {path} has no switch for {unknown}")));
+        }
+        Ok(switches)
+    }
+
     fn is_slurm(&self) -> bool {
         matches!(self.scheduler, Scheduler::Slurm { .. })
     }
@@ -134,22 +149,6 @@ impl FleetOptions {
             Scheduler::Slurm { .. } => Some(Launcher::Srun),
             Scheduler::Kubernetes { .. } => None,
         })
-    }
-
-    fn most_at_once(&self, loaded: &[Loaded], hosts: Option<usize>) -> Result<usize> {
-        let recipes = loaded.iter().map(|one| &one.recipe);
-        let mut steps =
-            recipes.flat_map(|recipe| recipe.steps.iter().filter(|(name, _)| recipe.offers(name)));
-        match (steps.find(|(_, step)| step.runs_across_nodes()), self.parallel) {
-            (Some((name, _)), Some(most)) if hosts.is_none_or(|hosts| most < hosts) => {
-                Err(Error::usage(format!(
-                    "step `{name}` runs across nodes, so --parallel cannot hold any host back"
-                )))
-            }
-            (_, Some(most)) => Ok(most),
-            (None, None) if !self.is_slurm() => Ok(USUAL_AT_ONCE),
-            _ => Ok(usize::MAX),
-        }
     }
 
     fn program(&self, store: &Store) -> Result<Payload> {
@@ -189,7 +188,11 @@ pub fn run(
     let hosts = hosts.map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
     observer.notice(Notice::EndsWithOverview);
-    let most_at_once = fleet.most_at_once(&request.loaded, hosts.as_ref().map(Vec::len))?;
+    let at_once = AtOnce { parallel: fleet.parallel, hosts: hosts.as_ref().map(Vec::len) };
+    let left_out = at_once.leave_out_what_needs_all(&mut request);
+    left_out.iter().for_each(|(name, why)| warn(observer, format!("{name} is left out, as {why}")));
+    let most_at_once = at_once.most(&request.loaded, fleet.is_slurm())?;
+    let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();
     if matches!(fleet.scheduler, Scheduler::Kubernetes { .. }) {
@@ -209,13 +212,19 @@ pub fn run(
         no_wait: request.options.no_wait,
         round: None,
         launcher: fleet.launcher(),
+        switches,
         most_at_once,
         patience: fleet.patience(),
     };
     let mut start = describe::fleet(&request.loaded, &request.options.set, recorded_options);
+    start.left_out = left_out;
     start.bundle = Some(plan.bundle.id.clone());
     start.retest = request.earlier.as_ref().map(|earlier| earlier.retest.clone());
-    let recorder = Recorder::create(request.out.as_deref(), start)?;
+    start.topology.extend(request.earlier.iter().flat_map(|earlier| earlier.topology.clone()));
+    let recorder = match request.resumed.take() {
+        Some(record) => resume_fleet::reopen(record, &start)?,
+        None => Recorder::create(request.out.as_deref(), start)?,
+    };
     if let Some(earlier) = &request.earlier {
         earlier.copy_hosts_to(&recorder.folder)?;
     }

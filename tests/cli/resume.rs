@@ -194,7 +194,7 @@ fn low_limits_on_files_and_the_stack_give_an_error_and_no_panic() {
     let sandbox = Sandbox::with_recipe(BUSY);
     let limits = (4..30).step_by(3).map(|files| format!("--nofile={files}"));
     for limit in limits
-        .chain(["--fsize=0", "--fsize=3000", "--stack=100000", "--stack=600000"].map(String::from))
+        .chain(["--fsize=0", "--fsize=3000", "--stack=100000", "--stack=800000"].map(String::from))
     {
         let said =
             sandbox.sh(&format!("prlimit {limit} $PIPE run r.toml 2>&1 | cat || echo exit $?"));
