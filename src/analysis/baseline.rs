@@ -159,7 +159,9 @@ fn entries_for(spec: &Spec, table: &BaselineTable) -> Result<Vec<IndexMap<String
             spec.points.iter().any(|point| spec.heading.method_in(&point.keys) == entry.get(method))
         });
         if entries.is_empty() {
-            return Err(format!("its figures have another `{method}`"));
+            return Err(format!(
+                "it has no figures with this run's value of `{method}`, and so none that are comparable"
+            ));
         }
     }
     for (name, unit) in &table.units {

@@ -38,7 +38,7 @@ pub use tables::round::trial_of_round;
 pub use tables::single::{assess_extracted, summarize};
 use tables::{fleet, single};
 pub use verdict::{GpuState, HostVerdict, Judgement, Outcome, RecipeState, RecipeVerdict, Verdict};
-use work::{defects, failures, unmeasured};
+use work::{asked, defects, failures, unmeasured};
 
 /// How strictly a run is judged.
 #[derive(Clone, Copy, Default)]
@@ -120,6 +120,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
 
     let mut findings = causes::one_for_each_fault(findings, &machines);
     findings.extend(defects::still_present(record, &machines, &findings));
+    findings.extend(asked::left_out(record, &machines));
     // These have a verdict, and no part in any table.
     let mut machines = machines;
     let kind = if criteria.strict { Kind::Unreachable } else { Kind::Unavailable };

@@ -6,7 +6,7 @@ use super::earlier::{Earlier, mismatch, refusal};
 use super::fleet::FleetOptions;
 use super::masked;
 use super::request::RunRequest;
-use crate::analysis::work::defects;
+use crate::analysis::work::{asked, defects};
 use crate::analysis::{Assessment, Kind, Verdict};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Replay;
@@ -110,7 +110,8 @@ pub fn prepare(
     }
 
     let defects = defects::known_after(old, assessment);
-    let mut retest = Retest { of: name, hosts: Vec::new(), defects };
+    let mut retest =
+        Retest { of: name, hosts: Vec::new(), defects, asked: asked::so_far(old, assessment) };
     let mut kept = Vec::new();
     if let Some(fleet) = fleet.filter(|_| !old.hosts.is_empty()) {
         let again = hosts_to_run(assessment, request, fleet)?;

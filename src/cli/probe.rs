@@ -157,7 +157,9 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
 pub fn run(arguments: Arguments) -> ! {
     let exit = carry_out(arguments.test).map_or_else(
         |error| {
-            render::show_error(&error);
+            // As one plain line, which a recipe's `reject` can take into the verdict.
+            let help = error.problems[0].help.iter().map(|help| format!("; {help}"));
+            render::say(format!("error: {}{}", error.headline(), String::from_iter(help)));
             error.exit
         },
         |()| Exit::Ok,

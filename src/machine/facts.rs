@@ -19,15 +19,16 @@ use crate::process::thread::cpu_count;
 use crate::template::software::Software;
 
 const BETWEEN_GPUS: &str = "gpu.peer_gb_s";
+const HIDDEN: &str = "gpu.hidden";
 const CUBLASLT: &str = "cuda.cublaslt";
 const NCCL: &str = "cuda.nccl";
 /// These are slow to learn, so only a recipe that uses one asks.
-const SLOW: [&str; 3] = [BETWEEN_GPUS, CUBLASLT, NCCL];
+const SLOW: [&str; 4] = [BETWEEN_GPUS, HIDDEN, CUBLASLT, NCCL];
 
 #[rustfmt::skip]
-const NAMES: [&str; 25] = [
+const NAMES: [&str; 26] = [
     "gpu.vendor", "gpu.name", "gpu.count", "gpu.arch", "gpu.sm", "gpu.memory_mib", "gpu.driver",
-    "gpu.partition", "gpu.devices", BETWEEN_GPUS, "cuda.home", CUBLASLT, NCCL,
+    "gpu.partition", "gpu.devices", BETWEEN_GPUS, HIDDEN, "cuda.home", CUBLASLT, NCCL,
     "rocm.home", "cpu.model", "cpu.arch", "cpu.count",
     "cpu.cores", "cpu.cache_mib", "host.name", "host.memory_mib", "host.numa_nodes", "host.os", "host.kernel",
     "host.rdma_ports",
@@ -35,8 +36,9 @@ const NAMES: [&str; 25] = [
 /// These can change with no change of the machine. The memory that the kernel leaves over differs a
 /// little from boot to boot, and a port can come up.
 pub const PASSING: [&str; 2] = ["host.memory_mib", "host.rdma_ports"];
-const NUMBERS: [&str; 8] = [
+const NUMBERS: [&str; 9] = [
     BETWEEN_GPUS,
+    HIDDEN,
     "gpu.count",
     "gpu.sm",
     "gpu.memory_mib",
@@ -138,6 +140,10 @@ impl Facts {
             (BETWEEN_GPUS, _) => {
                 let gpus = self.gpus(NEEDED_LIMIT)?;
                 self.between_gpus.get_or_init(|| gpus.peer_gb_s(NEEDED_LIMIT)).clone()?.into()
+            }
+            (HIDDEN, _) => {
+                let all = self.probed_gpus(&self.all_gpus, NEEDED_LIMIT, Sight::All)?;
+                all.devices.len().saturating_sub(self.gpus(NEEDED_LIMIT)?.devices.len()).into()
             }
             (CUBLASLT, _) => {
                 let (driver, sm) = (self.get("gpu.driver")?, self.get("gpu.sm")?);

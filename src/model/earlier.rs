@@ -1,6 +1,6 @@
 //! What a run takes over from earlier ones: a baseline's figures, and the hosts that a retest keeps.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Cell, HostEnd};
@@ -40,6 +40,8 @@ pub struct Retest {
     pub hosts: Vec<HostEnd>,
     /// Those that that run, or one before it, has found.
     pub defects: Vec<Defect>,
+    /// For each host that did not pass, the tables that those runs asked of it, by GPU and method.
+    pub asked: IndexMap<String, IndexSet<String>>,
 }
 
 /// A fault of a GPU that no later result clears, such as a wrong product.

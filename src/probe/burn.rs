@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::gpu::{Buffer, Gpu, Room, Tally, calls_in, seconds_per_call};
 use super::kernels;
 use super::matmul::{Element, Inputs, Product, Values};
-use super::peak::MeanClock;
+use super::peak::{self, MeanClock};
 use super::report::{Report, if_known};
 use crate::error::{Error, Result};
 use crate::process::thread;
@@ -72,7 +72,7 @@ fn multiply(request: &Request, report: Report, tell_of_progress: impl Fn()) -> R
     let multiply_and_check = || product.start().and_then(|()| check());
     let mut seconds_each = seconds_per_call(1, multiply_and_check)?;
 
-    let length = request.duration.max(request.every).as_secs_f64();
+    let length = request.duration.as_secs_f64();
     let rows = calls_in(length, request.every.as_secs_f64());
     let (mut elapsed, mut products) = (0.0, 2);
     for row in 1..=rows {
@@ -88,8 +88,11 @@ fn multiply(request: &Request, report: Report, tell_of_progress: impl Fn()) -> R
         }
         let tflops =
             product.tflops((elapsed - elapsed_before) / (products - products_before) as f64);
-        let (by, mhz) = (product.by(), if_known(clock.mhz_since_start()?));
-        let row = format!("by={by} elapsed_s={elapsed:.2} tflops={tflops:.2} clock_mhz={mhz}");
+        let (by, mhz) = (product.by(), clock.mhz_since_start()?);
+        let [mhz, peak] = [mhz, peak::tensor_tflops(&gpu, mhz)?].map(if_known);
+        let row = format!(
+            "by={by} elapsed_s={elapsed:.2} tflops={tflops:.2} clock_mhz={mhz} peak_tflops={peak}"
+        );
         let misses = wrong.if_any(|wrong| format!("{wrong} wrong in {products} matrix products"));
         report.checked_row(row, misses?)?;
     }

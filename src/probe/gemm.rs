@@ -29,9 +29,6 @@ pub fn measure(request: &Request, report: Report) -> Result<()> {
     let gpu = Gpu::first()?;
     let product =
         Product::new(&gpu, request.cublaslt.as_deref(), request.shape, input, Element::Fp16)?;
-    if request.cublaslt.is_none() {
-        report.line("without cuBLASLt, pipe's own kernel multiplies. The library would add FP8 and the GPU's full speed")?;
-    }
     let [fill, check_samples, note_moment] =
         kernels::load(kernels::PRODUCTS, ["fill_matrix", "check_samples", "note_moment"])?;
     let (clock, wrong) = (MeanClock::new(&gpu, note_moment)?, Tally::new()?);

@@ -57,7 +57,7 @@ fn each_test_finds_a_flipped_bit() {
     machine
         .pipe("run gpu-check --only run_copy --set flip_a_bit=true")
         .exits(1)
-        .says("copies arrive wrong");
+        .says("exit 3, after `error: wrong results: 1 of");
 }
 
 #[test]
@@ -69,8 +69,9 @@ fn a_host_with_only_the_driver_passes_and_is_told_what_libraries_would_add() {
         let shown = machine.pipe(&format!("show --table {table} --format csv"));
         assert_eq!(shown.column("by"), ["own"; 4]);
     }
-    machine.write("gpus/all/percent", "35");
+    machine.write("gpus/all/percent", "25");
     machine.pipe("run gpu-check --only run_gemm").exits(3).says("below the floor");
+    machine.pipe("run burn-in --only burn --set duration=9").exits(3).says("15.8% of its peak");
 }
 
 #[test]
@@ -88,6 +89,7 @@ fn what_the_own_kernel_cannot_do_is_refused() {
     let volta = without_toolkit(Machine::nvidia(1, ("Tesla V100", "7.0", 32768)));
     volta.pipe("probe hbm").exits(0);
     volta.pipe("probe gemm").exits(4).says("before sm_75 needs cuBLASLt");
+    volta.pipe("run burn-in").exits(4).says("which a GPU before sm_75 needs");
 }
 
 #[test]
@@ -190,6 +192,16 @@ fn collectives_join_hosts_that_differ_in_their_gpus_with_no_mpi() {
     );
     let ran = cluster.enter(&run).wait().exits(0);
     assert_eq!([ran.column("ranks"), ran.column("busbw")], [["7"], ["390"]]);
+
+    cluster.sh("rm bed/shared/node2/toolkit/lib64/libnccl.so.2");
+    let run = format!(
+        "pipe run accept --only run_hbm,run_allreduce --hosts node[1-3] --ssh-config bed/ssh_config {nodes}"
+    );
+    cluster
+        .enter(&run)
+        .wait()
+        .exits(0)
+        .says("node2: allreduce ran only on other hosts, as no NCCL");
 }
 
 #[test]
@@ -220,4 +232,32 @@ fn memory_needs_no_compiler_and_refuses_arrays_that_do_not_fit() {
     let ran =
         sandbox.pipe("run memory --set mib=3 --set threads=3 --repeat 1 --format csv").exits(0);
     assert_eq!(ran.column("operation"), ["Copy", "Mul", "Add", "Triad", "Dot"]);
+}
+
+#[test]
+fn the_verdict_has_the_probes_own_reason() {
+    let mut machine = node("true");
+    machine.set_env("STAND_IN_INIT_ERROR", "802");
+    let verdicts = Verdicts::of_run(&machine, "run gpu-check --only run_hbm", 1);
+    let text = verdicts.serious(None)[0]["text"].to_string();
+    assert!(text.contains("start the fabric manager"), "{text}");
+}
+
+#[test]
+fn hiding_a_gpu_or_a_library_makes_no_node_pass() {
+    let mut machine = node("gpu 3 percent 70");
+    machine.pipe("run burn-in --set duration=9 --out slow").exits(3);
+    machine.set_env("CUDA_VISIBLE_DEVICES", "0,1,2");
+    machine
+        .pipe("run --retest slow --out hidden")
+        .exits(1)
+        .says("left out burn-in.rate at device=3");
+    machine.pipe("run --retest hidden").exits(1).says("at device=3");
+    machine.pipe(ACCEPT).exits(5).says("CUDA_VISIBLE_DEVICES hides 1 of its GPUs");
+
+    machine.set_env("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+    machine.write("gpus/3/percent", "100");
+    machine.pipe(ACCEPT).exits(0);
+    machine.pipe("run --retest hidden").exits(0);
+    without_toolkit(machine).pipe("run --retest slow").exits(1).says("at by=cublaslt");
 }

@@ -13,6 +13,8 @@ use crate::text::{duration, percent};
 
 /// The share of the time at the start in which a GPU may settle.
 const SETTLING: f64 = 0.1;
+/// In seconds.
+const LONGEST_SETTLING: f64 = 60.0;
 /// By how many standard errors a figure must fall.
 const ERRORS: f64 = 4.0;
 
@@ -62,7 +64,8 @@ pub fn find(table: &Table, run: &Run, spec: &Spec) -> Vec<Finding> {
         for row in &table.rows {
             let Some(all) = series.get(row.keys.as_slice()) else { continue };
             let length = all.last().map_or(0.0, |last| last.end);
-            let settled = all.iter().filter(|timed| timed.start >= SETTLING * length);
+            let settled =
+                all.iter().filter(|timed| timed.start >= LONGEST_SETTLING.min(SETTLING * length));
             let Some(fall) = fall(&Vec::from_iter(settled.map(|timed| timed.value)), metric) else {
                 continue;
             };

@@ -73,6 +73,9 @@ pub fn recipes(
                 || run.members.contains_key(name);
             if is_asked && !run.membership(name).optional {
                 add(not_measured(name, reason));
+            } else if planned.contains(name.as_str()) {
+                let evidence = format!("{name} ran only on other hosts, as {reason}");
+                add(Finding::note(Kind::Warning, evidence).in_recipe(name));
             }
         }
         unmeasured_gpus(run, machine).into_iter().for_each(add);

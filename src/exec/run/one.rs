@@ -322,6 +322,10 @@ impl<'a> PointRun<'a> {
             let [action, gpu] = [action, gpu].map(|text| text.as_deref().map(secrets::mask));
             self.record.diagnosis = Diagnosis { action, gpu, is_lasting, stalled };
             self.outcome = read.outcome;
+        } else if let (Err(error), Some(line)) = (&mut self.outcome, &read.complaint) {
+            let message = &mut error.problems[0].message;
+            let end = message.find('\n').unwrap_or(message.len());
+            message.insert_str(end, &format!(", after `{}`", for_record(line)));
         }
         Ok(())
     }

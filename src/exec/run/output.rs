@@ -42,6 +42,8 @@ pub struct OutputFindings {
     /// Those of the warnings that say that something was passed over.
     pub gaps: Vec<String>,
     pub outcome: Result<()>,
+    /// The first line that `reject` matches.
+    pub complaint: Option<String>,
     /// What the recipe knows of that outcome.
     pub diagnosis: Diagnosis,
 }
@@ -106,6 +108,7 @@ impl<'a> StepOutput<'a> {
             rows: IndexMap::new(),
             recorded: noted.recorded,
             warnings: noted.warnings,
+            complaint: noted.complaint,
             gaps: Vec::new(),
             outcome,
             diagnosis: Diagnosis::default(),

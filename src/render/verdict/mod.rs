@@ -161,8 +161,13 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
     }
     let example = assessment.tables.iter().find(|it| overview::trouble(it, assessment).is_some());
     let example = example.or(assessment.tables.first()).map(|table| table.heading.name());
-    let command =
-        shell::join(["pipe", "show", &record.name(), "--table", &example.unwrap_or_default()]);
+    let command = shell::join([
+        "pipe",
+        "show",
+        &crate::files::shown(&record.folder),
+        "--table",
+        &example.unwrap_or_default(),
+    ]);
     text.push(
         Tone::Dim.on_stderr(printable(&format!("for all of a table: {command}"))).to_string(),
     );
@@ -179,7 +184,7 @@ fn one_note_of_each_kind(assessment: &Assessment) -> Vec<String> {
     for finding in assessment.findings.iter().filter(|it| it.severity == Severity::Note) {
         by_kind.entry(finding.kind).or_insert(finding);
     }
-    by_kind.sort_by_key(|kind, _| *kind != Kind::Warning);
+    by_kind.sort_by_key(|kind, _| !matches!(kind, Kind::Health | Kind::Warning));
     let text = |finding: &Finding| match &finding.host {
         Some(host) if assessment.hosts.len() > 1 => format!("{host}: {}", finding.text()),
         _ => finding.text(),

@@ -18,6 +18,8 @@ pub struct Checks<'a> {
 pub struct Noted {
     pub recorded: IndexMap<String, String>,
     pub warnings: Vec<String>,
+    /// The first line that `reject` matches.
+    pub complaint: Option<String>,
 }
 
 impl Checks<'_> {
@@ -46,6 +48,8 @@ impl Checks<'_> {
                 if rejected.is_none() {
                     let pattern = self.reject.iter().find(|pattern| line.matches(pattern));
                     rejected = pattern.map(|pattern| (pattern, line.quoted()));
+                    noted.complaint =
+                        pattern.map(|_| crate::text::shorten(line.text.trim(), 240).into());
                 }
                 for (name, pattern) in &self.record {
                     let text = line.body.unwrap_or(line.text).as_bytes();
