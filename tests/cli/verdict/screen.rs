@@ -67,7 +67,7 @@ fn a_suite_is_one_screen_with_its_progress_and_a_file_gets_every_table() {
         "3.130 TB/s",
         "98% of ref",
         "no NCCL found",
-        "would add FP8",
+        "without cuBLASLt",
         "PASS",
     ] {
         assert!(screen.contains(words), "{words} is not in\n{screen}");
