@@ -41,7 +41,9 @@ def many_files(rounds: int) -> None:
     )
 
     def used_mib() -> int:
-        return int(subprocess.check_output("du -smc store results | tail -1", shell=True).split()[0])
+        return int(
+            subprocess.check_output("du -smc store results | tail -1", shell=True).split()[0]
+        )
 
     shell("pipe run r.toml 2>/dev/null")
     before = used_mib()

@@ -57,6 +57,35 @@ class Block(nn.Module):  # type: ignore[misc]
         return x + self.feed_forward(x)
 
 
+class AdamW:
+    """The fused kernel of torch.optim's AdamW. That class imports the compiler, which takes seconds."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.weights = weights
+        self.means = [torch.zeros_like(each) for each in weights]
+        self.squares = [torch.zeros_like(each) for each in weights]
+        self.steps = torch.zeros((), device=weights[0].device)
+
+    def step(self) -> None:
+        self.steps += 1
+        with torch.no_grad():
+            torch._fused_adamw_(
+                self.weights,
+                [each.grad for each in self.weights],
+                self.means,
+                self.squares,
+                [],
+                [self.steps] * len(self.weights),
+                lr=3e-4,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=0.01,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
 class Training:
     """A model from a fixed seed, with its optimizer and its tokens."""
 
@@ -72,9 +101,7 @@ class Training:
             )
         self.device = device
         self.has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
-        self.optimizer = torch.optim.AdamW(
-            self.model.parameters(), lr=3e-4, fused=device.type == "cuda"
-        )
+        self.optimizer = AdamW(list(self.model.parameters()))
         if together:
             self.model = nn.parallel.DistributedDataParallel(self.model)
             torch.manual_seed(1 + dist.get_rank())
@@ -88,7 +115,7 @@ class Training:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bf16):
                 scores = self.model(self.tokens[:, :-1])
                 loss = functional.cross_entropy(scores.flatten(0, 1), self.tokens[:, 1:].flatten())
-            self.optimizer.zero_grad()
+            self.model.zero_grad()
             loss.backward()
             self.optimizer.step()
         return float(loss.detach())
@@ -184,10 +211,10 @@ def work(local_rank: int, options: argparse.Namespace) -> None:
         device = torch.device("cpu")
         place = f"{socket.gethostname()} process {local_rank}"
 
-    torch.use_deterministic_algorithms(True)
+    torch.set_deterministic_debug_mode("error")
     spoil = options.flip_a_bit and rank == ranks - 1
     results = [train_alone(options, device, place, flips) for flips in (False, spoil)]
-    torch.use_deterministic_algorithms(False)
+    torch.set_deterministic_debug_mode("default")
     if ranks > 1:
         join(options, rank, ranks)
         gathered: list[list[Result]] = [[] for _ in range(ranks)]

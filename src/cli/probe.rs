@@ -111,7 +111,7 @@ enum Test {
         #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1 << 18))]
         mib: u32,
         /// How long it goes on making rounds
-        #[arg(long, default_value = "0.5", value_parser = parse_duration)]
+        #[arg(long, default_value = "0.75", value_parser = parse_duration)]
         seconds: Duration,
     },
 }

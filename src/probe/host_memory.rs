@@ -1,9 +1,10 @@
 //! The bandwidth of the CPU's memory, in five streaming operations on arrays of doubles.
 //!
 //! A figure counts the bytes that an operation reads and writes, and not the extra read that most CPUs
-//! make of a line before they write it. It is that of the best round, from the first thread's start to
+//! make of a line before they write it. It is that of the median round, from the first thread's start to
 //! the last one's end. Each thread keeps to one CPU and to huge pages of its own, and the operations
-//! take turns, so that a short disturbance spoils no figure.
+//! take turns, so that a short disturbance spoils no figure. On a shared host the best round is luck, and varies
+//! twice as much.
 
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 use std::sync::{Arc, Barrier, OnceLock};
@@ -13,9 +14,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::report::Report;
 use crate::error::{Context, Error, Exit, Result};
+use crate::model::Stat;
 use crate::process::thread;
 
-const LEAST_ROUNDS: usize = 3;
+const LEAST_ROUNDS: usize = 4;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// The doubles of a cache line.
@@ -99,9 +101,10 @@ pub fn measure(request: &Request, report: Report) -> Result<()> {
         };
         // The first round does not count.
         let turns = (position..spans[0].len()).step_by(OPERATIONS.len()).skip(1);
-        let best = turns.filter_map(seconds).fold(f64::INFINITY, f64::min);
+        let median =
+            Stat::Median.of(&Vec::from_iter(turns.filter_map(seconds))).unwrap_or(f64::NAN);
         let bytes = operation.arrays_moved() * lines * size_of::<Line>() * request.threads;
-        report.line(format!("operation={operation:?} gbps={:.3}", bytes as f64 / best / 1e9))?;
+        report.line(format!("operation={operation:?} gbps={:.3}", bytes as f64 / median / 1e9))?;
     }
     Ok(())
 }

@@ -14,6 +14,16 @@ pub fn unusable(path: &Path, error: &libloading::Error) -> Error {
     Error::failed(format!("cannot use {}: {}", path.display(), reason(error)))
 }
 
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+}
+
+/// NCCL logs through C's stdout. In a pipe that would hold lines back, and cut ours in two.
+pub fn print_whole_lines() {
+    // SAFETY: nothing has used that stream yet.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+}
+
 /// It stays open until the process ends.
 pub fn open(path: &Path) -> Result<&'static libloading::Library> {
     // SAFETY: the user has named this library, or has installed it.

@@ -38,6 +38,7 @@ pub struct Nccl(Functions);
 
 impl Nccl {
     pub fn open(path: &Path) -> Result<Nccl> {
+        super::library::print_whole_lines();
         Functions::open(path).map(Nccl)
     }
 

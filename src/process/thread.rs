@@ -49,7 +49,7 @@ pub fn can_start() -> bool {
 
 /// Refuses a limit under which the first thread would overflow its stack.
 pub fn check_stack_limit() -> Result<()> {
-    const LEAST_KIB: u64 = if cfg!(debug_assertions) { 768 } else { 128 };
+    const LEAST_KIB: u64 = if cfg!(debug_assertions) { 768 } else { 256 };
     let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
     if limit.is_some_and(|bytes| bytes < LEAST_KIB << 10) {
         return Err(Error::lacking(format!("pipe needs a stack of {LEAST_KIB} KiB"))

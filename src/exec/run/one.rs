@@ -322,7 +322,9 @@ impl<'a> PointRun<'a> {
             let [action, gpu] = [action, gpu].map(|text| text.as_deref().map(secrets::mask));
             self.record.diagnosis = Diagnosis { action, gpu, is_lasting, stalled };
             self.outcome = read.outcome;
-        } else if let (Err(error), Some(line)) = (&mut self.outcome, &read.complaint) {
+        } else if let (Err(error), Some(line)) = (&mut self.outcome, &read.complaint)
+            && self.record.exit_code.is_some_and(|code| code != 0)
+        {
             let message = &mut error.problems[0].message;
             let end = message.find('\n').unwrap_or(message.len());
             message.insert_str(end, &format!(", after `{}`", for_record(line)));

@@ -53,7 +53,7 @@ int ncclCommInitRank(struct communicator **made, int ranks, id given, int rank) 
     if (meeting == MAP_FAILED || setting("nccl_fails", 0)) return SYSTEM_ERROR;
     if (rank >= ranks) return INVALID_ARGUMENT;
     if (!strcmp(variable("NCCL_DEBUG", ""), "INFO"))
-        dprintf(1, "host:%d:%d [0] NCCL INFO Using network %s\n", getpid(), gettid(), variable("STAND_IN_NET", "IB"));
+        printf("host:%d:%d [0] NCCL INFO Using network %s\n", getpid(), gettid(), variable("STAND_IN_NET", "IB"));
     struct communicator *own = *made = calloc(1, sizeof *own);
     *own = (struct communicator){meeting, rank, ranks, 0, 0};
     own->gbps = -largest(own, -atof(variable("STAND_IN_BUSBW", "390")));
