@@ -27,7 +27,8 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
     Ok(by_name.into_values().cloned().collect())
 }
 
-fn add_file(path: &Path, all: &mut Vec<String>) -> Result<()> {
+/// The text of a file that lists hosts.
+pub fn read_file(path: &Path) -> Result<String> {
     let mut text = String::new();
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let read = File::open(path).and_then(|file| {
@@ -39,7 +40,11 @@ fn add_file(path: &Path, all: &mut Vec<String>) -> Result<()> {
         let most = exact_bytes(limits::HOSTS_FILE_BYTES);
         return Err(Error::usage(format!("{} is larger than {most}", path.display())));
     }
-    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn add_file(path: &Path, all: &mut Vec<String>) -> Result<()> {
+    for (index, line) in read_file(path)?.lines().enumerate() {
         // After a name, Open MPI's host files have `slots=8`, and MPICH's have `:8`.
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
         for word in words.filter(|word| !word.contains("slots=")) {

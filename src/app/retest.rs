@@ -114,7 +114,7 @@ pub fn prepare(
         Retest { of: name, hosts: Vec::new(), defects, asked: asked::so_far(old, assessment) };
     let mut kept = Vec::new();
     if let Some(fleet) = fleet.filter(|_| !old.hosts.is_empty()) {
-        let again = hosts_to_run(assessment, request, fleet)?;
+        let again = hosts_to_run(old, assessment, request, fleet)?;
         for (end, host) in old.run.hosts.iter().zip(&old.hosts) {
             let earlier_run = end.earlier_run.clone().or(Some(old.name()));
             retest.hosts.push(HostEnd {
@@ -183,12 +183,8 @@ fn check_recipes(old: &Record, request: &RunRequest) -> Result<(), String> {
 /// A result that hosts have together is dropped if one of them runs again. So no host may lose the
 /// result on which it failed, and none may run without a partner.
 fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>) -> Result<()> {
-    let was_reached = |name: &str| {
-        let mut own = assessment.findings.iter().filter(|it| it.host.as_deref() == Some(name));
-        !own.any(|finding| matches!(finding.kind, Kind::Unreachable | Kind::Unavailable))
-    };
     let mut left_out = Vec::from_iter(assessment.bad_hosts().map(|host| host.name.as_str()));
-    left_out.retain(|name| !again.contains_key(*name) && was_reached(name));
+    left_out.retain(|name| !again.contains_key(*name) && was_reached(assessment, name));
     let lack = if !left_out.is_empty() {
         hostlist::brief(left_out)
     } else if again.len() == 1 && assessment.hosts.iter().any(|it| it.verdict == Verdict::Pass) {
@@ -196,13 +192,23 @@ fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>)
     } else {
         return Ok(());
     };
-    Err(Error::usage(format!("the run has steps across nodes, so --hosts must also name {lack}"))
-        .help("without --hosts, pipe chooses the hosts"))
+    Err(must_also_name(&lack))
+}
+
+fn must_also_name(lack: &str) -> Error {
+    Error::usage(format!("the run has steps across nodes, so --hosts must also name {lack}"))
+        .help("without --hosts, pipe chooses the hosts")
+}
+
+fn was_reached(assessment: &Assessment, host: &str) -> bool {
+    let mut own = assessment.findings.iter().filter(|it| it.host.as_deref() == Some(host));
+    !own.any(|finding| matches!(finding.kind, Kind::Unreachable | Kind::Unavailable))
 }
 
 /// The address of each host that runs again, by its name. A list of hosts gives the addresses, and
 /// leaves out the hosts that it lacks.
 fn hosts_to_run(
+    old: &Record,
     assessment: &Assessment,
     request: &RunRequest,
     fleet: &FleetOptions,
@@ -213,6 +219,16 @@ fn hosts_to_run(
         None => Some(name.clone()),
     };
     let with_address = |name: &String| Some((name.clone(), address(name)?));
+    // A search compares pairs with one another, so a part of the fleet would be judged by another standard.
+    if !old.run.searches.is_empty() {
+        let all = assessment.hosts.iter().map(|host| &host.name);
+        let lacking = all.clone().filter(|name| address(name).is_none());
+        let lacking = Vec::from_iter(lacking.filter(|name| was_reached(assessment, name)));
+        return match lacking.is_empty() {
+            true => Ok(all.filter_map(with_address).collect()),
+            false => Err(must_also_name(&hostlist::brief(lacking.into_iter().map(String::as_str)))),
+        };
+    }
     // A fault of the fabric is of no host, and has those that it concerns as its partners.
     let of_fabric = assessment.findings.iter().filter(|finding| finding.host.is_none());
     let bad =

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::error::{Context, Error, Exit, Result};
-use crate::{files, hostlist, limits};
+use crate::error::{Error, Result};
+use crate::{files, hostlist};
 
 /// By host.
 pub type Switches = BTreeMap<String, Vec<String>>;
@@ -14,21 +14,20 @@ pub type Switches = BTreeMap<String, Vec<String>>;
 /// Reads a file in the form of Slurm's `topology.conf`, or of `scontrol show topology`.
 pub fn read(path: &Path) -> Result<Switches> {
     let refuse = |why: String| Error::usage(format!("{}: {why}", files::shown(path)));
-    let read = || {
-        let metadata = path.metadata().cannot("read", path)?;
-        if !metadata.is_file() || metadata.len() > limits::HOSTS_FILE_BYTES {
-            return Err(refuse("this is no file of switches".to_owned()));
-        }
-        std::fs::read_to_string(path).cannot("read", path)
-    };
-    parse(&read().map_err(|error| error.with_exit(Exit::Usage))?).map_err(refuse)
+    parse(&hostlist::read_file(path)?).map_err(refuse)
 }
 
 fn parse(text: &str) -> Result<Switches, String> {
     let (mut leaves, mut parents) = (BTreeMap::new(), HashMap::new());
-    for (number, line) in (1..).zip(text.lines()) {
+    let mut lines = (1..).zip(text.lines());
+    while let Some((number, line)) = lines.next() {
+        let mut line = line.trim_end().to_owned();
+        while line.ends_with('\\') {
+            line.pop();
+            line.extend(lines.next().map(|(_, next)| next.trim_end()));
+        }
         let at_line = |why: String| format!("line {number}: {why}");
-        let Some(Entry { name, nodes, switches }) = Entry::parse(line).map_err(at_line)? else {
+        let Some(Entry { name, nodes, switches }) = Entry::parse(&line).map_err(at_line)? else {
             continue;
         };
         // `scontrol` also gives a higher switch the nodes of those under it.
@@ -118,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_file_gives_each_host_its_way_from_the_top() {
-        let text = "# two tiers\nswitchname=a NODES=n[1-2] LinkSpeed=400\nSwitchName=b Nodes=n3\n\
+        let text = "# two tiers\nswitchname=a NODES=n[1-2] LinkSpeed=400\nSwitchName=b \\\n Nodes=n3\n\
                     SwitchName=top Level=1 Nodes=n[1-3] Switches=a,b\nSwitchName=top2 Switches=a,b\n\
                     BlockName=rack Nodes=n4\nBlockSizes=18";
         let paths = Vec::from_iter(parse(text).unwrap().into_values().map(|path| path.join(".")));

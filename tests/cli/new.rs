@@ -49,7 +49,7 @@ fn a_copy_runs_its_own_files() {
     let sandbox = Sandbox::new();
     sandbox.script("bin/ib_write_bw", "exit 1");
     sandbox.pipe("new mine --from rdma").exits(0);
-    sandbox.write("rdma/write-bw.sh", "echo nic=edited rate=400 gbitps=390");
+    sandbox.write("rdma/write-bw.sh", "echo alone nic=edited rate=400 gbitps=390");
     let ran = sandbox.pipe("run mine.toml --set nics=mlx5_0 --format csv");
     assert_eq!(ran.exits(0).column("nic"), ["edited"]);
 

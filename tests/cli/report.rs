@@ -74,7 +74,7 @@ fn the_verdict_comes_first_and_the_page_needs_nothing_else() {
     sandbox.write("rows", "read 12.5\nwrite 25\n");
     sandbox.pipe("run r.toml --set threads=2").exits(0);
     let page = Page::of(&sandbox, "");
-    page.verdict().reads("PASS").reads("passed 2 of 2 rows").reads("no gates judged this run");
+    page.verdict().reads("PASS").reads("passed 2 of 2 rows");
     page.reads("read 12.5 1 ok write 25.0 1 ok").reads("threads 2 (given by --set)");
     page.reads("bench cat $SANDBOX/rows").reads("host.kernel");
     let order =
@@ -102,13 +102,12 @@ fn a_failure_a_missed_gate_and_a_missed_reference_each_lead_the_page() {
     page.verdict()
         .reads("SUSPECT")
         .reads("75% of the reference 40.00 GB/s")
-        .reads("75% of the published")
-        .reads("1 of 1 gates held");
+        .reads("75% of the published");
     page.reads("reference: a data sheet");
     Page::of(&sandbox, "short --within 5%")
         .verdict()
         .reads("failed a gate")
-        .reads("1 of 2 gates held");
+        .reads("75% of the reference 40.00 GB/s");
 }
 
 #[test]

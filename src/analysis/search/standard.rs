@@ -1,7 +1,7 @@
 //! Which trials are bad: those that failed, missed a gate, or are slower than the pairs of their class.
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::evidence::Edge;
 use super::layout::{Class, Host, Layout};
@@ -22,7 +22,7 @@ pub type Rail = Option<String>;
 pub struct Judged {
     pub rails: IndexMap<Rail, Vec<Edge>>,
     pub slow: Vec<Slow>,
-    /// Each trial that lacks a figure that most have, with an example of that figure.
+    /// Each trial that lacks a figure that half of the hosts have, with an example of that figure.
     pub lacking: Vec<(usize, TrialFigure)>,
     /// By a figure's name, what is usual in each class.
     pub standards: IndexMap<String, Vec<(Class, f64)>>,
@@ -54,8 +54,8 @@ pub fn judge(
         }
     }
     let count = peers.values().map(Vec::len).sum();
-    // By the GPU models and the name: an example of the figure, and how many trials have it.
-    let mut known = IndexMap::<_, (&TrialFigure, usize)>::new();
+    // By the GPU models and the name: an example of the figure, and the trials that have it.
+    let mut known = IndexMap::<_, (&TrialFigure, Vec<usize>)>::new();
     for ((name, class), members) in &peers {
         let figures =
             Vec::from_iter(members.iter().map(|(trial, at)| &trials[*trial].figures[*at]));
@@ -67,14 +67,26 @@ pub fn judge(
             }
         }
         judged.standards.entry(name.to_string()).or_default().push((*class, standard));
-        known.entry((class.gpu_models, *name)).or_insert((figures[0], 0)).1 += members.len();
+        let (_, having) =
+            known.entry((class.gpu_models, *name)).or_insert((figures[0], Vec::new()));
+        having.extend(members.iter().map(|(trial, _)| *trial));
     }
 
-    let mut measured = IndexMap::<_, usize>::new();
-    for (_, pair) in counted.iter().filter(|(trial, _)| !trials[*trial].has_failed) {
-        *measured.entry(layout.class(*pair).gpu_models).or_default() += 1;
+    let mut measured = IndexMap::<_, Vec<usize>>::new();
+    for (trial, pair) in counted.iter().filter(|(trial, _)| !trials[*trial].has_failed) {
+        measured.entry(layout.class(*pair).gpu_models).or_default().push(*trial);
     }
-    known.retain(|(models, _), (_, count)| 2 * *count >= measured[models]);
+    // Hosts are counted and not pairs, as a third of the hosts are in over half of the pairs.
+    let hosts_in = |some: &[usize]| {
+        let names = some.iter().flat_map(|trial| trials[*trial].hosts.names());
+        IndexSet::<_, RandomState>::from_iter(names).len()
+    };
+    let measured =
+        IndexMap::<_, _>::from_iter(measured.iter().map(|(of, all)| (*of, hosts_in(all))));
+    known.retain(|(models, _), (_, having)| {
+        let is_usual = 2 * hosts_in(having) >= measured[models];
+        is_usual && (having.len() > 1 || measured[models] <= 3)
+    });
     let mut slow_rails = vec![Vec::new(); trials.len()];
     for slow in &judged.slow {
         slow_rails[slow.trial].push(&trials[slow.trial].figures[slow.figure].nic);

@@ -24,6 +24,8 @@ const ACTION: &str = "Check its cables and adapters, and retest";
 const MANY_STRAYS: (usize, f64) = (3, 0.02);
 /// A note tells of a longer way that gives less than this share of a shorter one.
 const FAR_BEHIND: f64 = 0.75;
+/// The fabric is suspect if a longer way loses more than this. Uplinks of half the width are a common design.
+const FAR_LOSS: f64 = 0.55;
 
 /// One search, with all that the record has of it.
 pub struct Case<'a> {
@@ -89,7 +91,18 @@ pub fn judge(mut case: Case) -> (Vec<Finding>, FabricMap) {
     let (strays, mut notes) = strays(rest, trials.all.len());
     findings.extend(pairs::assign(strays, &IndexSet::new()));
     findings.extend(untested(&case, &state));
-    notes.extend(far_behind(&state.judged));
+    match far_behind(&state.judged) {
+        Some(far) if far.loss > within.unwrap_or_default().max(FAR_LOSS) => {
+            let finding = Finding::suspect(Kind::Outlier, far.text)
+                .on(Part::Fabric("the uplinks".to_owned()))
+                .action("Check the cables between the switches. If the fabric is built so, allow it with --within");
+            findings.push(Finding { partners: present.clone(), ..finding });
+        }
+        Some(far) => {
+            notes.push(format!("{}. Unless the fabric is built so, its uplinks are bad", far.text))
+        }
+        None => {}
+    }
     if present.len() == 2 {
         notes.push("two hosts are only one pair, whose speed is compared with nothing".to_owned());
     }
@@ -124,7 +137,7 @@ fn slow_figures(
         );
     }
     for (trial, usual) in &judged.lacking {
-        let evidence = format!("it lacks {}, which most pairs have", usual.name);
+        let evidence = format!("it lacks {}, which most hosts have", usual.name);
         let (group, part) =
             (Some(trials.all[*trial].hosts.clone()), usual.nic.clone().map(Part::Nic));
         findings.push(Finding { group, part, ..Finding::suspect(Kind::Missing, evidence) });
@@ -171,8 +184,14 @@ fn untested(case: &Case, state: &State) -> Vec<Finding> {
         .collect()
 }
 
+struct FarBehind {
+    /// By what fraction the far pairs' figure is lower. A latency that grows has no loss.
+    loss: f64,
+    text: String,
+}
+
 /// Only pairs of one distance are compared, so nothing else tells if all that are far apart are slow.
-fn far_behind(judged: &Judged) -> Option<String> {
+fn far_behind(judged: &Judged) -> Option<FarBehind> {
     let mut all = Vec::new();
     for (name, standards) in &judged.standards {
         for ((near, best), (far, own)) in
@@ -181,14 +200,16 @@ fn far_behind(judged: &Judged) -> Option<String> {
             let is_alike =
                 near.gpu_models == far.gpu_models && near.shares_clique == far.shares_clique;
             if is_alike && near.distance < far.distance {
-                all.push((own.min(*best) / own.max(*best), name));
+                all.push((own.min(*best) / own.max(*best), (1.0 - own / best).max(0.0), name));
             }
         }
     }
-    all.retain(|(share, _)| *share < FAR_BEHIND);
-    let (share, name) = all.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some(format!(
-        "{name}: hosts that are far apart do only {} as well as neighbours. Unless the fabric is built so, its uplinks are bad",
+    all.retain(|(share, ..)| *share < FAR_BEHIND);
+    let (share, loss, name) =
+        all.into_iter().min_by(|a, b| b.1.total_cmp(&a.1).then(a.0.total_cmp(&b.0)))?;
+    let text = format!(
+        "{name}: hosts that are far apart do only {} as well as neighbours",
         percent(share)
-    ))
+    );
+    Some(FarBehind { loss, text })
 }

@@ -14,10 +14,13 @@ const MOST_SERIALS: usize = 256;
 pub fn write(reported: &Reported) -> Markup {
     let machines = reported.machines();
     let fields = FIELDS.iter().filter_map(|field| Some((field.name, describe(field, &machines)?)));
+    let fields = Vec::from_iter(fields);
     let serials = Serials::new(reported);
     html! {
-        h3 { "Inventory" }
-        div class="inventory" { @for (name, values) in fields { p { span { (name) } " " (values) } } }
+        @if !fields.is_empty() {
+            h3 { "Inventory" }
+            div class="inventory" { @for (name, values) in fields { p { span { (name) } " " (values) } } }
+        }
         @if serials.fit_the_certificate() {
             (serials.write())
         } @else {

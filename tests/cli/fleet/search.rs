@@ -116,7 +116,7 @@ fn a_host_that_fails_is_named_and_its_partners_pass() {
 #[test]
 fn a_bad_uplink_is_one_finding_that_blames_no_host() {
     let sandbox = fleet();
-    sandbox.write("leaves", LEAVES);
+    sandbox.write("leaves", format!("\u{feff}{}", LEAVES.replace('\n', "\r\n")));
     let run = format!("{RUN} --prelude \"export BEHIND='n5 n6'\"");
     assert_starts(&found(&sandbox, &run, 5), &["-: group n[5-6]: r.rails: good among themselves"]);
     let lines = found(&sandbox, &format!("{run} --topology leaves --out out"), 5);
@@ -138,7 +138,8 @@ fn a_bad_uplink_is_one_finding_that_blames_no_host() {
         [1, 3, 4]
     );
 
-    sandbox.pipe("run --retest out --out second").exits(5);
+    sandbox.pipe("run --retest out --hosts 'n[4-6]'").exits(2).says("must also name n[1-3,7-8]");
+    sandbox.pipe("run --retest out --out second").exits(5).says("switch c (n[5-6])");
     sandbox.pipe("run --retest second --prelude true").exits(0);
 }
 
@@ -148,6 +149,10 @@ fn only_pairs_of_one_distance_are_compared() {
     sandbox.write("leaves", "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n[5-8]");
     let run = format!("{RUN} --prelude \"export BEHIND='n1 n2 n3 n4'\" --topology leaves");
     sandbox.pipe(&run).exits(0).says("far apart do only 50% as well as neighbours");
+
+    sandbox.write("r.toml", SEARCH.replace("v=50", "v=25"));
+    assert_starts(&found(&sandbox, &run, 5), &["-: the uplinks: "]);
+    sandbox.pipe(&format!("{run} --within 80%")).exits(0);
 
     sandbox.write("r.toml", format!("{SEARCH}assert = ['v > 90']"));
     assert_starts(&found(&sandbox, &run, 3), &["-: the top switches (n[1-8])"]);
@@ -295,6 +300,11 @@ fn a_host_whose_pairs_lack_a_row_is_named() {
     let lack = "for nic in a {{ 'b' if 'n7' not in hosts }}; do";
     let sandbox = local_hosts(&SEARCH.replace("for nic in a b; do", lack));
     assert_starts(&found(&sandbox, RUN, 1), &["n7: NIC b: bad in 3 of its 3 pairs"]);
+
+    // These three are in most of the pairs.
+    let lack = "for nic in a {{ 'b' if not hosts | select('in', ['n1', 'n4', 'n7']) | list }}; do";
+    sandbox.write("r.toml", SEARCH.replace("for nic in a b; do", lack));
+    assert_starts(&found(&sandbox, RUN, 1), &["n1: NIC b", "n4: NIC b", "n7: NIC b"]);
 }
 
 #[test]

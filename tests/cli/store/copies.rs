@@ -22,7 +22,7 @@ fn git_apply_patches_its_own_tree_though_the_store_and_the_record_lie_in_a_check
 fn what_a_step_does_to_a_clones_git_folder_reaches_no_other() {
     let sandbox = Sandbox::with_recipe(&format!(
         "params.more = 'tag scratch'\nstep.src.clone = 'repo'
-         step.r = {{ repeat = 2, run = 'cd {{{{ step.src.dir }}}}; git status; git describe --always --dirty >&2; git tag | wc -l; eval git {{{{ more }}}}' }}{TABLE}"
+         step.r = {{ repeat = 2, run = 'cd {{{{ step.src.dir }}}}; git status; git describe --always --dirty >/dev/null; git tag | wc -l; eval git {{{{ more }}}}' }}{TABLE}"
     ));
     sandbox.write("repo/a", "");
     sandbox.commit("repo");
