@@ -24,9 +24,7 @@ fn main() {
     println!("cargo::rerun-if-changed=src");
     // The recipes are compiled in, and cargo cannot see that a file was added to them.
     println!("cargo::rerun-if-changed=recipes");
-    if std::env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
-        // An unoptimised program has 2 MiB of addresses to relocate when it starts. Those pages would
-        // count towards the peak memory of each measurement.
-        println!("cargo::rustc-link-arg-bins=-no-pie");
-    }
+    // A copy of the program starts for each build. Relocating its 20,000 addresses would take a third of
+    // that start, and those pages would count towards the peak memory of each measurement.
+    println!("cargo::rustc-link-arg-bins=-no-pie");
 }

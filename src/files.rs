@@ -128,14 +128,18 @@ pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
 pub fn copy_tree_and(from: &Path, to: &Path, amend: impl FnOnce() -> Result<()>) -> Result<()> {
     create_folder(to)?;
     let all = walk(from, |_| true)?;
-    for (path, metadata) in &all {
+    let copy = |(path, metadata): &&(PathBuf, Metadata)| {
         crate::process::stop::check()?;
         let (source, target) = (from.join(path), to.join(path));
         let is_object = metadata.is_file() && path.ancestors().any(is_git_objects);
-        if !(is_object && fs::hard_link(&source, &target).is_ok()) {
-            copy_entry(&source, &target, metadata)?;
+        if is_object && fs::hard_link(&source, &target).is_ok() {
+            return Ok(());
         }
-    }
+        copy_entry(&source, &target, metadata)
+    };
+    let (folders, others): (Vec<_>, Vec<_>) = all.iter().partition(|(_, it)| it.is_dir());
+    folders.iter().try_for_each(copy)?;
+    crate::process::thread::map_in_batches(&others, copy).into_iter().collect::<Result<()>>()?;
     amend()?;
     let root = (PathBuf::new(), fs::metadata(from).cannot("read", from)?);
     for (path, metadata) in all.iter().rev().chain([&root]).filter(|(_, it)| it.is_dir()) {

@@ -114,9 +114,13 @@ pub(super) fn execute(
     }
     let unready =
         planned.plans.iter().try_for_each(|(_, plan)| engine.prepare_images(plan, &recorder)).err();
-    for (_, plan) in planned.plans.iter().filter(|_| unready.is_none()) {
-        announce(plan, planned.plans.len() > 1, observer);
-        engine.run(plan, &recorder);
+    if unready.is_none() {
+        let plans = Vec::from_iter(planned.plans.iter().map(|(_, plan)| plan));
+        let are_many = plans.len() > 1;
+        if are_many && plans.iter().any(|plan| !plan.recipe().steps.is_empty()) {
+            observer.notice(Notice::EndsWithOverview);
+        }
+        engine.run(&plans, &recorder, &|plan| announce(plan, are_many, observer));
     }
     health::after(&recorder, &facts);
     Ok((recorder, unready))
@@ -137,7 +141,6 @@ fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     const MOST_SKIPS: usize = 10;
     let say = |line: String| observer.notice(Notice::Detail(line));
     if is_one_of_many && !plan.recipe().steps.is_empty() {
-        observer.notice(Notice::EndsWithOverview);
         observer.notice(Notice::Recipe(plan.recipe().name.clone()));
     }
     for warning in &plan.recipe().warnings {

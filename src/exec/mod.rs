@@ -81,8 +81,8 @@ pub struct Engine<'a> {
     images: Memo<Container, Result<Arc<image::Prepared>>>,
     /// The commit of each URL and revision, so that all points of a run see the same.
     commits: Memo<(String, String), Result<String>>,
-    /// The keys of the sources that this run has made, so that `--rebuild` makes each once.
-    checked_out: Mutex<HashSet<String>>,
+    /// The keys of the sources and builds that this run has made, so that `--rebuild` makes each once.
+    made: Mutex<HashSet<String>>,
     /// Nothing more is to start: after `--fail-fast`, or when the record cannot be written.
     is_halted: AtomicBool,
 }
@@ -102,14 +102,16 @@ impl<'a> Engine<'a> {
             fleet_host: None,
             images: Memo::default(),
             commits: Memo::default(),
-            checked_out: Mutex::default(),
+            made: Mutex::default(),
             is_halted: AtomicBool::new(false),
         }
     }
 
-    /// Runs every step of the plan that the record does not yet have. Failures are in the record.
-    pub fn run(&self, plan: &Plan, recorder: &Recorder) {
-        scheduler::run(&Work::new(self, plan, recorder));
+    /// Runs every step of the plans that the record does not yet have. Failures are in the record.
+    /// `on_start` is told when a plan's turn has come.
+    pub fn run(&self, plans: &[&Plan], recorder: &Recorder, on_start: &dyn Fn(&Plan)) {
+        let work = |plan| Work::new(self, plan, recorder).among(plans.len());
+        scheduler::run(&Vec::from_iter(plans.iter().copied().map(work)), on_start);
     }
 
     /// Names all that this machine lacks for a plan, with exit 4.

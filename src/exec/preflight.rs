@@ -38,7 +38,7 @@ pub fn preflight(resolver: &Resolver, plan: &Plan, fleet_host: Option<&FleetHost
     }
     let mut faults = check.faults;
     faults.extend(check_wrapper(resolver, plan).err());
-    let has_tree = |node: &PlanNode| !matches!(node.action, Action::Run(_) | Action::Serve(_));
+    let has_tree = |node: &PlanNode| node.action.makes_tree();
     if plan.graph.node_weights().any(has_tree) || !check.containers.is_empty() {
         faults.extend(resolver.store.prepare().err());
     }

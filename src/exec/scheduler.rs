@@ -1,5 +1,6 @@
 //! Decides what runs when. Sources, builds and steps that need no quiet run side by side until none
-//! is ready; then one batch of measurements has the machine; and so on in turn.
+//! is ready; then one batch of measurements has the machine; and so on in turn. Recipes are measured
+//! one after another, once the sources and builds of all have been made.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
@@ -14,7 +15,7 @@ use super::run::service::Services;
 use super::run::{order, search};
 use super::source;
 use super::work::Work;
-use crate::plan::{Action, NodeId, PlanNode};
+use crate::plan::{Action, NodeId, Plan, PlanNode};
 use crate::process::thread;
 use crate::record::snapshot::Snapshot;
 
@@ -28,24 +29,46 @@ struct Batch {
     services: Vec<NodeId>,
 }
 
-/// What each kind of step keeps from one node to the next.
+/// One plan's work, and what each kind of its steps keeps from one node to the next.
 struct Stages<'a> {
+    work: &'a Work<'a>,
     snapshot: Snapshot,
     builds: Builds<'a>,
     evidence: Evidence<'a>,
 }
 
-pub fn run(work: &Work) {
-    let plan = work.plan;
-    let stages = &Stages {
-        snapshot: Snapshot::for_plan(plan),
+/// A node of one of the plans.
+type Pending<'a> = (&'a Stages<'a>, NodeId);
+
+/// `on_start` is called before each plan's first measurement.
+pub fn run(works: &[Work], on_start: &dyn Fn(&Plan)) {
+    let all = Vec::from_iter(works.iter().map(|work| Stages {
+        work,
+        snapshot: Snapshot::for_plan(work.plan),
         builds: Builds::new(work),
         evidence: Evidence::new(work),
-    };
+    }));
+    if all.len() > 1 {
+        let mut trees = Vec::new();
+        for stages in &all {
+            let plan = stages.work.plan;
+            let nodes =
+                plan.graph.node_indices().filter(|node| plan.graph[*node].action.makes_tree());
+            trees.extend(nodes.map(|node| (stages, node)));
+        }
+        run_side_by_side(&mut trees);
+    }
+    for stages in &all {
+        on_start(stages.work.plan);
+        run_plan(stages);
+    }
+}
 
+fn run_plan<'a>(stages: &'a Stages<'a>) {
+    let (work, plan) = (stages.work, stages.work.plan);
     let mut batches = IndexMap::<_, Vec<NodeId>>::new();
     let mut side_by_side = Vec::new();
-    for node in plan.graph.node_indices() {
+    for node in plan.graph.node_indices().filter(|node| !work.is_settled(*node)) {
         match &plan.graph[node].action {
             Action::Serve(_) => {}
             Action::Run(run) => {
@@ -55,10 +78,10 @@ pub fn run(work: &Work) {
                     let PlanNode { step, set_ups, .. } = &plan.graph[node];
                     batches.entry((*step, set_ups, services)).or_default().push(node);
                 } else {
-                    side_by_side.push(node);
+                    side_by_side.push((stages, node));
                 }
             }
-            _ => side_by_side.push(node),
+            _ => side_by_side.push((stages, node)),
         }
     }
     let mut batches: VecDeque<Batch> =
@@ -75,7 +98,7 @@ pub fn run(work: &Work) {
             });
             if next.is_none() {
                 services.keep_only(&[]);
-                run_side_by_side(work, stages, &mut side_by_side);
+                run_side_by_side(&mut side_by_side);
                 // What follows a set-up comes before any other step, which could disturb its state.
                 let is_set_up = |batch: &Batch| !plan.graph[batch.nodes[0]].set_ups.is_empty();
                 let ready = || (0..batches.len()).filter(|it| is_ready(work, &batches[*it]));
@@ -113,12 +136,17 @@ fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services
 
 /// Runs all of `pending` that can run without a batch running first, and leaves the rest in it.
 /// After a panic nothing more starts, and it reaches the caller once the running nodes have ended.
-fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
-    let jobs = JobSlots::new(work.options().jobs);
-    let is_build = |node: NodeId| matches!(work.plan.graph[node].action, Action::Build(_));
-    let ticket_for = |node| is_build(node).then(|| jobs.ticket());
-    let is_ready = |node: &mut NodeId| work.plan.earlier(*node).all(|it| work.is_settled(it));
-    let most_threads = thread_count(work, pending);
+fn run_side_by_side(pending: &mut Vec<Pending>) {
+    let Some(engine) = pending.first().map(|(stages, _)| stages.work.engine) else { return };
+    let job_count = engine.resolver.options.jobs;
+    let jobs = JobSlots::new(job_count);
+    let ticket_for = |(stages, node): Pending| {
+        matches!(stages.work.plan.graph[node].action, Action::Build(_)).then(|| jobs.ticket())
+    };
+    let is_ready = |(Stages { work, .. }, node): &mut Pending| {
+        work.plan.earlier(*node).all(|it| work.is_settled(it))
+    };
+    let most_threads = thread_count(pending, job_count);
     let (has_ended, endings) = mpsc::channel();
     let (mut ready, mut running) = (VecDeque::new(), 0);
     std::thread::scope(|threads| {
@@ -126,15 +154,15 @@ fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
             // A build is in line for jobs as soon as it is ready.
             ready.extend(pending.extract_if(.., is_ready).map(|node| (node, ticket_for(node))));
             if running < most_threads
-                && !work.engine.must_stop()
+                && !engine.must_stop()
                 && let Some((node, ticket)) = ready.pop_front()
             {
                 let has_ended = &has_ended;
-                let run = AssertUnwindSafe(move || run_node(work, stages, node, ticket));
+                let run = AssertUnwindSafe(move || run_node(node, ticket));
                 match thread::start_in(threads, move || has_ended.send(panic::catch_unwind(run))) {
                     Ok(_) => running += 1,
                     // Fewer threads do the same work.
-                    Err(_) => run_node(work, stages, node, ticket_for(node)),
+                    Err(_) => run_node(node, ticket_for(node)),
                 }
             } else if running > 0 {
                 let ending = endings.recv().expect("a sender is alive");
@@ -147,21 +175,20 @@ fn run_side_by_side(work: &Work, stages: &Stages, pending: &mut Vec<NodeId>) {
     });
 }
 
-fn thread_count(work: &Work, nodes: &[NodeId]) -> usize {
+fn thread_count(nodes: &[Pending], jobs: usize) -> usize {
     let (mut builds, mut runs, mut sources) = (0, 0, 0);
-    for node in nodes {
-        match work.plan.graph[*node].action {
+    for (stages, node) in nodes {
+        match stages.work.plan.graph[*node].action {
             Action::Build(_) => builds += 1,
             Action::Run(_) => runs += 1,
             _ => sources += 1,
         }
     }
-    builds.min(work.options().jobs)
-        + runs.min(MOST_EXTRA_THREADS)
-        + sources.min(MOST_SOURCE_THREADS)
+    builds.min(jobs) + runs.min(MOST_EXTRA_THREADS) + sources.min(MOST_SOURCE_THREADS)
 }
 
-fn run_node(work: &Work, stages: &Stages, node: NodeId, ticket: Option<Ticket>) {
+fn run_node((stages, node): Pending, ticket: Option<Ticket>) {
+    let work = stages.work;
     if let Some(cause) = work.obstacle(node) {
         return work.block(node, cause);
     }

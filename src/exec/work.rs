@@ -24,6 +24,8 @@ pub struct Work<'a> {
     pub plan: &'a Plan,
     pub recorder: &'a Recorder,
     pub copies: Copies,
+    /// The sources and builds of other plans are made beside its own.
+    is_one_of_many: bool,
     settled: Vec<OnceLock<Settled>>,
     /// By source or build, what to tell the next step that uses it and fails.
     hints: Mutex<IndexMap<NodeId, String>>,
@@ -43,7 +45,20 @@ impl<'a> Work<'a> {
     pub fn new(engine: &'a Engine, plan: &'a Plan, recorder: &'a Recorder) -> Work<'a> {
         let settled = plan.graph.node_indices().map(|_| OnceLock::new()).collect();
         let (copies, hints, tables) = Default::default();
-        Work { engine, plan, recorder, copies, settled, hints, tables }
+        Work { engine, plan, recorder, copies, is_one_of_many: false, settled, hints, tables }
+    }
+
+    pub fn among(self, plans: usize) -> Work<'a> {
+        Work { is_one_of_many: plans > 1, ..self }
+    }
+
+    /// What the progress calls a node.
+    pub fn label(&self, node: NodeId) -> Label {
+        let mut label = Label::for_step(&self.id(node));
+        if self.is_one_of_many && self.plan.graph[node].action.makes_tree() {
+            label.name = format!("{}.{}", self.plan.recipe().name, label.name);
+        }
+        label
     }
 
     /// The same work with another plan that has the same nodes, and with the trees that are made so far.
@@ -148,7 +163,7 @@ impl<'a> Work<'a> {
         logs: &[PathBuf],
     ) -> String {
         if stop::requested().is_none() {
-            let (label, command) = (Label::for_step(&self.id(node)), command.map(String::from));
+            let (label, command) = (self.label(node), command.map(String::from));
             let failure = Failure { label, error: error.clone(), command, logs: logs.to_vec() };
             self.engine.observer.notice(Notice::Failed(failure));
             let used = self.plan.all_used_by(node);
@@ -199,7 +214,7 @@ impl<'a> Work<'a> {
     pub fn block(&self, node: NodeId, cause: String) {
         if stop::requested().is_none() {
             let reason = format!("not run, as {cause}");
-            let label = self.plan.label(node);
+            let label = self.label(node).to_string();
             self.engine.observer.notice(Notice::Blocked { label, reason: reason.clone() });
             self.emit(Event::Fault(model::Fault { id: self.id(node), reason, blocked: true }));
         }

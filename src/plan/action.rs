@@ -186,6 +186,11 @@ impl CommandLine {
 }
 
 impl Action {
+    /// Whether it is a source or a build.
+    pub fn makes_tree(&self) -> bool {
+        !matches!(self, Action::Run(_) | Action::Serve(_))
+    }
+
     pub fn into_job(self) -> Option<Job> {
         match self {
             Action::Build(build) => Some(build.job),

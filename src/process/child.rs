@@ -165,8 +165,7 @@ impl Launch {
 
     fn spawn(&self, mark: &str, stdout: PipeWriter, stderr: PipeWriter) -> io::Result<Child> {
         if self.is_measured {
-            let prepare = || Gate::prepare(self, mark, stdout, stderr);
-            let (mut gate, known) = strays::start(Role::Work, prepare, |gate| gate.pid)?;
+            let (mut gate, known) = Gate::prepare(self, mark, stdout, stderr)?;
             let started = Instant::now();
             gate.open()?;
             return Ok(Child { known, started, gate: Some(gate) });

@@ -127,6 +127,7 @@ impl Drop for Blocked {
 
 /// Ends what is left of the worker's descendants, before it exits.
 pub fn leave() {
+    super::starter::end();
     if CLEANUPS.get().is_some() {
         strays::end_all();
     }

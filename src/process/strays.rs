@@ -23,7 +23,7 @@ static STARTING: RwLock<()> = RwLock::new(());
 pub enum Role {
     /// It may have descendants of its own.
     Work,
-    /// It only takes readings, so no orphan is its.
+    /// It only takes readings or starts other processes, so no orphan is its.
     Monitor,
 }
 

@@ -31,10 +31,23 @@ pub fn map_on_all_cpus<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + S
         }
     };
     std::thread::scope(|scope| {
-        (1..cpu_count().min(items.len())).for_each(|_| drop(start_in(scope, drain)));
+        if items.len() > 1 {
+            (1..cpu_count().min(items.len())).for_each(|_| drop(start_in(scope, drain)));
+        }
         drain();
     });
     results.into_inner().unwrap()
+}
+
+/// The same for work as quick as a look at one file, which a few items do not repay a thread for. The
+/// results are in the order of the items.
+pub fn map_in_batches<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    const BATCH: usize = 256;
+    let batches = Vec::from_iter(items.chunks(BATCH).enumerate());
+    let mut done =
+        map_on_all_cpus(&batches, |(at, batch)| (*at, Vec::from_iter(batch.iter().map(&work))));
+    done.sort_by_key(|(at, _)| *at);
+    done.into_iter().flat_map(|(_, results)| results).collect()
 }
 
 /// The CPUs that this process may use.

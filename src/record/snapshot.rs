@@ -1,12 +1,16 @@
 //! Copies a recipe, with its includes and `files`, in a layout in which it runs as it is.
 
+use std::fs::Metadata;
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
+
+use walkdir::WalkDir;
 
 use crate::error::{Context, Result};
 use crate::files::{self, Readers, normalize};
 use crate::model::Suite;
 use crate::plan::{Action, Plan};
+use crate::process::thread;
 use crate::recipe::{Recipe, builtin};
 use crate::secrets::Finder;
 use crate::{secrets, text};
@@ -88,28 +92,48 @@ impl Snapshot {
         let place = self.place(path);
         let target = folder.join(if is_folder { &place } else { place.parent().unwrap_or(&place) });
         files::create_folder(&target)?;
-        for (name, metadata) in files::walk(tree, |_| true)? {
-            let (from, to) = (tree.join(&name), target.join(&name));
-            // The recipe itself may be among them, and its copy has no secrets.
-            if to.symlink_metadata().is_ok() {
-                continue;
-            }
-            if metadata.is_file() {
-                // A resumed run keeps what is there, so a file gets its name only when it is whole.
-                // The draft lies outside the copy, which a leftover one would alter.
-                files::make_whole(&to, folder, |draft| {
-                    files::copy_entry(&from, draft, &metadata)?;
-                    match finder {
-                        Some(finder) if finder.mask_in_file(draft)? => note_masked(&to, folder),
-                        _ => Ok(()),
-                    }
-                })?;
-            } else {
-                files::copy_entry(&from, &to, &metadata)?;
-            }
-        }
+        add_missing(tree, &target, folder, finder)?;
         Ok(place)
     }
+}
+
+/// Copies what the folder `to` lacks of the folder `from`. The recipe itself may be among the files, and
+/// its copy has no secrets.
+fn add_missing(from: &Path, to: &Path, record: &Path, finder: Option<&Finder>) -> Result<()> {
+    let add = |(name, metadata): &(PathBuf, Metadata)| {
+        let (from, to) = (from.join(name), to.join(name));
+        let fill = |draft: &Path| {
+            match metadata.is_dir() {
+                true => files::copy_tree(&from, draft)?,
+                false => files::copy_entry(&from, draft, metadata)?,
+            }
+            finder.map_or(Ok(()), |finder| mask_draft(draft, &to, record, finder))
+        };
+        // A resumed run keeps what is there, so an entry gets its name only when it is whole.
+        // The draft lies outside the copy, which a leftover one would alter.
+        let is_there = || to.symlink_metadata().is_ok();
+        if !is_there() {
+            match files::make_whole(&to, record, fill) {
+                // Another step has copied some of the same files meanwhile.
+                Err(_) if is_there() => {}
+                made => return made,
+            }
+        }
+        if metadata.is_dir() { add_missing(&from, &to, record, finder) } else { Ok(()) }
+    };
+    thread::map_in_batches(&files::walk(from, |_| false)?, add).into_iter().collect()
+}
+
+/// Masks the file or folder that is to become `copy`.
+fn mask_draft(draft: &Path, copy: &Path, record: &Path, finder: &Finder) -> Result<()> {
+    for entry in WalkDir::new(draft).follow_root_links(false) {
+        let entry = entry.cannot("list", copy)?;
+        if entry.file_type().is_file() && finder.mask_in_file(entry.path())? {
+            let inner = entry.path().strip_prefix(draft).unwrap_or(entry.path());
+            note_masked(&PathBuf::from_iter(copy.iter().chain(inner)), record)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether `path` lies in a record, where all that git ignores has already been left out.

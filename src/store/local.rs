@@ -10,7 +10,7 @@ use super::own_folders::{OwnFolders, is_record};
 use super::{Store, git, lfs};
 use crate::error::{Context, Error, Result};
 use crate::files::Readers;
-use crate::process::stop;
+use crate::process::{stop, thread};
 use crate::{files, text};
 
 pub struct Listing {
@@ -61,7 +61,7 @@ impl Listing {
             root_readers: if is_folder { Readers::at(root) } else { Readers::ALL },
             files: Vec::new(),
         };
-        lister.add(start)?;
+        lister.add(&[start.to_owned()])?;
         let mut files = lister.files;
         files.sort_by(|a, b| a.path.cmp(&b.path));
         // A file with a merge conflict is in git's index several times.
@@ -133,6 +133,12 @@ pub fn hash_input(store: &Store, path: &Path) -> Result<String> {
     Ok(Listing::new(path, Choice::All, store)?.digest_with(|file| file.content().to_owned()))
 }
 
+enum Entry {
+    File(ListedFile),
+    Folder,
+    Nothing,
+}
+
 struct Lister<'a> {
     root: &'a Path,
     choice: Choice,
@@ -146,48 +152,63 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
-    /// Adds the file at `path` from the root, or what is in the folder there.
-    fn add(&mut self, path: &Path) -> Result<()> {
-        stop::check()?;
-        let full = self.root.join(path);
-        let unfetched = || ListedFile { path: path.to_owned(), mode: 0o644, sha256: None };
-        let metadata = match fs::metadata(&full) {
-            Ok(metadata) => metadata,
-            // A link that leads nowhere, or a tracked file that was deleted.
-            Err(error) if leads_nowhere(&error) => {
-                self.files.extend(lfs::is_placeholder(&full).then(unfetched));
-                return Ok(());
+    /// Adds the files at `paths` from the root, and what is in the folders there.
+    fn add(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let mut above = foldhash::HashMap::default();
+        for folder in paths.iter().map(|path| path.parent().unwrap_or(path)) {
+            let readers = || Readers::along(self.root, folder).and(self.root_readers);
+            above.entry(folder.as_os_str()).or_insert_with(readers);
+        }
+        let look =
+            |path: &PathBuf| self.look_at(path, above[path.parent().unwrap_or(path).as_os_str()]);
+        for (path, entry) in paths.iter().zip(thread::map_in_batches(paths, look)) {
+            match entry? {
+                Entry::File(file) => self.files.push(file),
+                Entry::Folder => self.add_folder(path)?,
+                Entry::Nothing => {}
             }
-            Err(error) => return Err(error).cannot("read", &full),
-        };
-        if metadata.is_dir() {
-            self.add_folder(path, &full)?;
-        } else if lfs::is_pointer(&full, &metadata) {
-            self.files.push(unfetched());
-        } else if metadata.is_file() {
-            files::learn_from_env_file(&full);
-            let above = Readers::along(self.root, path.parent().unwrap_or(path));
-            let readers = Readers::from_metadata(&metadata).and(above).and(self.root_readers);
-            self.files.push(ListedFile {
-                path: path.to_owned(),
-                mode: readers.limit(metadata.permissions().mode() & 0o755) | 0o600,
-                sha256: Some(self.store.fingerprints.hash(&full)?),
-            });
         }
         Ok(())
     }
 
-    fn add_folder(&mut self, path: &Path, full: &Path) -> Result<()> {
-        let real = full.canonicalize().cannot("read", full)?;
-        if self.open_folders.contains(&real) {
+    /// `above` are those who can enter the folders that lead to it.
+    fn look_at(&self, path: &Path, above: Readers) -> Result<Entry> {
+        stop::check()?;
+        let full = self.root.join(path);
+        let unfetched =
+            || Entry::File(ListedFile { path: path.to_owned(), mode: 0o644, sha256: None });
+        Ok(match fs::metadata(&full) {
+            Ok(metadata) if metadata.is_dir() => Entry::Folder,
+            Ok(metadata) if lfs::is_pointer(&full, &metadata) => unfetched(),
+            Ok(metadata) if metadata.is_file() => {
+                files::learn_from_env_file(&full);
+                let readers = Readers::from_metadata(&metadata).and(above);
+                Entry::File(ListedFile {
+                    path: path.to_owned(),
+                    mode: readers.limit(metadata.permissions().mode() & 0o755) | 0o600,
+                    sha256: Some(self.store.fingerprints.hash(&full)?),
+                })
+            }
+            Err(error) if !leads_nowhere(&error) => return Err(error).cannot("read", &full),
+            Err(_) if lfs::is_placeholder(&full) => unfetched(),
+            // A device, a link that leads nowhere, or a tracked file that was deleted.
+            _ => Entry::Nothing,
+        })
+    }
+
+    fn add_folder(&mut self, path: &Path) -> Result<()> {
+        let full = self.root.join(path);
+        let real = full.canonicalize().cannot("read", &full)?;
+        let is_own = self.choice == Choice::Kept && self.own_folders.hold(self.root, path);
+        if is_own || self.open_folders.contains(&real) {
             return Ok(());
         }
         self.open_folders.push(real);
-        for name in self.entries(full)? {
-            if self.choice == Choice::All || !self.own_folders.hold(full, &name) {
-                self.add(&path.join(name))?;
-            }
+        let mut names = self.entries(&full)?;
+        if self.choice == Choice::Kept {
+            names.retain(|name| !self.own_folders.hold(&full, name.parent().unwrap_or(name)));
         }
+        self.add(&Vec::from_iter(names.iter().map(|name| path.join(name))))?;
         self.open_folders.pop();
         Ok(())
     }
@@ -209,7 +230,8 @@ impl Lister<'_> {
         walk.standard_filters(uses_rules).hidden(false).ignore(false).require_git(is_in_repository);
         walk.filter_entry(move |entry| {
             let path = entry.path();
-            let is_own = uses_rules && (path == store || is_record(path));
+            let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+            let is_own = uses_rules && is_folder && (path == store || is_record(path));
             let is_nested = entry.depth() > 1 && path.parent().is_some_and(is_repository);
             !(files::is_git_folder(path) || is_own || is_nested)
         });

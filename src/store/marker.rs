@@ -1,7 +1,6 @@
 //! The file that publishes a tree. Its first line says how to check the tree. Its second, which only
 //! explanations read, says what the tree is. Its third has what a build has read.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
@@ -16,6 +15,7 @@ use super::reads::Reads;
 use crate::error::{Context, Result};
 use crate::files::PYTHON_CACHE;
 use crate::model::BuildOrigin;
+use crate::process::thread;
 use crate::{files, text};
 
 /// A marker's time tells garbage collection when it was last used, to within this.
@@ -103,9 +103,17 @@ impl Marker {
     }
 
     /// The paths of all that the tree was published with.
-    pub fn names(self) -> BTreeSet<String> {
-        let files = self.files.into_iter().map(|Stamp(name, ..)| name);
-        files.chain(self.others).collect()
+    pub fn names(&self) -> foldhash::HashSet<&str> {
+        let files = self.files.iter().map(|Stamp(name, ..)| name);
+        files.chain(&self.others).map(String::as_str).collect()
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &String> {
+        let links = self
+            .files
+            .iter()
+            .filter(|Stamp(_, _, _, mode, ..)| mode & libc::S_IFMT == libc::S_IFLNK);
+        links.map(|Stamp(name, ..)| name)
     }
 
     /// What has happened to the tree since it was published.
@@ -121,17 +129,20 @@ impl Marker {
         if self.files.is_empty() && !dir.is_dir() {
             return Some("its folder is missing".to_owned());
         }
-        self.files.iter().find_map(|Stamp(name, size, time, kind, hash, content)| {
-            let path = dir.join(name);
-            let Ok(now) = fs::symlink_metadata(&path) else {
-                return Some(format!("{name} is missing"));
-            };
-            let same_content = || hash.is_some() && files::hash_file(&path).ok() == *hash;
-            let is_same = now.is_dir()
-                || now.len() == *size && (files::modified_ns(&now) == *time || same_content());
-            let is_replaced = content.as_ref().is_some_and(|it| it.is_replaced(&path, &now));
-            (!is_same || is_replaced || mode(&now) != *kind).then(|| format!("{name} was altered"))
-        })
+        let faults =
+            thread::map_in_batches(&self.files, |Stamp(name, size, time, kind, hash, content)| {
+                let path = dir.join(name);
+                let Ok(now) = fs::symlink_metadata(&path) else {
+                    return Some(format!("{name} is missing"));
+                };
+                let same_content = || hash.is_some() && files::hash_file(&path).ok() == *hash;
+                let is_same = now.is_dir()
+                    || now.len() == *size && (files::modified_ns(&now) == *time || same_content());
+                let is_replaced = content.as_ref().is_some_and(|it| it.is_replaced(&path, &now));
+                (!is_same || is_replaced || mode(&now) != *kind)
+                    .then(|| format!("{name} was altered"))
+            });
+        faults.into_iter().flatten().next()
     }
 
     pub fn read(path: &Path, note_use: bool) -> io::Result<Option<Marker>> {

@@ -24,7 +24,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Context, Error, Exit, Result};
 use crate::lock::{LockFile, Mode};
@@ -49,6 +49,8 @@ pub struct Store {
     pub redirects: redirects::Redirects,
     /// The trees that a measurement of this run has used, by their ids.
     warm_trees: Mutex<HashSet<String>>,
+    /// Those that have been read, by their trees' ids.
+    markers: Mutex<HashMap<String, Arc<Marker>>>,
 }
 
 struct Lease {
@@ -129,6 +131,7 @@ impl Store {
             fingerprints,
             redirects: Default::default(),
             warm_trees: Mutex::default(),
+            markers: Mutex::default(),
         })
     }
 
@@ -237,31 +240,43 @@ impl Store {
         Ok(match Marker::read(&self.marker_path(key), !self.is_read_only) {
             Ok(Some(marker)) => {
                 let tree = self.tree(key, &marker.attempt);
-                marker.fault(&tree.dir, outputs).map_or(Found::Ready(tree), Found::Spoilt)
+                let fault = marker.fault(&tree.dir, outputs);
+                self.markers.lock().unwrap().insert(tree.id.clone(), marker.into());
+                fault.map_or(Found::Ready(tree), Found::Spoilt)
             }
             Ok(None) => Found::Absent,
             Err(_) => Found::Spoilt(DAMAGED.to_owned()),
         })
     }
 
-    /// What has happened to a tree that is in use, as long as it is still its key's.
+    /// What has happened to a tree that is in use.
     pub fn fault_of(&self, tree: &Tree) -> Option<String> {
         self.marker_of(tree)?.fault(&tree.dir, &[])
     }
 
     /// The files of a tree that were not fetched from Git LFS.
     pub fn unfetched(&self, tree: &Tree) -> Vec<String> {
-        let names = self.marker_of(tree).map(Marker::names).unwrap_or_default();
-        names.into_iter().filter(|name| lfs::is_placeholder(&tree.dir.join(name))).collect()
+        let Some(marker) = self.marker_of(tree) else { return Vec::new() };
+        marker.links().filter(|name| lfs::is_placeholder(&tree.dir.join(name))).cloned().collect()
     }
 
     /// Where a portable build was made, as long as its tree is still its key's.
     pub fn origin_of(&self, tree: &Tree) -> Option<BuildOrigin> {
         let origin = marker::read_about(&self.marker_path(tree.key()))?.origin;
-        self.marker_of(tree).and(origin)
+        self.present_marker(tree).and(origin)
     }
 
-    fn marker_of(&self, tree: &Tree) -> Option<Marker> {
+    /// None if another tree had taken its place before this process looked.
+    fn marker_of(&self, tree: &Tree) -> Option<Arc<Marker>> {
+        if let Some(known) = self.markers.lock().unwrap().get(&tree.id) {
+            return Some(known.clone());
+        }
+        let marker = Arc::new(self.present_marker(tree)?);
+        self.markers.lock().unwrap().insert(tree.id.clone(), marker.clone());
+        Some(marker)
+    }
+
+    fn present_marker(&self, tree: &Tree) -> Option<Marker> {
         let (key, attempt) = tree.id.split_once('.')?;
         let marker = Marker::read(&self.marker_path(key), false).ok()??;
         (marker.attempt == attempt).then_some(marker)

@@ -5,9 +5,10 @@
 //! in which that has happened is marked, and builds then use it one at a time. Python's bytecode stays
 //! from one measurement of a run to the next, so that a warm-up warms it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use walkdir::WalkDir;
@@ -36,7 +37,7 @@ pub struct Usage {
     /// The file whose existence says that steps have written in this tree at the same time.
     mark: PathBuf,
     had_mark: bool,
-    published: BTreeSet<String>,
+    published: Arc<Marker>,
     before: Survey,
     user: User,
 }
@@ -84,9 +85,9 @@ fn try_using(store: &Store, tree: &Tree, user: User) -> Result<Option<Usage>> {
         return Ok(None);
     }
     let published = match store.marker_of(tree) {
-        Some(marker) => marker.names(),
+        Some(marker) => marker,
         // Another `pipe` has built the key anew, and this tree is known only by what it holds.
-        None => Marker::describe("", &tree.dir, &[])?.names(),
+        None => Marker::describe("", &tree.dir, &[])?.into(),
     };
     let mut before = Survey::take(&tree.dir, &published)?;
     if user == User::Run && !store.warm_trees.lock().unwrap().insert(tree.id.clone()) {
@@ -153,12 +154,13 @@ fn is_bytecode(path: &Path) -> bool {
 
 impl Survey {
     /// Needs no file to stay, since another step may be removing what it has added.
-    fn take(root: &Path, published: &BTreeSet<String>) -> Result<Survey> {
+    fn take(root: &Path, published: &Marker) -> Result<Survey> {
+        let published = published.names();
         let is_unlisted_repository = |path: &Path| {
             files::is_git_folder(path) && !published.contains(&*path.join("HEAD").to_string_lossy())
         };
         let mut survey = Survey::default();
-        let mut entries = WalkDir::new(root).sort_by_file_name().into_iter();
+        let mut entries = WalkDir::new(root).into_iter();
         while let Some(entry) = entries.next() {
             let entry = entry.cannot("list", root)?;
             let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
@@ -178,6 +180,7 @@ impl Survey {
                 survey.folder_times.insert(path.to_owned(), files::modified_ns(&metadata));
             }
         }
+        survey.added.sort();
         Ok(survey)
     }
 

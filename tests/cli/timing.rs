@@ -30,6 +30,17 @@ fn usage_gives_a_row_for_each_execution_of_a_silent_command() {
 }
 
 #[test]
+fn an_execution_starts_also_after_one_that_has_killed_the_starter() {
+    let kill = "for child in $(cat /proc/$PPID/task/*/children); do \
+                if grep -qa ^pipe-starter /proc/$child/cmdline; then kill -9 $child; echo v $child; fi; done; sleep 0.1";
+    let sandbox =
+        Sandbox::with_recipe(&format!("step.r = {{ run = '{kill}', repeat = 2 }}\n{TABLE}"));
+    let starters = sandbox.pipe("run r.toml --format csv --samples").exits(0).column("v");
+    assert!(starters.len() == 2 && starters[0] != starters[1], "{starters:?}");
+    sandbox.assert_nothing_left();
+}
+
+#[test]
 fn peak_memory_is_the_steps_own() {
     let sandbox = Sandbox::with_recipe(&format!(
         "step.r = {{ sweep.mib = [1, 64], run = 'dd if=/dev/zero of=/dev/null bs={{{{ mib }}}}M count=1' }}\n{USAGE}"

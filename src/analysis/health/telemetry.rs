@@ -283,7 +283,7 @@ fn busy_cpu(run: &Run, executions: &[&Execution]) -> Option<Finding> {
     }
     let busiest = busiest.as_ref().map(|name| format!(", {name} most of all")).unwrap_or_default();
     let evidence = format!("other processes kept {cores:.1} of {cpus} CPUs busy{busiest}");
-    let action = "That slows GPU launches too; measure again on an idle machine";
+    let action = "Measure again on an idle machine";
     Some(Finding::note(Kind::BusyCpu, evidence).action(action))
 }
 

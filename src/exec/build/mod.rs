@@ -95,19 +95,22 @@ pub fn make(
         builds,
         node,
         planned,
-        label: record.id.label(),
+        label: work.label(node).to_string(),
         record,
         log: None,
         command: None,
         origin: BuildOrigin::default(),
     };
     let made = attempt.tree(ticket);
-    let Attempt { label, mut record, log, command, .. } = attempt;
+    let Attempt { mut record, log, command, .. } = attempt;
 
     let logs = Vec::from_iter(log.filter(|log| !log.is_empty()).map(|log| log.path));
     record.log = logs.first().map(|path| work.recorder.relative(path));
     match &made {
-        Ok(_) => builds.keys.lock().unwrap().extend([(label, record.key.clone())]),
+        Ok(_) => {
+            work.engine.made.lock().unwrap().insert(record.key.clone());
+            builds.keys.lock().unwrap().insert(record.id.label(), record.key.clone());
+        }
         Err(_) if stop::requested().is_some() => return work.failed(node),
         Err(error) => record.failure = Some(work.report(node, error, command.as_deref(), &logs)),
     }
@@ -243,15 +246,14 @@ impl Attempt<'_> {
 
     /// The build's place in the store. The caller shares the quiet lock.
     fn find(&self, key: &Key) -> Result<Candidate> {
-        let last = self.builds.last_keys.get(&self.label).map(String::as_str);
+        let last = self.builds.last_keys.get(&self.record.id.label()).map(String::as_str);
         self.work.store().find_build(key, &self.planned.outputs, last)
     }
 
     /// The same, without a build that `--rebuild` refuses. Even then, each is made once in a run.
     fn find_usable(&self, key: &Key) -> Result<Candidate> {
         let mut candidate = self.find(key)?;
-        let is_of_this_run =
-            || self.builds.keys.lock().unwrap().values().any(|it| *it == candidate.key.id);
+        let is_of_this_run = || self.work.engine.made.lock().unwrap().contains(&candidate.key.id);
         if matches!(candidate.stored, Stored::Fresh(..))
             && self.work.options().rebuild
             && !is_of_this_run()
@@ -267,7 +269,7 @@ impl Attempt<'_> {
 
     /// What `pipe cache` calls it.
     fn store_label(&self) -> String {
-        format!("{}: {}", self.work.plan.recipe().name, self.label)
+        format!("{}: {}", self.work.plan.recipe().name, self.record.id.label())
     }
 
     fn find_or_build(&mut self, key: &Key, mut ticket: Ticket) -> Result<Built> {
@@ -300,7 +302,11 @@ impl Attempt<'_> {
         let started = Instant::now();
         let tree = self.build(&candidate.key, jobs, &task);
         self.record.seconds = (started.elapsed().as_secs_f64() * 1e3).round() / 1e3;
-        tree.inspect(|_| task.succeed("built"))
+        tree.inspect(|_| {
+            // Another step may be waiting for the claim.
+            engine.made.lock().unwrap().insert(candidate.key.id.clone());
+            task.succeed("built");
+        })
     }
 
     fn key(&mut self) -> Result<Key> {

@@ -16,7 +16,7 @@ pub fn make(engine: &Engine, needs: &Needs, scratch: &Path) -> Result<Vec<Built>
     engine.preflight(&plan, None)?;
     let recorder = Recorder::create(Some(scratch), Run::default())?;
     engine.prepare_images(&plan, &recorder)?;
-    engine.run(&plan, &recorder);
+    engine.run(&[&plan], &recorder, &|_| {});
     crate::process::stop::check()?;
     let (failure, made) = recorder.with_run(|run| {
         let failure = run.failures().next().map(|(id, cause)| format!("{}: {cause}", id.label()));

@@ -46,7 +46,7 @@ impl Fetch<'_> {
                 Result::<_>::Ok(Found::Spoilt("its files in Git LFS are missing".to_owned()))
             }
             Found::Ready(_)
-                if is_asked_anew && !self.engine.checked_out.lock().unwrap().contains(&key.id) =>
+                if is_asked_anew && !self.engine.made.lock().unwrap().contains(&key.id) =>
             {
                 Ok(Found::Spoilt("as --rebuild asks".to_owned()))
             }
@@ -77,7 +77,7 @@ impl Fetch<'_> {
                 git::refresh_index(&draft.tree.dir);
             }
             let tree = draft.publish(&self.label, &[])?;
-            self.engine.checked_out.lock().unwrap().insert(key.id.clone());
+            self.engine.made.lock().unwrap().insert(key.id.clone());
             Ok(tree)
         })?;
         self.tell_of_unfetched(&tree);

@@ -13,7 +13,7 @@ use crate::secrets::Finder;
 pub fn make(work: &Work, snapshot: &Snapshot, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
     let log = Log::new(work.log_path(&format!("{}.log", id.file_stem())));
-    let mut fetch = Fetch { engine, label: id.label(), log };
+    let mut fetch = Fetch { engine, label: work.label(node).to_string(), log };
     let mut source = model::Source { id, ..model::Source::default() };
     let made = work.action(node, 1).and_then(|action| {
         let made = fetch.source(work.plan, &action, &mut source)?;

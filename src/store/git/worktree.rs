@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::{LocalRepository, Mirror, WORKTREE, ask, ask_paths, call, kept_files};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Readers};
+use crate::process::thread;
 use crate::store::own_folders::OwnFolders;
 use crate::store::runner::Runner;
 use crate::store::{Store, fingerprint};
@@ -150,27 +151,30 @@ impl OnDisk {
 fn paths_to_read(local: &LocalRepository, head: &str, store: &Store) -> Result<OnDisk> {
     let root = &local.dir;
     let committed = ask_paths(root, &["ls-tree", "-r", "-z", "--name-only", head])?;
-    let committed = BTreeSet::from_iter(committed);
-    let mut pending = BTreeSet::from_iter(kept_files(root)?);
-    pending.extend(committed.iter().cloned());
+    let mut pending = kept_files(root)?;
+    // Bytes are quicker to compare than paths.
+    let committed = foldhash::HashSet::from_iter(committed.iter().map(|path| path.as_os_str()));
+    pending.extend(committed.iter().map(PathBuf::from));
 
     let mut own_folders = OwnFolders::new(store);
     let mut found = OnDisk { paths: Vec::new(), stamps: Some(String::new()) };
-    while let Some(path) = pending.pop_first() {
-        let full = root.join(&path);
-        let is_committed = committed.contains(&path);
-        if !is_committed && own_folders.hold(root, &path) {
-            continue;
-        }
-        let metadata = full.symlink_metadata().ok();
-        let is_folder = metadata.as_ref().is_some_and(Metadata::is_dir);
-        if !is_folder || !full.join(".git").exists() {
-            // A new folder is here only as a submodule that is not checked out.
-            if is_committed || !is_folder {
-                found.add(path, metadata.as_ref());
+    while !pending.is_empty() {
+        let mut paths = std::mem::take(&mut pending);
+        paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
+        paths.retain(|path| committed.contains(path.as_os_str()) || !own_folders.hold(root, path));
+        let states = thread::map_in_batches(&paths, |path| root.join(path).symlink_metadata().ok());
+        for (path, metadata) in paths.into_iter().zip(states) {
+            let is_committed = committed.contains(path.as_os_str());
+            let is_folder = metadata.as_ref().is_some_and(Metadata::is_dir);
+            if !is_folder || !root.join(&path).join(".git").exists() {
+                // A new folder is here only as a submodule that is not checked out.
+                if is_committed || !is_folder {
+                    found.add(path, metadata.as_ref());
+                }
+            } else if !is_committed || has_changed(root, head, &path) {
+                pending.extend(kept_files(&root.join(&path))?.iter().map(|inner| path.join(inner)));
             }
-        } else if !is_committed || has_changed(root, head, &path) {
-            pending.extend(kept_files(&full)?.iter().map(|inner| path.join(inner)));
         }
     }
     Ok(found)

@@ -47,7 +47,7 @@ const IN_CACHES: &str = "ccache.conf";
 
 pub struct Ignored {
     /// With all that is in them.
-    trees: Vec<PathBuf>,
+    trees: foldhash::HashSet<PathBuf>,
     /// Folders that differ from one job or login to the next. It does not matter whether these and the
     /// folders above them exist.
     passing: Vec<PathBuf>,
@@ -76,7 +76,7 @@ impl Ignored {
         let trees = caches.into_iter().chain(OF_HOST.map(PathBuf::from)).collect();
         let with_real = |paths: Vec<PathBuf>| {
             let real = Vec::from_iter(paths.iter().flat_map(|path| path.canonicalize()));
-            [paths, real].concat()
+            paths.into_iter().chain(real).collect()
         };
         Ignored { trees: with_real(trees), passing, temporary }
     }
@@ -100,6 +100,7 @@ impl Ignored {
 
     pub fn has_tree_of(&self, path: &Path) -> bool {
         path.iter().any(|part| part == PYTHON_CACHE)
-            || self.trees.iter().any(|tree| path.starts_with(tree)) && !path.ends_with(IN_CACHES)
+            || path.ancestors().any(|above| self.trees.contains(above))
+                && !path.ends_with(IN_CACHES)
     }
 }

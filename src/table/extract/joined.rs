@@ -39,7 +39,9 @@ pub(super) fn refuse_mixed_rows(
 fn has_row_inside(text: &str, loose: &Regex, keys: &[usize]) -> bool {
     let (indent, text) = (text.len() - text.trim_ascii_start().len(), text.as_bytes());
     let may_start = |at: &usize| text[*at] == text[indent] || text[indent].is_ascii_digit();
-    (indent + 1..text.len().min(LONGEST_START)).filter(may_start).any(|at| {
+    // Numbers alone are no start of a row, as any column may follow another like it.
+    let Some(letter) = text.iter().position(u8::is_ascii_alphabetic) else { return false };
+    (letter + 1..text.len().min(LONGEST_START)).filter(may_start).any(|at| {
         let (start, rest) = (text[indent..at].trim_ascii_end(), &text[at..]);
         let repeats_start = |other: &[u8]| form(other).take(form(start).count()).eq(form(start));
         if !start_alike(start, rest) || rest.starts_with(start) || !repeats_start(rest) {
@@ -54,7 +56,7 @@ fn has_row_inside(text: &str, loose: &Regex, keys: &[usize]) -> bool {
             return false;
         }
         let inner_row = text[inner.get_match().start()..].trim_ascii_start();
-        start.iter().any(u8::is_ascii_alphabetic) && repeats_start(inner_row)
+        repeats_start(inner_row)
     })
 }
 
