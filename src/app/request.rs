@@ -113,7 +113,7 @@ pub fn fetching<T>(
 ) -> Result<T> {
     let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
     engine.resolver.store.prepare()?;
-    fetch(&mut Fetch { engine, label, log: Log::new(logs.path().join("log")) })
+    fetch(&mut Fetch::new(engine, label, Log::new(logs.path().join("log"))))
 }
 
 /// The folder in the store that has a library's repository at this revision.

@@ -47,6 +47,7 @@ pub fn request(run: &Path, mut given: RunRequest) -> Result<RunRequest> {
     given.loaded.retain(|one| !record.run.left_out.contains_key(&one.recipe.name));
     given.take_earlier(&record.run.options);
     let options = &mut given.options;
+    options.rebuild = record.run.options.rebuild;
     options.wrap = masked::same_wrapper(&record.run.options.wrap, &options.wrap)?;
     options.set = explicit_params(&record, &given.loaded, options.set.clone())?;
     let replay = masked::replay(&record, &given.loaded, options.no_wait)?;

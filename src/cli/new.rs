@@ -52,12 +52,18 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Ok)
 }
 
-fn show(Proposed { mut table, first_line, others }: Proposed) -> Result<()> {
+fn show(Proposed { mut table, first_line, takes_median, others }: Proposed) -> Result<()> {
     let rows = table.rows.len();
     let shown = if rows > ROWS_SHOWN { format!("; the first {ROWS_SHOWN}") } else { String::new() };
     render::say(format!("{} from line {first_line} on{shown}:", text::count(rows, "row")));
     table.rows.truncate(ROWS_SHOWN);
     View::default().print(&[&table], None)?;
+    if takes_median {
+        render::say(
+            "\nNothing tells some lines apart, so a row is their median. If they measure different things, \
+             have the program print a name in each, and add it to `keys` in place of `pool`.",
+        );
+    }
     if !others.is_empty() {
         render::say("\nother lines with figures:");
         for (line, sample) in others {

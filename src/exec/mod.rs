@@ -21,7 +21,7 @@ mod source;
 mod used_trees;
 mod work;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -48,7 +48,6 @@ pub use run::across::{
 };
 pub use run::output;
 pub use source::fetch::Fetch;
-use work::Work;
 
 pub use preflight::preflight;
 pub use progress::notice::{Activity, Failure, Label, Notice, Observer, TaskId};
@@ -79,10 +78,13 @@ pub struct Engine<'a> {
     /// Present on a host of a fleet.
     pub fleet_host: Option<&'a FleetHost>,
     images: Memo<Container, Result<Arc<image::Prepared>>>,
-    /// The commit of each URL and revision, so that all points of a run see the same.
-    commits: Memo<(String, String), Result<String>>,
+    /// The commit of each URL and revision, so that all points of a run see the same. Those
+    /// that were looked up ahead of their plan's turn are kept apart.
+    commits: Memo<(String, String, bool), Result<String>>,
     /// The keys of the sources and builds that this run has made, so that `--rebuild` makes each once.
     made: Mutex<HashSet<String>>,
+    /// By its key, what the record is to say of each build that was made ahead of its plan's turn.
+    built_ahead: Mutex<HashMap<String, model::Build>>,
     /// Nothing more is to start: after `--fail-fast`, or when the record cannot be written.
     is_halted: AtomicBool,
 }
@@ -103,6 +105,7 @@ impl<'a> Engine<'a> {
             images: Memo::default(),
             commits: Memo::default(),
             made: Mutex::default(),
+            built_ahead: Mutex::default(),
             is_halted: AtomicBool::new(false),
         }
     }
@@ -110,8 +113,7 @@ impl<'a> Engine<'a> {
     /// Runs every step of the plans that the record does not yet have. Failures are in the record.
     /// `on_start` is told when a plan's turn has come.
     pub fn run(&self, plans: &[&Plan], recorder: &Recorder, on_start: &dyn Fn(&Plan)) {
-        let work = |plan| Work::new(self, plan, recorder).among(plans.len());
-        scheduler::run(&Vec::from_iter(plans.iter().copied().map(work)), on_start);
+        scheduler::run(self, plans, recorder, on_start);
     }
 
     /// Names all that this machine lacks for a plan, with exit 4.

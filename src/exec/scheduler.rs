@@ -13,10 +13,11 @@ use super::build::{self, Builds};
 use super::run::evidence::Evidence;
 use super::run::service::Services;
 use super::run::{order, search};
-use super::source;
-use super::work::Work;
+use super::work::{Pass, Work};
+use super::{Engine, source};
 use crate::plan::{Action, NodeId, Plan, PlanNode};
 use crate::process::thread;
+use crate::record::Recorder;
 use crate::record::snapshot::Snapshot;
 
 /// Threads beyond `-j`, for sources and for steps with `exclusive = false`.
@@ -40,28 +41,38 @@ struct Stages<'a> {
 /// A node of one of the plans.
 type Pending<'a> = (&'a Stages<'a>, NodeId);
 
-/// `on_start` is called before each plan's first measurement.
-pub fn run(works: &[Work], on_start: &dyn Fn(&Plan)) {
-    let all = Vec::from_iter(works.iter().map(|work| Stages {
-        work,
-        snapshot: Snapshot::for_plan(work.plan),
-        builds: Builds::new(work),
-        evidence: Evidence::new(work),
-    }));
-    if all.len() > 1 {
-        let mut trees = Vec::new();
-        for stages in &all {
-            let plan = stages.work.plan;
-            let nodes =
-                plan.graph.node_indices().filter(|node| plan.graph[*node].action.makes_tree());
-            trees.extend(nodes.map(|node| (stages, node)));
+impl<'a> Stages<'a> {
+    fn new(work: &'a Work<'a>) -> Stages<'a> {
+        let snapshot = Snapshot::for_plan(work.plan);
+        Stages { work, snapshot, builds: Builds::new(work), evidence: Evidence::new(work) }
+    }
+}
+
+/// `on_start` is called when a plan's turn has come.
+pub fn run(engine: &Engine, plans: &[&Plan], recorder: &Recorder, on_start: &dyn Fn(&Plan)) {
+    let work = |plan, pass| Work::new(engine, plan, recorder).in_pass(pass);
+    let pass = if plans.len() > 1 { Pass::InTurn } else { Pass::Only };
+    for (position, plan) in plans.iter().enumerate() {
+        let own = work(plan, pass);
+        let stages = Stages::new(&own);
+        if position == 0 && plans.len() > 1 {
+            let later = Vec::from_iter(plans[1..].iter().map(|plan| work(plan, Pass::Ahead)));
+            make_trees(&stages, &Vec::from_iter(later.iter().map(Stages::new)));
         }
-        run_side_by_side(&mut trees);
+        on_start(plan);
+        run_plan(&stages);
     }
-    for stages in &all {
-        on_start(stages.work.plan);
-        run_plan(stages);
+}
+
+/// Makes all sources and builds that need no measurement.
+fn make_trees<'a>(first: &'a Stages<'a>, later: &'a [Stages<'a>]) {
+    let mut pending = Vec::new();
+    for stages in [first].into_iter().chain(later) {
+        let graph = &stages.work.plan.graph;
+        let nodes = graph.node_indices().filter(|node| graph[*node].action.makes_tree());
+        pending.extend(nodes.map(|node| (stages, node)));
     }
+    run_side_by_side(&mut pending);
 }
 
 fn run_plan<'a>(stages: &'a Stages<'a>) {

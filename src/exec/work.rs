@@ -24,13 +24,24 @@ pub struct Work<'a> {
     pub plan: &'a Plan,
     pub recorder: &'a Recorder,
     pub copies: Copies,
-    /// The sources and builds of other plans are made beside its own.
-    is_one_of_many: bool,
+    pass: Pass,
     settled: Vec<OnceLock<Settled>>,
     /// By source or build, what to tell the next step that uses it and fails.
     hints: Mutex<IndexMap<NodeId, String>>,
     /// The tables that later steps use, by name.
     tables: Memo<String, Arc<Table>>,
+}
+
+/// The part that a work has in its run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// The run has no other plan.
+    Only,
+    /// One of several plans.
+    InTurn,
+    /// It only fills the store before the plan's turn, and records nothing. An earlier plan may yet change
+    /// what a source has or a build reads, so the turn checks each again, and retries what has failed.
+    Ahead,
 }
 
 /// How a node has ended.
@@ -45,17 +56,21 @@ impl<'a> Work<'a> {
     pub fn new(engine: &'a Engine, plan: &'a Plan, recorder: &'a Recorder) -> Work<'a> {
         let settled = plan.graph.node_indices().map(|_| OnceLock::new()).collect();
         let (copies, hints, tables) = Default::default();
-        Work { engine, plan, recorder, copies, is_one_of_many: false, settled, hints, tables }
+        Work { engine, plan, recorder, copies, pass: Pass::Only, settled, hints, tables }
     }
 
-    pub fn among(self, plans: usize) -> Work<'a> {
-        Work { is_one_of_many: plans > 1, ..self }
+    pub fn in_pass(self, pass: Pass) -> Work<'a> {
+        Work { pass, ..self }
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        self.pass == Pass::Ahead
     }
 
     /// What the progress calls a node.
     pub fn label(&self, node: NodeId) -> Label {
         let mut label = Label::for_step(&self.id(node));
-        if self.is_one_of_many && self.plan.graph[node].action.makes_tree() {
+        if self.pass != Pass::Only && self.plan.graph[node].action.makes_tree() {
             label.name = format!("{}.{}", self.plan.recipe().name, label.name);
         }
         label
@@ -85,7 +100,9 @@ impl<'a> Work<'a> {
     }
 
     pub fn emit(&self, event: Event) {
-        self.engine.emit(self.recorder, event);
+        if !self.is_ahead() {
+            self.engine.emit(self.recorder, event);
+        }
     }
 
     pub fn is_settled(&self, node: NodeId) -> bool {
@@ -162,7 +179,7 @@ impl<'a> Work<'a> {
         command: Option<&str>,
         logs: &[PathBuf],
     ) -> String {
-        if stop::requested().is_none() {
+        if stop::requested().is_none() && !self.is_ahead() {
             let (label, command) = (self.label(node), command.map(String::from));
             let failure = Failure { label, error: error.clone(), command, logs: logs.to_vec() };
             self.engine.observer.notice(Notice::Failed(failure));
@@ -201,7 +218,7 @@ impl<'a> Work<'a> {
     }
 
     pub fn note_failure(&self) {
-        if self.options().fail_fast {
+        if self.options().fail_fast && !self.is_ahead() {
             self.engine.halt();
         }
     }
@@ -212,7 +229,7 @@ impl<'a> Work<'a> {
     }
 
     pub fn block(&self, node: NodeId, cause: String) {
-        if stop::requested().is_none() {
+        if stop::requested().is_none() && !self.is_ahead() {
             let reason = format!("not run, as {cause}");
             let label = self.label(node).to_string();
             self.engine.observer.notice(Notice::Blocked { label, reason: reason.clone() });

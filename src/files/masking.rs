@@ -72,9 +72,10 @@ pub fn mask_files_in(root: &Path) {
     }
 }
 
-/// Takes note of the secrets in a file of variables, if it is named as one: `.env` or `NAME.env`.
+/// Takes note of the secrets in a file of variables, if it is named as one: `.env`, `NAME.env` or `.env.NAME`.
 pub fn learn_from_env_file(path: &Path) {
-    if path.as_os_str().as_encoded_bytes().ends_with(b".env")
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    if (name.ends_with(b".env") || name.starts_with(b".env."))
         && let Ok(text) = super::read_start(path, PIECE_BYTES)
     {
         secrets::learn("", &text);

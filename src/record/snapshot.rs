@@ -23,6 +23,10 @@ pub struct Snapshot {
     root: PathBuf,
     /// The copy of the recipe's own folder: below the root by as much as its paths lead up.
     dir: PathBuf,
+    /// The recipe's own folder.
+    original: PathBuf,
+    /// The paths of its `files` steps.
+    sources: Vec<PathBuf>,
 }
 
 impl Snapshot {
@@ -39,12 +43,15 @@ impl Snapshot {
         let ups = |path: &PathBuf| {
             normalize(path).components().take_while(|part| *part == Component::ParentDir).count()
         };
+        let mut sources = Vec::from_iter(sources.cloned());
+        sources.dedup();
         let depth =
-            recipe.files.iter().map(|file| &file.path).chain(sources).map(ups).max().unwrap_or(0);
+            recipe.files.iter().map(|file| &file.path).chain(&sources).map(ups).max().unwrap_or(0);
         let mut names: Vec<_> = recipe.dir.iter().skip(1).collect();
         names.splice(..0, std::iter::repeat_n("up".as_ref(), depth));
         let root = Path::new("recipes").join(super::file_part(&recipe.name));
-        Snapshot { dir: root.join(names[names.len() - depth..].iter().collect::<PathBuf>()), root }
+        let dir = root.join(names[names.len() - depth..].iter().collect::<PathBuf>());
+        Snapshot { root, dir, original: recipe.dir.clone(), sources }
     }
 
     /// For a suite that uses the recipe. Its own steps, if it has any, are copied as another recipe.
@@ -57,6 +64,21 @@ impl Snapshot {
         match normalize(path).strip_prefix("/") {
             Ok(rest) => self.root.join(".absolute").join(rest),
             Err(_) => normalize(&self.dir.join(path)),
+        }
+    }
+
+    /// The same for a `files` step. One that lies in another's folder gets a place apart, as it may have
+    /// files that git ignores and the other has left out.
+    fn place_of_files(&self, path: &Path) -> PathBuf {
+        let place = self.place(path);
+        let mut places = self.sources.iter().map(|other| self.place(other));
+        let is_inner = places.any(|other| other != place && place.starts_with(other));
+        match place.file_name().filter(|_| is_inner) {
+            Some(name) => {
+                let apart = text::digest(place.as_os_str().as_encoded_bytes());
+                Path::new("recipes/.inner").join(&apart[..12]).join(name)
+            }
+            None => place,
         }
     }
 
@@ -89,10 +111,12 @@ impl Snapshot {
         folder: &Path,
         finder: Option<&Finder>,
     ) -> Result<PathBuf> {
-        let place = self.place(path);
+        let place = self.place_of_files(path);
         let target = folder.join(if is_folder { &place } else { place.parent().unwrap_or(&place) });
         files::create_folder(&target)?;
         add_missing(tree, &target, folder, finder)?;
+        let inner = path.strip_prefix(&self.original).unwrap_or(path);
+        Readers::along(&self.original, inner).restrict(&folder.join(&place))?;
         Ok(place)
     }
 }

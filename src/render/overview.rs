@@ -3,7 +3,7 @@
 use super::Tone;
 use super::grid::{Column, Role};
 use crate::analysis::{Assessment, Finding, NamedFigure, Severity, peers};
-use crate::model::{Cell, Stat};
+use crate::model::{Cell, RowStatus, Stat};
 use crate::table::{Row, Table};
 use crate::text::figure;
 
@@ -23,10 +23,14 @@ pub fn findings_of<'a>(
 
 /// What is wrong with a table in a word, if anything is.
 pub fn trouble(table: &Table, assessment: &Assessment) -> Option<(&'static str, Tone)> {
-    if table.rows.iter().any(|row| !row.is_ok()) {
+    let is_unfinished =
+        |row: &Row| matches!(row.status, RowStatus::Unfinished { reason: None, .. });
+    if table.rows.iter().any(|row| !row.is_ok() && !is_unfinished(row)) {
         Some(("failed", Tone::Bad))
     } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
         Some(("fail", Tone::Bad))
+    } else if table.rows.iter().any(is_unfinished) {
+        Some(("incomplete", Tone::Bad))
     } else {
         let worst = findings_of(table, assessment).map(Finding::verdict).max()?;
         Some((worst.name(), worst.into()))

@@ -24,7 +24,14 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
             "false" | "no" | "off" | "0" => Ok(false.into()),
             _ => Err(wrong("true or false")),
         },
-        ValueKind::Number if like.is_integer() => whole.ok_or_else(|| wrong("a whole number")),
+        ValueKind::Number if like.is_integer() => whole.ok_or_else(|| {
+            let error = wrong("a whole number");
+            if real.is_none() {
+                error
+            } else {
+                error.help("a default with a decimal point, such as 1.0, takes fractions")
+            }
+        }),
         ValueKind::Number => real.ok_or_else(|| wrong("a number")),
         ValueKind::Map => toml().filter(is_kind(ValueKind::Map)).ok_or_else(|| wrong("a table")),
         ValueKind::Seq | ValueKind::Iterable if text.trim_start().starts_with('[') => {

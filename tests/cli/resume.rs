@@ -224,3 +224,21 @@ fn a_low_limit_on_processes_gives_an_error_and_no_panic() {
         );
     }
 }
+
+#[test]
+fn a_resumed_run_rebuilds_what_its_rebuild_had_not_reached() {
+    let mut sandbox = Sandbox::with_recipe(
+        "step.first.build = 'date +%s%N > v'
+         step.gate = { after = ['first'], run = 'test -z \"${STOP-}\" || { touch $STOP; sleep 60; }' }
+         step.second = { after = ['gate'], build = 'date +%s%N > w' }
+         step.r = { after = ['second'], run = 'echo v=1' }",
+    );
+    sandbox.pipe("run r.toml").exits(0);
+    sandbox.set_env("STOP", &format!("{}/stop", sandbox.root()));
+    let running = sandbox.start("run r.toml --rebuild --out out");
+    sandbox.await_file("stop");
+    signal(running.pid(), libc::SIGINT);
+    running.wait().says("first: built");
+    sandbox.set_env("STOP", "");
+    sandbox.pipe("run --resume out").exits(0).says("first: cached").says("second: built");
+}

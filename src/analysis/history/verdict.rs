@@ -44,7 +44,7 @@ impl History {
                     hosts => format!(", in the fleet or on any of {}", count(hosts, "host")),
                 };
                 let all = count(all, "figure");
-                format!("none of {all} is worse in the latest runs than it was{hosts}")
+                format!("none of {all} shows a lasting loss{hosts}")
             }
             (objections, _) => {
                 Vec::from_iter(objections.iter().map(|it| it.text.as_str())).join("; ")

@@ -154,8 +154,7 @@ fn ends(
     checkout: &Checkout,
 ) -> Result<(String, String, History)> {
     let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
-    let mut fetch =
-        Fetch { engine, label: step.to_owned(), log: Log::new(logs.path().join("log")) };
+    let mut fetch = Fetch::new(engine, step.to_owned(), Log::new(logs.path().join("log")));
     let mut commit_of = |revision: &String| {
         fetch.mirrored_commit(&Checkout {
             revision: revision.clone(),

@@ -19,6 +19,8 @@ pub struct Proposed {
     /// What the recipe makes of the log.
     pub table: Table,
     pub first_line: usize,
+    /// Lines that nothing tells apart give one row.
+    pub takes_median: bool,
     /// The number and the text of other lines that have figures.
     pub others: Vec<(usize, String)>,
 }
@@ -45,7 +47,13 @@ pub fn write(
     };
     super::create(path, text.as_bytes())?;
 
-    Ok(Proposed { table, first_line: chosen.lines[0], others: other_lines(chosen, &all) })
+    let takes_median = chosen.takes_median();
+    Ok(Proposed {
+        table,
+        first_line: chosen.lines[0],
+        takes_median,
+        others: other_lines(chosen, &all),
+    })
 }
 
 /// The `run` key. Without a command it prints the log, if that is a file.

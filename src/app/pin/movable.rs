@@ -35,7 +35,7 @@ impl Movable {
         match &self.target {
             Target::Git(checkout) => {
                 let label = crate::secrets::mask(&checkout.url);
-                Fetch { engine, label, log: Log::new(log) }.commit(checkout)
+                Fetch::new(engine, label, Log::new(log)).commit(checkout)
             }
             Target::Image(image) => {
                 let container = Container { image: image.clone(), ..Container::default() };

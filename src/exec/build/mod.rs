@@ -50,6 +50,13 @@ pub struct Builds<'a> {
 impl<'a> Builds<'a> {
     pub fn new(work: &Work<'a>) -> Builds<'a> {
         let before = files_read::load(&work.recorder.folder, &work.plan.recipe().name);
+        // A resumed run with `--rebuild` keeps what it has rebuilt already.
+        let recorded = work.recorder.with_run(|run| {
+            Vec::from_iter(
+                run.builds.iter().filter(|it| it.failure.is_none()).map(|it| it.key.clone()),
+            )
+        });
+        work.engine.made.lock().unwrap().extend(recorded);
         Builds {
             key_maker: KeyMaker::new(&work.engine.resolver),
             last_keys: work.store().last_keys(&work.plan.recipe().name),
@@ -114,8 +121,22 @@ pub fn make(
         Err(_) if stop::requested().is_some() => return work.failed(node),
         Err(error) => record.failure = Some(work.report(node, error, command.as_deref(), &logs)),
     }
-    work.emit(Event::Build(record));
+    if !work.is_ahead() {
+        work.emit(Event::Build(as_built_ahead(work, record)));
+    } else if made.is_ok() && !record.cached {
+        work.engine.built_ahead.lock().unwrap().insert(record.key.clone(), record);
+    }
     made.map_or_else(|_| work.failed(node), |tree| Settled::Made(Made { tree, commit: None }))
+}
+
+/// A build that this run has made before its plan's turn is recorded as made, with its log, and not as cached.
+fn as_built_ahead(work: &Work, record: model::Build) -> model::Build {
+    match work.engine.built_ahead.lock().unwrap().remove(&record.key).filter(|_| record.cached) {
+        Some(model::Build { cached, reason, seconds, log, commands, .. }) => {
+            model::Build { cached, reason, seconds, log, commands, ..record }
+        }
+        None => record,
+    }
 }
 
 /// The draft's removal frees room, so afterwards nobody could see why it has failed.
@@ -201,6 +222,9 @@ impl Attempt<'_> {
         if !files.is_empty() {
             self.record.read = text::digest(text::json(&files));
         }
+        if self.work.is_ahead() {
+            return Ok(());
+        }
         self.check_same_as_before_resume(&files)?;
         let mut all = self.builds.files_read.lock().unwrap();
         if files.iter().all(|(path, hash)| all.get(path) == Some(hash)) {
@@ -278,7 +302,11 @@ impl Attempt<'_> {
             engine.share_machine(&self.label).and_then(|_hold| self.find_usable(key))?;
         self.record.reason = match candidate.stored {
             Stored::Fresh(tree, reads) => {
-                engine.observer.notice(Notice::Cached { label: self.label.clone() });
+                if !self.work.is_ahead()
+                    && !engine.built_ahead.lock().unwrap().contains_key(tree.key())
+                {
+                    engine.observer.notice(Notice::Cached { label: self.label.clone() });
+                }
                 self.record.cached = true;
                 return Ok(Built { tree, reads: *reads });
             }

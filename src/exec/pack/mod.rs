@@ -163,7 +163,7 @@ fn fetch_all(engine: &Engine, plan: &Plan, log: &dyn Fn() -> Log) -> Result<Vec<
         let commit = |used| made.get(&used)?.commit.clone();
         let action =
             plan.action(node, &Bindings { dir: &dir, commit: &commit, ..Bindings::UNKNOWN })?;
-        let mut fetch = Fetch { engine, label: label.clone(), log: log() };
+        let mut fetch = Fetch::new(engine, label.clone(), log());
         let mut noted = model::Source { id: step_id(plan, node), ..model::Source::default() };
         let tree = fetch.source(plan, &action, &mut noted).map_err(|error| error.during(&label))?;
         made.insert(node, tree.clone());

@@ -21,9 +21,15 @@ pub struct Fetch<'a> {
     pub engine: &'a Engine<'a>,
     pub label: String,
     pub log: Log,
+    /// Its plan's turn has not come yet.
+    pub is_ahead: bool,
 }
 
-impl Fetch<'_> {
+impl<'a> Fetch<'a> {
+    pub fn new(engine: &'a Engine<'a>, label: String, log: Log) -> Fetch<'a> {
+        Fetch { engine, label, log, is_ahead: false }
+    }
+
     /// The tree of `key`, which `fill` makes in an empty folder unless the store has it. For a
     /// checkout, `also` is the name of the mirror that `fill` works on.
     fn tree(
@@ -56,6 +62,7 @@ impl Fetch<'_> {
             found => Ok(found),
         };
         let activity = match find()? {
+            Found::Ready(tree) if self.is_ahead => return Ok(tree),
             Found::Ready(tree) => {
                 self.engine.observer.notice(Notice::Cached { label: self.label.clone() });
                 self.tell_of_unfetched(&tree);
@@ -255,7 +262,7 @@ impl Fetch<'_> {
             return Ok(commit);
         }
         let Checkout { url, revision, .. } = checkout;
-        self.engine.commits.get((url.clone(), revision.clone()), || {
+        self.engine.commits.get((url.clone(), revision.clone(), self.is_ahead), || {
             let mirror = Mirror::open(&self.engine.resolver.store, url)?;
             let doing = format!("looking up {revision}");
             let task = Task::start(self.engine, &self.label, doing.as_str());

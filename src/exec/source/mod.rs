@@ -13,12 +13,14 @@ use crate::secrets::Finder;
 pub fn make(work: &Work, snapshot: &Snapshot, node: NodeId) -> Settled {
     let (engine, id) = (work.engine, work.id(node));
     let log = Log::new(work.log_path(&format!("{}.log", id.file_stem())));
-    let mut fetch = Fetch { engine, label: work.label(node).to_string(), log };
+    let mut fetch = Fetch::new(engine, work.label(node).to_string(), log);
+    fetch.is_ahead = work.is_ahead();
     let mut source = model::Source { id, ..model::Source::default() };
     let made = work.action(node, 1).and_then(|action| {
         let made = fetch.source(work.plan, &action, &mut source)?;
         if let Action::Files(path) = &action
             && source.content.is_some()
+            && !work.is_ahead()
         {
             let is_folder = engine.resolver.files_path(work.plan, path, &source.id).0.is_dir();
             let (record, finder) = (&work.recorder.folder, Finder::for_logs());
@@ -29,7 +31,7 @@ pub fn make(work: &Work, snapshot: &Snapshot, node: NodeId) -> Settled {
         }
         Ok(made)
     });
-    let logs = Vec::from_iter((!fetch.log.is_empty()).then_some(fetch.log.path));
+    let logs = Vec::from_iter(fetch.log.path.exists().then_some(fetch.log.path));
     source.log = logs.first().map(|path| work.recorder.relative(path));
     source.failure = made.as_ref().err().map(|error| work.report(node, error, None, &logs));
     let is_known = work

@@ -52,6 +52,10 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    pub fn takes_median(&self) -> bool {
+        self.repeats == Repeats::Samples
+    }
+
     /// Whether any of its figures looks like a result, and not like a setting or a count.
     pub fn is_likely(&self) -> bool {
         self.score >= 1.0

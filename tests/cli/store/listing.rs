@@ -49,3 +49,26 @@ fn records_and_the_store_are_left_out_and_a_file_of_the_same_name_is_not() {
         }
     }
 }
+
+#[test]
+fn a_source_inside_another_adds_nothing_to_it_in_a_reproduction() {
+    let sandbox = Sandbox::with_recipe(
+        "step.all.files = 'd'\nstep.made.files = 'd/made'
+         step.r.run = 'echo v=$(find {{ step.all.dir }} {{ step.made.dir }} -name \"*.n\" | wc -l)'
+         step.t = { from = 'r', extract = '^v=(?<v>\\S+)' }",
+    );
+    sandbox.sh("mkdir -p d/made; touch d/a.n d/made/b.n; echo made > d/.gitignore");
+    assert_eq!(sandbox.pipe("run r.toml --out one --format csv").exits(0).column("v"), ["2"]);
+    sandbox.sh("rm -r d");
+    sandbox.pipe("reproduce one --out two").exits(0);
+    assert_eq!(sandbox.pipe("show two --format csv").column("v"), ["2"]);
+}
+
+#[test]
+fn the_copy_of_a_file_in_a_private_folder_is_private_and_local_settings_are_masked() {
+    let sandbox = Sandbox::with_recipe("step.one.files = 'private/f'\nstep.all.files = 'd'");
+    sandbox.sh("mkdir -m 700 private; mkdir d; touch private/f; echo DB_PASSWORD=fake-9f8e7d6c > d/.env.local");
+    sandbox.pipe("run r.toml --out out").exits(0);
+    assert_eq!(sandbox.sh("stat -c %a out/recipes/r/private/f").trim(), "600");
+    sandbox.assert_nowhere("fake-9f8e7d6c", "out");
+}
