@@ -176,7 +176,7 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
         // A host with other GPUs shows why a step may fail, but not why a figure is low.
         let is_comparable =
             finding.kind == Kind::StepFailed || usual.gpu_model() == machine.gpu_model();
-        if !is_open || !is_comparable || finding.cause.is_some() {
+        if !is_open || !is_comparable || finding.is_lasting || finding.cause.is_some() {
             continue;
         }
         let mut lines = Vec::new();

@@ -66,6 +66,22 @@ impl Kind {
     pub fn is_of_figures(self) -> bool {
         matches!(self, Kind::Gate | Kind::Outlier | Kind::Reference | Kind::Missing | Kind::Sinking)
     }
+
+    /// Whether it is told of a machine's readings or its inventory.
+    pub fn is_of_health(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            GpuProblem
+                | EarlierFault
+                | Health
+                | NotChecked
+                | UnlikePeers
+                | UnlikeSpec
+                | Throttling
+                | MemoryErrors
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -141,7 +141,7 @@ pub fn plan(
     Error::gather(errors).map(|()| planned)
 }
 
-/// Refuses a misspelt `--only`, and drops the recipes that it leaves out.
+/// Refuses a misspelt `--only`, and drops the recipes that it leaves out. Files of checks have no steps, and stay.
 pub fn keep_selected(loaded: &mut Vec<Loaded>, only: &[String]) -> Result<()> {
     let steps = || loaded.iter().flat_map(|one| one.recipe.steps.keys());
     let unknown = only.iter().filter(|name| steps().all(|step| step.text != **name));
@@ -152,7 +152,8 @@ pub fn keep_selected(loaded: &mut Vec<Loaded>, only: &[String]) -> Result<()> {
         let (offered, others): (Vec<&String>, Vec<&String>) =
             only.iter().partition(|it| is_offered(it));
         loaded.retain(|one| {
-            offered.iter().any(|name| one.recipe.offers(name))
+            one.recipe.steps.is_empty()
+                || offered.iter().any(|name| one.recipe.offers(name))
                 || others.iter().any(|name| one.recipe.steps.contains_key(name.as_str()))
         });
     }

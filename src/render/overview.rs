@@ -1,11 +1,14 @@
 //! A line for each table of a run: how it has gone, one figure with its range, and what was expected.
 
+use indexmap::IndexSet;
+
 use super::Tone;
 use super::grid::{Column, Role};
-use crate::analysis::{Assessment, Finding, NamedFigure, Severity, peers};
+use crate::analysis::{Assessment, Finding, NamedFigure, Severity, Verdict, peers};
 use crate::model::{Cell, RowStatus, Stat};
+use crate::record::Record;
 use crate::table::{Row, Table};
-use crate::text::figure;
+use crate::text::{count, figure};
 
 /// Whether the tables are too many or too long for people to read them first.
 pub fn is_wanted(assessment: &Assessment) -> bool {
@@ -23,18 +26,39 @@ pub fn findings_of<'a>(
 
 /// What is wrong with a table in a word, if anything is.
 pub fn trouble(table: &Table, assessment: &Assessment) -> Option<(&'static str, Tone)> {
-    let is_unfinished =
-        |row: &Row| matches!(row.status, RowStatus::Unfinished { reason: None, .. });
-    if table.rows.iter().any(|row| !row.is_ok() && !is_unfinished(row)) {
-        Some(("failed", Tone::Bad))
-    } else if table.gates.iter().any(|gate| !gate.misses.is_empty()) {
-        Some(("fail", Tone::Bad))
-    } else if table.rows.iter().any(is_unfinished) {
-        Some(("incomplete", Tone::Bad))
-    } else {
-        let worst = findings_of(table, assessment).map(Finding::verdict).max()?;
-        Some((worst.name(), worst.into()))
+    if table.rows.iter().any(has_failed) || table.gates.iter().any(|it| !it.misses.is_empty()) {
+        return Some(state(Verdict::Fail));
     }
+    let worst = findings_of(table, assessment).map(Finding::verdict).max();
+    let is_whole = table.rows.iter().all(Row::is_ok);
+    worst.max((!is_whole).then_some(Verdict::Unknown)).map(state)
+}
+
+/// Whether work on it went wrong. That of a host which was lost is only unfinished.
+pub fn has_failed(row: &Row) -> bool {
+    !matches!(row.status, RowStatus::Ok | RowStatus::Unfinished { .. })
+}
+
+fn state(verdict: Verdict) -> (&'static str, Tone) {
+    (verdict.name(), verdict.into())
+}
+
+/// The line for the checks of the machines themselves, with its verdict, if the run had any.
+pub fn health(record: &Record, assessment: &Assessment) -> Option<(Verdict, Line)> {
+    let runs = record.runs();
+    let all = || runs.iter().filter_map(|run| run.health.as_ref());
+    all().next()?;
+    let checks = IndexSet::<_>::from_iter(all().flat_map(|it| &it.checks).map(|check| &check.name));
+    let expected = [
+        (!checks.is_empty()).then(|| count(checks.len(), "check")),
+        all().any(|it| !it.spec.is_empty()).then(|| "as the spec has it".to_owned()),
+        (runs.len() > 1).then(|| "like its peers".to_owned()),
+    ];
+    let expected = Vec::from_iter(expected.into_iter().flatten()).join("; ");
+    let of_machines =
+        assessment.findings.iter().filter(|it| it.kind.is_of_health() || it.has_bad_reading);
+    let verdict = of_machines.map(Finding::verdict).max().unwrap_or(Verdict::Pass);
+    Some((verdict, Line { test: "health and inventory".to_owned(), expected, ..Line::default() }))
 }
 
 /// The one figure that stands for a table, in all the rows that have it.
@@ -93,12 +117,9 @@ impl<'a> Headline<'a> {
         (low != high).then_some(format!("{} to {}", low?, high?))
     }
 
-    fn against_reference(&self) -> Option<String> {
-        let share = |row: &&Row| {
-            Some(row.median(self.metric)? / row.reference(self.metric).filter(|it| *it != 0.0)?)
-        };
-        let share = Stat::Median.of(&Vec::from_iter(self.rows.iter().filter_map(share)))?;
-        Some(format!("{:.0}% of ref", 100.0 * share))
+    fn reference(&self) -> Option<String> {
+        let all = Vec::from_iter(self.rows.iter().filter_map(|row| row.reference(self.metric)));
+        Some(format!("ref {}", figure(Stat::Median.of(&all)?)))
     }
 }
 
@@ -114,6 +135,7 @@ fn naming_keys(table: &Table) -> Vec<usize> {
 }
 
 /// What is said of one table. A part that does not apply is empty.
+#[derive(Default)]
 pub struct Line {
     pub test: String,
     pub median: String,
@@ -126,7 +148,7 @@ impl Line {
         let headline = Headline::choose(table, assessment);
         let headline = headline.as_ref();
         let gates = table.gates.iter().filter(|it| it.judged > 0).map(|it| it.gate.clone());
-        let expected = headline.and_then(Headline::against_reference).into_iter().chain(gates);
+        let expected = headline.and_then(Headline::reference).into_iter().chain(gates);
         Line {
             test: headline.map_or_else(|| table.heading.name(), Headline::name),
             median: headline.and_then(Headline::median).unwrap_or_default(),
@@ -136,11 +158,18 @@ impl Line {
     }
 }
 
-pub fn columns(assessment: &Assessment) -> Vec<Column> {
-    let tables = || assessment.tables.iter();
-    let lines = Vec::from_iter(tables().map(|table| Line::new(table, assessment)));
-    let states =
-        Vec::from_iter(tables().map(|it| trouble(it, assessment).unwrap_or(("pass", Tone::Good))));
+pub fn columns(record: &Record, assessment: &Assessment) -> Vec<Column> {
+    let (mut lines, mut states, mut tables) = (Vec::new(), Vec::new(), Vec::new());
+    if let Some((verdict, line)) = health(record, assessment) {
+        lines.push(line);
+        states.push(state(verdict));
+        tables.push(String::new());
+    }
+    for table in &assessment.tables {
+        lines.push(Line::new(table, assessment));
+        states.push(trouble(table, assessment).unwrap_or(state(Verdict::Pass)));
+        tables.push(table.heading.name());
+    }
     let mut columns = vec![
         Column::text("", Role::Value, states.iter().map(|(word, _)| word))
             .in_tones(states.iter().map(|(_, tone)| *tone)),
@@ -148,7 +177,7 @@ pub fn columns(assessment: &Assessment) -> Vec<Column> {
         Column::figures("median", Role::Value, lines.iter().map(|line| &line.median)),
         Column::figures("range", Role::Value, lines.iter().map(|line| &line.range)),
         Column::text("expected", Role::Prose, lines.iter().map(|line| &line.expected)),
-        Column::text("table", Role::Optional, tables().map(|table| table.heading.name())),
+        Column::text("table", Role::Optional, tables),
     ];
     columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
     columns

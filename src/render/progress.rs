@@ -20,6 +20,7 @@ use live::{Live, Spinner};
 const HEARTBEAT: Duration = Duration::from_secs(60);
 /// Beyond so many, cached and blocked steps are only counted.
 const MOST_LISTED: usize = 20;
+const MOST_IN_BRIEF: usize = 5;
 
 pub struct Progress {
     /// Absent when stderr is no terminal.
@@ -34,6 +35,8 @@ struct State {
     is_brief: bool,
     cached: usize,
     blocked: usize,
+    /// Counted only while it is brief.
+    failed_steps: usize,
     /// Each step and cause whose failure has been shown in full.
     failures: HashSet<(String, String)>,
     messages: HashSet<String>,
@@ -110,6 +113,12 @@ impl Progress {
 
     fn tell_of_unlisted(&self) {
         let state = self.state();
+        if state.failed_steps > 1 {
+            self.line(format!(
+                "{} steps have failed; `pipe logs` has their output",
+                state.failed_steps
+            ));
+        }
         for (count, what) in [(state.cached, "cached"), (state.blocked, "not run")] {
             if count > MOST_LISTED {
                 self.line(format!("{} more steps: {what}", count - MOST_LISTED));
@@ -146,6 +155,15 @@ impl Progress {
     }
 
     fn fail(&self, state: &mut State, failure: &Failure) {
+        // Before an overview, one failure is told in full and a few more in a line each.
+        if state.is_brief && !failure.logs.is_empty() {
+            state.failed_steps += 1;
+            if state.failed_steps > MOST_IN_BRIEF {
+                return;
+            } else if state.failed_steps > 1 {
+                return self.marked_line(style("✗").red(), failure::in_one_line(failure));
+            }
+        }
         let is_new = state.failures.insert((failure.label.name.clone(), failure.error.headline()));
         self.marked_line(style("✗").red(), failure::describe(failure, is_new));
     }

@@ -11,7 +11,7 @@ use crate::text::printable;
 /// The verdict is said even if the tables cannot be written.
 pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()> {
     if view.is_default() && console::user_attended() && overview::is_wanted(assessment) {
-        let printed = to_stdout(|out| grid::write(out, &overview::columns(assessment)));
+        let printed = to_stdout(|out| grid::write(out, &overview::columns(record, assessment)));
         say(format!("\n{}", verdict::after_overview(record, assessment)));
         return printed;
     }

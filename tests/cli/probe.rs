@@ -57,7 +57,7 @@ fn each_test_finds_a_flipped_bit() {
     machine
         .pipe("run gpu-check --only run_copy --set flip_a_bit=true")
         .exits(1)
-        .says("exit 3, after `error: wrong results: 1 of");
+        .says("a copy has changed its data: 1 of");
 }
 
 #[test]
@@ -124,6 +124,10 @@ fn a_bad_nvlink_is_named_by_its_two_ends() {
     ] {
         node(plant).pipe(links).exits(exit).says(words);
     }
+    let machine = node("gpu 2 spoils_to_0 1");
+    machine.pipe(&format!("{links} --out spoilt")).exits(1);
+    machine.sh("rm gpus/2/spoils_to_0");
+    machine.pipe("run --retest spoilt").exits(3).says("no GPU has been replaced");
     // Across PCIe, pairs differ by design.
     node("gpu all nvlinks 0; gpu 0 gbps_to_3 18").pipe(links).exits(0);
 }

@@ -192,7 +192,10 @@ fn fault(assessment: &Assessment, name: &str) -> Option<Failure> {
     };
     let findings = Vec::from_iter(assessment.findings.iter().filter(bears_on_figures));
     let judgement = Judgement::worst(findings.iter().map(|finding| finding.judgement()));
-    Some(Failure { judgement, text: format!("{name}: {}", findings.first()?.text()) })
+    let first = findings.first()?;
+    let host = first.host.as_ref().filter(|_| assessment.hosts.len() > 1);
+    let host = host.map(|host| format!(" on {host}")).unwrap_or_default();
+    Some(Failure { judgement, text: format!("{name}{host}: {}", first.text()) })
 }
 
 /// The first of a run's own warnings, any of which may explain a change.

@@ -25,7 +25,10 @@ const MOST_UNFOLDED: usize = 10;
 
 /// A terminal gets a longer comparison in brief.
 const MOST_ON_A_SCREEN: usize = 40;
-const MOST_DIFFERENCES: usize = 6;
+const MOST_DIFFERENCES: usize = 3;
+const MOST_CAUTIONS: usize = 2;
+/// Two lines of a narrow terminal.
+const LONGEST_IN_BRIEF: usize = 150;
 
 const SUSPECT: &str = "suspect";
 
@@ -122,18 +125,24 @@ fn say_what_csv_lacks(runs: &RunComparison) {
 
 /// The last lines, on stderr.
 pub fn say_verdict(runs: &RunComparison, view: &View) {
-    let most = if is_brief(runs, view) { 1 } else { MOST_LISTED };
-    cautions(runs).iter().for_each(|text| say(warning(text)));
-    for label in ["worse", "gone", SUSPECT] {
+    // In brief, the lines of the tables have named the worst figures.
+    let is_brief = is_brief(runs, view);
+    let fitted = |text: &str| {
+        text::shorten(text, if is_brief { LONGEST_IN_BRIEF } else { usize::MAX }).into_owned()
+    };
+    let cautions = cautions(runs);
+    let first = if is_brief { cautions.len().saturating_sub(MOST_CAUTIONS) } else { 0 };
+    cautions[first..].iter().for_each(|text| say(warning(&fitted(text))));
+    for label in ["worse", "gone", SUSPECT].into_iter().filter(|_| !is_brief) {
         let mut own: Vec<_> =
             runs.comparison.figures().filter(|(_, each)| word_for(each) == label).collect();
         own.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         let word = style(label).for_stderr().yellow().bold();
-        for (table, figure) in own.iter().take(most) {
+        for (table, figure) in own.iter().take(MOST_LISTED) {
             say(format!("  {word} {}", printable(&describe(table, figure))));
         }
-        if own.len() > most {
-            say(format!("  and {} more", own.len() - most));
+        if own.len() > MOST_LISTED {
+            say(format!("  and {} more", own.len() - MOST_LISTED));
         }
     }
     for failure in &runs.failures {
@@ -141,7 +150,7 @@ pub fn say_verdict(runs: &RunComparison, view: &View) {
         say(format!(
             "  {} {}",
             Tone::from(verdict).on_stderr(verdict.name()),
-            printable(&failure.text)
+            printable(&fitted(&failure.text))
         ));
     }
     let outcome = Outcome::Ended(runs.judgement().verdict);
@@ -160,7 +169,7 @@ fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Res
             writeln!(out, "{} {text}\n", style("note:").dim())?;
         }
     }
-    write_differences(runs, title, usize::MAX, out)
+    write_differences(runs, title, out)
 }
 
 /// A line for each table, with the change that matters most.
@@ -201,22 +210,27 @@ fn write_brief(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Re
         "{}\n",
         style("--table NAME prints all of a table, and --format markdown all there is").dim()
     )?;
-    write_differences(runs, title, MOST_DIFFERENCES, out)
+    if runs.differences.is_empty() {
+        return write_differences(runs, title, out);
+    }
+    let more = runs.differences.len().checked_sub(MOST_DIFFERENCES).filter(|more| *more > 0);
+    let more = more.map(|more| format!(", with {more} more")).unwrap_or_default();
+    writeln!(out, "{}{more}", style(title).bold().cyan())?;
+    let brief = |value: &Option<String>| {
+        text::shorten(value.as_deref().unwrap_or("absent"), 24).into_owned()
+    };
+    for Difference { what, old, new, .. } in runs.differences.iter().take(MOST_DIFFERENCES) {
+        writeln!(out, "{}", printable(&format!("  {what}: {} → {}", brief(old), brief(new))))?;
+    }
+    Ok(())
 }
 
-fn write_differences(
-    runs: &RunComparison,
-    title: &str,
-    most: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+fn write_differences(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
     if runs.differences.is_empty() {
         return writeln!(out, "{}: {}", title, no_difference(runs));
     }
-    let (shown, more) = runs.differences.split_at(most.min(runs.differences.len()));
     writeln!(out, "{}", style(title).bold().cyan())?;
-    grid::write(out, &difference_columns(shown))?;
-    if more.is_empty() { Ok(()) } else { writeln!(out, "and {} more", more.len()) }
+    grid::write(out, &difference_columns(&runs.differences))
 }
 
 fn no_difference(runs: &RunComparison) -> String {

@@ -26,6 +26,12 @@ pub fn describe(failure: &Failure, is_new: bool) -> String {
     lines.join("\n")
 }
 
+pub fn in_one_line(failure: &Failure) -> String {
+    let columns = console::Term::stderr().size().1;
+    console::truncate_str(&headline(failure), usize::from(columns).saturating_sub(3), "…")
+        .into_owned()
+}
+
 fn headline(failure: &Failure) -> String {
     let cause = failure.error.to_string();
     format!(

@@ -11,8 +11,8 @@ use super::chart::{Chart, Plot, Size, colour, label, px, text_width};
 use crate::analysis::lineup::Level;
 use crate::analysis::peers::{Standing, outliers};
 use crate::model::{Cell, HostGroup, KeyRole, Metric, Stat};
-use crate::render::direction;
 use crate::render::named::Named;
+use crate::render::{direction, overview};
 use crate::table::Table;
 use crate::text::percent;
 
@@ -55,13 +55,16 @@ fn shares<'a>(table: &'a Table, role: KeyRole, named: &Named) -> Vec<Shares<'a>>
             format!("against its peers, over all rows{better}")
         };
         let groups = all.keys().map(|cell| HostGroup::from_cell(cell)).collect();
+        let failed = table.rows.iter().filter(|row| overview::has_failed(row));
+        let failed = IndexSet::<&Cell>::from_iter(failed.map(|row| &row.keys[at]));
         let level = |(name, shares): (&Cell, Vec<f64>)| {
+            let is_whole = !failed.contains(name);
             let name = name.to_string();
             let by_shortfall =
                 |a: &f64, b: &f64| metric.shortfall(*a, 1.0).total_cmp(&metric.shortfall(*b, 1.0));
             let worst =
                 shares.iter().copied().max_by(by_shortfall).filter(|_| named.has_host(&name));
-            let shown = worst.or(Stat::Median.of(&shares));
+            let shown = worst.or(Stat::Median.of(&shares)).filter(|_| is_whole);
             (name, shown.map(|median| Level { median, range: extent(shares), reference: None }))
         };
         let levels = all.into_iter().map(level).collect();

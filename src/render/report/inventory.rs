@@ -59,9 +59,10 @@ impl<'a> Serials<'a> {
     pub fn new(reported: &'a Reported) -> Serials<'a> {
         let of_host = |(host, run): (Option<&'a str>, &'a Run)| {
             let gpus = run.health.iter().flat_map(|health| &health.before.gpus);
-            let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.device.serial.as_deref()));
+            let serials = Vec::from_iter(gpus.map(|gpu| gpu.device.serial.as_deref()));
             let name = host.or(run.text_fact("host.name")).unwrap_or_default();
-            (!serials.is_empty()).then_some((name, serials))
+            let written = serials.iter().map(|serial| serial.unwrap_or("unknown")).collect();
+            serials.iter().any(Option::is_some).then_some((name, written))
         };
         Serials(reported.machines().into_iter().filter_map(of_host).collect())
     }

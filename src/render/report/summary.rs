@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use super::{Report, Reported, Topic, hosts, markup, section};
 use crate::analysis::compare::FigureVerdict;
 use crate::analysis::{Kind, Outcome, RecipeState, Verdict};
+use crate::model::Options;
 use crate::render::verdict::{notes_of_no_table, share_of_references};
 use crate::render::{Tone, compare, history, overview};
 use crate::table::Table;
@@ -51,6 +52,7 @@ pub fn write(report: &Report, title: &str) -> Markup {
         header {
             h1 { (title) }
             p { (Vec::from_iter(about.filter(|part| !part.is_empty())).join(" · ")) }
+            @if let Some(flags) = narrowing_flags(&latest.record.run.options) { p { "Run with " code { (flags) } } }
         }
         section id="verdict" class={ "verdict " (Tone::from(outcome).class()) } {
             h2 { strong { (outcome.name().to_uppercase()) } " " (sentence) }
@@ -59,6 +61,20 @@ pub fn write(report: &Report, title: &str) -> Markup {
         }
         (contents(report))
     }
+}
+
+/// The flags by which a run has tested less than its recipes do, or in another way.
+fn narrowing_flags(options: &Options) -> Option<String> {
+    let mut flags = Vec::new();
+    flags.extend((!options.only.is_empty()).then(|| format!("--only {}", options.only.join(","))));
+    flags.extend(options.no_telemetry.then(|| "--no-telemetry".to_owned()));
+    flags.extend(options.repeat.map(|times| format!("--repeat {times}")));
+    flags.extend(options.duration().map(|time| format!("--duration {}", text::duration(time))));
+    flags.extend(options.within.map(|share| format!("--within {}", text::percent(share))));
+    for (flag, values) in [("set", &options.set), ("fact", &options.fact)] {
+        flags.extend(values.iter().map(|(name, value)| format!("--{flag} {name}={value}")));
+    }
+    (!flags.is_empty()).then(|| text::shorten(&flags.join(" "), 400).into_owned())
 }
 
 fn tables<'a>(report: &'a Report) -> impl Iterator<Item = &'a Table> + Clone {
@@ -245,7 +261,15 @@ fn contents<'a>(report: &'a Report<'a>) -> Markup {
                     th {} th { "test" } th class="n" { "median" } th class="n" { "range" } th { "expected" }
                     @if is_compared { th { "since " (report.changes().1) } }
                 } }
-                tbody { @for topic in &report.topics { (line(topic)) } }
+                tbody {
+                    @for (verdict, line) in report.current.iter().filter_map(|run| overview::health(&run.record, &run.assessment)) {
+                        tr {
+                            td { span class={ "pill " (Tone::from(verdict).class()) } { (verdict.name()) } }
+                            td class="prose" { (line.test) } td {} td {} td class="prose" { (line.expected) }
+                        }
+                    }
+                    @for topic in &report.topics { (line(topic)) }
+                }
             } }
         }
     }

@@ -62,9 +62,17 @@ pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
     for finding in assessment.findings.iter().filter(|finding| finding.severity > Severity::Note) {
         by_host.entry(finding.host.as_ref()).or_default().push(finding);
     }
+    // A figure with a title says by itself what was measured.
+    let needs_table = |finding: &Finding| {
+        let table = assessment.tables.iter().find(|it| Some(it.heading.name()) == finding.table);
+        let metric = table
+            .zip(finding.figure.as_ref())
+            .and_then(|(table, figure)| table.heading.metrics.get(figure.position));
+        assessment.tables.len() > 1 && metric.is_none_or(|metric| metric.title.is_none())
+    };
     let mut lines: IndexMap<_, VerdictLine> = IndexMap::new();
     for findings in by_host.values() {
-        for line in host_lines(findings, assessment.tables.len() > 1) {
+        for line in host_lines(findings, &needs_table) {
             let same = (line.verdict, line.part.clone(), line.evidence.clone(), line.cause.clone());
             if let Some(first) = lines.get_mut(&same) {
                 first.hosts.extend(line.hosts);
@@ -78,7 +86,7 @@ pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
 }
 
 /// `findings` has the most serious first.
-fn host_lines(findings: &[&Finding], names_tables: bool) -> Vec<VerdictLine> {
+fn host_lines(findings: &[&Finding], needs_table: &dyn Fn(&Finding) -> bool) -> Vec<VerdictLine> {
     let mut faults: IndexMap<(&Option<Part>, Fault), Vec<&Finding>> = IndexMap::new();
     for finding in findings {
         faults.entry((&finding.part, Fault::new(finding))).or_default().push(finding);
@@ -102,15 +110,19 @@ fn host_lines(findings: &[&Finding], names_tables: bool) -> Vec<VerdictLine> {
                 "GPUs {}",
                 brief(names.iter().map(String::as_str)).trim_matches(['[', ']'])
             );
-            lines.push(VerdictLine { part, gpu: None, ..line(group[0], verdict, names_tables) });
+            lines.push(VerdictLine { part, gpu: None, ..line(group[0], verdict, needs_table) });
         } else {
-            lines.extend(group.iter().map(|own| line(own, verdict, names_tables)));
+            lines.extend(group.iter().map(|own| line(own, verdict, needs_table)));
         }
     }
     lines
 }
 
-fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> VerdictLine {
+fn line(
+    findings: &[&Finding],
+    verdict: Verdict,
+    needs_table: &dyn Fn(&Finding) -> bool,
+) -> VerdictLine {
     let lead = findings[0];
     let others = findings.iter().map(|finding| 1 + finding.others).sum::<usize>() - 1;
     let mut evidence = match lead.kind {
@@ -119,7 +131,9 @@ fn line(findings: &[&Finding], verdict: Verdict, names_tables: bool) -> VerdictL
         }
         _ => Finding { others, ..lead.clone() }.all_evidence(),
     };
-    if let Some(table) = lead.table.as_ref().filter(|_| names_tables && lead.kind.is_of_figures()) {
+    if let Some(table) =
+        lead.table.as_ref().filter(|_| lead.kind.is_of_figures() && needs_table(lead))
+    {
         evidence = format!("{table}: {evidence}");
     }
     let explained = findings.iter().find(|finding| finding.cause.is_some()).unwrap_or(&lead);

@@ -173,7 +173,7 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
     );
 
     let lines = text.iter().map(|line| console::measure_text_width(line).div_ceil(width.max(1)));
-    let taken = assessment.tables.len() + lines.sum::<usize>() + 3;
+    let taken = assessment.tables.len() + lines.sum::<usize>() + 4;
     let rest = screen.map(|screen| Screen { rows: screen.rows.saturating_sub(taken), ..screen });
     ending(text, rest, record, assessment)
 }
@@ -185,9 +185,15 @@ fn one_note_of_each_kind(assessment: &Assessment) -> Vec<String> {
         by_kind.entry(finding.kind).or_insert(finding);
     }
     by_kind.sort_by_key(|kind, _| !matches!(kind, Kind::Health | Kind::Warning));
-    let text = |finding: &Finding| match &finding.host {
-        Some(host) if assessment.hosts.len() > 1 => format!("{host}: {}", finding.text()),
-        _ => finding.text(),
+    let text = |first: &Finding| {
+        let text = first.text();
+        let alike =
+            assessment.findings.iter().filter(|it| it.kind == first.kind && it.text() == text);
+        let hosts = indexmap::IndexSet::<_>::from_iter(alike.filter_map(|it| it.host.as_deref()));
+        if hosts.is_empty() || assessment.hosts.len() == 1 {
+            return text;
+        }
+        format!("{}: {text}", text::shorten(&crate::hostlist::brief(hosts), 60))
     };
     by_kind.into_values().map(text).collect()
 }
@@ -269,6 +275,8 @@ fn tally(tables: &[&Table]) -> String {
     match (gates().filter(|gate| gate.misses.is_empty()).count(), gates().count()) {
         (0, _) => {}
         (held, all) if held == all => parts.push(format!("{} held", count(all, "gate"))),
+        // One bad host of a thousand can miss most of them.
+        _ if tables.iter().any(|table| table.host_key().is_some()) => {}
         (held, all) => parts.push(format!("{held} of {} held", count(all, "gate"))),
     }
     let warnings: usize = tables.iter().map(|table| table.warnings.len()).sum();

@@ -36,17 +36,17 @@ impl Screen {
 }
 
 /// The table as lines of text. What has no room loses first its actions, then all but each host's first
-/// line, and at last the hosts that are least bad are only listed.
+/// fault, then all but the start of that, and at last the hosts that are least bad are only listed.
 pub fn table(lines: &[VerdictLine], screen: Option<Screen>) -> Vec<String> {
     let height =
-        screen.map_or(MOST_LINES, |screen| screen.rows.saturating_sub(MARGIN).clamp(8, MOST_LINES));
+        screen.map_or(MOST_LINES, |screen| screen.rows.saturating_sub(MARGIN).clamp(6, MOST_LINES));
     let width = screen.map_or(usize::MAX, |screen| screen.columns);
     let terse = |lines: &[VerdictLine]| -> Vec<VerdictLine> {
         lines.iter().map(|line| VerdictLine { action: String::new(), ..line.clone() }).collect()
     };
     let firsts = first_of_each_host(lines);
     for choice in [lines.to_vec(), terse(lines), firsts.clone(), terse(&firsts)] {
-        let text = lay_out(&choice[..choice.len().min(height + 1)], width);
+        let text = lay_out(&choice[..choice.len().min(height + 1)], width, MOST_WRAPPED);
         if text.len() <= height {
             return text;
         }
@@ -54,7 +54,7 @@ pub fn table(lines: &[VerdictLine], screen: Option<Screen>) -> Vec<String> {
     let lines = if screen.is_some() { terse(&firsts) } else { firsts };
     let mut text = Vec::new();
     for shown in (1..=lines.len().min(height)).rev() {
-        text = lay_out(&lines[..shown], width);
+        text = lay_out(&lines[..shown], width, 1);
         text.extend(list_of_rest(&lines[shown..], width));
         if text.len() <= height {
             break;
@@ -108,7 +108,7 @@ fn list_of_rest(lines: &[VerdictLine], width: usize) -> Vec<String> {
 }
 
 /// Side by side if the columns fit, and else with each line's text wrapped beside its host.
-fn lay_out(lines: &[VerdictLine], width: usize) -> Vec<String> {
+fn lay_out(lines: &[VerdictLine], width: usize, most_wrapped: usize) -> Vec<String> {
     let wide = grid::lines_for_stderr(&lines::columns(lines));
     if wide.iter().all(|line| measure_text_width(line) <= width) {
         return wide;
@@ -131,10 +131,10 @@ fn lay_out(lines: &[VerdictLine], width: usize) -> Vec<String> {
         let verdict =
             Tone::from(line.verdict).on_stderr(format!("{:verdict_width$}", line.verdict.name()));
         let mut start = format!("{name:names_width$}  {verdict}  ");
-        for paragraph in
-            [joined([&line.part, &line.evidence], ": "), joined([&line.cause, &line.action], ". ")]
-        {
-            for piece in wrap(&paragraph, width.saturating_sub(indent).max(20)) {
+        let paragraphs =
+            [joined([&line.part, &line.evidence], ": "), joined([&line.cause, &line.action], ". ")];
+        for paragraph in paragraphs.iter().take(most_wrapped) {
+            for piece in wrap_to(paragraph, width.saturating_sub(indent).max(20), most_wrapped) {
                 text.push(format!("{start}{piece}"));
                 start = " ".repeat(indent);
             }
@@ -150,6 +150,10 @@ fn joined(parts: [&String; 2], between: &str) -> String {
 
 /// Breaks lines between words only, and never between a number and its unit.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    wrap_to(text, width, MOST_WRAPPED)
+}
+
+fn wrap_to(text: &str, width: usize, most_lines: usize) -> Vec<String> {
     let tied = super::tie_numbers(text);
     let options = textwrap::Options::new(width.saturating_sub(2))
         .break_words(false)
@@ -157,9 +161,9 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     let pieces = textwrap::wrap(&tied, options).into_iter().filter(|piece| !piece.is_empty());
     let mut lines: Vec<String> = pieces.map(|piece| piece.replace(NO_BREAK, " ")).collect();
-    if lines.len() > MOST_WRAPPED {
-        lines.truncate(MOST_WRAPPED);
-        lines[MOST_WRAPPED - 1] += " …";
+    if lines.len() > most_lines {
+        lines.truncate(most_lines);
+        lines[most_lines - 1] += " …";
     }
     lines
 }

@@ -65,7 +65,8 @@ fn a_suite_is_one_screen_with_its_progress_and_a_file_gets_every_table() {
     for words in [
         "memory bandwidth, Dot",
         "3.130 TB/s",
-        "98% of ref",
+        "ref 3.180",
+        "pass  health and inventory",
         "no NCCL found",
         "without cuBLASLt",
         "PASS",
@@ -82,4 +83,19 @@ fn a_suite_is_one_screen_with_its_progress_and_a_file_gets_every_table() {
     );
     let screen = after(&machine, "compare first latest");
     assert!(screen.contains("worse  gpu-check.hbm") && screen.contains("FAIL"), "{screen}");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_fault_in_the_readings_has_its_line_and_only_leaves_no_file_of_checks_out() {
+    let machine = crate::health::node::node("true");
+    machine.write("order.toml", "[spec]\ngpu.count = 16");
+    let run = "run accept --only run_copy,run_gemm --checks order.toml --out first";
+    machine.pipe(run).exits(3).says("16");
+    let screen = after(&machine, "show first");
+    assert!(
+        screen.contains("fail  health and inventory") && screen.contains("pass  copy speed"),
+        "{screen}"
+    );
+    machine.pipe("report first -o -").shows("Run with <code>--only run_copy,run_gemm</code>");
 }
