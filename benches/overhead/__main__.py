@@ -11,7 +11,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from builds import looking, many_inputs, small_files
+from builds import looking, many_inputs, small_files, suite
 from figures import compare, row
 from fleets import large_fleet, many_hosts, search, ssh_hosts
 from large import many_gpus, many_rows
@@ -200,7 +200,7 @@ def idle(rounds: int) -> None:
 
 
 def main() -> None:
-    steps = (cold, cached, one_step, small_files, many_inputs, looking, executions)
+    steps = (cold, cached, one_step, small_files, suite, many_inputs, looking, executions)
     alone = (*steps, few_rows, all_rows, json_log, history, reports, flood, idle, runners)
     large = (ssh_hosts, large_fleet, search, many_hosts, many_gpus, many_rows)
     cases = {case.__name__: case for case in (*alone, worktree, many_files, *large)}

@@ -31,6 +31,26 @@ def small_files(rounds: int) -> None:
     compare(f"{count} small C++ files, -j{jobs}", costs, "make")
 
 
+def suite(rounds: int) -> None:
+    """Each recipe compiles one file, which can use only one CPU."""
+    names = [f"r{number}" for number in range(4)]
+    for name in names:
+        Path(f"{name}.toml").write_text(
+            f"[step.b]\nwrite.'{name}.cc' = '#include <regex>'\nbuild = 'c++ -c {name}.cc'\n"
+            "[step.r]\nfrom = 'b'\nrun = 'true'\n"
+        )
+    Path("s.toml").write_text("".join(f"use.{name}.recipe = '{name}.toml'\n" for name in names))
+    clean = "rm -rf results store/*/trees/*"
+    made = f"test $(find store -name 'r*.o' | wc -l) = {len(names)}"
+    each = ["sh", "-ec", "; ".join(f"pipe run {name}.toml" for name in names)]
+    costs = in_turn(
+        rounds,
+        Contender("pipe", ["pipe", "run", "s.toml"], clean, made),
+        Contender("one by one", each, clean, made),
+    )
+    compare(f"a suite of {len(names)} recipes with a build each", costs, "one by one")
+
+
 def many_inputs(rounds: int) -> None:
     count = 5000
     for number in range(count):

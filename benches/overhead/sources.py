@@ -47,10 +47,8 @@ def many_files(rounds: int) -> None:
 
     shell("pipe run r.toml 2>/dev/null")
     before = used_mib()
-    seconds = in_turn(rounds, Contender("pipe", ["pipe", "run", "r.toml"]))["pipe"].seconds
+    pipe = Contender("pipe", ["pipe", "run", "r.toml"])
+    copy = Contender("cp -r", ["cp", "-r", "src", "copy"], "rm -rf copy")
+    compare(f"a run with {FILES:,} unchanged `files`", in_turn(rounds, pipe, copy), copy.name)
     growth = (used_mib() - before) / (rounds + 1)
-    row(
-        f"a run with {FILES:,} unchanged `files`",
-        f"pipe {seconds * 1000:,.0f} ms",
-        f"{growth:.1f} MiB more on the disk",
-    )
+    row("the same, on the disk", f"pipe {growth:.1f} MiB more each time", "")

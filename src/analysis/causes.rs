@@ -207,7 +207,7 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
 
 /// What differs, with its value in `run` and in `usual`.
 fn telling_differences(run: &Run, usual: &Run) -> Vec<[String; 3]> {
-    let mut all = Vec::new();
+    let mut all: Vec<[String; 3]> = Vec::new();
     for difference in differences::between(usual, run) {
         // A build's bytes differ with its place, and a host that failed early has looked at less.
         let is_telling = match difference.subject {
@@ -215,9 +215,12 @@ fn telling_differences(run: &Run, usual: &Run) -> Vec<[String; 3]> {
             Subject::Machine => true,
             Subject::Work => difference.old.is_some() && difference.new.is_some(),
         };
-        if is_telling {
-            let [own, other] =
-                [difference.new, difference.old].map(|it| it.unwrap_or("absent".to_owned()));
+        let [own, other] =
+            [difference.new, difference.old].map(|it| it.unwrap_or("absent".to_owned()));
+        // Several recipes can have the same path in a param.
+        if is_telling
+            && !all.iter().any(|[_, a, b]| (a, b) == (&own, &other) && own.starts_with('/'))
+        {
             all.push([difference.what, own, other]);
         }
     }

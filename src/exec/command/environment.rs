@@ -50,6 +50,12 @@ const OF_RUNTIMES: [&str; 17] = [
     "PYTHONMALLOC", "PYTHONDONTWRITEBYTECODE", "PYTHON_GIL", "PYTHON_JIT",
 ];
 
+/// Each program of a build would look for a file for each of these, and stop for the tracer three times.
+#[rustfmt::skip]
+const UNUSED_LOCALE_PARTS: [&str; 7] = [
+    "LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MONETARY", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
+];
+
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 
 pub type Environment = Vec<(OsString, OsString)>;
@@ -63,7 +69,8 @@ static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
     };
     let seen = std::env::vars_os()
         .filter(|(name, value)| name.to_str().is_some_and(|name| is_seen(name, value)));
-    seen.chain([("LANG".into(), "C.UTF-8".into())]).collect()
+    let plain = UNUSED_LOCALE_PARTS.map(|name| (name.into(), "C".into()));
+    seen.chain([("LANG".into(), "C.UTF-8".into())]).chain(plain).collect()
 });
 
 fn is_proxy(name: &str) -> bool {

@@ -68,6 +68,9 @@ impl Axis {
     /// For fractions, which it labels in percent.
     pub fn percent(range: (f64, f64), is_signed: bool) -> Axis {
         let Axis { low, high, mut ticks, .. } = Axis::linear((range.0 * 100.0, range.1 * 100.0));
+        // A positive figure cannot lose more than all of itself.
+        let low = if range.0 >= -1.0 { low.max(-100.0) } else { low };
+        ticks.retain(|(value, _)| *value >= low);
         for (value, label) in &mut ticks {
             *label = format!("{}{label}%", if is_signed && *value > 0.0 { "+" } else { "" });
             *value /= 100.0;

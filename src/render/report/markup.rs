@@ -9,6 +9,15 @@ pub fn join(pieces: impl IntoIterator<Item = Markup>) -> Markup {
     html! { @for piece in pieces { (piece) } }
 }
 
+/// A message of `pipe`'s, with what it has between backticks as code.
+pub fn message(text: &str) -> Markup {
+    let pieces = Vec::from_iter(text.split('`'));
+    if pieces.len() % 2 == 0 {
+        return html! { (text) };
+    }
+    html! { @for (at, piece) in pieces.iter().enumerate() { @if at % 2 == 1 { code { (piece) } } @else { (piece) } } }
+}
+
 /// Plots side by side, or nothing if there is none.
 pub fn figures(plots: Vec<Markup>) -> Markup {
     html! { @if !plots.is_empty() { div class="figures" { (join(plots)) } } }

@@ -20,6 +20,8 @@ use crate::text::count;
 
 /// Of a longer table, the rows that went wrong and then the first are shown.
 const MOST_ROWS: usize = 300;
+/// The style sheet has this number too.
+const MOST_PRINTED_ROWS: usize = 60;
 const MOST_NOTES: usize = 20;
 
 /// The table's state in a word.
@@ -99,7 +101,8 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
     let compared = compared.filter(|it| it.heading.name() == table.heading.name());
     notes.extend(compared.flat_map(|it| it.notes.clone()));
 
-    let warning = |text| html! { b class="warn" { "warning" } " " (text) };
+    let warning =
+        |text: &String| html! { b class="warn" { "warning" } " " (markup::message(text)) };
     html! {
         section id=(topic.anchor) {
             h2 {
@@ -110,7 +113,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
             (markup::list("remarks", table.gates.iter().map(gate), MOST_NOTES))
             (markup::list("remarks", table.warnings.iter().map(warning), MOST_NOTES))
             (gpu_state(report, topic))
-            (markup::list("remarks dim", table.notes.iter().chain(&notes), MOST_NOTES))
+            (markup::list("remarks dim", table.notes.iter().chain(&notes).map(|it| markup::message(it)), MOST_NOTES))
         }
     }
 }
@@ -149,6 +152,9 @@ fn rows(report: &Report, topic: &Topic, named: &Named) -> Markup {
     let command = shell::join(["pipe", "show", &run, "--table", &name, "--format", "csv"]);
     html! {
         (markup::table(&columns, &class_of))
+        @if shown.rows.len() > MOST_PRINTED_ROWS {
+            p class="whole dim printed" { "In print, a table this long has only the rows that went wrong." }
+        }
         @if shown.rows.len() < table.rows.len() {
             p class="whole dim" {
                 (shown.rows.len()) " of " (table.rows.len()) " rows, with any that went wrong first. "

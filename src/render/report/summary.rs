@@ -146,7 +146,8 @@ fn details(report: &Report) -> Markup {
             }
         }
     }
-    for table in tables(report) {
+    // A lone table has its warnings right below.
+    for table in tables(report).filter(|_| report.topics.len() > 1) {
         warnings
             .extend(table.warnings.iter().map(|text| format!("{}: {text}", table.heading.name())));
     }
@@ -169,7 +170,7 @@ fn details(report: &Report) -> Markup {
         ])
     {
         if !items.is_empty() {
-            let items = items.iter().map(|item| text::shorten(item, 400));
+            let items = items.iter().map(|item| markup::message(&text::shorten(item, 400)));
             details.push(html! { h3 { (heading) } (markup::list("faults", items, most)) });
         }
     }

@@ -511,3 +511,16 @@ fn min_is_minutes_unless_another_statistic_stands_in_such_a_place() {
     extract(table, "k time(min) runs\na 5 6\n").exits(1).says("field.v_unit = \"'min'\" or");
     shows_unit(FIRST_NUMBER, "max time 1500 min\n", "min", "h", "25");
 }
+
+#[test]
+fn a_unit_can_be_made_from_the_prefix_that_a_program_prints() {
+    let sandbox = crate::sandbox::Sandbox::with_recipe(
+        r#"step.r.run = "echo Transfer/sec: 2.00KB"
+           [step.t]
+           from = "r"
+           extract = 'Transfer/sec: +(?<rate>[\d.]+)(?<prefix>[KMG])B'
+           field.rate_unit = "prefix ~ 'iB/s'"
+           metric.rate.unit = "MB/s""#,
+    );
+    assert_eq!(sandbox.pipe("run r.toml --format csv").exits(0).column("rate"), ["0.002048"]);
+}
