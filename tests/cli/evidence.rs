@@ -150,7 +150,7 @@ fn another_process_that_keeps_the_cpus_busy_is_warned_of() {
     for rival in &mut rivals {
         rival.kill().and_then(|()| rival.wait()).unwrap();
     }
-    ran.exits(0).says("other processes kept").says("measure again on an idle machine");
+    ran.exits(0).says("other processes kept").says("Measure again on an idle machine");
 }
 
 #[test]
