@@ -68,7 +68,7 @@ impl Entry {
         let mut fields = HashMap::new();
         for word in line.split('#').next().unwrap_or_default().split_whitespace() {
             let (key, value) = word.split_once('=').ok_or(format!("`{word}` is not KEY=VALUE"))?;
-            fields.insert(key.to_lowercase(), value);
+            fields.insert(key.to_lowercase(), value.trim_matches('"'));
         }
         let list = |key: &str| match fields.get(key) {
             Some(list) if list.starts_with('@') => Err(format!("`{list}` is no list of names")),
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_file_gives_each_host_its_way_from_the_top() {
-        let text = "# two tiers\nswitchname=a NODES=n[1-2] LinkSpeed=400\nSwitchName=b \\\n Nodes=n3\n\
+        let text = "# two tiers\nswitchname=a NODES=\"n[1-2]\" LinkSpeed=400\nSwitchName=b \\\n Nodes=n3\n\
                     SwitchName=top Level=1 Nodes=n[1-3] Switches=a,b\nSwitchName=top2 Switches=a,b\n\
                     BlockName=rack Nodes=n4\nBlockSizes=18";
         let paths = Vec::from_iter(parse(text).unwrap().into_values().map(|path| path.join(".")));

@@ -24,6 +24,8 @@ pub struct Table {
     pub heading: Heading,
     /// For each key.
     pub roles: Vec<KeyRole>,
+    /// A search has chosen its groups of hosts, so another run can have others.
+    pub has_chosen_groups: bool,
     pub rows: Vec<Row>,
     pub samples: Vec<Samples>,
     pub gates: Vec<GateResult>,
@@ -141,6 +143,7 @@ impl Table {
         let mut table = Table {
             heading: spec.heading.clone(),
             roles: spec.key_roles(),
+            has_chosen_groups: false,
             rows: Vec::new(),
             samples,
             gates: Vec::new(),
@@ -216,6 +219,7 @@ impl Table {
         Table {
             heading: self.heading.clone(),
             roles: self.roles.clone(),
+            has_chosen_groups: self.has_chosen_groups,
             rows,
             samples: Vec::new(),
             gates: self.gates.clone(),
@@ -263,6 +267,12 @@ impl Table {
     /// The position of the key `host` or `hosts` of a fleet's table.
     pub fn host_key(&self) -> Option<usize> {
         self.key_with(KeyRole::Host).or(self.key_with(KeyRole::Hosts))
+    }
+
+    /// The values of its key `hosts`, if it has that.
+    pub fn groups(&self) -> IndexSet<&Cell> {
+        let key = self.key_with(KeyRole::Hosts);
+        self.rows.iter().filter_map(|row| Some(&row.keys[key?])).collect()
     }
 
     /// The keys that are the same on like hosts. A GPU's bus ID is not.

@@ -5,8 +5,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::{Compared, ComparedFigure};
 use crate::analysis::lineup;
 use crate::error::{Error, Result};
-use crate::model::{Cell, Heading, KeyRole, Metric, tidy};
+use crate::model::{Cell, Heading, HostGroup, KeyRole, Metric, tidy};
 use crate::table::{Keys, Row, Table};
+use crate::text;
 
 /// Pairs tables by name, or by step alone where each side has one recipe. Refuses units that do not
 /// convert.
@@ -189,10 +190,33 @@ fn common_heading(old: &Table, new: &Table, wider: &Heading) -> Result<Compared>
     Ok(compared)
 }
 
+/// The groups of `old` that the search of `new` had no need of. A group with a host that `new` lacks is
+/// not among them, as its rows are gone.
+fn groups_passed_over<'a>(old: &'a Table, new: &Table) -> IndexSet<&'a Cell> {
+    if !new.has_chosen_groups {
+        return IndexSet::new();
+    }
+    let tried = new.groups();
+    let hosts = IndexSet::<_>::from_iter(tried.iter().flat_map(|it| HostGroup::from_cell(it).0));
+    let mut groups = old.groups();
+    groups.retain(|group| {
+        !tried.contains(group) && HostGroup::from_cell(group).names().all(|it| hosts.contains(it))
+    });
+    groups
+}
+
 /// If one table lacks some keys, its row stands against every row that agrees with it in the rest.
 fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
     let mut compared = common_heading(old, new, wider)?;
-    let Compared { heading, figures, .. } = &mut compared;
+    let Compared { heading, figures, notes, .. } = &mut compared;
+    let passed_over = groups_passed_over(old, new);
+    if !passed_over.is_empty() {
+        let groups = text::count(passed_over.len(), "group");
+        notes.push(format!("left out: {groups} of hosts that only the old search has chosen"));
+    }
+    let group_key = old.key_with(KeyRole::Hosts);
+    let is_passed_over =
+        |row: &Row| group_key.is_some_and(|key| passed_over.contains(&row.keys[key]));
     let pairing = &key_names(old) & &key_names(new);
     let shared: Vec<usize> =
         (0..heading.keys.len()).filter(|key| pairing.contains(&*heading.keys[*key].name)).collect();
@@ -228,6 +252,7 @@ fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
             }
         }
     }
+    pairs.retain(|pair| !pair.old_row.is_some_and(is_passed_over));
     figures.extend(pairs.iter().flat_map(|pair| pair.figures(&old, &new)));
     Ok(compared)
 }

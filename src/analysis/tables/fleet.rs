@@ -42,6 +42,9 @@ pub fn tables(
         if joined.table.rows.is_empty() && spec.hosts_key().is_some() {
             continue;
         }
+        let is_chosen =
+            |root: &&Spec| record.run.search(&spec.heading.recipe, &root.from).is_some();
+        joined.table.has_chosen_groups = spec.roots(&all).iter().any(is_chosen);
         let is_searched = search_behind(&record.run, spec, &all).is_some();
         is_judged |= is_searched
             || joined.judge_hosts(spec, limits)

@@ -101,6 +101,22 @@ fn a_slow_host_and_a_slow_nic_are_named_and_left_out_of_the_last_run() {
 }
 
 #[test]
+fn a_fabric_after_its_repair_has_lost_no_rows_but_one_without_a_host_has() {
+    let sandbox = fleet();
+    sandbox.write("n3.env", "SLOW=ab");
+    sandbox.pipe(&format!("{RUN} --out faulty")).exits(5);
+    sandbox.sh("rm n3.env");
+    sandbox.pipe(&format!("{RUN} --out mended")).exits(0);
+    let repair = sandbox.pipe("compare faulty mended").exits(0);
+    assert!(repair.stdout.contains("that only the old search has chosen"), "{}", repair.stdout);
+    sandbox.pipe("compare mended faulty").exits(3);
+
+    sandbox.pipe("run r.toml --hosts 'n[1-7]' --no-telemetry --out fewer").exits(0);
+    sandbox.pipe("compare mended fewer --table rails").exits(3);
+    sandbox.pipe("compare fewer mended --table rails").exits(0);
+}
+
+#[test]
 fn a_host_that_fails_is_named_and_its_partners_pass() {
     let sandbox = fleet();
     sandbox.write("n5.env", "FIRST='exit 7'");

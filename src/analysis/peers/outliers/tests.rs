@@ -28,7 +28,8 @@ pub fn table(role: KeyRole, rows: impl IntoIterator<Item = (String, i64, f64)>) 
     });
     let (samples, gates, notes, warnings) = Default::default();
     let roles = vec![role, KeyRole::Plain];
-    Table { heading, roles, rows: rows.collect(), samples, gates, notes, warnings }
+    let rows = rows.collect();
+    Table { heading, roles, has_chosen_groups: false, rows, samples, gates, notes, warnings }
 }
 
 fn hosts_at(values: &[f64]) -> Table {
