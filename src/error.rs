@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -147,8 +148,7 @@ impl Error {
         known: impl IntoIterator<Item = S>,
     ) -> Error {
         let known: Vec<S> = known.into_iter().collect();
-        let known =
-            Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(known.iter().map(S::as_ref)));
+        let known = known.iter().map(S::as_ref).unique().collect_vec();
         let error = Error::usage(format!("unknown {kind} `{}`", crate::text::shorten(name, 80)));
         match crate::text::nearest(name, &known) {
             Some(near) => error.help(format!("did you mean `{near}`?")),

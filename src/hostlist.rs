@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::error::{Context, Error, Exit, Result};
 use crate::limits;
@@ -17,14 +18,10 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
         Some(file) => add_file(Path::new(file), &mut all)?,
         None => text.split_whitespace().try_for_each(|list| add(list, &mut all))?,
     }
-    let mut by_name = IndexMap::new();
-    for host in &all {
-        by_name.entry(name_of(host)).or_insert(host);
-    }
-    if by_name.is_empty() {
+    if all.is_empty() {
         return Err(Error::usage(format!("`{}` names no host", shorten(text, 80))));
     }
-    Ok(by_name.into_values().cloned().collect())
+    Ok(all.iter().unique_by(|host| name_of(host)).cloned().collect())
 }
 
 /// The text of a file that lists hosts.
@@ -102,8 +99,8 @@ fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
             );
         }
         check_length(&hosts, before)?;
-        let longer = |host: &String| numbers.iter().map(|n| format!("{host}{before}{n}")).collect();
-        hosts = hosts.iter().flat_map::<Vec<_>, _>(longer).collect();
+        let longer = hosts.iter().cartesian_product(&numbers);
+        hosts = longer.map(|(host, number)| format!("{host}{before}{number}")).collect();
         rest = after;
     }
     check_length(&hosts, rest)?;
@@ -148,9 +145,9 @@ pub fn brief<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let one = |((stem, _), ranges): (&(&str, bool), &Vec<(&str, &str)>)| match ranges.as_slice() {
         [] => stem.to_string(),
         [(first, last)] if first == last => format!("{stem}{first}"),
-        _ => format!("{stem}[{}]", ranges.iter().map(range).collect::<Vec<_>>().join(",")),
+        _ => format!("{stem}[{}]", ranges.iter().map(range).join(",")),
     };
-    by_stem.iter().map(one).collect::<Vec<_>>().join(",")
+    by_stem.iter().map(one).join(",")
 }
 
 #[cfg(test)]

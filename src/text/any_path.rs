@@ -7,34 +7,15 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
-pub struct AnyPath(PathBuf);
-
-#[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored {
-    Text(String),
+pub enum AnyPath {
+    Text(PathBuf),
     Bytes(OsString),
-}
-
-impl From<Stored> for AnyPath {
-    fn from(stored: Stored) -> AnyPath {
-        match stored {
-            Stored::Text(text) => AnyPath(text.into()),
-            Stored::Bytes(bytes) => AnyPath(bytes.into()),
-        }
-    }
-}
-
-impl From<AnyPath> for Stored {
-    fn from(AnyPath(path): AnyPath) -> Stored {
-        path.into_os_string().into_string().map_or_else(Stored::Bytes, Stored::Text)
-    }
 }
 
 impl From<PathBuf> for AnyPath {
     fn from(path: PathBuf) -> AnyPath {
-        AnyPath(path)
+        if path.to_str().is_some() { AnyPath::Text(path) } else { AnyPath::Bytes(path.into()) }
     }
 }
 
@@ -42,6 +23,9 @@ impl Deref for AnyPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
-        &self.0
+        match self {
+            AnyPath::Text(path) => path,
+            AnyPath::Bytes(bytes) => Path::new(bytes),
+        }
     }
 }
