@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Value, ValueKind};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -157,7 +158,7 @@ pub fn label(pairs: impl IntoIterator<Item = (impl Display, impl Display)>) -> S
         let value = crate::text::printable(&ToString::to_string(&value));
         format!("{name}={}", crate::text::shorten(&value, 40))
     };
-    pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
+    pairs.into_iter().map(pair).join(" ")
 }
 
 #[cfg(test)]

@@ -73,15 +73,20 @@ impl Rows {
         self.values.extend(values.into_iter().map(|value| value.unwrap_or(f64::NAN)));
     }
 
+    /// The rows that have each set of keys, in the order of their first.
+    pub fn by_keys(&self) -> IndexMap<&[Cell], Vec<usize>> {
+        let mut groups: IndexMap<&[Cell], Vec<usize>> = IndexMap::new();
+        (0..self.len()).for_each(|row| groups.entry(self.keys(row)).or_default().push(row));
+        groups
+    }
+
     /// With one row for each set of keys, which has the medians of its samples over time.
     pub fn without_time(&self) -> Cow<'_, Rows> {
         if self.elapsed.is_empty() {
             return Cow::Borrowed(self);
         }
-        let mut by_keys: IndexMap<&[Cell], Vec<usize>> = IndexMap::new();
-        (0..self.len()).for_each(|row| by_keys.entry(self.keys(row)).or_default().push(row));
         let mut medians = Rows::default();
-        for (keys, rows) in by_keys {
+        for (keys, rows) in self.by_keys() {
             let median = |metric| {
                 let values = rows.iter().map(|row| self.values(*row).nth(metric)?);
                 Stat::Median.of(&values.collect::<Option<Vec<_>>>()?)

@@ -1,5 +1,6 @@
 //! What a table will hold, as planned before anything runs.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -104,19 +105,14 @@ pub struct GpuUse {
 impl GpuUse {
     /// Says which were measured, unless all were.
     pub fn shortfall(&self) -> Option<String> {
-        if self.measured.len() >= self.visible {
+        let (count, visible) = (self.measured.len(), self.visible);
+        if count >= visible {
             return None;
         }
-        let indices: Vec<String> = self.measured.iter().map(usize::to_string).collect();
-        let advice = self.for_all.iter().map(|flag| format!(". {flag} measures all"));
-        Some(format!(
-            "only {} of {} GPUs {} measured (GPU {}){}",
-            indices.len(),
-            self.visible,
-            if indices.len() == 1 { "was" } else { "were" },
-            indices.join(", "),
-            advice.collect::<String>()
-        ))
+        let were = if count == 1 { "was" } else { "were" };
+        let indices = self.measured.iter().join(", ");
+        let advice = self.for_all.iter().map(|flag| format!(". {flag} measures all")).join("");
+        Some(format!("only {count} of {visible} GPUs {were} measured (GPU {indices}){advice}"))
     }
 }
 

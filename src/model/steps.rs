@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -241,8 +242,7 @@ pub struct Stalled {
 impl Stalled {
     /// `rank 2 on GPU 0 gave no answer`
     pub fn describe(&self) -> String {
-        let list = |all: &[usize]| Vec::from_iter(all.iter().map(usize::to_string)).join(", ");
-        let (ranks, devices) = (list(&self.ranks), list(&self.devices));
+        let (ranks, devices) = (self.ranks.iter().join(", "), self.devices.iter().join(", "));
         let what = if self.is_silent { "gave no answer" } else { "stayed behind" };
         let plural = if self.ranks.len() > 1 { "s" } else { "" };
         format!("rank{plural} {ranks} on GPU{plural} {devices} {what}")

@@ -94,24 +94,29 @@ impl Field {
         FIELDS.iter().find(|field| field.name == name)
     }
 
-    /// Its values on the host of a run. A part that does not tell it has no entry.
-    pub fn entries<'a>(&self, run: &'a Run) -> Vec<Entry<'a>> {
-        let readings = || run.health.iter().map(|health| &health.before);
-        let entry = |owner, value: Option<Value>| Some(Entry { owner, value: value? });
-        let mut entries: Vec<Entry> = match self.source {
+    /// Each part of a run's host that should tell it, with the value if it does.
+    fn parts<'a>(&self, run: &'a Run) -> Vec<(Owner<'a>, Option<Value>)> {
+        let readings = run.health.iter().map(|health| &health.before);
+        match self.source {
             Source::Fact => Vec::new(),
-            Source::Host(read) => Vec::from_iter(entry(Owner::Host, read(run))),
+            Source::Host(read) => vec![(Owner::Host, read(run))],
             Source::Gpu(read) => {
-                let gpus = readings().flat_map(|it| &it.gpus).filter(|gpu| !gpu.state.is_lost);
-                gpus.filter_map(|gpu| entry(Owner::Gpu(gpu), read(run, gpu))).collect()
+                let gpus = readings.flat_map(|it| &it.gpus).filter(|gpu| !gpu.state.is_lost);
+                gpus.map(|gpu| (Owner::Gpu(gpu), read(run, gpu))).collect()
             }
             Source::Nic(read) => {
-                let nics = readings().flat_map(|it| &it.nics).filter(|nic| nic.port.is_active);
-                nics.filter_map(|nic| entry(Owner::Nic(nic), read(nic))).collect()
+                let nics = readings.flat_map(|it| &it.nics).filter(|nic| nic.port.is_active);
+                nics.map(|nic| (Owner::Nic(nic), read(nic))).collect()
             }
-        };
+        }
+    }
+
+    /// Its values on the host of a run. A part that does not tell it has no entry.
+    pub fn entries<'a>(&self, run: &'a Run) -> Vec<Entry<'a>> {
+        let entry = |(owner, value): (_, Option<Value>)| Some(Entry { owner, value: value? });
+        let mut entries = Vec::from_iter(self.parts(run).into_iter().filter_map(entry));
         if entries.is_empty() {
-            entries.extend(entry(Owner::Host, run.facts.get(self.name).and_then(Value::of_fact)));
+            entries.extend(entry((Owner::Host, run.facts.get(self.name).and_then(Value::of_fact))));
         }
         entries
     }
@@ -127,17 +132,7 @@ impl Field {
 
     /// Whether the host tells it, and so does each of its parts that should.
     pub fn is_told_in_full(&self, run: &Run) -> bool {
-        let readings = run.health.iter().map(|health| &health.before);
-        let parts = match self.source {
-            Source::Fact | Source::Host(_) => 1,
-            Source::Gpu(_) => {
-                readings.flat_map(|it| &it.gpus).filter(|gpu| !gpu.state.is_lost).count()
-            }
-            Source::Nic(_) => {
-                readings.flat_map(|it| &it.nics).filter(|nic| nic.port.is_active).count()
-            }
-        };
-        self.entries(run).len() >= parts.max(1)
+        self.entries(run).len() >= self.parts(run).len().max(1)
     }
 
     /// How one of its values stands to another.

@@ -1,7 +1,6 @@
 //! One line of a `[spec]`.
 
-use std::cmp::Ordering;
-
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Field, Value};
@@ -40,7 +39,7 @@ impl Requirement {
             // A limit is meant as it is written, with no tolerance.
             let order = own.order(wanted);
             match self.relation {
-                Relation::Is => field.compare(own, wanted) == Ordering::Equal,
+                Relation::Is => field.compare(own, wanted).is_eq(),
                 Relation::AtLeast => order.is_ge(),
                 Relation::AtMost => order.is_le(),
                 Relation::Above => order.is_gt(),
@@ -58,7 +57,6 @@ impl Requirement {
             Relation::Above => "above ",
             Relation::Below => "below ",
         };
-        let values = Vec::from_iter(self.values.iter().map(|value| field.show(value)));
-        format!("{start}{}", values.join(" or "))
+        format!("{start}{}", self.values.iter().map(|value| field.show(value)).join(" or "))
     }
 }
