@@ -1,8 +1,10 @@
 //! Proposals for a table that is aligned under a header, and whose cells hold more than a number:
 //! a unit (`1.64 ns`), a ratio (`641.0 (1.0)`) or further counters.
 
+use itertools::Itertools;
+
 use super::names::{Names, Title, is_unit};
-use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, literal};
+use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, literal};
 use crate::table::extract::phrases;
 use crate::table::number::{self, Decimal, Number};
 
@@ -92,14 +94,10 @@ fn under_header(titles: &[&str], rows: &[AlignedRow], mut names: Names) -> Optio
         proposal.metrics.push(ProposedMetric { name, title, value: None });
     }
     if let Some((words, _)) = shared {
-        proposal.carry.push(format!(
-            r"^\s*{} \({} (?<unit>\S+)\)",
-            literal(first_title),
-            literal(words)
-        ));
+        let (title, words) = (literal(first_title), literal(words));
+        proposal.carry.push(format!(r"^\s*{title} \({words} (?<unit>\S+)\)"));
     }
-    let labels: Vec<&str> = rows.iter().map(|row| row.label).collect();
-    proposal.repeats = Repeats::unless(distinct(&[&labels]) == rows.len());
+    proposal.repeats = Repeats::unless(rows.iter().map(|row| row.label).all_unique());
     proposal.lines = rows.iter().map(|row| row.number).collect();
     proposal.score = 4.0 * titles.len() as f64 * (rows.len() as f64).sqrt();
     proposal.layout = format!("'{}'", parts.concat());

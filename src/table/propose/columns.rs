@@ -1,10 +1,11 @@
 //! Lines of one form, seen as columns: what each is called, and the pattern that captures some.
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::names::{Title, is_unit};
 use super::tokens::{Token, TokenKind};
-use super::{SampleLine, distinct, literal, with_any_units};
+use super::{SampleLine, literal, with_any_units};
 use crate::table::extract::field_name;
 use crate::table::pattern::regex;
 use crate::table::units;
@@ -12,6 +13,7 @@ use crate::table::units;
 /// How far above its first row a header may stand.
 const HEADER_REACH: usize = 6;
 
+#[derive(Clone)]
 pub struct TokenColumn<'a> {
     pub kind: TokenKind,
     pub cells: Vec<&'a str>,
@@ -45,20 +47,21 @@ enum Strictness {
     Numbers,
 }
 
-pub struct Columns<'a> {
+#[derive(Clone)]
+pub struct Form<'a> {
     pub lines: Vec<&'a SampleLine<'a>>,
     pub all: Vec<TokenColumn<'a>>,
     pub has_header: bool,
 }
 
-impl<'a> Columns<'a> {
-    pub fn new(lines: Vec<&'a SampleLine<'a>>, log: &[SampleLine]) -> Columns<'a> {
+impl<'a> Form<'a> {
+    pub fn new(lines: Vec<&'a SampleLine<'a>>, log: &[SampleLine]) -> Form<'a> {
         let (first, mut all, mut label_start) = (lines[0], Vec::<TokenColumn>::new(), 0);
         let header = find_header(first, log, if lines.len() > 2 { HEADER_REACH } else { 3 });
         let mut titles = header.iter().flatten();
         for (index, token) in first.tokens.iter().enumerate() {
             let cells: Vec<&str> = lines.iter().map(|line| line.tokens[index].text).collect();
-            let varies = distinct(&[&cells]) > 1;
+            let varies = !cells.iter().all_equal();
             let before = first.text[label_start..token.start].trim_end();
             let is_labelled =
                 before.ends_with([':', '=']) && before.len() > 1 && token.kind != TokenKind::Sign;
@@ -104,7 +107,7 @@ impl<'a> Columns<'a> {
                 is_unit,
             });
         }
-        Columns { lines, all, has_header: header.is_some() }
+        Form { lines, all, has_header: header.is_some() }
     }
 
     /// The shortest pattern that matches these lines and no other of the log, if there is one, and
@@ -114,16 +117,13 @@ impl<'a> Columns<'a> {
         let next = self.all.get(last + 1);
         let is_held = next.is_some_and(|next| next.kind == TokenKind::Unit) || !self.is_apart(last);
         let short = last + 1 + usize::from(is_held);
-        let has_words = self.all[..short]
-            .iter()
-            .any(|column| column.kind != TokenKind::Number && !column.varies);
+        let fixed =
+            || self.all[..short].iter().filter(|it| it.kind != TokenKind::Number && !it.varies);
+        let has_words = fixed().next().is_some();
         let whole = |strictness| self.written(self.all.len(), strictness) + r"\s*$";
         let mut patterns = Vec::new();
         // With nothing but captures, a loose pattern would match any line of as many words.
-        let has_text = self.all[..short]
-            .iter()
-            .any(|it| it.kind != TokenKind::Number && !it.varies && !it.is_unit);
-        if has_text {
+        if fixed().any(|column| !column.is_unit) {
             patterns.push(self.written(short, Strictness::Loose));
         }
         if has_words {
@@ -174,7 +174,8 @@ impl<'a> Columns<'a> {
             let next = self.all.get(index + 1);
             let form = match column.kind {
                 _ if column.is_unit && column.cells[0] != "%" => {
-                    unit_form(column.cells[0], is_apart && gaps().all(|gap| gap > 0), strictness)
+                    let is_spaced = is_apart && gaps().all(|gap| gap > 0);
+                    unit_form(column.cells[0], is_spaced, strictness).to_owned()
                 }
                 TokenKind::Number if column.is_whole() && column.weight() < 1.0 => {
                     let is_signed = column.cells.iter().any(|cell| cell.starts_with('-'));
@@ -226,8 +227,8 @@ impl<'a> Columns<'a> {
 }
 
 /// A pattern for any unit that a program may print in the place of this one.
-fn unit_form(unit: &str, is_apart: bool, strictness: Strictness) -> String {
-    let form = if strictness == Strictness::Loose && is_apart {
+fn unit_form(unit: &str, is_apart: bool, strictness: Strictness) -> &'static str {
+    if strictness == Strictness::Loose && is_apart {
         r"\S+"
     } else if unit.contains('/') {
         r"[^\s\d/]+/\w+"
@@ -235,8 +236,7 @@ fn unit_form(unit: &str, is_apart: bool, strictness: Strictness) -> String {
         r"(?:[pnum]?s|µs|μs|min|h)[a-z]*\b"
     } else {
         r"[A-Za-z]+\b"
-    };
-    form.to_owned()
+    }
 }
 
 /// A pattern for numbers like these, and for the words that stand for missing ones among them.
@@ -244,11 +244,8 @@ fn number_form(cells: &[&str]) -> String {
     let has = |sign: &str| cells.iter().any(|cell| cell.contains(sign));
     let digits = if has(",") { r"\d[\d,.]*" } else { r"\d[\d.eE+-]*" };
     let digits = if has("-") { format!("-?{digits}") } else { digits.to_owned() };
-    let mut forms = vec![digits.as_str()];
-    for cell in cells.iter().filter(|cell| !cell.contains(|c: char| c.is_ascii_digit())) {
-        forms.extend((!forms.contains(cell)).then_some(cell));
-    }
-    forms.join("|")
+    let words = cells.iter().filter(|cell| !cell.contains(|c: char| c.is_ascii_digit()));
+    std::iter::once(&digits.as_str()).chain(words).unique().join("|")
 }
 
 /// The label at the end of `text`: up to four words before a `:` or `=`, or else one word.

@@ -1,13 +1,13 @@
 //! Proposals for cells with a separator under a header, and for matrices.
 
+use itertools::Itertools;
+
 use super::names::{Names, Title};
-use super::{
-    MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, distinct, literal, telling,
-};
+use super::{MOST_METRICS, Proposal, ProposedMetric, Repeats, SampleLine, literal, telling};
 use crate::table::extract::{field_name, split_cells};
 use crate::table::number::{self, Number};
 
-fn is_figure(cell: &str) -> bool {
+fn is_number(cell: &str) -> bool {
     matches!(number::read(cell, None), Number::Whole(_) | Number::Real(_))
 }
 
@@ -19,12 +19,12 @@ pub fn delimited(log: &[SampleLine], names: &Names) -> Vec<Proposal> {
         let cells: Vec<Vec<&str>> =
             split.iter().map(|line| line.iter().map(|cell| &**cell).collect()).collect();
         let is_row = |at: usize, header: usize| {
-            cells[at].len() == cells[header].len() && cells[at].iter().any(|cell| is_figure(cell))
+            cells[at].len() == cells[header].len() && cells[at].iter().any(|cell| is_number(cell))
         };
         let header = (0..log.len()).find(|&at| {
             let titles = cells[at].iter().filter(|cell| cell.contains(char::is_alphabetic));
             titles.count() > 1
-                && !cells[at].iter().any(|cell| is_figure(cell) || cell.contains('='))
+                && !cells[at].iter().any(|cell| is_number(cell) || cell.contains('='))
                 && (at + 1..log.len()).take(2).any(|next| is_row(next, at))
         })?;
         let rows: Vec<usize> = (header + 1..log.len()).filter(|at| is_row(*at, header)).collect();
@@ -71,8 +71,7 @@ fn under_header(
     }
     proposal.keys = keys.into_iter().map(|at| fields[others[at]].clone()).collect();
     proposal.repeats = Repeats::unless(is_unique);
-    let mut marks: Vec<String> = titles.iter().map(|title| literal(title)).collect();
-    marks.retain(|mark| !mark.is_empty());
+    let marks = titles.iter().map(|title| literal(title)).filter(|it| !it.is_empty()).collect_vec();
     let last_two = marks[marks.len() - 2..].join(r"\W+");
     let separator = toml::Value::from(separator).to_string();
     proposal.layout = format!("{{ header = '{last_two}', separator = {separator} }}");
@@ -93,7 +92,7 @@ pub fn sizes_across(log: &[SampleLine], names: &Names) -> Option<Proposal> {
     let is_row = |line: &&SampleLine| {
         let cells: Vec<&str> = line.text.split_whitespace().rev().collect();
         cells.len() > count
-            && cells[..count].iter().all(|cell| is_figure(cell.trim_end_matches('k')))
+            && cells[..count].iter().all(|cell| is_number(cell.trim_end_matches('k')))
     };
     let lines: Vec<usize> = log[at + 1..].iter().take_while(is_row).map(|row| row.number).collect();
     let above = log[at.saturating_sub(1)].text;
@@ -130,8 +129,8 @@ pub fn matrix(log: &[SampleLine]) -> Option<Proposal> {
         let mut labels = cells[first..].iter().enumerate();
         let is_counted = labels.all(|(index, label)| *label == format!("{stem}{index}"));
         let count = cells.len() - first;
-        let start = cells.iter().take(first + 2).map(|cell| literal(cell)).collect::<Vec<_>>();
-        (is_counted && count > 1).then(|| (count, format!(r"^\s*{}\b", start.join(r"\s+"))))
+        let start = cells.iter().take(first + 2).map(|cell| literal(cell)).join(r"\s+");
+        (is_counted && count > 1).then(|| (count, format!(r"^\s*{start}\b")))
     };
     let (mut proposal, mut titles, mut first) = (Proposal::default(), Vec::new(), None);
     for (at, header) in log.iter().enumerate() {
@@ -153,15 +152,14 @@ pub fn matrix(log: &[SampleLine]) -> Option<Proposal> {
     proposal.layout = format!("{{ matrix = '{}' }}", first?);
     let is_in_all = |word: &&str| titles.iter().all(|title| title.contains(word));
     match titles[0].split_whitespace().filter(is_in_all).max_by_key(|word| word.len()) {
-        Some(word) if titles.len() > 1 && distinct(&[&titles]) == titles.len() => {
+        Some(word) if titles.len() > 1 && titles.iter().all_unique() => {
             proposal.carry.push(format!("^(?<title>.*{}.*)", literal(word)));
             proposal.keys.push("title".to_owned());
         }
         _ => proposal.repeats = Repeats::unless(titles.len() == 1),
     }
     proposal.keys.extend(["row", "column"].map(String::from));
-    let units: Vec<_> = titles.iter().map(|title| Title::parse(title).unit).collect();
-    let unit = units[0].clone().filter(|_| distinct(&[&units]) == 1);
+    let unit = titles.iter().map(|title| Title::parse(title).unit).all_equal_value().ok().flatten();
     if unit.as_ref().is_some_and(|unit| titles[0].contains(&format!("({unit})"))) {
         proposal.carry.push(r"\((?<value_unit>[^\s()]+/s|[num]?s)\)".to_owned());
     }

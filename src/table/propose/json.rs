@@ -1,6 +1,7 @@
 //! Proposals for JSON: a row for each item of a list, or for each document.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::names::{Names, Title, is_unit};
@@ -18,8 +19,7 @@ const SETTINGS: [&str; 5] = ["options", "config", "params", "parameters", "setti
 pub fn proposals(log: &[SampleLine], names: &Names) -> Vec<Proposal> {
     let opens = |line: &&SampleLine| line.text.starts_with(['{', '[']);
     let documents_from = |first: &SampleLine| {
-        let rest: Vec<&str> = log[first.number - 1..].iter().map(|line| line.text).collect();
-        let rest = rest.join("\n");
+        let rest = log[first.number - 1..].iter().map(|line| line.text).join("\n");
         let documents = serde_json::Deserializer::from_str(&rest).into_iter::<Json>();
         let has_members = |json: &Json| json.is_object() || json[0].is_object();
         let documents: Vec<Json> = documents.map_while(Result::ok).filter(has_members).collect();
@@ -43,11 +43,8 @@ pub fn proposals(log: &[SampleLine], names: &Names) -> Vec<Proposal> {
             }
         }
         let layout = format!("{{ json = {} }}", toml::Value::from(pointer.as_str()));
-        proposals.push(Proposal {
-            layout,
-            lines: vec![line],
-            ..propose_for_items(&items, names.clone())
-        });
+        let proposal = propose_for_items(&items, names.clone());
+        proposals.push(Proposal { layout, lines: vec![line], ..proposal });
     }
     proposals.retain(|proposal| !proposal.metrics.is_empty());
     proposals
@@ -126,11 +123,8 @@ fn propose_for_items(items: &[&Json], mut names: Names) -> Proposal {
             value += " | default(none)";
         }
         proposal.score += if is_unique { weight } else { weight / 2.0 };
-        proposal.metrics.push(ProposedMetric {
-            value: (value != name).then_some(value),
-            name,
-            title,
-        });
+        let value = (value != name).then_some(value);
+        proposal.metrics.push(ProposedMetric { name, title, value });
     }
     proposal
 }
@@ -171,12 +165,8 @@ fn candidate<'a>(items: &[&Json], path: &[&'a str], cells: &[String]) -> Option<
     let words = title.words.split('_').count().min(2);
     let is_extreme = matches!(title.words.rsplit('_').next(), Some("min" | "max"));
     let doubts = (words + 2 * usize::from(is_extreme)) as f64 / 10.0;
-    (weight >= 1.0).then(|| Candidate {
-        path: path.to_vec(),
-        title,
-        weight: weight - doubts,
-        is_in_all,
-    })
+    let path = path.to_vec();
+    (weight >= 1.0).then_some(Candidate { path, title, weight: weight - doubts, is_in_all })
 }
 
 /// A member's unit, as the others of its object tell it.

@@ -1,8 +1,9 @@
 //! Proposals by regex: a table of the lines that share a form, and one row of those that stand alone.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use super::columns::{Columns, TokenColumn};
+use super::columns::{Form, TokenColumn};
 use super::names::{Names, has_decimal_comma};
 use super::tokens::{Token, TokenKind};
 use super::{
@@ -16,8 +17,7 @@ const MOST_FORMS: usize = 24;
 
 pub fn proposals<'a>(log: &'a [SampleLine<'a>], names: &Names) -> Vec<Proposal> {
     let forms = group_by_form(log);
-    let columns = |lines: &Vec<&'a SampleLine<'a>>| Columns::new(lines.clone(), log);
-    let mut ranked: Vec<Columns> = forms.iter().map(columns).collect();
+    let mut ranked = forms.iter().map(|lines| Form::new(lines.clone(), log)).collect_vec();
     ranked.retain(|form| score(form) > 0.0);
     ranked.sort_by(|a, b| score(b).total_cmp(&score(a)));
     let (mut tables, mut alone): (Vec<_>, Vec<_>) =
@@ -25,7 +25,7 @@ pub fn proposals<'a>(log: &'a [SampleLine<'a>], names: &Names) -> Vec<Proposal> 
     tables.truncate(MOST_FORMS);
     alone.truncate(MOST_FORMS);
 
-    let each_alone = alone.iter().map(|form| vec![columns(&form.lines)]).collect::<Vec<_>>();
+    let each_alone = alone.iter().map(|form| vec![form.clone()]).collect_vec();
     alone.retain(|form| !form.lines[0].is_progress);
     let tables = tables.into_iter().map(|form| table(form, &forms, log, names.clone()));
     let rows =
@@ -70,7 +70,7 @@ fn group_by_form<'a>(log: &'a [SampleLine<'a>]) -> Vec<Vec<&'a SampleLine<'a>>> 
     forms.into_values().collect()
 }
 
-fn score(form: &Columns) -> f64 {
+fn score(form: &Form) -> f64 {
     let weights = measured(form).into_iter().map(|index| form.all[index].weight());
     // Prose in which several words vary is different sentences that happen to have one form.
     let varying = form.all.iter().filter(|column| column.kind == TokenKind::Word && column.varies);
@@ -80,31 +80,23 @@ fn score(form: &Columns) -> f64 {
 }
 
 /// The columns that look like results, or else the last of the likeliest.
-fn measured(form: &Columns) -> Vec<usize> {
+fn measured(form: &Form) -> Vec<usize> {
     let weights: Vec<f64> = form.all.iter().map(TokenColumn::weight).collect();
-    let sure = (0..weights.len()).filter(|index| weights[*index] >= 1.0).take(MOST_METRICS);
-    let sure: Vec<usize> = sure.collect();
-    let likeliest = (0..weights.len()).max_by(|a, b| weights[*a].total_cmp(&weights[*b]));
-    if sure.is_empty() {
-        likeliest.filter(|at| weights[*at] > 0.0).into_iter().collect()
-    } else {
-        sure
-    }
+    let sure = weights.iter().positions(|weight| *weight >= 1.0).take(MOST_METRICS).collect_vec();
+    let likeliest = weights.iter().position_max_by(|a, b| a.total_cmp(b));
+    if sure.is_empty() { Vec::from_iter(likeliest.filter(|at| weights[*at] > 0.0)) } else { sure }
 }
 
 /// Captures the form's results, and the units that a program may change from run to run.
-fn take_metrics(form: &mut Columns, names: &mut Names, proposal: &mut Proposal) {
+fn take_metrics(form: &mut Form, names: &mut Names, proposal: &mut Proposal) {
     for index in measured(form) {
         let (earlier, rest) = form.all.split_at_mut(index);
         let (column, rest) = rest.split_first_mut().expect("the column exists");
         let name = names.give(&column.title, "value");
         let field = format!("{name}_unit");
         let in_label = earlier.iter_mut().rfind(|it| it.is_unit && it.kind == TokenKind::Word);
-        match (
-            rest.first_mut().filter(|next| next.kind == TokenKind::Unit),
-            in_label,
-            &column.title.around_unit,
-        ) {
+        let after = rest.first_mut().filter(|next| next.kind == TokenKind::Unit);
+        match (after, in_label, &column.title.around_unit) {
             (Some(unit), ..) if unit.cells[0] == "%" => {}
             (Some(unit), ..) => unit.field = Some(field),
             (_, Some(unit), _) if column.title.unit.as_deref() == Some(unit.cells[0]) => {
@@ -139,7 +131,7 @@ fn can_be_key(column: &TokenColumn) -> bool {
 }
 
 /// The columns that name rows: words, and whole numbers that come before the results.
-fn key_columns(form: &Columns) -> Vec<usize> {
+fn key_columns(form: &Form) -> Vec<usize> {
     let first_result = form.all.iter().position(|column| column.field.is_some() && !column.is_unit);
     let is_key = |index: &usize| {
         let column = &form.all[*index];
@@ -152,7 +144,7 @@ fn key_columns(form: &Columns) -> Vec<usize> {
 }
 
 fn table<'a>(
-    mut form: Columns<'a>,
+    mut form: Form<'a>,
     forms: &[Vec<&'a SampleLine<'a>>],
     log: &[SampleLine],
     mut names: Names,
@@ -193,15 +185,15 @@ fn table<'a>(
 
 /// Lines of another form that stand between the rows, and tell apart those that `keys` do not.
 fn find_section<'a>(
-    rows: &Columns,
+    rows: &Form,
     keys: &[&[&'a str]],
     forms: &[Vec<&'a SampleLine<'a>>],
     log: &[SampleLine],
-) -> Option<Columns<'a>> {
+) -> Option<Form<'a>> {
     let is_possible = |lines: &&Vec<&SampleLine>| {
         (2..=2 * rows.lines.len()).contains(&lines.len()) && lines[0].number < rows.lines[0].number
     };
-    let tells_apart = |section: &Columns<'a>| {
+    let tells_apart = |section: &Form<'a>| {
         let latest =
             |row: &&SampleLine| section.lines.partition_point(|line| line.number < row.number) - 1;
         let carried = section.all.iter().filter(|column| column.varies && can_be_key(column));
@@ -212,17 +204,17 @@ fn find_section<'a>(
             carried.iter().map(Vec::as_slice).chain(keys.iter().copied()).collect();
         distinct(&all) == rows.lines.len()
     };
-    let sections = forms.iter().filter(is_possible).map(|lines| Columns::new(lines.clone(), log));
+    let sections = forms.iter().filter(is_possible).map(|lines| Form::new(lines.clone(), log));
     sections.filter(tells_apart).max_by_key(|section| section.lines[0].number)
 }
 
 /// One row of several lines, the likeliest first: the last in the log gives it, and the others are
 /// carried to that one.
-fn one_row(mut forms: Vec<Columns>, log: &[SampleLine], mut names: Names) -> Option<Proposal> {
+fn one_row(mut forms: Vec<Form>, log: &[SampleLine], mut names: Names) -> Option<Proposal> {
     let best = forms.iter().flat_map(|form| &form.all).map(TokenColumn::weight).reduce(f64::max)?;
     let is_notable = |column: &TokenColumn| column.weight() >= best.min(1.0);
     // A bare number is not told from others by a pattern, so it serves only alone.
-    let is_named = |form: &Columns| form.all.iter().any(|column| column.kind != TokenKind::Number);
+    let is_named = |form: &Form| form.all.iter().any(|column| column.kind != TokenKind::Number);
     let is_alone = forms.len() == 1;
     forms.retain(|form| form.all.iter().any(is_notable) && (is_alone || is_named(form)));
     let mut metrics = 0;

@@ -12,6 +12,8 @@ mod tokens;
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::extract::{LogFile, Prefix};
 use crate::error::Result;
 use crate::model::Better;
@@ -105,17 +107,11 @@ pub fn proposals(log: &LogFile, is_taken: fn(&str) -> bool) -> Result<Vec<Propos
     })?;
     let prefix = Prefix::cut_for_draft(&mut texts);
     let (overwritten, names) = (progress::overwritten(log)?, Names::new(is_taken));
-    let mut lines = Vec::new();
-    for (text, number) in texts.iter().zip(1..) {
+    let sample_line = |(text, number)| {
         let is_overwritten = overwritten.contains(&number);
-        lines.push(SampleLine {
-            number,
-            text,
-            tokens: Vec::new(),
-            is_overwritten,
-            is_progress: is_overwritten,
-        });
-    }
+        SampleLine { number, text, tokens: Vec::new(), is_overwritten, is_progress: is_overwritten }
+    };
+    let mut lines = texts.iter().map(String::as_str).zip(1..).map(sample_line).collect_vec();
     let mut all = json::proposals(&lines, &names);
     if all.is_empty() {
         lines.truncate(MOST_LINES);
@@ -166,16 +162,15 @@ impl fmt::Display for Proposal {
             writeln!(f, "keys = [\"{}\"]", self.keys.join("\", \""))?;
         }
         self.byte_keys.iter().try_for_each(|key| writeln!(f, "unit.{key} = \"B\""))?;
-        if self.repeats == Repeats::Samples {
-            writeln!(f, "# Nothing tells some of the rows apart, so they are made one.")?;
-            writeln!(f, "pool = \"median\"")?;
-        } else if self.repeats == Repeats::Updates {
-            writeln!(
-                f,
-                "# The program prints a line again as it goes on, so the last one counts."
-            )?;
-            writeln!(f, "pool = \"last\"")?;
-        }
+        f.write_str(match self.repeats {
+            Repeats::None => "",
+            Repeats::Samples => {
+                "# Nothing tells some of the rows apart, so they are made one.\npool = \"median\"\n"
+            }
+            Repeats::Updates => {
+                "# The program prints a line again as it goes on, so the last one counts.\npool = \"last\"\n"
+            }
+        })?;
         for ProposedMetric { name, title, value } in &self.metrics {
             let better = title.better().map(|better| match better {
                 Better::Higher => "higher",
@@ -183,12 +178,10 @@ impl fmt::Display for Proposal {
             });
             let keys =
                 [("value", value.as_deref()), ("unit", title.unit.as_deref()), ("better", better)];
-            let keys: Vec<String> = keys
-                .into_iter()
-                .filter_map(|(key, text)| Some(format!(" {key} = {}", quoted(text?))))
-                .collect();
-            let end = if keys.is_empty() { "}" } else { " }" };
-            writeln!(f, "metric.{name} = {{{}{end}", keys.join(","))?;
+            let pair = |(key, text): (_, Option<_>)| Some(format!(" {key} = {}", quoted(text?)));
+            let pairs = keys.into_iter().filter_map(pair).join(",");
+            let end = if pairs.is_empty() { "}" } else { " }" };
+            writeln!(f, "metric.{name} = {{{pairs}{end}")?;
         }
         Ok(())
     }
@@ -203,9 +196,10 @@ fn literal(text: &str) -> String {
         c if c == '\'' || c.is_ascii_control() => format!("\\x{:02x}", c as u32),
         c => c.to_string(),
     };
-    let words = text.split_whitespace().map(|word| word.chars().map(escape).collect::<String>());
+    let mut words =
+        text.split_whitespace().map(|word| word.chars().map(escape).collect::<String>());
     let is_plain = !text.trim().contains("  ") && !text.contains('\t');
-    words.collect::<Vec<_>>().join(if is_plain { " " } else { r"\s+" })
+    words.join(if is_plain { " " } else { r"\s+" })
 }
 
 /// A pattern for `text`, in which a unit stands for any unit.
@@ -214,14 +208,14 @@ fn with_any_units(text: &str) -> String {
         let bare = word.trim_matches(['(', ')', '[', ']', ':', ',']);
         if bare.len() > 1 && names::is_unit(bare) { r"\S+".to_owned() } else { literal(word) }
     };
-    text.split_whitespace().map(pattern).collect::<Vec<_>>().join(r"\s+")
+    text.split_whitespace().map(pattern).join(r"\s+")
 }
 
 /// How many different rows these columns make.
 fn distinct<T: std::hash::Hash + Eq>(columns: &[&[T]]) -> usize {
     let rows = 0..columns.first().map_or(1, |column| column.len());
     let row = |index: usize| columns.iter().map(|column| &column[index]).collect::<Vec<_>>();
-    rows.map(row).collect::<std::collections::HashSet<_>>().len()
+    rows.map(row).unique().count()
 }
 
 /// The positions of those columns, from the left, that each tell more rows apart; and whether all

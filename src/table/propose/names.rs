@@ -1,5 +1,7 @@
 //! What a log's labels and headers say of a column: its name, its unit, and whether it is a result.
 
+use itertools::Itertools;
+
 use crate::model::Better;
 use crate::table::extract::field_name;
 use crate::table::number::{self, Number};
@@ -109,7 +111,7 @@ impl Title {
             .windows(2)
             .map(|pair| pair[1].parse::<i64>().ok()?.checked_sub(pair[0].parse().ok()?));
         let is_clock = cells.len() > 1 && steps.all(|step| step == Some(1));
-        let is_fixed = cells.len() > 1 && cells.iter().all(|cell| *cell == cells[0]);
+        let is_fixed = cells.len() > 1 && cells.iter().all_equal();
         let weight = match self.better() {
             _ if self.has_any(&ASIDES) => 0.05,
             Some(Better::Lower) if is_clock => 0.05,
@@ -120,13 +122,8 @@ impl Title {
             None => 1.0,
         };
         // What never changes is more often a setting.
-        if !is_fixed {
-            weight
-        } else if is_real {
-            weight * 0.5
-        } else {
-            weight * 0.4
-        }
+        let when_fixed = if is_real { 0.5 } else { 0.4 };
+        if is_fixed { weight * when_fixed } else { weight }
     }
 
     /// What its unit measures.

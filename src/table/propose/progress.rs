@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::SampleLine;
@@ -48,8 +49,7 @@ pub fn shows_progress(text: &str) -> bool {
 /// progress, but the ten cases of a suite, each with its name, are results.
 pub fn counts_up(lines: &[&SampleLine]) -> bool {
     let tokens = &lines[0].tokens;
-    let is_fixed =
-        |index: usize| lines.iter().all(|line| line.tokens[index].text == tokens[index].text);
+    let is_fixed = |index: usize| lines.iter().map(|line| line.tokens[index].text).all_equal();
     let rises = |index: usize| {
         let number = |line: &SampleLine| line.tokens[index].text.parse::<f64>().ok();
         lines.windows(2).all(|pair| number(pair[0]) < number(pair[1]))
@@ -65,6 +65,6 @@ pub fn counts_up(lines: &[&SampleLine]) -> bool {
         }
         _ => false,
     };
-    let mut numbers = (0..tokens.len()).filter(|index| tokens[*index].kind == TokenKind::Number);
+    let mut numbers = tokens.iter().positions(|token| token.kind == TokenKind::Number);
     lines.len() > 1 && !has_names && numbers.any(|index| is_counter(index) && rises(index))
 }
