@@ -32,16 +32,16 @@ impl<'a> Writer<'a> {
         self.inner.write_field(text).map_err(plain)
     }
 
-    pub fn number(&mut self, number: Option<impl std::fmt::Display>) -> io::Result<()> {
+    fn number(&mut self, number: Option<impl std::fmt::Display>) -> io::Result<()> {
         let text = number.map(|number| number.to_string());
         self.inner.write_field(text.unwrap_or_default()).map_err(plain)
     }
 
-    pub fn cell(&mut self, cell: &Cell) -> io::Result<()> {
-        match cell {
+    fn cells(&mut self, cells: &[Cell]) -> io::Result<()> {
+        cells.iter().try_for_each(|cell| match cell {
             Cell::Text(text) => self.text(text),
             other => self.number(Some(other)),
-        }
+        })
     }
 
     pub fn end_row(&mut self) -> io::Result<()> {
@@ -61,11 +61,8 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
         for samples in &table.samples {
             let status = samples.status.to_string();
             for row in 0..samples.rows.len() {
-                samples
-                    .leading
-                    .iter()
-                    .chain(samples.rows.keys(row))
-                    .try_for_each(|cell| csv.cell(cell))?;
+                csv.cells(&samples.leading)?;
+                csv.cells(samples.rows.keys(row))?;
                 samples.rows.values(row).try_for_each(|value| csv.number(value))?;
                 csv.number(Some(samples.execution))?;
                 csv.text(&status)?;
@@ -74,7 +71,7 @@ pub fn write(out: &mut dyn Write, table: &Table, samples: bool) -> io::Result<()
         }
     } else {
         for row in &table.rows {
-            row.keys.iter().try_for_each(|cell| csv.cell(cell))?;
+            csv.cells(&row.keys)?;
             row.figures(&table.heading).try_for_each(|value| csv.number(value))?;
             csv.number(Some(row.samples))?;
             csv.text(&row.status.to_string())?;

@@ -5,10 +5,12 @@ mod frame;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Row, Samples, Table};
+use itertools::{Itertools, izip};
+
+use super::{Row, Samples, Table, number};
 use crate::error::{Error, Place, Result};
 use crate::model::{Derivation, RowStatus, Rows, Spec, tidy};
-use crate::template::{Expression, Ref, Value, describe};
+use crate::template::{Expression, Ref};
 use frame::{Frame, Round};
 
 /// `sources` are the tables that the derivation names. A mistake in it shows as the rows' status.
@@ -39,8 +41,7 @@ fn fill(
     }
     let filter = derivation.filter.as_deref().map(parse).transpose()?;
     let frame = Arc::new(Frame::new(spec, derivation.is_grouped, sources, filter.as_ref())?);
-    let formulas = derivation.formulas.iter().map(|formula| parse(&formula.value));
-    let formulas = formulas.collect::<Result<Vec<_>>>()?;
+    let formulas: Vec<_> = derivation.formulas.iter().map(|it| parse(&it.value)).try_collect()?;
 
     let shown = Vec::from_iter(frame.shown_groups());
     let new_row = |group: &usize| Row::new(frame.keys(*group), metrics.len(), frame.status(*group));
@@ -48,12 +49,11 @@ fn fill(
     let mut samples: BTreeMap<u32, Rows> = BTreeMap::new();
     for number in frame.all_rounds() {
         let mut round = Round::new(frame.clone(), number);
-        for ((metric, expression), formula) in
-            metrics.iter().zip(&formulas).zip(&derivation.formulas)
-        {
+        for (metric, expression, formula) in izip!(metrics, &formulas, &derivation.formulas) {
             let figure = |group| {
                 let value = expression.eval(&|target| Ok(round.look_up(group, target)))?;
-                Ok(as_figure(&value)?.map(|figure| tidy(figure * formula.factor)))
+                let figure = number::of_value(&value, "it")?.filter(|figure| figure.is_finite());
+                Ok(figure.map(|figure| tidy(figure * formula.factor)))
             };
             let column = (0..frame.group_count()).map(figure).collect::<Result<_>>();
             round.add_metric(column.map_err(|error| error.during(&metric.name))?);
@@ -61,10 +61,9 @@ fn fill(
         for (row, &group) in table.rows.iter_mut().zip(&shown) {
             if frame.has_round(group, number) {
                 (row.samples, row.executions) = (row.samples + 1, row.executions + 1);
-                row.values
-                    .iter_mut()
-                    .zip(round.figures(group))
-                    .for_each(|(all, new)| all.extend(new));
+                for (values, figure) in row.values.iter_mut().zip(round.figures(group)) {
+                    values.extend(figure);
+                }
                 samples.entry(number).or_default().push(row.keys.clone(), round.figures(group));
             }
         }
@@ -79,14 +78,6 @@ fn fill(
     explain_what_is_missing(table, &frame, filter.as_ref(), &formulas)
 }
 
-fn as_figure(value: &Value) -> Result<Option<f64>> {
-    match f64::try_from(value.clone()) {
-        Ok(number) if value.is_number() => Ok(Some(number).filter(|number| number.is_finite())),
-        _ if value.is_none() || value.len() == Some(0) => Ok(None),
-        _ => Err(Error::failed(format!("it is {}, not a number", describe(value)))),
-    }
-}
-
 /// A table with no figure at all is a mistake, unless a failure or its `where` explains that.
 fn explain_what_is_missing(
     table: &mut Table,
@@ -95,13 +86,10 @@ fn explain_what_is_missing(
     formulas: &[Expression],
 ) -> Result<()> {
     if let Some(filter) = filter {
-        let emptied = frame.shown_groups().filter(|group| frame.is_emptied(*group));
-        let places = emptied
-            .map(|group| table.heading.describe(frame.keys(group), 0..table.heading.keys.len()));
-        let mut places = Vec::from_iter(places);
-        places.extend(table.rows.is_empty().then(String::new));
-        if let Some(first) = places.first() {
-            let place = if first.is_empty() { String::new() } else { format!(" at {first}") };
+        let emptied = frame.shown_groups().position(|group| frame.is_emptied(group));
+        if emptied.is_some() || table.rows.is_empty() {
+            let place = |row: usize| table.place_of(&table.rows[row], 0..table.heading.keys.len());
+            let place = emptied.map(place).unwrap_or_default();
             table.warnings.push(format!("`{}` is true of no row{place}", filter.source));
             return Ok(());
         }
@@ -126,9 +114,8 @@ fn explain_what_is_missing(
                 continue;
             };
             let place = table.heading.describe(&row.keys, 0..row.keys.len());
-            table
-                .warnings
-                .push(format!("{} has no value at {place}", table.heading.metrics[metric].name));
+            let name = &table.heading.metrics[metric].name;
+            table.warnings.push(format!("{name} has no value at {place}"));
         }
     }
     if empty.len() == formulas.len() {

@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::error::{Error, Result};
 use crate::model::Cell;
+use crate::template::{Value, describe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum Decimal {
@@ -46,6 +48,15 @@ pub fn read(text: &str, decimal: Option<Decimal>) -> Number {
         (Some(Decimal::Comma), _, comma) => comma,
         (None, point, Number::Text) => point,
         (None, _, _) => Number::Ambiguous,
+    }
+}
+
+/// The number that an expression has given, unless it is missing. `name` is for a message.
+pub fn of_value(value: &Value, name: &str) -> Result<Option<f64>> {
+    match f64::try_from(value.clone()) {
+        Ok(number) if value.is_number() => Ok(Some(number)),
+        _ if value.is_none() || value.len() == Some(0) => Ok(None),
+        _ => Err(Error::failed(format!("{name} is {}, not a number", describe(value)))),
     }
 }
 

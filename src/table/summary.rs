@@ -19,7 +19,7 @@ pub struct Outcome {
     pub failure: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Table {
     pub heading: Heading,
     /// For each key.
@@ -143,12 +143,9 @@ impl Table {
         let mut table = Table {
             heading: spec.heading.clone(),
             roles: spec.key_roles(),
-            has_chosen_groups: false,
-            rows: Vec::new(),
             samples,
-            gates: Vec::new(),
             notes: Some(spec.note.clone()).into_iter().filter(|note| !note.is_empty()).collect(),
-            warnings: Vec::new(),
+            ..Table::default()
         };
         let mut by_point: Vec<Vec<&Outcome>> = vec![Vec::new(); spec.points.len()];
         for outcome in outcomes {

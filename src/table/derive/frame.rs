@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use minijinja::value::{Kwargs, Object, ValueKind};
 
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::table::{Keys, Row, Table};
 use crate::template::{Expression, Ref, Value};
 
 /// A table that is joined.
-struct Source {
+struct SourceTable {
     table: Table,
     /// For each row, its figures by the number of the execution that gave them.
     executions: Vec<BTreeMap<u32, Vec<Option<f64>>>>,
@@ -20,8 +21,8 @@ struct Source {
     places: Vec<usize>,
 }
 
-impl Source {
-    fn new(table: Table, all_keys: &[String]) -> Source {
+impl SourceTable {
+    fn new(table: Table, all_keys: &IndexSet<String>) -> SourceTable {
         let positions: HashMap<&[Cell], usize> =
             table.rows.iter().map(|it| &*it.keys).zip(0..).collect();
         let mut executions = vec![BTreeMap::new(); table.rows.len()];
@@ -35,9 +36,8 @@ impl Source {
             }
         }
         let keys = table.heading.keys.iter();
-        let places =
-            keys.filter_map(|key| all_keys.iter().position(|it| *it == key.name)).collect();
-        Source { table, executions, places }
+        let places = keys.filter_map(|key| all_keys.get_index_of(&key.name)).collect();
+        SourceTable { table, executions, places }
     }
 
     /// A row that is whole gives its median in a round that it was not planned to have, and for no round.
@@ -62,9 +62,9 @@ struct Joined {
 pub struct Frame {
     spec: Spec,
     is_grouped: bool,
-    sources: Vec<Source>,
+    sources: Vec<SourceTable>,
     /// The keys of all the sources.
-    all_keys: Vec<String>,
+    all_keys: IndexSet<String>,
     joined: Vec<Joined>,
     /// By the keys of the derived table: the positions in `joined` of the rows that make one of its own.
     groups: IndexMap<Keys, Vec<usize>>,
@@ -81,8 +81,9 @@ impl Frame {
         filter: Option<&Expression>,
     ) -> Result<Frame> {
         let names = tables.iter().flat_map(|table| &table.heading.keys).map(|key| key.name.clone());
-        let all_keys = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(names));
-        let sources = Vec::from_iter(tables.into_iter().map(|table| Source::new(table, &all_keys)));
+        let all_keys = IndexSet::from_iter(names);
+        let sources =
+            Vec::from_iter(tables.into_iter().map(|table| SourceTable::new(table, &all_keys)));
         let mut frame = Frame {
             spec: spec.clone(),
             is_grouped,
@@ -109,7 +110,7 @@ impl Frame {
     /// A point that has failed has a row without the keys from its log. It is in each group that
     /// it could have given a row to.
     fn group(&self) -> IndexMap<Keys, Vec<usize>> {
-        let place = |name: &String| self.all_keys.iter().position(|other| other == name);
+        let place = |name: &String| self.all_keys.get_index_of(name);
         let places = Vec::from_iter(self.spec.heading.keys.iter().map(|key| place(&key.name)));
         let keys_of = |position: usize| {
             let cell = |place: &Option<usize>| Some(self.joined[position].keys[(*place)?].clone());
@@ -159,7 +160,7 @@ impl Frame {
         self.groups.get_index(group).expect("the group exists").0
     }
 
-    fn source_rows(&self, position: usize) -> impl Iterator<Item = (&Source, usize)> {
+    fn source_rows(&self, position: usize) -> impl Iterator<Item = (&SourceTable, usize)> {
         let rows = self.sources.iter().zip(&self.joined[position].rows);
         rows.filter_map(|(source, row)| Some((source, (*row)?)))
     }
@@ -256,8 +257,7 @@ impl Frame {
             let is_alike = |place: usize| keys[place].agrees_with(&wanted[place]);
             (0..keys.len()).all(|place| free.contains(&place) || is_alike(place))
         };
-        let mut fitting = self.groups.keys().enumerate().filter(|(_, keys)| fits(keys));
-        let only = || fitting.next().filter(|_| fitting.next().is_none()).map(|(found, _)| found);
+        let only = || self.groups.keys().positions(fits).exactly_one().ok();
         self.groups.get_index_of(&wanted).or_else(only)
     }
 }
@@ -268,20 +268,17 @@ fn could_be(keys: &[Cell], others: &[Cell]) -> bool {
 }
 
 /// Pairs the rows that agree in the keys that their tables share. A row with no partner stays.
-fn join(sources: &[Source], key_count: usize) -> Vec<Joined> {
+fn join(sources: &[SourceTable], key_count: usize) -> Vec<Joined> {
     let blank = Joined {
         keys: vec![Cell::Missing; key_count],
         rows: vec![None; sources.len()],
         is_kept: true,
     };
     let (mut joined, mut known) = (Vec::<Joined>::new(), BTreeSet::new());
-    for (index, Source { table, places, .. }) in sources.iter().enumerate() {
+    for (index, SourceTable { table, places, .. }) in sources.iter().enumerate() {
         let shared = Vec::from_iter((0..places.len()).filter(|key| known.contains(&places[*key])));
-        let mut by_shared: HashMap<Keys, Vec<usize>> = HashMap::new();
-        for (position, Row { keys, .. }) in table.rows.iter().enumerate() {
-            let keys = shared.iter().map(|key| keys[*key].clone()).collect();
-            by_shared.entry(keys).or_default().push(position);
-        }
+        let shared_keys = |row: &Row| shared.iter().map(|key| row.keys[*key].clone()).collect_vec();
+        let by_shared = table.rows.iter().map(shared_keys).zip(0..).into_group_map();
         let mut alone = BTreeSet::from_iter(0..table.rows.len());
         let with = |earlier: &Joined, row: usize| {
             let mut new = earlier.clone();

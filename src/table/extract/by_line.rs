@@ -13,15 +13,41 @@ use crate::limits::LINE_BYTES;
 use crate::table::Pattern;
 
 pub(super) fn read(builder: &mut Builder, logs: &[LogFile]) -> Result<()> {
-    let prefix = builder.extractor.prefix.as_ref();
-    let search = search(builder.extractor);
-    let mut reader = LineReader::new(builder);
+    let extractor = builder.extractor;
+    let (prefix, search) = (extractor.prefix.as_ref(), search(extractor));
+    let matcher = |pattern: &Pattern| Matcher::new(pattern, builder);
+    let mut carry = Vec::from_iter(extractor.carry.iter().map(matcher));
+    let mut carry_back = Vec::from_iter(extractor.carry_back.iter().map(matcher));
+    // How many of the held rows each of those has already served.
+    let mut served = vec![0; carry_back.len()];
+    let mut own = extractor.layout.row_pattern().map(matcher);
+    let mut sink = Sink::new(builder, carry.iter().chain(&carry_back).flat_map(Matcher::slots));
+    let mut grid = Grid::default();
     for log in logs {
-        reader.grid.leave_table(&mut reader.sink);
-        let warning = log.scan(LINE_BYTES, prefix, search.as_ref(), |line| reader.line(&line))?;
-        reader.sink.builder.gaps.extend(warning);
+        let warning = log.scan(LINE_BYTES, prefix, search.as_ref(), |line| {
+            for matcher in &mut carry {
+                if let Some(fields) = sink.carried_from(&line, matcher)? {
+                    sink.carry(fields);
+                }
+            }
+            grid.line(&line, &mut sink)?;
+            if let Some(matcher) = own.as_mut().filter(|_| !grid.has_header()) {
+                own_row(&line, matcher, &mut sink)?;
+            }
+            for (matcher, served) in carry_back.iter_mut().zip(&mut served) {
+                if let Some(fields) = sink.carried_from(&line, matcher)? {
+                    *served = sink.carry_back(fields, *served);
+                }
+            }
+            Ok(())
+        })?;
+        sink.builder.gaps.extend(warning);
+        grid.leave_table(&mut sink);
     }
-    reader.finish()
+    let matchers = own.into_iter().chain(carry).chain(carry_back);
+    sink.builder.warnings.extend(matchers.filter_map(|matcher| matcher.doubt));
+    sink.finish()?;
+    grid.finish(builder)
 }
 
 /// Present if only a line that it matches can matter.
@@ -35,78 +61,22 @@ fn search(extractor: &Extractor) -> Option<Regex> {
     }
 }
 
-struct LineReader<'a, 'b> {
-    sink: Sink<'a, 'b>,
-    grid: Grid,
-    /// For the rows that no header or matrix gives.
-    own: Option<Matcher>,
-    carry: Vec<Matcher>,
-    /// Each with the number of held rows that it has already served.
-    carry_back: Vec<(Matcher, usize)>,
-}
-
-impl<'a, 'b> LineReader<'a, 'b> {
-    fn new(builder: &'a mut Builder<'b>) -> LineReader<'a, 'b> {
-        let extractor = builder.extractor;
-        let matcher = |pattern: &Pattern| Matcher::new(pattern, builder);
-        let carry: Vec<Matcher> = extractor.carry.iter().map(matcher).collect();
-        let carry_back: Vec<Matcher> = extractor.carry_back.iter().map(matcher).collect();
-        let own = extractor.layout.row_pattern().map(matcher);
-        let carried = carry.iter().chain(&carry_back).flat_map(Matcher::slots);
-        LineReader {
-            sink: Sink::new(builder, carried),
-            grid: Grid::default(),
-            own,
-            carry,
-            carry_back: carry_back.into_iter().map(|matcher| (matcher, 0)).collect(),
+/// Reads a row that no header or matrix gives.
+fn own_row(line: &LogLine, matcher: &mut Matcher, sink: &mut Sink) -> Result<()> {
+    let extractor = sink.builder.extractor;
+    let found = matcher.find(line)?;
+    let text = found.unwrap_or(line.content());
+    let is_pooled = extractor.pool.is_some() || extractor.elapsed.is_some();
+    joined::refuse_mixed_rows(line, text, matcher, is_pooled)?;
+    if found.is_none() {
+        if extractor.row_start.as_ref().is_some_and(|start| line.matches(start)) {
+            sink.unread.push(line.quoted());
         }
+        return Ok(());
     }
-
-    fn line(&mut self, line: &LogLine) -> Result<()> {
-        for matcher in &mut self.carry {
-            if let Some(fields) = self.sink.carried_from(line, matcher)? {
-                self.sink.carry(fields);
-            }
-        }
-        self.grid.line(line, &mut self.sink)?;
-        if !self.grid.has_header() {
-            self.own_row(line)?;
-        }
-        for (matcher, served) in &mut self.carry_back {
-            if let Some(fields) = self.sink.carried_from(line, matcher)? {
-                *served = self.sink.carry_back(fields, *served);
-            }
-        }
-        Ok(())
+    if !matcher.pattern.is_anchored() {
+        let warning = joined::check_further_match(line, text, matcher, is_pooled)?;
+        matcher.doubt = matcher.doubt.take().or(warning);
     }
-
-    fn own_row(&mut self, line: &LogLine) -> Result<()> {
-        let Some(matcher) = &mut self.own else { return Ok(()) };
-        let found = matcher.find(line)?;
-        let text = found.or(line.body).unwrap_or(line.text);
-        let is_pooled = self.sink.builder.extractor.pool.is_some()
-            || self.sink.builder.extractor.elapsed.is_some();
-        joined::refuse_mixed_rows(line, text, matcher, is_pooled)?;
-        if found.is_none() {
-            let row_start = &self.sink.builder.extractor.row_start;
-            if row_start.as_ref().is_some_and(|start| line.matches(start)) {
-                self.sink.unread.push(line.quoted());
-            }
-            return Ok(());
-        }
-        if !matcher.pattern.is_anchored() {
-            let warning = joined::check_further_match(line, text, matcher, is_pooled)?;
-            matcher.doubt = matcher.doubt.take().or(warning);
-        }
-        self.sink.row(line, |row| matcher.fields(line, text, &mut |slot, field| row[slot] = field))
-    }
-
-    fn finish(mut self) -> Result<()> {
-        self.grid.leave_table(&mut self.sink);
-        let carry_back = self.carry_back.into_iter().map(|(matcher, _)| matcher);
-        for matcher in self.own.into_iter().chain(self.carry).chain(carry_back) {
-            self.sink.builder.warnings.extend(matcher.doubt);
-        }
-        self.grid.finish(self.sink.finish()?)
-    }
+    sink.row(line, |row| matcher.fields(line, text, &mut |slot, field| row[slot] = field))
 }

@@ -39,20 +39,12 @@ fn split_quoted(text: &str, separator: &str) -> Cells<'static> {
     loop {
         rest = rest.trim_start_matches([' ', '\t']);
         let (result, read, written) = reader.read_field(rest.as_bytes(), &mut cell);
-        all.push(
-            String::from_utf8_lossy(&cell[..written])
-                .replace(DELIMITER, separator)
-                .trim()
-                .to_owned()
-                .into(),
-        );
+        let text = String::from_utf8_lossy(&cell[..written]).replace(DELIMITER, separator);
+        all.push(text.trim().to_owned().into());
         rest = &rest[read..];
-        match result {
-            ReadFieldResult::Field { record_end: false } => {}
-            ReadFieldResult::Field { record_end: true } => {
-                return Cells { all, is_unfinished: false };
-            }
-            _ => return Cells { all, is_unfinished: true },
+        if result != (ReadFieldResult::Field { record_end: false }) {
+            let is_unfinished = result != ReadFieldResult::Field { record_end: true };
+            return Cells { all, is_unfinished };
         }
     }
 }

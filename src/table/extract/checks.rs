@@ -29,11 +29,7 @@ impl Checks<'_> {
         prefix: Option<&Pattern>,
         noted: &mut Noted,
     ) -> Result<()> {
-        if self.expect.is_empty()
-            && self.reject.is_empty()
-            && self.warn.is_empty()
-            && self.record.is_empty()
-        {
+        if self.expect.len() + self.reject.len() + self.warn.len() + self.record.len() == 0 {
             return Ok(());
         }
         let mut unseen: Vec<&Pattern> = self.expect.iter().collect();
@@ -51,15 +47,14 @@ impl Checks<'_> {
                     noted.complaint =
                         pattern.map(|_| crate::text::shorten(line.text.trim(), 240).into());
                 }
+                let text = line.content().as_bytes();
                 for (name, pattern) in &self.record {
-                    let text = line.body.unwrap_or(line.text).as_bytes();
                     if !noted.recorded.contains_key(*name)
                         && let Some(found) = pattern.regex(line.is_ascii).captures(text)
                     {
                         let value = found.get(1).unwrap_or(found.get_match()).as_bytes();
-                        noted
-                            .recorded
-                            .insert(name.to_string(), String::from_utf8_lossy(value).into());
+                        let value = String::from_utf8_lossy(value).into_owned();
+                        noted.recorded.insert(name.to_string(), value);
                     }
                 }
                 Ok(())

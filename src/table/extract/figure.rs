@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::table::number::{self, Decimal, Number};
 use crate::table::pattern::regex;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct PrintedFigure<'t> {
     /// Absent for `N/A` and the like.
     pub number: Option<f64>,
@@ -17,19 +17,24 @@ pub(super) struct PrintedFigure<'t> {
     pub is_duration: bool,
 }
 
+impl PrintedFigure<'_> {
+    pub fn plain(number: Option<f64>) -> Self {
+        PrintedFigure { number, unit: None, is_duration: false }
+    }
+}
+
 /// `name` is the metric's, for a message.
 pub(super) fn read<'t>(
     text: &'t str,
     decimal: Option<Decimal>,
     name: &str,
 ) -> Result<PrintedFigure<'t>> {
-    let plain = |number| PrintedFigure { number, ..PrintedFigure::default() };
     if let Some(number) = bare_number(text, decimal) {
-        return Ok(plain(number));
+        return Ok(PrintedFigure::plain(number));
     } else if let Some(seconds) = duration(text, decimal) {
         return Ok(PrintedFigure { number: Some(seconds), unit: Some("s"), is_duration: true });
     } else if ["none", "null"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
-        return Ok(plain(None));
+        return Ok(PrintedFigure::plain(None));
     }
     let digits = &text[..text.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1)];
     if let Some(Some(number)) = bare_number(digits, decimal) {

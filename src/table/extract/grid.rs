@@ -198,7 +198,7 @@ impl Grid {
     }
 
     fn start(&mut self, line: &LogLine, header: &Header, builder: &mut Builder) {
-        let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
+        let text = line.content().trim_start().trim_start_matches('#');
         let titles =
             |separator| Vec::from_iter(split(text, separator).all.into_iter().map(String::from));
         let own = titles(header.separator.as_deref());

@@ -1,5 +1,7 @@
 //! Rows from the JSON documents in a log.
 
+use itertools::Itertools;
+
 use super::json_documents::{Broken, Documents, FoundDocument};
 use super::rows::Builder;
 use super::sources::Slot;
@@ -33,20 +35,13 @@ pub(super) fn read(builder: &mut Builder, log: &LogFile, pointer: &str) -> Resul
             }
         };
         let earlier = reader.count;
-        match json_node::at(document, pointer) {
-            Some(rows) => {
-                reader.note_surroundings(document, pointer);
-                reader.rows(rows)?;
-                has_empty_list = true;
+        if reader.add_rows(document, pointer)? {
+            has_empty_list = true;
+        } else {
+            for item in json_node::items(document) {
+                reader.add_rows(item, pointer)?;
             }
-            None => {
-                for item in json_node::items(document) {
-                    let Some(rows) = json_node::at(item, pointer) else { continue };
-                    reader.note_surroundings(item, pointer);
-                    reader.rows(rows)?;
-                }
-                without_rows = Some(document);
-            }
+            without_rows = Some(document);
         }
         if reader.count > earlier {
             label_of_rows = documents.label;
@@ -70,7 +65,7 @@ fn read_text(log: &LogFile, builder: &Builder) -> Result<String> {
     let mut all = String::new();
     let overlong =
         log.scan(limits::JSON_BYTES, builder.extractor.prefix.as_ref(), None, |line| {
-            all.extend([line.body.unwrap_or(line.text), "\n"]);
+            all.extend([line.content(), "\n"]);
             if all.len() > limits::JSON_BYTES { Err(too_large()) } else { Ok(()) }
         })?;
     if overlong.is_some() { Err(too_large()) } else { Ok(all) }
@@ -108,12 +103,13 @@ impl JsonReader<'_, '_> {
         }
     }
 
-    /// Adds the items of a list, or the one that is no list.
-    fn rows(&mut self, json: &str) -> Result<()> {
-        if !json.starts_with('[') {
-            return self.item(json);
-        }
-        json_node::items(json).into_iter().try_for_each(|item| self.item(item))
+    /// Adds the items of the list at `pointer`, or the one that is no list. False if nothing is there.
+    fn add_rows(&mut self, document: &str, pointer: &str) -> Result<bool> {
+        let Some(json) = json_node::at(document, pointer) else { return Ok(false) };
+        self.note_surroundings(document, pointer);
+        let items = if json.starts_with('[') { json_node::items(json) } else { vec![json] };
+        items.into_iter().try_for_each(|item| self.item(item))?;
+        Ok(true)
     }
 
     fn item(&mut self, item: &str) -> Result<()> {
@@ -140,7 +136,7 @@ impl JsonReader<'_, '_> {
         }
         let quote = || {
             let start = text::printable(&text::shorten(item, 2000));
-            let start = start.split_whitespace().collect::<Vec<_>>().join(" ");
+            let start = start.split_whitespace().join(" ");
             format!("item {}: {}", self.count, text::shorten(&start, 200))
         };
         self.builder.add(&mut row, self.count, &quote)
@@ -148,9 +144,9 @@ impl JsonReader<'_, '_> {
 
     /// Whether a broken document names the member that rows are under, or a field that they have.
     fn might_hold_rows(&self, broken: &Broken, pointer: &str) -> bool {
-        let pieces: Vec<&str> = broken.text.split('"').collect();
-        let is_name = |pair: &&[&str]| pair[1].trim_start().starts_with(':');
-        let mut names = pieces.windows(2).filter(is_name).map(|pair| pair[0]);
+        let pairs = broken.text.split('"').tuple_windows();
+        let mut names =
+            pairs.filter_map(|(name, after)| after.trim_start().starts_with(':').then_some(name));
         match pointer.split('/').nth(1) {
             Some(member) => names.any(|name| name == member),
             None => names.any(|name| {

@@ -34,7 +34,12 @@ pub struct LogLine<'a> {
     pub is_unfinished: bool,
 }
 
-impl LogLine<'_> {
+impl<'a> LogLine<'a> {
+    /// The line without any prefix.
+    pub fn content(&self) -> &'a str {
+        self.body.unwrap_or(self.text)
+    }
+
     pub fn matches(&self, pattern: &Pattern) -> bool {
         let regex = pattern.regex(self.is_ascii);
         self.body.into_iter().chain([self.text]).any(|text| regex.is_match(text.as_bytes()))
@@ -65,8 +70,7 @@ impl LogFile {
     pub fn copy_clean(&self, out: &mut impl Write) -> Result<()> {
         let cannot = || format!("cannot copy {}", self.name);
         if self.is_saved {
-            let write =
-                |line: LogLine| writeln!(out, "{}", line.body.unwrap_or(line.text)).context(cannot);
+            let write = |line: LogLine| writeln!(out, "{}", line.content()).context(cannot);
             return self.scan(limits::JSON_BYTES, None, None, write).map(drop);
         }
         let mut file = File::open(&self.path).context(cannot)?;
@@ -135,14 +139,8 @@ impl LogFile {
                     text = text.get(found.end()..).filter(|_| found.start() == 0).unwrap_or(text);
                 }
                 number += 1;
-                visit(LogLine {
-                    log: self,
-                    number,
-                    text,
-                    body: detected.strip(text),
-                    is_ascii,
-                    is_unfinished,
-                })?;
+                let body = detected.strip(text);
+                visit(LogLine { log: self, number, text, body, is_ascii, is_unfinished })?;
             }
         }
         Ok(overlong.first().map(|first| {

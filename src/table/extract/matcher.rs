@@ -102,8 +102,7 @@ impl Matcher {
         text: &'t str,
         put: &mut impl FnMut(Slot, Field<'t>),
     ) {
-        for position in 0..self.groups.len() {
-            let group = &self.groups[position];
+        for group in &self.groups {
             let slot = group.slot;
             let Some(captured) = self.captured_by(group, text) else {
                 put(slot, Field::missing());

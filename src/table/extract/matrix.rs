@@ -41,7 +41,7 @@ impl Matrix {
             inner_cells(line.body.filter(|_| self.has_prefix).unwrap_or(line.text), separator);
         // A row of whole numbers can look like the header.
         if is_header && (self.columns.is_empty() || cells.len() != self.columns.len() + 1) {
-            let text = line.body.unwrap_or(line.text).trim_start().trim_start_matches('#');
+            let text = line.content().trim_start().trim_start_matches('#');
             let columns = inner_cells(text, separator).into_iter().map(String::from).collect();
             *self = Matrix { columns, has_prefix: line.body.is_some(), ..Matrix::default() };
             if separator.is_none() {

@@ -7,8 +7,7 @@ use super::figure::{self, PrintedFigure};
 use super::rows::Builder;
 use super::sources::{Conversion, Measured, Slot, SourceField};
 use crate::error::{Error, Result};
-use crate::table::units;
-use crate::template::describe;
+use crate::table::{number, units};
 use crate::text::printable;
 
 impl Builder<'_> {
@@ -54,10 +53,8 @@ impl Builder<'_> {
             (Some(_), Some(named))
                 if figure.is_duration && units::factor(named, "s") != Some(1.0) =>
             {
-                return Err(Error::failed(format!(
-                    "{} is a duration with a second unit",
-                    metric.name
-                )));
+                let message = format!("{} is a duration with a second unit", metric.name);
+                return Err(Error::failed(message));
             }
             (Some(letter), Some(named)) if units::is_multiplier(letter) => {
                 let prefixed = format!("{letter}{named}");
@@ -94,14 +91,7 @@ impl Builder<'_> {
         if let Some(text) = value.as_str() {
             return figure::read(text.trim(), self.extractor.decimal, name);
         }
-        match f64::try_from(value.clone()) {
-            Ok(number) if value.is_number() => Ok(PrintedFigure {
-                number: Some(crate::model::tidy(number)),
-                ..PrintedFigure::default()
-            }),
-            _ if value.is_none() || value.len() == Some(0) => Ok(PrintedFigure::default()),
-            _ => Err(Error::failed(format!("{name} is {}, not a number", describe(value)))),
-        }
+        Ok(PrintedFigure::plain(number::of_value(value, name)?.map(crate::model::tidy)))
     }
 
     /// A metric's field in the metric's unit, if it is a number that came with a unit.

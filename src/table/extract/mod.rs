@@ -30,7 +30,7 @@ mod unit_watch;
 use std::borrow::Cow;
 use std::sync::Mutex;
 
-use indexmap::IndexMap;
+use itertools::Itertools;
 use minijinja::Value;
 
 use super::{Decimal, Pattern, Pool};
@@ -201,7 +201,7 @@ fn obey_signals(done: usize) -> Result<()> {
 /// A column's or member's name as a field: lower case, with one `_` for each run of other signs.
 pub fn field_name(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase()
+    words.filter(|word| !word.is_empty()).join("_").to_ascii_lowercase()
 }
 
 impl Extractor {
@@ -221,31 +221,18 @@ impl Extractor {
             *earlier_units = units;
         }
         drop(earlier_units);
-        let found = rows.len() + filtered;
         let outcome = read.and_then(|()| {
             if rows.is_empty() {
                 return Err(self.no_rows(logs, filtered));
             }
+            let found = rows.len() + filtered;
             if self.elapsed.is_none() {
-                self.merge_equal_keys(&mut rows, &origins)?;
+                match self.pool {
+                    Some(pool) => rows = self.pooled(&rows, pool)?,
+                    None => self.refuse_equal_keys(&rows, &origins)?,
+                }
             }
-            if rows.values.iter().all(|value| value.is_nan()) {
-                return Err(Error::failed(
-                    "no row has a value: all are missing, such as N/A or nan",
-                ));
-            }
-            if let Some(planned) = setting.planned_rows.filter(|planned| found < *planned) {
-                return Err(Error::failed(format!(
-                    "the program gave {found} of the {planned} rows that it was asked for"
-                )));
-            }
-            match setting.expected_rows.filter(|expected| *expected != rows.len()) {
-                Some(expected) => Err(Error::failed(format!(
-                    "{} where the recipe expects {expected}",
-                    crate::text::count(rows.len(), "row")
-                ))),
-                None => Ok(()),
-            }
+            mismatch(&rows, found, setting).map_or(Ok(()), |message| Err(Error::failed(message)))
         });
         rows.units = unconverted;
         Extraction { rows, outcome, diagnosis, gaps, warnings }
@@ -270,54 +257,52 @@ impl Extractor {
         }
     }
 
-    /// Pools rows with equal keys, or refuses them. `origins` has each row's line or item number.
-    fn merge_equal_keys(&self, rows: &mut Rows, origins: &[usize]) -> Result<()> {
-        let Some(pool) = self.pool else {
-            let Some((first, second)) = first_repeat(rows) else { return Ok(()) };
-            let keys = self.heading.describe(rows.keys(first), 0..self.heading.keys.len());
-            let keys = if keys.is_empty() {
-                "no key".to_owned()
-            } else {
-                format!("the same keys, {keys}")
-            };
-            let unit = if matches!(self.layout, Layout::Json { .. }) { "items" } else { "lines" };
-            let message =
-                format!("two rows have {keys} ({unit} {} and {})", origins[first], origins[second]);
-            return Err(Error::failed(message).help(
-                "add the field that tells them apart to `keys`, or make one value of them with `pool`",
-            ));
-        };
-        // For each set of keys: how many rows have it, and the values of each metric.
-        let mut groups: IndexMap<&[Cell], (usize, Vec<Vec<f64>>)> = IndexMap::new();
-        for row in 0..rows.len() {
-            let empty = || (0, vec![Vec::new(); self.values.len()]);
-            let (count, group) = groups.entry(rows.keys(row)).or_insert_with(empty);
-            *count += 1;
-            group.iter_mut().zip(rows.values(row)).for_each(|(values, value)| values.extend(value));
-        }
+    /// `origins` has each row's line or item number.
+    fn refuse_equal_keys(&self, rows: &Rows, origins: &[usize]) -> Result<()> {
+        let mut seen = foldhash::HashMap::default();
+        let repeat = (0..rows.len()).find_map(|row| Some((seen.insert(rows.keys(row), row)?, row)));
+        let Some((first, second)) = repeat else { return Ok(()) };
+        let keys = self.heading.describe(rows.keys(first), 0..self.heading.keys.len());
+        let keys = if keys.is_empty() { "no key".into() } else { format!("the same keys, {keys}") };
+        let unit = if matches!(self.layout, Layout::Json { .. }) { "items" } else { "lines" };
+        let message =
+            format!("two rows have {keys} ({unit} {} and {})", origins[first], origins[second]);
+        Err(Error::failed(message).help(
+            "add the field that tells them apart to `keys`, or make one value of them with `pool`",
+        ))
+    }
+
+    /// One row for each set of keys.
+    fn pooled(&self, rows: &Rows, pool: Pool) -> Result<Rows> {
         let mut pooled = Rows::default();
-        for (keys, (count, values)) in groups {
-            for (metric, values) in values.iter().enumerate() {
-                if (1..count).contains(&values.len()) {
-                    pooled.partial.insert((pooled.len(), metric));
-                }
+        for (keys, members) in rows.by_keys() {
+            let mut values = vec![Vec::new(); self.values.len()];
+            for row in &members {
+                values.iter_mut().zip(rows.values(*row)).for_each(|(all, value)| all.extend(value));
             }
-            let differ = |values: &Vec<f64>| values.iter().any(|value| *value != values[0]);
-            if pool == Pool::Same && values.iter().any(differ) {
+            if pool == Pool::Same && !values.iter().all(|values| values.iter().all_equal()) {
                 let keys = self.heading.describe(keys, 0..keys.len());
-                return Err(Error::failed(format!(
-                    "two rows have the same keys and other values: {keys}"
-                )));
+                let message = format!("two rows have the same keys and other values: {keys}");
+                return Err(Error::failed(message));
+            }
+            for metric in values.iter().positions(|it| (1..members.len()).contains(&it.len())) {
+                pooled.partial.insert((pooled.len(), metric));
             }
             pooled.push(keys.iter().cloned(), values.iter().map(|values| pool.apply(values)));
         }
-        *rows = pooled;
-        Ok(())
+        Ok(pooled)
     }
 }
 
-/// Two rows with equal keys, if there are any.
-fn first_repeat(rows: &Rows) -> Option<(usize, usize)> {
-    let mut seen = foldhash::HashMap::default();
-    (0..rows.len()).find_map(|row| Some((seen.insert(rows.keys(row), row)?, row)))
+/// Why the rows are not what was asked for. `found` counts them before `where` and `pool`.
+fn mismatch(rows: &Rows, found: usize, setting: &Setting) -> Option<String> {
+    if rows.values.iter().all(|value| value.is_nan()) {
+        Some("no row has a value: all are missing, such as N/A or nan".to_owned())
+    } else if let Some(planned) = setting.planned_rows.filter(|planned| found < *planned) {
+        Some(format!("the program gave {found} of the {planned} rows that it was asked for"))
+    } else {
+        let expected = setting.expected_rows.filter(|expected| *expected != rows.len())?;
+        let rows = crate::text::count(rows.len(), "row");
+        Some(format!("{rows} where the recipe expects {expected}"))
+    }
 }

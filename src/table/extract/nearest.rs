@@ -21,7 +21,7 @@ pub fn nearest_lines(pattern: &Pattern, logs: &[LogFile]) -> String {
     let mut best: Vec<(usize, usize, String)> = Vec::new();
     for log in logs {
         let _ = log.each_line(None, |line| {
-            let text = line.body.unwrap_or(line.text).as_bytes();
+            let text = line.content().as_bytes();
             let reach = starts.matches(text).iter().count();
             let score = reach + ends.matches(text).iter().count();
             let position = best.partition_point(|(other, ..)| *other >= score);

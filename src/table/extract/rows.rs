@@ -1,11 +1,12 @@
 //! Turns a row's fields into its keys and values.
 
+use itertools::Itertools;
 use minijinja::Value;
 
 use super::sources::{BESIDE, Measured, MetricInputs, Slot, Slots, UnitsSeen};
 use super::{Extractor, Field, Setting, figure};
 use crate::error::{Error, Exit, Result};
-use crate::model::{Cell, Diagnosis, GPU_JOULES, Judged, Rows};
+use crate::model::{Cell, Diagnosis, GPU_JOULES, Judged, Rows, label};
 use crate::table::number::{self, Number};
 use crate::template::{Expression, Ref};
 
@@ -138,7 +139,7 @@ impl<'a> Builder<'a> {
         if let Ok(true) = outcome {
             self.rows.length += 1;
             self.origins.push(origin);
-            self.note_broken_figure(row, values, quote);
+            self.note_broken_figure(row, quote);
         } else {
             self.filtered += 1;
             self.rows.keys.truncate(keys);
@@ -153,13 +154,12 @@ impl<'a> Builder<'a> {
         super::obey_signals(self.rows.length + self.filtered)
     }
 
-    /// Tells of the first broken figure. `first` is the position of the row's first value.
-    fn note_broken_figure(&mut self, row: &[Field], first: usize, quote: &dyn Fn() -> String) {
+    /// Tells of the first broken figure.
+    fn note_broken_figure(&mut self, row: &[Field], quote: &dyn Fn() -> String) {
         if self.has_broken_figure {
             return;
         }
-        let is_missing = |metric: &usize| self.rows.values[first + metric].is_nan();
-        let mut missing = (0..self.metrics.len()).filter(is_missing);
+        let mut missing = self.measured.iter().positions(|measured| measured.value.is_none());
         if let Some(metric) = missing.find(|metric| self.is_broken(row, *metric)) {
             let name = &self.extractor.heading.metrics[metric].name;
             self.gaps.push(format!("{name} is missing, as it is no finite number: {}", quote()));
@@ -225,9 +225,8 @@ impl<'a> Builder<'a> {
                 Judged::NotChecked(_) | Judged::Holds => {}
             }
         }
-        for index in 0..self.keys.len() {
-            let cell = self.cell(row, self.keys[index])?;
-            self.rows.keys.push(cell);
+        for slot in &self.keys {
+            self.rows.keys.push(self.cell(row, *slot)?);
         }
         for index in 0..self.metrics.len() {
             let measured = self.measure(row, index)?;
@@ -327,25 +326,20 @@ impl<'a> Builder<'a> {
     fn explanation(&self, row: &[Field], quote: &str, outcome: &Result<bool>) -> String {
         let mut fields = Vec::new();
         for (slot, field) in row.iter().enumerate() {
-            match field {
-                _ if self.name(slot).ends_with(BESIDE) => {}
-                Field::Absent | Field::Refused(_) => {}
-                Field::Text(text) => fields.push((self.name(slot), text.to_string())),
-                Field::Value(value) => {
-                    fields.push((self.name(slot), Cell::from(value).to_string()))
-                }
-            }
+            let shown = match field {
+                _ if self.name(slot).ends_with(BESIDE) => continue,
+                Field::Absent | Field::Refused(_) => continue,
+                Field::Text(text) => text.to_string(),
+                Field::Value(value) => Cell::from(value).to_string(),
+            };
+            fields.push((self.name(slot), shown));
         }
         let verdict = match outcome {
             Ok(true) => self.last_row(),
             Ok(false) => "left out by `where`".to_owned(),
             Err(error) => error.headline(),
         };
-        format!(
-            "{quote}\n    fields: {}\n    row:    {}",
-            crate::model::label(fields),
-            verdict.trim()
-        )
+        format!("{quote}\n    fields: {}\n    row:    {}", label(fields), verdict.trim())
     }
 
     fn last_row(&self) -> String {
@@ -357,6 +351,6 @@ impl<'a> Builder<'a> {
             values.push((&metric.name, shown.trim().to_owned()));
         }
         let keys = heading.describe(self.rows.keys(last), 0..heading.keys.len());
-        format!("{keys} {}", crate::model::label(values))
+        format!("{keys} {}", label(values))
     }
 }

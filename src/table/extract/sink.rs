@@ -33,17 +33,16 @@ impl<'a, 'b> Sink<'a, 'b> {
         Sink { builder, carried, held, unread: Vec::new() }
     }
 
-    pub fn finish(self) -> Result<&'a mut Builder<'b>> {
+    pub fn finish(self) -> Result<()> {
         if let Some(first) = self.unread.first() {
             let lines = crate::text::count(self.unread.len(), "line");
-            self.builder
-                .gaps
-                .push(format!("left out {lines} like a row that cannot be read: {first}"));
+            let gap = format!("left out {lines} like a row that cannot be read: {first}");
+            self.builder.gaps.push(gap);
         }
         for mut row in self.held.unwrap_or_default() {
             self.builder.add(&mut row.fields, row.line_number, &|| row.quote.clone())?;
         }
-        Ok(self.builder)
+        Ok(())
     }
 
     /// Gives fields to the rows that follow.

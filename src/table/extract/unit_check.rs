@@ -8,8 +8,7 @@ use minijinja::value::ValueKind;
 
 use super::Field;
 use super::rows::Builder;
-use super::sources::{Conversion, Measured};
-use super::sources::{Slot, SourceField};
+use super::sources::{Conversion, Measured, Slot, SourceField};
 use crate::error::{Error, Result};
 use crate::table::units;
 use crate::text::printable;

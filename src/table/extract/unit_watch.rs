@@ -4,6 +4,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::numeral::CapturedNumber;
@@ -58,9 +59,7 @@ pub(super) fn units_in_title(title: &str, header: &str) -> Vec<String> {
         is_clear && units::is_unit(word) && !is_least(word, header)
     };
     let words = title.split(|c: char| !c.is_alphanumeric() && c != '/');
-    let mut found: Vec<String> = words.filter(is_unit).map(String::from).collect();
-    found.sort_by_key(|word| is_marked(word));
-    found
+    words.filter(is_unit).sorted_by_key(|word| is_marked(word)).map(String::from).collect()
 }
 
 /// Whether the word is a `min` that means the least, as another statistic stands in such a place too.
