@@ -5,13 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::gpu::{self, Client, Device, GpuSample, Gpus, Vendor};
 use super::pci::{self, Card};
-use super::{can_open, devfs, entries, read_trimmed, sysfs};
+use super::{can_open, devfs, entries, number_in_name, read_number, read_trimmed, sysfs};
 use crate::error::{Context, Exit, Result};
 use crate::model::{GpuProblem, ProblemKind};
-
-fn number_in_name<T: std::str::FromStr>(path: &Path) -> Option<T> {
-    path.file_name()?.to_str()?.parse().ok()
-}
 
 /// A GPU in the kernel's topology: a whole card, or one partition of a card.
 struct TopologyNode {
@@ -77,7 +73,7 @@ pub fn probe(sight: gpu::Sight) -> Result<Option<Gpus>> {
 
 fn nodes() -> Result<Vec<TopologyNode>> {
     let mut folders = entries(&sysfs("class/kfd/kfd/topology/nodes"));
-    folders.sort_by_key(|folder| number_in_name::<u32>(folder));
+    folders.sort_by_key(|folder| number_in_name::<u32>(folder, ""));
     let mut nodes = Vec::new();
     for folder in folders {
         let path = folder.join("properties");
@@ -141,7 +137,7 @@ fn device(node: &TopologyNode, all: &[TopologyNode], index: usize) -> Device {
 const MIB: f64 = 1_048_576.0;
 
 fn scaled(path: &Path, divisor: f64) -> Option<f64> {
-    Some(read_trimmed(path)?.parse::<f64>().ok()? / divisor)
+    Some(read_number::<f64>(path)? / divisor)
 }
 
 fn monitor_folder(device: &Device) -> PathBuf {
@@ -171,7 +167,7 @@ pub fn read(device: &Device) -> GpuSample {
         // Memory that is poisoned, but has not been read yet, has a deferred error.
         ecc_uncorrected: errors(device, &["ue", "de"]),
         problem: (!device.folder.exists()).then_some(ProblemKind::Lost),
-        busy_percent: scaled(&device.folder.join("gpu_busy_percent"), 1.0),
+        busy_percent: read_number(device.folder.join("gpu_busy_percent")),
         pcie_width: link.width,
         pcie_generation: link.generation,
     }
@@ -202,10 +198,10 @@ pub fn link_to_host(device: &Device) -> Card {
 pub fn clients(devices: &[Device]) -> Vec<Client> {
     let mut clients = Vec::new();
     for folder in entries(&sysfs("class/kfd/kfd/proc")) {
-        let Some(pid) = number_in_name(&folder) else { continue };
+        let Some(pid) = number_in_name(&folder, "") else { continue };
         for device in devices {
             let Some(id) = &device.kernel_id else { continue };
-            if scaled(&folder.join(format!("vram_{id}")), 1.0) > Some(0.0) {
+            if read_number::<f64>(folder.join(format!("vram_{id}"))) > Some(0.0) {
                 let process = crate::process::proc::read(pid);
                 let name = process.map_or("unknown".to_owned(), |found| found.name);
                 clients.push(Client { device: device.index, pid, name });

@@ -11,12 +11,13 @@ use minijinja::value::Serde;
 
 use super::gpu::{self, Device, Gpus, Sight};
 use super::nvidia::libraries;
-use super::read_trimmed;
+use super::{entries, number_in_name, read_trimmed, sysfs};
 use crate::error::{Error, Result};
 use crate::model::Readings;
 use crate::model::inventory::Requirement;
 use crate::process::thread::cpu_count;
 use crate::template::software::Software;
+use crate::template::{check_choice, read_as};
 
 const BETWEEN_GPUS: &str = "gpu.peer_gb_s";
 const HIDDEN: &str = "gpu.hidden";
@@ -87,17 +88,12 @@ impl Facts {
                 name if NUMBERS.contains(&name) => Value::from(0),
                 _ => Value::from(""),
             };
-            let value = crate::template::read_as(text, Some(&like));
-            facts
-                .overrides
-                .insert(name.clone(), value.map_err(|e| e.during(format!("--fact {name}")))?);
+            let value =
+                read_as(text, Some(&like)).map_err(|e| e.during(format!("--fact {name}")))?;
+            facts.overrides.insert(name.clone(), value);
         }
         if let Some(vendor) = facts.overrides.get("gpu.vendor") {
-            crate::template::check_choice(
-                "gpu.vendor",
-                vendor,
-                &["nvidia", "amd", "none"].map(Value::from),
-            )?;
+            check_choice("gpu.vendor", vendor, &["nvidia", "amd", "none"].map(Value::from))?;
         }
         Ok(facts)
     }
@@ -157,10 +153,8 @@ impl Facts {
 
     /// A fact other than the GPUs', whatever `--fact` says.
     pub fn real(&self, name: &str) -> Value {
-        let index = NAMES.iter().position(|known| *known == name);
-        index.map_or(().into(), |index| {
-            self.probed[index].get_or_init(|| probe(name, &self.software)).clone()
-        })
+        let Some(index) = names().position(|known| known == name) else { return ().into() };
+        self.probed[index].get_or_init(|| probe(name, &self.software)).clone()
     }
 
     fn gpus(&self, limit: Duration) -> Result<&Gpus> {
@@ -181,7 +175,6 @@ impl Facts {
         limit: Duration,
         sight: Sight,
     ) -> Result<&'a Gpus> {
-        let limit = super::vendors::chosen_limit().unwrap_or(limit);
         let only_amd = self.overrides.get("gpu.vendor").and_then(Value::as_str) == Some("amd");
         known
             .get_or_init(|| Gpus::probe(limit, only_amd, sight))
@@ -228,13 +221,7 @@ fn probe(name: &str, software: &Software) -> Value {
         "cpu.cores" => cpu_cores().into(),
         "cpu.cache_mib" => cache_mib().into(),
         "host.name" => super::host_name().into(),
-        "host.memory_mib" => {
-            let total = value_in("/proc/meminfo", "MemTotal", ':');
-            total
-                .and_then(|kib| kib.trim_end_matches(" kB").parse::<u64>().ok())
-                .map(|n| n >> 10)
-                .into()
-        }
+        "host.memory_mib" => memory_mib().into(),
         "host.numa_nodes" => numa_nodes().into(),
         "host.rdma_ports" => super::health::rdma::usable_ports().into(),
         "host.os" => value_in("/etc/os-release", "PRETTY_NAME", '=').into(),
@@ -258,6 +245,11 @@ fn toolkit(software: &Software, variables: &[&str], compiler: &str, usual: &str)
     let homes = chosen.map(PathBuf::from).chain(of_path).chain([usual.into()]);
     let compilers = Vec::from_iter(homes.map(|home| home.join("bin").join(compiler)));
     Some(software.first_existing(&compilers)?.parent()?.parent()?.display().to_string())
+}
+
+fn memory_mib() -> Option<u64> {
+    let total = value_in("/proc/meminfo", "MemTotal", ':')?;
+    Some(total.trim_end_matches(" kB").parse::<u64>().ok()? >> 10)
 }
 
 fn cpu_model() -> Option<String> {
@@ -286,13 +278,12 @@ fn cpu_cores() -> usize {
 /// The last-level caches of all CPUs together.
 fn cache_mib() -> u64 {
     let (mut counted, mut kib) = (HashSet::new(), 0);
-    for folder in super::entries(&super::sysfs("devices/system/cpu")) {
-        let number = super::file_name(&folder).strip_prefix("cpu").and_then(|it| it.parse().ok());
-        if number.is_none_or(|cpu: u32| counted.contains(&cpu)) {
+    for folder in entries(&sysfs("devices/system/cpu")) {
+        if number_in_name(&folder, "cpu").is_none_or(|cpu: u32| counted.contains(&cpu)) {
             continue;
         }
         let level = |cache: &PathBuf| read_trimmed(cache.join("level"));
-        let Some(last) = super::entries(&folder.join("cache")).into_iter().max_by_key(level) else {
+        let Some(last) = entries(&folder.join("cache")).into_iter().max_by_key(level) else {
             continue;
         };
         counted.extend(numbers_in(&read_trimmed(last.join("shared_cpu_list")).unwrap_or_default()));
@@ -305,7 +296,7 @@ fn cache_mib() -> u64 {
 /// The NUMA nodes that have both CPUs and memory. A kernel without NUMA has just node 0.
 fn numa_nodes() -> Vec<u32> {
     let nodes_that = |state: &str| {
-        let list = read_trimmed(super::sysfs("devices/system/node").join(state));
+        let list = read_trimmed(sysfs("devices/system/node").join(state));
         numbers_in(list.as_deref().unwrap_or("0")).collect::<Vec<_>>()
     };
     let with_memory = nodes_that("has_memory");

@@ -13,6 +13,7 @@ pub mod telemetry;
 mod vendors;
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -43,10 +44,19 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// The number of a file whose name is `start` and a number, such as `cpu3`.
+fn number_in_name<T: FromStr>(path: &Path, start: &str) -> Option<T> {
+    file_name(path).strip_prefix(start)?.parse().ok()
+}
+
 /// The trimmed text of a small file, unless it is absent or empty.
 fn read_trimmed(path: impl AsRef<Path>) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn read_number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    read_trimmed(path)?.parse().ok()
 }
 
 pub fn host_name() -> String {

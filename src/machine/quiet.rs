@@ -51,16 +51,14 @@ impl Quiet {
     pub fn new(activity: &str, no_wait: bool) -> Quiet {
         let path = lock_path();
         let user = std::env::var("USER").unwrap_or_else(|_| crate::process::caller().0.to_string());
-        let pid = std::os::unix::process::parent_id();
+        let (pid, activity) =
+            (std::os::unix::process::parent_id(), crate::text::shorten(activity, 60));
         Quiet {
             is_nested: std::env::var_os(HELD_BY_PARENT).is_some_and(|held| held == path),
             is_private: std::env::var_os("PIPE_LOCK").is_none_or(|chosen| chosen.is_empty())
                 && crate::process::mounts::is_private("/tmp".as_ref()),
             path,
-            description: format!(
-                "pipe {pid} of user {user} ({})",
-                crate::text::shorten(activity, 60)
-            ),
+            description: format!("pipe {pid} of user {user} ({activity})"),
             no_wait,
             seat: OnceLock::new(),
         }

@@ -179,14 +179,17 @@ impl Sampler {
                 continue;
             }
             let rival = format!("{name} (pid {pid})");
-            let trace = self.telemetry.gpus.iter_mut().find(|trace| trace.device == device);
-            let lists = trace.map(|trace| &mut trace.rivals).into_iter();
-            for list in lists.chain([&mut self.telemetry.gpu_rivals]) {
-                if !list.contains(&rival) {
-                    list.push(rival.clone());
-                }
+            if let Some(trace) = self.telemetry.gpus.iter_mut().find(|it| it.device == device) {
+                add_new(&mut trace.rivals, rival.clone());
             }
+            add_new(&mut self.telemetry.gpu_rivals, rival);
         }
+    }
+}
+
+fn add_new<T: PartialEq>(all: &mut Vec<T>, item: T) {
+    if !all.contains(&item) {
+        all.push(item);
     }
 }
 
@@ -215,20 +218,11 @@ impl GpuTrace {
             _ => true,
         };
         if is_due {
-            self.samples.push(Sample {
-                seconds,
-                clock_mhz,
-                memory_clock_mhz,
-                power_w,
-                temperature_c,
-            });
+            let sample = Sample { seconds, clock_mhz, memory_clock_mhz, power_w, temperature_c };
+            self.samples.push(sample);
         }
         self.problem = reading.problem.or(self.problem);
-        for reason in reading.throttle {
-            if !self.throttle.contains(&reason) {
-                self.throttle.push(reason);
-            }
-        }
+        reading.throttle.into_iter().for_each(|reason| add_new(&mut self.throttle, reason));
     }
 
     /// What has befallen the GPU during the measurement, if that makes its results worthless.

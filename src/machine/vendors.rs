@@ -6,6 +6,7 @@ use super::gpu::{Client, GpuSample, Gpus, Sight, Vendor};
 use super::{amd, nvidia, pci};
 use crate::error::{Exit, Result};
 use crate::model::GpuProblem;
+use crate::text::parse_duration;
 
 /// How long a reading may take, unless the probe has shown that the vendor's tool is slow here.
 const READING_LIMIT: Duration = Duration::from_secs(5);
@@ -13,7 +14,10 @@ const READING_LIMIT: Duration = Duration::from_secs(5);
 impl Gpus {
     /// Asks NVIDIA's driver and then AMD's, or with `only_amd` just that one.
     pub fn probe(limit: Duration, only_amd: bool, sight: Sight) -> Result<Gpus> {
-        let started = Instant::now();
+        // How long the user lets the vendor's tool take.
+        let chosen =
+            std::env::var("PIPE_PROBE_TIMEOUT").ok().and_then(|it| parse_duration(&it).ok());
+        let (limit, started) = (chosen.unwrap_or(limit), Instant::now());
         let of_nvidia = if only_amd { Ok(None) } else { nvidia::probe(limit, sight) };
         let found = match of_nvidia {
             Ok(Some(gpus)) => Some(gpus),
@@ -34,7 +38,7 @@ impl Gpus {
         if gpus.devices.is_empty() {
             gpus = Gpus { problems: gpus.problems, ..Gpus::default() };
         }
-        gpus.reading_limit = chosen_limit().unwrap_or(READING_LIMIT.max(3 * started.elapsed()));
+        gpus.reading_limit = chosen.unwrap_or(READING_LIMIT.max(3 * started.elapsed()));
         Ok(gpus)
     }
 
@@ -78,9 +82,4 @@ impl Gpus {
         }
         problems
     }
-}
-
-/// How long the user lets the vendor's tool take.
-pub(super) fn chosen_limit() -> Option<Duration> {
-    crate::text::parse_duration(&std::env::var("PIPE_PROBE_TIMEOUT").ok()?).ok()
 }

@@ -12,6 +12,7 @@ use regex::Regex;
 use crate::error::{Context, Result};
 use crate::machine::pci;
 use crate::model::Xid;
+use crate::text::{printable, shorten};
 
 /// The kernel gives one record for each read, and only if it fits.
 const BUFFER_BYTES: usize = 16 << 10;
@@ -74,10 +75,10 @@ impl Log {
         if record.contains("NVRM: loading NVIDIA") {
             self.xids = std::mem::take(&mut self.while_loading);
         } else if let Some(xid) = with_code(record).or_else(|| fallen_off(record)) {
-            count(xid, &mut self.xids);
+            tally(xid, &mut self.xids);
         } else if let Some(found) = GONE_AT_START.captures(record) {
             let text = "it had fallen off the bus when the driver was loaded";
-            count(off_the_bus(&found["slot"], text), &mut self.while_loading);
+            tally(off_the_bus(&found["slot"], text), &mut self.while_loading);
         } else if let Some(found) = OF_DIMM.captures(record) {
             let errors = found["count"].parse().unwrap_or(1);
             if &found["kind"] == "CE" {
@@ -97,12 +98,11 @@ impl Log {
 
     fn note_error(&mut self, record: &str) {
         let message = record.split_once(';').map_or(record, |(_, message)| message);
-        self.last_error =
-            Some(crate::text::shorten(&crate::text::printable(message), 160).into_owned());
+        self.last_error = Some(shorten(&printable(message), 160).into_owned());
     }
 }
 
-fn count(new: Xid, xids: &mut Vec<Xid>) {
+fn tally(new: Xid, xids: &mut Vec<Xid>) {
     match xids.iter_mut().find(|old| old.code == new.code && old.bus_id == new.bus_id) {
         Some(old) => {
             old.count += 1;
@@ -117,14 +117,14 @@ fn count(new: Xid, xids: &mut Vec<Xid>) {
 
 fn with_code(record: &str) -> Option<Xid> {
     let found = WITH_CODE.captures(record)?;
-    let text = crate::text::printable(&found["text"]);
+    let text = printable(&found["text"]);
     Some(Xid {
         code: found["code"].parse().ok()?,
         bus_id: pci::bus_id(&format!("{}.0", &found["slot"])),
         is_of_switch: &found["kind"] == "SXid",
         is_fatal: text.split([' ', ',']).any(|word| word == "Fatal"),
         count: 1,
-        text: crate::text::shorten(&text, 160).into_owned(),
+        text: shorten(&text, 160).into_owned(),
     })
 }
 
@@ -136,6 +136,6 @@ fn fallen_off(record: &str) -> Option<Xid> {
 }
 
 fn off_the_bus(bus_id: &str, text: &str) -> Xid {
-    let text = crate::text::printable(text).to_string();
+    let text = printable(text);
     Xid { code: OFF_THE_BUS, bus_id: pci::bus_id(bus_id), count: 1, text, ..Xid::default() }
 }

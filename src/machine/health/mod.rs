@@ -8,6 +8,8 @@ mod system;
 
 pub mod rdma;
 
+use itertools::Itertools;
+
 use super::gpu::{Gpus, Vendor};
 use super::pci::{self, Card};
 use crate::error::Result;
@@ -50,11 +52,8 @@ pub fn read(probed: Result<&Gpus>) -> Readings {
 }
 
 fn read_gpus(gpus: &Gpus, readings: &mut Readings) {
-    let mut cards = Vec::new();
-    for device in &gpus.devices {
-        if readings.gpus.iter().any(|known| known.device.bus_id == device.bus_id) {
-            continue;
-        }
+    let cards = Vec::from_iter(gpus.devices.iter().unique_by(|device| &device.bus_id));
+    for device in &cards {
         let identity = GpuIdentity {
             index: Some(device.parent.unwrap_or(device.index)),
             bus_id: device.bus_id.clone(),
@@ -64,7 +63,6 @@ fn read_gpus(gpus: &Gpus, readings: &mut Readings) {
             ..GpuIdentity::default()
         };
         readings.gpus.push(GpuHealth { device: identity, ..GpuHealth::default() });
-        cards.push(device);
     }
     match gpus.vendor {
         Vendor::Nvidia => {

@@ -83,7 +83,7 @@ pub fn read(gpus: &Gpus, readings: &mut Readings) -> Result<()> {
 
     let (output, fields) = smi::ask("remapped-rows", &REMAP_FIELDS, limit)?;
     let remaps = by_bus_id(&output, &fields);
-    let replays = smi::call(&["pci", "-gErrCnt"].map(String::from), limit)?;
+    let replays = smi::call(["pci", "-gErrCnt"], limit)?;
     for gpu in &mut readings.gpus {
         if let Some(answer) = remaps.get(&gpu.device.bus_id) {
             gpu.remap = Remap {

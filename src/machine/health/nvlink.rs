@@ -20,19 +20,17 @@ const ERRORS: [&str; 9] = [
 ];
 
 pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
-    let states = smi::call(&["nvlink", "-s"].map(String::from), limit)?.stdout;
+    let states = smi::call(["nvlink", "-s"], limit)?.stdout;
     for gpu in gpus.iter_mut() {
         let uuid = gpu.device.uuid.as_deref();
-        let links: Vec<&str> =
-            smi::lines_about(&states, uuid).filter_map(after_link_number).collect();
+        let links = Vec::from_iter(link_lines(&states, uuid));
         if !links.is_empty() {
             let rates = links.iter().filter_map(|state| state.strip_suffix(" GB/s")?.parse().ok());
             let rates: Vec<f64> = rates.collect();
-            let active = rates.len();
             gpu.nvlink.slowest_gb_s = Stat::Min.of(&rates);
             gpu.nvlink.fastest_gb_s = Stat::Max.of(&rates);
-            gpu.nvlink.active = Some(active as u32);
-            gpu.nvlink.inactive = Some((links.len() - active) as u32);
+            gpu.nvlink.active = Some(rates.len() as u32);
+            gpu.nvlink.inactive = Some((links.len() - rates.len()) as u32);
         } else if smi::lines_about(&states, uuid).any(|line| line.contains("links are inActive")) {
             gpu.nvlink.active = Some(0);
         }
@@ -41,11 +39,10 @@ pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
         return Ok(());
     }
 
-    let counters = smi::call(&["nvlink", "-e"].map(String::from), limit)?.stdout;
+    let counters = smi::call(["nvlink", "-e"], limit)?.stdout;
     for gpu in gpus {
         let total = |names: &[&str]| {
-            let lines = smi::lines_about(&counters, gpu.device.uuid.as_deref())
-                .filter_map(after_link_number);
+            let lines = link_lines(&counters, gpu.device.uuid.as_deref());
             let named = lines.filter_map(|line| line.split_once(": "));
             let wanted = named.filter(|(name, _)| names.contains(name));
             wanted.filter_map(|(_, count)| count.parse().ok()).reduce(u64::saturating_add)
@@ -56,7 +53,8 @@ pub fn read(gpus: &mut [GpuHealth], limit: Duration) -> Result<()> {
     Ok(())
 }
 
-/// What follows `Link 3: `.
-fn after_link_number(line: &str) -> Option<&str> {
-    Some(line.strip_prefix("Link ")?.split_once(": ")?.1)
+/// What follows each `Link 3: ` under one GPU's heading.
+fn link_lines<'a>(text: &'a str, uuid: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+    let lines = smi::lines_about(text, uuid);
+    lines.filter_map(|line| Some(line.strip_prefix("Link ")?.split_once(": ")?.1))
 }

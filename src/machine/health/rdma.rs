@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::machine::pci::Card;
-use crate::machine::{entries, file_name, read_trimmed, sysfs};
+use crate::machine::{entries, file_name, read_number, read_trimmed, sysfs};
 use crate::model::{NicHealth, NicIdentity, Port, PortCounters};
 
 /// The adapters through which an HGX B200 or B300 manages its NVSwitches.
@@ -70,7 +70,7 @@ fn is_plane(device: &Path) -> bool {
 fn has_had_link(device: &Path, port: u32) -> bool {
     const SWITCHED_ON: u32 = 1;
     entries(&device.join("device/net")).iter().any(|interface| {
-        let number = |file| read_trimmed(interface.join(file))?.parse::<u32>().ok();
+        let number = |file| read_number::<u32>(interface.join(file));
         let flags = read_trimmed(interface.join("flags")).unwrap_or_default();
         let flags = u32::from_str_radix(flags.trim_start_matches("0x"), 16).unwrap_or(0);
         number("dev_port").unwrap_or(0) + 1 == port
@@ -110,7 +110,7 @@ fn state(port: &Path) -> Port {
 }
 
 fn counters(port: &Path) -> PortCounters {
-    let count = |file| read_trimmed(port.join(file))?.parse().ok();
+    let count = |file| read_number(port.join(file));
     PortCounters {
         link_downed: count("counters/link_downed"),
         link_error_recovery: count("counters/link_error_recovery"),

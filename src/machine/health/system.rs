@@ -2,7 +2,7 @@
 
 use super::kernel_log::Log;
 use crate::machine::pci::Card;
-use crate::machine::{entries, read_trimmed, sysfs};
+use crate::machine::{entries, read_number, sysfs};
 use crate::model::System;
 
 /// The module's name now, and the one that it had as a package of its own.
@@ -13,8 +13,7 @@ pub fn read(gpus: &[Card], has_ports: bool, log: Option<&Log>) -> System {
     // Anyone may read these counts, and they outlast the log.
     let controllers = entries(&sysfs("devices/system/edac/mc"));
     let counted = |file| {
-        let counts = controllers.iter().filter_map(|it| read_trimmed(it.join(file))?.parse().ok());
-        counts.reduce(u64::saturating_add)
+        controllers.iter().filter_map(|it| read_number(it.join(file))).reduce(u64::saturating_add)
     };
     let is_loaded = |module: &str| sysfs("module").join(module).exists();
     System {

@@ -9,7 +9,7 @@ use crate::machine::gpu::{self, Device};
 /// The instances of these GPUs. They are numbered on from the last whole GPU.
 pub fn instances(whole_gpus: &[Device], limit: Duration) -> Result<Vec<Device>> {
     let Some(last) = whole_gpus.iter().map(|gpu| gpu.index).max() else { return Ok(Vec::new()) };
-    let listing = smi::call(&["-L".to_owned()], limit)?;
+    let listing = smi::call(["-L"], limit)?;
     let mut instances = Vec::new();
     let mut parent = None;
     for line in listing.stdout.lines() {

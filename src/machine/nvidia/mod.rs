@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::gpu::{self, Device, Gpus, Sight, Vendor};
 use super::pci::{self, Card};
-use super::{can_open, devfs, entries};
+use super::{can_open, devfs, entries, number_in_name};
 use crate::error::{Error, Result};
 use crate::model::{GpuProblem, ProblemKind};
 use smi::Cells;
@@ -99,11 +99,6 @@ fn missing(listed: &[Device]) -> Vec<GpuProblem> {
 /// that has failed keeps its device file.
 fn is_confined_to(count: usize) -> bool {
     let mut files = entries(&devfs(""));
-    files.retain(|path| {
-        super::file_name(path)
-            .strip_prefix("nvidia")
-            .is_some_and(|minor| minor.parse::<u32>().is_ok())
-            && can_open(path)
-    });
+    files.retain(|path| number_in_name::<u32>(path, "nvidia").is_some() && can_open(path));
     count > 0 && files.len() == count
 }

@@ -32,10 +32,10 @@ const OFF_THE_BUS: i32 = 15;
 
 /// A reading for each device, in order.
 pub fn read(devices: &[Device], limit: Duration) -> Result<Vec<GpuSample>> {
-    let output = smi::call(&smi::query("gpu", &FIELDS), limit)?;
-    let has_lost_one = output.code == Some(OFF_THE_BUS)
-        || output.complaint().contains("Unable to determine the device handle")
-        || output.stdout.contains("Unable to determine the device handle");
+    let output = smi::call(smi::query("gpu", &FIELDS), limit)?;
+    let is_told = |said: &str| said.contains("Unable to determine the device handle");
+    let has_lost_one =
+        output.code == Some(OFF_THE_BUS) || is_told(&output.complaint()) || is_told(&output.stdout);
     let text = if has_lost_one { &output.stdout } else { smi::answer(&output)? };
     let rows = rows(text);
     if rows.is_empty() && !has_lost_one {
@@ -111,7 +111,7 @@ pub fn throttle_reasons(cell: Option<&str>) -> Vec<Throttle> {
 }
 
 pub fn clients(devices: &[Device], limit: Duration) -> Result<Vec<Client>> {
-    let output = smi::call(&smi::query("compute-apps", &CLIENT_FIELDS), limit)?;
+    let output = smi::call(smi::query("compute-apps", &CLIENT_FIELDS), limit)?;
     Ok(clients_in(smi::answer(&output)?, devices))
 }
 

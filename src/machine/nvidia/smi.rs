@@ -1,6 +1,7 @@
 //! Calls to `nvidia-smi`. A call to NVML that hangs could not be abandoned.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -49,7 +50,10 @@ pub fn note_unanswered(pid: i32) {
     UNANSWERED.lock().unwrap().push(pid);
 }
 
-pub fn call(arguments: &[String], limit: Duration) -> Result<ToolOutput> {
+pub fn call(
+    arguments: impl IntoIterator<Item: Into<OsString>>,
+    limit: Duration,
+) -> Result<ToolOutput> {
     match Tool::new(available()?, arguments).within(limit).ask()? {
         ToolAnswer::Given(output) => {
             UNANSWERED.lock().unwrap().clear();
@@ -102,7 +106,7 @@ pub fn ask(
 ) -> Result<(ToolOutput, Vec<&'static str>)> {
     let mut fields = fields.to_vec();
     loop {
-        let output = call(&query(subject, &fields), limit)?;
+        let output = call(query(subject, &fields), limit)?;
         // One unknown field fails the whole query, and the tool names it.
         let complaint = output.complaint();
         let is_refused = |field: &&str| complaint.contains(&format!("Field \"{field}\" is not"));

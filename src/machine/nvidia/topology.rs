@@ -8,12 +8,10 @@ use crate::machine::gpu::Device;
 
 /// Gigabytes a second in one direction, between the two of these that have the fewest NVLinks.
 pub fn peer_gb_s(devices: &[Device], limit: Duration) -> Result<Option<u64>> {
-    let matrix = smi::call(&["topo", "-m"].map(String::from), limit)?.stdout;
-    let Some(links) = fewest_links(&matrix, &Vec::from_iter(devices.iter().map(|it| it.index)))
-    else {
-        return Ok(None);
-    };
-    let states = smi::call(&["nvlink", "-s"].map(String::from), limit)?.stdout;
+    let matrix = smi::call(["topo", "-m"], limit)?.stdout;
+    let indices = Vec::from_iter(devices.iter().map(|device| device.index));
+    let Some(links) = fewest_links(&matrix, &indices) else { return Ok(None) };
+    let states = smi::call(["nvlink", "-s"], limit)?.stdout;
     let rate = |line: &str| line.strip_suffix(" GB/s")?.rsplit(' ').next()?.parse::<f64>().ok();
     // A link that has trained too slowly must not lower what is asked of the GPUs.
     let fastest = smi::lines(&states).filter_map(rate).reduce(f64::max);
