@@ -12,6 +12,7 @@ use super::search::{Rank, Searches};
 use crate::exec::{Arrival, Instruction, InstructionKind, Peer, Report, TaskResult};
 use crate::hostlist::brief;
 
+#[derive(Default)]
 pub struct Coordinator {
     names: Vec<String>,
     recipes: Vec<String>,
@@ -45,17 +46,16 @@ impl Rendezvous {
 
 type Instructions = Vec<(usize, Instruction)>;
 
+/// The same instruction for each of `hosts`.
+fn instruct(hosts: &[usize], rendezvous: &str, kind: InstructionKind) -> Instructions {
+    let instruction = Instruction { rendezvous: rendezvous.to_owned(), kind };
+    hosts.iter().map(|host| (*host, instruction.clone())).collect()
+}
+
 impl Coordinator {
     pub fn new(names: Vec<String>, recipes: Vec<String>, searches: Searches) -> Coordinator {
         let identities = vec![Peer::default(); names.len()];
-        Coordinator {
-            names,
-            recipes,
-            identities,
-            gone: HashMap::new(),
-            open: IndexMap::new(),
-            searches,
-        }
+        Coordinator { names, recipes, identities, searches, ..Coordinator::default() }
     }
 
     pub fn greet(&mut self, host: usize, identity: Peer) {
@@ -80,13 +80,12 @@ impl Coordinator {
                 self.close(&rendezvous, InstructionKind::Cancelled(cause))
             }
             Report::Starting { rendezvous, point, endpoints } => {
+                let mut others = Vec::new();
                 if let Some(open) = self.open.get_mut(&rendezvous) {
                     open.stopped_points.remove(&point);
+                    others.extend(open.members.iter().filter(|member| **member != host));
                 }
-                let mut all =
-                    self.to_all(&rendezvous, InstructionKind::RunTasks { point, endpoints });
-                all.retain(|(other, _)| *other != host);
-                all
+                instruct(&others, &rendezvous, InstructionKind::RunTasks { point, endpoints })
             }
             Report::TasksEnded { rendezvous, result } => self.pass_on(&rendezvous, result),
             Report::Led { rendezvous, outcome } => {
@@ -138,46 +137,33 @@ impl Coordinator {
     /// Asks the next host to take its lock, or once all have, the leader to begin.
     fn go_on(&mut self, name: &str) -> Instructions {
         let Some(rendezvous) = self.open.get_mut(name) else { return Vec::new() };
-        let (host, kind) = match rendezvous.unasked.pop() {
-            Some(next) => (next, InstructionKind::Lock { folder: rendezvous.folder.clone() }),
-            None => {
-                let peers = rendezvous.members.iter().map(|host| self.identities[*host].clone());
-                let is_contested = rendezvous.is_contested;
-                let kind = InstructionKind::Lead { peers: peers.collect(), is_contested };
-                (rendezvous.members[0], kind)
-            }
-        };
-        vec![(host, Instruction { rendezvous: name.to_owned(), kind })]
-    }
-
-    fn to_all(&self, name: &str, kind: InstructionKind) -> Instructions {
-        let members = self.open.get(name).into_iter().flat_map(|open| &open.members);
-        let instruction = Instruction { rendezvous: name.to_owned(), kind };
-        members.map(|host| (*host, instruction.clone())).collect()
+        if let Some(next) = rendezvous.unasked.pop() {
+            let folder = rendezvous.folder.clone();
+            return instruct(&[next], name, InstructionKind::Lock { folder });
+        }
+        let peers = rendezvous.members.iter().map(|host| self.identities[*host].clone()).collect();
+        let is_contested = rendezvous.is_contested;
+        instruct(&[rendezvous.members[0]], name, InstructionKind::Lead { peers, is_contested })
     }
 
     /// Gives a host's result to the leader. The first failure stops the point's tasks on all hosts.
     fn pass_on(&mut self, name: &str, result: TaskResult) -> Instructions {
         let Some(rendezvous) = self.open.get_mut(name) else { return Vec::new() };
-        let leader = rendezvous.members[0];
+        let (members, leader) = (&rendezvous.members, rendezvous.members[0]);
         let mut instructions = Vec::new();
         if let Some(failure) = &result.failure
             && rendezvous.stopped_points.insert(result.point.clone())
         {
             let (point, cause) = (result.point.clone(), format!("{}: {failure}", result.host));
-            instructions = self.to_all(name, InstructionKind::StopTasks { point, cause });
+            instructions = instruct(members, name, InstructionKind::StopTasks { point, cause });
         }
-        let kind = InstructionKind::TasksEnded(result);
-        instructions.push((leader, Instruction { rendezvous: name.to_owned(), kind }));
+        instructions.extend(instruct(&[leader], name, InstructionKind::TasksEnded(result)));
         instructions
     }
 
     fn close(&mut self, name: &str, kind: InstructionKind) -> Instructions {
-        let arrived =
-            self.open.shift_remove(name).into_iter().flat_map(|rendezvous| rendezvous.arrived);
-        arrived
-            .map(|host| (host, Instruction { rendezvous: name.to_owned(), kind: kind.clone() }))
-            .collect()
+        let Some(rendezvous) = self.open.shift_remove(name) else { return Vec::new() };
+        instruct(&Vec::from_iter(rendezvous.arrived), name, kind)
     }
 
     fn cancel_without(&mut self, name: &str, absent: &[usize]) -> Instructions {

@@ -1,10 +1,12 @@
 //! Runs the hosts of a fleet, and writes how each has ended to the record.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::boot::BootStage;
 use super::builds::head::SharedBuilds;
@@ -63,6 +65,7 @@ pub fn run(
     // A record that cannot be written says so when it is finished.
     let _ = recorder.emit(Event::Hosts { names: names.clone() });
     let (sender, receiver) = mpsc::channel();
+    let searches = recorder.with_run(Searches::new);
     let mut head = Head {
         plan,
         transport,
@@ -72,11 +75,7 @@ pub fn run(
         waiting: IndexMap::new(),
         sessions: IndexMap::new(),
         builds: SharedBuilds::default(),
-        coordinator: Coordinator::new(
-            names.clone(),
-            plan.recipes.clone(),
-            recorder.with_run(Searches::new),
-        ),
+        coordinator: Coordinator::new(names.clone(), plan.recipes.clone(), searches),
         names,
         sender,
     };
@@ -148,7 +147,8 @@ impl Head<'_> {
     fn connect(&mut self, host: usize, attempt: u32) {
         self.show(host, BootStage::Connecting.doing());
         let sender = self.sender.clone();
-        let hear = move |heard| sender.send((host, heard)).is_ok();
+        let hear =
+            move |heard| sender.send((host, heard)).map_err(|_| io::Error::other("too late"));
         let (name, folder) = (&self.names[host], &self.recorder.folder);
         match Session::open(self.plan, self.transport, name, attempt, folder, hear) {
             Ok(session) => drop(self.sessions.insert(host, session)),
@@ -261,8 +261,7 @@ impl Head<'_> {
     fn pass_on(&self, host: usize, notice: Notice) {
         let name = &self.names[host];
         let printable = |lines: &str, start: &str| {
-            let lines = lines.lines().map(|line| format!("{start}{}", text::printable(line)));
-            Vec::from_iter(lines).join("\n")
+            lines.lines().map(|line| format!("{start}{}", text::printable(line))).join("\n")
         };
         let record = record::host_folder(&self.recorder.folder, name);
         self.observer.notice(match relay::incoming(notice, &record) {

@@ -10,7 +10,7 @@ use crate::exec::{Instruction, Notice, Peer, Report};
 use crate::model::{BuildOrigin, Launcher};
 
 /// What one node is to do.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Order {
     pub host: String,
     pub hosts: Vec<String>,

@@ -29,5 +29,4 @@ pub use again::run_until_settled;
 pub use payload::Payload;
 pub use plan::FleetPlan;
 pub use ssh::Ssh;
-use transport::with_reasons;
 pub use transport::{NodeCount, Transport};

@@ -37,14 +37,9 @@ fn run_here(prelude: &[String]) -> Result<()> {
         return Ok(());
     }
     let program = crate::process::program::own()?;
+    let script = format!("{SITE_FUNCTIONS}{SCRIPT}");
     let error = Command::new("bash")
-        .args([
-            "--norc",
-            "-c",
-            &format!("{SITE_FUNCTIONS}{SCRIPT}"),
-            "prelude",
-            &prelude.join("\n"),
-        ])
+        .args(["--norc", "-c", &script, "prelude", &prelude.join("\n")])
         .arg(program)
         .args(std::env::args_os().skip(1))
         .env(MARK, id)

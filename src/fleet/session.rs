@@ -5,6 +5,8 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use signal_hook::low_level::signal_name;
+
 use super::boot::{self, BootStage};
 use super::messages::{Done, FromNode, ToNode};
 use super::wire::{self, LastContact, Outbox, TrackedReader};
@@ -38,6 +40,7 @@ enum LinkFault {
 }
 
 /// How a host has ended.
+#[derive(Default)]
 pub struct HostEnding {
     /// Absent unless the node has told it.
     pub exit: Option<Exit>,
@@ -51,13 +54,7 @@ pub struct HostEnding {
 impl HostEnding {
     /// Of a host that never had a link.
     pub fn failed(error: Error) -> HostEnding {
-        HostEnding {
-            exit: None,
-            error: Some(error),
-            time: Duration::ZERO,
-            log: None,
-            clock_lead_s: 0,
-        }
+        HostEnding { error: Some(error), ..HostEnding::default() }
     }
 }
 
@@ -84,14 +81,14 @@ pub struct Session {
 
 impl Session {
     /// Starts a host, whose record goes into the fleet's `folder`. All that it says goes to `hear`,
-    /// until that returns false.
+    /// until that fails.
     pub fn open(
         plan: &FleetPlan,
         transport: &dyn Transport,
         host: &str,
         attempt: u32,
         folder: &Path,
-        hear: impl Fn(Heard) -> bool + Send + 'static,
+        hear: impl Fn(Heard) -> io::Result<()> + Send + 'static,
     ) -> Result<Session> {
         let log = folder.join(format!("logs/{}.log", record::file_part(host)));
         let stderr = File::options().append(true).create(true).open(&log).cannot("create", &log)?;
@@ -107,11 +104,9 @@ impl Session {
         let contact = last_contact.clone();
         let (host_folder, own_log) = (record::host_folder(folder, host), log.clone());
         thread::start(move || {
-            let pass_on =
-                |heard| if hear(heard) { Ok(()) } else { Err(io::Error::other("too late")) };
             let mut output = BufReader::new(output);
-            let ended = await_greeting(&mut output, &own_log, &contact, &pass_on).and_then(|()| {
-                listen(&mut TrackedReader::buffered(output, &contact), &host_folder, &pass_on)
+            let ended = await_greeting(&mut output, &own_log, &contact, &hear).and_then(|()| {
+                listen(&mut TrackedReader::buffered(output, &contact), &host_folder, &hear)
             });
             let fault = ended.err().filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
             hear(Heard::End(fault.map(|error| error.to_string())))
@@ -214,16 +209,12 @@ impl Session {
         let exit = self.done.as_ref().map(|done| Exit::from_code(done.exit_code));
         let error = match (exit, self.done.take().and_then(|done| done.error)) {
             (None, _) => Some(self.why_unfinished(transport, host, &said)),
-            // A scheduler stops a node by a signal, and can tell why.
-            (Some(Exit::Signal(_)), _)
-                if stop::requested().is_none()
-                    && let Some(reason) = transport.why_lost(host) =>
-            {
-                Some(Error::failed(reason))
-            }
             (Some(Exit::Signal(number)), _) => {
-                let name = signal_hook::low_level::signal_name(i32::from(number));
-                Some(Error::failed(format!("stopped by {}", name.unwrap_or("a signal"))))
+                // A scheduler stops a node by a signal, and can tell why.
+                let reason =
+                    if stop::requested().is_none() { transport.why_lost(host) } else { None };
+                let name = signal_name(i32::from(number)).unwrap_or("a signal");
+                Some(Error::failed(reason.unwrap_or(format!("stopped by {name}"))))
             }
             (_, Some(error)) => Some(Error::failed(error)),
             (Some(Exit::Usage | Exit::Lacking), None) => Some(Error::failed(said)),
@@ -265,7 +256,7 @@ impl Session {
                 let step = in_step.unwrap_or_default();
                 let error = Error::failed(format!("no answer for {time} while {doing}{step}"));
                 let advice = match stage {
-                    BootStage::Connecting => transport.advice_on_silence(host),
+                    BootStage::Connecting => transport.advice_on_silence(),
                     BootStage::Login => Some(LOGIN_SCRIPTS.to_owned()),
                     _ => None,
                 };
@@ -330,10 +321,8 @@ fn await_greeting(
             }
             (_, Some(stage)) if stage > reached => stage,
             _ => {
-                File::options()
-                    .append(true)
-                    .open(log)?
-                    .write_all(format!("{line}\n").as_bytes())?;
+                let mut log = File::options().append(true).open(log)?;
+                log.write_all(format!("{line}\n").as_bytes())?;
                 continue;
             }
         };

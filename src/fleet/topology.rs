@@ -27,7 +27,7 @@ fn parse(text: &str) -> Result<Switches, String> {
             line.extend(lines.next().map(|(_, next)| next.trim_end()));
         }
         let at_line = |why: String| format!("line {number}: {why}");
-        let Some(Entry { name, nodes, switches }) = Entry::parse(&line).map_err(at_line)? else {
+        let Some(Switch { name, nodes, switches }) = Switch::parse(&line).map_err(at_line)? else {
             continue;
         };
         // `scontrol` also gives a higher switch the nodes of those under it.
@@ -57,14 +57,14 @@ fn parse(text: &str) -> Result<Switches, String> {
 }
 
 /// One switch or block.
-struct Entry {
+struct Switch {
     name: String,
     nodes: Vec<String>,
     switches: Vec<String>,
 }
 
-impl Entry {
-    fn parse(line: &str) -> Result<Option<Entry>, String> {
+impl Switch {
+    fn parse(line: &str) -> Result<Option<Switch>, String> {
         let mut fields = HashMap::new();
         for word in line.split('#').next().unwrap_or_default().split_whitespace() {
             let (key, value) = word.split_once('=').ok_or(format!("`{word}` is not KEY=VALUE"))?;
@@ -79,7 +79,7 @@ impl Entry {
         let has_members = !nodes.is_empty() || !switches.is_empty();
         match fields.get("switchname").or(fields.get("blockname")) {
             Some(name) if has_members => {
-                Ok(Some(Entry { name: name.to_string(), nodes, switches }))
+                Ok(Some(Switch { name: name.to_string(), nodes, switches }))
             }
             Some(name) if fields.contains_key("switchname") => {
                 Err(format!("{name} has neither `Nodes` nor `Switches`"))

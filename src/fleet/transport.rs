@@ -25,8 +25,11 @@ impl NodeCount {
     }
 }
 
-/// Adds to an error why each of some hosts cannot be had.
-pub fn with_reasons(mut error: Error, reasons: &IndexMap<String, String>) -> Error {
+/// By host, why it cannot be had.
+pub type Reasons = IndexMap<String, String>;
+
+/// Adds the reasons to an error's message.
+pub fn with_reasons(mut error: Error, reasons: &Reasons) -> Error {
     let mut hosts_by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
     for (host, reason) in reasons {
         hosts_by_reason.entry(reason).or_default().push(host);
@@ -83,7 +86,7 @@ pub trait Transport {
     }
 
     /// What to try for a host whose shell never started, and that gave no reason.
-    fn advice_on_silence(&self, _host: &str) -> Option<String> {
+    fn advice_on_silence(&self) -> Option<String> {
         None
     }
 

@@ -77,13 +77,11 @@ pub fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
 }
 
 pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
-    let parse = |line: Vec<u8>| {
-        serde_json::from_slice(&line).map_err(|_| {
-            let line = text::printable(&String::from_utf8_lossy(&line));
-            io::Error::other(format!("`{}` is no message of pipe's", text::shorten(&line, 60)))
-        })
-    };
-    read_line(input)?.map(parse).transpose()
+    let Some(line) = read_line(input)? else { return Ok(None) };
+    serde_json::from_slice(&line).map(Some).map_err(|_| {
+        let line = text::printable(&String::from_utf8_lossy(&line));
+        io::Error::other(format!("`{}` is no message of pipe's", text::shorten(&line, 60)))
+    })
 }
 
 /// Copies exactly `length` bytes.

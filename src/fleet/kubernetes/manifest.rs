@@ -74,7 +74,7 @@ impl PodTemplate {
         pod["metadata"]["labels"][APP_LABEL] = json!("pipe");
         pod["metadata"]["labels"][RUN_LABEL] = json!(run);
         let spec = &mut pod["spec"];
-        spec["hostname"] = json!(host_name(&node.name));
+        spec["hostname"] = json!(pod_host_name(&node.name));
         // Unlike `nodeName`, this goes through the scheduler, which says why a node will not do.
         let is_node = json!({ "key": "metadata.name", "operator": "In", "values": [node.name] });
         spec["affinity"]["nodeAffinity"][REQUIRED] =
@@ -181,7 +181,7 @@ fn complete_spec(spec: &mut Value) {
 }
 
 /// A pod's host name has no dots, and at most 63 characters.
-fn host_name(node: &str) -> String {
+fn pod_host_name(node: &str) -> String {
     let name: String = node.replace('.', "-").chars().take(63).collect();
     name.trim_end_matches('-').to_owned()
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::NodeCount;
-use super::transport::{Readiness, Shell, Transport};
+use super::transport::{Readiness, Reasons, Shell, Transport, with_reasons};
 use crate::error::{Error, Result};
 use crate::model::{Event, Image};
 use crate::process::stop;
@@ -62,8 +62,8 @@ impl Kubernetes {
         if let Some(hosts) = &options.hosts {
             nodes.extend(hosts.iter().map(|name| (name.clone(), found.shift_remove(name))));
         } else {
-            if options.selector.is_none() && found.values().any(KubeNode::has_gpus) {
-                found.retain(|_, node| node.has_gpus());
+            if options.selector.is_none() && found.values().any(|node| node.gpus.is_some()) {
+                found.retain(|_, node| node.gpus.is_some());
             }
             nodes.extend(found.into_iter().map(|(name, node)| (name, Some(node))));
         }
@@ -85,8 +85,8 @@ impl Kubernetes {
 
     /// Lets the scheduler say which nodes can be had now, until there are `most`. Gives them, and
     /// the others that were tried with the reason for each.
-    fn find_free(&mut self, most: usize) -> Result<(Vec<String>, IndexMap<String, String>)> {
-        let (mut taken, mut passed_over) = (Vec::new(), IndexMap::new());
+    fn find_free(&mut self, most: usize) -> Result<(Vec<String>, Reasons)> {
+        let (mut taken, mut passed_over) = (Vec::new(), Reasons::new());
         let mut untried = Vec::new();
         for (name, node) in &self.nodes {
             match node.as_ref().map_or(Some(nodes::UNKNOWN), KubeNode::why_unavailable) {
@@ -141,7 +141,7 @@ impl Transport for Kubernetes {
         if taken.len() < fewest {
             let (had, wanted) = (taken.len(), text::count(fewest, "node"));
             let error = Error::lacking(format!("the cluster can give {had} of {wanted} now"));
-            return Err(super::with_reasons(error, &passed_over));
+            return Err(with_reasons(error, &passed_over));
         }
         if self.count == Some(NodeCount::All) {
             recorder.emit(Event::Unavailable { hosts: passed_over })?;

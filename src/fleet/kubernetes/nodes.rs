@@ -16,16 +16,15 @@ pub fn is_gpu_resource(name: &str) -> bool {
     GPU_RESOURCES.contains(&unshared) || name.starts_with("nvidia.com/mig-")
 }
 
-#[derive(Clone)]
 pub struct KubeNode {
     pub name: String,
+    /// Also present for a node whose GPUs have all gone, as its capacity then reads 0.
     pub gpus: Option<OfferedGpus>,
     pub switches: Vec<String>,
     is_ready: bool,
     is_cordoned: bool,
 }
 
-#[derive(Clone)]
 pub struct OfferedGpus {
     pub resource: String,
     pub capacity: u64,
@@ -76,11 +75,6 @@ impl KubeNode {
             is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
             is_cordoned: object["spec"]["unschedulable"] == true,
         }
-    }
-
-    /// Also true of a node whose GPUs have all gone, as its capacity then reads 0.
-    pub fn has_gpus(&self) -> bool {
-        self.gpus.is_some()
     }
 
     pub fn why_unavailable(&self) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! Reads how a pod stands, in the cluster's own words.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::manifest::CONTAINER;
@@ -7,7 +8,7 @@ use crate::model::Image;
 use crate::text;
 
 /// Each has a line for the user.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub enum PodState {
     /// The scheduler has yet to look at it.
     Unknown(String),
@@ -30,13 +31,11 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 /// `REASON: MESSAGE` of an object that has either.
 fn reason_of(object: &Value) -> String {
-    let parts = ["reason", "message"].iter().filter_map(|key| object[key].as_str());
-    one_line(&Vec::from_iter(parts).join(": "))
+    one_line(&["reason", "message"].iter().filter_map(|key| object[key].as_str()).join(": "))
 }
 
 pub fn one_line(text: &str) -> String {
-    let words = Vec::from_iter(text.split_whitespace()).join(" ");
-    text::shorten(&text::printable(&words), 400).into_owned()
+    text::shorten(&text::printable(&text.split_whitespace().join(" ")), 400).into_owned()
 }
 
 /// The scheduler's message, less what it says of the nodes that the pod was never meant for.

@@ -122,17 +122,13 @@ impl Pods {
         let pod = &self.by_host[host];
         let waited = pod.wanted.elapsed();
         let is_hopeless = pod.in_trouble.is_some_and(|since| since.elapsed() > self.patience / 6);
-        let too_long = |news| format!("{news}, after {}", text::duration(waited));
+        let too_long = |news| PodState::Ended(format!("{news}, after {}", text::duration(waited)));
         match pod.state.clone() {
             PodState::Unschedulable(reason) if is_hopeless => PodState::NeverScheduled(reason),
             PodState::Stuck(reason) if is_hopeless => PodState::Ended(reason),
-            PodState::Unknown(news) if waited > 2 * self.patience => {
-                PodState::Ended(too_long(news))
-            }
+            PodState::Unknown(news) if waited > 2 * self.patience => too_long(news),
             // An image of tens of gigabytes takes many minutes.
-            PodState::Starting(news) if waited > 20 * self.patience => {
-                PodState::Ended(too_long(news))
-            }
+            PodState::Starting(news) if waited > 20 * self.patience => too_long(news),
             state => state,
         }
     }
@@ -148,12 +144,9 @@ impl Pods {
         // A call that was cut short could still make a pod after the others have been deleted.
         let answer = create.input(list).within(10 * self.patience).despite_signals().run();
         for name in pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()) {
+            let is_made = |line: &str| line.strip_prefix("pod/") == Some(name);
             let refusal = match &answer {
-                Ok(output)
-                    if output.stdout.lines().any(|it| it.strip_prefix("pod/") == Some(name)) =>
-                {
-                    continue;
-                }
+                Ok(output) if output.stdout.lines().any(is_made) => continue,
                 Ok(output) if output.stderr.trim().is_empty() => output.complaint(),
                 Ok(output) => refusal_in(&output.stderr, name, &self.run),
                 Err(error) => error.headline(),
@@ -170,19 +163,18 @@ impl Pods {
             Err(error) => return self.note_silence(&error),
         };
         self.silent_since = None;
-        let mut found = HashMap::new();
-        for object in &listed {
-            if let Some(image) = pod_state::image_of(object).filter(|it| !self.images.contains(it))
-            {
+        for image in listed.iter().filter_map(pod_state::image_of) {
+            if !self.images.contains(&image) {
                 self.images.push(image);
             }
-            found.insert(object["metadata"]["name"].as_str().unwrap_or_default(), object);
         }
+        let found: HashMap<_, _> =
+            listed.iter().map(|it| (it["metadata"]["name"].as_str(), it)).collect();
         for pod in self.by_host.values_mut() {
             if matches!(pod.state, PodState::Ended(_)) {
                 continue;
             }
-            pod.state = match found.get(pod.name.as_str()) {
+            pod.state = match found.get(&Some(pod.name.as_str())) {
                 Some(object) => PodState::from_json(object),
                 None => PodState::Ended("its pod was deleted".to_owned()),
             };

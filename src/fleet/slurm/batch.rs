@@ -4,14 +4,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
+use itertools::Itertools;
 use regex::Regex;
 
 use super::job::{self, JobId, tool};
-use super::nodes::{self, Availability};
-use super::{Slurm, shell_program};
+use super::{Slurm, nodes, shell_program};
 use crate::error::{Context, Error, Exit, Result};
 use crate::fleet::relay::ProgressFile;
+use crate::fleet::transport::Reasons;
 use crate::fleet::{FleetPlan, NodeCount, run_until_settled};
 use crate::model::{self, Event};
 use crate::process::{self, stop};
@@ -42,7 +42,7 @@ pub struct BatchJob {
     /// For `sbatch`.
     options: Vec<String>,
     /// The nodes that were asked for by `--nodes all` and cannot be had, with the reasons.
-    unavailable: IndexMap<String, String>,
+    unavailable: Reasons,
 }
 
 impl BatchJob {
@@ -53,9 +53,9 @@ impl BatchJob {
         count: Option<NodeCount>,
         may_wait: bool,
     ) -> Result<BatchJob> {
-        let mut unavailable = IndexMap::new();
+        let mut unavailable = Reasons::new();
         if count == Some(NodeCount::All) {
-            let Availability { free, others } = Availability::now(&options, named.as_deref())?;
+            let (free, others) = nodes::find_free(&options, named.as_deref())?;
             (named, unavailable) = (Some(free), others);
         }
         let count = count.and_then(NodeCount::number).or(named.as_ref().map(Vec::len));
@@ -79,9 +79,7 @@ impl BatchJob {
         }
         let id = match self.queue(plan, folder, &recorder.with_run(|run| run.name.clone())) {
             Ok(id) => id,
-            Err(error) => {
-                return recorder.discard().and(Err(error.with_exit(Exit::Lacking)));
-            }
+            Err(error) => return recorder.discard().and(Err(error.with_exit(Exit::Lacking))),
         };
         let job = model::Job { id: id.number.clone(), ..model::Job::default() };
         let noted = id.save_cluster(folder).and_then(|()| recorder.emit(Event::Job(job)));
@@ -145,13 +143,11 @@ fn job_script(mut plan: FleetPlan, folder: &Path) -> Result<String> {
 fn ids_in(output: &str) -> Vec<JobId> {
     let pattern = r"(?m)^\s*(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?\s*$";
     let pattern = Regex::new(pattern).expect("the pattern is valid");
-    let mut ids = Vec::new();
-    for found in pattern.captures_iter(output) {
-        let cluster = found.get(2).map(|name| name.as_str().to_owned());
-        ids.push(JobId { number: found[1].to_owned(), cluster });
-    }
-    ids.dedup();
-    ids
+    let ids = pattern.captures_iter(output).map(|found| JobId {
+        number: found[1].to_owned(),
+        cluster: found.get(2).map(|name| name.as_str().to_owned()),
+    });
+    ids.dedup().collect()
 }
 
 fn find_by_script(script: &str) -> Option<JobId> {

@@ -19,7 +19,6 @@ use crate::record::Recorder;
 use crate::template::shell::quote;
 use crate::{hostlist, text};
 pub use batch::{BatchJob, check_sbatch_option, lead};
-
 pub use watch::{Watch, collect};
 
 pub struct Slurm {
@@ -83,7 +82,7 @@ impl Transport for Slurm {
         Shell { command, logs_in: false, setup: describe_only(host) + OWN_SRUN }
     }
 
-    fn advice_on_silence(&self, _host: &str) -> Option<String> {
+    fn advice_on_silence(&self) -> Option<String> {
         let advice = "Slurm has not started its step; if the job has --gpus, try --gpus-per-node";
         Some(advice.to_owned())
     }

@@ -1,10 +1,10 @@
 //! Which nodes Slurm can give now, as `sinfo` tells it.
 
-use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::job::tool;
 use crate::error::{Error, Exit, Result};
-use crate::fleet::with_reasons;
+use crate::fleet::transport::{Reasons, with_reasons};
 use crate::{hostlist, text};
 
 struct SlurmNode {
@@ -24,9 +24,8 @@ impl SlurmNode {
     /// It runs no job until an administrator has resumed it. `inval` is a node that has less than
     /// its config says, as after it has lost a GPU.
     fn is_out_of_service(&self) -> bool {
-        ["drain", "down", "fail", "inval", "future"]
-            .iter()
-            .any(|start| self.state.starts_with(start))
+        let starts = ["drain", "down", "fail", "inval", "future"];
+        starts.iter().any(|start| self.state.starts_with(start))
     }
 
     fn why_unavailable(&self) -> String {
@@ -52,61 +51,43 @@ fn list(options: &[String]) -> Result<Vec<SlurmNode>> {
             sinfo = sinfo.with(|call| call.env(of_sinfo, value));
         }
     }
-    let mut nodes = Vec::new();
-    for line in sinfo.read()?.lines() {
-        if let [name, state, partition, reason] = Vec::from_iter(line.splitn(4, '|'))[..] {
-            let [name, state, partition, reason] =
-                [name, state, partition, reason].map(String::from);
-            nodes.push(SlurmNode { name, state, reason, partition });
-        }
-    }
-    Ok(nodes)
+    let parse = |line: &str| {
+        let [name, state, partition, reason] =
+            line.splitn(4, '|').map(String::from).next_array()?;
+        Some(SlurmNode { name, state, reason, partition })
+    };
+    Ok(sinfo.read()?.lines().filter_map(parse).collect())
 }
 
-/// The nodes of a partition that can be had now, and why each other cannot.
-pub struct Availability {
-    pub free: Vec<String>,
-    pub others: IndexMap<String, String>,
-}
-
-impl Availability {
-    /// With `named`, only those nodes count.
-    pub fn now(options: &[String], named: Option<&[String]>) -> Result<Availability> {
-        let mut nodes = list(options).map_err(|error| error.with_exit(Exit::Lacking))?;
-        let has_partition = std::env::var_os("SBATCH_PARTITION").is_some()
-            || options.iter().any(|it| it.starts_with("--partition=") || it.starts_with("-p"));
-        nodes.retain(|node| has_partition || node.partition.ends_with('*'));
-        let mut others = IndexMap::new();
-        if let Some(named) = named {
-            nodes.retain(|node| named.contains(&node.name));
-            for name in named.iter().filter(|name| nodes.iter().all(|node| node.name != **name)) {
-                others.insert(name.clone(), "it is not in the partition".to_owned());
-            }
+/// The nodes of a partition that can be had now, and why each other cannot. With `named`, only those
+/// nodes count.
+pub fn find_free(options: &[String], named: Option<&[String]>) -> Result<(Vec<String>, Reasons)> {
+    let mut nodes = list(options).map_err(|error| error.with_exit(Exit::Lacking))?;
+    let has_partition = std::env::var_os("SBATCH_PARTITION").is_some()
+        || options.iter().any(|it| it.starts_with("--partition=") || it.starts_with("-p"));
+    nodes.retain(|node| has_partition || node.partition.ends_with('*'));
+    let mut others = Reasons::new();
+    if let Some(named) = named {
+        nodes.retain(|node| named.contains(&node.name));
+        for name in named.iter().filter(|name| nodes.iter().all(|node| node.name != **name)) {
+            others.insert(name.clone(), "it is not in the partition".to_owned());
         }
-        let mut free = indexmap::IndexSet::new();
-        for node in nodes {
-            if node.is_free() {
-                free.insert(node.name);
-            } else {
-                others.insert(node.name.clone(), node.why_unavailable());
-            }
-        }
-        if free.is_empty() {
-            return Err(with_reasons(Error::lacking("the partition has no idle node"), &others));
-        }
-        Ok(Availability { free: Vec::from_iter(free), others })
     }
+    let (free, busy): (Vec<_>, Vec<_>) = nodes.into_iter().partition(SlurmNode::is_free);
+    others.extend(busy.iter().map(|node| (node.name.clone(), node.why_unavailable())));
+    if free.is_empty() {
+        return Err(with_reasons(Error::lacking("the partition has no idle node"), &others));
+    }
+    Ok((free.into_iter().map(|node| node.name).unique().collect(), others))
 }
 
 /// Refuses to wait for nodes that Slurm will not give, and says how to test them.
 pub fn check_in_service(options: &[String], named: &[String]) -> Result<()> {
-    let mut reasons = IndexMap::new();
     // If sinfo fails, sbatch or the job's state will tell what is wrong.
-    for node in list(options).unwrap_or_default() {
-        if named.contains(&node.name) && node.is_out_of_service() {
-            reasons.insert(node.name.clone(), node.why_unavailable());
-        }
-    }
+    let mut nodes = list(options).unwrap_or_default();
+    nodes.retain(|node| named.contains(&node.name) && node.is_out_of_service());
+    let reasons =
+        Reasons::from_iter(nodes.iter().map(|it| (it.name.clone(), it.why_unavailable())));
     if reasons.is_empty() {
         return Ok(());
     }

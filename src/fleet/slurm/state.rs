@@ -4,7 +4,7 @@ use super::job::JobId;
 use crate::error::{Error, Exit, Result};
 use crate::{hostlist, text};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Default)]
 pub struct JobState {
     /// `PENDING`, `TIMEOUT` ...
     pub name: String,
