@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::{
-    Archive, ChildContainer, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime,
-    cannot_honour, cannot_read, find_on_disk, host, pulled_key, scratch_folder, strings,
+    Archive, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime, cannot_honour,
+    cannot_read, find_on_disk, host, pulled_key, scratch_folder, strings,
 };
 use crate::error::{Context, Result};
 use crate::machine::gpu::Vendor;
@@ -44,15 +46,12 @@ impl Apptainer {
     }
 
     /// A container that has nothing of the host but what `flags` and the invocation name.
-    fn contained(&self, invocation: &Invocation, flags: Vec<String>) -> Result<ChildContainer> {
+    fn contained(&self, invocation: &Invocation, flags: Vec<String>) -> Result<(Launch, TempDir)> {
         // A contained /tmp is otherwise a few megabytes of memory.
         let scratch = scratch_folder()?;
         let workdir = scratch.path().to_string_lossy();
         let own = strings(["--contain", "--cleanenv", "--pid", "--workdir", &workdir]);
-        Ok(ChildContainer {
-            launch: self.exec(invocation, [own, flags].concat())?,
-            _scratch: scratch,
-        })
+        Ok((self.exec(invocation, [own, flags].concat())?, scratch))
     }
 
     fn exec(&self, invocation: &Invocation, flags: Vec<String>) -> Result<Launch> {
@@ -117,10 +116,7 @@ impl Runtime for Apptainer {
         } else if let Some(option) = host::option_for_capabilities(container) {
             return refuse(option, "only root can add capabilities");
         }
-        for (_, path) in host::devices(container) {
-            flags.extend(host::Mount { host: &path, inside: &path, is_read_only: false }.flags());
-        }
-        flags.extend(host::mounts(container)?.iter().flat_map(host::Mount::flags));
+        flags.extend(host::devices_and_mounts(container)?.iter().flat_map(host::Mount::flags));
         // For AMD the devices are enough, and --rocm would put the host's libraries over the image's.
         flags.extend((container.gpus == Some(Vendor::Nvidia)).then(|| "--nv".to_owned()));
         flags.extend_from_slice(&container.args);
@@ -132,10 +128,8 @@ impl Runtime for Apptainer {
     }
 
     fn pull(&self, name: &str, store: &Store, run: Runner) -> Result<()> {
-        let has_scheme = name.contains("://")
-            || ["docker-daemon:", "docker-archive:", "oci-archive:"]
-                .iter()
-                .any(|scheme| name.starts_with(scheme));
+        let schemes = ["docker-daemon:", "docker-archive:", "oci-archive:"];
+        let has_scheme = name.contains("://") || schemes.iter().any(|it| name.starts_with(it));
         let source = if has_scheme { name.to_owned() } else { format!("docker://{name}") };
         let key = pulled_key(name);
         let draft = store.draft(&key)?;
@@ -147,11 +141,8 @@ impl Runtime for Apptainer {
 
     fn find_set_up(&self, key: &Key, store: &Store) -> Result<Option<LocalImage>> {
         let Found::Ready(tree) = store.find(&key.id)? else { return Ok(None) };
-        Ok(Some(LocalImage {
-            reference: tree.dir.join("root").display().to_string(),
-            id: tree.id,
-            digest: None,
-        }))
+        let reference = tree.dir.join("root").display().to_string();
+        Ok(Some(LocalImage { reference, id: tree.id, digest: None }))
     }
 
     fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()> {
@@ -169,13 +160,14 @@ impl Runtime for Apptainer {
         flags.extend(strings(["--writable", "--no-home"]));
         let image = LocalImage { reference: root, ..invocation.image.clone() };
         let invocation = Invocation { image: &image, ..invocation.clone() };
-        let running = self.contained(&invocation, flags)?;
-        run(running.launch())?;
+        let (launch, _scratch) = self.contained(&invocation, flags)?;
+        run(launch)?;
         draft.publish(&format!("setup of {}", invocation.container.image), &[]).map(drop)
     }
 
-    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
-        Ok(Box::new(self.contained(invocation, self.flags(invocation.container)?)?))
+    fn create(&self, invocation: &Invocation) -> Result<(Launch, Box<dyn Instance>)> {
+        let (launch, scratch) = self.contained(invocation, self.flags(invocation.container)?)?;
+        Ok((launch, Box::new(scratch)))
     }
 
     fn check_mpi(&self, _is_by_srun: bool) -> Result<()> {

@@ -6,6 +6,8 @@ mod flags;
 use std::path::Path;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{
     Archive, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime, cannot_read, strings,
 };
@@ -90,20 +92,14 @@ impl Runtime for DockerLike {
         let Some(id) = found[0]["Id"].as_str() else { return Ok(None) };
         let id = format!("sha256:{}", id.trim_start_matches("sha256:"));
         // Podman makes up digests for images that no registry has.
-        let digests = found[0]["RepoDigests"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|digest| digest.as_str());
-        let digests: Vec<&str> =
-            digests.filter(|digest| !digest.starts_with("localhost/")).collect();
-        let is_of_name = |digest: &&&str| {
-            digest.split('@').next().is_some_and(|repository| {
-                name.contains(repository.rsplit('/').next().unwrap_or_default())
-            })
+        let listed = found[0]["RepoDigests"].as_array().into_iter().flatten();
+        let digests =
+            listed.filter_map(|it| it.as_str()).filter(|it| !it.starts_with("localhost/"));
+        let is_of_name = |digest: &&str| {
+            let repository = digest.split('@').next().unwrap_or_default();
+            name.contains(repository.rsplit('/').next().unwrap_or_default())
         };
-        let digest =
-            digests.iter().find(is_of_name).or(digests.first()).map(|digest| digest.to_string());
+        let digest = digests.find_or_first(is_of_name).map(String::from);
         Ok(Some(LocalImage { reference: id.clone(), id, digest }))
     }
 
@@ -122,8 +118,8 @@ impl Runtime for DockerLike {
         flags.extend(
             invocation.container.network.iter().map(|network| format!("--network={network}")),
         );
-        let created = self.create_with(invocation, flags)?;
-        run(created.launch())?;
+        let (launch, created) = self.create_with(invocation, flags)?;
+        run(launch)?;
         created.confirm_success()?;
         // A user with another store has made the same meanwhile, and has builds keyed by its ID.
         if tagged()?.is_some_and(|id| Some(id) != before) {
@@ -131,28 +127,25 @@ impl Runtime for DockerLike {
         }
         // A commit would keep the variables, among them proxies and their credentials.
         let mut commit = strings([self.program, "commit"]);
-        let passing = invocation
-            .env
-            .iter()
-            .filter(|(name, _)| invocation.container.env.iter().all(|(own, _)| own != name));
-        commit
-            .extend(passing.flat_map(|(name, _)| ["--change".to_owned(), format!("ENV {name}=")]));
+        for (name, _) in &invocation.env {
+            if invocation.container.env.iter().all(|(own, _)| own != name) {
+                commit.extend(["--change".to_owned(), format!("ENV {name}=")]);
+            }
+        }
         commit.extend([created.name.clone(), setup_tag(key)]);
         run(Launch::plain(commit))
     }
 
-    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
+    fn create(&self, invocation: &Invocation) -> Result<(Launch, Box<dyn Instance>)> {
         // As process 1, the command would be deaf to signals and would have to reap orphans.
-        let has_init = !self.is_podman
-            || ["/usr/libexec/podman/catatonit", "/usr/bin/catatonit"]
-                .iter()
-                .any(|path| Path::new(path).exists());
+        let inits = ["/usr/libexec/podman/catatonit", "/usr/bin/catatonit"];
+        let has_init = !self.is_podman || inits.iter().any(|path| Path::new(path).exists());
         let mut flags = self.flags(invocation.container)?;
         flags.extend(has_init.then(|| "--init".to_owned()));
-        let created = self
+        let (launch, created) = self
             .create_with(invocation, flags)
-            .map_err(|error| error.during("cannot create the container"));
-        Ok(Box::new(created?))
+            .map_err(|error| error.during("cannot create the container"))?;
+        Ok((launch, Box::new(created)))
     }
 
     fn check_mpi(&self, _is_by_srun: bool) -> Result<()> {

@@ -1,14 +1,16 @@
 //! Enroot, and Pyxis, the plugin by which `srun` starts tasks in it. Its images are `.sqsh` files.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::host::{self, Mount};
 use super::{
-    Archive, ChildContainer, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime,
-    cannot_honour, cannot_read, find_on_disk, scratch_folder, strings,
+    Archive, ImageFormat, Instance, Invocation, LocalImage, MpiTask, Runtime, cannot_honour,
+    cannot_read, find_on_disk, scratch_folder, strings,
 };
 use crate::error::{Context, Error, Result};
 use crate::machine::gpu::Vendor;
@@ -86,7 +88,7 @@ fn uri(name: &str) -> String {
 
 /// `HOST:INSIDE`. Neither Enroot nor Pyxis can quote a path that has one of its `separators`.
 fn paths_of(mount: &Mount, separators: &str) -> Result<String> {
-    for path in [mount.host, mount.inside] {
+    for path in [&mount.host, &mount.inside] {
         if let Some(found) = path.chars().find(|it| it.is_whitespace() || separators.contains(*it))
         {
             let why = format!("a path cannot have {found:?}");
@@ -103,17 +105,6 @@ fn mount_flags(mount: &Mount) -> Result<[String; 2]> {
     Ok(["--mount".to_owned(), format!("{paths}:none:x-create=auto,rbind,{access}")])
 }
 
-/// The container's mounts and devices. A site can give containers a minimal `/dev`, in which NCCL would
-/// quietly fall back to TCP.
-fn mounts_with<'a>(
-    container: &'a Container,
-    devices: &'a [(PathBuf, String)],
-) -> Result<Vec<Mount<'a>>> {
-    let devices =
-        devices.iter().map(|(_, path)| Mount { host: path, inside: path, is_read_only: false });
-    Ok(devices.chain(host::mounts(container)?).collect())
-}
-
 /// What Enroot's NVIDIA hook reads. CUDA's images ask for all GPUs by themselves.
 fn gpu_variables(container: &Container) -> Vec<(&'static str, &'static str)> {
     if container.gpus == Some(Vendor::Nvidia) {
@@ -128,7 +119,7 @@ impl Enroot {
         Tool::new("enroot", ["version"]).within(ANSWER_LIMIT).read().map(|_| Enroot::default())
     }
 
-    fn start(root: &str, invocation: &Invocation, flags: Vec<String>) -> Result<ChildContainer> {
+    fn start(root: &str, invocation: &Invocation, flags: Vec<String>) -> Result<(Launch, TempDir)> {
         // The script takes the entrypoint's place. Enroot has no flag for the working folder, and
         // variables in its flags could be read by all users.
         let mut script = String::new();
@@ -142,8 +133,8 @@ impl Enroot {
         files::create_folder(&tmp)?;
 
         let mut words = strings(["enroot", "start", "--rc", &rc.to_string_lossy()]);
-        let tmp = tmp.to_string_lossy();
-        words.extend(mount_flags(&Mount { host: &tmp, inside: "/tmp", is_read_only: false })?);
+        let (host, inside) = (tmp.display().to_string(), "/tmp".to_owned());
+        words.extend(mount_flags(&Mount { host, inside, is_read_only: false })?);
         words.extend(flags);
         for mount in host::folders(invocation)? {
             words.extend(mount_flags(&mount)?);
@@ -156,7 +147,7 @@ impl Enroot {
         for setting in ["ENROOT_MOUNT_HOME", "ENROOT_ROOTFS_WRITABLE", "ENROOT_REMAP_ROOT"] {
             launch.env.push((setting.into(), "n".into()));
         }
-        Ok(ChildContainer { launch, _scratch: scratch })
+        Ok((launch, scratch))
     }
 }
 
@@ -181,7 +172,7 @@ impl Runtime for Enroot {
         for (name, value) in gpu_variables(container) {
             flags.extend(["--env".to_owned(), format!("{name}={value}")]);
         }
-        for mount in mounts_with(container, &host::devices(container))? {
+        for mount in host::devices_and_mounts(container)? {
             flags.extend(mount_flags(&mount)?);
         }
         flags.extend_from_slice(&container.args);
@@ -210,22 +201,23 @@ impl Runtime for Enroot {
         let draft = store.draft(&key)?;
         let root = RootFs::unpack(invocation.image)?;
         let flags = [strings(["--root", "--rw"]), self.flags(&Container::default())?].concat();
-        let container = Enroot::start(&root.name, invocation, flags)?;
-        run(container.launch())?;
+        let (launch, _scratch) = Enroot::start(&root.name, invocation, flags)?;
+        run(launch)?;
         let file = draft.tree.dir.join(FILE);
         let export = strings(["enroot", "export", "--output", &file.to_string_lossy(), &root.name]);
         run(Launch::plain(export))?;
         draft.publish(&format!("setup of {}", invocation.container.image), &[]).map(drop)
     }
 
-    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>> {
+    fn create(&self, invocation: &Invocation) -> Result<(Launch, Box<dyn Instance>)> {
         let mut unpacked = self.unpacked.lock().unwrap();
         let file = &invocation.image.reference;
         if !unpacked.contains_key(file) {
             unpacked.insert(file.clone(), RootFs::unpack(invocation.image)?);
         }
         let flags = self.flags(invocation.container)?;
-        Ok(Box::new(Enroot::start(&unpacked[file].name, invocation, flags)?))
+        let (launch, scratch) = Enroot::start(&unpacked[file].name, invocation, flags)?;
+        Ok((launch, Box::new(scratch)))
     }
 
     fn check_mpi(&self, is_by_srun: bool) -> Result<()> {
@@ -242,12 +234,10 @@ impl Runtime for Enroot {
 
     fn mpi_task(&self, invocation: &Invocation, shared: &Path) -> Result<MpiTask> {
         let container = invocation.container;
-        let shared = shared.to_string_lossy();
-        let devices = host::devices(container);
-        let mut mounts = mounts_with(container, &devices)?;
+        let mut mounts = host::devices_and_mounts(container)?;
         // The name of the step's own folder has commas.
         mounts.extend(host::folders(invocation)?.into_iter().filter(|mount| mount.is_read_only));
-        mounts.push(Mount { host: &shared, inside: &shared, is_read_only: false });
+        mounts.push(Mount::in_place(&shared.to_string_lossy(), false));
         let mut listed = Vec::new();
         for mount in &mounts {
             listed.push(paths_of(mount, ":,\\")? + if mount.is_read_only { ":ro" } else { "" });

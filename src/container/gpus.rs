@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 use crate::machine::devfs;
 use crate::process::Tool;
@@ -45,9 +47,7 @@ fn uuids_in(listing: &str) -> Vec<String> {
 pub fn render_nodes() -> Vec<PathBuf> {
     let entries = std::fs::read_dir(devfs("dri")).into_iter().flatten().flatten();
     let nodes = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("renderD"));
-    let mut paths: Vec<PathBuf> = nodes.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+    nodes.map(|entry| entry.path()).sorted().collect()
 }
 
 /// The devices of the AMD GPUs that the caller can reach, by their usual paths.

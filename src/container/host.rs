@@ -1,7 +1,10 @@
 //! What a container needs of the host: devices, groups and paths.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use super::{cannot_honour, gpus};
 use crate::error::{Error, Result};
@@ -31,21 +34,17 @@ pub fn devices(container: &Container) -> Vec<(PathBuf, String)> {
     if may_use_fabric(container) && on_host(INFINIBAND).exists() {
         wanted.push(INFINIBAND.to_owned());
     }
-    let mut devices = Vec::new();
-    for device in wanted.iter().chain(&container.devices) {
+    let paths = |device: &String| {
         let (host, inside) = device.split_once(':').unwrap_or((device, device));
-        let pair = (on_host(host), inside.to_owned());
-        if !devices.contains(&pair) {
-            devices.push(pair);
-        }
-    }
-    devices
+        (on_host(host), inside.to_owned())
+    };
+    wanted.iter().chain(&container.devices).map(paths).unique().collect()
 }
 
 /// The groups to add, by the host's numbers: a runtime would look a name up in the image, where it
 /// may be absent or mean another group.
-pub fn groups(container: &Container) -> Result<Vec<u32>> {
-    let mut groups = Vec::new();
+pub fn groups(container: &Container) -> Result<BTreeSet<u32>> {
+    let mut groups = BTreeSet::new();
     if container.gpus == Some(Vendor::Amd) {
         for node in gpus::render_nodes().into_iter().chain([on_host("/dev/kfd")]) {
             let is_open_to_all = |node: &std::fs::Metadata| node.mode() & 0o006 == 0o006;
@@ -60,10 +59,8 @@ pub fn groups(container: &Container) -> Result<Vec<u32>> {
             entry.split(':').nth(2)?.parse().ok()
         };
         let missing = || Error::lacking(format!("this machine has no group `{group}`"));
-        groups.push(group.parse().ok().or_else(look_up).ok_or_else(missing)?);
+        groups.insert(group.parse().ok().or_else(look_up).ok_or_else(missing)?);
     }
-    groups.sort_unstable();
-    groups.dedup();
     Ok(groups)
 }
 
@@ -109,13 +106,17 @@ pub fn check_unprivileged(container: &Container, kind: RuntimeKind) -> Result<()
     Ok(())
 }
 
-pub struct Mount<'a> {
-    pub host: &'a str,
-    pub inside: &'a str,
+pub struct Mount {
+    pub host: String,
+    pub inside: String,
     pub is_read_only: bool,
 }
 
-impl Mount<'_> {
+impl Mount {
+    pub fn in_place(path: &str, is_read_only: bool) -> Mount {
+        Mount { host: path.to_owned(), inside: path.to_owned(), is_read_only }
+    }
+
     /// As `type=bind,...`, a CSV row that Docker, Podman and Apptainer read, and that can hold any path.
     pub fn flags(&self) -> [String; 2] {
         let field = |text: String| {
@@ -125,16 +126,14 @@ impl Mount<'_> {
                 text
             }
         };
-        let (source, target) =
-            (field(format!("source={}", self.host)), field(format!("destination={}", self.inside)));
-        [
-            "--mount".to_owned(),
-            format!("type=bind,{source},{target}{}", if self.is_read_only { ",ro" } else { "" }),
-        ]
+        let source = field(format!("source={}", self.host));
+        let target = field(format!("destination={}", self.inside));
+        let access = if self.is_read_only { ",ro" } else { "" };
+        ["--mount".to_owned(), format!("type=bind,{source},{target}{access}")]
     }
 }
 
-pub fn mounts(container: &Container) -> Result<Vec<Mount<'_>>> {
+pub fn mounts(container: &Container) -> Result<Vec<Mount>> {
     let mut mounts = Vec::new();
     for text in &container.mounts {
         let paths = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
@@ -144,15 +143,23 @@ pub fn mounts(container: &Container) -> Result<Vec<Mount<'_>>> {
                 "the mount `{text}` is not /PATH, /PATH:/INSIDE or either with :ro"
             )));
         }
-        mounts.push(Mount { host, inside, is_read_only: text.ends_with(":ro") });
+        let is_read_only = text.ends_with(":ro");
+        mounts.push(Mount { host: host.to_owned(), inside: inside.to_owned(), is_read_only });
     }
     Ok(mounts)
 }
 
+/// For a runtime that has no flag for a device. A site can give containers a minimal `/dev`, in which
+/// NCCL would quietly fall back to TCP.
+pub fn devices_and_mounts(container: &Container) -> Result<Vec<Mount>> {
+    let devices = devices(container).into_iter().map(|(_, path)| Mount::in_place(&path, false));
+    Ok(devices.chain(mounts(container)?).collect())
+}
+
 /// The folders of the step's dependencies and its own, at the same paths inside.
-pub fn folders<'a>(invocation: &super::Invocation<'a>) -> Result<Vec<Mount<'a>>> {
-    let mount = |path: &'a Path, is_read_only| match path.to_str() {
-        Some(path) => Ok(Mount { host: path, inside: path, is_read_only }),
+pub fn folders(invocation: &super::Invocation) -> Result<Vec<Mount>> {
+    let mount = |path: &Path, is_read_only| match path.to_str() {
+        Some(path) => Ok(Mount::in_place(path, is_read_only)),
         None => Err(Error::lacking(format!("cannot mount {}: it is not UTF-8", path.display()))),
     };
     let of_dependencies = invocation.read_only.iter().map(|path| mount(path, true));
@@ -165,17 +172,14 @@ pub fn check(container: &Container, kind: RuntimeKind) -> Result<()> {
             format!("the container needs the {what} {}, which this machine lacks", path.display());
         (!path.exists()).then(|| Error::lacking(message))
     };
-    let mut faults: Vec<Error> =
-        devices(container).iter().filter_map(|(path, _)| absent("device", path)).collect();
-    faults.extend(
-        mounts(container)?.iter().filter_map(|mount| absent("path", Path::new(mount.host))),
-    );
+    let mut faults = Vec::new();
+    faults.extend(devices(container).iter().filter_map(|(path, _)| absent("device", path)));
+    faults.extend(mounts(container)?.iter().filter_map(|it| absent("path", Path::new(&it.host))));
     let has_toolkit = || {
         let programs = ["nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-toolkit"];
-        let listed = ["/etc/cdi/nvidia.yaml", "/var/run/cdi/nvidia.yaml"]
-            .iter()
-            .any(|path| Path::new(path).exists());
-        listed || programs.iter().any(|program| which::which(program).is_ok())
+        let listings = ["/etc/cdi/nvidia.yaml", "/var/run/cdi/nvidia.yaml"];
+        listings.iter().any(|path| Path::new(path).exists())
+            || programs.iter().any(|program| which::which(program).is_ok())
     };
     match container.gpus {
         Some(Vendor::None) => {

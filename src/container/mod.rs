@@ -9,6 +9,8 @@ mod host;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use crate::error::{Context, Error, Result};
 use crate::model::RuntimeKind;
 use crate::plan::action::{CommandLine, Container};
@@ -86,27 +88,15 @@ impl<'a> Invocation<'a> {
 
 /// A container that is ready to start, and is gone once this is dropped.
 pub trait Instance: Send {
-    /// The process that runs it and passes its output on.
-    fn launch(&self) -> Launch;
-
-    /// After that process has exited with 0. Fails unless the command in the container did too, and
+    /// After its process has exited with 0. Fails unless the command in the container did too, and
     /// the container is gone.
     fn finish(&self) -> Result<()> {
         Ok(())
     }
 }
 
-/// A container that is a plain child process, and the temporary folder that it needs.
-struct ChildContainer {
-    launch: Launch,
-    _scratch: tempfile::TempDir,
-}
-
-impl Instance for ChildContainer {
-    fn launch(&self) -> Launch {
-        self.launch.clone()
-    }
-}
+/// A container that is a plain child process needs only a temporary folder.
+impl Instance for TempDir {}
 
 /// What a launcher starts for each task of an MPI program.
 pub struct MpiTask {
@@ -132,7 +122,8 @@ pub trait Runtime: Send + Sync {
     /// Runs an invocation as root, and keeps the resulting file system as the image for `key`.
     fn set_up(&self, invocation: &Invocation, key: &Key, store: &Store, run: Runner) -> Result<()>;
 
-    fn create(&self, invocation: &Invocation) -> Result<Box<dyn Instance>>;
+    /// Gives also the process that runs the container and passes its output on.
+    fn create(&self, invocation: &Invocation) -> Result<(Launch, Box<dyn Instance>)>;
 
     /// Fails unless the tasks of an MPI program can reach their launcher from its containers.
     fn check_mpi(&self, is_by_srun: bool) -> Result<()>;
@@ -173,12 +164,8 @@ fn connect(kind: RuntimeKind) -> Result<Box<dyn Runtime>> {
 /// The name under which a runtime is installed, if it is.
 pub fn program_of(kind: RuntimeKind) -> Option<&'static str> {
     let is_installed = |program: &&str| which::which(program).is_ok();
-    match kind {
-        RuntimeKind::Apptainer => ["apptainer", "singularity"].into_iter().find(is_installed),
-        RuntimeKind::Docker | RuntimeKind::Podman | RuntimeKind::Enroot => {
-            Some(kind.name()).filter(is_installed)
-        }
-    }
+    let other_name = (kind == RuntimeKind::Apptainer).then_some("singularity");
+    [kind.name()].into_iter().chain(other_name).find(is_installed)
 }
 
 /// A runtime's flags, with no call to it, for showing a plan.
@@ -222,10 +209,9 @@ pub fn probe(
 ) -> Result<Option<String>> {
     let container = Container::default();
     let invocation = Invocation { env, ..Invocation::plain(&container, image, words) };
-    let instance = runtime.create(&invocation)?;
-    let launch = instance.launch();
-    let tool = Tool::new(&launch.program, &launch.words[1..])
-        .with(|call| call.full_env(launch.env.clone()));
+    let (launch, _instance) = runtime.create(&invocation)?;
+    let tool =
+        Tool::new(&launch.program, &launch.words[1..]).with(|call| call.full_env(launch.env));
     let output = tool.within(Duration::from_secs(300)).run()?;
     let is_absent =
         ["not found", "no such file", "No such file", "invalid option", "llegal option"];
@@ -264,7 +250,7 @@ fn find_on_disk(name: &str, key: &Key, file: &str, store: &Store) -> Result<Opti
     Ok(Some(LocalImage { reference: path.display().to_string(), id, digest }))
 }
 
-fn scratch_folder() -> Result<tempfile::TempDir> {
+fn scratch_folder() -> Result<TempDir> {
     tempfile::tempdir().context(|| "cannot make the container's /tmp".to_owned())
 }
 

@@ -85,48 +85,45 @@ pub fn ready(
     let workdir =
         if job.workdir == Path::new("") { folder.to_owned() } else { folder.join(&job.workdir) };
     let for_ccache = if is_build { environment::for_ccache(job, folder) } else { Vec::new() };
-    let Some(container) = &job.container else {
-        // Preflight could not look in the folders of steps that had not been built.
-        if let Some(path) =
-            job.env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_deref())
-            && let Some(tool) =
-                job.tools.iter().find(|tool| find_program(tool, path, &workdir).is_none())
-        {
+    if let Some(container) = &job.container {
+        let image = image::prepared(work.engine, container, work.recorder)?;
+        let runtime = work.engine.resolver.runtime()?;
+        let variables = environment::in_container(&container.env, Some(job), !is_build);
+        let (launch, instance) = runtime.create(&Invocation {
+            container,
+            image: &image.image,
+            words: image.words(command, runtime)?,
+            workdir: &workdir,
+            folder: Some(folder),
+            read_only: &visible_paths(work, node),
+            env: [for_ccache, variables].concat(),
+            stdin: job.stdin.clone(),
+        })?;
+        let launch = Launch { timeout: job.timeout, ..launch };
+        return Ok(Ready { launch, container: Some(instance) });
+    }
+    // Preflight could not look in the folders of steps that had not been built.
+    if let Some((_, path)) = job.env.iter().find(|(name, _)| name == "PATH") {
+        let is_absent = |tool: &&String| find_program(tool, path.as_deref(), &workdir).is_none();
+        if let Some(tool) = job.tools.iter().find(is_absent) {
             return Err(Error::failed(format!("`{tool}` is not on the step's PATH")));
         }
-        let mut env = if is_build {
-            environment::for_build(job, &work.engine.quiet)
-        } else {
-            environment::under_lock(&job.env, &work.engine.quiet)
-        };
-        env.push(("PWD".into(), workdir.clone().into()));
-        let has_copy = is_build || work.origin(node).is_some();
-        let tops =
-            [Some(work.store().trees()), folder.parent().filter(|_| has_copy).map(Path::to_owned)];
-        environment::hide_repositories_above(&mut env, tops.iter().flatten());
-        env.extend(for_ccache.into_iter().map(|(name, value)| (name.into(), value.into())));
-        let launch = Launch {
-            stdin: (&job.stdin).into(),
-            timeout: job.timeout,
-            ..on_host(command, &workdir, env)?
-        };
-        return Ok(Ready { launch, container: None });
+    }
+    let quiet = &work.engine.quiet;
+    let mut env = if is_build {
+        environment::for_build(job, quiet)
+    } else {
+        environment::under_lock(&job.env, quiet)
     };
-    let image = image::prepared(work.engine, container, work.recorder)?;
-    let instance = work.engine.resolver.runtime()?.create(&Invocation {
-        container,
-        image: &image.image,
-        words: image.words(command, work.engine.resolver.runtime()?)?,
-        workdir: &workdir,
-        folder: Some(folder),
-        read_only: &visible_paths(work, node),
-        env: [for_ccache, environment::in_container(&container.env, Some(job), !is_build)].concat(),
-        stdin: job.stdin.clone(),
-    })?;
-    Ok(Ready {
-        launch: Launch { timeout: job.timeout, ..instance.launch() },
-        container: Some(instance),
-    })
+    env.push(("PWD".into(), workdir.clone().into()));
+    let has_copy = is_build || work.origin(node).is_some();
+    environment::hide_repositories_above(&mut env, &work.store().trees());
+    if has_copy && let Some(parent) = folder.parent() {
+        environment::hide_repositories_above(&mut env, parent);
+    }
+    env.extend(for_ccache.into_iter().map(|(name, value)| (name.into(), value.into())));
+    let launch = on_host(command, &workdir, env)?;
+    Ok(Ready::plain(Launch { stdin: (&job.stdin).into(), timeout: job.timeout, ..launch }))
 }
 
 /// What a container sees of the host besides its own folder.
@@ -172,10 +169,13 @@ fn run_aside(ready: Result<Ready>, log: &Path, end_on: EndOn) -> Result<()> {
             (_, outcome) => outcome,
         }
     });
-    outcome.map_err(|mut error| {
-        for line in crate::process::tail(log, 3) {
-            error.problems[0].message += &format!("\n  {line}");
-        }
-        error
-    })
+    outcome.map_err(|error| with_tail(error, log, 3))
+}
+
+/// Adds the last lines of a log to an error's message.
+pub fn with_tail(mut error: Error, log: &Path, lines: usize) -> Error {
+    for line in crate::process::tail(log, lines) {
+        error.problems[0].message += &format!("\n  {line}");
+    }
+    error
 }

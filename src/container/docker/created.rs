@@ -13,12 +13,12 @@ use crate::process::{Launch, Tool, caller};
 
 impl DockerLike {
     /// Creating and starting are two calls, so that a container is never being made after the
-    /// process that would remove it has given up.
+    /// process that would remove it has given up. Gives the call that starts it.
     pub(super) fn create_with(
         &self,
         invocation: &Invocation,
         flags: Vec<String>,
-    ) -> Result<Created> {
+    ) -> Result<(Launch, Created)> {
         let name = format!("pipe-{}", crate::text::unique());
         let removal = strings([self.program, "rm", "--force", "--volumes", &name]);
         let mut created = Created {
@@ -26,7 +26,6 @@ impl DockerLike {
             _if_killed: IfKilled::run(&removal),
             removal,
             name,
-            stdin: invocation.stdin.clone(),
             hand_back: None,
             is_removed: AtomicBool::new(false),
         };
@@ -42,15 +41,16 @@ impl DockerLike {
             "--no-healthcheck",
             "--stop-timeout=0",
         ]);
-        arguments.extend(invocation.stdin.as_ref().map(|_| "--interactive".to_owned()));
+        let interactive = invocation.stdin.as_ref().map(|_| "--interactive".to_owned());
+        arguments.extend(interactive.clone());
         arguments.extend(flags);
         arguments.extend(host::folders(invocation)?.iter().flat_map(host::Mount::flags));
         // A secret goes by the client's environment, as all users can read its arguments.
         let (secret, plain): (Vec<_>, Vec<_>) =
             invocation.env.iter().partition(|(name, value)| crate::secrets::is_secret(name, value));
-        arguments.extend(
-            plain.iter().flat_map(|(name, value)| ["--env".to_owned(), format!("{name}={value}")]),
-        );
+        for (name, value) in plain {
+            arguments.extend(["--env".to_owned(), format!("{name}={value}")]);
+        }
         arguments.extend(secret.iter().flat_map(|(name, _)| ["--env".to_owned(), name.clone()]));
         arguments.extend(strings([
             "--workdir",
@@ -75,7 +75,9 @@ impl DockerLike {
                 created.hand_back = Some((invocation.image.clone(), folder.to_owned()));
             }
         }
-        Ok(created)
+        let mut start = strings([self.program, "start", "--attach"]);
+        start.extend(interactive.into_iter().chain([created.name.clone()]));
+        Ok((Launch { stdin: (&invocation.stdin).into(), ..Launch::plain(start) }, created))
     }
 
     /// `owner` is a user of the image.
@@ -87,16 +89,15 @@ impl DockerLike {
         let container = Container::default();
         let invocation =
             Invocation { folder: Some(folder), ..Invocation::plain(&container, image, words) };
-        let created =
+        let (launch, _created) =
             self.create_with(&invocation, strings(["--user", "0:0", "--network=none"]))?;
-        self.tool(&created.launch().words[1..]).despite_signals().read().map(drop)
+        self.tool(&launch.words[1..]).despite_signals().read().map(drop)
     }
 }
 
 pub(super) struct Created {
     engine: DockerLike,
     pub name: String,
-    stdin: Option<String>,
     removal: Vec<String>,
     /// The folder in which another user has been at work, and an image to run `chown` in.
     hand_back: Option<(LocalImage, std::path::PathBuf)>,
@@ -105,13 +106,6 @@ pub(super) struct Created {
 }
 
 impl Instance for Created {
-    fn launch(&self) -> Launch {
-        let mut words = strings([self.engine.program, "start", "--attach"]);
-        words.extend(self.stdin.as_ref().map(|_| "--interactive".to_owned()));
-        words.push(self.name.clone());
-        Launch { stdin: (&self.stdin).into(), ..Launch::plain(words) }
-    }
-
     fn finish(&self) -> Result<()> {
         self.confirm_success()?;
         self.remove().map_err(|error| error.during(format!("cannot remove {}", self.name)))

@@ -26,11 +26,8 @@ impl DockerLike {
             let device = format!("{}:{inside}", path.display());
             if self.is_podman && container.privileged && path != Path::new(&inside) {
                 let why = "with privileged, it passes all devices as they are";
-                return Err(cannot_honour(
-                    RuntimeKind::Podman,
-                    &format!("the device {device}"),
-                    why,
-                ));
+                let option = format!("the device {device}");
+                return Err(cannot_honour(RuntimeKind::Podman, &option, why));
             }
             flags.push(format!("--device={device}"));
         }

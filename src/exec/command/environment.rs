@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -102,8 +102,7 @@ pub fn build_variables() -> IndexMap<String, String> {
 
 /// What `pass_env` gives a job.
 pub fn passed_variables(job: &Job) -> BTreeMap<String, String> {
-    let is_passed = |name: &String| job.env.iter().all(|(own, _)| own != name);
-    let names = job.pass_env.iter().filter(|name| is_passed(name));
+    let names = job.pass_env.iter().filter(|name| !is_set_by(job, name));
     names.map(|name| (name.clone(), recorded_value(name))).collect()
 }
 
@@ -123,11 +122,9 @@ fn set<N: AsRef<OsStr> + for<'a> From<&'a str>, V: for<'a> From<&'a str>>(
     changes: &[(String, Option<String>)],
 ) {
     all.retain(|(name, _)| changes.iter().all(|(changed, _)| name.as_ref() != changed.as_str()));
-    all.extend(
-        changes
-            .iter()
-            .filter_map(|(name, value)| Some((name.as_str().into(), value.as_deref()?.into()))),
-    );
+    for (name, value) in changes {
+        all.extend(value.as_deref().map(|value| (name.as_str().into(), value.into())));
+    }
 }
 
 fn passed(job: &Job) -> Vec<(String, Option<String>)> {
@@ -159,32 +156,26 @@ pub fn for_ccache(job: &Job, folder: &Path) -> Vec<(String, String)> {
     let base = real.as_deref().unwrap_or(folder).display().to_string();
     let mut variables =
         vec![("CCACHE_BASEDIR".to_owned(), base), ("CCACHE_NOHASHDIR".to_owned(), "1".to_owned())];
-    variables.retain(|(name, _)| {
-        !job.pass_env.contains(name) && job.env.iter().all(|(own, _)| own != name)
-    });
+    variables.retain(|(name, _)| !job.pass_env.contains(name) && !is_set_by(job, name));
     variables
 }
 
 /// The store or the record may lie in a checkout. `git apply` in a tree would then take it for a part
 /// of that checkout, and skip each file of its patch.
-pub fn hide_repositories_above<'a>(all: &mut Environment, tops: impl Iterator<Item = &'a PathBuf>) {
+pub fn hide_repositories_above(all: &mut Environment, top: &Path) {
     const CEILING: &str = "GIT_CEILING_DIRECTORIES";
-    let mut value = OsString::new();
-    for (_, own) in all.extract_if(.., |(name, _)| name == CEILING) {
-        value = own;
-    }
-    for top in tops {
-        value.push(if value.is_empty() { "" } else { ":" });
-        value.push(top);
-    }
+    let earlier = all.extract_if(.., |(name, _)| name == CEILING).last();
+    let (_, mut value) = earlier.unwrap_or_default();
+    value.push(if value.is_empty() { "" } else { ":" });
+    value.push(top);
     all.push((CEILING.into(), value));
 }
 
-/// By default CUDA numbers the GPUs in an order of its own, so that facts and telemetry would be of
-/// another GPU than the one that is measured.
-fn bus_order() -> (String, Option<String>) {
+/// Numbers are printed in the C locale. By default CUDA numbers the GPUs in an order of its own, so that
+/// facts and telemetry would be of another GPU than the one that is measured.
+fn for_measurements() -> [(String, Option<String>); 2] {
     let order = std::env::var(DEVICE_ORDER).unwrap_or("PCI_BUS_ID".to_owned());
-    (DEVICE_ORDER.to_owned(), Some(order))
+    [("LC_NUMERIC".to_owned(), Some("C".to_owned())), (DEVICE_ORDER.to_owned(), Some(order))]
 }
 
 /// The caller's whole environment, with numbers in the C locale.
@@ -192,14 +183,11 @@ pub fn for_run(changes: &[(String, Option<String>)]) -> Environment {
     let mut all = Vec::from_iter(std::env::vars_os());
     // LC_ALL would override LC_NUMERIC, so its other categories are set one by one.
     let others = ["LANG", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_TIME"];
-    let overall = std::env::var("LC_ALL").ok().filter(|locale| !locale.is_empty());
-    let mut locale: Vec<_> = overall
-        .iter()
-        .flat_map(|all| others.map(|name| (name.to_owned(), Some(all.clone()))))
-        .collect();
-    locale.extend([("LC_ALL".to_owned(), None), ("LC_NUMERIC".to_owned(), Some("C".to_owned()))]);
-    set(&mut all, &locale);
-    set(&mut all, &[bus_order()]);
+    if let Some(overall) = std::env::var("LC_ALL").ok().filter(|locale| !locale.is_empty()) {
+        set(&mut all, &others.map(|name| (name.to_owned(), Some(overall.clone()))));
+    }
+    set(&mut all, &[("LC_ALL".to_owned(), None)]);
+    set(&mut all, &for_measurements());
     set(&mut all, changes);
     all
 }
@@ -211,16 +199,13 @@ pub fn in_container(
     job: Option<&Job>,
     is_measurement: bool,
 ) -> Vec<(String, String)> {
-    let is_setting = |name: &str| {
-        is_for_performance(name)
-            && !["_HOME", "_PATH", "_VERSION", "_DIR", "_ROOT"]
-                .iter()
-                .any(|end| name.ends_with(end))
-    };
+    let of_host = ["_HOME", "_PATH", "_VERSION", "_DIR", "_ROOT"];
+    let is_setting =
+        |name: &str| is_for_performance(name) && !of_host.iter().any(|end| name.ends_with(end));
     let mut all: Vec<_> =
         callers_text(|name| is_proxy(name) || is_measurement && is_setting(name)).collect();
     if is_measurement {
-        set(&mut all, &[("LC_NUMERIC".to_owned(), Some("C".to_owned())), bus_order()]);
+        set(&mut all, &for_measurements());
     }
     set(&mut all, own);
     if let Some(job) = job {
@@ -228,6 +213,11 @@ pub fn in_container(
         set(&mut all, &job.env);
     }
     all
+}
+
+/// Whether a job's `env` sets or unsets a variable.
+pub fn is_set_by(job: &Job, name: &str) -> bool {
+    job.env.iter().any(|(own, _)| own == name)
 }
 
 /// The value that a step on the host sees.

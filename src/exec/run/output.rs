@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use crate::error::{Context as _, Error, Exit, Result};
 use crate::exec::command::environment::{self, Environment};
 use crate::exec::command::on_host;
+use crate::exec::launch::with_tail;
 use crate::model::{Cell, Diagnosis, Execution, SharedRows};
 use crate::plan::PlannedTable;
 use crate::plan::action::CommandLine;
@@ -212,12 +213,8 @@ impl<'a> StepOutput<'a> {
         launch.timeout = Some(COMMAND_LIMIT);
         let csv = process::memory_file().context(cannot)?;
         let mut outputs = [process::path_of(&csv), scratch.path().join("stderr")].map(Log::new);
-        if let Err(mut error) = launch.run(&mut outputs, EndOn::Signal, &mut |_| {})?.ending.check()
-        {
-            for line in process::tail(&outputs[1].path, 5) {
-                error.problems[0].message += &format!("\n  {line}");
-            }
-            return Err(error.during("the table's command failed"));
+        if let Err(error) = launch.run(&mut outputs, EndOn::Signal, &mut |_| {})?.ending.check() {
+            return Err(with_tail(error, &outputs[1].path, 5).during("the table's command failed"));
         }
         Ok(outputs[0].unmasked()?.unwrap_or(csv))
     }
