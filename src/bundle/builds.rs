@@ -1,5 +1,7 @@
 //! Chooses among the portable builds that a bundle holds.
 
+use itertools::Itertools;
+
 use super::archive::BundlePart;
 use super::manifest::{Build, BuildTarget};
 use super::open::Packed;
@@ -49,8 +51,7 @@ fn misfit(packed: &BuildTarget, wanted: &BuildTarget) -> Option<String> {
     if !packed.gpu_archs.is_empty()
         && let Some(other) = wanted.gpu_archs.difference(&packed.gpu_archs).next()
     {
-        let archs = Vec::from_iter(packed.gpu_archs.iter().map(String::as_str));
-        return Some(format!("it is for {}, not {other}", archs.join(" and ")));
+        return Some(format!("it is for {}, not {other}", packed.gpu_archs.iter().join(" and ")));
     }
     let mut names = packed.values.keys().chain(wanted.values.keys());
     let name = names.find(|name| packed.values.get(*name) != wanted.values.get(*name))?;

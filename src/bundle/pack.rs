@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::archive::{self, RECIPES};
 use super::manifest::{self, FORMAT, ImageFormat, Manifest, files_name, image_name, setup_hash};
 use super::needs::Needs;
@@ -155,14 +157,8 @@ impl Packer {
                     let part = self.tree(source, format!("{name} at {}", &commit[..12]))?;
                     let (url, submodules) = (url(&checkout.url), checkout.submodules);
                     let tags = source.tags.clone().unwrap_or_default();
-                    entry.clones.push(manifest::Checkout {
-                        name,
-                        url,
-                        commit,
-                        submodules,
-                        tags,
-                        part,
-                    });
+                    let clone = manifest::Checkout { name, url, commit, submodules, tags, part };
+                    entry.clones.push(clone);
                 }
                 Action::Download(file) => {
                     let (url, sha256): (String, _) = (url(&file.url), file.sha256.clone());
@@ -205,13 +201,8 @@ impl Packer {
         let found = packed.unwrap_or(recipe.locate(path));
         let is_below = |rest: &&Path| rest.components().all(|part| part != Component::ParentDir);
         let path = path.strip_prefix(&recipe.dir).ok().filter(is_below).unwrap_or(path);
-        let place = snapshot.add_files(
-            path,
-            source.is_of_folder,
-            &source.tree.dir,
-            &self.copies(),
-            None,
-        )?;
+        let Fetched { tree, is_of_folder, .. } = source;
+        let place = snapshot.add_files(path, *is_of_folder, &tree.dir, &self.copies(), None)?;
         // The bundle that this one replaces would otherwise be in it, and so on each time.
         if let (Ok(old), Ok(found)) = (self.out.canonicalize(), found.canonicalize())
             && let Ok(inner) = old.strip_prefix(found)
@@ -266,24 +257,17 @@ impl Packer {
         }
         let part = format!("image-{}", self.parts.len());
         let saved = save(&self.stage.path().join(&part));
-        let (base, saved_id, format) = saved.map_err(|error| error.during(&container.image))?;
+        let (model::Image { id, digest, .. }, saved_id, format) =
+            saved.map_err(|error| error.during(&container.image))?;
         let state = if setup.is_some() { ", set up" } else { "" };
         self.add_part(&part, format!("image {name}{state}"));
-        let image = manifest::Image {
-            name,
-            setup,
-            id: base.id,
-            digest: base.digest,
-            saved_id,
-            format,
-            part,
-        };
+        let image = manifest::Image { name, setup, id, digest, saved_id, format, part };
         self.of_image.insert(identity, image.clone());
         Ok(image)
     }
 }
 
 fn describe_build(label: &str, target: &manifest::BuildTarget) -> String {
-    let archs = [&target.cpu_arch].into_iter().chain(&target.gpu_archs).map(String::as_str);
-    format!("build {label}, for {}", Vec::from_iter(archs).join(" and "))
+    let archs = [&target.cpu_arch].into_iter().chain(&target.gpu_archs).join(" and ");
+    format!("build {label}, for {archs}")
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::command::{environment, words};
 use super::resolver::Resolver;
-use super::run::evidence::library_stamp;
+use super::run::evidence::{library_stamp, measured_points};
 use crate::analysis::differences::{self, Difference, Kind};
 use crate::machine::facts::PASSING;
-use crate::model::{ExecutionStatus, Readings, Recipe, Run};
+use crate::model::{Readings, Recipe, Run};
 use crate::plan::action::Job;
 use crate::plan::{Action, Plan};
 use crate::store::local;
@@ -41,10 +41,8 @@ pub fn command_hashes(plan: &Plan, earlier_home: Option<&Path>) -> IndexMap<Stri
         for home in &homes {
             description = description.replace(&**home, "@recipe.dir@");
         }
-        hashers
-            .entry(plan.step(node).0)
-            .or_default()
-            .update(secrets::mask(&description).as_bytes());
+        let hasher = hashers.entry(plan.step(node).0).or_default();
+        hasher.update(secrets::mask(&description).as_bytes());
     }
     let hash = |hasher: blake3::Hasher| hasher.finalize().to_hex()[..16].to_owned();
     hashers.into_iter().map(|(step, hasher)| (step.to_owned(), hash(hasher))).collect()
@@ -55,17 +53,16 @@ fn describe_with_variables(job: &Job) -> String {
     // These differ from one login or job to the next. Programs on the PATH are checked one by one.
     const VOLATILE: [&str; 7] = ["PATH", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "TERM", "_"];
     const VOLATILE_GROUPS: [&str; 6] = ["SLURM_", "PBS_", "LSB_", "SSH_", "XDG_", "PIPE_"];
-    let mut description = describe_job(job);
+    let description = describe_job(job);
     let mut values = String::new();
     for name in words::variables(&description) {
         let is_volatile =
             VOLATILE.contains(&name) || VOLATILE_GROUPS.iter().any(|start| name.starts_with(start));
-        if !is_volatile && job.env.iter().all(|(own, _)| own != name) {
+        if !is_volatile && !environment::is_set_by(job, name) {
             values += &format!("\n{name}={}", environment::recorded_value(name));
         }
     }
-    description += &values;
-    description
+    description + &values
 }
 
 fn describe_job(job: &Job) -> String {
@@ -88,12 +85,7 @@ fn describe_job(job: &Job) -> String {
 /// The steps that now have other commands, of those that have been measured and what they use. Any
 /// other, such as a build that failed, may be put right.
 pub fn changed_commands(run: &Run, old: &Recipe, plan: &Plan) -> Vec<String> {
-    let mut measured = HashSet::new();
-    for execution in run.executions.iter().filter(|each| each.id.recipe == old.name) {
-        if execution.verdict == ExecutionStatus::Ok && execution.execution > 0 {
-            measured.insert(execution.id.step.as_str());
-        }
-    }
+    let measured = HashSet::<_>::from_iter(measured_points(run, &old.name).map(|id| &*id.step));
     let mut steps = HashSet::new();
     for node in plan.graph.node_indices().filter(|node| measured.contains(plan.step(*node).0)) {
         steps.insert(plan.step(node).0);

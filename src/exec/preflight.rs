@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::command::{environment, find_program};
 use super::resolver::Resolver;
 use super::run::across;
@@ -45,9 +47,7 @@ pub fn preflight(resolver: &Resolver, plan: &Plan, fleet_host: Option<&FleetHost
     if !faults.is_empty() {
         faults.extend(unfit.into_iter().map(Error::lacking));
     }
-    let mut said = HashSet::new();
-    faults.retain(|error| said.insert(error.headline()));
-    Error::gather(faults)
+    Error::gather(faults.into_iter().unique_by(Error::headline))
 }
 
 struct Preflight<'a> {
@@ -112,12 +112,8 @@ impl<'a> Preflight<'a> {
 }
 
 fn tools_on_host(job: &Job) -> Vec<&str> {
-    let needs_bash = job
-        .commands
-        .iter()
-        .chain(&job.prepare)
-        .chain(&job.cleanup)
-        .any(|line| line.plain_words().is_none());
+    let mut lines = job.commands.iter().chain(&job.prepare).chain(&job.cleanup);
+    let needs_bash = lines.any(|line| line.plain_words().is_none());
     job.installed_tools.iter().map(String::as_str).chain(needs_bash.then_some("bash")).collect()
 }
 
@@ -126,7 +122,7 @@ fn check_wrapper(resolver: &Resolver, plan: &Plan) -> Result<()> {
     let Some(program) = resolver.options.wrap.first() else { return Ok(()) };
     let has_callers_path = plan.graph.node_weights().any(|node| match &node.action {
         Action::Run(run) => {
-            run.job.container.is_none() && run.job.env.iter().all(|(name, _)| name != "PATH")
+            run.job.container.is_none() && !environment::is_set_by(&run.job, "PATH")
         }
         _ => false,
     });

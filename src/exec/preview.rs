@@ -31,13 +31,8 @@ pub enum Forecast {
 /// A forecast for each node, and its action with the folders that are known.
 pub fn preview(resolver: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action)>> {
     let last_keys = resolver.store.last_keys(&plan.recipe().name);
-    let mut preview = Preview {
-        resolver,
-        plan,
-        key_maker: KeyMaker::new(resolver),
-        last_keys,
-        so_far: Vec::new(),
-    };
+    let key_maker = KeyMaker::new(resolver);
+    let mut preview = Preview { resolver, plan, key_maker, last_keys, so_far: Vec::new() };
     for node in plan.graph.node_indices() {
         let is_remade = match plan.graph[node].action {
             Action::Clone(_) => {
@@ -60,15 +55,9 @@ pub fn preview(resolver: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action
             }
             _ => None,
         };
-        let action = plan.action(
-            node,
-            &Bindings {
-                dir: &dir,
-                commit: &commit,
-                jobs: resolver.options.jobs,
-                ..Bindings::UNKNOWN
-            },
-        )?;
+        let jobs = resolver.options.jobs;
+        let bindings = Bindings { dir: &dir, commit: &commit, jobs, ..Bindings::UNKNOWN };
+        let action = plan.action(node, &bindings)?;
         preview.so_far.push((forecast, action));
     }
     Ok(preview.so_far)
@@ -90,20 +79,9 @@ impl Preview<'_> {
         }
     }
 
-    fn last_key(&self, node: NodeId) -> Option<&str> {
-        self.last_keys.get(&self.plan.label(node)).map(String::as_str)
-    }
-
-    fn find_source(&self, key: &Key, commit: Option<String>) -> Result<Forecast> {
-        Ok(match self.resolver.store.find(&key.id)? {
-            Found::Ready(tree) => Forecast::Cached(Made { tree, commit }),
-            Found::Spoilt(fault) => Forecast::Needed(Some(fault)),
-            Found::Absent => Forecast::Needed(None),
-        })
-    }
-
     fn find_build(&self, node: NodeId, key: &Key, build: &Build) -> Result<Forecast> {
-        Ok(match self.resolver.store.find_build(key, &build.outputs, self.last_key(node))?.stored {
+        let last_key = self.last_keys.get(&self.plan.label(node)).map(String::as_str);
+        Ok(match self.resolver.store.find_build(key, &build.outputs, last_key)?.stored {
             Stored::Fresh(tree, _) => Forecast::Cached(Made { tree, commit: None }),
             Stored::Needed(reason) => Forecast::Needed(reason),
         })
@@ -138,7 +116,11 @@ impl Preview<'_> {
                 (key, Some(commit))
             }
         };
-        self.find_source(&key, commit)
+        Ok(match resolver.store.find(&key.id)? {
+            Found::Ready(tree) => Forecast::Cached(Made { tree, commit }),
+            Found::Spoilt(fault) => Forecast::Needed(Some(fault)),
+            Found::Absent => Forecast::Needed(None),
+        })
     }
 
     fn forecast_build(&self, node: NodeId, build: &Build) -> Result<Forecast> {

@@ -59,11 +59,8 @@ impl Resolver {
 
     /// A checkout, held to the commit of the run that is replayed.
     pub fn checkout(&self, checkout: &Checkout, id: &StepId) -> Checkout {
-        let earlier = self
-            .replay
-            .source(id)
-            .filter(|earlier| earlier.revision.as_ref() == Some(&checkout.revision));
-        let Some(earlier) = earlier else { return checkout.clone() };
+        let is_same = |old: &&model::Source| old.revision.as_ref() == Some(&checkout.revision);
+        let Some(earlier) = self.replay.source(id).filter(is_same) else { return checkout.clone() };
         let mut checkout = Checkout { pinned: earlier.commit.clone(), ..checkout.clone() };
         // A path starts from the recipe, whose copy lies elsewhere. Any repository with the commit will do.
         if checkout.url.starts_with('/') {

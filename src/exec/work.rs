@@ -80,9 +80,9 @@ impl<'a> Work<'a> {
     pub fn with_plan<'b>(&'b self, plan: &'b Plan) -> Work<'b> {
         let work = Work::new(self.engine, plan, self.recorder);
         for node in plan.graph.node_indices() {
-            self.made(node)
-                .into_iter()
-                .for_each(|made| work.settle(node, Settled::Made(made.clone())));
+            if let Some(made) = self.made(node) {
+                work.settle(node, Settled::Made(made.clone()));
+            }
         }
         work
     }
@@ -140,13 +140,12 @@ impl<'a> Work<'a> {
                 lacking("is whole only on a host that has led all its points".to_owned())
             }
             (Some(row), _) => lacking(format!("is not whole: {}", row.status)),
-            (None, Ref::StepBest(_, column)) => match table.best_row().map(|it| table.as_value(it))
-            {
-                None => lacking("has no figure, and so no best row".to_owned()),
-                Some(row) => Ok(match column {
-                    Some(column) => row.get_attr(column).unwrap_or_default(),
-                    None => row,
-                }),
+            (None, Ref::StepBest(_, column)) => match (table.best_row(), column) {
+                (None, _) => lacking("has no figure, and so no best row".to_owned()),
+                (Some(row), Some(name)) => {
+                    Ok(table.as_value(row).get_attr(name).unwrap_or_default())
+                }
+                (Some(row), None) => Ok(table.as_value(row)),
             },
             (None, _) => Ok(table.rows.iter().map(|row| table.as_value(row)).collect()),
         })
@@ -184,9 +183,8 @@ impl<'a> Work<'a> {
             let failure = Failure { label, error: error.clone(), command, logs: logs.to_vec() };
             self.engine.observer.notice(Notice::Failed(failure));
             let used = self.plan.all_used_by(node);
-            for (_, hint) in
-                self.hints.lock().unwrap().extract_if(.., |tree, _| used.contains(tree))
-            {
+            let mut hints = self.hints.lock().unwrap();
+            for (_, hint) in hints.extract_if(.., |tree, _| used.contains(tree)) {
                 self.engine.observer.notice(Notice::Message(hint));
             }
         }

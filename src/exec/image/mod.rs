@@ -115,30 +115,23 @@ impl Engine<'_> {
             let Some(container) = &job.container else { continue };
             bundled::adopt(self, plan, container, recorder)?;
             let (image, runtime) = (prepared(self, container, recorder)?, self.resolver.runtime()?);
-            job.commands
-                .iter()
-                .chain(&job.cleanup)
-                .try_for_each(|command| image.words(command, runtime).map(drop))?;
-            let mut env = environment::in_container(&container.env, Some(job), false);
-            env.retain(|(name, _)| name == "PATH");
-            let tools: Vec<String> = job
-                .installed_tools
-                .iter()
-                .filter(|tool| checked.insert((image.image.id.clone(), tool.to_string())))
-                .cloned()
-                .collect();
+            for command in job.commands.iter().chain(&job.cleanup) {
+                image.words(command, runtime)?;
+            }
+            let mut tools = job.installed_tools.clone();
+            tools.retain(|tool| checked.insert((image.image.id.clone(), tool.clone())));
             if tools.is_empty() {
                 continue;
             }
+            let mut env = environment::in_container(&container.env, Some(job), false);
+            env.retain(|(name, _)| name == "PATH");
             let script = r#"for tool; do command -v "$tool" >/dev/null || echo "$tool"; done"#;
             let words =
                 ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(tools).collect();
             let absent = container::probe(runtime, &image.image, env, words)?.unwrap_or_default();
-            Error::gather(
-                absent.lines().map(|tool| {
-                    Error::lacking(format!("the image {} has no `{tool}`", image.name))
-                }),
-            )?;
+            let lacking =
+                |tool| Error::lacking(format!("the image {} has no `{tool}`", image.name));
+            Error::gather(absent.lines().map(lacking))?;
         }
         Ok(())
     }
@@ -173,11 +166,8 @@ pub fn prepared(
 ) -> Result<Arc<Prepared>> {
     let essence = essence(container);
     engine.images.get(essence.clone(), || {
-        let name = format!(
-            "image.{}-{}.log",
-            text::slug(&container.image),
-            &text::digest(serde_json::json!(essence).to_string())[..8]
-        );
+        let hash = text::digest(serde_json::json!(essence).to_string());
+        let name = format!("image.{}-{}.log", text::slug(&container.image), &hash[..8]);
         let mut log = Log::new(recorder.folder.join("logs").join(name));
         let made = pull_and_set_up(engine, &essence, &mut log).map(|(prepared, image)| {
             engine.emit(recorder, Event::Image(image));

@@ -5,6 +5,8 @@ mod builds;
 use std::collections::HashMap;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::image::bundled;
 use super::{Engine, Fetch, Made, step_id};
 use crate::bundle::{self, Built, Fetched, Needs, Packer};
@@ -55,8 +57,7 @@ impl<'a> Contents<'a> {
                 leaks.extend(bundle::leaks_in_tree(&tree.dir, &place)?);
             }
         }
-        let places = indexmap::IndexSet::<String>::from_iter(leaks.into_iter().map(|it| it.place));
-        Error::gather(places.iter().map(|place| {
+        Error::gather(leaks.iter().map(|leak| &leak.place).unique().map(|place| {
             Error::usage(format!("{place} has a secret, which a bundle would give away")).help(
                 "take it out, and have the step read a variable that is set where the bundle runs",
             )
@@ -165,18 +166,13 @@ fn fetch_all(engine: &Engine, plan: &Plan, log: &dyn Fn() -> Log) -> Result<Vec<
             plan.action(node, &Bindings { dir: &dir, commit: &commit, ..Bindings::UNKNOWN })?;
         let mut fetch = Fetch::new(engine, label.clone(), log());
         let mut noted = model::Source { id: step_id(plan, node), ..model::Source::default() };
-        let tree = fetch.source(plan, &action, &mut noted).map_err(|error| error.during(&label))?;
-        made.insert(node, tree.clone());
+        let own = fetch.source(plan, &action, &mut noted).map_err(|error| error.during(&label))?;
+        let Made { tree, commit } = own.clone();
+        made.insert(node, own);
         // Files of another source's tree come with that one.
         if !matches!(action, Action::Files(_)) || plan.used_by(node).next().is_none() {
             let is_of_folder = matches!(&action, Action::Files(path) if engine.resolver.files_path(plan, path, &noted.id).0.is_dir());
-            all.push(Fetched {
-                is_of_folder,
-                action,
-                tree: tree.tree,
-                commit: tree.commit,
-                tags: noted.tags,
-            });
+            all.push(Fetched { action, tree, commit, tags: noted.tags, is_of_folder });
         }
     }
     Ok(all)

@@ -64,12 +64,8 @@ pub enum Notice {
 impl Notice {
     /// A failure of something that is no step, such as an image or a host.
     pub fn failed(name: &str, error: &Error, logs: Vec<PathBuf>) -> Notice {
-        Notice::Failed(Failure {
-            label: Label::named(name),
-            error: error.clone(),
-            command: None,
-            logs,
-        })
+        let label = Label::named(name);
+        Notice::Failed(Failure { label, error: error.clone(), command: None, logs })
     }
 }
 

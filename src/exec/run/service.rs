@@ -30,7 +30,7 @@ pub struct Services<'scope, 'env> {
     work: &'env Work<'env>,
     evidence: &'env Evidence<'env>,
     threads: &'scope Scope<'scope, 'env>,
-    running: Vec<Running<'scope>>,
+    running: Vec<Running<'scope, 'env>>,
     /// Those that the present batch needs.
     wanted: Vec<NodeId>,
     hold: Option<Hold>,
@@ -38,17 +38,16 @@ pub struct Services<'scope, 'env> {
     pub has_died: Arc<AtomicBool>,
 }
 
-struct Running<'scope> {
-    node: NodeId,
-    cancel: Arc<AtomicBool>,
-    pid: Arc<OnceLock<i32>>,
+struct Running<'scope, 'env> {
+    service: Arc<Service<'env>>,
     thread: ScopedJoinHandle<'scope, ()>,
 }
 
-impl Running<'_> {
+impl Running<'_, '_> {
     /// The process has ended, and its thread, which first reads the last output, is still at work.
     fn is_ending(&self) -> bool {
-        !self.thread.is_finished() && self.pid.get().is_some_and(|pid| Launch::has_exited(*pid))
+        !self.thread.is_finished()
+            && self.service.pid.get().copied().is_some_and(Launch::has_exited)
     }
 }
 
@@ -82,18 +81,18 @@ impl<'scope, 'env> Services<'scope, 'env> {
     }
 
     pub fn is_running(&self, node: NodeId) -> bool {
-        self.running.iter().any(|service| service.node == node)
+        self.running.iter().any(|running| running.service.node == node)
     }
 
     /// Stops the others, the latest first.
     pub fn keep_only(&mut self, wanted: &[NodeId]) {
         let wanted = if self.has_died.load(Ordering::SeqCst) { &[] } else { wanted };
         while let Some(position) =
-            self.running.iter().rposition(|service| !wanted.contains(&service.node))
+            self.running.iter().rposition(|running| !wanted.contains(&running.service.node))
         {
-            let service = self.running.remove(position);
+            let Running { service, thread } = self.running.remove(position);
             service.cancel.store(true, Ordering::SeqCst);
-            let _ = service.thread.join();
+            let _ = thread.join();
         }
         if self.running.is_empty() {
             self.hold = None;
@@ -144,25 +143,17 @@ impl<'scope, 'env> Services<'scope, 'env> {
             unreachable!("the node is a service")
         };
         let limit = job.timeout.unwrap_or(DEFAULT_READY_LIMIT);
-        let cancel = Arc::new(AtomicBool::new(false));
-        let pid = Arc::new(OnceLock::new());
-        let has_died = self.has_died.clone();
+        let (cancel, pid) = Default::default();
+        let service =
+            Arc::new(Service { work, evidence: self.evidence, node, job: *job, cancel, pid });
+        let (own, has_died) = (service.clone(), self.has_died.clone());
         let (said_ready, readiness) = mpsc::channel();
-        let service = Service {
-            work,
-            evidence: self.evidence,
-            node,
-            job: *job,
-            cancel: cancel.clone(),
-            pid: pid.clone(),
-        };
-        let thread =
-            thread::start_in(self.threads, move || service.live(task, said_ready, &has_died))?;
+        let thread = thread::start_in(self.threads, move || own.live(task, said_ready, &has_died))?;
         if readiness.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-            cancel.store(true, Ordering::SeqCst);
+            service.cancel.store(true, Ordering::SeqCst);
             let _ = readiness.recv();
         }
-        self.running.push(Running { node, cancel, pid, thread });
+        self.running.push(Running { service, thread });
         Ok(())
     }
 }
@@ -182,8 +173,8 @@ struct Service<'a> {
     evidence: &'a Evidence<'a>,
     node: NodeId,
     job: Job,
-    cancel: Arc<AtomicBool>,
-    pid: Arc<OnceLock<i32>>,
+    cancel: AtomicBool,
+    pid: OnceLock<i32>,
 }
 
 impl Service<'_> {

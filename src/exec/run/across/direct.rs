@@ -1,4 +1,4 @@
-//! DirectTasks that find one another by address. Each host starts its own, from its own builds and in its
+//! Tasks that find one another by address. Each host starts its own, from its own builds and in its
 //! own environment, and sends their output to the leader.
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -78,14 +78,8 @@ impl DirectTasks<'_> {
     /// Waits for the other hosts' tasks, and adds their output to the leader's `logs`.
     pub fn finish(&self, own: Result<()>, logs: &mut [Log; 2], inquiry: &Inquiry) -> Result<()> {
         let fleet_host = self.participants.fleet_host;
-        let result = TaskResult {
-            point: self.point.clone(),
-            host: fleet_host.host.clone(),
-            failure: own.as_ref().err().map(Error::headline),
-            ..TaskResult::default()
-        };
-        let rendezvous = self.participants.rendezvous.to_owned();
-        fleet_host.report(Report::TasksEnded { rendezvous, result });
+        let failure = own.as_ref().err().map(Error::headline);
+        fleet_host.report_tasks(&self.point, failure, TaskResult::default());
 
         let mut results = fleet_host.results(&self.point, self.hosts.len())?;
         results.sort_by_key(|result| self.hosts.iter().position(|host| *host == result.host));
@@ -110,18 +104,17 @@ pub fn follow(
     evidence: &Evidence,
     group: &[NodeId],
     turn: Turn,
-    rendezvous: &str,
-    point: String,
+    point: &str,
     endpoints: &Endpoints,
 ) {
     let fleet_host = work.engine.fleet_host.expect("this host is one of a fleet");
-    let mut result = TaskResult { point, host: fleet_host.host.clone(), ..TaskResult::default() };
-    let outcome = match group.iter().find(|node| point_name(work, **node) == result.point) {
+    let mut result = TaskResult::default();
+    let outcome = match group.iter().find(|node| point_name(work, **node) == point) {
         Some(node) => execute(work, evidence, *node, turn, endpoints, &mut result),
         None => Err(Error::failed("its sweep lacks this point")),
     };
-    result.failure = outcome.err().map(|error| secrets::mask(&error.headline()));
-    fleet_host.report(Report::TasksEnded { rendezvous: rendezvous.to_owned(), result });
+    let failure = outcome.err().map(|error| secrets::mask(&error.headline()));
+    fleet_host.report_tasks(point, failure, result);
 }
 
 fn execute(
@@ -151,7 +144,7 @@ fn execute(
     let node_rank = across_of(&run).hosts.iter().position(|host| *host == fleet_host.host);
     let jobs = local_jobs(work, node, &run, node_rank.unwrap_or_default(), endpoints)?;
     let ready = ready(work, node, &run, jobs, &folder.path)?;
-    let must_stop = fleet_host.stop_flag(&result.point);
+    let must_stop = fleet_host.stop_flag(&point_name(work, node));
     let inquiry = Inquiry::new(&run, work.log_path(&format!("{stem}.ras.log")));
     let end_on = EndOn::Examined(&must_stop, &|| inquiry.ask(&must_stop));
     let ran = ready.run(&mut logs, end_on, &|_| {}, &mut |output| task.show(output));
@@ -203,7 +196,7 @@ fn local_jobs(
         })?;
         job.commands[0] = command::wrapped(&job.commands[0], &work.options().wrap);
         for (name, value) in place.variables() {
-            if job.env.iter().all(|(own, _)| own != name) {
+            if !command::environment::is_set_by(&job, name) {
                 job.env.push((name.to_owned(), Some(value)));
             }
         }

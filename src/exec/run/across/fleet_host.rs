@@ -94,6 +94,14 @@ impl FleetHost {
         (self.report)(report);
     }
 
+    /// Tells the head how this host's tasks of a point have ended, at the present rendezvous.
+    pub fn report_tasks(&self, point: &str, failure: Option<String>, rest: TaskResult) {
+        let rendezvous = self.inbox.lock().unwrap().rendezvous.clone();
+        let result =
+            TaskResult { point: point.to_owned(), host: self.host.clone(), failure, ..rest };
+        self.report(Report::TasksEnded { rendezvous, result });
+    }
+
     pub fn arrive(&self, arrival: Arrival) {
         let mut inbox = self.inbox.lock().unwrap();
         *inbox = Inbox { rendezvous: arrival.rendezvous.clone(), ..Inbox::default() };

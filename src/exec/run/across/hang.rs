@@ -119,15 +119,13 @@ fn until_answered(
     is_cancelled: &AtomicBool,
 ) -> io::Result<String> {
     loop {
-        let may_go_on = || {
-            Instant::now() < deadline
-                && !is_cancelled.load(Ordering::SeqCst)
-                && stop::requested().is_none()
-        };
         match status(address, deadline) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            Err(_) if may_go_on() => {}
-            answer => return answer.map_err(|_| io::Error::other("no answer")),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            answer => return answer,
+        }
+        let must_stop = is_cancelled.load(Ordering::SeqCst) || stop::requested().is_some();
+        if must_stop || Instant::now() >= deadline {
+            return Err(io::Error::other("no answer"));
         }
     }
 }
@@ -142,9 +140,8 @@ fn status(address: &str, deadline: Instant) -> io::Result<String> {
     stream.write_all(b"TIMEOUT 2\n")?;
     stream.read_exact(&mut [0; b"OK\n".len()])?;
     stream.write_all(b"VERBOSE STATUS\n")?;
-    stream.set_read_timeout(Some(
-        deadline.saturating_duration_since(Instant::now()).max(FIRST_WORD),
-    ))?;
+    let time_left = deadline.saturating_duration_since(Instant::now());
+    stream.set_read_timeout(Some(time_left.max(FIRST_WORD)))?;
     let mut answer = Vec::new();
     stream.take(MOST_ANSWER_BYTES).read_to_end(&mut answer)?;
     Ok(String::from_utf8_lossy(&answer).into_owned())

@@ -79,7 +79,7 @@ impl Tasks<'_> {
     /// Called just before the leader's process starts. Gives the flag that ends it early.
     pub fn start(&self) -> &AtomicBool {
         match self {
-            Tasks::Mpi(tasks) => &tasks.fleet_host.is_cancelled,
+            Tasks::Mpi(tasks) => &tasks.participants.fleet_host.is_cancelled,
             Tasks::Direct(tasks) => tasks.start(),
         }
     }
@@ -152,14 +152,11 @@ pub fn take_part(
                 }
                 InstructionKind::RunTasks { point, endpoints } => {
                     let own = point.clone();
-                    let follow = move || {
-                        direct::follow(work, evidence, group, turn, rendezvous, own, &endpoints)
-                    };
+                    let follow =
+                        move || direct::follow(work, evidence, group, turn, &own, &endpoints);
                     if let Err(error) = thread::start_in(threads, follow) {
-                        let (host, failure) = (fleet_host.host.clone(), Some(error.headline()));
-                        let result = TaskResult { point, host, failure, ..TaskResult::default() };
-                        let rendezvous = rendezvous.clone();
-                        fleet_host.report(Report::TasksEnded { rendezvous, result });
+                        let failure = Some(error.headline());
+                        fleet_host.report_tasks(&point, failure, TaskResult::default());
                     }
                 }
                 InstructionKind::Finished(outcome) => return Ok(outcome),

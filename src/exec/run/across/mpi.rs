@@ -87,13 +87,12 @@ impl Drop for Presence {
 }
 
 pub struct MpiTasks<'a> {
-    pub fleet_host: &'a FleetHost,
+    pub participants: &'a Participants<'a>,
     /// The launcher's words, for the record.
     pub launcher: String,
     /// Where each task leaves a file as it starts.
     started: PathBuf,
     count: usize,
-    own_names: Vec<String>,
 }
 
 pub fn prepare<'a>(
@@ -120,28 +119,19 @@ pub fn prepare<'a>(
 
     describe_allocation(&mut launch, across, launcher);
 
+    let hosts = host_names(participants, across);
     let mut words = vec![program.display().to_string()];
     match launcher {
         Launcher::Srun => {
             words.extend(options_of_srun(across, job).into_iter().chain(srun_options))
         }
-        Launcher::Mpirun => {
-            let hosts = host_names(participants, across);
-
-            if is_open_mpi(&program, &launch) {
-                words.extend(options_of_open_mpi(&hosts, across, job, &of_step));
-            } else {
-                words.extend(options_of_hydra(&hosts, across));
-            }
+        Launcher::Mpirun if is_open_mpi(&program, &launch) => {
+            words.extend(options_of_open_mpi(&hosts, across, job, &of_step))
         }
+        Launcher::Mpirun => words.extend(options_of_hydra(&hosts, across)),
     }
-    let tasks = MpiTasks {
-        fleet_host: participants.fleet_host,
-        launcher: shell::join(&words),
-        count: across.task_count(),
-        own_names: participants.peers.iter().map(|peer| peer.own_name.clone()).collect(),
-        started,
-    };
+    let (launcher, count) = (shell::join(&words), across.task_count());
+    let tasks = MpiTasks { participants, launcher, started, count };
     words.extend(["/bin/sh", "-c", START_TASK, "task"].map(String::from));
     words.extend([&launch.dir, &tasks.started, &launch.program].map(|it| it.display().to_string()));
     words.extend(launch.words.drain(1..));
@@ -274,7 +264,7 @@ fn options_of_srun(across: &Across, job: &Job) -> Vec<String> {
     options
         .extend(["--overlap", "--whole", "--kill-on-bad-exit=1", "--export=ALL"].map(String::from));
     options.extend(slurm::gpu_options(&across.hosts));
-    if job.env.iter().all(|(name, _)| name != "SLURM_CPU_BIND") {
+    if !environment::is_set_by(job, "SLURM_CPU_BIND") {
         options.push("--cpu-bind=none".to_owned());
     }
     if environment::value(job, "SLURM_MPI_TYPE").is_none() && slurm::should_ask_for_pmix() {
@@ -294,7 +284,7 @@ impl MpiTasks<'_> {
             return Err(Error::failed(format!("the launcher started {started} of {planned}")));
         }
         let hosts: HashSet<&str> = files.iter().filter_map(|it| it.split(' ').next()).collect();
-        let names = self.own_names.iter().map(String::as_str);
+        let names = self.participants.peers.iter().map(|peer| peer.own_name.as_str());
         let absent: Vec<&str> = names.filter(|name| !hosts.contains(name)).collect();
         if !absent.is_empty() {
             let absent = absent.join(", ");

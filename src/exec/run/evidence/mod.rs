@@ -17,12 +17,13 @@ use crate::exec::command::{find_program, words};
 use crate::exec::memo::Memo;
 use crate::exec::work::Work;
 use crate::files;
-use crate::model::{Event, ExecutionStatus, Packages, Program, StepId};
+use crate::model::{Event, ExecutionStatus, Packages, Program, Run, StepId};
 use crate::plan::NodeId;
 use crate::plan::action::Job;
 use crate::process::census::{self, Census};
 use crate::process::thread::map_on_all_cpus;
 use crate::store::fingerprint;
+use named::Named;
 
 /// With those that its wrapper scripts name.
 const MOST_PROGRAMS: usize = 400;
@@ -64,34 +65,20 @@ struct FoundProgram {
     /// Its libraries by the loader's own names, so that a link that is pointed elsewhere is noticed.
     links: Vec<PathBuf>,
     /// What it starts in turn, if it is a script.
-    hands_over_to: Vec<String>,
-    changes_path: bool,
+    script: Named,
 }
 
 impl<'a> Evidence<'a> {
     pub fn new(work: &'a Work) -> Evidence<'a> {
         let recipe = &work.plan.recipe().name;
-        work.recorder.with_run(|run| {
-            let earlier = run
-                .programs
-                .iter()
-                .filter(|it| it.recipe == *recipe && it.cpu_ms.is_none())
-                .cloned()
-                .collect();
-            let own = run.executions.iter().filter(|it| it.id.recipe == *recipe);
-            let measured = own.filter(|it| it.verdict == ExecutionStatus::Ok && it.execution > 0);
-            let measured = measured.map(|it| (it.id.step.clone(), it.id.point)).collect();
-            Evidence {
-                work,
-                earlier,
-                measured,
-                found: Memo::default(),
-                noted: Mutex::default(),
-                counted: Mutex::default(),
-                seen: Mutex::default(),
-                pythons: Mutex::default(),
-            }
-        })
+        let (earlier, measured) = work.recorder.with_run(|run| {
+            let named =
+                run.programs.iter().filter(|it| it.recipe == *recipe && it.cpu_ms.is_none());
+            let measured = measured_points(run, recipe).map(|id| (id.step.clone(), id.point));
+            (named.cloned().collect(), measured.collect())
+        });
+        let (found, noted, counted, seen, pythons) = Default::default();
+        Evidence { work, earlier, measured, found, noted, counted, seen, pythons }
     }
 
     /// Records the programs that a job will run in `folder`.
@@ -115,10 +102,11 @@ impl<'a> Evidence<'a> {
     fn named_programs(&self, node: NodeId, job: &Job, folder: &Path) -> Vec<FoundProgram> {
         let is_program = |word: &str| on_path(word, job, folder).is_some();
         let is_on_path = |word: &str| !word.contains('/') && is_program(word);
-        let mut has_other_path = named::changes_path(&job.commands[0]);
+        let own = named::in_command(&job.commands[0], &is_program);
+        let mut has_other_path = own.changes_path;
         // Each with whether it is doubtful.
         let mut words = IndexMap::new();
-        for word in named::in_command(&job.commands[0], &is_program) {
+        for word in own.words {
             words.insert(word.clone(), has_other_path && is_on_path(&word));
         }
         words.extend(job.tools.iter().map(|tool| (tool.clone(), false)));
@@ -127,8 +115,8 @@ impl<'a> Evidence<'a> {
             let Some((word, &is_doubtful)) = words.get_index(next) else { break };
             let Some(mut program) = self.find(node, job, folder, word) else { continue };
             program.record.doubtful = is_doubtful;
-            has_other_path |= program.changes_path;
-            for word in &program.hands_over_to {
+            has_other_path |= program.script.changes_path;
+            for word in &program.script.words {
                 let is_doubtful = is_doubtful || has_other_path && is_on_path(word);
                 words.entry(word.clone()).or_insert(is_doubtful);
             }
@@ -154,32 +142,23 @@ impl<'a> Evidence<'a> {
 
     /// Takes in what was seen of a point that has ended, while its `folder` still exists.
     pub fn note_census(&self, node: NodeId, census: Census, folder: &Path) {
-        let StepId { recipe, step, .. } = self.work.id(node);
+        let step = self.work.plan.step(node).0;
         let real_folder = folder.canonicalize().unwrap_or(folder.to_owned());
         for (program, sighting) in census {
             if let Some(start) = &sighting.python {
                 let search = start.variables.iter().find(|(name, _)| name == "PATH");
                 let found = which::which_in(&start.name, search.map(|(_, path)| path), "/");
-                self.note_packages(
-                    node,
-                    &found.unwrap_or(program.clone()),
-                    &start.variables,
-                    folder,
-                );
+                let python = found.unwrap_or(program.clone());
+                self.note_packages(node, &python, &start.variables, folder);
             }
             let path = recorded_path(&program, &real_folder);
             let mut seen = self.seen.lock().unwrap();
-            let record = seen.entry((step.clone(), path.clone())).or_insert_with(|| {
+            let record = seen.entry((step.to_owned(), path.clone())).or_insert_with(|| {
                 let own =
                     program.starts_with(&real_folder).then(|| fingerprint::sha256(&program).ok());
                 let sha256 = own.flatten().unwrap_or_default();
-                Program {
-                    recipe: recipe.clone(),
-                    step: step.clone(),
-                    path,
-                    sha256,
-                    ..Program::default()
-                }
+                let StepId { recipe, step, .. } = self.work.id(node);
+                Program { recipe, step, path, sha256, ..Program::default() }
             });
             *record.cpu_ms.get_or_insert(0) += (sighting.cpu_seconds() * 1e3) as u64;
             let lasting = sighting.libraries.iter().filter(|it| !it.starts_with(&real_folder));
@@ -191,14 +170,15 @@ impl<'a> Evidence<'a> {
 
     fn note_packages(&self, node: NodeId, python: &Path, variables: &Environment, folder: &Path) {
         let search = variables.iter().find(|(name, _)| name == "PYTHONPATH");
-        let (recorded, search) =
-            (recorded_path(python, folder), search.map(|(_, path)| path.clone()));
+        let recorded = recorded_path(python, folder);
         let origin = self.work.origin(node).filter(|_| python.starts_with(folder));
-        if self.pythons.lock().unwrap().insert((
+        let identity = (
             recorded.clone(),
             origin.map(|it| it.id.clone()),
-            search,
-        )) && let Some(versions) = python::packages(python, variables)
+            search.map(|(_, path)| path.clone()),
+        );
+        if self.pythons.lock().unwrap().insert(identity)
+            && let Some(versions) = python::packages(python, variables)
         {
             let recipe = self.work.plan.recipe().name.clone();
             self.work.emit(Event::Packages(Packages { recipe, python: recorded, versions }));
@@ -216,21 +196,17 @@ impl<'a> Evidence<'a> {
         let Ok(_hold) = work.engine.share_machine("the record") else { return };
         let hash = |path: &str| work.store().fingerprints.hash(Path::new(path)).ok();
         for mut program in seen.into_values() {
-            program.sha256 = Some(program.sha256)
-                .filter(|it| !it.is_empty())
-                .or_else(|| hash(&program.path))
-                .unwrap_or_default();
+            if program.sha256.is_empty() {
+                program.sha256 = hash(&program.path).unwrap_or_default();
+            }
             if !program.sha256.is_empty() {
                 work.emit(Event::Program(program));
             }
         }
         let libraries = work.recorder.with_run(|run| {
             let on_host = run.executions.iter().filter(|it| it.image.is_none());
-            let all = run
-                .programs
-                .iter()
-                .flat_map(|it| &it.libraries)
-                .chain(on_host.flat_map(|it| it.libraries.values()));
+            let linked = run.programs.iter().flat_map(|it| &it.libraries);
+            let all = linked.chain(on_host.flat_map(|it| it.libraries.values()));
             BTreeSet::from_iter(all.filter(|path| !run.library_hashes.contains_key(*path)).cloned())
         });
         let hashed = |path: &String| Some((path.clone(), hash(path)?));
@@ -269,19 +245,15 @@ impl<'a> Evidence<'a> {
             if is_on_host && job.tools.contains(word) && !fingerprint::is_script(&program) {
                 self.work.emit(Event::Tool(fingerprints.describe_tool(word, &program).ok()?.0));
             }
-            let links = is_on_host
-                .then(|| named::linked_libraries(&program, job, &dir))
-                .flatten()
-                .unwrap_or_default();
+            let links = is_on_host.then(|| named::linked_libraries(&program, job, &dir));
+            let links = links.flatten().unwrap_or_default();
             let real =
                 |link: &PathBuf| link.canonicalize().unwrap_or(link.clone()).display().to_string();
             let libraries = links.iter().map(real).collect();
             let StepId { recipe, step, .. } = self.work.id(node);
             let record = Program { recipe, step, path, sha256, libraries, ..Program::default() };
-            let hands_over_to =
-                named::in_script(&program, &|word| on_path(word, job, folder).is_some());
-            let changes_path = named::script_changes_path(&program);
-            Some(FoundProgram { record, links, hands_over_to, changes_path })
+            let script = named::in_script(&program, &|word| on_path(word, job, folder).is_some());
+            Some(FoundProgram { record, links, script })
         })
     }
 
@@ -337,6 +309,12 @@ impl<'a> Evidence<'a> {
         let all = program.libraries.iter().chain([&program.path]);
         all.filter(|path| self.is_of_machine(Path::new(path))).collect()
     }
+}
+
+/// The point of each of a recipe's executions that has given figures.
+pub fn measured_points<'a>(run: &'a Run, recipe: &str) -> impl Iterator<Item = &'a StepId> {
+    let own = run.executions.iter().filter(move |it| it.id.recipe == recipe);
+    own.filter(|it| it.verdict == ExecutionStatus::Ok && it.execution > 0).map(|it| &it.id)
 }
 
 /// A library's size and time, which are known before its hash is.

@@ -22,26 +22,28 @@ const LAUNCHERS: [&str; 22] = [
 const PATH_CHANGERS: [&str; 8] =
     [".", "source", "module", "ml", "conda", "mamba", "micromamba", "spack"];
 
-/// The words that may name a program: the first of each command, the one that a launcher starts, and
-/// any path. `is_program` tells whether a word is one on the PATH.
-pub fn in_command(command: &CommandLine, is_program: &dyn Fn(&str) -> bool) -> Vec<String> {
-    in_commands(words::commands(command), is_program)
+/// What the text of a command or script tells of the programs that it starts.
+#[derive(Clone, Default)]
+pub struct Named {
+    /// Those that may name a program: the first of each command, the one that a launcher starts, and
+    /// any path.
+    pub words: Vec<String>,
+    /// It may give itself another PATH, so that nobody can tell what its names mean.
+    pub changes_path: bool,
 }
 
-/// Whether a command may give itself another PATH, so that nobody can tell what its names mean.
-pub fn changes_path(command: &CommandLine) -> bool {
-    words::commands(command).iter().any(|words| {
+/// `is_program` tells whether a word is one on the PATH.
+pub fn in_command(command: &CommandLine, is_program: &dyn Fn(&str) -> bool) -> Named {
+    let commands = words::commands(command);
+    Named { changes_path: changes_path(&commands), words: in_commands(commands, is_program) }
+}
+
+fn changes_path(commands: &[Vec<String>]) -> bool {
+    commands.iter().any(|words| {
         let first = words.iter().find(|word| !["then", "else", "do", "{"].contains(&word.as_str()));
         first.is_some_and(|word| PATH_CHANGERS.contains(&word.as_str()))
             || words.iter().any(|word| word.starts_with("PATH="))
     })
-}
-
-/// The same for a wrapper script.
-pub fn script_changes_path(script: &Path) -> bool {
-    let is_shell = |words: Vec<String>| words.iter().any(|word| word.ends_with("sh"));
-    let text = || files::read_start(script, MOST_SCRIPT_BYTES).unwrap_or_default();
-    program::hashbang(script).is_some_and(is_shell) && changes_path(&CommandLine::Script(text()))
 }
 
 fn in_commands(commands: Vec<Vec<String>>, is_program: &dyn Fn(&str) -> bool) -> Vec<String> {
@@ -77,12 +79,14 @@ fn in_commands(commands: Vec<Vec<String>>, is_program: &dyn Fn(&str) -> bool) ->
     found
 }
 
-/// The same for a script: its interpreter, and what it hands over to by `exec` or with its own arguments.
-pub fn in_script(script: &Path, is_program: &dyn Fn(&str) -> bool) -> Vec<String> {
-    let Some(interpreter) = program::hashbang(script) else { return Vec::new() };
+/// The words of a script are its interpreter, and what it hands over to by `exec` or with its own arguments.
+pub fn in_script(script: &Path, is_program: &dyn Fn(&str) -> bool) -> Named {
+    let Some(interpreter) = program::hashbang(script) else { return Named::default() };
     let mut commands = vec![interpreter];
+    let mut has_other_path = false;
     if commands[0].iter().any(|word| word.ends_with("sh")) {
         let mut text = files::read_start(script, MOST_SCRIPT_BYTES).unwrap_or_default();
+        has_other_path = changes_path(&words::commands(&CommandLine::Script(text.clone())));
         let folder = script.parent().unwrap_or(script).to_string_lossy();
         for own_folder in ["$(dirname \"$0\")", "$(dirname $0)", "${0%/*}"] {
             text = text.replace(own_folder, &folder);
@@ -91,20 +95,15 @@ pub fn in_script(script: &Path, is_program: &dyn Fn(&str) -> bool) -> Vec<String
             |words: &Vec<String>| words.iter().any(|word| word == "exec" || word == "$@");
         commands.extend(words::commands(&CommandLine::Script(text)).into_iter().filter(hands_over));
     }
-    in_commands(commands, is_program)
+    Named { words: in_commands(commands, is_program), changes_path: has_other_path }
 }
 
 /// Asks the program's own loader, as `ldd` would, without the cost of that script.
 pub fn linked_libraries(path: &Path, job: &Job, dir: &Path) -> Option<Vec<PathBuf>> {
-    let call = Tool::new(
-        program::loader(path)?,
-        ["--list".as_ref(), path.canonicalize().ok()?.as_os_str()],
-    );
-    let listing = call
-        .with(|call| call.full_env(environment::for_run(&job.env)).dir(dir))
-        .within(Duration::from_secs(10))
-        .run()
-        .ok()?;
+    let (loader, real) = (program::loader(path)?, path.canonicalize().ok()?);
+    let call = Tool::new(loader, ["--list".as_ref(), real.as_os_str()]);
+    let call = call.with(|call| call.full_env(environment::for_run(&job.env)).dir(dir));
+    let listing = call.within(Duration::from_secs(10)).run().ok()?;
     let path = |line: &str| {
         let path = line.rsplit("=> ").next()?.trim().rsplit_once(" (0x")?.0;
         path.contains('/').then(|| dir.join(path))
