@@ -141,7 +141,8 @@ fn scaled(path: &Path, divisor: f64) -> Option<f64> {
 }
 
 fn monitor_folder(device: &Device) -> PathBuf {
-    entries(&device.folder.join("hwmon")).into_iter().next().unwrap_or_default()
+    let above = device.folder.join("hwmon");
+    entries(&above).into_iter().next().unwrap_or(above)
 }
 
 pub fn sensor(device: &Device, name: &str, divisor: f64) -> Option<f64> {

@@ -413,3 +413,12 @@ fn a_clone_says_that_it_leaves_out_uncommitted_edits() {
     sandbox.write("repo/a", "22");
     sandbox.pipe("run r.toml").exits(0).says("repo are left out");
 }
+
+#[test]
+fn a_build_reads_utf_8_and_can_have_a_whole_locale_of_its_own() {
+    let sandbox = Sandbox::with_recipe(
+        "step.usual.build = 'test $(locale charmap) = UTF-8; test $LC_TIME = C'
+         step.own = { env.LANG = 'POSIX', build = 'test -z \"${LC_TIME:-}\"' }",
+    );
+    sandbox.pipe("run r.toml").exits(0);
+}

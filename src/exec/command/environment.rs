@@ -50,10 +50,11 @@ const OF_RUNTIMES: [&str; 17] = [
     "PYTHONMALLOC", "PYTHONDONTWRITEBYTECODE", "PYTHON_GIL", "PYTHON_JIT",
 ];
 
-/// Each program of a build would look for a file for each of these, and stop for the tracer three times.
+/// In these, `C.UTF-8` is like `C`. But each program of a build would load a file for each, and stop for the tracer.
 #[rustfmt::skip]
-const UNUSED_LOCALE_PARTS: [&str; 7] = [
-    "LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MONETARY", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
+const PLAIN_LOCALE_PARTS: [&str; 11] = [
+    "LC_ADDRESS", "LC_COLLATE", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY", "LC_NAME",
+    "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME",
 ];
 
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -69,8 +70,7 @@ static FOR_BUILDS: LazyLock<Environment> = LazyLock::new(|| {
     };
     let seen = std::env::vars_os()
         .filter(|(name, value)| name.to_str().is_some_and(|name| is_seen(name, value)));
-    let plain = UNUSED_LOCALE_PARTS.map(|name| (name.into(), "C".into()));
-    seen.chain([("LANG".into(), "C.UTF-8".into())]).chain(plain).collect()
+    seen.chain([("LANG".into(), "C.UTF-8".into())]).collect()
 });
 
 fn is_proxy(name: &str) -> bool {
@@ -133,6 +133,9 @@ fn passed(job: &Job) -> Vec<(String, Option<String>)> {
 
 pub fn for_build(job: &Job, quiet: &Quiet) -> Environment {
     let mut all = FOR_BUILDS.clone();
+    if !is_set_by(job, "LANG") && !job.pass_env.iter().any(|name| name == "LANG") {
+        all.extend(PLAIN_LOCALE_PARTS.map(|name| (name.into(), "C".into())));
+    }
     set(&mut all, &passed(job));
     set(&mut all, &job.env);
     naming_lock(all, quiet)

@@ -115,7 +115,7 @@ impl Engine<'_> {
             let Some(container) = &job.container else { continue };
             bundled::adopt(self, plan, container, recorder)?;
             let (image, runtime) = (prepared(self, container, recorder)?, self.resolver.runtime()?);
-            for command in job.commands.iter().chain(&job.cleanup) {
+            for command in job.commands.iter().chain(&job.prepare).chain(&job.cleanup) {
                 image.words(command, runtime)?;
             }
             let mut tools = job.installed_tools.clone();
