@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::machine::Machine;
 use super::{Assessment, Finding, Kind, Severity, Verdict, lineup, peers};
@@ -16,8 +17,12 @@ use crate::text::count;
 pub fn from_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
     let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
     let passing: HashSet<&str> = passing.map(|host| host.name.as_str()).collect();
+    let refusal = |why| Error::usage(format!("{} cannot be a baseline: {why}", record.name()));
+    if passing.is_empty() {
+        return Err(refusal("none of its hosts passed"));
+    }
     let mut tables = Vec::new();
-    for table in assessment.tables.iter().filter(|_| !passing.is_empty()) {
+    for table in &assessment.tables {
         let is_good = |row: &&Row| {
             let hosts = table.host_key().map(|key| HostGroup::from_cell(&row.keys[key]));
             // What a larger group reaches depends on its size.
@@ -27,18 +32,11 @@ pub fn from_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
         };
         let good = table.with_rows(table.measured().filter(is_good).cloned().collect());
         let mut recipes = record.runs().into_iter().flat_map(|run| &run.recipes);
-        let set = recipes
-            .find(|recipe| recipe.name == table.heading.recipe)
-            .map(|recipe| recipe.set.clone());
-        tables.extend(medians(&good, &set.unwrap_or_default()));
+        let recipe = recipes.find(|recipe| recipe.name == table.heading.recipe);
+        tables.extend(medians(&good, recipe.map_or(&IndexMap::new(), |recipe| &recipe.set)));
     }
     if tables.is_empty() {
-        let why = if passing.is_empty() {
-            "none of its hosts passed"
-        } else {
-            "it has no rate and no time"
-        };
-        return Err(Error::usage(format!("{} cannot be a baseline: {why}", record.name())));
+        return Err(refusal("it has no rate and no time"));
     }
     Ok(Baseline { run: record.name(), tables })
 }
@@ -75,7 +73,7 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
         let hosts = table.host_key().into_iter().flat_map(|key| {
             rows.iter().flat_map(move |row| HostGroup::from_cell(&row.keys[key]).0)
         });
-        own.hosts = own.hosts.max(hosts.collect::<IndexSet<String>>().len().max(1));
+        own.hosts = own.hosts.max(hosts.unique().count().max(1));
         own.entries.push(entry);
     }
     by_model.into_values().collect()
@@ -85,12 +83,8 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
 pub(super) fn unjudged(machine: &Machine, within: Option<f64>) -> Option<Finding> {
     let (baseline, run) = (machine.baseline?, machine.run?);
     let is_used = |spec: &Spec| {
-        apply(Some(baseline), spec, run, machine.gpu_model())
-            .0
-            .gates
-            .references
-            .iter()
-            .any(|it| it.is_baseline)
+        let (spec, _) = apply(Some(baseline), spec, run, machine.gpu_model());
+        spec.gates.references.iter().any(|it| it.is_baseline)
     };
     if run.specs().any(is_used) {
         return None;
@@ -144,13 +138,8 @@ fn entries_for(spec: &Spec, table: &BaselineTable) -> Result<Vec<IndexMap<String
     let keys = spec.heading.keys.iter().zip(spec.key_roles());
     let keys = keys.filter(|(_, role)| ![KeyRole::Hosts, KeyRole::BusId].contains(role));
     let keys: HashSet<&String> = keys.map(|(key, _)| &key.name).collect();
-    let own_keys = table
-        .entries
-        .iter()
-        .take(1)
-        .flat_map(IndexMap::keys)
-        .filter(|it| !table.units.contains_key(*it));
-    if keys != own_keys.collect() {
+    let names = table.entries.iter().take(1).flat_map(IndexMap::keys);
+    if keys != names.filter(|it| !table.units.contains_key(*it)).collect() {
         return Err("its table has other keys".to_owned());
     }
     let mut entries = table.entries.clone();

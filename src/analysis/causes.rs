@@ -6,7 +6,10 @@ use indexmap::IndexMap;
 
 use super::differences::{self, Subject};
 use super::finding::{Finding, Kind, Severity};
+use super::groups::grouped_by;
+use super::health::telemetry::readings;
 use super::machine::Machine;
+use super::merge;
 use super::part::Part;
 use crate::model::{HOSTS, Run, Sample, Stat};
 use crate::text::shorten;
@@ -17,10 +20,7 @@ const MOST_DIFFERENCES: usize = 2;
 pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<Finding> {
     let by_name: HashMap<&str, &Machine> =
         machines.iter().map(|machine| (machine.name, machine)).collect();
-    let mut by_host: IndexMap<Option<String>, Vec<Finding>> = IndexMap::new();
-    for finding in findings {
-        by_host.entry(finding.host.clone()).or_default().push(finding);
-    }
+    let by_host = grouped_by(findings, |finding| finding.host.clone());
     let is_good = |machine: &&Machine| {
         let own = by_host.get(&Some(machine.name.to_owned()));
         own.into_iter().flatten().all(|finding| finding.severity == Severity::Note)
@@ -37,8 +37,8 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
                 }
             }
             own = join_readings(without_rows_of_lost_gpus(without_repeats(own)), machine);
-            let others = typical.get(&machine.gpu_model()).into_iter().chain(typical.values());
-            let usual = others.into_iter().find(|other| other.name != machine.name);
+            let mut others = typical.get(&machine.gpu_model()).into_iter().chain(typical.values());
+            let usual = others.find(|other| other.name != machine.name);
             explain_by_differences(&mut own, machine, usual.copied());
         }
         all.extend(own);
@@ -48,26 +48,16 @@ pub fn one_for_each_fault(findings: Vec<Finding>, machines: &[Machine]) -> Vec<F
 
 /// A condition of a part is told once, though it shows in every table that was measured under it.
 fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
-    let mut positions = HashMap::new();
-    let mut kept: Vec<Finding> = Vec::new();
-    for finding in findings {
-        if finding.kind.is_of_figures() || finding.kind == Kind::Spread {
-            kept.push(finding);
-            continue;
-        }
+    let with_key = |(position, finding): (usize, Finding)| {
+        let is_always_told = finding.kind.is_of_figures() || finding.kind == Kind::Spread;
         // The readings in the evidence differ from table to table.
         let what = match finding.kind {
             Kind::Throttling | Kind::BusyCpu => finding.action.clone().unwrap_or_default(),
             _ => finding.evidence.clone(),
         };
-        let key = (finding.kind, finding.part.clone(), what);
-        let position = *positions.entry(key).or_insert(kept.len());
-        match kept.get_mut(position) {
-            Some(first) => first.absorb(finding),
-            None => kept.push(finding),
-        }
-    }
-    kept
+        ((is_always_told.then_some(position), finding.kind, finding.part.clone(), what), finding)
+    };
+    merge::one_for_each_key(findings.into_iter().enumerate().map(with_key))
 }
 
 /// A GPU that is lost gives no rows, which is no second fault.
@@ -180,15 +170,15 @@ fn explain_by_differences(findings: &mut [Finding], machine: &Machine, usual: Op
             continue;
         }
         let mut lines = Vec::new();
-        for reading in &SENSORS {
+        for sensor in &SENSORS {
             let device = finding.gpu().and_then(|gpu| gpu.device);
             if let (Some(own), Some(other)) =
-                (reading.worst(run, device), reading.worst(usual_run, device))
-                && (own - other) * reading.worse_by.signum() >= reading.worse_by.abs()
+                (sensor.worst(run, device), sensor.worst(usual_run, device))
+                && (own - other) * sensor.worse_by.signum() >= sensor.worse_by.abs()
                 && finding.kind != Kind::StepFailed
             {
-                let [own, other] = [own, other].map(|value| format!("{value:.0} {}", reading.unit));
-                lines.push(line(reading.name, &own, &other));
+                let [own, other] = [own, other].map(|value| format!("{value:.0} {}", sensor.unit));
+                lines.push(line(sensor.name, &own, &other));
             }
         }
         let of_setup = of_setup.get_or_insert_with(|| telling_differences(run, usual_run));
@@ -255,17 +245,11 @@ const SENSORS: [Sensor; 3] = [
 impl Sensor {
     /// The median of one GPU's samples, or else that of the GPU on which it is worst.
     fn worst(&self, run: &Run, device: Option<usize>) -> Option<f64> {
-        let mut by_device: IndexMap<usize, Vec<f64>> = IndexMap::new();
-        for trace in run.executions.iter().flat_map(|execution| &execution.telemetry.gpus) {
-            if device.is_none_or(|device| device == trace.device) {
-                by_device
-                    .entry(trace.device)
-                    .or_default()
-                    .extend(trace.samples.iter().filter_map(self.read));
-            }
-        }
-        let medians: Vec<f64> =
-            by_device.values().filter_map(|values| Stat::Median.of(values)).collect();
+        let traces = run.executions.iter().flat_map(|execution| &execution.telemetry.gpus);
+        let traces = traces.filter(|trace| device.is_none_or(|device| device == trace.device));
+        let by_device = grouped_by(traces, |trace| trace.device).into_values();
+        let medians =
+            Vec::from_iter(by_device.filter_map(|own| Stat::Median.of(&readings(&own, self.read))));
         if self.worse_by < 0.0 { Stat::Min.of(&medians) } else { Stat::Max.of(&medians) }
     }
 }

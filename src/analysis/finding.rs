@@ -8,7 +8,7 @@ use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 use crate::text::{count, percent};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     StepFailed,
@@ -58,6 +58,7 @@ pub enum Kind {
     Spread,
     Retried,
     /// What a step or its recipe has warned of.
+    #[default]
     Warning,
 }
 
@@ -84,10 +85,11 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// It changes no verdict.
+    #[default]
     Note,
     Suspect,
     Fault,
@@ -115,7 +117,7 @@ impl NamedFigure {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
@@ -150,26 +152,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(kind: Kind, severity: Severity, evidence: impl Into<String>) -> Finding {
-        Finding {
-            kind,
-            severity,
-            host: None,
-            group: None,
-            partners: Vec::new(),
-            part: None,
-            recipe: None,
-            table: None,
-            figure: None,
-            evidence: evidence.into(),
-            others: 0,
-            cause: None,
-            action: None,
-            is_lasting: false,
-            has_bad_reading: false,
-            can_slow: false,
-            cannot_slow: Vec::new(),
-            unchecked: Vec::new(),
-        }
+        Finding { kind, severity, evidence: evidence.into(), ..Finding::default() }
     }
 
     pub fn note(kind: Kind, evidence: impl Into<String>) -> Finding {
@@ -178,6 +161,10 @@ impl Finding {
 
     pub fn suspect(kind: Kind, evidence: impl Into<String>) -> Finding {
         Finding::new(kind, Severity::Suspect, evidence)
+    }
+
+    pub fn fault(kind: Kind, evidence: impl Into<String>) -> Finding {
+        Finding::new(kind, Severity::Fault, evidence)
     }
 
     /// A figure beside the one that it should reach, as in `rate 26.00 GB/s, 50% of peers' 52.00`.
@@ -192,27 +179,18 @@ impl Finding {
     ) -> Finding {
         let (about, place) = (&table.heading.metrics[metric], place(table, row));
         let (name, usual) = (about.title.as_ref().unwrap_or(&about.name), about.show(expected));
-        let evidence = match row.median(metric) {
+        let share = |value| (expected > 0.0 && value >= 0.0).then(|| percent(value / expected));
+        let evidence = match row.median(metric).map(|value| (about.show(value), share(value))) {
             None => format!("{name}{place} is missing, beside {whose} {usual}"),
-            Some(value) if about.title.is_some() && expected > 0.0 && value >= 0.0 => {
-                let (share, own) = (percent(value / expected), about.show(value));
+            Some((own, Some(share))) if about.title.is_some() => {
                 format!("{name}{place} is {share} of {whose} {usual}: {own}")
             }
-            Some(value) => {
+            Some((own, share)) => {
                 // A metric that is named after its unit needs no name.
                 let is_unit =
                     about.unit.as_ref().is_some_and(|unit| unit.eq_ignore_ascii_case(name));
-                let own = if is_unit {
-                    about.show(value)
-                } else {
-                    format!("{name} {}", about.show(value))
-                };
-                let is_share = expected > 0.0 && value >= 0.0;
-                let relation = if is_share {
-                    format!("{} of", percent(value / expected))
-                } else {
-                    "beside".to_owned()
-                };
+                let own = if is_unit { own } else { format!("{name} {own}") };
+                let relation = share.map_or("beside".to_owned(), |share| share + " of");
                 format!("{own}{place}, {relation} {whose} {usual}")
             }
         };
@@ -288,13 +266,6 @@ impl Finding {
         Finding { can_slow: true, ..self }
     }
 
-    /// Becomes one with another finding of the same fault. The more serious of the two is told.
-    pub fn absorb(&mut self, other: Finding) {
-        if other.severity > self.severity {
-            *self = other;
-        }
-    }
-
     /// Whether it leaves open how good the host is, as something that was asked for is absent.
     pub fn leaves_unknown(&self) -> bool {
         match (self.kind, &self.figure) {
@@ -324,11 +295,8 @@ impl Finding {
 
     /// The evidence, and how much more of it there is.
     pub fn all_evidence(&self) -> String {
-        let noun = if self.kind == Kind::StepFailed { "more failure" } else { "more figure" };
-        match self.others {
-            0 => self.evidence.clone(),
-            others => format!("{} (and {})", self.evidence, count(others, noun)),
-        }
+        let noun = if self.kind == Kind::StepFailed { "failure" } else { "figure" };
+        self.evidence.clone() + &and_more(self.others, noun)
     }
 
     /// The evidence, after the part that it is about.
@@ -352,6 +320,14 @@ impl Finding {
             text += &format!(". {action}");
         }
         text
+    }
+}
+
+/// ` (and 3 more figures)`, for a list that is cut short.
+pub fn and_more(others: usize, noun: &str) -> String {
+    match others {
+        0 => String::new(),
+        _ => format!(" (and {})", count(others, &format!("more {noun}"))),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::groups::grouped_by;
 use crate::model::{Cell, Stat};
 use crate::table::{Row, units};
 
@@ -18,11 +19,7 @@ pub fn group<'a>(
     rows: impl IntoIterator<Item = &'a Row>,
     keys: impl Fn(&Row) -> Vec<Cell>,
 ) -> IndexMap<Vec<Cell>, Vec<&'a Row>> {
-    let mut groups: IndexMap<_, Vec<&Row>> = IndexMap::new();
-    for row in rows {
-        groups.entry(keys(row)).or_default().push(row);
-    }
-    groups
+    grouped_by(rows, |row| keys(row))
 }
 
 /// One metric of a row in one run.

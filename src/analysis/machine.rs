@@ -104,7 +104,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-fn listed_gpus(run: &Run) -> Vec<ListedGpu> {
+pub fn listed_gpus(run: &Run) -> Vec<ListedGpu> {
     let devices = run.facts.get("gpu.devices").and_then(template::items).unwrap_or_default();
     let mut gpus = Vec::new();
     for device in devices {

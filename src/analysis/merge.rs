@@ -1,8 +1,10 @@
 //! Makes one finding of the many figures that one fault touches.
 
-use indexmap::IndexMap;
+use std::cmp::Reverse;
+use std::hash::Hash;
 
 use super::finding::{Finding, Kind, Severity};
+use super::groups::{grouped, grouped_by};
 use crate::table::Table;
 
 /// One finding for several of one fault. The most serious leads; among equals, one in the metric at
@@ -31,12 +33,13 @@ pub fn merged(all: Vec<Finding>, main: Option<usize>) -> Option<Finding> {
 
 /// The findings by the host, pair or part that they are about.
 pub fn by_part(all: Vec<Finding>) -> impl Iterator<Item = Vec<Finding>> {
-    let mut parts = IndexMap::<_, Vec<Finding>>::new();
-    for finding in all {
-        let place = (finding.host.clone(), finding.group.clone(), finding.part.clone());
-        parts.entry(place).or_default().push(finding);
-    }
-    parts.into_values()
+    grouped_by(all, |it| (it.host.clone(), it.group.clone(), it.part.clone())).into_values()
+}
+
+/// Of the findings that have one key, and so tell of one fault, the first that is most serious.
+pub fn one_for_each_key<K: Hash + Eq>(all: impl IntoIterator<Item = (K, Finding)>) -> Vec<Finding> {
+    let most_serious = |same: Vec<Finding>| same.into_iter().min_by_key(|it| Reverse(it.severity));
+    grouped(all).into_values().filter_map(most_serious).collect()
 }
 
 /// One finding for each host and part, from all that are about the figures of `table`.

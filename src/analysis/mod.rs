@@ -8,6 +8,7 @@ pub mod compare;
 pub mod differences;
 pub mod figures;
 mod finding;
+mod groups;
 mod health;
 pub mod history;
 pub mod lineup;
@@ -84,7 +85,7 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     let own = &record.run.options;
     let criteria =
         Criteria { within: given.within.or(own.within), strict: given.strict || own.strict };
-    let machines = Machine::all(record);
+    let mut machines = Machine::all(record);
     if let Some(search) = &record.run.bisect {
         let tables = Vec::from_iter(bisect::table(search, &record.run.name));
         let assessment = verdict::conclude(record, &machines, tables, Vec::new(), criteria);
@@ -122,7 +123,6 @@ pub fn assess(record: &Record, given: Criteria) -> Assessment {
     findings.extend(defects::still_present(record, &machines, &findings));
     findings.extend(asked::left_out(record, &machines));
     // These have a verdict, and no part in any table.
-    let mut machines = machines;
     let kind = if criteria.strict { Kind::Unreachable } else { Kind::Unavailable };
     for (name, reason) in &record.run.unavailable {
         machines.push(Machine::unavailable(name));

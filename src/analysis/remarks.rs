@@ -3,10 +3,9 @@
 
 use indexmap::IndexSet;
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, Kind, and_more};
 use super::merge;
 use crate::table::{GateResult, Table};
-use crate::text::count;
 
 /// One gate, as it judges a table.
 pub struct Gate {
@@ -81,11 +80,7 @@ pub fn warn_of_each<'a>(table: &mut Table, findings: impl IntoIterator<Item = &'
 
 /// Puts one warning under the table for findings of one kind: the first, and the number of the others.
 pub fn warn_of_first(table: &mut Table, findings: Vec<Finding>) -> Vec<Finding> {
-    table.warnings.extend(findings.first().map(|it| it.on_its_part() + &more(findings.len() - 1)));
+    let tell = |first: &Finding| first.on_its_part() + &and_more(findings.len() - 1, "figure");
+    table.warnings.extend(findings.first().map(tell));
     findings
-}
-
-/// ` (and 3 more figures)`, for a list that is cut short.
-pub fn more(figures: usize) -> String {
-    if figures == 0 { String::new() } else { format!(" (and {})", count(figures, "more figure")) }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::finding::{Finding, Kind, Severity};
@@ -12,7 +13,7 @@ use super::part::{Gpu, Part};
 use super::work::unmeasured;
 use super::{Assessment, Criteria};
 use crate::error::Exit;
-use crate::model::RunState;
+use crate::model::{Run, RunState};
 use crate::record::Record;
 use crate::table::Table;
 use crate::text::count;
@@ -101,6 +102,19 @@ impl Judgement {
     /// With `--strict`, what is suspect fails.
     pub fn strict_if(self, is_strict: bool) -> Judgement {
         if is_strict && self.verdict == Verdict::Suspect { Verdict::Fail.into() } else { self }
+    }
+}
+
+/// A reason why a comparison or a history does not pass.
+#[derive(Clone)]
+pub struct Objection {
+    pub judgement: Judgement,
+    pub text: String,
+}
+
+impl Objection {
+    pub fn new(verdict: Verdict, text: String) -> Objection {
+        Objection { judgement: verdict.into(), text }
     }
 }
 
@@ -195,11 +209,8 @@ pub fn conclude(
             by_host[host].push(index);
         }
     }
-    let hosts: Vec<HostVerdict> = machines
-        .iter()
-        .zip(by_host)
-        .map(|(machine, own)| judge_host(machine, &own, &findings))
-        .collect();
+    let hosts = machines.iter().zip(by_host).map(|(it, own)| judge_host(it, &own, &findings));
+    let hosts = Vec::from_iter(hosts);
 
     let state = record.state();
     let mut judgement = judge(&findings, &tables).strict_if(criteria.strict);
@@ -208,22 +219,19 @@ pub fn conclude(
         judgement =
             Judgement::worst([judgement, Judgement { exit: outright, ..Judgement::FAILED }]);
     }
-    let exit = judgement.exit;
     let outcome = match state {
         RunState::Queued => Outcome::Queued,
         RunState::Running => Outcome::Running,
         RunState::Incomplete => Outcome::Incomplete,
         RunState::Failed | RunState::Done => Outcome::Ended(judgement.verdict),
     };
-    let recipes = judge_recipes(record, machines, &tables, &findings);
-    let summary = summary(record, outcome, &hosts, &findings);
     Assessment {
         state,
         outcome,
-        summary,
-        exit,
+        summary: summary(record, outcome, &hosts, &findings),
+        exit: judgement.exit,
         hosts,
-        recipes,
+        recipes: judge_recipes(record, machines, &tables, &findings),
         findings,
         tables,
         fabrics: Vec::new(),
@@ -257,16 +265,13 @@ fn judge_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVer
     let mut gpus = Vec::new();
     for listed in &machine.gpus {
         let gpu = listed.identity.clone();
-        let is_measured = if is_told {
+        let is_used = if is_told {
             gpu.device.is_some_and(|it| measured.contains(&it))
         } else {
             !has_no_gpu_recipe
         };
-        gpus.push(GpuState {
-            gpu,
-            finding: None,
-            is_measured: is_measured && verdict != Verdict::Unknown,
-        });
+        let is_measured = is_used && verdict != Verdict::Unknown;
+        gpus.push(GpuState { gpu, finding: None, is_measured });
     }
     for &index in &serious {
         let Some(gpu) = findings[index].gpu() else { continue };
@@ -381,21 +386,19 @@ fn summary(
     if let kept @ 1.. = hosts.iter().filter(|host| host.earlier_run.is_some()).count() {
         sentence += &format!(" ({} tested again, {kept} from earlier runs)", hosts.len() - kept);
     }
-    let runs = record.runs();
-    let measures_gpu =
-        |run: &&crate::model::Run| run.gpu_recipes.iter().any(|name| run.has_recipe(name));
-    if findings.iter().any(|it| it.kind == Kind::GpuNotMeasured) && !runs.iter().any(measures_gpu) {
+    let measures_gpu = |run: &Run| run.gpu_recipes.iter().any(|name| run.has_recipe(name));
+    let is_gpu_missed = findings.iter().any(|it| it.kind == Kind::GpuNotMeasured);
+    if is_gpu_missed && !record.runs().into_iter().any(measures_gpu) {
         let link = if outcome == Outcome::Ended(Verdict::Pass) { "but" } else { "and" };
         sentence += &format!(", {link} no GPU was measured");
     }
     let unchecked = IndexSet::<_>::from_iter(findings.iter().flat_map(|it| &it.unchecked));
     if outcome == Outcome::Ended(Verdict::Pass) && !unchecked.is_empty() {
-        let mut named =
-            Vec::from_iter(unchecked.iter().take(MOST_UNCHECKED).map(|it| it.to_string()));
-        if let more @ 1.. = unchecked.len() - named.len() {
-            named.push(format!("and {more} more"));
+        let mut named = unchecked.iter().take(MOST_UNCHECKED).join(", ");
+        if unchecked.len() > MOST_UNCHECKED {
+            named += &format!(", and {} more", unchecked.len() - MOST_UNCHECKED);
         }
-        sentence += &format!(" (not checked: {})", named.join(", "));
+        sentence += &format!(" (not checked: {named})");
     }
     sentence
 }

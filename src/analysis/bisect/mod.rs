@@ -151,10 +151,8 @@ impl<'a> CommitLine<'a> {
 
     fn with_search<T>(&self, figure: usize, look: impl FnOnce(&Search, &Scale) -> T) -> T {
         let scale = Scale::new(self.bisect, figure);
-        let mut rounds = Vec::new();
-        for (probe, round) in self.rounds() {
-            rounds.extend(scale.costs(round).map(|costs| Round { probe, costs }));
-        }
+        let with_costs = |(probe, round)| Some(Round { probe, costs: scale.costs(round)? });
+        let rounds = Vec::from_iter(self.rounds().into_iter().filter_map(with_costs));
         let positions = 0..self.commits.len();
         let broken = positions.filter(|at| self.bisect.is_broken(&self.commits[*at]));
         look(&Search::new(self.last(), &rounds, &BTreeSet::from_iter(broken), scale.limit), &scale)

@@ -9,6 +9,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
+
 use super::estimate::TrimmedMean;
 
 const FEWEST_ROUNDS: usize = 3;
@@ -165,10 +167,7 @@ impl<'a> Search<'a> {
         if (parent, suspect) == (0, self.last) {
             return Next::Found(1..=suspect);
         }
-        let mut counts: HashMap<Probe, usize> = HashMap::new();
-        for round in self.rounds {
-            *counts.entry(round.probe).or_default() += 1;
-        }
+        let counts = self.rounds.iter().counts_by(|round| round.probe);
         let suspects = counts.keys().filter(|probe| matches!(probe, Probe::Pair { .. })).count();
         // The ends may have differed only by luck.
         if suspects > MOST_REFUTED || self.ends.mean <= 0.0 {
@@ -221,10 +220,10 @@ impl<'a> Search<'a> {
 
     /// The two neighbours among the commits that can be measured between which the step most likely is.
     fn likeliest_pair(&self) -> (usize, usize) {
-        let usable: Vec<usize> = (0..=self.last).filter(|it| !self.broken.contains(it)).collect();
-        let chance = |pair: &&[usize]| self.is_worse[pair[1]] - self.is_worse[pair[0]];
-        let best = usable.windows(2).max_by(|a, b| chance(a).total_cmp(&chance(b)));
-        best.map_or((0, self.last), |pair| (pair[0], pair[1]))
+        let usable = (0..=self.last).filter(|it| !self.broken.contains(it));
+        let chance = |&(older, newer): &(usize, usize)| self.is_worse[newer] - self.is_worse[older];
+        let best = usable.tuple_windows().max_by(|a, b| chance(a).total_cmp(&chance(b)));
+        best.unwrap_or((0, self.last))
     }
 
     /// The commit that is as likely to be worse as not. One that is built already is preferred.

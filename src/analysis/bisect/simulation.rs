@@ -108,14 +108,14 @@ fn simulate(noise: Scatter, step: f64, trials: usize) -> Rates {
     let (mut right, mut wrong) = (0, 0);
     let (mut executions, mut builds) = (Vec::new(), Vec::new());
     for _ in 0..trials {
-        let culprit = 1 + (random.uniform() * COMMITS as f64) as usize;
+        let culprit = 1 + random.below(COMMITS);
         let time_of = |commit| if commit >= culprit { 1.0 + step } else { 1.0 };
         let mut trial = Trial::new(random, noise, &time_of);
         while trial.unbuildable.len() < 5 {
-            let commit = 1 + (trial.random.uniform() * (COMMITS - 1) as f64) as usize;
-            trial
-                .unbuildable
-                .extend((commit != culprit && commit + 1 != culprit).then_some(commit));
+            let commit = 1 + trial.random.below(COMMITS - 1);
+            if commit != culprit && commit + 1 != culprit {
+                trial.unbuildable.insert(commit);
+            }
         }
         match trial.search() {
             Next::Found(found) if found == (culprit..=culprit) && step > 0.0 => right += 1,

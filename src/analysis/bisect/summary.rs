@@ -1,5 +1,7 @@
 //! A bisection as a table and a sentence.
 
+use itertools::Itertools;
+
 use super::estimate::TrimmedMean;
 use super::scale::Scale;
 use crate::model::bisect::{Bisect, Change, Commit, Conclusion, Purpose, short};
@@ -46,13 +48,8 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
     let mut rows = Vec::new();
     for (commit, values) in measured_commits(bisect, position) {
         let keys = [short(&commit.hash), &commit.subject].map(|text| Cell::Text(text.into()));
-        let row = Row::new(&keys, 1, RowStatus::Ok);
-        rows.push(Row {
-            samples: values.len(),
-            executions: values.len(),
-            values: vec![values],
-            ..row
-        });
+        let (row, samples) = (Row::new(&keys, 1, RowStatus::Ok), values.len());
+        rows.push(Row { samples, executions: samples, values: vec![values], ..row });
     }
     let mut notes = Vec::from_iter((!figure.row.is_empty()).then(|| format!("at {}", figure.row)));
     for commit in &bisect.commits {
@@ -64,9 +61,8 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
         recipe: name.to_owned(),
         step: figure.table.clone(),
         keys: ["commit", "subject"].map(|name| Key { name: name.to_owned(), unit: None }).to_vec(),
-        zipped: Vec::new(),
-        method: None,
         metrics: vec![crate::model::Metric { stats: Vec::new(), ..figure.metric.clone() }],
+        ..Heading::default()
     };
     let (samples, gates, warnings) = (Vec::new(), Vec::new(), Vec::new());
     let roles = vec![KeyRole::Plain; 2];
@@ -114,7 +110,7 @@ pub fn sentence(bisect: &Bisect) -> String {
         Conclusion::Candidates { commits } => format!(
             "the first worse commit is one of {}, of which only the last can be measured: {}",
             commits.len(),
-            Vec::from_iter(commits.iter().map(|commit| short(commit))).join(", ")
+            commits.iter().map(|commit| short(commit)).join(", ")
         ),
         Conclusion::EndsAlike => {
             format!("the bad end is not worse: no figure is worse by over {within}, and {of_ends}")

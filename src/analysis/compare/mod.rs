@@ -12,10 +12,9 @@ use serde::Serialize;
 
 use super::moves::LARGE_LOSS;
 use super::{Verdict, noise};
-use crate::model::{Better, Heading, Stat};
+use crate::model::{Better, Heading, Metric, Stat};
 use crate::table::Keys;
 use estimate::Estimate;
-use judge::Judge;
 pub use pair::between;
 pub use runs::{Assessed, RunComparison, Terms};
 
@@ -164,16 +163,17 @@ impl ComparedFigure {
     }
 
     /// Whether its interval, or else its change, reaches beyond `within` for the worse.
-    fn may_be_worse(&self, heading: &Heading, within: f64) -> bool {
+    fn may_be_worse(&self, metric: &Metric, within: f64) -> bool {
         let ends = self.interval.or(self.change.map(|change| [change; 2]));
-        let loss = |change: f64| heading.metrics[self.metric].shortfall(1.0 + change, 1.0);
-        ends.into_iter().flatten().any(|end| noise::exceeds(loss(end), within))
+        ends.into_iter()
+            .flatten()
+            .any(|end| noise::exceeds(metric.shortfall(1.0 + end, 1.0), within))
     }
 
     /// `Better` or `Worse`, whatever the size and the noise. Where neither way is better, any change
     /// is worse.
-    fn leaning(&self, heading: &Heading) -> Option<FigureVerdict> {
-        Some(match (heading.metrics[self.metric].better, self.change? > 0.0) {
+    fn leaning(&self, metric: &Metric) -> Option<FigureVerdict> {
+        Some(match (metric.better, self.change? > 0.0) {
             (Some(Better::Higher), true) | (Some(Better::Lower), false) => FigureVerdict::Better,
             _ => FigureVerdict::Worse,
         })
@@ -182,15 +182,9 @@ impl ComparedFigure {
 
 impl Comparison {
     /// Judges all figures together, as each is another chance for noise to look like a change.
-    pub fn new(tables: Vec<Compared>, within: f64) -> Comparison {
-        let mut comparison = Comparison { within, tables };
-        let verdicts = Judge::new(&comparison).rulings();
-        let figures = comparison.tables.iter_mut().flat_map(|table| &mut table.figures);
-        for (figure, ruling) in figures.zip(verdicts) {
-            (figure.verdict, figure.repeats, figure.is_suspect) =
-                (ruling.verdict, ruling.repeats, ruling.is_suspect);
-        }
-        comparison
+    pub fn new(mut tables: Vec<Compared>, within: f64) -> Comparison {
+        judge::judge(&mut tables, within);
+        Comparison { within, tables }
     }
 
     pub fn figures(&self) -> impl Iterator<Item = (&Compared, &ComparedFigure)> {
@@ -208,7 +202,7 @@ impl Comparison {
     /// What one figure means for the whole. With `is_strict`, noise may not leave a loss open.
     pub fn weight(&self, table: &Compared, figure: &ComparedFigure, is_strict: bool) -> Verdict {
         let is_open = figure.verdict == FigureVerdict::Inconclusive
-            && figure.may_be_worse(&table.heading, self.within);
+            && figure.may_be_worse(&table.heading.metrics[figure.metric], self.within);
         match figure.verdict {
             FigureVerdict::Worse | FigureVerdict::Gone => Verdict::Fail,
             _ if is_strict && (is_open || figure.is_suspect) => Verdict::Fail,
@@ -227,7 +221,8 @@ impl Comparison {
     pub fn open_losses(&self) -> impl Iterator<Item = (&Compared, &ComparedFigure)> {
         self.figures().filter(|(table, figure)| {
             figure.verdict == FigureVerdict::Inconclusive
-                && figure.leaning(&table.heading) == Some(FigureVerdict::Worse)
+                && figure.leaning(&table.heading.metrics[figure.metric])
+                    == Some(FigureVerdict::Worse)
                 && figure.change.is_some_and(|change| is_beyond(change, self.within))
         })
     }

@@ -1,11 +1,12 @@
 //! Finds the rows and metrics of two runs that belong together, and brings them to one unit.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::{Compared, ComparedFigure};
 use crate::analysis::lineup;
 use crate::error::{Error, Result};
-use crate::model::{Cell, Heading, HostGroup, KeyRole, Metric, tidy};
+use crate::model::{Cell, Heading, HostGroup, Key, KeyRole, Metric, tidy};
 use crate::table::{Keys, Row, Table};
 use crate::text;
 
@@ -30,17 +31,14 @@ pub fn between(old: &[&Table], new: &[&Table]) -> Result<Vec<Compared>> {
         } else if new_keys.is_subset(&old_keys) {
             all.push(pair(table, other, &table.heading)?);
         } else {
-            let [was, is] = [old_keys, new_keys].map(|keys| Vec::from_iter(keys).join(", "));
+            let [was, is] = [old_keys, new_keys].map(|keys| keys.iter().join(", "));
             let note = format!("its rows do not pair: the keys were {was} and are {is}");
             all.push(Compared { notes: vec![note], ..only_old(table) });
             all.push(only_new(other));
         }
     }
-    all.extend(
-        new.iter()
-            .filter(|table| old.iter().all(|other| !is_same(other, table)))
-            .map(|table| only_new(table)),
-    );
+    let added = new.iter().filter(|table| old.iter().all(|other| !is_same(other, table)));
+    all.extend(added.copied().map(only_new));
     Ok(all)
 }
 
@@ -98,33 +96,20 @@ struct Aligned<'a> {
 impl<'a> Aligned<'a> {
     fn new(table: &'a Table, common: &Heading) -> Result<Aligned<'a>> {
         let own = &table.heading;
-        let mut aligned = Aligned {
-            table,
-            keys: vec![None; common.keys.len()],
-            metrics: vec![None; common.metrics.len()],
-        };
-        for (key, source) in common.keys.iter().zip(&mut aligned.keys) {
-            let Some(position) = own.keys.iter().position(|other| other.name == key.name) else {
-                continue;
-            };
+        let of_key = |Key { name, unit }: &Key| {
+            let position = own.keys.iter().position(|other| other.name == *name)?;
             // A key's unit is often only a label that one side lacks.
-            let unit =
-                own.keys[position].unit.clone().filter(|_| key.unit.is_some()).or(key.unit.clone());
-            *source =
-                Some(Origin { position, factor: factor(common, &key.name, &unit, &key.unit)? });
-        }
-        for (metric, source) in common.metrics.iter().zip(&mut aligned.metrics) {
-            let Some(position) = own.metrics.iter().position(|other| other.name == metric.name)
-            else {
-                continue;
-            };
-            let unit = &own.metrics[position].unit;
-            *source = Some(Origin {
-                position,
-                factor: factor(common, &metric.name, unit, &metric.unit)?,
-            });
-        }
-        Ok(aligned)
+            let from = own.keys[position].unit.clone().filter(|_| unit.is_some()).or(unit.clone());
+            Some(factor(common, name, &from, unit).map(|factor| Origin { position, factor }))
+        };
+        let of_metric = |Metric { name, unit, .. }: &Metric| {
+            let position = own.metrics.iter().position(|other| other.name == *name)?;
+            let from = &own.metrics[position].unit;
+            Some(factor(common, name, from, unit).map(|factor| Origin { position, factor }))
+        };
+        let keys = common.keys.iter().map(|key| of_key(key).transpose()).try_collect()?;
+        let metrics = common.metrics.iter().map(|it| of_metric(it).transpose()).try_collect()?;
+        Ok(Aligned { table, keys, metrics })
     }
 
     fn cell(&self, row: Option<&Row>, key: usize) -> Cell {
@@ -233,22 +218,14 @@ fn pair(old: &Table, new: &Table, wider: &Heading) -> Result<Compared> {
             Some(rows) => rows.iter().copied().map(Some).collect(),
             None => vec![None],
         });
-        for &old_row in &before {
-            pairs.extend(after.iter().map(|&new_row| RowPair {
-                old_row,
-                new_row,
-                absent_on: None,
-            }));
+        for (&old_row, &new_row) in before.iter().cartesian_product(&after) {
+            pairs.push(RowPair { old_row, new_row, absent_on: None });
         }
         if let Some(key) = host_key.filter(|_| before[0].is_some() && after[0].is_some()) {
             let present: IndexSet<Cell> = after.iter().map(|row| new.cell(*row, key)).collect();
-            for host in hosts.iter().filter(|host| !present.contains(**host)) {
-                let absent_on = Some((key, *host));
-                pairs.extend(before.iter().map(|&old_row| RowPair {
-                    old_row,
-                    new_row: None,
-                    absent_on,
-                }));
+            let absent = hosts.iter().filter(|host| !present.contains(**host));
+            for (&host, &old_row) in absent.cartesian_product(&before) {
+                pairs.push(RowPair { old_row, new_row: None, absent_on: Some((key, host)) });
             }
         }
     }

@@ -1,14 +1,17 @@
 //! Compares two runs, or the values of one key in a run, with all that bears on the verdict.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::{Comparison, along, pair};
 use crate::analysis::differences::{self, Difference};
 use crate::analysis::figures::log_units;
+use crate::analysis::groups::grouped;
 use crate::analysis::moves::LARGE_LOSS;
+use crate::analysis::verdict::Objection;
 use crate::analysis::{Assessment, Finding, Judgement, Verdict};
 use crate::error::{Exit, Result};
-use crate::model::{Cell, Run, Source};
+use crate::model::{Run, Source};
 use crate::record::Record;
 use crate::text;
 
@@ -34,21 +37,14 @@ pub struct RunComparison {
     pub new: String,
     pub by: Option<String>,
     pub differences: Vec<Difference>,
-    pub failures: Vec<Failure>,
+    /// What keeps it from passing, other than its figures.
+    pub failures: Vec<Objection>,
     pub warnings: Vec<String>,
     pub is_strict: bool,
 }
 
-/// Something other than its figures that keeps a comparison from passing.
-pub struct Failure {
-    pub judgement: Judgement,
-    pub text: String,
-}
-
-impl Failure {
-    fn unknown(text: String) -> Failure {
-        Failure { judgement: Verdict::Unknown.into(), text }
-    }
+fn unknown(text: String) -> Objection {
+    Objection::new(Verdict::Unknown, text)
 }
 
 impl RunComparison {
@@ -71,13 +67,10 @@ impl RunComparison {
         failures.extend(fault(new.assessment, &new_name));
         for table in &new_tables {
             let twin = old_tables.iter().find(|other| other.heading == table.heading);
-            failures
-                .extend(twin.and_then(|old| log_units::between(old, table)).map(Failure::unknown));
+            failures.extend(twin.and_then(|old| log_units::between(old, table)).map(unknown));
         }
         if old.record.folder == new.record.folder {
-            failures.push(Failure::unknown(
-                "both sides are one run, so nothing was compared".to_owned(),
-            ));
+            failures.push(unknown("both sides are one run, so nothing was compared".to_owned()));
         }
         warnings.extend(one_commit_by_two_names(old.record, new.record));
         warnings.extend(doubt(old.assessment, &old_name));
@@ -103,7 +96,7 @@ impl RunComparison {
         let (mut warnings, is_all_one) = one_commit_for_two_values(run.record, key);
         // Keys that are zipped with it can still make a difference.
         if is_all_one && tables.iter().all(|table| table.heading.moving_with(key).len() == 1) {
-            failures.extend(warnings.drain(..).map(Failure::unknown));
+            failures.extend(warnings.drain(..).map(unknown));
         }
         if !run.record.runs().iter().all(|run| sides_took_turns(run, key)) {
             warnings.push(format!(
@@ -132,7 +125,7 @@ impl RunComparison {
         if let Some(first) = new.findings.first().filter(|_| judgement.exit != Exit::Ok && !is_told)
         {
             self.failures
-                .push(Failure { judgement, text: format!("{}: {}", self.new, first.text()) });
+                .push(Objection { judgement, text: format!("{}: {}", self.new, first.text()) });
         }
     }
 
@@ -150,22 +143,18 @@ impl RunComparison {
                 && verdict != Verdict::Pass
             {
                 let [then, now] = [then, now].map(|side| text::figure(side.mean));
-                gains.push((
-                    verdict,
-                    format!("{}: {} went from {then} to {now}", table.heading.name(), metric.name),
-                ));
+                let table = table.heading.name();
+                gains
+                    .push((verdict, format!("{table}: {} went from {then} to {now}", metric.name)));
             }
         }
         if let Some((verdict, first)) = gains.iter().rev().max_by_key(|(verdict, _)| *verdict) {
-            let figures = if gains.len() == 1 {
-                "1 figure is".to_owned()
-            } else {
-                format!("{} figures are", gains.len())
-            };
+            let figures = text::count(gains.len(), "figure");
+            let are = if gains.len() == 1 { "is" } else { "are" };
             let text = format!(
-                "{figures} far better than the original, which is no reproduction: {first}"
+                "{figures} {are} far better than the original, which is no reproduction: {first}"
             );
-            self.failures.push(Failure { judgement: (*verdict).into(), text });
+            self.failures.push(Objection::new(*verdict, text));
         }
         Ok(())
     }
@@ -182,10 +171,10 @@ impl RunComparison {
 
 /// Why a run's figures cannot be relied on: it did not measure all that it planned, or its machine was
 /// unwell. How its figures stand against gates, peers and references is no matter for a comparison.
-fn fault(assessment: &Assessment, name: &str) -> Option<Failure> {
+fn fault(assessment: &Assessment, name: &str) -> Option<Objection> {
     if !assessment.state.has_ended() {
         let state = assessment.outcome.name();
-        return Some(Failure::unknown(format!("{name} is {state}, so figures may be missing")));
+        return Some(unknown(format!("{name} is {state}, so figures may be missing")));
     }
     let bears_on_figures = |finding: &&Finding| {
         finding.exit() != Exit::Ok && (!finding.kind.is_of_figures() || finding.has_bad_reading)
@@ -195,7 +184,7 @@ fn fault(assessment: &Assessment, name: &str) -> Option<Failure> {
     let first = findings.first()?;
     let host = first.host.as_ref().filter(|_| assessment.hosts.len() > 1);
     let host = host.map(|host| format!(" on {host}")).unwrap_or_default();
-    Some(Failure { judgement, text: format!("{name}{host}: {}", first.text()) })
+    Some(Objection { judgement, text: format!("{name}{host}: {}", first.text()) })
 }
 
 /// The first of a run's own warnings, any of which may explain a change.
@@ -256,24 +245,17 @@ fn one_commit_by_two_names(old: &Record, new: &Record) -> IndexSet<String> {
 
 /// A line for each commit that several values of `key` name, and whether they all name one.
 fn one_commit_for_two_values(record: &Record, key: &str) -> (Vec<String>, bool) {
-    let mut by_value: IndexMap<&Cell, Vec<&Source>> = IndexMap::new();
-    for source in record.runs()[0].sources.iter().filter(|source| source.commit.is_some()) {
-        if let Some(value) = source.id.variables.get(key) {
-            by_value.entry(value).or_default().push(source);
-        }
-    }
+    let clones = record.runs()[0].sources.iter().filter(|source| source.commit.is_some());
+    let mut by_value = grouped(clones.filter_map(|it| Some((it.id.variables.get(key)?, it))));
     // Sources are recorded in the order in which they are ready.
     by_value.sort_by_cached_key(|_, sources| sources.iter().map(|source| source.id.point).min());
     by_value
         .values_mut()
         .for_each(|sources| sources.sort_by_key(|it| (&it.id.recipe, &it.id.step, it.id.point)));
-    let revisions = by_value.values().flatten().map(|source| &source.revision);
-    let chooses_revision = IndexSet::<_>::from_iter(revisions).len() > 1;
-    let mut by_commits: IndexMap<Vec<_>, Vec<String>> = IndexMap::new();
-    for (value, sources) in by_value {
-        let commits = sources.into_iter().filter_map(state_of).collect();
-        by_commits.entry(commits).or_default().push(format!("{key}={value}"));
-    }
+    let chooses_revision = !by_value.values().flatten().map(|source| &source.revision).all_equal();
+    let by_commits = grouped(by_value.into_iter().map(|(value, sources)| {
+        (Vec::from_iter(sources.into_iter().filter_map(state_of)), format!("{key}={value}"))
+    }));
     let repeated = by_commits.iter().filter(|(_, values)| values.len() > 1);
     let lines = repeated.map(|(commits, values)| same_commit(values.join(" and "), commits[0].0));
     (lines.collect(), chooses_revision && by_commits.len() == 1)

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Compared, ComparedFigure, Comparison, DEFAULT_WITHIN, FigureVerdict};
 use crate::analysis::Verdict::Pass;
-use crate::analysis::random::Random;
-use crate::model::{Better, Heading, Metric};
+use crate::analysis::random::{Random, rate};
+use crate::model::Heading;
 
 const ROWS: usize = 31;
 
@@ -57,18 +57,8 @@ impl Case {
             });
             ComparedFigure::new(Default::default(), 0, &old, &new)
         });
-        let (name, better) = (String::new, Some(Better::Higher));
-        let metrics =
-            vec![Metric { name: name(), title: None, unit: None, better, stats: Vec::new() }];
-        let heading = Heading {
-            recipe: name(),
-            step: name(),
-            keys: Vec::new(),
-            zipped: Vec::new(),
-            method: None,
-            metrics,
-        };
-        let table = Compared { heading, baseline: None, figures: figures.collect(), notes: vec![] };
+        let heading = Heading { metrics: vec![rate()], ..Heading::default() };
+        let table = Compared { figures: figures.collect(), ..Compared::empty(heading) };
         Comparison::new(vec![table], DEFAULT_WITHIN)
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::difference::{Difference, Kind, Rank, Subject};
 use crate::record::{Record, files_read};
 use crate::text;
@@ -49,6 +51,16 @@ pub fn between(
         }
     }
     let mut differences = Vec::new();
+    let mut add = |what, rank, [old, new]: [Option<String>; 2]| {
+        differences.push(Difference {
+            kind: Kind::File,
+            subject: Subject::Work,
+            rank,
+            what,
+            old,
+            new,
+        })
+    };
     for (folder, paths) in by_folder {
         // A static library becomes a part of the program.
         let (archives, others): (Vec<_>, Vec<_>) =
@@ -57,19 +69,12 @@ pub fn between(
             if paths.len() > MOST_BY_NAME {
                 let what =
                     format!("{} in {folder}, read by builds", text::count(paths.len(), "file"));
-                differences.push(difference(what, rank, &sides, &|side| names(side, &paths)));
+                add(what, rank, [old, new].map(|side| names(side, &paths)));
                 continue;
             }
             for path in paths {
-                let hashes = |side: &Hashes| {
-                    Some(Vec::from_iter(side.get(path)?.iter().cloned()).join(", "))
-                };
-                differences.push(difference(
-                    format!("{path}, read by a build"),
-                    rank,
-                    &sides,
-                    &hashes,
-                ));
+                let hashes = [old, new].map(|side| Some(side.get(path)?.iter().join(", ")));
+                add(format!("{path}, read by a build"), rank, hashes);
             }
         }
     }
@@ -86,14 +91,4 @@ fn names(side: &Hashes, paths: &[&String]) -> Option<String> {
     let own = paths.iter().filter(|path| side.contains_key(**path));
     let names = Vec::from_iter(own.filter_map(|path| path.rsplit('/').next()));
     (!names.is_empty()).then(|| names.join(", "))
-}
-
-fn difference(
-    what: String,
-    rank: Rank,
-    sides: &[Hashes; 2],
-    value: &dyn Fn(&Hashes) -> Option<String>,
-) -> Difference {
-    let [old, new] = sides.each_ref().map(value);
-    Difference { kind: Kind::File, subject: Subject::Work, rank, what, old, new }
 }

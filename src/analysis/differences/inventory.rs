@@ -1,6 +1,7 @@
 //! How the machines of two runs differ in what they are made of.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::difference::{Difference, Kind, Rank, Subject};
 use crate::analysis::machine::Machine;
@@ -20,8 +21,8 @@ pub fn between(old: &[&Run], new: &[&Run]) -> Vec<Difference> {
         if old.is_empty() || new.is_empty() || is_within(&old, &new) && is_within(&new, &old) {
             continue;
         }
-        let shown = |all: Vec<Value>| Vec::from_iter(all.iter().map(Value::to_string)).join(", ");
-        differences.push(of_machine(rank(field), field.name.to_owned(), shown(old), shown(new)));
+        let [old, new] = [old, new].map(|values| values.iter().join(", "));
+        differences.push(of_machine(rank(field), field.name.to_owned(), old, new));
     }
     differences
 }

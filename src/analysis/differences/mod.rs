@@ -7,6 +7,7 @@ mod software;
 mod traits;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use crate::model::{Cell, HOST, Run, StepId};
 use crate::record::Record;
@@ -68,8 +69,7 @@ fn fold_lone_packages(all: &mut Vec<Difference>) {
         let entry = |it: &Difference| {
             Some(format!("{} {}", it.what.strip_prefix("package ")?, version(it).as_ref()?))
         };
-        Some(Vec::from_iter(lone.iter().filter_map(entry)).join(", "))
-            .filter(|list| !list.is_empty())
+        Some(lone.iter().filter_map(entry).join(", ")).filter(|list| !list.is_empty())
     };
     let (old, new) = (list(|it| &it.old), list(|it| &it.new));
     let what = format!("{} packages that only one side has", lone.len());

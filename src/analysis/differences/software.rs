@@ -119,12 +119,8 @@ pub fn add(traits: &mut Traits, run: &Run, recipe: &str, recorded: &Recorded) {
         let is_uncertain =
             program.cpu_ms.is_some_and(|ms| ms < SURELY_SEEN_MS || !recorded.library_hashes);
         if program.cpu_ms.is_none() || !is_named(program) {
-            let what = format!("program {}", file_name(&program.path));
-            traits.merge(
-                Kind::Program,
-                what,
-                file_trait(&program.path, Some(&program.sha256), rank, is_uncertain),
-            );
+            let file = file_trait(&program.path, Some(&program.sha256), rank, is_uncertain);
+            traits.merge(Kind::Program, format!("program {}", file_name(&program.path)), file);
         }
         for path in &program.libraries {
             let (name, hash) = (library_name(path), run.library_hashes.get(path));
@@ -147,11 +143,8 @@ pub fn add(traits: &mut Traits, run: &Run, recipe: &str, recorded: &Recorded) {
             };
             if recorded.library_hashes || program.cpu_ms.is_none() {
                 let hash = hash.filter(|_| recorded.library_hashes);
-                traits.merge(
-                    Kind::Library,
-                    format!("library {name}"),
-                    file_trait(path, hash, rank, is_uncertain && !is_settled),
-                );
+                let file = file_trait(path, hash, rank, is_uncertain && !is_settled);
+                traits.merge(Kind::Library, format!("library {name}"), file);
             }
         }
     }

@@ -3,12 +3,14 @@
 use std::sync::LazyLock;
 
 use indexmap::{IndexMap, IndexSet};
-use minijinja::Value;
+use itertools::Itertools;
 use regex::Regex;
 
 use super::difference::{Difference, Kind, Rank, Subject};
+use crate::analysis::machine::listed_gpus;
 use crate::model::inventory::Field;
 use crate::model::{Recipe, Run};
+use crate::text::shorten;
 
 pub const HOST_NAME: &str = "host.name";
 pub const TAGS_OF: &str = "tags of ";
@@ -42,7 +44,7 @@ impl Trait {
     }
 
     fn shown(&self) -> String {
-        Vec::from_iter(self.values.values().map(|shown| shown.text.as_str())).join(", ")
+        self.values.values().map(|shown| &shown.text).join(", ")
     }
 }
 
@@ -62,23 +64,17 @@ impl Traits {
     /// All that differs.
     pub fn differences_to(&self, new: &Traits) -> Vec<Difference> {
         let mut differences = Vec::new();
-        for name @ (kind, what) in IndexSet::<_>::from_iter(self.0.keys().chain(new.0.keys())) {
+        for name in IndexSet::<_>::from_iter(self.0.keys().chain(new.0.keys())) {
             let sides = [self.0.get(name), new.0.get(name)];
             let [lost, gained] = [(sides[0], sides[1]), (sides[1], sides[0])]
                 .map(|(own, other)| own.map(|own| own.lacked_by(other)).unwrap_or_default());
             let is_replaced = !lost.is_empty() && !gained.is_empty();
             let is_same = !is_replaced && lost.iter().chain(&gained).all(|it| it.is_uncertain);
             let weightier = sides.into_iter().flatten().min_by_key(|side| side.rank);
-            if let Some(Trait { subject, rank, .. }) = weightier.filter(|_| !is_same) {
+            if let Some(&Trait { subject, rank, .. }) = weightier.filter(|_| !is_same) {
                 let [old, new] = sides.map(|side| side.map(Trait::shown));
-                differences.push(Difference {
-                    kind: *kind,
-                    subject: *subject,
-                    rank: *rank,
-                    what: what.clone(),
-                    old,
-                    new,
-                });
+                let (kind, what) = name.clone();
+                differences.push(Difference { kind, subject, rank, what, old, new });
             }
         }
         differences
@@ -135,22 +131,19 @@ impl Traits {
         // The inventory has its own comparison.
         let facts = run.facts.iter().filter(|(name, _)| Field::named(name).is_none());
         for (name, value) in facts.filter(|(_, value)| !value.is_none()) {
-            if name == HOST_NAME {
-                self.add_about(Subject::Identity, Kind::Fact, name, value);
-                continue;
-            } else if name != "gpu.devices" {
-                self.add(Kind::Fact, name, value);
-                continue;
-            }
-            let devices = crate::template::items(value).unwrap_or_default();
-            let uuid = |device: &Value| Some(device.get_attr("uuid").ok()?.as_str()?.to_owned());
-            for uuid in devices.iter().filter_map(uuid) {
-                self.add_about(
-                    Subject::Identity,
-                    Kind::Fact,
-                    "GPU UUIDs",
-                    crate::text::shorten(&uuid, 12),
-                );
+            match name.as_str() {
+                HOST_NAME => self.add_about(Subject::Identity, Kind::Fact, name, value),
+                "gpu.devices" => {
+                    for uuid in listed_gpus(run).into_iter().filter_map(|gpu| gpu.identity.uuid) {
+                        self.add_about(
+                            Subject::Identity,
+                            Kind::Fact,
+                            "GPU UUIDs",
+                            shorten(&uuid, 12),
+                        );
+                    }
+                }
+                _ => self.add(Kind::Fact, name, value),
             }
         }
         for (name, value) in &run.variables {
@@ -185,11 +178,8 @@ impl Traits {
 
     pub fn add_recipe(&mut self, run: &Run, recipe: &Recipe, suffix: &str, derived: &[&String]) {
         let mut add = |kind, what: String, value: String| self.add(kind, what + suffix, value);
-        add(
-            Kind::Recipe,
-            "recipe".to_owned(),
-            format!("{} [{}]", recipe.name, short(&recipe.hash)),
-        );
+        let version = format!("{} [{}]", recipe.name, short(&recipe.hash));
+        add(Kind::Recipe, "recipe".to_owned(), version);
         for (name, value) in &recipe.params {
             let shown =
                 value.as_str().map_or_else(|| serde_json::json!(value).to_string(), From::from);
@@ -228,11 +218,8 @@ impl Traits {
             // The GPUs' names are among the facts.
             let set = execution.env.iter().filter(|(name, _)| !name.ends_with("_VISIBLE_DEVICES"));
             for (name, value) in set.filter_map(|(name, value)| Some((name, value.as_ref()?))) {
-                add(
-                    Kind::Variable,
-                    format!("${name} of {}", execution.id.step),
-                    without_store(value),
-                );
+                let what = format!("${name} of {}", execution.id.step);
+                add(Kind::Variable, what, without_store(value));
             }
         }
     }

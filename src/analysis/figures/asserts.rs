@@ -1,5 +1,6 @@
 //! The gate `assert`: an expression that each row must meet.
 
+use itertools::Itertools;
 use minijinja::Value;
 
 use crate::analysis::finding::{self, Finding, Kind};
@@ -15,15 +16,10 @@ pub fn parse(source: &str) -> Result<Expression> {
 
 /// The metric and the statistic that a name in an expression means.
 fn column(table: &Table, name: &str) -> Option<(usize, Stat)> {
-    for (position, metric) in table.heading.metrics.iter().enumerate() {
-        let own = metric.columns().into_iter().find(|(column, _)| column == name);
-        if let Some(stat) =
-            own.map(|(_, stat)| stat).or((metric.name == name).then_some(Stat::Median))
-        {
-            return Some((position, stat));
-        }
-    }
-    None
+    table.heading.metrics.iter().enumerate().find_map(|(position, metric)| {
+        let mut columns = metric.columns().into_iter().chain([(metric.name.clone(), Stat::Median)]);
+        columns.find(|(column, _)| column == name).map(|(_, stat)| (position, stat))
+    })
 }
 
 /// What a name means in an expression about a row. A figure with a gap is missing.
@@ -62,7 +58,7 @@ pub fn judge(spec: &Spec, table: &mut Table, assert: &Assert) -> Vec<Finding> {
 }
 
 /// None also if the template uses a value that is missing, which is then why the test is not true.
-fn fill(template: &Option<String>, scope: Scope) -> Option<String> {
+pub fn fill(template: &Option<String>, scope: Scope) -> Option<String> {
     let source = template.as_deref()?;
     Template::parse(source, &Place::whole("the record", source)).ok()?.text(scope).ok()
 }
@@ -114,5 +110,5 @@ fn used_values(spec: &Spec, table: &Table, row: &Row, test: &Expression) -> Stri
             value => format!("{name} is {value}"),
         });
     }
-    if parts.is_empty() { "false".to_owned() } else { Vec::from_iter(parts).join(", ") }
+    if parts.is_empty() { "false".to_owned() } else { parts.iter().join(", ") }
 }

@@ -1,7 +1,8 @@
 //! Figures that only some of their executions or pooled lines gave.
 
+use itertools::Itertools;
+
 use crate::analysis::finding::{self, Finding, Kind};
-use crate::analysis::remarks;
 use crate::table::{Row, Table};
 
 /// A finding if the figure stands for only a part of what was run.
@@ -17,11 +18,8 @@ pub fn in_figure(table: &Table, row: &Row, metric: usize) -> Option<Finding> {
     Some(finding.at_figure(table, row, metric, None))
 }
 
-/// The figures that some executions or pooled lines lack. The table gets a warning of them.
-pub fn in_table(table: &mut Table) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for row in &table.rows {
-        findings.extend((0..row.values.len()).filter_map(|metric| in_figure(table, row, metric)));
-    }
-    remarks::warn_of_first(table, findings)
+/// The figures that some executions or pooled lines lack.
+pub fn in_table(table: &Table) -> Vec<Finding> {
+    let figures = table.rows.iter().cartesian_product(0..table.heading.metrics.len());
+    figures.filter_map(|(row, metric)| in_figure(table, row, metric)).collect()
 }

@@ -51,12 +51,9 @@ pub fn in_some_executions(table: &Table, has_gates: bool, hosts: usize) -> Vec<F
             };
             let (name, place) = (&metric.name, finding::place(table, row));
             let evidence = format!("{name}{place} {lapse} of {} executions", values.len());
-            let finding = Finding::suspect(Kind::Outlier, evidence);
-            findings.push(
-                finding
-                    .action("Look at those executions' logs")
-                    .at_figure(table, row, position, None),
-            );
+            let finding =
+                Finding::suspect(Kind::Outlier, evidence).at_figure(table, row, position, None);
+            findings.push(finding.action("Look at those executions' logs"));
         }
     }
     findings

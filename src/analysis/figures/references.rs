@@ -6,7 +6,7 @@ use std::f64::consts::SQRT_2;
 use indexmap::IndexMap;
 
 use super::{asserts, gaps};
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind, Severity, and_more};
 use crate::analysis::moves::{self, Moves};
 use crate::analysis::noise::{LARGE_GAP, Noise, USUAL_LIMIT, exceeds, is_rounding};
 use crate::analysis::remarks::{self, Gate};
@@ -32,6 +32,12 @@ pub struct Limits {
     pub of_suite: Option<f64>,
     /// How many hosts have such a table.
     pub hosts: usize,
+}
+
+impl Limits {
+    pub fn for_one_host(flag: Option<f64>) -> Limits {
+        Limits { flag, of_suite: None, hosts: 1 }
+    }
 }
 
 fn gate(within: f64) -> Gate {
@@ -161,12 +167,10 @@ impl BaselineNoise {
 
     /// A few figures from one execution show no noise, so only a large loss counts among them.
     fn explains(&self, table: &Table, published: &Published, shortfall: f64) -> bool {
-        let values = &table.rows[published.row].values[published.metric];
+        let row = &table.rows[published.row];
+        let values = &row.values[published.metric];
         let Some(size) = published.move_since(table) else { return false };
-        if table.rows[published.row]
-            .median(published.metric)
-            .is_some_and(|it| is_rounding(it, published.figure))
-        {
+        if row.median(published.metric).is_some_and(|it| is_rounding(it, published.figure)) {
             return true;
         }
         let (moves, repeats) = &self.by_metric[published.metric];
@@ -220,12 +224,9 @@ impl Matches {
             }
             for entry in entries.into_iter().map(|entry| &reference.entries[entry]) {
                 for (metric, about) in spec.heading.metrics.iter().enumerate() {
-                    let figure = entry.get(&about.name).and_then(Cell::number);
-                    matches.figures.extend(figure.map(|figure| Published {
-                        row: position,
-                        metric,
-                        figure,
-                    }));
+                    if let Some(figure) = entry.get(&about.name).and_then(Cell::number) {
+                        matches.figures.push(Published { row: position, metric, figure });
+                    }
                 }
             }
         }
@@ -254,16 +255,10 @@ impl Matches {
             .filter(|entry| spec.points.iter().any(|point| could_give(&point.keys, entry)))
             .collect();
         let first = lacking.first()?;
-        let keys = spec
-            .heading
-            .keys
-            .iter()
-            .filter_map(|key| Some((&key.name, key.show(first.get(&key.name)?))));
-        Some(format!(
-            "{} has a reference, and was not measured{}",
-            label(keys),
-            remarks::more(lacking.len() - 1)
-        ))
+        let keys = spec.heading.keys.iter();
+        let keys = label(keys.filter_map(|key| Some((&key.name, key.show(first.get(&key.name)?)))));
+        let others = and_more(lacking.len() - 1, "figure");
+        Some(format!("{keys} has a reference, and was not measured{others}"))
     }
 }
 

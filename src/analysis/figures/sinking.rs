@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::analysis::finding::{self, Finding, Kind};
-use crate::analysis::noise::{USUAL_LIMIT, exceeds};
+use crate::analysis::noise::{USUAL_LIMIT, between_neighbours, exceeds};
 use crate::model::{Cell, ExecutionStatus, Metric, Run, Spec, Stat};
 use crate::table::Table;
 use crate::text::{duration, percent};
@@ -104,10 +104,7 @@ fn fall(values: &[f64], metric: &Metric) -> Option<Fall> {
     let (earlier, last) = values.split_at(values.len().checked_sub(tail)?);
     let to = Stat::Median.of(last)?;
 
-    // Neighbours differ by noise alone, whatever the trend. For normal noise, their median distance is
-    // 0.954 standard deviations.
-    let steps: Vec<f64> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
-    let noise = Stat::Median.of(&steps)? / 0.954;
+    let noise = between_neighbours(values)?;
 
     // A level is that of the first few values, however few, or of any fifth of them all.
     let starts = (0..).map(|power| (2 << power) - 1).take_while(|length| *length <= earlier.len());
@@ -135,24 +132,16 @@ fn fall(values: &[f64], metric: &Metric) -> Option<Fall> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::random::Random;
-    use crate::model::Better;
+    use crate::analysis::random::{Random, rate};
 
     /// In how many of 200 trials a rate with this shape and noise is found to sink. The shape takes the
     /// share of the time that has passed.
     fn found(executions: usize, noise: f64, shape: fn(f64) -> f64) -> usize {
-        let metric = Metric {
-            name: "v".into(),
-            title: None,
-            unit: None,
-            better: Some(Better::Higher),
-            stats: Vec::new(),
-        };
         let random = &mut Random(1);
         let is_found = |_: &u32| {
             let value =
                 |at: usize| shape(at as f64 / executions as f64) * (1.0 + noise * random.normal());
-            fall(&Vec::from_iter((0..executions).map(value)), &metric).is_some()
+            fall(&Vec::from_iter((0..executions).map(value)), &rate()).is_some()
         };
         (0..200).filter(is_found).count()
     }

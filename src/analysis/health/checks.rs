@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use indexmap::map::Entry;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
+use itertools::Itertools;
 use minijinja::value::{Object, Serde, ValueKind};
 
+use crate::analysis::figures::asserts::{fill, parse};
 use crate::analysis::finding::{Finding, Kind, Severity};
 use crate::analysis::machine::Machine;
+use crate::analysis::merge;
 use crate::analysis::part::{Gpu, Part};
 use crate::error::{Place, Result};
 use crate::model::{
@@ -16,7 +18,7 @@ use crate::model::{
     Subject, UnderLoad, Xid,
 };
 use crate::recipe::health::dotted_names;
-use crate::template::{Expression, Ref, Scope, Template, Value};
+use crate::template::{Expression, Ref, Scope, Value};
 use crate::text::count;
 
 /// Adds the findings of every host's checks. They take the place of what telemetry alone has said of
@@ -51,9 +53,8 @@ pub fn apply(machines: &[Machine], findings: &mut Vec<Finding>) {
 fn share_a_power_limit(machines: &[Machine]) -> bool {
     let hosts = || machines.iter().filter_map(Machine::health).map(|(_, health)| health);
     let gpus = hosts().flat_map(|health| health.before.gpus.iter().chain(&health.last().gpus));
-    let limits: Vec<f64> = gpus.filter_map(|gpu| gpu.power.limit_w).collect();
     hosts().filter(|health| !health.before.gpus.is_empty()).count() > 1
-        && limits.iter().all(|limit| *limit == limits[0])
+        && gpus.filter_map(|gpu| gpu.power.limit_w).all_equal()
 }
 
 pub fn part_of(gpu: &GpuHealth) -> Part {
@@ -110,19 +111,17 @@ impl<'a> Checker<'a, '_> {
         for xid in last.xids.iter().chain(before.xids.iter().filter(is_gone)) {
             of_xids.extend(self.judge_xid(xid));
         }
-        for (first, gpu) in before.gpus.iter().zip(&last.gpus) {
+        for (position, gpu) in last.gpus.iter().enumerate() {
+            // The driver may have answered only after the run.
+            let first = before.gpus.get(position).unwrap_or(gpu);
             findings.extend(self.judge_gpu(first, gpu, &mut of_xids));
-        }
-        // The driver answered only after the run.
-        for gpu in last.gpus.iter().skip(before.gpus.len()) {
-            findings.extend(self.judge_gpu(gpu, gpu, &mut of_xids));
         }
         findings.extend(of_xids);
 
         for first in &before.nics {
-            let mut nic = last.nics.iter().find(|it| it.nic == first.nic).cloned();
-            let nic = nic.get_or_insert_with(|| first.vanished());
-            let moments = self.moments(Serde(first).into(), Serde(&*nic).into());
+            let nic = last.nics.iter().find(|it| it.nic == first.nic).cloned();
+            let nic = nic.unwrap_or_else(|| first.vanished());
+            let moments = self.moments(Serde(first).into(), Serde(&nic).into());
             let own = self.judge(Subject::Nic, &moments);
             findings.extend(own.into_iter().map(|it| it.on(Part::Nic(first.nic.label()))));
         }
@@ -199,7 +198,7 @@ impl<'a> Checker<'a, '_> {
 
     /// A finding for each check that misses, from the last moment at which it does.
     fn judge(&mut self, subject: Subject, moments: &[Moment]) -> Vec<Finding> {
-        let mut by_cause: IndexMap<String, Finding> = IndexMap::new();
+        let mut findings = Vec::new();
         for check in self.checks.iter().filter(|check| check.each == subject) {
             let severity = match check.severity {
                 CheckSeverity::Fault => Severity::Fault,
@@ -213,16 +212,10 @@ impl<'a> Checker<'a, '_> {
             let is_for_it =
                 |it: &&Moment| if check.under_load { it.is_busy } else { !it.is_sampled };
             let mut latest_first = moments.iter().rev().filter(is_for_it);
-            let Some(finding) = latest_first.find_map(|it| self.miss(check, severity, it)) else {
-                continue;
-            };
-            // Two checks can find one fault, as an idle and a busy GPU show the same link.
-            match by_cause.entry(finding.text()) {
-                Entry::Occupied(mut first) => first.get_mut().absorb(finding),
-                Entry::Vacant(place) => drop(place.insert(finding)),
-            }
+            findings.extend(latest_first.find_map(|it| self.miss(check, severity, it)));
         }
-        by_cause.into_values().collect()
+        // Two checks can find one fault, as an idle and a busy GPU show the same link.
+        merge::one_for_each_key(findings.into_iter().map(|finding| (finding.text(), finding)))
     }
 
     fn miss(&mut self, check: &'a Check, severity: Severity, moment: &Moment) -> Option<Finding> {
@@ -252,10 +245,7 @@ impl<'a> Checker<'a, '_> {
                 return Some(Finding::new(Kind::Health, severity, evidence));
             }
         }
-        let text = |source: &Option<String>| {
-            let source = source.as_deref()?;
-            Template::parse(source, &Place::whole("the record", source)).ok()?.text(&scope).ok()
-        };
+        let text = |source| fill(source, &scope);
         let evidence = text(&check.evidence).unwrap_or_else(|| moment.evidence(check, run));
         Some(Finding {
             cause: text(&check.cause),
@@ -267,16 +257,13 @@ impl<'a> Checker<'a, '_> {
     }
 
     fn eval(&mut self, source: &'a str, form: Form, scope: Scope) -> Result<Value> {
-        let parse = || match (form, Place::whole("the record", source)) {
-            (Form::Plain, place) => Expression::parse(source, &place),
-            (Form::Question, place) => Expression::parse_question(source, &place),
-        };
-        self.compiled
-            .entry((source, form))
-            .or_insert_with(parse)
-            .as_ref()
-            .map_err(Clone::clone)?
-            .eval(scope)
+        let expression = self.compiled.entry((source, form)).or_insert_with(|| match form {
+            Form::Plain => parse(source),
+            Form::Question => {
+                Expression::parse_question(source, &Place::whole("the record", source))
+            }
+        });
+        expression.as_ref().map_err(Clone::clone)?.eval(scope)
     }
 }
 
@@ -307,10 +294,7 @@ impl Moment {
     fn evidence(&self, check: &Check, run: &Run) -> String {
         let scope = |target: &Ref| Ok(self.value(target, check, run));
         let shown = |name: &str| {
-            let value = Expression::parse(name, &Place::whole("the record", name))
-                .ok()?
-                .eval(&scope)
-                .ok()?;
+            let value = parse(name).ok()?.eval(&scope).ok()?;
             Some(if value.is_none() { "missing".to_owned() } else { value.to_string() })
         };
         if let (Some(bus_id), Some(text)) = (shown("xid.bus_id"), shown("xid.text")) {
@@ -321,10 +305,8 @@ impl Moment {
             Some(failure) => (failure, "is true"),
             None => (&check.assert, "is not true"),
         };
-        let names: IndexSet<&str> = dotted_names(expression).collect();
-        let values =
-            names.into_iter().filter_map(|name| Some(format!("{name} is {}", shown(name)?)));
-        match values.collect::<Vec<_>>().join(", ") {
+        let names = dotted_names(expression).unique();
+        match names.filter_map(|name| Some(format!("{name} is {}", shown(name)?))).join(", ") {
             none if none.is_empty() => format!("`{expression}` {outcome}"),
             values => format!("`{expression}` {outcome}: {values}"),
         }

@@ -1,8 +1,9 @@
 //! The conditions in which a table was measured: the GPUs' state, other work, and the spread.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind, Severity, and_more};
 use crate::analysis::machine::Machine;
 use crate::analysis::part::Part;
 use crate::analysis::remarks;
@@ -72,8 +73,7 @@ pub fn judge_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     // These two are findings of the machine, and bear on each of its tables.
     table.warnings.extend(run.gpu_problems.iter().map(ToString::to_string));
     table.warnings.extend(spec.gpus.as_ref().and_then(|gpus| gpus.shortfall()));
-    let mut told = IndexSet::new();
-    findings.retain(|finding| told.insert(finding.text()));
+    let findings = Vec::from_iter(findings.into_iter().unique_by(Finding::text));
     remarks::warn_of_each(table, &findings);
     let traces: Vec<&GpuTrace> = measured.iter().flat_map(|it| &it.telemetry.gpus).collect();
     table.notes.extend(gpu_state(&traces));
@@ -102,14 +102,12 @@ fn output_warnings(executions: &[&Execution]) -> Vec<Finding> {
         for warning in &execution.warnings {
             let is_gap =
                 execution.gaps.contains(warning) && execution.verdict == ExecutionStatus::Ok;
-            findings.push(if is_gap {
-                Finding {
-                    group: execution.id.hosts(),
-                    ..Finding::suspect(Kind::Unreadable, warning)
-                }
+            if is_gap {
+                let finding = Finding::suspect(Kind::Unreadable, warning);
+                findings.push(Finding { group: execution.id.hosts(), ..finding });
             } else {
-                Finding::note(Kind::Warning, warning)
-            });
+                findings.push(Finding::note(Kind::Warning, warning));
+            }
         }
         if let Some(cause) = &execution.telemetry.error {
             let evidence = format!("the GPUs' state could not be read: {cause}");
@@ -142,7 +140,7 @@ fn describe_problem(problem: &GpuProblem) -> Finding {
     Finding::new(Kind::GpuProblem, severity, evidence).on(part).action(action)
 }
 
-fn readings(traces: &[&GpuTrace], read: fn(&Sample) -> Option<f64>) -> Vec<f64> {
+pub fn readings(traces: &[&GpuTrace], read: fn(&Sample) -> Option<f64>) -> Vec<f64> {
     traces.iter().flat_map(|trace| &trace.samples).filter_map(read).collect()
 }
 
@@ -164,46 +162,37 @@ fn judge_gpus(executions: &[&Execution]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(rivals(unplaced));
     for ((host, device), traces) in by_gpu {
         let part = Part::gpu(Some(device), Some(&traces[0].bus_id));
-        for finding in judge_gpu(&traces, is_rival_named) {
-            findings.push(Finding {
-                host: host.clone(),
-                part: finding.part.clone().or(Some(part.clone())),
-                ..finding
-            });
+        for mut finding in judge_gpu(&traces, is_rival_named) {
+            finding.part.get_or_insert(part.clone());
+            findings.push(Finding { host: host.clone(), ..finding });
         }
     }
     findings
 }
 
 fn rivals(names: IndexSet<&str>) -> Option<Finding> {
-    let names = Some(Vec::from_iter(names).join(", ")).filter(|names| !names.is_empty())?;
+    let names = Some(names.iter().join(", ")).filter(|names| !names.is_empty())?;
     let finding = Finding::suspect(Kind::Rival, format!("another process was on the GPU: {names}"));
     Some(finding.action("Stop it and measure again").slowing())
 }
 
 fn judge_gpu(traces: &[&GpuTrace], is_rival_named: bool) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(rivals(
-        traces.iter().flat_map(|it| &it.rivals).map(String::as_str).collect(),
-    ));
+    let names = traces.iter().flat_map(|trace| &trace.rivals).map(String::as_str);
+    let mut findings = Vec::from_iter(rivals(names.collect()));
     let hottest = Stat::Max.of(&readings(traces, |sample| sample.temperature_c));
     let heat = hottest.map(|degrees| format!(", at up to {degrees} °C")).unwrap_or_default();
     for reason in traces.iter().flat_map(|trace| &trace.throttle) {
         findings.extend(throttling(reason, &heat));
     }
-    for kind in
-        traces.iter().flat_map(|trace| trace.problem_before.into_iter().chain(trace.problem))
-    {
-        findings.push(describe_problem(&GpuProblem::on_gpu(
-            kind,
-            traces[0].device,
-            &traces[0].bus_id,
-        )));
+    let GpuTrace { device, bus_id, .. } = traces[0];
+    for kind in traces.iter().flat_map(|it| [it.problem_before, it.problem]).flatten() {
+        findings.push(describe_problem(&GpuProblem::on_gpu(kind, *device, bus_id)));
     }
 
     let uncorrected: u64 = traces.iter().filter_map(|trace| trace.ecc_uncorrected).sum();
     if uncorrected > 0 {
         let evidence = count(uncorrected as usize, "uncorrected ECC error");
-        let finding = Finding::new(Kind::MemoryErrors, Severity::Fault, evidence);
+        let finding = Finding::fault(Kind::MemoryErrors, evidence);
         findings.push(finding.action("Its results cannot be trusted; have it checked"));
     }
     let corrected: u64 = traces.iter().filter_map(|trace| trace.ecc_corrected).sum();
@@ -312,7 +301,7 @@ fn wide_spread(table: &Table, has_warmup: bool) -> Option<Finding> {
     }
     let &(range, row, metric, values) = wide.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let place = table.place_of(row, 0..row.keys.len());
-    let others = remarks::more(wide.len() - 1);
+    let others = and_more(wide.len() - 1, "figure");
     let evidence =
         format!("wide spread: {}{place} varies by {}{others}", metric.name, percent(range));
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::counters::{Parts, Readings};
+use super::counters::{PartCollector, Parts};
 use super::detect::Detected;
 use super::scope::{Scope, is_given_fewer_gpus};
 use super::series::{Identity, Series, SeriesRun, TableHistory, TrackedFigure};
@@ -25,7 +25,7 @@ pub struct Collector {
     series: IndexMap<Identity, Collected>,
     /// The part that each host of a fleet has in a series.
     of_hosts: IndexMap<(Identity, String), Collected>,
-    readings: Readings,
+    parts: PartCollector,
 }
 
 /// What the records hold, before it is judged.
@@ -73,7 +73,7 @@ impl Collector {
         machines.retain(|machine| machine.earlier_run.is_none());
         let is_wanted = |run: &Run| run.recipes.iter().any(|recipe| wanted(run, recipe));
         let read = Vec::from_iter(machines.iter().filter(|it| it.run.is_some_and(is_wanted)));
-        self.readings.add(record, &read, &self.scope);
+        self.parts.add(record, &read, &self.scope);
 
         let mut alike: IndexMap<Identity, Vec<Measured>> = IndexMap::new();
         for machine in &machines {
@@ -170,7 +170,7 @@ impl Collector {
                 all.push(series);
             }
         }
-        Collection { series: all, parts: self.readings.finish(&self.scope), scope: self.scope }
+        Collection { series: all, parts: self.parts.finish(&self.scope), scope: self.scope }
     }
 }
 
@@ -260,15 +260,13 @@ impl Collected {
         for (cells, rows) in rows {
             for (position, metric) in heading.metrics.iter().enumerate() {
                 let Some(level) = Level::pooled(&rows, position, 1.0) else { continue };
-                let figure =
-                    figures.entry((cells.clone(), metric.name.clone())).or_insert_with(|| {
-                        TrackedFigure {
-                            keys: keys.iter().cloned().zip(cells.clone()).collect(),
-                            metric: metric.clone(),
-                            values: Vec::new(),
-                            detected: Detected::default(),
-                        }
-                    });
+                let name = (cells.clone(), metric.name.clone());
+                let figure = figures.entry(name).or_insert_with(|| TrackedFigure {
+                    keys: keys.iter().cloned().zip(cells.clone()).collect(),
+                    metric: metric.clone(),
+                    values: Vec::new(),
+                    detected: Detected::default(),
+                });
                 if figure.metric != *metric {
                     figure.change_to(metric);
                 }

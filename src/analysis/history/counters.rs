@@ -29,7 +29,7 @@ pub struct Counter {
     pub title: &'static str,
     pub action: &'static str,
     read: Read,
-    kind: Kind,
+    kind: CounterKind,
 }
 
 enum Read {
@@ -37,7 +37,7 @@ enum Read {
     Port(fn(&NicHealth) -> Option<u64>),
 }
 
-enum Kind {
+enum CounterKind {
     /// It stays with the part.
     Damage,
     /// A healthy part may have so many.
@@ -61,11 +61,11 @@ static COUNTERS: [Counter; 9] = [
 ];
 
 const fn damage(title: &'static str, read: fn(&GpuHealth) -> Option<u64>) -> Counter {
-    Counter { title, action: MEMORY, read: Read::Gpu(read), kind: Kind::Damage }
+    Counter { title, action: MEMORY, read: Read::Gpu(read), kind: CounterKind::Damage }
 }
 
 const fn errors(title: &'static str, per_day: f64, action: &'static str, read: Read) -> Counter {
-    Counter { title, action, read, kind: Kind::Errors { per_day } }
+    Counter { title, action, read, kind: CounterKind::Errors { per_day } }
 }
 
 /// The runs in a row in which a part was in one place.
@@ -116,7 +116,7 @@ pub struct Parts {
 
 /// Takes the readings out of records, which must come in order of time.
 #[derive(Default)]
-pub struct Readings {
+pub struct PartCollector {
     runs: Vec<(String, Timestamp)>,
     /// A GPU is known by its UUID, and so is followed to another host.
     parts: IndexMap<String, Seen>,
@@ -137,7 +137,7 @@ struct Seen {
     counts: [Vec<(usize, u64)>; COUNTERS.len()],
 }
 
-impl Readings {
+impl PartCollector {
     pub fn add(&mut self, record: &Record, machines: &[&Machine], scope: &Scope) {
         let read = Vec::from_iter(machines.iter().filter_map(|it| Some((it, it.health()?))));
         if read.is_empty() {
@@ -203,7 +203,7 @@ impl Readings {
     /// The parts in the scope. Those that have been replaced, or are no longer read, are left out
     /// unless they are asked for.
     pub fn finish(self, scope: &Scope) -> Parts {
-        let Readings { runs, parts, slots, hosts, latest, missed_by } = self;
+        let PartCollector { runs, parts, slots, hosts, latest, missed_by } = self;
         let times = Vec::from_iter(runs.iter().map(|(_, time)| *time));
         let mut gains = Vec::from_iter(parts.values().map(|_| Vec::new()));
         for (index, counter) in COUNTERS.iter().enumerate() {
@@ -245,8 +245,8 @@ impl Counter {
             let Trend { size, rises, per_day: rate, latest } = trend?;
             let is_often = rises.len() >= FEWEST_RISES;
             let keeps_rising = match self.kind {
-                Kind::Damage => is_often || size >= MUCH_DAMAGE,
-                Kind::Errors { per_day } => {
+                CounterKind::Damage => is_often || size >= MUCH_DAMAGE,
+                CounterKind::Errors { per_day } => {
                     let usual = median_of_others(&rates, rate).unwrap_or(0.0);
                     is_often && rate > per_day.max(TIMES_THE_OTHERS * usual)
                 }
@@ -260,7 +260,7 @@ impl Counter {
     fn trend(&self, mut counts: &[(usize, u64)], runs: &[(String, Timestamp)]) -> Option<Trend> {
         let &[_, .., (last, latest)] = counts else { return None };
         let age = |run: usize| runs[last].1.duration_since(runs[run].1).as_secs_f64() / DAY_SECONDS;
-        if matches!(self.kind, Kind::Errors { .. }) {
+        if matches!(self.kind, CounterKind::Errors { .. }) {
             let older = counts.partition_point(|(run, _)| age(*run) > 1.0);
             counts = &counts[older.min(counts.len().saturating_sub(LATEST_RUNS))..];
         }

@@ -6,9 +6,11 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::squares::{FittedLine, Points, Sums, chance};
+use crate::analysis::noise::between_neighbours;
 use crate::model::Stat;
 
 /// With fewer runs, nothing can be told from noise.
@@ -77,7 +79,7 @@ pub struct Thresholds<'a> {
 
 /// `values` has one for each run, which is absent where the run is a gap.
 pub fn detect(values: &[Option<f64>], limits: Thresholds) -> Detected {
-    let runs: Vec<usize> = (0..values.len()).filter(|run| values[*run].is_some()).collect();
+    let runs: Vec<usize> = values.iter().positions(Option::is_some).collect();
     let values: Vec<f64> = values.iter().flatten().copied().collect();
     if values.len() < FEWEST_RUNS {
         return Detected::default();
@@ -166,9 +168,7 @@ impl Transform {
 
 /// An estimate that neither a step nor a wild run moves much.
 pub fn noise_from_differences(values: &[f64]) -> f64 {
-    let sizes: Vec<f64> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
-    // Half of the differences of normal values are within 0.954 of their standard deviation.
-    (Stat::Median.of(&sizes).unwrap_or(0.0) / 0.954).max(LEAST_NOISE)
+    between_neighbours(values).unwrap_or(0.0).max(LEAST_NOISE)
 }
 
 /// The value that a run counts with. A wild run has none, unless the run beside it is far out on the
@@ -228,9 +228,8 @@ struct Fit<'a> {
 
 impl Fit<'_> {
     fn levels(&self) -> Vec<Range<usize>> {
-        let edges: Vec<usize> =
-            [0].into_iter().chain(self.cuts.clone()).chain([self.points.len()]).collect();
-        edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
+        let edges = [0].into_iter().chain(self.cuts.iter().copied()).chain([self.points.len()]);
+        edges.tuple_windows().map(|(start, end)| start..end).collect()
     }
 
     fn error(&self, levels: &[Range<usize>]) -> f64 {
@@ -337,19 +336,13 @@ impl Fit<'_> {
             let shape: Vec<f64> =
                 (first.start..count).map(|at| (at + 1).saturating_sub(start) as f64).collect();
             let limit = if is_shared { CHANCE_IF_SHARED } else { self.limit() };
+            let values = &self.points.values[first.start..];
             if gain > best.map_or(0.0, |(gain, _)| gain)
                 && self.scale.fraction(line.level, line.level + rise) > self.limits.within
-                && chance(
-                    &shape,
-                    &self.points.values[first.start..],
-                    noise * self.limits.inflation,
-                    freedom,
-                ) < limit
+                && chance(&shape, values, noise * self.limits.inflation, freedom) < limit
             {
-                best = Some((
-                    gain,
-                    Drift { from: first.start, start, level: line.level, rise, noise },
-                ));
+                let drift = Drift { from: first.start, start, level: line.level, rise, noise };
+                best = Some((gain, drift));
             }
         }
         best.map(|(_, drift)| drift)

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::detect::{
     Detected, LEAST_NOISE, Shape, Shift, Thresholds, Transform, detect, noise_from_differences,
@@ -45,8 +46,7 @@ pub fn detect_in(hosts: &mut [Series], within: f64) {
     }
     for (tracks, figures) in alike.into_values().filter(|(tracks, _)| tracks.len() > 1) {
         for (figure, mut detected) in figures.into_iter().zip(judge(&tracks, tests, within)) {
-            let runs =
-                Vec::from_iter((0..figure.values.len()).filter(|at| figure.values[*at].is_some()));
+            let runs = Vec::from_iter(figure.values.iter().positions(Option::is_some));
             detected.shifts.iter_mut().for_each(|shift| shift.run = runs[shift.run]);
             figure.detected = detected;
         }
@@ -73,7 +73,7 @@ pub fn judge(tracks: &[Track], tests: usize, within: f64) -> Vec<Detected> {
 
     for ((detected, track), apart) in found.iter_mut().zip(tracks).zip(&apart) {
         let own = Vec::from_iter(track.iter().map(|(_, value)| *value));
-        let host = Host {
+        let host = HostFigure {
             own: scaled(&own),
             apart: scaled(apart),
             scale,
@@ -141,7 +141,7 @@ fn spikes(values: &[f64]) -> Vec<f64> {
 }
 
 /// One figure of one host, on a scale where equal fractions are equal distances.
-struct Host<'a> {
+struct HostFigure<'a> {
     own: Vec<f64>,
     /// Without what the other hosts share.
     apart: Vec<f64>,
@@ -152,7 +152,7 @@ struct Host<'a> {
     within: f64,
 }
 
-impl Host<'_> {
+impl HostFigure<'_> {
     /// Takes back the weakest shift until all that are left have the `needed` evidence.
     fn prune(&self, shifts: &mut Vec<Shift>, needed: f64) {
         loop {

@@ -14,16 +14,15 @@ mod verdict;
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
-
 use super::differences::Difference;
+use super::groups::grouped_by;
+pub use super::verdict::Objection;
 use crate::text::count;
 pub use collector::{Collection, Collector};
 pub use counters::{Gain, PartHistory, Parts, Stay};
 pub use detect::{FEWEST_RUNS, Shape, Shift};
 pub use scope::Scope;
 pub use series::{Series, SeriesRun, TableHistory, TrackedFigure};
-pub use verdict::Objection;
 
 /// A smaller change is none. It is below that of a comparison, as many runs show more than two.
 pub const DEFAULT_WITHIN: f64 = 0.03;
@@ -197,55 +196,40 @@ impl Series {
 
     /// What the verdict does not cover.
     pub fn warnings(&self) -> Vec<String> {
-        let (mut warnings, all) = (Vec::new(), self.figures().count());
-        let Some(latest) = self.runs.last() else { return warnings };
-        let is_wild = |figure: &&TrackedFigure| {
-            figure.detected.is_latest_wild && figure.values.last().is_some_and(Option::is_some)
-        };
+        let Some(latest) = self.runs.last() else { return Vec::new() };
         if self.has_ended {
             return vec![format!("it has not been run since {}, so it is not judged", latest.name)];
         }
-        let wild = self.figures().filter(is_wild).count();
-        if wild > 0 {
-            warnings.push(format!(
-                "in the latest run, {}, {wild} of {} stood out; one run is no change, so run it again",
-                latest.name,
-                count(all, "figure")
-            ));
-        }
-        warnings
+        let is_wild = |figure: &&TrackedFigure| {
+            figure.detected.is_latest_wild && figure.values.last().is_some_and(Option::is_some)
+        };
+        let wild @ 1.. = self.figures().filter(is_wild).count() else { return Vec::new() };
+        let (run, all) = (&latest.name, count(self.figures().count(), "figure"));
+        vec![format!(
+            "in the latest run, {run}, {wild} of {all} stood out; one run is no change, so run it again"
+        )]
     }
 }
 
 fn detect_in(series: &mut Series, within: f64) {
-    // The positions of the figures of each table and metric.
-    let mut groups: IndexMap<(usize, String), Vec<usize>> = IndexMap::new();
-    for (index, table) in series.tables.iter().enumerate() {
-        for (position, figure) in table.figures.iter().enumerate() {
-            groups.entry((index, figure.metric.name.clone())).or_default().push(position);
-        }
+    let figures = series.figures().count();
+    let mut groups = Vec::new();
+    for table in &mut series.tables {
+        groups.extend(grouped_by(&mut table.figures, |it| it.metric.name.clone()).into_values());
     }
-    let tests = rows::Tests { figures: series.figures().count(), metrics: groups.len() };
-    for ((table, _), positions) in groups {
-        let figures = &mut series.tables[table].figures;
-        let rows: Vec<&[Option<f64>]> =
-            positions.iter().map(|at| &figures[*at].values[..]).collect();
-        for (position, detected) in positions.iter().zip(rows::judge(&rows, tests, within)) {
-            figures[*position].detected = detected;
-        }
+    let tests = rows::Tests { figures, metrics: groups.len() };
+    for figures in groups {
+        let rows = Vec::from_iter(figures.iter().map(|figure| &figure.values[..]));
+        let found = rows::judge(&rows, tests, within);
+        figures.into_iter().zip(found).for_each(|(figure, found)| figure.detected = found);
     }
 }
 
 /// The changes that happened together: in one series, at one run, and of one shape.
 pub fn by_run<'a>(changes: &[Change<'a>]) -> Vec<Vec<Change<'a>>> {
-    let mut groups: IndexMap<_, Vec<Change>> = IndexMap::new();
-    for change in changes {
+    let groups = grouped_by(changes.iter().copied(), |&Change { series, shift, .. }| {
         // Rows that drift together seem to start at different runs.
-        let run = (change.shift.shape == Shape::Step).then_some(change.shift.run);
-        groups
-            .entry((&change.series.identity, &change.series.host, run))
-            .or_default()
-            .push(*change);
-    }
+        (&series.identity, &series.host, (shift.shape == Shape::Step).then_some(shift.run))
+    });
     groups.into_values().collect()
 }

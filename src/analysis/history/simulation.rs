@@ -40,7 +40,7 @@ fn rate(name: &str, mut trial: impl FnMut(&mut Random) -> bool) -> f64 {
 }
 
 fn between(random: &mut Random, first: usize, last: usize) -> usize {
-    first + (random.uniform() * (last + 1 - first) as f64) as usize
+    first + random.below(last + 1 - first)
 }
 
 #[test]
@@ -128,10 +128,10 @@ fn a_steady_history_seldom_raises_an_alarm_even_with_a_wild_run() {
 const FLEET_RUNS: usize = 20;
 
 /// How a steady host's value differs from its level, given its number and how it differed last time.
-type Noise = fn(&mut Random, usize, f64) -> f64;
+type Scatter = fn(&mut Random, usize, f64) -> f64;
 
-const NORMAL: Noise = |random, _, _| NOISE * random.normal();
-const NOISES: [(&str, Noise); 6] = [
+const NORMAL: Scatter = |random, _, _| NOISE * random.normal();
+const NOISES: [(&str, Scatter); 6] = [
     ("normal", NORMAL),
     ("heavy tails", |random, _, _| NOISE * random.heavy()),
     ("some hosts are noisier", |random, host, _| {
@@ -149,7 +149,7 @@ const NOISES: [(&str, Noise); 6] = [
 fn simulate_fleet(
     random: &mut Random,
     (hosts, figures): (usize, usize),
-    noise: Noise,
+    noise: Scatter,
     effect: impl Fn(usize, usize) -> f64,
 ) -> Vec<Detected> {
     let shared = Vec::from_iter((0..FLEET_RUNS).map(|_| NOISE * random.normal()));

@@ -1,27 +1,17 @@
 //! The verdict on a history: what its latest runs lack, and what is worse in them.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::{FEWEST_RUNS, History, Scope, Series, TableHistory, TrackedFigure};
+use crate::analysis::finding::and_more;
 use crate::analysis::moves::{self, LARGE_LOSS, Moves};
 use crate::analysis::noise::{COLLAPSE, is_rounding};
+use crate::analysis::verdict::Objection;
 use crate::analysis::{Judgement, Verdict};
 use crate::hostlist;
 use crate::model::Stat;
 use crate::text::count;
-
-/// A reason why a history does not pass.
-#[derive(Clone)]
-pub struct Objection {
-    pub judgement: Judgement,
-    pub text: String,
-}
-
-impl Objection {
-    pub fn new(verdict: Verdict, text: String) -> Objection {
-        Objection { judgement: verdict.into(), text }
-    }
-}
 
 impl History {
     pub fn judgement(&self) -> Judgement {
@@ -46,9 +36,7 @@ impl History {
                 let all = count(all, "figure");
                 format!("none of {all} shows a lasting loss{hosts}")
             }
-            (objections, _) => {
-                Vec::from_iter(objections.iter().map(|it| it.text.as_str())).join("; ")
-            }
+            (objections, _) => objections.iter().map(|it| &it.text).join("; "),
         }
     }
 
@@ -71,10 +59,7 @@ impl History {
         let mut objections = Vec::new();
         let mut rising = self.gains().filter(|(_, gain)| gain.keeps_rising);
         if let Some((part, gain)) = rising.next() {
-            let more = match rising.count() {
-                0 => String::new(),
-                more => format!(" (and {})", count(more, "more count")),
-            };
+            let more = and_more(rising.count(), "count");
             let text = format!("{} {}: {gain}{more}", part.place().host, part.place().part);
             objections.push(Objection::new(Verdict::Suspect, text));
         }
@@ -92,21 +77,20 @@ impl History {
         let is_worse = |figure: &&TrackedFigure| {
             (0..figure.detected.shifts.len()).any(|shift| figure.is_regression(shift, self.within))
         };
+        let in_words = |number: usize| match number {
+            1 => "is worse in the latest runs than it was",
+            _ => "are worse in the latest runs than they were",
+        };
         let mut objections = Vec::new();
         if let worse @ 1.. = self.figures_still_run().filter(is_worse).count() {
-            let (is, it_was) = if worse == 1 { ("is", "it was") } else { ("are", "they were") };
             let all = count(self.judged_figures(), "figure");
-            let text = format!("{worse} of {all} {is} worse in the latest runs than {it_was}");
+            let text = format!("{worse} of {all} {}", in_words(worse));
             objections.push(Objection::new(Verdict::Fail, text));
         }
         let hosts = self.hosts_with(|figure| is_worse(&figure));
         if !hosts.is_empty() {
-            let (is, it_was) =
-                if hosts.len() == 1 { ("is", "it was") } else { ("are", "they were") };
-            let hosts = hostlist::brief(hosts);
-            let text = format!(
-                "{hosts} {is} worse in the latest runs than {it_was}, unlike the other hosts"
-            );
+            let are_worse = in_words(hosts.len());
+            let text = format!("{} {are_worse}, unlike the other hosts", hostlist::brief(hosts));
             objections.push(Objection::new(Verdict::Fail, text));
         }
         for series in self.series.iter().filter(|series| !series.has_ended) {
@@ -169,8 +153,6 @@ fn latest_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Obj
     })?;
     let place = format!("{} {} {}", series.name_of(table), figure.metric.name, figure.row());
     let [old, new] = [old, new].map(|value| figure.metric.show(value));
-    Some(Objection::new(
-        Verdict::Suspect,
-        format!("{} went from {old} to {new} in the latest run", place.trim_end()),
-    ))
+    let text = format!("{} went from {old} to {new} in the latest run", place.trim_end());
+    Some(Objection::new(Verdict::Suspect, text))
 }

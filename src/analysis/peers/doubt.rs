@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::{MOST_EXECUTIONS, Standing};
-use crate::analysis::finding::{self, Finding, Kind};
+use crate::analysis::finding::{self, Finding, Kind, and_more};
 use crate::analysis::{Assessment, remarks};
 use crate::model::{ExecutionStatus, FurtherRound, HostGroup, Run, RunState};
 use crate::record::Record;
@@ -36,7 +36,7 @@ pub fn notes(table: &mut Table, standings: &[Standing]) -> Vec<Finding> {
     }
     if let Some((host, first)) = by_host.first() {
         let host = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
-        let warning = format!("{host}{}{}", first.text(), remarks::more(doubtful.len() - 1));
+        let warning = format!("{host}{}{}", first.text(), and_more(doubtful.len() - 1, "figure"));
         remarks::warn_of_each(table, [&Finding::note(Kind::Doubt, warning)]);
     }
     by_host.into_values().collect()

@@ -1,10 +1,9 @@
 //! The gate `peers` over a key of one machine's table, such as `device`.
 
-use indexmap::IndexMap;
-
 use super::{Rank, Standing, doubt, outliers};
 use crate::analysis::figures::gaps;
 use crate::analysis::finding::Finding;
+use crate::analysis::groups::grouped;
 use crate::analysis::remarks::{self, Gate};
 use crate::model::Peers;
 use crate::table::Table;
@@ -30,14 +29,14 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
     standings.retain(|standing| peers.judges(&table.heading.metrics[standing.metric]));
     gate.count(standings.len());
 
-    let mut behind: IndexMap<String, Vec<Finding>> = IndexMap::new();
-    for standing in &standings {
-        if let Some(finding) = miss_among_peers(table, standing) {
-            let who =
-                table.heading.describe(&table.rows[standing.row].keys, moving.iter().copied());
-            behind.entry(who).or_default().push(finding);
-        }
-    }
+    let behind = grouped(standings.iter().filter_map(|standing| {
+        let row = &table.rows[standing.row];
+        let finding = match standing.rank {
+            Rank::Behind => outliers::finding_of(table, standing),
+            _ => gaps::in_figure(table, row, standing.metric)?,
+        };
+        Some((table.heading.describe(&row.keys, moving.iter().copied()), finding))
+    }));
     gate.misses_by_part(behind, table, Finding::all_evidence);
     for (position, metric) in table.heading.metrics.iter().enumerate() {
         let is_empty = table.rows.iter().all(|row| row.values[position].is_empty());
@@ -46,11 +45,4 @@ fn among_peers(peers: &Peers, table: &Table) -> (Gate, Vec<Standing>) {
         }
     }
     (gate, standings)
-}
-
-fn miss_among_peers(table: &Table, standing: &Standing) -> Option<Finding> {
-    if standing.rank == Rank::Behind {
-        return Some(outliers::finding_of(table, standing));
-    }
-    gaps::in_figure(table, &table.rows[standing.row], standing.metric)
 }

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use crate::analysis::finding::Finding;
+use crate::analysis::groups::{grouped, grouped_by};
 use crate::analysis::merge;
 use crate::analysis::part::Part;
+use crate::hostlist::brief;
 use crate::model::{Better, HostGroup, Metric, Stat};
 use crate::table::Row;
 
@@ -49,21 +52,11 @@ pub fn among_better_hosts<'a>(
 /// Gives each finding of a group of hosts to a host. A host that bad pairs have in common takes them
 /// all; any other pair is a finding of the link, on both of its hosts. `tried` has the good groups too.
 pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Finding> {
-    let mut assigned = Vec::new();
+    let (of_groups, mut assigned): (Vec<_>, Vec<_>) =
+        findings.into_iter().partition(|it| it.group.is_some());
     // A rail is judged by itself, so that it is the NIC that is named.
-    let mut by_part: IndexMap<Option<Part>, IndexMap<HostGroup, Vec<Finding>>> = IndexMap::new();
-    for mut finding in findings {
-        match finding.group.take() {
-            Some(group) => by_part
-                .entry(finding.part.clone())
-                .or_default()
-                .entry(group)
-                .or_default()
-                .push(finding),
-            None => assigned.push(finding),
-        }
-    }
-    for (part, bad) in by_part {
+    for (part, own) in grouped_by(of_groups, |finding| finding.part.clone()) {
+        let bad = grouped(own.into_iter().filter_map(|mut it| Some((it.group.take()?, it))));
         let groups: Vec<&HostGroup> = bad.keys().collect();
         let mut explained = HashSet::new();
         // If all are bad, no host is to blame more than another.
@@ -72,31 +65,25 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
         for Suspect { host, bad_pairs, all_pairs } in common {
             let mut own = Vec::new();
             for pair in &bad_pairs {
-                let evidence = |it: &Finding| {
-                    format!("with {}: {}", others_than(host, groups[*pair]), it.evidence)
-                };
+                let others = brief(groups[*pair].names().filter(|name| *name != host));
+                let evidence = |it: &Finding| format!("with {others}: {}", it.evidence);
                 own.extend(
                     bad[*pair].iter().map(|it| Finding { evidence: evidence(it), ..it.clone() }),
                 );
             }
             if let Some(mut lead) = merge::merged(own, None) {
-                lead.evidence = format!(
-                    "bad in {} of its {all_pairs} pairs; {}",
-                    bad_pairs.len(),
-                    lead.evidence
-                );
+                let bad = bad_pairs.len();
+                lead.evidence = format!("bad in {bad} of its {all_pairs} pairs; {}", lead.evidence);
                 let names = bad_pairs.iter().flat_map(|pair| groups[*pair].names());
                 lead.partners = names.filter(|name| *name != host).map(String::from).collect();
                 assigned.push(Finding { others: 0, ..lead.on_host(host) });
             }
             explained.extend(bad_pairs);
         }
-        for (index, (group, own)) in bad.iter().enumerate() {
-            let Some(mut lead) =
-                merge::merged(own.clone(), None).filter(|_| !explained.contains(&index))
-            else {
-                continue;
-            };
+        for (_, (group, own)) in
+            bad.into_iter().enumerate().filter(|(at, _)| !explained.contains(at))
+        {
+            let Some(mut lead) = merge::merged(own, None) else { continue };
             if let Some(part) = &part {
                 lead.evidence = format!("{part}: {}", lead.evidence);
             }
@@ -105,10 +92,6 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
         }
     }
     assigned
-}
-
-fn others_than(host: &str, group: &HostGroup) -> String {
-    crate::hostlist::brief(group.names().filter(|name| *name != host))
 }
 
 struct Suspect<'a> {
@@ -120,16 +103,9 @@ struct Suspect<'a> {
 
 /// The hosts that explain `bad`. A host does if it is in at least two of them, and they are most of its pairs.
 fn common_hosts<'a>(bad: &[&'a HostGroup], tried: &IndexSet<HostGroup>) -> Vec<Suspect<'a>> {
-    let mut totals: IndexMap<&str, usize> = IndexMap::new();
-    for host in tried.iter().flat_map(HostGroup::names) {
-        *totals.entry(host).or_default() += 1;
-    }
-    let mut by_host: IndexMap<&str, Vec<usize>> = IndexMap::new();
-    for (index, pair) in bad.iter().enumerate() {
-        for host in pair.names() {
-            by_host.entry(host).or_default().push(index);
-        }
-    }
+    let totals = tried.iter().flat_map(HostGroup::names).counts();
+    let hosts = bad.iter().enumerate().flat_map(|(at, pair)| pair.names().map(move |it| (it, at)));
+    let mut by_host = grouped(hosts);
     by_host.sort_by_cached_key(|_, pairs| std::cmp::Reverse(pairs.len()));
 
     let mut suspects = Vec::new();

@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 
-use indexmap::IndexMap;
-
 use super::evidence::{Cause, Culprit, Edge, are_nearly_all_bad, by_host, count_bad};
 use super::layout::{Host, Layout};
 use super::sides::Sides;
 use super::switches;
+use crate::analysis::groups::grouped_by;
 
 /// How often stray bad pairs alone may name a host in one search.
 const FALSE_BLAME: f64 = 0.002;
@@ -76,11 +75,8 @@ impl Explanation {
 
     /// A pair that was bad both ways round.
     fn blame_links(&mut self) {
-        let mut by_pair = IndexMap::<[Host; 2], Vec<Edge>>::new();
         let in_order = |Edge { ends: [a, b], .. }: &Edge| [*a.min(b), *a.max(b)];
-        for edge in self.left.iter().filter(|edge| edge.is_bad) {
-            by_pair.entry(in_order(edge)).or_default().push(*edge);
-        }
+        let mut by_pair = grouped_by(self.left.iter().copied().filter(|it| it.is_bad), in_order);
         by_pair.retain(|_, edges| edges.len() > 1);
         self.left.retain(|edge| !by_pair.contains_key(&in_order(edge)));
         let links = by_pair.into_iter();

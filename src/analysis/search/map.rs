@@ -1,9 +1,10 @@
 //! What a picture of a search shows.
 
-use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::evidence::Cause;
 use super::state::{Blame, State};
+use crate::analysis::groups::grouped_by;
 use crate::table::Table;
 
 pub struct FabricMap {
@@ -26,11 +27,8 @@ pub struct Leaf {
 impl FabricMap {
     pub(super) fn new(tables: &[&Table], state: &State, blames: &[Blame]) -> FabricMap {
         let layout = &state.layout;
-        let mut by_domains = IndexMap::<&[usize], Vec<usize>>::new();
-        (0..layout.len())
-            .for_each(|host| by_domains.entry(layout.domains_of(host)).or_default().push(host));
         let mut leaves = Vec::new();
-        for (domains, hosts) in by_domains {
+        for (domains, hosts) in grouped_by(0..layout.len(), |host| layout.domains_of(*host)) {
             let is_above = |blame: &Blame| matches!(&blame.cause, Cause::Switch(it) | Cause::Uplink(it) if domains.contains(it));
             leaves.push(Leaf {
                 name: domains.last().and_then(|domain| layout.domains[*domain].name.clone()),
@@ -39,16 +37,13 @@ impl FabricMap {
             });
         }
         let bad = state.judged.rails.values().flatten().filter(|edge| edge.is_bad);
-        let bad = IndexSet::<_>::from_iter(bad.map(|edge| edge.ends));
+        let bad = bad.map(|edge| edge.ends).unique();
         let has_speed =
             |table: &&&Table| table.heading.metrics.iter().any(|it| it.better.is_some());
         FabricMap {
             tables: tables.iter().filter(has_speed).map(|table| table.heading.name()).collect(),
             leaves,
-            bad_pairs: bad
-                .iter()
-                .map(|pair| pair.map(|host| layout.name(host).to_owned()))
-                .collect(),
+            bad_pairs: bad.map(|pair| pair.map(|host| layout.name(host).to_owned())).collect(),
         }
     }
 }

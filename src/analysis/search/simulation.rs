@@ -58,12 +58,11 @@ struct Fabric {
 impl Fabric {
     fn new(hosts: usize, has_topology: bool, fault: Fault, seed: u64) -> Fabric {
         let mut random = Random(seed);
-        let mut below = |count: usize| (random.uniform() * count as f64) as usize;
         // At least three leaves: between two, no pair shows what a good uplink gives.
         let per_leaf = (hosts / 4).clamp(2, 32);
         let mut leaves = Vec::from_iter((0..hosts).map(|host| host / per_leaf));
         if seed % 2 == 1 {
-            (1..hosts).for_each(|host| leaves.swap(host, below(host + 1)));
+            (1..hosts).for_each(|host| leaves.swap(host, random.below(host + 1)));
         }
         let names = Vec::from_iter((0..hosts).map(|host| format!("n{host}")));
         let position = |leaf: &usize| Position {
@@ -73,12 +72,12 @@ impl Fabric {
         let known = names.iter().cloned().zip(leaves.iter().map(position));
         let topology = known.filter(|_| has_topology).collect();
         let count = match fault {
-            Fault::Hosts | Fault::Mixed => 1 + below((hosts / 50).max(1)),
+            Fault::Hosts | Fault::Mixed => 1 + random.below((hosts / 50).max(1)),
             Fault::Nic | Fault::Miscabled | Fault::Hang | Fault::Fickle => 1,
             _ => 0,
         };
-        let bad_leaf = below(hosts / per_leaf);
-        let drawn = std::iter::repeat_with(|| below(hosts));
+        let bad_leaf = random.below(hosts / per_leaf);
+        let drawn = std::iter::repeat_with(|| random.below(hosts));
         let bad_hosts = drawn.filter(|host| leaves[*host] != bad_leaf).take(count).collect();
         let share = 0.3 + 0.5 * random.uniform();
         Fabric { fault, names, leaves, topology, bad_hosts, bad_leaf, share, random }

@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::evidence::Edge;
 use super::layout::{Class, Host, Layout};
+use crate::analysis::groups::grouped;
 use crate::analysis::noise::{FEWEST_ROWS, LARGE_GAP, Noise, exceeds, is_rounding};
 use crate::model::{Better, Stat, Trial, TrialFigure};
 
@@ -47,7 +48,8 @@ pub fn judge(
 ) -> Judged {
     let mut judged = Judged::default();
     let mut peers = IndexMap::<_, Vec<(usize, usize)>, RandomState>::default();
-    for &(trial, pair) in counted.iter().filter(|(trial, _)| !trials[*trial].has_failed) {
+    let measured = counted.iter().filter(|(trial, _)| !trials[*trial].has_failed);
+    for &(trial, pair) in measured.clone() {
         let class = layout.class(pair);
         for (position, figure) in trials[trial].figures.iter().enumerate() {
             peers.entry((figure.name.as_str(), class)).or_default().push((trial, position));
@@ -72,10 +74,7 @@ pub fn judge(
         having.extend(members.iter().map(|(trial, _)| *trial));
     }
 
-    let mut measured = IndexMap::<_, Vec<usize>>::new();
-    for (trial, pair) in counted.iter().filter(|(trial, _)| !trials[*trial].has_failed) {
-        measured.entry(layout.class(*pair).gpu_models).or_default().push(*trial);
-    }
+    let measured = grouped(measured.map(|&(trial, pair)| (layout.class(pair).gpu_models, trial)));
     // Hosts are counted and not pairs, as a third of the hosts are in over half of the pairs.
     let hosts_in = |some: &[usize]| {
         let names = some.iter().flat_map(|trial| trials[*trial].hosts.names());

@@ -6,6 +6,7 @@ use super::evidence::{Cause, Culprit, Edge};
 use super::explain::{self, Explanation};
 use super::layout::{Host, Layout};
 use super::standard::{self, Counted, Judged, Rail};
+use crate::analysis::groups::grouped_by;
 use crate::model::{Topology, Trial};
 
 /// What a search goes by.
@@ -57,26 +58,20 @@ impl State {
 
     /// What is to blame on every NIC that it was tried on is one fault, and not one for each.
     pub fn blames(&self) -> Vec<Blame> {
-        let mut by_cause = IndexMap::<&Cause, Vec<(&Rail, &Culprit)>>::new();
+        let mut all = Vec::new();
         for (rail, explanation) in &self.rails {
-            for culprit in &explanation.culprits {
-                by_cause.entry(&culprit.cause).or_default().push((rail, culprit));
+            for Culprit { cause, edges } in &explanation.culprits {
+                all.push(Blame { cause: cause.clone(), rail: rail.clone(), edges: edges.clone() });
             }
         }
         let nics = self.rails.keys().flatten().count();
         let mut blames = Vec::new();
-        for (cause, found) in by_cause {
-            if nics > 1 && found.iter().filter(|(rail, _)| rail.is_some()).count() == nics {
-                let edges = found.iter().flat_map(|(_, culprit)| culprit.edges.clone()).collect();
-                blames.push(Blame { cause: cause.clone(), rail: None, edges });
-                continue;
-            }
-            for (rail, Culprit { edges, .. }) in found {
-                blames.push(Blame {
-                    cause: cause.clone(),
-                    rail: rail.clone(),
-                    edges: edges.clone(),
-                });
+        for (cause, found) in grouped_by(all, |blame| blame.cause.clone()) {
+            if nics > 1 && found.iter().filter(|blame| blame.rail.is_some()).count() == nics {
+                let edges = found.into_iter().flat_map(|blame| blame.edges).collect();
+                blames.push(Blame { cause, rail: None, edges });
+            } else {
+                blames.extend(found);
             }
         }
         blames

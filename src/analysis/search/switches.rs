@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::evidence::{Cause, Culprit, Edge, are_nearly_all_bad, count_bad};
 use super::layout::Layout;
 
@@ -72,8 +74,7 @@ fn accuse(layout: &Layout, domain: usize, Traffic { inside, across }: Traffic) -
 fn involve_most(layout: &Layout, domain: usize, edges: &[Edge]) -> bool {
     let count = |only_bad: bool| {
         let hosts = edges.iter().filter(|edge| edge.is_bad || !only_bad).flat_map(|edge| edge.ends);
-        let own = hosts.filter(|host| layout.domains_of(*host).contains(&domain));
-        own.collect::<HashSet<_>>().len()
+        hosts.filter(|host| layout.domains_of(*host).contains(&domain)).unique().count()
     };
     let (bad, tried, all) = (count(true), count(false), layout.domains[domain].hosts.len());
     // One host outside that is in every bad pair is the simpler reason.

@@ -1,8 +1,9 @@
 //! The findings of a search, made afresh from the hosts' records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::evidence::Cause;
 use super::map::FabricMap;
@@ -10,7 +11,8 @@ use super::standard::{Judged, Slow};
 use super::state::{Knowledge, State};
 use super::trials::{Origin, Trials, rail_of};
 use super::words;
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind, Severity, and_more};
+use crate::analysis::groups::grouped_by;
 use crate::analysis::machine::Machine;
 use crate::analysis::part::Part;
 use crate::analysis::peers::pairs;
@@ -55,10 +57,7 @@ pub fn judge(mut case: Case) -> (Vec<Finding>, FabricMap) {
 
     let mut evidence = std::mem::take(&mut case.evidence);
     evidence.extend(slow_figures(&state.judged, &trials, &tables, within));
-    let mut by_group = IndexMap::<HostGroup, Vec<Finding>>::new();
-    for finding in evidence {
-        by_group.entry(finding.group.clone().unwrap_or_default()).or_default().push(finding);
-    }
+    let by_group = grouped_by(evidence, |finding| finding.group.clone().unwrap_or_default());
     let (mut findings, mut used) = (Vec::new(), HashSet::new());
     let blames = state.blames();
     for blame in &blames {
@@ -66,9 +65,7 @@ pub fn judge(mut case: Case) -> (Vec<Finding>, FabricMap) {
             blame.rail.is_none() || it.kind == Kind::StepFailed || rail_of(&it.part) == blame.rail
         };
         let mut own = Vec::new();
-        for trial in
-            IndexSet::<_>::from_iter(blame.edges.iter().filter(|it| it.is_bad).map(|it| it.trial))
-        {
+        for trial in blame.edges.iter().filter(|it| it.is_bad).map(|it| it.trial).unique() {
             let of_trial = by_group.get(&trials.all[trial].hosts).into_iter().flatten().enumerate();
             for (position, finding) in of_trial.filter(|(_, finding)| is_on_rail(finding)) {
                 used.insert((&trials.all[trial].hosts, position));
@@ -131,10 +128,8 @@ fn slow_figures(
     for Slow { trial, figure, standard } in &judged.slow {
         let Origin { table, row, metric } = trials.origins[*trial][*figure];
         let (table, row) = (tables[table], &tables[table].rows[row]);
-        findings.push(
-            Finding::behind(Kind::Outlier, table, row, metric, *standard, "like pairs'")
-                .action(ACTION),
-        );
+        let finding = Finding::behind(Kind::Outlier, table, row, metric, *standard, "like pairs'");
+        findings.push(finding.action(ACTION));
     }
     for (trial, usual) in &judged.lacking {
         let evidence = format!("it lacks {}, which most hosts have", usual.name);
@@ -149,8 +144,7 @@ fn slow_figures(
 /// slow, and whose hosts were good with everybody else, has met with chance.
 fn strays(mut all: Vec<Finding>, trials: usize) -> (Vec<Finding>, Vec<String>) {
     let groups = IndexSet::<HostGroup>::from_iter(all.iter().filter_map(|it| it.group.clone()));
-    let mut times = HashMap::<&str, usize>::new();
-    groups.iter().flat_map(HostGroup::names).for_each(|host| *times.entry(host).or_default() += 1);
+    let times = groups.iter().flat_map(HostGroup::names).counts();
     let are_many =
         groups.len() >= MANY_STRAYS.0 && groups.len() as f64 > MANY_STRAYS.1 * trials as f64;
     let is_chance = |finding: &mut Finding| {
@@ -163,7 +157,7 @@ fn strays(mut all: Vec<Finding>, trials: usize) -> (Vec<Finding>, Vec<String>) {
     let by_chance = Vec::from_iter(all.extract_if(.., is_chance));
     let note = by_chance.first().map(|first| {
         let (pair, more) =
-            (first.group.clone().unwrap_or_default(), remarks::more(by_chance.len() - 1));
+            (first.group.clone().unwrap_or_default(), and_more(by_chance.len() - 1, "figure"));
         format!("{pair} was slow once, and not again: {}{more}", first.on_its_part())
     });
     (all, Vec::from_iter(note))
@@ -177,11 +171,7 @@ fn untested(case: &Case, state: &State) -> Vec<Finding> {
     };
     let evidence = format!("{}: it has had no pair with a good host", case.search.step);
     let finding = Finding::suspect(Kind::NotMeasured, evidence);
-    case.machines
-        .iter()
-        .filter(is_asked)
-        .map(|machine| finding.clone().on_host(machine.name))
-        .collect()
+    case.machines.iter().filter(is_asked).map(|it| finding.clone().on_host(it.name)).collect()
 }
 
 struct FarBehind {
@@ -194,9 +184,7 @@ struct FarBehind {
 fn far_behind(judged: &Judged) -> Option<FarBehind> {
     let mut all = Vec::new();
     for (name, standards) in &judged.standards {
-        for ((near, best), (far, own)) in
-            standards.iter().flat_map(|a| standards.iter().map(move |b| (a, b)))
-        {
+        for ((near, best), (far, own)) in standards.iter().cartesian_product(standards) {
             let is_alike =
                 near.gpu_models == far.gpu_models && near.shares_clique == far.shares_clique;
             if is_alike && near.distance < far.distance {

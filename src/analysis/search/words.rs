@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::evidence::Cause;
-use super::layout::{Host, Layout};
+use super::layout::{Domain, Host, Layout};
 use super::state::Blame;
 use crate::analysis::finding::Finding;
 use crate::analysis::merge;
@@ -17,10 +19,11 @@ const MOST_SIDES: usize = 4;
 /// `evidence` is what was found against its bad pairs. A fault of the fabric is one finding, of no host.
 pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<Finding> {
     let Some(mut lead) = merge::merged(evidence, None) else { return Vec::new() };
+    lead.others = 0;
     let pair = lead.group.take().unwrap_or_default();
     let count = |only_bad: bool| {
         let edges = blame.edges.iter().filter(|edge| edge.is_bad || !only_bad);
-        BTreeSet::from_iter(edges.map(|edge| edge.trial)).len()
+        edges.unique_by(|edge| edge.trial).count()
     };
     let (bad, all) = (count(true), count(false));
     let hosts = layout.group(&blame.cause.hosts(layout));
@@ -30,12 +33,8 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
         None => Part::Fabric(text),
     };
     let domain = |domain: &usize| {
-        let domain = &layout.domains[*domain];
-        format!(
-            "{} ({})",
-            domain.name.as_deref().unwrap_or("the top switches"),
-            names(&domain.hosts)
-        )
+        let Domain { name, hosts } = &layout.domains[*domain];
+        format!("{} ({})", name.as_deref().unwrap_or("the top switches"), names(hosts))
     };
     let example = format!("between {}: {}", pair.0.join(" and "), lead.evidence);
     let of_fabric = |part: String, what: &str, action: &str| Finding {
@@ -43,7 +42,6 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
         evidence: format!("{what}: bad in {bad} of {all} pairs; {example}"),
         action: Some(action.to_owned()),
         partners: hosts.0.clone(),
-        others: 0,
         ..lead.clone()
     };
     let on_each = |finding: Finding| hosts.names().map(|it| finding.clone().on_host(it)).collect();
@@ -57,29 +55,24 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
             vec![of_fabric(domain(it), what, "Check the cables to the switches above it")]
         }
         Cause::Apart(sides) => {
-            let mut named = Vec::from_iter(sides.iter().take(MOST_SIDES).map(|it| names(it)));
-            named.extend(
-                (sides.len() > MOST_SIDES).then(|| format!("{} more", sides.len() - MOST_SIDES)),
-            );
-            let part = format!(
-                "{} {}",
-                if sides.len() > 1 { "groups" } else { "group" },
-                named.join(" and ")
-            );
+            let noun = if sides.len() > 1 { "groups" } else { "group" };
+            let named = sides.iter().take(MOST_SIDES).map(|it| names(it));
+            let more =
+                (sides.len() > MOST_SIDES).then(|| format!("{} more", sides.len() - MOST_SIDES));
+            let part = format!("{noun} {}", named.chain(more).join(" and "));
             let what = "good among themselves, and bad with the rest";
             vec![of_fabric(part, what, "Check the switch between them, and its cables")]
         }
         Cause::Everything => on_each(Finding {
             part: Some(on_rail("the whole fabric".to_owned())),
             evidence: format!("bad in {bad} of {all} pairs; {example}"),
-            others: 0,
             ..lead
         }),
         Cause::Link(_) => {
             let nic = blame.rail.iter().map(|rail| format!("NIC {rail}: "));
             let evidence =
                 format!("{}bad both ways round: {}", String::from_iter(nic), lead.evidence);
-            on_each(Finding { part: Some(Part::Link(hosts.clone())), evidence, others: 0, ..lead })
+            on_each(Finding { part: Some(Part::Link(hosts.clone())), evidence, ..lead })
         }
         Cause::Host(host) => {
             let partner = pair.names().find(|name| *name != layout.name(*host)).unwrap_or_default();
@@ -92,7 +85,6 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
                     lead.evidence
                 ),
                 partners: layout.group(&Vec::from_iter(partners)).0,
-                others: 0,
                 ..lead
             })
         }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::joined::{Joined, spec_like};
 use super::single;
@@ -89,8 +90,7 @@ pub fn table(
     for row in &mut table.rows {
         let models =
             members_of(&row.keys[key]).into_iter().filter_map(|it| machines[it].gpu_model());
-        let models = Vec::from_iter(models.collect::<std::collections::BTreeSet<_>>());
-        row.gpu_model = Some(models.join(" and ").into());
+        row.gpu_model = Some(models.sorted().dedup().join(" and ").into());
     }
     findings.extend(telemetry::judge_table(&mut table, &run, &spec));
     if let Some(name) = unlike_variable(machines) {
@@ -135,7 +135,7 @@ fn joined_run(fleet: &Run, machines: &[Machine], spec: &Spec, points: &[SharedPo
 /// A variable that bears on performance and is not the same on all hosts.
 fn unlike_variable<'a>(machines: &[Machine<'a>]) -> Option<&'a String> {
     let all: Vec<_> = machines.iter().filter_map(|machine| Some(&machine.run?.variables)).collect();
-    let names: IndexSet<&String> = all.iter().flat_map(|variables| variables.keys()).collect();
-    let differs = |name: &&String| all.iter().any(|own| own.get(*name) != all[0].get(*name));
-    names.into_iter().filter(|name| !name.ends_with("_VISIBLE_DEVICES")).find(differs)
+    let names = all.iter().flat_map(|variables| variables.keys()).unique();
+    let differs = |name: &&String| !all.iter().map(|own| own.get(*name)).all_equal();
+    names.filter(|name| !name.ends_with("_VISIBLE_DEVICES")).find(differs)
 }

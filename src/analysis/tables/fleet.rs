@@ -1,14 +1,13 @@
 //! The tables of a fleet: those of all its hosts as one, judged by their gates and for outliers.
 
-use std::collections::HashMap;
-
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::joined::{Joined, spec_like};
 use super::{across, single};
-use crate::analysis::figures::references;
-use crate::analysis::figures::references::Limits;
+use crate::analysis::figures::references::{self, Limits};
 use crate::analysis::finding::{Finding, Kind};
+use crate::analysis::groups::grouped;
 use crate::analysis::machine::Machine;
 use crate::analysis::{Criteria, merge, remarks, search};
 use crate::hostlist::brief;
@@ -133,13 +132,7 @@ fn usual_specs<'a>(record: &Record, machines: &[Machine<'a>]) -> Vec<&'a Spec> {
 }
 
 fn note_earlier_hosts(table: &mut Table, machines: &[Machine]) {
-    let mut by_run: IndexMap<&str, Vec<&str>> = IndexMap::new();
-    for machine in machines {
-        if let Some(run) = machine.earlier_run {
-            by_run.entry(run).or_default().push(machine.name);
-        }
-    }
-    for (run, hosts) in by_run {
+    for (run, hosts) in grouped(machines.iter().filter_map(|it| Some((it.earlier_run?, it.name)))) {
         table.add_note(format!("the rows of {} are from the earlier run {run}", brief(hosts)));
     }
 }
@@ -155,10 +148,8 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
             Point { point: 0, keys: vec![Cell::Missing; usual.heading.keys.len()], repeat: 1 };
         Table::new(&Spec { points: vec![point], ..usual.clone() }, &[], &|_| why.map(String::from))
     };
-    let mut hosts_by_model: HashMap<Option<&str>, usize> = HashMap::new();
-    for machine in machines.iter().filter(|machine| spec_like(machine, usual).is_some()) {
-        *hosts_by_model.entry(machine.gpu_model()).or_default() += 1;
-    }
+    let having = machines.iter().filter(|machine| spec_like(machine, usual).is_some());
+    let hosts_by_model = having.counts_by(Machine::gpu_model);
 
     let (mut parts, mut findings, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
     let (mut notes, mut warnings) = (Remarks::new(), Remarks::new());
@@ -166,14 +157,8 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
         let mut table = match (spec_like(machine, usual), machine.run) {
             (Some((run, spec)), _) if spec.heading == usual.heading => {
                 let has_peers = hosts_by_model[&machine.gpu_model()] > 1;
-                let (mut table, own) = single::judge_on_machine(
-                    machine,
-                    run,
-                    spec,
-                    limits.flag,
-                    limits.hosts,
-                    has_peers,
-                );
+                let (mut table, own) =
+                    single::judge_on_machine(machine, run, spec, limits, has_peers);
                 findings.extend(own);
                 if !has_peers && hosts_by_model.len() > 1 {
                     let note = "no other host has its GPU model, so it has no peer";
@@ -187,7 +172,9 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
             (None, Some(run)) => {
                 let why = run.left_out.get(&usual.heading.recipe);
                 let why = why.map_or("its steps are left out there", String::as_str);
-                lacking.push((machine.name.to_owned(), why.to_owned()));
+                let evidence = format!("it lacks this table, which others have: {why}");
+                lacking
+                    .push((run, Finding::suspect(Kind::Missing, evidence).on_host(machine.name)));
                 continue;
             }
         };
@@ -212,25 +199,19 @@ fn by_host(machines: &[Machine], usual: &Spec, limits: Limits) -> Joined {
     notes.retain(|_, hosts| 2 * hosts.len() > present);
     table.notes.extend(notes.into_keys());
     table.warnings = with_their_hosts(warnings);
-    for machine in
-        machines.iter().filter(|it| it.run.is_some_and(|run| run.has_recipe(&usual.heading.recipe)))
-    {
-        // A recipe that is left out whole is told of by itself.
-        if let Some((_, why)) = lacking
-            .iter()
-            .find(|(host, _)| host == machine.name)
-            .filter(|_| lacking.len() <= present)
-        {
-            let evidence = format!("it lacks this table, which others have: {why}");
-            findings.push(
-                Finding::suspect(Kind::Missing, evidence).in_table(&table).on_host(machine.name),
-            );
-        }
-    }
     if lacking.len() > present {
         lacking.clear();
     }
-    Joined { table, findings, lacking }
+    let mut joined = Joined { table, findings, lacking: Vec::new() };
+    for (run, finding) in lacking {
+        let finding = finding.in_table(&joined.table);
+        // A recipe that is left out whole is told of by itself.
+        if run.has_recipe(&usual.heading.recipe) {
+            joined.findings.push(finding.clone());
+        }
+        joined.lacking.push(finding);
+    }
+    joined
 }
 
 /// Each note or warning, with the hosts that have it.

@@ -25,8 +25,8 @@ pub(super) fn spec_like<'a>(machine: &Machine<'a>, other: &Spec) -> Option<(&'a 
 pub(super) struct Joined {
     pub table: Table,
     pub findings: Vec<Finding>,
-    /// The hosts that lack the table, each with the reason.
-    pub lacking: Vec<(String, String)>,
+    /// One for each host that lacks the table.
+    pub lacking: Vec<Finding>,
 }
 
 impl Joined {
@@ -46,23 +46,14 @@ impl Joined {
         };
 
         // What is absent or 0 on a host keeps it from being like its peers, whatever the rest says.
-        for row in &table.rows {
-            found.behind.extend(
-                (0..row.values.len()).filter_map(|metric| gaps::in_figure(table, row, metric)),
-            );
-        }
+        found.behind.extend(gaps::in_table(table));
         let is_all_zero = |it: &&Finding| {
             it.figure.as_ref().is_some_and(|it| it.value == Some(0.0) && it.expected.is_none())
         };
         let zeros = self.findings.iter().filter(|it| it.kind == Kind::Outlier).filter(is_all_zero);
         let named: HashSet<_> = found.behind.iter().map(|finding| finding.host.clone()).collect();
         found.behind.extend(zeros.filter(|zero| !named.contains(&zero.host)).cloned());
-        for (host, why) in &self.lacking {
-            let evidence = format!("it lacks this table, which others have: {why}");
-            found
-                .behind
-                .push(Finding::suspect(Kind::Missing, evidence).in_table(table).on_host(host));
-        }
+        found.behind.append(&mut self.lacking);
         let has_judged = !found.standings.is_empty() || !found.behind.is_empty();
         if !has_judged && own.is_none() {
             return false;

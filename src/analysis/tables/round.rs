@@ -17,8 +17,7 @@ pub fn trial_of_round(run: &Run, specs: &[&Spec], points: &[StepId], hosts: Host
     let (mut tables, mut findings) = (Vec::new(), Vec::new());
     for spec in specs {
         let mut table = single::summarize(&round, spec);
-        let limits = Limits { flag: None, of_suite: None, hosts: 1 };
-        findings.extend(single::judge(spec, &mut table, limits, None));
+        findings.extend(single::judge(spec, &mut table, Limits::for_one_host(None), None));
         tables.push(table);
     }
     let mut trials = Trials::new(&round.executions, &Vec::from_iter(&tables), &findings);

@@ -59,7 +59,7 @@ pub fn judge(
     let mut findings = Vec::new();
     if let Some(RowStatus::NotDerived { cause }) = table.rows.first().map(|row| &row.status) {
         let evidence = format!("{}: {cause}", spec.heading.step);
-        return vec![Finding::new(Kind::StepFailed, Severity::Fault, evidence).in_table(table)];
+        return vec![Finding::fault(Kind::StepFailed, evidence).in_table(table)];
     }
     for assert in &spec.gates.asserts {
         findings.extend(asserts::judge(spec, table, assert));
@@ -68,7 +68,8 @@ pub fn judge(
         findings.extend(gate::judge(peers, table));
     }
     findings.extend(references::judge(spec, table, limits, gpu_model));
-    findings.extend(gaps::in_table(table));
+    let gaps = gaps::in_table(table);
+    findings.extend(remarks::warn_of_first(table, gaps));
     findings.extend(lapses::all_rates_zero(table));
     findings.extend(lapses::in_some_executions(table, !spec.gates.is_empty(), limits.hosts));
     findings
@@ -79,12 +80,10 @@ pub fn judge_on_machine(
     machine: &Machine,
     run: &Run,
     spec: &Spec,
-    within: Option<f64>,
-    hosts: usize,
+    limits: Limits,
     has_peers: bool,
 ) -> (Table, Vec<Finding>) {
-    let limits =
-        Limits { flag: within, of_suite: run.membership(&spec.heading.recipe).within, hosts };
+    let limits = Limits { of_suite: run.membership(&spec.heading.recipe).within, ..limits };
     let mut table = summarize(run, spec);
     machine.set_gpu_models(&mut table);
     let (with_baseline, misfit) = baseline::apply(machine.baseline, spec, run, machine.gpu_model());
@@ -109,9 +108,10 @@ fn gpu_outliers(spec: &Spec, table: &mut Table) -> Vec<Finding> {
 /// The tables of a run on one machine. Those of steps across nodes are a fleet's, not one host's.
 pub fn judge_all(machine: &Machine, criteria: Criteria, findings: &mut Vec<Finding>) -> Vec<Table> {
     let Some(run) = machine.run else { return Vec::new() };
+    let limits = Limits::for_one_host(criteria.within);
     let mut tables = Vec::new();
     for spec in run.specs().filter(|spec| spec.hosts_key().is_none()) {
-        let (mut table, mut own) = judge_on_machine(machine, run, spec, criteria.within, 1, false);
+        let (mut table, mut own) = judge_on_machine(machine, run, spec, limits, false);
         if spec.gates.peers.as_ref().is_some_and(|peers| peers.over == HOST) {
             let note = "its gate between hosts is not judged, as this is one machine";
             own.push(Finding::note(Kind::Warning, note).in_table(&table).on_host(machine.name));
@@ -135,17 +135,12 @@ pub fn assess_extracted(
     errors: &[Error],
     criteria: Criteria,
 ) -> Assessment {
-    let unread = |error: &Error| Finding::new(Kind::StepFailed, Severity::Fault, error.headline());
+    let unread = |error: &Error| Finding::fault(Kind::StepFailed, error.headline());
     let mut findings = Vec::from_iter(errors.iter().map(unread));
     let has_reference = extracted.iter().any(|(spec, _)| !spec.gates.references.is_empty());
     let mut tables = Vec::new();
     for (spec, mut table) in extracted {
-        let mut own = judge(
-            &spec,
-            &mut table,
-            Limits { flag: criteria.within, of_suite: None, hosts: 1 },
-            None,
-        );
+        let mut own = judge(&spec, &mut table, Limits::for_one_host(criteria.within), None);
         own.extend(gpu_outliers(&spec, &mut table));
         findings.extend(merge::merged_by_part(own, &table));
         tables.push(table);

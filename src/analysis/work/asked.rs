@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::analysis::finding::and_more;
 use crate::analysis::machine::Machine;
 use crate::analysis::{Assessment, Finding, Kind};
 use crate::model::{KeyRole, Run};
 use crate::record::Record;
-use crate::text::count;
 
 /// Each table of a run, also for each of its GPUs and methods. Other keys may follow from facts that a
 /// repair changes.
@@ -48,10 +48,8 @@ pub(in crate::analysis) fn left_out(record: &Record, machines: &[Machine]) -> Ve
     let finding = |machine: &Machine| {
         let (asked, now) = (retest.asked.get(name_of(machine, record))?, planned(machine.run?));
         let mut lacking = asked.difference(&now);
-        let mut evidence = format!("the retest has left out {}", lacking.next()?);
-        if let more @ 1.. = lacking.count() {
-            evidence += &format!(" (and {})", count(more, "more part"));
-        }
+        let (first, more) = (lacking.next()?, and_more(lacking.count(), "part"));
+        let evidence = format!("the retest has left out {first}{more}");
         let action = format!(
             "Give it the GPUs and libraries that it had in {}, or start a new run",
             retest.of

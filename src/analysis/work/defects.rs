@@ -1,7 +1,7 @@
 //! Faults that stay with a GPU from a run to its retests, until the GPU is replaced.
 
 use crate::analysis::machine::Machine;
-use crate::analysis::{Assessment, Finding, Gpu, Kind, Part, Severity};
+use crate::analysis::{Assessment, Finding, Gpu, Kind, Part};
 use crate::model::Defect;
 use crate::record::Record;
 
@@ -61,7 +61,7 @@ pub(in crate::analysis) fn still_present(
         };
         let finding = |what: &str, machine: &Machine| {
             let evidence = format!("{what} since {}: {}", defect.run, defect.evidence);
-            let finding = Finding::new(Kind::EarlierFault, Severity::Fault, evidence);
+            let finding = Finding::fault(Kind::EarlierFault, evidence);
             Finding { action: defect.action.clone(), ..finding.on_host(machine.name) }
         };
         for machine in machines.iter().filter(|_| !known.iter().any(shows_again)) {

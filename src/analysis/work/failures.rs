@@ -2,7 +2,8 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind};
+use crate::analysis::groups::grouped;
 use crate::analysis::machine::Machine;
 use crate::analysis::part::{Gpu, Part};
 use crate::analysis::search;
@@ -11,10 +12,6 @@ use crate::model::{
     Cell, Diagnosis, Execution, GPU_VARIABLES, HostGroup, Run, RunState, Stalled, StepId,
 };
 use crate::record::Record;
-
-fn failed(kind: Kind, evidence: String) -> Finding {
-    Finding::new(kind, Severity::Fault, evidence)
-}
 
 fn failed_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     let mut shown = id.clone();
@@ -26,7 +23,7 @@ fn failed_step(id: &StepId, cause: &str, is_one_of_many: bool) -> Finding {
     }
     shown.variables.shift_remove(crate::model::HOSTS);
     let recipe = if is_one_of_many { format!("{}.", id.recipe) } else { String::new() };
-    let finding = failed(Kind::StepFailed, format!("{recipe}{}: {cause}", shown.label()));
+    let finding = Finding::fault(Kind::StepFailed, format!("{recipe}{}: {cause}", shown.label()));
     Finding { part, group: id.hosts(), ..finding.in_recipe(&id.recipe) }
 }
 
@@ -67,21 +64,18 @@ fn held_up(id: &StepId, stalled: &Stalled, machines: &[Machine]) -> Finding {
     let mut gpus = own.flat_map(|machine| &machine.gpus).map(|listed| &listed.identity);
     let gpu = gpus.find(|gpu| gpu.device.is_some_and(|device| stalled.devices == [device]));
     let evidence = format!("{}: it timed out, as {}", id.step, stalled.describe());
-    let finding = failed(Kind::StepFailed, evidence).in_recipe(&id.recipe).on_host(&stalled.host);
+    let finding =
+        Finding::fault(Kind::StepFailed, evidence).in_recipe(&id.recipe).on_host(&stalled.host);
     let finding = Finding { part: gpu.cloned().map(Part::Gpu), ..finding };
     finding.action("Check its kernel log and its links. The logs `*.ras.log` have NCCL's account")
 }
 
 /// Two names can lead to one machine, as with a stale DNS entry. One of the two is then not tested.
 fn find_aliases(machines: &[Machine]) -> Vec<Finding> {
-    let mut names: IndexMap<_, Vec<&str>> = IndexMap::new();
-    for machine in machines {
-        let own_name = machine.run.and_then(|run| run.text_fact("host.name"));
-        let uuid = machine.gpus.first().and_then(|gpu| gpu.identity.uuid.as_deref());
-        if let Some(identity) = own_name.zip(uuid) {
-            names.entry(identity).or_default().push(machine.name);
-        }
-    }
+    let names = grouped(machines.iter().filter_map(|machine| {
+        let uuid = machine.gpus.first()?.identity.uuid.as_deref()?;
+        Some(((machine.run?.text_fact("host.name")?, uuid), machine.name))
+    }));
     let mut findings = Vec::new();
     for ((own_name, _), names) in names {
         let real = *names.iter().find(|name| **name == own_name).unwrap_or(&names[0]);
@@ -170,7 +164,7 @@ fn unexplained(machines: &[Machine], has_failure: bool) -> Vec<Finding> {
 fn outside_steps(exit: Option<u8>) -> Finding {
     let evidence =
         format!("the run failed outside any step, with exit {}", exit.unwrap_or_default());
-    failed(Kind::RunFailed, evidence).action("`pipe logs` lists its logs")
+    Finding::fault(Kind::RunFailed, evidence).action("`pipe logs` lists its logs")
 }
 
 /// What is wrong with the run as a whole, beyond the `known` findings.
@@ -178,7 +172,7 @@ pub fn outside_machines(record: &Record, known: &[Finding]) -> Option<Finding> {
     let job = record.run.job.as_ref();
     let unmeasured = |why: String| Some(Finding::suspect(Kind::NotMeasured, why));
     if let Some(cause) = job.and_then(|job| job.failure.clone()) {
-        Some(failed(Kind::RunFailed, cause))
+        Some(Finding::fault(Kind::RunFailed, cause))
     } else if let Some(job) = job.filter(|_| record.state() == RunState::Queued) {
         unmeasured(format!("job {} has not ended", job.id))
     } else if known.iter().any(|finding| finding.exit() == Exit::Failed) {

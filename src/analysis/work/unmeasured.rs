@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
+use itertools::Itertools;
 
 use crate::analysis::Criteria;
 use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::groups::grouped;
 use crate::analysis::machine::Machine;
 use crate::error::Exit;
 use crate::model::{KeyRole, Recipe, RowStatus, Run, RunState};
@@ -138,11 +140,8 @@ fn unmeasured_gpus(run: &Run, machine: &Machine) -> Option<Finding> {
     let ran: Vec<&Recipe> =
         run.recipes.iter().filter(|it| run.gpu_recipes.contains(&it.name)).collect();
     if ran.is_empty() {
-        let mut by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
-        for (name, reason) in run.left_out.iter().filter(|(name, _)| run.gpu_recipes.contains(name))
-        {
-            by_reason.entry(reason).or_default().push(name);
-        }
+        let left_out = run.left_out.iter().filter(|(name, _)| run.gpu_recipes.contains(name));
+        let by_reason = grouped(left_out.map(|(name, reason)| (reason, name.as_str())));
         let (reason, names) = by_reason.first()?;
         if machine.gpus.is_empty() {
             return note("no GPU was measured: this machine shows none".to_owned());
@@ -166,12 +165,11 @@ fn unmeasured_gpus(run: &Run, machine: &Machine) -> Option<Finding> {
         measured.extend(uses.iter().flat_map(|gpus| &gpus.measured));
     }
     let devices = machine.gpus.iter().filter_map(|gpu| gpu.identity.device);
-    let idle: Vec<String> =
-        devices.filter(|it| !measured.contains(it)).map(|it| it.to_string()).collect();
+    let idle = devices.filter(|it| !measured.contains(it)).join(", ");
     if idle.is_empty() {
         return None;
     }
     let flag = run.specs().find_map(|spec| spec.gpus.as_ref()?.for_all.as_ref());
-    let finding = note(format!("no recipe measured GPU {}", idle.join(", ")))?;
+    let finding = note(format!("no recipe measured GPU {idle}"))?;
     Some(Finding { action: flag.map(|flag| format!("{flag} measures all")), ..finding })
 }

@@ -1,8 +1,7 @@
 //! A host whose inventory is judged, and the findings about its parts.
 
-use indexmap::IndexMap;
-
 use crate::analysis::finding::Finding;
+use crate::analysis::groups::grouped_by;
 use crate::analysis::health::checks::part_of;
 use crate::analysis::part::Part;
 use crate::model::inventory::{Entry, Field, Owner, Weight};
@@ -32,12 +31,8 @@ pub(super) fn about(finding: Finding, host: &Host, field: &Field, entry: &Entry)
 
 /// What holds for all of a host's several parts is one finding, of the host.
 pub(super) fn one_if_of_all(findings: Vec<Finding>, parts: usize) -> Vec<Finding> {
-    let mut by_evidence: IndexMap<String, Vec<Finding>> = IndexMap::new();
-    for finding in findings {
-        by_evidence.entry(finding.evidence.clone()).or_default().push(finding);
-    }
     let mut kept = Vec::new();
-    for (evidence, mut same) in by_evidence {
+    for (evidence, mut same) in grouped_by(findings, |finding| finding.evidence.clone()) {
         if parts > 1 && same.len() == parts {
             let noun = if same[0].gpu().is_some() { "GPUs" } else { "ports" };
             let evidence = format!("all {parts} {noun}: {evidence}");

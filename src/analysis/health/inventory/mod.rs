@@ -5,7 +5,7 @@ mod peers;
 
 use std::collections::HashSet;
 
-use indexmap::IndexSet;
+use itertools::Itertools;
 
 use crate::analysis::finding::{Finding, Kind, Severity};
 use crate::analysis::machine::Machine;
@@ -48,7 +48,7 @@ fn unlike_spec(host: &Host, field: &'static Field) -> Vec<Finding> {
     let misses = entries.iter().filter_map(|entry| {
         let wanted = lines.iter().find(|line| !line.is_met_by(field, &entry.value))?.wanted(field);
         let evidence = format!("{}, where the spec has {wanted}", field.describe(&entry.value));
-        Some(about(Finding::new(Kind::UnlikeSpec, Severity::Fault, evidence), host, field, entry))
+        Some(about(Finding::fault(Kind::UnlikeSpec, evidence), host, field, entry))
     });
     let misses = misses.map(|miss| Finding { cause: Some("Not as ordered".to_owned()), ..miss });
     one_if_of_all(misses.collect(), entries.len())
@@ -58,11 +58,10 @@ fn unlike_spec(host: &Host, field: &'static Field) -> Vec<Finding> {
 fn unread_by_spec(host: &Host) -> Option<Finding> {
     let names = host.health.spec.iter().map(|wanted| wanted.field.as_str());
     let is_unread = |name: &&str| Field::named(name).is_none_or(|it| !it.is_told_in_full(host.run));
-    let unread = Vec::from_iter(IndexSet::<_>::from_iter(names.filter(is_unread)));
-    let evidence = format!(
-        "the spec has {}, which this host or one of its parts does not tell",
-        unread.join(", ")
-    );
+    let unread = Vec::from_iter(names.filter(is_unread).unique());
+    let names = unread.join(", ");
+    let evidence =
+        format!("the spec has {names}, which this host or one of its parts does not tell");
     let finding = Finding::suspect(Kind::NotMeasured, evidence).on_host(host.name);
     let action = "Check that it has these parts, and that this user may read them";
     (!unread.is_empty()).then(|| finding.action(action))

@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::host::{Host, about, one_if_of_all};
 use crate::analysis::finding::{Finding, Kind, Severity};
@@ -102,21 +103,21 @@ fn findings(field: &Field, held: &Held, usual: &Value, peers: &[Held]) -> Vec<Fi
         let action = Some("Check it against what was ordered".to_owned());
         return vec![Finding { cause: None, action, can_slow: false, ..finding }];
     }
-    let good = peers.iter().find(|peer| peer.entry.value == *usual);
-    let down = good.filter(|_| field.name == "nic.count").map(|good| down_only_on(host, good.host));
-    match down.filter(|ports| !ports.is_empty()) {
-        Some(ports) => {
-            ports.into_iter().map(|nic| finding.clone().on(Part::Nic(nic)).slowing()).collect()
-        }
-        None => vec![finding],
+    if field.name == "nic.count"
+        && let Some(good) = peers.iter().find(|peer| peer.entry.value == *usual)
+        && let ports = down_only_on(host, good.host)
+        && !ports.is_empty()
+    {
+        return ports.into_iter().map(|nic| finding.clone().on(Part::Nic(nic)).slowing()).collect();
     }
+    vec![finding]
 }
 
 /// Whether it is the only host with its GPU model, so that nothing else of it has peers.
 fn is_stranger(field: &Field, held: &Held, usual: &Value, peers: &[Held]) -> bool {
     let hosts_with = |value: &Value| {
         let same = peers.iter().filter(|peer| peer.entry.value == *value);
-        IndexSet::<&str>::from_iter(same.map(|peer| peer.host.name)).len()
+        same.unique_by(|peer| peer.host.name).take(LEAST_ALIKE).count()
     };
     field.peers == Peers::All
         && hosts_with(&held.entry.value) == 1

@@ -1,24 +1,16 @@
 use super::*;
 use crate::analysis::peers::pairs;
-use crate::analysis::random::Random;
-use crate::model::{Better, Heading, Key, Metric, RowStatus};
+use crate::analysis::random::{Random, rate};
+use crate::model::{Better, Heading, Key, RowStatus};
 
 /// A table of a metric for which higher is better, from each row's host, size and value.
 pub fn table(role: KeyRole, rows: impl IntoIterator<Item = (String, i64, f64)>) -> Table {
-    let better = Some(Better::Higher);
     let heading = Heading {
         recipe: "r".into(),
         step: "t".into(),
         keys: ["host", "size"].map(|name| Key { name: name.into(), unit: None }).into(),
-        zipped: Vec::new(),
-        method: None,
-        metrics: vec![Metric {
-            name: "v".into(),
-            title: None,
-            unit: None,
-            better,
-            stats: Vec::new(),
-        }],
+        metrics: vec![rate()],
+        ..Heading::default()
     };
     let rows = rows.into_iter().map(|(host, size, value)| Row {
         values: vec![vec![value]],
