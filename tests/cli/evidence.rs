@@ -1,5 +1,7 @@
 //! Facts, the machine's state beside each number, and secrets.
 
+use crate::fleet::local_hosts;
+use crate::health::node::Verdicts;
 use crate::sandbox::Sandbox;
 
 /// Its measurement lasts until the GPU has been read during it.
@@ -46,6 +48,30 @@ fn a_power_cap_is_only_noted_and_the_samples_are_recorded() {
         [&sample["clock_mhz"], &sample["power_w"], &sample["temperature_c"]],
         [1200.0, 690.5, 88.0]
     );
+}
+
+#[test]
+fn hosts_with_the_same_slowdown_in_a_step_across_nodes_are_each_named() {
+    let sandbox = local_hosts(
+        "step.r = { nodes = 'pairs', mpi = false, run = 'sleep 2; echo v=1' }
+         step.t = { from = 'r', extract = 'v=(?<v>.)', pool = 'same' }",
+    );
+    sandbox.script(
+        "bin/nvidia-smi",
+        "case $1 in
+         *compute_cap*) echo '0, GPU-a, 00000000:1B:00.0, 9.0, 81559, 550.54, NVIDIA H100' ;;
+         *compute-apps*) ;;
+         *) echo '0, 1200, 2619, 690.5, 700.00, 88, 900, 0x20, 5, 0' ;;
+         esac",
+    );
+    let verdicts = Verdicts::of(&sandbox.pipe("run r.toml --hosts n1,n2,n3 --format json"));
+    // These two lead a pair, and only a leader's GPUs are sampled.
+    for host in ["n1", "n2"] {
+        let findings = verdicts.serious(Some(host));
+        let is_of_pair =
+            |it: &&serde_json::Value| it["kind"] == "throttling" && it["table"] == "r.t";
+        assert!(findings.iter().any(is_of_pair), "{host} has {findings:#?}");
+    }
 }
 
 #[test]

@@ -73,7 +73,9 @@ pub fn judge_table(table: &mut Table, run: &Run, spec: &Spec) -> Vec<Finding> {
     // These two are findings of the machine, and bear on each of its tables.
     table.warnings.extend(run.gpu_problems.iter().map(ToString::to_string));
     table.warnings.extend(spec.gpus.as_ref().and_then(|gpus| gpus.shortfall()));
-    let findings = Vec::from_iter(findings.into_iter().unique_by(Finding::text));
+    // Across nodes, the same words can be of several hosts.
+    let identity = |it: &Finding| (it.host.clone(), it.group.clone(), it.text());
+    let findings = Vec::from_iter(findings.into_iter().unique_by(identity));
     remarks::warn_of_each(table, &findings);
     let traces: Vec<&GpuTrace> = measured.iter().flat_map(|it| &it.telemetry.gpus).collect();
     table.notes.extend(gpu_state(&traces));
