@@ -10,14 +10,14 @@ const USUAL: usize = 64;
 
 pub struct AtOnce {
     /// From `--parallel`.
-    pub parallel: Option<usize>,
+    pub parallel: Option<u16>,
     /// How many there are, if that is known yet.
     pub hosts: Option<usize>,
 }
 
 impl AtOnce {
     fn holds_back(&self) -> bool {
-        self.parallel.is_some_and(|most| self.hosts.is_none_or(|hosts| most < hosts))
+        self.parallel.is_some_and(|most| self.hosts.is_none_or(|hosts| usize::from(most) < hosts))
     }
 
     /// With `--parallel`, drops the recipes across nodes that a suite uses only `when` they fit. It gives
@@ -40,7 +40,7 @@ impl AtOnce {
             (Some(name), _) if self.holds_back() => Err(Error::usage(format!(
                 "step `{name}` runs across nodes, so --parallel cannot hold any host back"
             ))),
-            (_, Some(most)) => Ok(most),
+            (_, Some(most)) => Ok(most.into()),
             (None, None) if !is_slurm => Ok(USUAL),
             _ => Ok(usize::MAX),
         }

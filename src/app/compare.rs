@@ -1,5 +1,7 @@
 //! Chooses the runs, tables and metrics that are compared.
 
+use std::iter::zip;
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::planning;
@@ -65,33 +67,22 @@ pub fn baseline_for(latest: &Record) -> Result<Record> {
         let run = &record.run;
         run.recipes.iter().map(|recipe| &recipe.name).chain(run.left_out.keys()).cloned().collect()
     };
-    for folder in record::all_folders().into_iter().rev().skip(1) {
-        if let Ok(old) = Record::open(&folder)
-            && matches!(
-                old.run.exit.map(Exit::from_code),
-                Some(Exit::Ok | Exit::Suspect | Exit::Bad)
-            )
-            && (names(&old) == names(latest)
-                || old.run.name == latest.run.name && !names(&old).is_disjoint(&names(latest)))
-        {
-            return Ok(old);
-        }
-    }
-    let message = format!(
-        "there is no run of {} before {} that passed its steps",
-        latest.run.name,
-        latest.name()
-    );
-    Err(Error::usage(message).help("name two runs, or compare within one with --by KEY"))
+    let is_fit = |old: &Record| {
+        let (then, now) = (names(old), names(latest));
+        matches!(old.run.exit.map(Exit::from_code), Some(Exit::Ok | Exit::Suspect | Exit::Bad))
+            && (then == now || old.run.name == latest.run.name && !then.is_disjoint(&now))
+    };
+    let earlier = record::all_folders().into_iter().rev().skip(1);
+    earlier.filter_map(|folder| Record::open(&folder).ok()).find(is_fit).ok_or_else(|| {
+        let (name, latest) = (&latest.run.name, latest.name());
+        Error::usage(format!("there is no run of {name} before {latest} that passed its steps"))
+            .help("name two runs, or compare within one with --by KEY")
+    })
 }
 
 fn keep_metrics(table: &mut Table, names: &[String]) {
     fn sift<T>(items: impl IntoIterator<Item = T>, is_kept: &[bool]) -> Vec<T> {
-        items
-            .into_iter()
-            .zip(is_kept)
-            .filter_map(|(item, is_kept)| is_kept.then_some(item))
-            .collect()
+        zip(items, is_kept).filter_map(|(item, is_kept)| is_kept.then_some(item)).collect()
     }
     let metrics = &mut table.heading.metrics;
     let is_kept: Vec<bool> = metrics.iter().map(|metric| names.contains(&metric.name)).collect();
@@ -150,11 +141,9 @@ fn keep_median_over(table: &mut Table, key: usize) {
         };
         let (all, mut kept) = (&samples.rows, Rows::default());
         for at in 0..all.len() {
-            let keys = all.keys(at);
-            kept.push(
-                [&keys[..position], &keys[position + 1..]].concat(),
-                Vec::from_iter(all.values(at)),
-            );
+            let mut keys = all.keys(at).to_vec();
+            keys.remove(position);
+            kept.push(keys, Vec::from_iter(all.values(at)));
         }
         samples.rows = kept.into();
     }
@@ -163,19 +152,12 @@ fn keep_median_over(table: &mut Table, key: usize) {
 /// Both runs' tables with the further key `side`, as one where their columns agree.
 pub fn side_by_side(old: Vec<Table>, mut new: Vec<Table>) -> Vec<Table> {
     let part = |side: &str, table| (Cell::Text(side.into()), table);
-    let mut all = Vec::new();
+    let mut stacks = Vec::new();
     for table in old {
         let twin = new.iter().position(|other| other.heading == table.heading);
         let twin = twin.map(|position| part("new", new.remove(position)));
-        all.extend(Table::stack(
-            "side",
-            KeyRole::Plain,
-            [part("old", table)].into_iter().chain(twin).collect(),
-        ));
+        stacks.push([part("old", table)].into_iter().chain(twin).collect());
     }
-    all.extend(
-        new.into_iter()
-            .filter_map(|table| Table::stack("side", KeyRole::Plain, vec![part("new", table)])),
-    );
-    all
+    stacks.extend(new.into_iter().map(|table| vec![part("new", table)]));
+    stacks.into_iter().filter_map(|parts| Table::stack("side", KeyRole::Plain, parts)).collect()
 }

@@ -12,11 +12,12 @@ use crate::{exec, secrets};
 
 fn start<'a>(recipes: impl ExactSizeIterator<Item = &'a Loaded>, options: model::Options) -> Run {
     let name = super::library::run_name(recipes.map(|one| &*one.recipe));
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
     Run {
         format: model::FORMAT,
         pipe: env!("CARGO_PKG_VERSION").to_owned(),
         name,
-        command: command_line(),
+        command: secrets::mask_words(&Vec::from_iter(words)),
         started: jiff::Timestamp::now(),
         options,
         ..Run::default()
@@ -43,12 +44,6 @@ pub fn fleet(loaded: &[Loaded], given: &Assignments, options: model::Options) ->
         });
     }
     run
-}
-
-/// This process's arguments, without secrets.
-fn command_line() -> Vec<String> {
-    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-    secrets::mask_words(&Vec::from_iter(words))
 }
 
 /// All that is known of a run before it starts.
@@ -81,28 +76,17 @@ pub fn recipe(loaded: &Loaded, plan: &Plan) -> model::Recipe {
         }
     }
     let (recipe, context) = (plan.recipe(), &plan.context);
+    let (params, set) = (context.params(), context.set.iter());
+    let settable = recipe.settable().map(|(name, _)| name.text.clone());
     model::Recipe {
         name: recipe.name.clone(),
         description: recipe.description.clone(),
         path: loaded.path.as_ref().map(|path| path.display().to_string()),
         copy: Snapshot::for_plan(plan).place(&recipe.files[0].path).display().to_string(),
         hash: snapshot::hash(recipe),
-        params: context
-            .params()
-            .iter()
-            .map(|(name, value)| (name.clone(), masked(name, value)))
-            .collect(),
-        set: context
-            .set
-            .iter()
-            .map(|(name, text)| (name.clone(), secrets::mask_value(name, text)))
-            .collect(),
-        derived: recipe
-            .settable()
-            .map(|(name, _)| name)
-            .filter(|name| context.follows_facts(name))
-            .map(|name| name.text.clone())
-            .collect(),
+        params: params.iter().map(|(name, value)| (name.clone(), masked(name, value))).collect(),
+        set: set.map(|(name, text)| (name.clone(), secrets::mask_value(name, text))).collect(),
+        derived: settable.filter(|name| context.follows_facts(name)).collect(),
         suites: snapshot::suites(context),
         commands: exec::changes::command_hashes(plan, None),
         only_checks: recipe.steps.is_empty(),

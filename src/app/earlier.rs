@@ -32,11 +32,8 @@ impl Earlier {
         if self.bundle.as_deref().is_none_or(|own| own == id) || self.kept.is_empty() {
             return Ok(());
         }
-        Err(mismatch(
-            "retest",
-            &self.retest.of,
-            "its recipes or sources have changed, and its record cannot restore them",
-        ))
+        let why = "its recipes or sources have changed, and its record cannot restore them";
+        Err(mismatch("retest", &self.retest.of, why))
     }
 
     pub fn copy_hosts_to(&self, record: &Path) -> Result<()> {
@@ -46,10 +43,6 @@ impl Earlier {
         }
         Ok(())
     }
-}
-
-pub fn refusal(run: &str, why: &str) -> Error {
-    Error::usage(format!("cannot retest {run}: {why}"))
 }
 
 pub fn mismatch(verb: &str, run: &str, why: &str) -> Error {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::library::Library;
 use super::planning;
@@ -41,7 +42,10 @@ pub fn run(request: &ExtractRequest) -> Result<Extracted> {
     let loaded = library.one(&request.recipe)?;
     planning::check_set(&request.options.set, std::slice::from_ref(&loaded))?;
     let recipe = loaded.recipe;
-    let shown = chosen_tables(&recipe, request.table.as_deref())?;
+    let shown = planning::tables_called(request.table.as_deref(), [&*recipe].into_iter())?;
+    if shown.is_empty() {
+        return Err(Error::usage(format!("{} has no extract step", recipe.name)));
+    }
     let is_needed =
         |name: &str| shown.iter().any(|table| recipe.tables_behind(table).contains(name));
     let chosen = Vec::from_iter(recipe.tables().filter(|table| is_needed(table.name)));
@@ -77,21 +81,6 @@ pub fn run(request: &ExtractRequest) -> Result<Extracted> {
     let criteria = Criteria { within: request.options.within, strict: request.options.strict };
     let assessment = analysis::assess_extracted(tables, &errors, criteria);
     Ok(Extracted { assessment, errors })
-}
-
-fn chosen_tables<'a>(recipe: &'a Recipe, wanted: Option<&str>) -> Result<Vec<&'a str>> {
-    let is_chosen = |name: &str| {
-        wanted.is_none_or(|table| {
-            [name, &recipe.name, &format!("{}.{name}", recipe.name)].contains(&table)
-        })
-    };
-    let chosen =
-        Vec::from_iter(recipe.table_names().map(|name| &**name).filter(|it| is_chosen(it)));
-    match (wanted, chosen.is_empty()) {
-        (_, false) => Ok(chosen),
-        (Some(name), true) => Err(Error::unknown("table", name, recipe.table_names())),
-        (None, true) => Err(Error::usage(format!("{} has no extract step", recipe.name))),
-    }
 }
 
 /// The recipe of the run that `recipe` corrects: the one of its name, or the only one.
@@ -149,12 +138,9 @@ impl Extraction<'_> {
 
     fn read_logs(&mut self, chosen: &[TableStep]) -> Result<Vec<(Spec, Table)>> {
         if chosen.iter().any(|table| table.step.from != chosen[0].step.from) {
-            let names: Vec<&str> = chosen.iter().map(|table| &**table.name).collect();
+            let names = chosen.iter().map(|table| table.name).join(", ");
             return Err(Error::usage("the recipe's tables read the output of different steps")
-                .help(format!(
-                    "say which these logs are for, with --table and one of {}",
-                    names.join(", ")
-                )));
+                .help(format!("say which these logs are for, with --table and one of {names}")));
         }
         let logs =
             self.request.logs.iter().map(|path| saved_log(path)).collect::<Result<Vec<_>>>()?;
@@ -167,17 +153,13 @@ impl Extraction<'_> {
                     || keys.fields().is_some_and(|fields| fields.contains(&name))
             };
             let mut table = PlannedTable::new(&self.context, written, &is_field)?;
-            table.add_point(&self.context, 0, 1, &scope(&self.context, step, &IndexMap::new()));
+            let variables = IndexMap::new();
+            table.add_point(&self.context, 0, 1, &scope(&self.context, step, &variables));
             let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
             for ((log, _), execution) in logs.iter().zip(1..) {
-                let (rows, failure) = self.read(
-                    StepOutput::for_saved_log(log.clone()),
-                    written,
-                    &table,
-                    &IndexMap::new(),
-                    &log.name,
-                    &mut warnings,
-                )?;
+                let output = StepOutput::for_saved_log(log.clone());
+                let (rows, failure) =
+                    self.read(output, written, &table, &variables, &log.name, &mut warnings)?;
                 outcomes.push(Outcome { point: 0, execution, rows, failure });
             }
             tables.push(summary(table, &outcomes, warnings));
@@ -227,25 +209,20 @@ impl Extraction<'_> {
             }
             tables.push(summary(table, &outcomes, warnings));
         }
+        let name = record.name();
         if tables.is_empty() && record.is_of_fleet() {
-            return Err(Error::usage(format!("{} ran on many machines", record.name()))
+            return Err(Error::usage(format!("{name} ran on many machines"))
                 .help("each host has a record of its own, in its folder `hosts`"));
         } else if tables.is_empty() {
-            return Err(Error::failed(format!(
-                "{} has no finished execution of a step that these tables read",
-                record.name()
-            )));
+            let message =
+                format!("{name} has no finished execution of a step that these tables read");
+            return Err(Error::failed(message));
         }
         // What the run never measured is in no table here, and must not pass unseen.
-        let never_ran = record.run.faults.iter().filter(|fault| fault.id.recipe == old.name);
-        let gaps = never_ran.map(|fault| format!("{}: {}", fault.id.label(), fault.reason));
-        if let Some(gap) =
-            gaps.chain(record.is_incomplete().then(|| "it is incomplete".to_owned())).next()
-        {
-            self.errors.push(Error::failed(format!(
-                "{} lacks some of its executions: {gap}",
-                record.name()
-            )));
+        let never_ran = record.run.faults.iter().find(|fault| fault.id.recipe == old.name);
+        let gap = never_ran.map(|fault| format!("{}: {}", fault.id.label(), fault.reason));
+        if let Some(gap) = gap.or(record.is_incomplete().then(|| "it is incomplete".to_owned())) {
+            self.errors.push(Error::failed(format!("{name} lacks some of its executions: {gap}")));
         }
         Ok(tables)
     }
@@ -310,11 +287,8 @@ pub(super) fn saved_log(path: &Path) -> Result<(LogFile, Option<tempfile::NamedT
     let mut stream: Box<dyn Read> = if is_stdin {
         Box::new(std::io::stdin())
     } else {
-        Box::new(
-            std::fs::File::open(path)
-                .cannot("read", path)
-                .map_err(|error| error.with_exit(Exit::Usage))?,
-        )
+        let file = std::fs::File::open(path).cannot("read", path);
+        Box::new(file.map_err(|error| error.with_exit(Exit::Usage))?)
     };
     if !is_stdin && path.is_file() {
         return Ok((LogFile { name, path: path.to_owned(), is_saved: true }, None));

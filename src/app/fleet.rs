@@ -16,7 +16,7 @@ use crate::fleet::{
     FleetPlan, NodeCount, Payload, Ssh, Transport, run_until_settled, slurm, topology,
 };
 use crate::hostlist;
-use crate::model::Launcher;
+use crate::model::{Launcher, Placement};
 use crate::process::stop;
 use crate::record::{Record, Recorder};
 use crate::store::Store;
@@ -26,33 +26,13 @@ const USUAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a run takes place, if not here.
 pub struct FleetOptions {
-    /// A list as `--hosts` takes it.
-    pub hosts: Option<String>,
-    pub scheduler: Scheduler,
-    pub prelude: Vec<String>,
-    pub program: Option<PathBuf>,
-    pub parallel: Option<usize>,
-    pub host_timeout: Option<Duration>,
-    pub launcher: Option<Launcher>,
+    /// With its paths as they were given, which is how messages name them.
+    pub placement: Placement,
+    /// That of the pods.
+    pub image: Option<String>,
     pub nodes: Option<NodeCount>,
-    pub topology: Option<PathBuf>,
-}
-
-pub enum Scheduler {
-    /// The hosts are reached by SSH.
-    None { ssh_config: Option<PathBuf> },
-    Slurm {
-        /// For sbatch, but for the nodes.
-        options: Vec<String>,
-        detach: bool,
-    },
-    Kubernetes {
-        image: Option<String>,
-        namespace: Option<String>,
-        selector: Option<String>,
-        gpus_per_node: Option<u64>,
-        pod_template: Option<PathBuf>,
-    },
+    pub selector: Option<String>,
+    pub detach: bool,
 }
 
 pub enum FleetEnd {
@@ -73,50 +53,63 @@ enum HostSource {
 impl FleetOptions {
     /// Asks for just these hosts, however the hosts were chosen before.
     pub fn narrow_to(&mut self, hosts: &[String]) {
-        self.hosts = Some(hosts.join(","));
+        self.placement.hosts = Some(hosts.join(","));
         self.nodes = None;
-        if let Scheduler::Kubernetes { selector, .. } = &mut self.scheduler {
-            *selector = None;
+        self.selector = None;
+    }
+
+    /// The hosts that `--hosts` names, if it is given.
+    pub fn listed_hosts(&self) -> Result<Option<Vec<String>>> {
+        self.placement.hosts.as_deref().map(hostlist::parse).transpose()
+    }
+
+    /// The options for sbatch, but for the nodes.
+    fn sbatch_options(&self) -> Vec<String> {
+        let Placement { partition, account, time, gpus_per_node, sbatch, .. } = &self.placement;
+        let mut options = Vec::new();
+        for (name, value) in [
+            ("partition", partition),
+            ("account", account),
+            ("time", time),
+            ("gpus-per-node", gpus_per_node),
+        ] {
+            options.extend(value.iter().map(|value| format!("--{name}={value}")));
         }
+        [options, sbatch.clone()].concat()
     }
 
     fn target(&self, hosts: Option<Vec<String>>, most_at_once: usize) -> Result<HostSource> {
-        let transport: Box<dyn Transport> = match &self.scheduler {
-            Scheduler::None { ssh_config } => {
-                Box::new(Ssh::new(hosts.unwrap_or_default(), ssh_config.clone())?)
+        let placement = &self.placement;
+        let transport: Box<dyn Transport> = if placement.slurm {
+            let options = self.sbatch_options();
+            let Some(mut current) = slurm::Slurm::current()? else {
+                require("sbatch")?;
+                let job = slurm::BatchJob::new(options, hosts, self.nodes, self.detach)?;
+                return Ok(HostSource::Queue(job));
+            };
+            let for_new_job = options.first().map(String::as_str);
+            if let Some(option) = for_new_job.or(self.detach.then_some("--detach")) {
+                let job = &current.job;
+                let message = format!("{option} is for a new job, and this is inside job {job}");
+                return Err(Error::usage(message).help("run it outside the job to submit another"));
             }
-            Scheduler::Slurm { options, detach } => {
-                let Some(mut current) = slurm::Slurm::current()? else {
-                    require("sbatch")?;
-                    let job = slurm::BatchJob::new(options.clone(), hosts, self.nodes, *detach)?;
-                    return Ok(HostSource::Queue(job));
-                };
-                let for_new_job = options.first().map(String::as_str);
-                if let Some(option) = for_new_job.or(detach.then_some("--detach")) {
-                    let job = &current.job;
-                    let message =
-                        format!("{option} is for a new job, and this is inside job {job}");
-                    return Err(
-                        Error::usage(message).help("run it outside the job to submit another")
-                    );
-                }
-                current.select(hosts, self.nodes.and_then(NodeCount::number))?;
-                Box::new(current)
-            }
-            Scheduler::Kubernetes { image, namespace, selector, gpus_per_node, pod_template } => {
-                require("kubectl")?;
-                Box::new(Kubernetes::connect(kubernetes::Options {
-                    image: image.clone(),
-                    namespace: namespace.clone(),
-                    hosts,
-                    selector: selector.clone(),
-                    count: self.nodes,
-                    gpus_per_node: *gpus_per_node,
-                    pod_template: pod_template.clone(),
-                    patience: self.patience(),
-                    most_at_once,
-                })?)
-            }
+            current.select(hosts, self.nodes.and_then(NodeCount::number))?;
+            Box::new(current)
+        } else if placement.kubernetes {
+            require("kubectl")?;
+            Box::new(Kubernetes::connect(kubernetes::Options {
+                image: self.image.clone(),
+                namespace: placement.namespace.clone(),
+                hosts,
+                selector: self.selector.clone(),
+                count: self.nodes,
+                gpus_per_node: placement.gpus_per_node.as_ref().and_then(|it| it.parse().ok()),
+                pod_template: placement.pod_template.clone(),
+                patience: self.patience(),
+                most_at_once,
+            })?)
+        } else {
+            Box::new(Ssh::new(hosts.unwrap_or_default(), placement.ssh_config.clone())?)
         };
         require(transport.program())?;
         Ok(HostSource::Ready(transport))
@@ -124,7 +117,7 @@ impl FleetOptions {
 
     /// What `--topology` says. It must know all the `hosts` that are named.
     fn switches(&self, hosts: &[String]) -> Result<topology::Switches> {
-        let Some(path) = &self.topology else { return Ok(Default::default()) };
+        let Some(path) = &self.placement.topology else { return Ok(Default::default()) };
         let switches = topology::read(path).map_err(|error| error.during("--topology"))?;
         let names = hosts.iter().map(|host| hostlist::name_of(host));
         let unknown = Vec::from_iter(names.filter(|name| !switches.contains_key(*name)));
@@ -135,35 +128,29 @@ impl FleetOptions {
         Ok(switches)
     }
 
-    fn is_slurm(&self) -> bool {
-        matches!(self.scheduler, Scheduler::Slurm { .. })
-    }
-
     fn patience(&self) -> Duration {
-        self.host_timeout.unwrap_or(USUAL_PATIENCE)
+        self.placement.host_timeout_s.map_or(USUAL_PATIENCE, Duration::from_secs_f64)
     }
 
     fn launcher(&self) -> Option<Launcher> {
-        self.launcher.or(match self.scheduler {
-            Scheduler::None { .. } => Some(Launcher::Mpirun),
-            Scheduler::Slurm { .. } => Some(Launcher::Srun),
-            Scheduler::Kubernetes { .. } => None,
+        self.placement.launcher.or(match self.placement {
+            Placement { slurm: true, .. } => Some(Launcher::Srun),
+            Placement { kubernetes: true, .. } => None,
+            _ => Some(Launcher::Mpirun),
         })
     }
 
     fn program(&self, store: &Store) -> Result<Payload> {
-        let program = match &self.program {
+        let program = match &self.placement.program {
             Some(path) if !crate::exec::is_executable_format(path) => {
-                return Err(Error::usage(format!(
-                    "--program: {} is not a program",
-                    path.display()
-                )));
+                let path = path.display();
+                return Err(Error::usage(format!("--program: {path} is not a program")));
             }
             Some(path) => Payload::hashed(path)
                 .map_err(|error| error.during("--program").with_exit(Exit::Usage))?,
             None => Payload::this_program()?,
         };
-        if self.is_slurm() {
+        if self.placement.slurm {
             // Nodes that share this store then find it there.
             let path = Cache::Programs.folder(store).join(&program.id);
             if !Payload::hashed(&path).is_ok_and(|kept| kept.id == program.id) {
@@ -184,18 +171,18 @@ pub fn run(
     mut request: RunRequest,
     observer: &dyn Observer,
 ) -> Result<FleetEnd> {
-    let hosts = fleet.hosts.as_deref().map(hostlist::parse).transpose();
-    let hosts = hosts.map_err(|error| error.during("--hosts"))?;
+    let placement = &fleet.placement;
+    let hosts = fleet.listed_hosts().map_err(|error| error.during("--hosts"))?;
     check_names(&mut request)?;
     observer.notice(Notice::EndsWithOverview);
-    let at_once = AtOnce { parallel: fleet.parallel, hosts: hosts.as_ref().map(Vec::len) };
+    let at_once = AtOnce { parallel: placement.parallel, hosts: hosts.as_ref().map(Vec::len) };
     let left_out = at_once.leave_out_what_needs_all(&mut request);
     left_out.iter().for_each(|(name, why)| warn(observer, format!("{name} is left out, as {why}")));
-    let most_at_once = at_once.most(&request.loaded, fleet.is_slurm())?;
+    let most_at_once = at_once.most(&request.loaded, placement.slurm)?;
     let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();
-    if matches!(fleet.scheduler, Scheduler::Kubernetes { .. }) {
+    if placement.kubernetes && !placement.slurm {
         // It is the pods' image, so their steps need no container.
         request.options.image = None;
     }
@@ -204,7 +191,7 @@ pub fn run(
     let _cache = CacheUse::begin().ok();
     let (bundle, store) = pack(&request, observer)?;
     let plan = FleetPlan {
-        prelude: fleet.prelude.clone(),
+        prelude: placement.prelude.clone(),
         program: fleet.program(&store)?,
         bundle,
         recipes: request.loaded.iter().map(|one| one.recipe.name.clone()).collect(),
@@ -237,15 +224,13 @@ pub fn run(
             let (folder, patience) = (recorder.folder.clone(), 10 * plan.patience);
             let job = job.submit(plan, recorder)?;
             let watch = slurm::Watch::new(&job, &folder, observer, patience);
-            let is_detached = matches!(fleet.scheduler, Scheduler::Slurm { detach: true, .. });
-            if is_detached && stop::requested().is_none() {
+            if fleet.detach && stop::requested().is_none() {
                 watch.until_accepted()?;
                 return Ok(FleetEnd::Submitted { job: job.to_string(), folder });
             }
             watch.until_ended()?;
-            Ok(FleetEnd::Finished(
-                Finished::judge(Record::open(&folder)?, Criteria::default()).into(),
-            ))
+            let finished = Finished::judge(Record::open(&folder)?, Criteria::default());
+            Ok(FleetEnd::Finished(finished.into()))
         }
     }
 }
@@ -258,18 +243,9 @@ fn check_names(request: &mut RunRequest) -> Result<()> {
         crate::recipe::health::assertion(expression)?;
     }
     planning::keep_selected(&mut request.loaded, &request.options.only)?;
-    let (mut steps, mut names) = (Vec::new(), Vec::new());
-    for one in &request.loaded {
-        let recipe = &one.recipe.name;
-        for step in one.recipe.table_names() {
-            steps.push(&step.text);
-            names.extend([step.text.clone(), recipe.clone(), format!("{recipe}.{step}")]);
-        }
-    }
-    if let Some(name) = request.table.as_ref().filter(|name| !names.contains(name)) {
-        return Err(Error::unknown("table", name, steps));
-    }
-    planning::check_within(request.options.within, !steps.is_empty())
+    let recipes = request.loaded.iter().map(|one| &*one.recipe);
+    let tables = planning::tables_called(request.table.as_deref(), recipes)?;
+    planning::check_within(request.options.within, !tables.is_empty())
 }
 
 /// The recipes and their sources as one file. A bundle that the user names goes as it is.

@@ -1,6 +1,6 @@
 //! The health of a host in a run, and `pipe health`, which is a run of nothing but checks.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
@@ -22,7 +22,7 @@ const RECIPE: &str = "health";
 
 /// That recipe, and then the files with a site's checks.
 pub fn recipes(library: &Library, files: &[PathBuf]) -> Result<Vec<Loaded>> {
-    let mut loaded = vec![library.builtin(RECIPE)?];
+    let mut loaded = vec![Loaded::builtin(RECIPE)?];
     loaded.extend(files_of_checks(library, files)?);
     Ok(loaded)
 }
@@ -50,7 +50,7 @@ pub(super) fn sight(loaded: &[Loaded]) -> Sight {
 pub fn temporary_folder(is_for_slurm: bool) -> Result<tempfile::TempDir> {
     let parent = if is_for_slurm { PathBuf::from(".") } else { std::env::temp_dir() };
     let folder = tempfile::Builder::new().prefix(".pipe-health-").tempdir_in(&parent);
-    folder.cannot("make a folder in", Path::new(&parent))
+    folder.cannot("make a folder in", &parent)
 }
 
 /// The checks of a run and its first readings, unless there is nothing to check.
@@ -70,11 +70,9 @@ pub(super) fn before(
     let before = facts.readings(&spec);
     let has_gpus = !before.gpus.is_empty() || before.driver.error.is_some();
 
-    let mut checks = IndexMap::new();
     let built_in = if options.no_telemetry { Vec::new() } else { health::built_in_checks() };
-    for check in built_in {
-        checks.insert(check.name.clone(), vec![check]);
-    }
+    let mut checks: IndexMap<String, Vec<Check>> =
+        built_in.into_iter().map(|check| (check.name.clone(), vec![check])).collect();
     checks.extend(own);
     let mut checks = Vec::from_iter(checks.into_values().flatten());
     checks.retain(|check| match check.each {
@@ -135,12 +133,12 @@ fn own_checks(planned: &Planned, assertions: &[String]) -> Result<IndexMap<Strin
 
 /// Adds the last readings to a record that has the first.
 pub(super) fn after(recorder: &Recorder, facts: &Facts) {
-    if recorder.with_run(|run| run.health.is_none() || run.recipes.iter().all(|it| it.only_checks))
-    {
-        return;
-    }
-    let spec = recorder.with_run(|run| run.health.as_ref().map(|health| health.spec.clone()));
-    let readings = facts.readings(&spec.unwrap_or_default());
+    let spec = recorder.with_run(|run| {
+        let has_work = run.recipes.iter().any(|recipe| !recipe.only_checks);
+        run.health.as_ref().filter(|_| has_work).map(|health| health.spec.clone())
+    });
+    let Some(spec) = spec else { return };
+    let readings = facts.readings(&spec);
     // A signal ends the vendor's tool, which is then not at fault.
     if stop::requested().is_none() {
         // The recorder keeps a failure to write, for the run's end.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::planning;
 use crate::analysis::history::{Collector, History, Objection, Scope, Series, SeriesRun};
 use crate::analysis::{Criteria, Finding, Judgement, Verdict, assess, differences};
 use crate::error::{Error, Exit, Result};
@@ -152,9 +153,8 @@ fn is_named(name: &Path, file: Option<&Path>, run: &Run, recipe: &Recipe) -> boo
 }
 
 fn position_of(run: &Path, folders: &[PathBuf]) -> Result<usize> {
-    if let Some(position) =
-        folders.iter().position(|folder| folder.file_name() == Some(run.as_os_str()))
-    {
+    let by_name = folders.iter().position(|folder| folder.file_name() == Some(run.as_os_str()));
+    if let Some(position) = by_name {
         return Ok(position);
     } else if run == Path::new("latest") {
         return Ok(folders.len() - 1);
@@ -173,16 +173,14 @@ fn choose(all: &mut Vec<Series>, request: &HistoryRequest) -> Result<()> {
             all.iter().flat_map(|it| &it.tables).map(|it| it.step.clone()).collect();
         for series in all.iter_mut() {
             let recipe = &series.identity.recipe;
-            series
-                .tables
-                .retain(|it| [&it.step, recipe, &format!("{recipe}.{}", it.step)].contains(&name));
+            series.tables.retain(|table| planning::names_table(name, recipe, &table.step));
         }
         if all.iter().all(|series| series.tables.is_empty()) {
             return Err(Error::unknown("table", name, steps));
         }
     }
     let known = all.iter().flat_map(Series::figures).map(|figure| &figure.metric);
-    super::planning::check_metrics(&request.metrics, known)?;
+    planning::check_metrics(&request.metrics, known)?;
     for series in all.iter_mut().filter(|_| !request.metrics.is_empty()) {
         for table in &mut series.tables {
             table.figures.retain(|figure| request.metrics.contains(&figure.metric.name));

@@ -34,6 +34,10 @@ impl Loaded {
         Loaded { recipe: Arc::new(recipe), path: None, is_optional: false, bundle: None }
     }
 
+    pub fn builtin(name: &str) -> Result<Loaded> {
+        builtin::load(name).map(Loaded::new)
+    }
+
     /// What its templates see, with these `--set` values.
     pub fn context(&self, facts: &Arc<Facts>, given: &[(String, String)]) -> Result<Context> {
         let mut context = Context::new(self.recipe.clone(), facts.clone(), &self.set(given))?;
@@ -91,8 +95,18 @@ pub fn any_is_strict(loaded: &[Loaded]) -> bool {
 
 /// What `LIBRARY/NAME` means, unless there is a file, a folder or a built-in recipe of that very name.
 fn in_library(name: &Path) -> Result<Option<PathBuf>> {
-    let is_taken = name.exists() || builtin::names().iter().any(|it| name.as_os_str() == *it);
-    if is_taken { Ok(None) } else { libraries::find(name) }
+    if name.exists() || is_builtin(name) { Ok(None) } else { libraries::find(name) }
+}
+
+fn is_builtin(name: &Path) -> bool {
+    builtin::names().iter().any(|builtin| name.as_os_str() == *builtin)
+}
+
+/// Waits until no other `pipe` measures, and tells of that once.
+pub fn share_machine(quiet: &Quiet, tell: &dyn Fn(String)) -> Result<Hold> {
+    quiet.check()?;
+    let told = std::sync::Once::new();
+    quiet.hold(Mode::Shared, &|others| told.call_once(|| tell(format!("waiting for {others}"))))
 }
 
 /// Loads recipes. Those of bundles lie in temporary folders for as long as this lives.
@@ -110,22 +124,12 @@ impl Library {
         Library { quiet: Some((quiet, tell)), ..Library::default() }
     }
 
-    fn wait_to_read(&self, path: &Path) -> Result<Option<Hold>> {
-        let Some((quiet, tell)) = &self.quiet else { return Ok(None) };
-        let told = std::sync::Once::new();
-        let waiting = |others: &str| {
-            told.call_once(|| tell(format!("{}: waiting for {others}", path.display())));
-        };
-        quiet.check().and_then(|()| quiet.hold(Mode::Shared, &waiting)).map(Some)
-    }
-
-    pub fn builtin(&self, name: &str) -> Result<Loaded> {
-        builtin::load(name).map(Loaded::new)
-    }
-
     /// A bundle's recipes, each with what came with it.
     pub fn unpack(&self, path: &Path) -> Result<Vec<(Recipe, bundle::Packed)>> {
-        let _hold = self.wait_to_read(path)?;
+        let share = |(quiet, tell): &(Quiet, fn(String))| {
+            share_machine(quiet, &|wait| tell(format!("{}: {wait}", path.display())))
+        };
+        let _hold = self.quiet.as_ref().map(share).transpose()?;
         let folder = Scratch::new().cannot("unpack", path)?;
         let recipes = bundle::open(path, folder.path())?;
         self.bundles.lock().unwrap().push(folder);
@@ -144,18 +148,13 @@ impl Library {
     /// One recipe: a file, `BUNDLE/NAME`, `LIBRARY/NAME`, else a built-in's name.
     pub fn one(&self, name: &Path) -> Result<Loaded> {
         let text = name.to_string_lossy();
-        if builtin::names().contains(&&*text) && !name.is_file() {
-            return self.builtin(&text);
+        if is_builtin(name) && !name.is_file() {
+            return Loaded::builtin(&text);
         }
         if let Some(file) = name.parent().filter(|file| bundle::is_bundle(file)) {
             let (all, wanted) = (self.bundle(file)?, name.file_name().unwrap_or_default());
-            let unknown = || {
-                Error::unknown(
-                    "recipe",
-                    &wanted.to_string_lossy(),
-                    all.iter().map(|it| &it.recipe.name),
-                )
-            };
+            let names = all.iter().map(|it| &it.recipe.name);
+            let unknown = || Error::unknown("recipe", &wanted.to_string_lossy(), names);
             let one = all.iter().find(|one| wanted == &*one.recipe.name).ok_or_else(unknown)?;
             return Ok(Loaded { is_optional: false, ..one.clone() });
         }
@@ -192,7 +191,10 @@ impl Library {
         let optional =
             |loaded: Result<Loaded>| loaded.map(|loaded| Loaded { is_optional: true, ..loaded });
         if name == Path::new("all") && !name.exists() {
-            return builtin::names().into_iter().map(|name| optional(self.builtin(name))).collect();
+            return builtin::names()
+                .into_iter()
+                .map(|name| optional(Loaded::builtin(name)))
+                .collect();
         }
         if bundle::is_bundle(name) {
             let each = |loaded: Vec<Loaded>| loaded.into_iter().map(Ok).collect();
@@ -206,7 +208,9 @@ impl Library {
             Err(error) => return vec![Err(error)],
         };
         let name = folder.as_deref().unwrap_or(name);
-        let is_builtin = builtin::names().iter().any(|builtin| name.as_os_str() == *builtin);
+        if is_builtin(name) || !name.is_dir() {
+            return vec![self.one(name)];
+        }
         let entries =
             std::fs::read_dir(name).into_iter().flatten().flatten().map(|entry| entry.path());
         let is_recipe = |path: &PathBuf| {
@@ -214,13 +218,9 @@ impl Library {
         };
         let mut files: Vec<PathBuf> = entries.filter(is_recipe).collect();
         files.sort();
-        if files.is_empty() && name.is_dir() && !is_builtin {
-            return vec![Err(Error::usage(format!(
-                "{} is a folder with no .toml recipe in it",
-                name.display()
-            )))];
-        } else if files.is_empty() || is_builtin {
-            return vec![self.one(name)];
+        if files.is_empty() {
+            let message = format!("{} is a folder with no .toml recipe in it", name.display());
+            return vec![Err(Error::usage(message))];
         }
         // A file that another of the folder includes is a part of that one.
         let included: Vec<PathBuf> =

@@ -95,10 +95,8 @@ pub fn check_recipe(recipe: &Recipe, old: &model::Recipe, set: &Assignments) -> 
     let places = recipe.files.iter().flat_map(|file| {
         let whole = Place::whole(&file.path.to_string_lossy(), &file.text);
         let is_in_comment = |at: usize| {
-            file.text[..at]
-                .rsplit('\n')
-                .next()
-                .is_some_and(|line| line.trim_start().starts_with('#'))
+            let line = file.text[..at].rsplit('\n').next().unwrap_or_default();
+            line.trim_start().starts_with('#')
         };
         let masks =
             file.text.match_indices(MASK).map(|(at, _)| at).filter(move |at| !is_in_comment(*at));

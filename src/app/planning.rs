@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::library::Loaded;
 use crate::error::{Error, Exit, Result};
@@ -120,9 +121,8 @@ pub fn plan(
                     && one.is_optional
                     && (!error.is_gpu_probe_failure || one.is_in_suite()) =>
             {
-                let reasons: Vec<&str> =
-                    error.problems.iter().map(|problem| problem.message.as_str()).collect();
-                planned.left_out.insert(one.recipe.name.clone(), reasons.join("; "));
+                let reasons = error.problems.iter().map(|problem| &problem.message).join("; ");
+                planned.left_out.insert(one.recipe.name.clone(), reasons);
             }
             Err(error) if error.exit == Exit::Lacking => {
                 errors.push(error.during(format!("{} cannot run here", one.recipe.name)))
@@ -131,12 +131,9 @@ pub fn plan(
         }
     }
     if planned.plans.is_empty() && errors.is_empty() {
-        errors.extend(
-            planned
-                .left_out
-                .iter()
-                .map(|(name, why)| Error::lacking(format!("{name} cannot run here: {why}"))),
-        );
+        for (name, why) in &planned.left_out {
+            errors.push(Error::lacking(format!("{name} cannot run here: {why}")));
+        }
     }
     Error::gather(errors).map(|()| planned)
 }
@@ -184,6 +181,29 @@ pub fn check_table<'a>(
         }
         _ => Ok(()),
     }
+}
+
+/// The steps of the recipes' tables that a `--table` leaves. It is refused if it leaves none.
+pub fn tables_called<'a>(
+    name: Option<&str>,
+    recipes: impl Iterator<Item = &'a Recipe> + Clone,
+) -> Result<Vec<&'a str>> {
+    let mut steps = Vec::new();
+    for recipe in recipes.clone() {
+        let own = recipe.table_names().map(|step| &**step);
+        steps.extend(own.filter(|step| name.is_none_or(|it| names_table(it, &recipe.name, step))));
+    }
+    match name {
+        Some(name) if steps.is_empty() => {
+            Err(Error::unknown("table", name, recipes.flat_map(Recipe::table_names)))
+        }
+        _ => Ok(steps),
+    }
+}
+
+/// Whether `name` is `STEP`, `RECIPE` or `RECIPE.STEP`.
+pub fn names_table(name: &str, recipe: &str, step: &str) -> bool {
+    [step, recipe, &format!("{recipe}.{step}")].contains(&name)
 }
 
 /// Refuses a `--metric` that none of these has.

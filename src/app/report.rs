@@ -1,7 +1,8 @@
 //! Opens the runs of a report.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::record::Record;
@@ -10,17 +11,10 @@ use crate::record::Record;
 pub fn open_all(names: &[PathBuf]) -> Result<Vec<Record>> {
     let names =
         names.iter().map(|name| Some(name.as_path())).chain(names.is_empty().then_some(None));
-    let (mut records, mut errors) = (Vec::<Record>::new(), Vec::new());
-    let mut folders = HashSet::new();
-    for outcome in names.map(Record::find) {
-        match outcome {
-            Ok(record) if !folders.insert(record.folder.clone()) => {}
-            Ok(record) => records.push(record),
-            Err(error) => errors.push(error),
-        }
-    }
-    records.sort_by_key(|record| record.run.started);
-    Error::gather(errors).map(|()| records)
+    let (records, errors): (Vec<Record>, Vec<Error>) = names.map(Record::find).partition_result();
+    Error::gather(errors)?;
+    let distinct = records.into_iter().unique_by(|record| record.folder.clone());
+    Ok(distinct.sorted_by_key(|record| record.run.started).collect())
 }
 
 /// For each record, the shortest end of its path that no other has.
@@ -29,8 +23,7 @@ pub fn labels(records: &[Record]) -> Vec<String> {
         let parts = Vec::from_iter(record.folder.iter());
         Vec::from_iter((0..parts.len()).rev().map(|start| PathBuf::from_iter(&parts[start..])))
     };
-    let mut owners: HashMap<PathBuf, usize> = HashMap::new();
-    records.iter().flat_map(ends).for_each(|end| *owners.entry(end).or_default() += 1);
+    let owners = records.iter().flat_map(ends).counts();
     let label = |record| ends(record).into_iter().find(|end| owners[end] == 1).unwrap_or_default();
     records.iter().map(|record| label(record).display().to_string()).collect()
 }

@@ -9,7 +9,7 @@ use super::{masked, resume};
 use crate::bundle::Packed;
 use crate::error::{Error, Result};
 use crate::exec::Observer;
-use crate::model::{self, Options};
+use crate::model::{self, Options, Placement};
 use crate::recipe::Recipe;
 use crate::record::{Record, snapshot};
 use crate::template::{Ref, shell};
@@ -26,17 +26,11 @@ pub fn request(
     let set = given.set.clone();
     let mut loaded = Vec::new();
     for recipe in &old.run.recipes {
-        let packed = bundle
-            .as_mut()
-            .map(|bundle| take_packed(bundle, &recipe.name, &old.run))
-            .transpose()?;
+        let packed = bundle.as_mut().map(|bundle| take_packed(bundle, &recipe.name, &old.run));
+        let packed = packed.transpose()?;
         // A host had its recipes from a bundle, so only the fleet's own record says where they were.
-        let path = whole
-            .run
-            .recipes
-            .iter()
-            .find(|it| it.name == recipe.name)
-            .and_then(|it| it.path.clone());
+        let in_whole = whole.run.recipes.iter().find(|it| it.name == recipe.name);
+        let path = in_whole.and_then(|it| it.path.clone());
         loaded.push(load(old, &model::Recipe { path, ..recipe.clone() }, &set, packed, observer)?);
     }
     let mut request = RunRequest::new(loaded, given);
@@ -47,10 +41,7 @@ pub fn request(
     options.wrap = masked::wrapper(&recorded.wrap, &options.wrap)?;
     options.set = resume::explicit_params(old, &request.loaded, set)?;
     request.replay = masked::replay(old, &request.loaded, options.no_wait)?;
-    if options.placement.hosts.is_none()
-        && !options.placement.slurm
-        && !options.placement.kubernetes
-    {
+    if let Placement { hosts: None, slurm: false, kubernetes: false, .. } = options.placement {
         warn_of_surroundings(&old.run, observer);
     }
     Ok(request)

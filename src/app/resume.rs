@@ -25,7 +25,7 @@ pub fn request(run: &Path, mut given: RunRequest) -> Result<RunRequest> {
     if record.is_live {
         return Err(Error::usage(format!("{} is still running", record.name())));
     }
-    if !record.run.hosts.is_empty() || record.run.job.is_some() {
+    if record.is_of_fleet() {
         return Err(Error::usage(format!(
             "cannot resume {}: it ran on many machines",
             record.name()
@@ -118,11 +118,9 @@ pub fn check_unchanged(record: &Record, planned: &Planned, engine: &Engine) -> R
             return Ok(());
         }
         let (name, changes) = (record.name(), changes.join("; "));
-        Err(Error::new(
-            exit,
-            format!("cannot resume {name}, because the {what} has changed: {changes}"),
-        )
-        .help("start a new run. What this one measured stays in its record"))
+        let message = format!("cannot resume {name}, because the {what} has changed: {changes}");
+        let help = "start a new run. What this one measured stays in its record";
+        Err(Error::new(exit, message).help(help))
     };
     let run = &record.run;
     refuse("machine", changes::machine_changes(&engine.resolver, run), Exit::Lacking)?;
@@ -150,10 +148,8 @@ fn recipe_changes(
     if new.hash != old.hash {
         let file = plan.recipe().files[0].path.display();
         let others = plan.recipe().with_suites().flat_map(|recipe| &recipe.files).count() > 1;
-        return vec![format!(
-            "{file}{} was edited",
-            if others { " or a file that goes with it" } else { "" }
-        )];
+        let others = if others { " or a file that goes with it" } else { "" };
+        return vec![format!("{file}{others} was edited")];
     }
     let mut changes = Vec::new();
     for (name, value) in &old.params {

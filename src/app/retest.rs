@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::earlier::{Earlier, mismatch, refusal};
+use super::earlier::{Earlier, mismatch};
 use super::fleet::FleetOptions;
 use super::masked;
 use super::request::RunRequest;
@@ -11,12 +11,16 @@ use crate::analysis::{Assessment, Kind, Verdict};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Replay;
 use crate::hostlist;
-use crate::model::{HostEnd, Options, Retest, RunState, Source};
+use crate::model::{HostEnd, KeyRole, Options, Retest, RunState, Source};
 use crate::record::{Record, snapshot};
 use crate::secrets::MASK;
 
 /// With two partners, a slow pair tells which of its hosts is at fault.
 const PARTNERS: usize = 2;
+
+fn refusal(run: &str, why: &str) -> Error {
+    Error::usage(format!("cannot retest {run}: {why}"))
+}
 
 /// The options of a run that can be tested again.
 pub fn options(old: &Record) -> Result<&Options> {
@@ -96,7 +100,7 @@ pub fn prepare(
         let place = if old.is_of_fleet() { "many machines" } else { "one machine" };
         return Err(refusal(&name, &format!("it ran on {place}, and this command does not")));
     }
-    let listed = fleet.as_ref().and_then(|fleet| fleet.hosts.as_deref());
+    let listed = fleet.as_ref().and_then(|fleet| fleet.placement.hosts.as_deref());
     if listed != old.run.options.placement.hosts.as_deref() && !assessment.hosts.is_empty() {
         let listed = listed.map(hostlist::parse).transpose()?.unwrap_or_default();
         let is_known =
@@ -117,25 +121,17 @@ pub fn prepare(
         let again = hosts_to_run(old, assessment, request, fleet)?;
         for (end, host) in old.run.hosts.iter().zip(&old.hosts) {
             let earlier_run = end.earlier_run.clone().or(Some(old.name()));
-            retest.hosts.push(HostEnd {
-                earlier_run,
-                failure: host.failure.clone(),
-                ..end.clone()
-            });
+            let failure = host.failure.clone();
+            retest.hosts.push(HostEnd { earlier_run, failure, ..end.clone() });
             if let Some(own) = host.record.as_ref().filter(|_| !again.contains_key(&host.name)) {
                 kept.push((host.name.clone(), own.folder.clone()));
             }
         }
-        for (name, reason) in
-            old.run.unavailable.iter().filter(|(name, _)| !again.contains_key(*name))
-        {
-            let (failure, earlier_run) = (Some(reason.clone()), Some(old.name()));
-            retest.hosts.push(HostEnd {
-                name: name.clone(),
-                failure,
-                earlier_run,
-                ..HostEnd::default()
-            });
+        for (name, reason) in old.run.unavailable.clone() {
+            if !again.contains_key(&name) {
+                let (failure, earlier_run) = (Some(reason), Some(old.name()));
+                retest.hosts.push(HostEnd { name, failure, earlier_run, ..HostEnd::default() });
+            }
         }
         fleet.narrow_to(&Vec::from_iter(again.into_values()));
     }
@@ -213,7 +209,7 @@ fn hosts_to_run(
     request: &RunRequest,
     fleet: &FleetOptions,
 ) -> Result<IndexMap<String, String>> {
-    let listed = fleet.hosts.as_deref().map(hostlist::parse).transpose()?;
+    let listed = fleet.listed_hosts()?;
     let address = |name: &String| match &listed {
         Some(listed) => listed.iter().find(|host| hostlist::name_of(host) == name).cloned(),
         None => Some(name.clone()),
@@ -240,15 +236,9 @@ fn hosts_to_run(
             "--hosts names none of the hosts that did not pass: {bad}"
         )));
     }
-    let has_steps_across = request
-        .loaded
-        .iter()
-        .flat_map(|one| one.recipe.steps.values())
-        .any(|it| it.runs_across_nodes());
-    let had_them = assessment
-        .tables
-        .iter()
-        .any(|table| table.key_with(crate::model::KeyRole::Hosts).is_some());
+    let mut steps = request.loaded.iter().flat_map(|one| one.recipe.steps.values());
+    let has_steps_across = steps.any(|step| step.runs_across_nodes());
+    let had_them = assessment.tables.iter().any(|table| table.key_with(KeyRole::Hosts).is_some());
     if has_steps_across && (had_them || assessment.tables.is_empty()) {
         // A host may be slow with only some of the others, so its partners come from its bad pairs.
         let bad = again.len();

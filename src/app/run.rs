@@ -149,10 +149,7 @@ fn announce(plan: &Plan, is_one_of_many: bool, observer: &dyn Observer) {
     for skip in plan.skipped.iter().take(MOST_SKIPS) {
         say(format!("{}: left out, as {}", step_label(&skip.step, &skip.variables), skip.reason));
     }
-    if plan.skipped.len() > MOST_SKIPS {
-        say(format!(
-            "{} more are left out; the record lists them",
-            plan.skipped.len() - MOST_SKIPS
-        ));
+    if let more @ 1.. = plan.skipped.len().saturating_sub(MOST_SKIPS) {
+        say(format!("{more} more are left out; the record lists them"));
     }
 }

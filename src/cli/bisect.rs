@@ -9,6 +9,7 @@ use crate::app::library::Library;
 use crate::error::{Exit, Result};
 use crate::model::Options;
 use crate::render::progress::Progress;
+use crate::store::redirects::Redirects;
 use crate::{render, text};
 
 /// Find the first commit that makes a figure worse, and print its hash. Exits 1 if there is none
@@ -52,7 +53,7 @@ pub struct Arguments {
     wrap: Option<Wrapper>,
     /// Bash that prepares the environment, such as 'module load cuda'
     #[arg(long, value_name = "COMMAND")]
-    pub prelude: Vec<String>,
+    prelude: Vec<String>,
     /// Show the steps' output as it comes
     #[arg(short, long)]
     verbose: bool,
@@ -71,7 +72,8 @@ fn parse_range(text: &str) -> Result<(String, String), String> {
     Ok((good, bad))
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
+pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
+    crate::fleet::prelude::enter(&arguments.prelude)?;
     let Arguments { out, no_wait, no_telemetry, wrap, verbose, build, .. } = arguments;
     let library = Library::default();
     let request = BisectRequest {
@@ -87,6 +89,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             no_telemetry,
             wrap: wrap.unwrap_or_default(),
             verbose,
+            mirrors,
             ..build.into()
         }),
         out,

@@ -47,12 +47,10 @@ pub struct Arguments {
     /// The container runtime that has or pulls the images [default: the first that works]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,
-    #[arg(skip)]
-    pub mirrors: Redirects,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime, mirrors } =
+pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
+    let Arguments { recipes, out, images, builds, jobs, values, locked, offline, runtime } =
         arguments;
     let library = Library::sharing_machine(false, render::say);
     let options = Options { jobs, locked, offline, runtime, mirrors, ..Options::default() };

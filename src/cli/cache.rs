@@ -1,10 +1,10 @@
 //! `pipe cache`
 
-use std::cell::Cell;
+use std::io::{self, Write};
 use std::time::Duration;
 
+use crate::app::library;
 use crate::error::{Error, Exit, Result};
-use crate::lock::Mode;
 use crate::machine::quiet::Quiet;
 use crate::render::grid::{self, Column, Role};
 use crate::render::{self, Format};
@@ -79,13 +79,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 fn collect(older_than: Option<Duration>, max_size: Option<u64>, no_wait: bool) -> Result<()> {
-    let (quiet, has_told) = (Quiet::new("collecting garbage", no_wait), Cell::new(false));
-    quiet.check()?;
-    let _hold = quiet.hold(Mode::Shared, &|others| {
-        if !has_told.replace(true) {
-            render::say(format!("waiting for {others}"));
-        }
-    })?;
+    let quiet = Quiet::new("collecting garbage", no_wait);
+    let _hold = library::share_machine(&quiet, &render::say)?;
     let store = Store::open()?;
     let collected = store.collect(older_than, max_size)?;
     for entry in &collected.removed {
@@ -114,85 +109,59 @@ fn last_used(entry: &Entry) -> String {
 
 fn list(store: &Store, format: Format) -> Result<()> {
     let entries = store.entries()?;
+    let keys = entries.iter().map(|entry| String::from_iter(entry.name.chars().take(SHORT_KEY)));
+    let sizes = entries.iter().map(|entry| text::rounded_bytes(entry.bytes));
     let columns = [
-        Column::text(
-            "key",
-            Role::Key,
-            entries.iter().map(|entry| entry.name.chars().take(SHORT_KEY).collect::<String>()),
-        ),
-        Column::figures(
-            "size",
-            Role::Value,
-            entries.iter().map(|entry| text::rounded_bytes(entry.bytes)),
-        ),
+        Column::text("key", Role::Key, keys),
+        Column::figures("size", Role::Value, sizes),
         Column::text("used", Role::Optional, entries.iter().map(last_used)),
         Column::text("what", Role::Prose, entries.iter().map(|entry| &entry.label)),
     ];
     grid::print(&columns, format)?;
-    render::say(format!(
-        "{} in {}",
-        text::rounded_bytes(entries.iter().map(|entry| entry.bytes).sum()),
-        store.base().display()
-    ));
+    let total = text::rounded_bytes(entries.iter().map(|entry| entry.bytes).sum());
+    render::say(format!("{total} in {}", store.base().display()));
     Ok(())
 }
 
 fn explain(store: &Store, wanted: &str) -> Result<()> {
-    let entries = store.entries()?;
-    let step = |entry: &Entry| {
-        entry.label.rsplit(": ").next().and_then(|label| label.split('[').next()).map(String::from)
-    };
-    let found: Vec<&Entry> = entries
-        .iter()
-        .filter(|entry| entry.name.starts_with(wanted) || step(entry).as_deref() == Some(wanted))
-        .collect();
+    let mut found = store.entries()?;
+    found.retain(|entry| {
+        let step = entry.label.rsplit(": ").next().and_then(|label| label.split('[').next());
+        entry.name.starts_with(wanted) || step == Some(wanted)
+    });
     if found.is_empty() {
         return Err(Error::usage(format!("the store has no entry `{wanted}`"))
             .help("`pipe cache` lists them"));
     }
-    render::to_stdout(|out| {
-        for entry in found {
-            writeln!(out, "{}\n  key     {}", text::printable(&entry.label), entry.name)?;
-            writeln!(
-                out,
-                "  folder  {}",
-                entry.dir.as_ref().map_or("none".to_owned(), |dir| dir.display().to_string())
-            )?;
-            writeln!(
-                out,
-                "  size    {}\n  used    {}",
-                text::rounded_bytes(entry.bytes),
-                last_used(entry)
-            )?;
-            let reads = store.reads_of(&entry.name).unwrap_or_default();
-            let files = Vec::from_iter(reads.files());
-            if !files.is_empty() {
-                let stale =
-                    reads.why_stale(&store.fingerprints).map(|why| format!("stale, as {why}"));
-                writeln!(
-                    out,
-                    "  state   {}",
-                    stale.as_deref().unwrap_or("all that it read is as it was")
-                )?;
-            }
-            if let Some(reason) = &reads.unwatched {
-                writeln!(out, "  note    it ran unwatched, as {}", text::printable(reason))?;
-            }
-            for (name, hash) in &entry.parts {
-                writeln!(out, "  {hash}  {}", text::printable(name))?;
-            }
-            if !files.is_empty() {
-                let absent = text::count(reads.absent_count(), "path");
-                writeln!(
-                    out,
-                    "  It looked for {absent} in vain, and read {}:",
-                    text::count(files.len(), "file")
-                )?;
-            }
-            for (path, hash) in files {
-                writeln!(out, "  {hash}  {}", text::printable(&path))?;
-            }
+    render::to_stdout(|out| found.iter().try_for_each(|entry| describe(out, store, entry)))
+}
+
+fn describe(out: &mut dyn Write, store: &Store, entry: &Entry) -> io::Result<()> {
+    writeln!(out, "{}\n  key     {}", text::printable(&entry.label), entry.name)?;
+    writeln!(out, "  folder  {}", entry.dir.as_deref().unwrap_or("none".as_ref()).display())?;
+    writeln!(out, "  size    {}", text::rounded_bytes(entry.bytes))?;
+    writeln!(out, "  used    {}", last_used(entry))?;
+    let reads = store.reads_of(&entry.name).unwrap_or_default();
+    let files = Vec::from_iter(reads.files());
+    if !files.is_empty() {
+        match reads.why_stale(&store.fingerprints) {
+            Some(why) => writeln!(out, "  state   stale, as {why}")?,
+            None => writeln!(out, "  state   all that it read is as it was")?,
         }
-        Ok(())
-    })
+    }
+    if let Some(reason) = &reads.unwatched {
+        writeln!(out, "  note    it ran unwatched, as {}", text::printable(reason))?;
+    }
+    for (name, hash) in &entry.parts {
+        writeln!(out, "  {hash}  {}", text::printable(name))?;
+    }
+    if !files.is_empty() {
+        let absent = text::count(reads.absent_count(), "path");
+        let read = text::count(files.len(), "file");
+        writeln!(out, "  It looked for {absent} in vain, and read {read}:")?;
+    }
+    for (path, hash) in files {
+        writeln!(out, "  {hash}  {}", text::printable(&path))?;
+    }
+    Ok(())
 }

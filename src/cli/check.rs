@@ -26,13 +26,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         match checked {
             Ok(recipe) => {
                 recipe.warnings.iter().for_each(|warning| render::say(render::diagnostic(warning)));
-                let warnings = (!recipe.warnings.is_empty())
-                    .then(|| format!(", with {}", text::count(recipe.warnings.len(), "warning")));
-                render::say(format!(
-                    "{}: ok{}",
-                    text::printable(&recipe.name),
-                    warnings.unwrap_or_default()
-                ));
+                let name = text::printable(&recipe.name);
+                render::say(match recipe.warnings.len() {
+                    0 => format!("{name}: ok"),
+                    warnings => format!("{name}: ok, with {}", text::count(warnings, "warning")),
+                });
             }
             Err(error) => {
                 render::show_error(&error);

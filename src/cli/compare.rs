@@ -61,34 +61,26 @@ pub struct CompareFlags {
 
 impl CompareFlags {
     pub fn split(self) -> (Choice, View) {
-        let view = View {
-            format: self.format,
-            samples: self.samples,
-            table: self.table.clone(),
-            ..View::default()
-        };
-        let terms = Terms { within: self.within.unwrap_or(DEFAULT_WITHIN), is_strict: self.strict };
-        (Choice { table: self.table, metrics: self.metric, terms }, view)
+        let CompareFlags { within, strict, metric, format, table, samples } = self;
+        let view = View { format, samples, table: table.clone(), ..View::default() };
+        let terms = Terms { within: within.unwrap_or(DEFAULT_WITHIN), is_strict: strict };
+        (Choice { table, metrics: metric, terms }, view)
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    const TITLE: &str = "What differed";
     let Arguments { old, new, by, junit, flags } = arguments;
     let (choice, view) = flags.split();
     let judge = |record| Finished::judge(record, Criteria::default());
-    let runs = if let Some(by) = by {
+    let (runs, sides) = if let Some(by) = by {
         let mut run = judge(Record::find(old.as_deref())?);
-        let runs = choice.by_key(&mut run, &by)?;
-        print(&runs, TITLE, &view, [run])?;
-        runs
+        (choice.by_key(&mut run, &by)?, vec![run])
     } else {
         let [old, new] = both_runs(old, new)?;
         let (mut old, mut new) = (judge(Record::open(&old)?), judge(Record::open(&new)?));
-        let runs = choice.between(&mut old, &mut new)?;
-        print(&runs, TITLE, &view, [old, new])?;
-        runs
+        (choice.between(&mut old, &mut new)?, vec![old, new])
     };
+    print(&runs, "What differed", &view, sides)?;
     if let Some(path) = junit {
         Junit::default().comparison(&runs).save(&path)?;
     }
@@ -108,15 +100,10 @@ fn both_runs(old: Option<PathBuf>, new: Option<PathBuf>) -> Result<[PathBuf; 2]>
 }
 
 /// Prints the comparison, or with `--samples` the values of its one or two `sides`.
-pub fn print<const N: usize>(
-    runs: &RunComparison,
-    title: &str,
-    view: &View,
-    sides: [Finished; N],
-) -> Result<()> {
+pub fn print(runs: &RunComparison, title: &str, view: &View, sides: Vec<Finished>) -> Result<()> {
     if view.samples {
         let tables =
-            sides.map(|side| side.assessment.tables).into_iter().reduce(compare::side_by_side);
+            sides.into_iter().map(|side| side.assessment.tables).reduce(compare::side_by_side);
         view.print(&Vec::from_iter(tables.iter().flatten()), None)?;
     } else {
         render::compare::print(runs, title, view)?;

@@ -153,10 +153,10 @@ impl Config {
         let mut arguments = Vec::new();
         for (key, value) in profile {
             let long = key.get_ref().replace('_', "-");
-            let mut flags = run.get_arguments().filter_map(Arg::get_long);
-            if !flags.any(|flag| flag == long) || ["profile", "config", "help"].contains(&&*long) {
-                let known =
-                    run.get_arguments().filter_map(Arg::get_long).filter(|flag| *flag != long);
+            let flags = || run.get_arguments().filter_map(Arg::get_long);
+            if !flags().any(|flag| flag == long) || ["profile", "config", "help"].contains(&&*long)
+            {
+                let known = flags().filter(|flag| *flag != long);
                 return Err(self.at(Error::unknown("flag", key.get_ref(), known), key));
             }
             let Some(flag) = command.get_arguments().find(|flag| flag.get_long() == Some(&long))
@@ -173,9 +173,8 @@ impl Config {
             let is_given =
                 given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
             if !is_given || matches!(flag.get_action(), ArgAction::Append) {
-                arguments.extend(
-                    arguments_for(flag, &long, value).map_err(|error| self.at(error, key))?,
-                );
+                let added = arguments_for(flag, &long, value);
+                arguments.extend(added.map_err(|error| self.at(error, key))?);
             }
         }
         Ok(arguments)

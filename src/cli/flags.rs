@@ -1,16 +1,16 @@
 //! The flags that several commands share, and the plain options that they stand for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
+use indexmap::IndexMap;
 
 use crate::model::{Options, RuntimeKind};
 use crate::render::Format;
-use crate::store::redirects::Redirects;
 
 /// The values that a recipe is given.
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct ValueFlags {
     /// Give a param a value, read as its default's type. RECIPE.NAME is the param of one recipe
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
@@ -21,7 +21,7 @@ pub struct ValueFlags {
 }
 
 /// Which part of a recipe runs, and how often.
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct PartFlags {
     /// Only this step, what it needs, and its tables
     #[arg(long, value_name = "STEP", value_delimiter = ',')]
@@ -48,7 +48,7 @@ impl PartFlags {
 }
 
 /// How a run is carried out.
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct RunFlags {
     /// The record's folder, which must be new or empty [default: results/DATE-TIME-NAME]
     #[arg(long, value_name = "DIR")]
@@ -96,7 +96,7 @@ pub fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
 }
 
 /// How sources and builds are made.
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct BuildFlags {
     /// The most build jobs at once, over all builds [default: the number of CPUs]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
@@ -110,8 +110,6 @@ pub struct BuildFlags {
     /// The container runtime [default: the first that works]
     #[arg(long, value_enum)]
     pub runtime: Option<RuntimeKind>,
-    #[arg(skip)]
-    pub mirrors: Redirects,
 }
 
 impl From<RunFlags> for Options {
@@ -130,8 +128,8 @@ impl From<RunFlags> for Options {
 }
 
 impl From<BuildFlags> for Options {
-    fn from(BuildFlags { jobs, rebuild, offline, runtime, mirrors }: BuildFlags) -> Options {
-        Options { jobs, rebuild, offline, runtime, mirrors, ..Options::default() }
+    fn from(BuildFlags { jobs, rebuild, offline, runtime }: BuildFlags) -> Options {
+        Options { jobs, rebuild, offline, runtime, ..Options::default() }
     }
 }
 
@@ -160,18 +158,30 @@ impl clap::ValueEnum for RuntimeKind {
     }
 }
 
+/// Reads one of these names, and gives what it stands for.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: &[(&'static str, T)],
+) -> impl TypedValueParser<Value = T> + use<T> {
+    let choices = IndexMap::<&str, T>::from_iter(choices.iter().copied());
+    PossibleValuesParser::new(choices.keys()).map(move |name| choices[name.as_str()])
+}
+
 /// Reads `NAME=VALUE`.
 pub fn assignment(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
+/// Not so /dev/stdout, even where it leads to a file.
+pub fn is_plain_file(path: &Path) -> bool {
+    path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc")
+}
+
 /// Reads the path of `--junit`, and refuses one whose content would be lost, as after a slip.
 pub fn junit_file() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| {
-        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
         let is_own = || crate::files::is_replaceable(&path, "<testsuites name=\"pipe\"");
-        let is_taken = path.is_dir() || path.is_file() && !is_stream && !is_own();
+        let is_taken = path.is_dir() || is_plain_file(&path) && !is_own();
         if is_taken { Err("it exists and is not an XML file that pipe wrote") } else { Ok(path) }
     })
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::app::fleet::{FleetOptions, Scheduler};
+use super::flags::one_of;
+use crate::app::fleet::FleetOptions;
 use crate::app::retest::check_unmasked;
 use crate::error::{Error, Result};
 use crate::fleet::{NodeCount, prelude, slurm};
@@ -14,7 +14,7 @@ use crate::model::{Launcher, Options, Placement, fill};
 use crate::process::guard;
 use crate::text;
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Where it runs")]
 #[command(group(ArgGroup::new("fleet").args(["hosts", "slurm", "kubernetes"]).multiple(true)))]
 pub struct FleetFlags {
@@ -49,7 +49,7 @@ pub struct FleetFlags {
     #[arg(long, value_name = "DURATION", value_parser = parse_patience)]
     host_timeout: Option<Duration>,
     /// What starts MPI programs across nodes [default: srun with --slurm, else mpirun]
-    #[arg(long, value_parser = launcher_parser())]
+    #[arg(long, value_parser = one_of(&[("srun", Launcher::Srun), ("mpirun", Launcher::Mpirun)]))]
     launcher: Option<Launcher>,
     /// Which switch each host is under, in the form of Slurm's topology.conf [default: ask the scheduler]
     #[arg(long, value_name = "FILE")]
@@ -63,7 +63,7 @@ pub struct FleetFlags {
     pods: PodFlags,
 }
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Slurm")]
 struct JobFlags {
     /// The job's partition
@@ -83,7 +83,7 @@ struct JobFlags {
     detach: bool,
 }
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Kubernetes")]
 struct PodFlags {
     /// Use the nodes with these labels, such as pool=h100
@@ -125,13 +125,6 @@ fn parse_option(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-fn launcher_parser() -> impl TypedValueParser<Value = Launcher> {
-    PossibleValuesParser::new(["srun", "mpirun"]).map(|name| match name.as_str() {
-        "srun" => Launcher::Srun,
-        _ => Launcher::Mpirun,
-    })
-}
-
 impl FleetFlags {
     fn is_for_fleet(&self) -> bool {
         self.slurm || self.kubernetes || self.hosts.is_some()
@@ -144,25 +137,29 @@ impl FleetFlags {
 
     /// What a record keeps of them.
     pub fn placement(&self) -> Placement {
-        let in_full = |path: &Option<PathBuf>| std::path::absolute(path.as_ref()?).ok();
+        self.placement_with(|path| std::path::absolute(path.as_ref()?).ok())
+    }
+
+    /// `write` gives the form that each path takes.
+    fn placement_with(&self, write: fn(&Option<PathBuf>) -> Option<PathBuf>) -> Placement {
         Placement {
             hosts: self.hosts.clone(),
             slurm: self.slurm,
             kubernetes: self.kubernetes,
             gpus_per_node: self.gpus_per_node.clone(),
             prelude: self.prelude.clone(),
-            program: in_full(&self.program),
+            program: write(&self.program),
             parallel: self.parallel,
             host_timeout_s: self.host_timeout.map(|time| time.as_secs_f64()),
             launcher: self.launcher,
-            topology: in_full(&self.topology),
-            ssh_config: in_full(&self.ssh_config),
+            topology: write(&self.topology),
+            ssh_config: write(&self.ssh_config),
             partition: self.job.partition.clone(),
             account: self.job.account.clone(),
             time: self.job.time.clone(),
             sbatch: self.job.sbatch.clone(),
             namespace: self.pods.namespace.clone(),
-            pod_template: in_full(&self.pods.pod_template),
+            pod_template: write(&self.pods.pod_template),
         }
     }
 
@@ -194,20 +191,6 @@ impl FleetFlags {
         Ok(Placement { hosts: then.hosts.clone(), ..self.placement() })
     }
 
-    /// The options for sbatch, but for the nodes.
-    fn sbatch_options(&self) -> Vec<String> {
-        let mut options = Vec::new();
-        for (name, value) in [
-            ("partition", &self.job.partition),
-            ("account", &self.job.account),
-            ("time", &self.job.time),
-            ("gpus-per-node", &self.gpus_per_node),
-        ] {
-            options.extend(value.iter().map(|value| format!("--{name}={value}")));
-        }
-        [options, self.job.sbatch.clone()].concat()
-    }
-
     fn check_they_belong_together(&self) -> Result<()> {
         let (job, pods) = (&self.job, &self.pods);
         let has_job_flag = job.detach
@@ -219,6 +202,7 @@ impl FleetFlags {
             || self.parallel.is_some()
             || self.host_timeout.is_some()
             || self.launcher.is_some();
+        let has_gpu_model = self.gpus_per_node.iter().any(|gpus| gpus.parse::<u64>().is_err());
         let has_scheduler = self.slurm || self.kubernetes;
         let mistake = if has_job_flag && !self.slurm {
             "the flags for a Slurm job need --slurm"
@@ -236,6 +220,8 @@ impl FleetFlags {
             "--launcher srun needs --slurm"
         } else if self.kubernetes && self.image.is_none() && pods.pod_template.is_none() {
             "--kubernetes needs --image, for the pods"
+        } else if self.kubernetes && !self.slurm && has_gpu_model {
+            "with --kubernetes, --gpus-per-node is a number"
         } else {
             return Ok(());
         };
@@ -245,34 +231,12 @@ impl FleetFlags {
     /// None for a run on this machine.
     pub fn options(self) -> Result<Option<FleetOptions>> {
         self.check_they_belong_together()?;
-        if !self.is_for_fleet() {
-            return Ok(None);
-        }
-        let scheduler = if self.slurm {
-            Scheduler::Slurm { options: self.sbatch_options(), detach: self.job.detach }
-        } else if self.kubernetes {
-            let gpus = self.gpus_per_node.map(|count| count.parse()).transpose();
-            Scheduler::Kubernetes {
-                image: self.image,
-                namespace: self.pods.namespace,
-                selector: self.pods.selector,
-                gpus_per_node: gpus
-                    .map_err(|_| Error::usage("with --kubernetes, --gpus-per-node is a number"))?,
-                pod_template: self.pods.pod_template,
-            }
-        } else {
-            Scheduler::None { ssh_config: self.ssh_config }
-        };
-        Ok(Some(FleetOptions {
-            scheduler,
-            hosts: self.hosts,
+        Ok(self.is_for_fleet().then(|| FleetOptions {
+            placement: self.placement_with(Option::clone),
+            image: self.image,
             nodes: self.nodes,
-            topology: self.topology,
-            prelude: self.prelude,
-            program: self.program,
-            parallel: self.parallel.map(usize::from),
-            host_timeout: self.host_timeout,
-            launcher: self.launcher,
+            selector: self.pods.selector,
+            detach: self.job.detach,
         }))
     }
 }

@@ -4,19 +4,19 @@ use std::path::PathBuf;
 
 use super::flags::{self, ValueFlags};
 use super::fleet::FleetFlags;
-use crate::analysis::Assessment;
-use crate::app;
-use crate::app::fleet::{FleetEnd, Scheduler};
+use super::output::{OUTPUTS, Output};
+use crate::app::fleet::FleetEnd;
 use crate::app::library::Library;
 use crate::app::request::RunRequest;
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Notice, Observer};
 use crate::model::Options;
-use crate::record::Record;
-use crate::render::export::Export;
 use crate::render::progress::Progress;
 use crate::render::tables::View;
-use crate::render::{self, Format};
+use crate::{app, render};
+
+/// The other exports have only the figures of tables.
+const UP_TO_PROMETHEUS: &[(&str, Output)] = OUTPUTS.split_at(5).0;
 
 /// Check the GPUs, the network ports and the kernel log, without measuring
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct Arguments {
     #[arg(short, long, conflicts_with = "format")]
     quiet: bool,
     /// How to print the result
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, default_value = "table", value_parser = flags::one_of(UP_TO_PROMETHEUS))]
     format: Output,
     /// Keep a record in this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
@@ -49,33 +49,7 @@ pub struct Arguments {
     #[command(flatten)]
     values: ValueFlags,
     #[command(flatten)]
-    pub fleet: FleetFlags,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Output {
-    #[default]
-    Table,
-    Csv,
-    Json,
-    Markdown,
-    Prometheus,
-}
-
-impl Output {
-    fn print(self, record: &Record, assessment: &Assessment) -> Result<()> {
-        let format = match self {
-            Output::Table => Format::Table,
-            Output::Csv => Format::Csv,
-            Output::Json => Format::Json,
-            Output::Markdown => Format::Markdown,
-            Output::Prometheus => {
-                let view = View { export: Some(Export::Prometheus), ..View::default() };
-                return render::run::print(record, assessment, &view);
-            }
-        };
-        render::health::print(record, assessment, format)
-    }
+    fleet: FleetFlags,
 }
 
 struct Silent;
@@ -85,14 +59,14 @@ impl Observer for Silent {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
+    arguments.fleet.enter()?;
     let (library, fleet) = (Library::default(), arguments.fleet.options()?);
     let mut temporary = None;
     if arguments.out.is_none() {
-        let scheduler = fleet.as_ref().map(|fleet| &fleet.scheduler);
-        if matches!(scheduler, Some(Scheduler::Slurm { detach: true, .. })) {
+        if fleet.as_ref().is_some_and(|fleet| fleet.detach) {
             return Err(Error::usage("--detach needs --out, for the record that it leaves"));
         }
-        let is_for_slurm = matches!(scheduler, Some(Scheduler::Slurm { .. }));
+        let is_for_slurm = fleet.as_ref().is_some_and(|fleet| fleet.placement.slurm);
         temporary = Some(app::health::temporary_folder(is_for_slurm)?);
     }
     let options = arguments.values.added_to(Options {
@@ -122,7 +96,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if arguments.quiet {
         render::health::print_reasons(&finished.record, &finished.assessment)?;
     } else {
-        arguments.format.print(&finished.record, &finished.assessment)?;
+        let (format, export) = arguments.format;
+        let view = View { format, export, ..View::default() };
+        render::health::print(&finished.record, &finished.assessment, &view)?;
     }
     // A scheduler drains a node on any status but 0.
     Ok(if arguments.quiet && exit == Exit::Suspect { Exit::Ok } else { exit })

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use console::style;
+use itertools::Itertools;
 
 use super::flags::ValueFlags;
 use crate::app::library::{self, Library, Loaded};
@@ -38,9 +39,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let values = arguments.values;
     let (library, facts) =
         (Library::default(), planning::facts_for_looking(&values.set, &values.fact)?);
-    let (loaded, errors): (Vec<_>, Vec<_>) =
-        library.each(&arguments.recipe).into_iter().partition(Result::is_ok);
-    let loaded: Vec<Loaded> = loaded.into_iter().flatten().collect();
+    let (loaded, errors): (Vec<Loaded>, Vec<Error>) =
+        library.each(&arguments.recipe).into_iter().partition_result();
     let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), EngineOptions::default());
     resolver.bundles = library::bundles(&loaded);
     let context = |loaded: &Loaded| loaded.context(&facts, &values.set);
@@ -84,19 +84,16 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             let fits: Vec<Result<()>> = many.iter().map(check_fit).collect();
             let tones = fits.iter().map(|fit| if fit.is_ok() { Tone::Good } else { Tone::Dim });
             let fits = many.iter().zip(&fits).map(|(one, fit)| fit_text(one, fit));
+            let descriptions = many.iter().map(|one| &one.recipe.description);
             let columns = [
                 Column::text("recipe", Role::Key, many.iter().map(|one| &one.recipe.name)),
-                Column::text(
-                    "description",
-                    Role::Prose,
-                    many.iter().map(|one| &one.recipe.description),
-                ),
+                Column::text("description", Role::Prose, descriptions),
                 Column::text("fits", Role::Prose, fits).in_tones(tones),
             ];
             grid::print(&columns, arguments.format)?;
         }
     }
-    Error::gather(errors.into_iter().filter_map(Result::err)).map(|()| Exit::Ok)
+    Error::gather(errors).map(|()| Exit::Ok)
 }
 
 fn fit_text(loaded: &Loaded, fit: &Result<()>) -> String {
@@ -122,8 +119,7 @@ fn params(context: &Context) -> Vec<Shown> {
             Some(value) => serde_json::json!(value).to_string(),
             None => NO_VALUE.to_owned(),
         };
-        let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed());
-        let choices = choices.map(|choice| choice.to_string()).collect::<Vec<_>>().join(", ");
+        let choices = param.choices.iter().flatten().filter_map(|choice| choice.fixed()).join(", ");
         let is_public = param.secret == Some(false);
         let value = if is_public || value == NO_VALUE {
             secrets::mask(&value)
@@ -141,19 +137,15 @@ fn describe(out: &mut dyn Write, recipe: &Recipe, fit: &str, params: &[Shown]) -
     writeln!(out, "fits this machine: {}", text::printable(fit))?;
     for (name, member) in &recipe.members {
         let other_name = member.recipe.as_ref().map(|recipe| format!(" ({recipe})"));
-        writeln!(
-            out,
-            "{}",
-            text::printable(&format!("uses {name}{}", other_name.unwrap_or_default()))
-        )?;
+        let line = format!("uses {name}{}", other_name.unwrap_or_default());
+        writeln!(out, "{}", text::printable(&line))?;
     }
     for (name, heading) in recipe.headings() {
         let with_unit = |metric: &Metric| match &metric.unit {
             Some(unit) => format!("{} ({})", metric.name, text::printable(unit)),
             None => metric.name.clone(),
         };
-        let metrics: Vec<String> = heading.metrics.iter().map(with_unit).collect();
-        writeln!(out, "table {name}: {}", metrics.join(", "))?;
+        writeln!(out, "table {name}: {}", heading.metrics.iter().map(with_unit).join(", "))?;
     }
     if !params.is_empty() {
         writeln!(out, "\nparams; --set NAME=VALUE changes one:")?;

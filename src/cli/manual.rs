@@ -12,10 +12,8 @@ use crate::render::to_stdout;
 )]
 pub struct Schema {}
 
-impl Schema {
-    pub fn run(self) -> Result<Exit> {
-        to_stdout(|out| out.write_all(crate::recipe::schema().as_bytes())).map(|()| Exit::Ok)
-    }
+pub fn schema() -> Result<Exit> {
+    to_stdout(|out| out.write_all(crate::recipe::schema().as_bytes())).map(|()| Exit::Ok)
 }
 
 /// Print a shell's completion script
@@ -28,13 +26,11 @@ pub struct Completions {
     shell: clap_complete::Shell,
 }
 
-impl Completions {
-    pub fn run(self) -> Result<Exit> {
-        // The generator panics if it cannot write, so it writes to memory.
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut super::Arguments::command(), "pipe", &mut script);
-        to_stdout(|out| out.write_all(&script)).map(|()| Exit::Ok)
-    }
+pub fn completions(Completions { shell }: Completions) -> Result<Exit> {
+    // The generator panics if it cannot write, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::Arguments::command(), "pipe", &mut script);
+    to_stdout(|out| out.write_all(&script)).map(|()| Exit::Ok)
 }
 
 /// Print the manual page
@@ -42,31 +38,27 @@ impl Completions {
 #[command(after_help = "Example:\n  pipe man > ~/.local/share/man/man1/pipe.1")]
 pub struct Man {}
 
-impl Man {
-    /// One page, with a section for each command.
-    pub fn run(self) -> Result<Exit> {
-        let mut command = super::Arguments::command().disable_help_subcommand(true);
-        command.build();
-        let verbatim = |text: String| {
-            format!(
-                ".nf\n{}.fi\n",
-                text.lines()
-                    .map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-")))
-                    .collect::<String>()
-            )
-        };
-        to_stdout(|out| {
-            let page = clap_mangen::Man::new(command.clone());
-            page.render_title(out)?;
-            page.render_name_section(out)?;
-            page.render_synopsis_section(out)?;
-            write!(out, ".SH DESCRIPTION\n{}", verbatim(super::AFTER_HELP.to_owned()))?;
-            for each in command.get_subcommands().filter(|each| !each.is_hide_set()) {
-                let help = each.clone().term_width(72).render_help().to_string();
-                write!(out, ".SH \"PIPE {}\"\n{}", each.get_name().to_uppercase(), verbatim(help))?;
-            }
-            Ok(())
-        })
-        .map(|()| Exit::Ok)
-    }
+/// One page, with a section for each command.
+pub fn man() -> Result<Exit> {
+    let mut command = super::Arguments::command().disable_help_subcommand(true);
+    command.build();
+    to_stdout(|out| {
+        let page = clap_mangen::Man::new(command.clone());
+        page.render_title(out)?;
+        page.render_name_section(out)?;
+        page.render_synopsis_section(out)?;
+        write!(out, ".SH DESCRIPTION\n{}", verbatim(super::AFTER_HELP))?;
+        for each in command.get_subcommands().filter(|each| !each.is_hide_set()) {
+            let help = each.clone().term_width(72).render_help().to_string();
+            write!(out, ".SH \"PIPE {}\"\n{}", each.get_name().to_uppercase(), verbatim(&help))?;
+        }
+        Ok(())
+    })
+    .map(|()| Exit::Ok)
+}
+
+fn verbatim(text: &str) -> String {
+    let escaped = text.replace('\\', "\\e").replace('-', "\\-");
+    let lines: String = escaped.lines().map(|line| format!("\\&{line}\n")).collect();
+    format!(".nf\n{lines}.fi\n")
 }

@@ -97,7 +97,7 @@ enum Command {
 pub fn main() -> Exit {
     let outcome = crate::process::thread::check_stack_limit()
         .and_then(|()| read_arguments())
-        .and_then(carry_out_with_junit);
+        .and_then(|(command, mirrors)| carry_out_with_junit(command, mirrors));
     guard::leave();
     let exit = outcome.unwrap_or_else(|error| {
         render::show_error(&error);
@@ -106,41 +106,27 @@ pub fn main() -> Exit {
     crate::process::stop::requested().unwrap_or(exit)
 }
 
-fn read_arguments() -> Result<Command> {
+/// The command, and the site's mirrors.
+fn read_arguments() -> Result<(Command, Redirects)> {
     let words = Vec::from_iter(std::env::args_os());
     if let [_] | [_, _] = words.as_slice() {
         // This prints the first page of help and exits, if that is what is asked for.
         help::grouped(Arguments::command()).get_matches_from(&words);
     }
-    let mut arguments: Arguments = config::parse_with_profile(words)?;
+    let Arguments { command, config } = config::parse_with_profile(words)?;
     // A host of a fleet is sent the mirrors of its head, and the probe fetches nothing.
-    if !matches!(arguments.command, Command::Node(_) | Command::Probe(_)) {
-        let config = config::Config::load(arguments.config.as_ref())?;
-        let (mirrors, offline) = (config.mirrors()?, arguments.command.is_offline());
-        arguments.command.set_mirrors(mirrors.clone());
-        libraries::declare(config.libraries(&Options {
-            mirrors,
-            offline,
-            ..Options::default()
-        })?);
+    if matches!(command, Command::Node(_) | Command::Probe(_)) {
+        return Ok((command, Redirects::new()));
     }
-    Ok(arguments.command)
+    let config = config::Config::load(config.as_ref())?;
+    let (mirrors, offline) = (config.mirrors()?, command.is_offline());
+    redirects::learn_secrets(&mirrors);
+    let options = Options { mirrors, offline, ..Options::default() };
+    libraries::declare(config.libraries(&options)?);
+    Ok((command, options.mirrors))
 }
 
 impl Command {
-    fn set_mirrors(&mut self, mirrors: Redirects) {
-        redirects::learn_secrets(&mirrors);
-        match self {
-            Command::Run(arguments) => arguments.run.build.mirrors = mirrors,
-            Command::Reproduce(arguments) => arguments.flags.build.mirrors = mirrors,
-            Command::Plan(arguments) => arguments.build.mirrors = mirrors,
-            Command::Bisect(arguments) => arguments.build.mirrors = mirrors,
-            Command::Bundle(arguments) => arguments.mirrors = mirrors,
-            Command::Pin(arguments) => arguments.mirrors = mirrors,
-            _ => {}
-        }
-    }
-
     fn is_offline(&self) -> bool {
         match self {
             Command::Run(arguments) => arguments.run.build.offline,
@@ -165,47 +151,43 @@ impl Command {
 }
 
 /// However a command ends, its JUnit file must not be an earlier one in which all passed.
-fn carry_out_with_junit(command: Command) -> Result<Exit> {
-    let Some(path) = command.junit().cloned() else { return carry_out(command) };
-    if path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc") {
+fn carry_out_with_junit(command: Command, mirrors: Redirects) -> Result<Exit> {
+    let Some(path) = command.junit().cloned() else { return carry_out(command, mirrors) };
+    if flags::is_plain_file(&path) {
         Junit::without_verdict("pipe was killed before it had a verdict").save(&path)?;
     }
-    carry_out(command).inspect_err(|error| {
+    carry_out(command, mirrors).inspect_err(|error| {
         // The error that is on its way says more than one of writing this would.
         let _ = Junit::without_verdict(&error.to_string()).save(&path);
     })
 }
 
-fn carry_out(command: Command) -> Result<Exit> {
+fn carry_out(command: Command, mirrors: Redirects) -> Result<Exit> {
     match command {
-        Command::Run(arguments) => run::run(*arguments),
-        Command::Health(arguments) => {
-            arguments.fleet.enter().and_then(|()| health::run(*arguments))
-        }
+        Command::Run(arguments) => run::run(*arguments, mirrors),
+        Command::Health(arguments) => health::run(*arguments),
         Command::Spec(arguments) => spec::run(arguments),
         Command::Probe(arguments) => probe::run(arguments),
-        Command::Plan(arguments) => plan::run(arguments),
+        Command::Plan(arguments) => plan::run(arguments, mirrors),
         Command::Check(arguments) => check::run(arguments),
         Command::Extract(arguments) => extract::run(arguments),
         Command::Show(arguments) => show::run(arguments),
         Command::Runs(arguments) => runs::run(arguments),
         Command::Logs(arguments) => logs::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
-        Command::Bisect(arguments) => {
-            crate::fleet::prelude::enter(&arguments.prelude).and_then(|()| bisect::run(arguments))
-        }
+        Command::Bisect(arguments) => bisect::run(arguments, mirrors),
         Command::History(arguments) => history::run(arguments),
         Command::Report(arguments) => report::run(arguments),
-        Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments)),
-        Command::Reproduce(arguments) => reproduce::run(*arguments),
-        Command::Bundle(arguments) => guard::enter().and_then(|()| bundle::run(arguments)),
+        Command::Pin(arguments) => guard::enter().and_then(|()| pin::run(arguments, mirrors)),
+        Command::Reproduce(arguments) => reproduce::run(*arguments, mirrors),
+        Command::Bundle(arguments) => guard::enter().and_then(|()| bundle::run(arguments, mirrors)),
         Command::Node(arguments) => guard::enter_on_node().and_then(|()| node::run(arguments)),
         Command::New(arguments) => new::run(arguments),
         Command::List(arguments) => list::run(arguments),
         Command::Facts(arguments) => facts::run(arguments),
         Command::Cache(arguments) => cache::run(arguments),
-        Command::Schema(arguments) => arguments.run(),
-        Command::Completions(arguments) => arguments.run(),
-        Command::Man(arguments) => arguments.run(),
+        Command::Schema(_) => manual::schema(),
+        Command::Completions(arguments) => manual::completions(arguments),
+        Command::Man(_) => manual::man(),
     }
 }

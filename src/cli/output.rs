@@ -1,15 +1,30 @@
 //! The flags for printing the tables of one run, which can also be exported or pivoted.
 
+use super::flags::one_of;
+use crate::error::{Error, Result};
 use crate::model::Better;
 use crate::render::Format;
 use crate::render::export::Export;
 use crate::render::tables::View;
 
-#[derive(Clone, Default, clap::Args)]
+/// A value of `--format`.
+pub type Output = (Format, Option<Export>);
+
+pub const OUTPUTS: [(&str, Output); 7] = [
+    ("table", (Format::Table, None)),
+    ("csv", (Format::Csv, None)),
+    ("json", (Format::Json, None)),
+    ("markdown", (Format::Markdown, None)),
+    ("prometheus", (Format::Json, Some(Export::Prometheus))),
+    ("bencher", (Format::Json, Some(Export::Bencher))),
+    ("github-benchmark", (Format::Json, Some(Export::GithubBenchmark(None)))),
+];
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Tables")]
 pub struct OutputFlags {
     /// How to print tables, or the tool to export their figures for
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, default_value = "table", value_parser = one_of(&OUTPUTS))]
     format: Output,
     /// Print only this table: STEP, RECIPE or RECIPE.STEP
     #[arg(long, value_name = "NAME")]
@@ -21,52 +36,24 @@ pub struct OutputFlags {
     #[arg(long, value_name = "KEY", conflicts_with = "samples")]
     pivot: Option<String>,
     /// With --format github-benchmark, the metrics to write [default: those like the main metric]
-    #[arg(long, value_enum)]
-    better: Option<Direction>,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Output {
-    #[default]
-    Table,
-    Csv,
-    Json,
-    Markdown,
-    Prometheus,
-    Bencher,
-    GithubBenchmark,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Direction {
-    Higher,
-    Lower,
+    #[arg(long, value_parser = one_of(&[("higher", Better::Higher), ("lower", Better::Lower)]))]
+    better: Option<Better>,
 }
 
 impl TryFrom<OutputFlags> for View {
-    type Error = crate::error::Error;
+    type Error = Error;
 
-    fn try_from(flags: OutputFlags) -> crate::error::Result<View> {
-        let OutputFlags { format, table, samples, pivot, better } = flags;
-        let better = better.map(|direction| match direction {
-            Direction::Higher => Better::Higher,
-            Direction::Lower => Better::Lower,
-        });
-        let (format, export) = match format {
-            Output::Table => (Format::Table, None),
-            Output::Csv => (Format::Csv, None),
-            Output::Json => (Format::Json, None),
-            Output::Markdown => (Format::Markdown, None),
-            Output::Prometheus => (Format::Json, Some(Export::Prometheus)),
-            Output::Bencher => (Format::Json, Some(Export::Bencher)),
-            Output::GithubBenchmark => (Format::Json, Some(Export::GithubBenchmark(better))),
-        };
+    fn try_from(flags: OutputFlags) -> Result<View> {
+        let OutputFlags { format: (format, mut export), table, samples, pivot, better } = flags;
         if export.is_some() && (samples || pivot.is_some()) {
-            return Err(Self::Error::usage(
+            return Err(Error::usage(
                 "an export has the summary's figures, so it takes no --samples or --pivot",
             ));
-        } else if better.is_some() && !matches!(export, Some(Export::GithubBenchmark(_))) {
-            return Err(Self::Error::usage("--better goes with --format github-benchmark"));
+        }
+        if let Some(Export::GithubBenchmark(direction)) = &mut export {
+            *direction = better;
+        } else if better.is_some() {
+            return Err(Error::usage("--better goes with --format github-benchmark"));
         }
         Ok(View { format, table, samples, pivot, export })
     }

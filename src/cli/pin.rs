@@ -30,12 +30,10 @@ pub struct Arguments {
     /// The container runtime [default: the first that works]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,
-    #[arg(skip)]
-    pub mirrors: Redirects,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Arguments { recipes, values, update, offline, runtime, mirrors } = arguments;
+pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
+    let Arguments { recipes, values, update, offline, runtime } = arguments;
     let options =
         values.added_to(Options { recipes, offline, runtime, mirrors, ..Options::default() });
     Progress::during(|progress| pin::run(&options, update, progress)).map(|()| Exit::Ok)

@@ -8,8 +8,9 @@ use crate::app::{check, planning};
 use crate::error::{Error, Exit, Result};
 use crate::exec::{Resolver, preview};
 use crate::machine::facts::Facts;
-use crate::model::RuntimeKind;
+use crate::model::{Options, RuntimeKind};
 use crate::store::Store;
+use crate::store::redirects::Redirects;
 use crate::{render, secrets};
 
 /// Print the commands that a run would execute, and what is cached. Changes nothing
@@ -31,20 +32,21 @@ pub struct Arguments {
     pub build: BuildFlags,
     /// Commands as text, the steps as a graph for Graphviz, or the recipe as one file
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: PlanFormat,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
+enum PlanFormat {
     #[default]
     Text,
     Dot,
     Toml,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let options = arguments.values.added_to(arguments.part.added_to(arguments.build.into()));
-    if let Format::Toml = arguments.format {
+pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
+    let options = Options { mirrors, ..arguments.build.into() };
+    let options = arguments.values.added_to(arguments.part.added_to(options));
+    if let PlanFormat::Toml = arguments.format {
         return print_as_one_file(&arguments.recipes, options.set.is_empty());
     }
     let (library, facts) =
@@ -66,17 +68,16 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         plan.recipe().warnings.iter().for_each(|warning| render::say(render::diagnostic(warning)));
         render::to_stdout(|out| out.write_all(if index > 0 { b"\n" } else { b"" }))?;
         match arguments.format {
-            Format::Dot => render::to_stdout(|out| render::plan::write_dot(out, plan))?,
-            Format::Text | Format::Toml => {
+            PlanFormat::Dot => render::to_stdout(|out| render::plan::write_dot(out, plan))?,
+            PlanFormat::Text | PlanFormat::Toml => {
                 let preview = preview::preview(&resolver, plan)?;
                 render::to_stdout(|out| render::plan::write_text(out, plan, &preview, runtime))?;
             }
         }
     }
-    planned
-        .left_out
-        .iter()
-        .for_each(|(name, why)| render::say(format!("{name} is left out: {why}")));
+    for (name, why) in &planned.left_out {
+        render::say(format!("{name} is left out: {why}"));
+    }
     Ok(Exit::Ok)
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 
+use super::flags::one_of;
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::probe::collectives::{self, Operation, Place};
@@ -53,7 +53,7 @@ enum Test {
     /// The speed of matrix products on the first GPU
     Gemm {
         /// The type of the inputs
-        #[arg(long, default_value = "fp16", value_parser = one_of([Element::Fp16, Element::Fp8], Element::name))]
+        #[arg(long, default_value = "fp16", value_parser = one_of(&[Element::Fp16, Element::Fp8].map(|it| (it.name(), it))))]
         dtype: Element,
         /// M, N and K. Beyond 32768, rounding would blunt the check
         #[arg(long, default_value_t = 8192, value_parser = value_parser!(u64).range(16..=32_768))]
@@ -88,7 +88,7 @@ enum Test {
             value_delimiter = ',',
             default_value = "all_reduce,all_gather,reduce_scatter,all_to_all"
         )]
-        #[arg(value_parser = one_of(Operation::ALL, Operation::name))]
+        #[arg(value_parser = one_of(&Operation::ALL.map(|it| (it.name(), it))))]
         operations: Vec<Operation>,
         /// In bytes, separated by commas
         #[arg(long, value_delimiter = ',', default_value = "1M,1G", value_parser = parse_size)]
@@ -141,29 +141,19 @@ fn installed(fact: &str) -> Option<PathBuf> {
     Facts::default().get(fact).ok()?.as_str().map(PathBuf::from)
 }
 
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
-    choices: [T; N],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    let named = move |given: String| choices.into_iter().find(|choice| name(*choice) == given);
-    PossibleValuesParser::new(choices.map(name)).try_map(move |given| named(given).ok_or("unknown"))
-}
-
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let size = parse_bytes(text).filter(|size| (1..=1 << 40).contains(size));
     size.ok_or("expected a size from 1 to 1T, such as 64M")
 }
 
 pub fn run(arguments: Arguments) -> ! {
-    let exit = carry_out(arguments.test).map_or_else(
-        |error| {
-            // As one plain line, which a recipe's `reject` can take into the verdict.
-            let help = error.problems[0].help.iter().map(|help| format!("; {help}"));
-            render::say(format!("error: {}{}", error.headline(), String::from_iter(help)));
-            error.exit
-        },
-        |()| Exit::Ok,
-    );
+    let mut exit = Exit::Ok;
+    if let Err(error) = carry_out(arguments.test) {
+        // As one plain line, which a recipe's `reject` can take into the verdict.
+        let help = error.problems[0].help.iter().map(|help| format!("; {help}"));
+        render::say(format!("error: {}{}", error.headline(), String::from_iter(help)));
+        exit = error.exit;
+    }
     // SAFETY: every line has been flushed. The libraries' exit handlers could wait for ever for a GPU
     // that is stuck.
     unsafe { libc::_exit(exit.code().into()) }
@@ -178,10 +168,8 @@ fn carry_out(test: Test) -> Result<()> {
         Test::Memory { rounds, proof } => memory::test(rounds, proof.flip_a_bit, report)?,
         Test::Gemm { dtype, size, seconds, library } => {
             let (cublaslt, seconds) = (library.path(), seconds.as_secs_f64());
-            gemm::measure(
-                &gemm::Request { cublaslt, input: dtype, shape: [size; 3], seconds },
-                report,
-            )?
+            let request = gemm::Request { cublaslt, input: dtype, shape: [size; 3], seconds };
+            gemm::measure(&request, report)?
         }
         Test::Burn { duration, every, library, proof } => {
             if every.is_zero() {

@@ -48,12 +48,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let labels = labels(&records);
     // Where figures are compared, --within is the largest change, as it is for `pipe compare`.
     let is_one_plain_run = records.len() == 1 && by.is_none();
+    let criteria = Criteria { within: within.filter(|_| is_one_plain_run), strict };
     let reported = records.into_iter().zip(labels).map(|(record, label)| Reported {
         label,
-        assessment: assess(
-            &record,
-            Criteria { within: within.filter(|_| is_one_plain_run), strict },
-        ),
+        assessment: assess(&record, criteria),
         record,
     });
     let reported: Vec<Reported> = reported.collect();

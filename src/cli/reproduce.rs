@@ -7,7 +7,7 @@ use super::flags::{RunFlags, ValueFlags};
 use super::fleet::FleetFlags;
 use crate::analysis::Criteria;
 use crate::app;
-use crate::app::fleet::{FleetEnd, FleetOptions, Scheduler};
+use crate::app::fleet::FleetEnd;
 use crate::app::library::Library;
 use crate::app::request::RunRequest;
 use crate::error::{Error, Exit, Result};
@@ -17,6 +17,7 @@ use crate::record::Record;
 use crate::render::junit::Junit;
 use crate::render::progress::Progress;
 use crate::render::{self, say};
+use crate::store::redirects::Redirects;
 
 /// Run a record again with the same commits, images and params, and compare the two
 #[derive(clap::Args)]
@@ -44,12 +45,12 @@ pub struct Arguments {
     fleet: FleetFlags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
+pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
     let Arguments { run, bundle, values, repeat, flags, compare, fleet } = arguments;
     fleet.enter()?;
     let (junit, (choice, view)) = (flags.junit.clone(), compare.split());
     let (placement, image, fleet) = (fleet.placement(), fleet.image.clone(), fleet.options()?);
-    if let Some(FleetOptions { scheduler: Scheduler::Slurm { detach: true, .. }, .. }) = fleet {
+    if fleet.as_ref().is_some_and(|fleet| fleet.detach) {
         return Err(Error::usage("--detach would leave no results to compare"));
     } else if crate::bundle::is_bundle(&run) {
         return Err(Error::usage(format!("{} is a bundle, which has no results", run.display()))
@@ -60,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let bundle = bundle.map(|path| library.unpack(&path)).transpose()?;
     let mut new = Progress::during(|progress| {
         let out = flags.out.clone();
-        let given = values.added_to(Options { repeat, placement, image, ..flags.into() });
+        let given = values.added_to(Options { repeat, placement, image, mirrors, ..flags.into() });
         let request =
             RunRequest { out, ..app::reproduce::request(&old.record, given, bundle, progress)? };
         choice.check(old.assessment.tables.iter().map(|table| &table.heading))?;
@@ -85,7 +86,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut runs = choice.between(&mut old, &mut new)?;
     runs.add_verdict_of(&new.assessment);
     runs.refuse_large_gains(&old.assessment, &new.assessment)?;
-    super::compare::print(&runs, "What could not be held equal", &view, [old, new])?;
+    super::compare::print(&runs, "What could not be held equal", &view, vec![old, new])?;
     if let Some(path) = junit {
         cases.comparison(&runs).save(&path)?;
     }

@@ -16,6 +16,7 @@ use crate::record::Record;
 use crate::render::junit::Junit;
 use crate::render::progress::Progress;
 use crate::render::tables::View;
+use crate::store::redirects::Redirects;
 use crate::template::shell;
 use crate::{app, files, render, text};
 
@@ -31,47 +32,47 @@ use crate::{app, files, render, text};
 pub struct Arguments {
     /// A recipe file, a built-in recipe's name, a bundle, `all`, or a folder, of which those that fit run
     #[arg(value_name = "RECIPE", required_unless_present_any = ["resume", "retest"])]
-    pub recipes: Vec<PathBuf>,
+    recipes: Vec<PathBuf>,
     #[command(flatten)]
-    pub values: ValueFlags,
+    values: ValueFlags,
     #[command(flatten)]
-    pub part: PartFlags,
+    part: PartFlags,
     /// Exit 3 if a published figure is missed, or a host is behind its peers, by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent)]
-    pub within: Option<f64>,
+    within: Option<f64>,
     /// Exit 3 in place of 5 for what is suspect, and ask for every recipe of a folder and every node of --nodes all
     #[arg(long)]
-    pub strict: bool,
+    strict: bool,
     /// Also apply the [spec] and the [check.NAME] tables of this file
     #[arg(long, value_name = "FILE", conflicts_with = "resume")]
-    pub checks: Vec<PathBuf>,
+    checks: Vec<PathBuf>,
     /// Take the medians of this run's passing hosts as the references, for each GPU model
     #[arg(long, value_name = "RUN", conflicts_with = "resume")]
-    pub baseline: Option<PathBuf>,
+    baseline: Option<PathBuf>,
     /// Measure the same again on a run's hosts that did not pass, and keep the others' results
     #[arg(long, value_name = "RUN", conflicts_with = "resume")]
-    pub retest: Option<PathBuf>,
+    retest: Option<PathBuf>,
     /// Repeat each measurement until its 95% interval is within this of its mean, such as 1%
     #[arg(long, value_name = "PERCENT", value_parser = text::parse_percent, conflicts_with = "resume")]
-    pub until: Option<f64>,
+    until: Option<f64>,
     /// With --until, the most executions of each point
     #[arg(long, value_name = "N", default_value_t = 30, requires = "until", value_parser = clap::value_parser!(u32).range(3..=100_000))]
-    pub max_repeat: u32,
+    max_repeat: u32,
     /// Do only what is missing from a run that was stopped
     #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "only", "repeat", "duration", "image", "fact", "assert", "fleet", "rebuild"])]
-    pub resume: Option<PathBuf>,
+    resume: Option<PathBuf>,
     /// Take further flags from [profile.NAME] of the config file
     #[arg(long, value_name = "NAME")]
-    pub profile: Option<String>,
+    profile: Option<String>,
     #[command(flatten)]
     pub run: RunFlags,
     #[command(flatten)]
-    pub view: OutputFlags,
+    view: OutputFlags,
     #[command(flatten)]
-    pub fleet: FleetFlags,
+    fleet: FleetFlags,
 }
 
-pub fn run(mut arguments: Arguments) -> Result<Exit> {
+pub fn run(mut arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
     let retested = arguments.retest.as_deref().map(|run| Record::find(Some(run))).transpose()?;
     let mut placement = arguments.fleet.placement();
     let stopped = arguments.resume.as_deref().map(app::resume_fleet::find).transpose()?.flatten();
@@ -103,6 +104,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
         within: arguments.within,
         strict: arguments.strict,
         baseline: arguments.baseline.as_deref().map(app::baseline::load).transpose()?,
+        mirrors,
         ..arguments.run.into()
     }));
     let mut request =
@@ -116,16 +118,16 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
         let hosts = app::resume_fleet::hosts(&old)?;
         app::retest::take_options(&old, &mut request, "resume")?;
         // A list of hosts has their addresses too.
-        fleet.iter_mut().filter(|it| it.hosts.is_none()).for_each(|it| it.narrow_to(&hosts));
+        if let Some(fleet) = fleet.as_mut().filter(|it| it.placement.hosts.is_none()) {
+            fleet.narrow_to(&hosts);
+        }
         request.resumed = Some(old);
     }
     if let Some(old) = retested {
         app::retest::take_options(&old, &mut request, "retest")?;
         let old = Progress::during(|progress| app::fleet::collected(old, progress))?;
-        let old = Finished::judge(
-            old,
-            Criteria { within: request.options.within, strict: request.options.strict },
-        );
+        let criteria = Criteria { within: request.options.within, strict: request.options.strict };
+        let old = Finished::judge(old, criteria);
         if !app::retest::prepare(&old.record, &old.assessment, &mut request, fleet.as_mut())? {
             let name = old.record.name();
             render::say(format!("every host of {name} has passed, so none is tested again"));
@@ -135,14 +137,11 @@ pub fn run(mut arguments: Arguments) -> Result<Exit> {
             return report(&old, junit.as_deref(), &view);
         }
     }
-    let Some(fleet) = fleet else {
-        return report(
-            &Progress::during(|progress| app::run::run_until_settled(request, progress))?,
-            junit.as_deref(),
-            &view,
-        );
-    };
-    match Progress::during(|progress| app::fleet::run(&fleet, request, progress))? {
+    let ended = Progress::during(|progress| match &fleet {
+        Some(fleet) => app::fleet::run(fleet, request, progress),
+        None => Ok(FleetEnd::Finished(app::run::run_until_settled(request, progress)?.into())),
+    });
+    match ended? {
         FleetEnd::Finished(finished) => report(&finished, junit.as_deref(), &view),
         FleetEnd::Submitted { job, folder } => Ok(say_submitted(&job, &folder)),
     }
@@ -155,7 +154,7 @@ pub fn say_submitted(job: &str, folder: &Path) -> Exit {
 }
 
 /// Writes the JUnit file, prints the tables and the verdict, and gives the exit status.
-pub fn report(finished: &Finished, junit: Option<&Path>, view: &View) -> Result<Exit> {
+fn report(finished: &Finished, junit: Option<&Path>, view: &View) -> Result<Exit> {
     let exit = save(finished, junit);
     if !finished.assessment.tables.is_empty()
         && view.format == render::Format::Table

@@ -19,14 +19,14 @@ const COLUMNS: [(&str, Role); 7] = [
     ("state", Role::Prose),
 ];
 
-pub fn print(record: &Record, assessment: &Assessment, format: Format) -> Result<()> {
-    let printed = match format {
+pub fn print(record: &Record, assessment: &Assessment, view: &View) -> Result<()> {
+    let printed = match view.format {
         // A fleet has too many parts to read.
         Format::Table if record.is_of_fleet() => Ok(()),
-        Format::Table | Format::Csv => print_parts(record, format),
+        Format::Table | Format::Csv => print_parts(record, view.format),
         Format::Markdown => to_stdout(|out| verdict::write_markdown(out, assessment))
-            .and_then(|()| print_parts(record, format)),
-        _ => return run::print(record, assessment, &View { format, ..View::default() }),
+            .and_then(|()| print_parts(record, view.format)),
+        Format::Json => return run::print(record, assessment, view),
     };
     run::say_verdict(record, assessment);
     printed

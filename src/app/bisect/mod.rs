@@ -16,7 +16,7 @@ use crate::process::stop;
 use crate::record::Recorder;
 use crate::store::git::History;
 use crate::text;
-use progress::Progress;
+use progress::Stages;
 use turn::{Bench, Turn};
 
 /// How often a commit that has given its figure before is tried, until it counts as broken.
@@ -47,11 +47,11 @@ pub fn run(request: BisectRequest, observer: &dyn Observer) -> Result<Ended> {
     let start = start::start(&request, observer)?;
     let in_range = start.history.between(&start.good, &start.bad)?;
     let mut bisection = Bisection {
-        bench: Bench::new(&request, start.setup, &start.recorder.folder),
+        bench: Bench::new(&request, &start),
         recorder: &start.recorder,
         history: &start.history,
         positions: in_range.into_iter().zip(1..).collect(),
-        progress: Progress::new(observer),
+        progress: Stages::new(observer),
     };
     let outcome = bisection.search(&start.good, &start.bad).and_then(|conclusion| {
         let exit =
@@ -70,7 +70,7 @@ struct Bisection<'a> {
     history: &'a History,
     /// Each commit's place in the whole range, from 1.
     positions: HashMap<String, usize>,
-    progress: Progress<'a>,
+    progress: Stages<'a>,
 }
 
 impl Bisection<'_> {

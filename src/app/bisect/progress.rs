@@ -11,7 +11,7 @@ use crate::text::count;
 /// No task of the engine's has this number.
 const TASK: TaskId = TaskId::MAX;
 
-pub struct Progress<'a> {
+pub struct Stages<'a> {
     observer: &'a dyn Observer,
     stage: Option<Stage>,
 }
@@ -24,9 +24,9 @@ struct Stage {
     started: Instant,
 }
 
-impl<'a> Progress<'a> {
-    pub fn new(observer: &'a dyn Observer) -> Progress<'a> {
-        Progress { observer, stage: None }
+impl<'a> Stages<'a> {
+    pub fn new(observer: &'a dyn Observer) -> Stages<'a> {
+        Stages { observer, stage: None }
     }
 
     pub fn say(&self, message: &str) {
@@ -80,7 +80,7 @@ impl<'a> Progress<'a> {
     }
 }
 
-impl Drop for Progress<'_> {
+impl Drop for Stages<'_> {
     fn drop(&mut self) {
         self.observer.notice(Notice::Ended { task: TASK, outcome: None });
     }
@@ -105,11 +105,8 @@ impl Observer for OfTurn<'_> {
                 observer.notice(Notice::Waiting { task: TASK, reason })
             }
             Notice::Failed(mut failure) => {
-                failure.label.variables.shift_insert(
-                    0,
-                    "commit".to_owned(),
-                    Cell::Text((*commit).into()),
-                );
+                let commit = Cell::Text((*commit).into());
+                failure.label.variables.shift_insert(0, "commit".to_owned(), commit);
                 observer.notice(Notice::Failed(failure));
             }
             Notice::Message(_) | Notice::Detail(_) | Notice::Printed(_) => observer.notice(notice),

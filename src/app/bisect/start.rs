@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::BisectRequest;
-use super::turn::Setup;
 use crate::app::{describe, library, planning};
 use crate::error::{Context, Error, Result};
 use crate::exec::{Engine, Fetch, Notice, Observer};
@@ -23,7 +22,10 @@ pub struct Start {
     pub good: String,
     pub bad: String,
     pub history: History,
-    pub setup: Setup,
+    /// The extract steps that it runs.
+    pub tables: Vec<String>,
+    /// The points of the `clone` step, which lack only a commit.
+    pub sources: Vec<Source>,
     pub recorder: Recorder,
     /// Its lease keeps the mirror from being collected.
     _store: Store,
@@ -38,16 +40,15 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
     let quiet = Quiet::new(&format!("bisect {}", plan.recipe().name), request.options.no_wait);
     let options = (&request.options).into();
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
-    engine.resolver.bundles = library::bundles(std::slice::from_ref(&request.loaded));
+    let loaded = std::slice::from_ref(&request.loaded);
+    engine.resolver.bundles = library::bundles(loaded);
     engine.preflight(&plan, None)?;
-    plan.recipe()
-        .warnings
-        .iter()
-        .for_each(|warning| observer.notice(Notice::Warning(warning.clone())));
+    for warning in &plan.recipe().warnings {
+        observer.notice(Notice::Warning(warning.clone()));
+    }
     let source = sources[0].id.step.clone();
     let (good, bad, history) = ends(request, &engine, &source, &checkout)?;
 
-    let loaded = std::slice::from_ref(&request.loaded);
     let mut run = describe::fleet(loaded, &request.options.set, Options::default());
     let recipe = &mut run.recipes[0];
     let question = Question {
@@ -79,8 +80,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
             Recorder::create(request.out.as_deref(), run)?
         }
     };
-    let setup = Setup { tables, sources };
-    Ok(Start { good, bad, history, setup, recorder, _store: engine.resolver.store })
+    Ok(Start { good, bad, history, tables, sources, recorder, _store: engine.resolver.store })
 }
 
 fn plan(request: &BisectRequest, facts: &Arc<Facts>, only: Vec<String>) -> Result<Plan> {
@@ -156,11 +156,8 @@ fn ends(
     let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
     let mut fetch = Fetch::new(engine, step.to_owned(), Log::new(logs.path().join("log")));
     let mut commit_of = |revision: &String| {
-        fetch.mirrored_commit(&Checkout {
-            revision: revision.clone(),
-            pinned: None,
-            ..checkout.clone()
-        })
+        let end = Checkout { revision: revision.clone(), pinned: None, ..checkout.clone() };
+        fetch.mirrored_commit(&end)
     };
     let (good, bad) = (commit_of(&request.good)?, commit_of(&request.bad)?);
     let history = Mirror::open(&engine.resolver.store, &checkout.url)?.history(&[&good, &bad]);

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use indexmap::IndexMap;
 
 use super::BisectRequest;
+use super::start::Start;
 use crate::analysis::lineup;
 use crate::app::request::RunRequest;
 use crate::app::run;
@@ -18,17 +19,9 @@ use crate::process::{self, stop};
 use crate::record::Record;
 use crate::{files, text};
 
-/// The part of the recipe that a bisection runs.
-pub struct Setup {
-    /// The extract steps.
-    pub tables: Vec<String>,
-    /// The points of the `clone` step, which lack only a commit.
-    pub sources: Vec<Source>,
-}
-
 pub struct Bench<'a> {
     request: &'a BisectRequest,
-    setup: Setup,
+    start: &'a Start,
     /// Where the commits' records are.
     folder: PathBuf,
     /// The record whose other sources and images every commit uses.
@@ -44,8 +37,8 @@ pub struct Turn {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(request: &'a BisectRequest, setup: Setup, record: &Path) -> Bench<'a> {
-        Bench { request, setup, folder: record.join("commits"), first: None }
+    pub fn new(request: &'a BisectRequest, start: &'a Start) -> Bench<'a> {
+        Bench { request, start, folder: start.recorder.folder.join("commits"), first: None }
     }
 
     pub fn take_turn(&mut self, commit: &str, observer: &dyn Observer) -> Result<Turn> {
@@ -53,11 +46,8 @@ impl<'a> Bench<'a> {
         let mut request = self.run_request(&folder);
         let mut execution = 1;
         if let Ok(mut record) = Record::open(&folder) {
-            let ended = record
-                .run
-                .executions
-                .iter()
-                .filter(|it| it.verdict != ExecutionStatus::Interrupted);
+            let executions = record.run.executions.iter();
+            let ended = executions.filter(|it| it.verdict != ExecutionStatus::Interrupted);
             execution += ended.map(|it| it.execution).max().unwrap_or(0);
             record.run.options.repeat = Some(execution);
             for spec in record.run.recipes.iter_mut().flat_map(|recipe| &mut recipe.tables) {
@@ -88,7 +78,7 @@ impl<'a> Bench<'a> {
         let has_duration =
             recipe.steps.values().filter_map(|step| step.run()).any(|run| run.duration.is_some());
         let options = Options {
-            only: self.setup.tables.clone(),
+            only: self.start.tables.clone(),
             duration_s: has_duration.then_some(0.0),
             ..self.request.options.clone()
         };
@@ -108,8 +98,8 @@ impl<'a> Bench<'a> {
             Some(folder) => Replay::from_record(&Record::open(folder)?),
             None => Replay::default(),
         };
-        replay.sources.retain(|source| source.id.step != self.setup.sources[0].id.step);
-        for source in &self.setup.sources {
+        replay.sources.retain(|source| source.id.step != self.start.sources[0].id.step);
+        for source in &self.start.sources {
             replay.sources.push(Source { commit: Some(commit.to_owned()), ..source.clone() });
         }
         Ok(replay)

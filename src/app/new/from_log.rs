@@ -47,13 +47,8 @@ pub fn write(
     };
     super::create(path, text.as_bytes())?;
 
-    let takes_median = chosen.takes_median();
-    Ok(Proposed {
-        table,
-        first_line: chosen.lines[0],
-        takes_median,
-        others: other_lines(chosen, &all),
-    })
+    let (first_line, others) = (chosen.lines[0], other_lines(chosen, &all));
+    Ok(Proposed { table, first_line, takes_median: chosen.takes_median(), others })
 }
 
 /// The `run` key. Without a command it prints the log, if that is a file.

@@ -22,20 +22,15 @@ pub fn file_for(name: &Path) -> Result<PathBuf> {
         return Err(Error::usage(format!("`{text}` is not a name for a recipe")));
     }
     let path = PathBuf::from(format!("{stem}.toml"));
-    match path.symlink_metadata() {
-        Ok(_) => {
-            Err(Error::usage(format!("{} exists", path.display())).help("choose another name"))
-        }
-        Err(_) => Ok(path),
+    if path.symlink_metadata().is_ok() {
+        return Err(Error::usage(format!("{} exists", path.display())).help("choose another name"));
     }
+    Ok(path)
 }
 
 fn create(path: &Path, content: &[u8]) -> Result<()> {
     files::create_folder(path.parent().unwrap_or(Path::new("")))?;
-    fs::File::create_new(path)
-        .and_then(|mut file| file.write_all(content))
-        .cannot("write", path)?;
-    Ok(())
+    fs::File::create_new(path).and_then(|mut file| file.write_all(content)).cannot("write", path)
 }
 
 /// What a recipe uses goes beside it, under the same names. An earlier copy of those is shared.

@@ -44,8 +44,7 @@ pub fn run(options: &Options, update: bool, observer: &dyn Observer) -> Result<(
     let loaded = library.all(&options.recipes)?;
     planning::check_set(&options.set, &loaded)?;
     let outcomes = loaded.into_iter().map(|one| pin(one, &facts, options, update, observer));
-    let outcomes = Vec::from_iter(outcomes);
-    Error::gather(outcomes.into_iter().filter_map(Result::err))
+    Error::gather(outcomes.filter_map(Result::err))
 }
 
 /// Pins all of one recipe, or else leaves its file as it is.
