@@ -1,8 +1,10 @@
 //! Lays out columns of text, for a terminal or as Markdown.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Format, Tone};
@@ -94,22 +96,31 @@ impl Column {
         }
     }
 
-    fn width(&self) -> usize {
-        self.cells
-            .iter()
-            .chain([&self.title, &self.unit])
-            .map(|cell| measure_text_width(cell))
-            .max()
-            .unwrap_or(0)
+    pub fn is_filled(&self) -> bool {
+        self.cells.iter().any(|cell| !cell.is_empty())
     }
+
+    fn with_width(&self) -> (&Column, usize) {
+        let texts = self.cells.iter().chain([&self.title, &self.unit]);
+        (self, texts.map(|text| measure_text_width(text)).max().unwrap_or(0))
+    }
+}
+
+/// The positions of the rows.
+pub fn rows(columns: &[Column]) -> Range<usize> {
+    0..columns.first().map_or(0, |column| column.cells.len())
+}
+
+/// Writes what stands over a grid or a list.
+pub fn write_title(out: &mut dyn Write, title: &str) -> io::Result<()> {
+    writeln!(out, "{}", console::style(text::printable(title)).bold().cyan())
 }
 
 /// Writes the columns within the terminal's width where it can: first without the optional ones, then
 /// with prose cut short, then as several grids under one another. No figure is ever cut.
 pub fn write(out: &mut dyn Write, columns: &[Column]) -> io::Result<()> {
     let most = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
-    let mut sized: Vec<(&Column, usize)> =
-        columns.iter().map(|column| (column, column.width())).collect();
+    let mut sized = Vec::from_iter(columns.iter().map(Column::with_width));
     let total = |sized: &[(&Column, usize)]| {
         sized.iter().map(|(_, width)| width + GAP.len()).sum::<usize>().saturating_sub(GAP.len())
     };
@@ -146,9 +157,7 @@ fn write_part(out: &mut dyn Write, columns: &[(&Column, usize)]) -> io::Result<(
 
 /// The columns at their full width, in colour if stderr takes it.
 pub fn lines_for_stderr(columns: &[Column]) -> Vec<String> {
-    let sized: Vec<(&Column, usize)> =
-        columns.iter().map(|column| (column, column.width())).collect();
-    lines(&sized, Style::for_stderr)
+    lines(&Vec::from_iter(columns.iter().map(Column::with_width)), Style::for_stderr)
 }
 
 fn lines(columns: &[(&Column, usize)], for_stream: fn(Style) -> Style) -> Vec<String> {
@@ -190,15 +199,14 @@ pub fn markdown_text(text: &str) -> String {
 
 pub fn write_markdown(out: &mut dyn Write, columns: &[Column]) -> io::Result<()> {
     let mut line = |cell: &dyn Fn(&Column) -> String| {
-        writeln!(out, "| {} |", columns.iter().map(cell).collect::<Vec<_>>().join(" | "))
+        writeln!(out, "| {} |", columns.iter().map(cell).join(" | "))
     };
     line(&|column| match column.unit.as_str() {
         "" => markdown_text(&column.title),
         unit => markdown_text(&format!("{} ({unit})", column.title)),
     })?;
     line(&|column| if column.is_numeric { "---:" } else { "---" }.to_owned())?;
-    let rows = columns.first().map_or(0, |column| column.cells.len());
-    (0..rows).try_for_each(|row| line(&|column| markdown_text(&column.cells[row])))
+    rows(columns).try_for_each(|row| line(&|column| markdown_text(&column.cells[row])))
 }
 
 pub fn write_csv(
@@ -224,8 +232,8 @@ pub fn from_rows<const N: usize>(titles: [(&str, Role); N], rows: &[[String; N]]
 /// Prints a listing in any format. As JSON it is a list of objects whose values are text.
 pub fn print(columns: &[Column], format: Format) -> crate::error::Result<()> {
     let titles = Vec::from_iter(columns.iter().map(|column| column.title.clone()));
-    let rows = 0..columns.first().map_or(0, |column| column.cells.len());
-    let rows = rows.map(|row| Vec::from_iter(columns.iter().map(|it| it.cells[row].clone())));
+    let rows =
+        rows(columns).map(|row| Vec::from_iter(columns.iter().map(|it| it.cells[row].clone())));
     super::to_stdout(|out| match format {
         Format::Table => write(out, columns),
         Format::Markdown => write_markdown(out, columns),

@@ -40,6 +40,10 @@ fn failure(message: &str, details: &str) -> TestCaseStatus {
     status
 }
 
+fn skipped(reason: &str) -> TestCaseStatus {
+    because(TestCaseStatus::skipped(), reason)
+}
+
 /// What ended a run before it had a verdict.
 fn error(message: &str) -> TestCaseStatus {
     because(TestCaseStatus::non_success(NonSuccessKind::Error), message)
@@ -70,23 +74,21 @@ fn tails<'a>(record: &Record, logs: impl IntoIterator<Item = &'a String>) -> Str
 /// The verdict on all executions of one point.
 fn executions_status(record: &Record, all: &[&Execution]) -> TestCaseStatus {
     let with = |verdict| all.iter().filter(move |execution| execution.verdict == verdict);
-    let cause = |execution: &Execution| execution.failure.clone().unwrap_or("failed".to_owned());
     let was_last_cut = all.last().is_some_and(|last| last.verdict == ExecutionStatus::Interrupted);
     let mut status = match with(ExecutionStatus::Failed).next() {
         Some(first) => {
             let logs = tails(record, [&first.stdout, &first.stderr]);
-            failure(&cause(first), &format!("$ {}\n{logs}", first.command))
+            let cause = first.failure.as_deref().unwrap_or("failed");
+            failure(cause, &format!("$ {}\n{logs}", first.command))
         }
         None if was_last_cut => error("interrupted"),
         None => TestCaseStatus::success(),
     };
-    status.add_reruns(with(ExecutionStatus::Retried).filter(|each| each.failure.is_some()).map(
-        |each| {
-            let mut rerun = TestRerun::new(NonSuccessKind::Failure);
-            rerun.set_message(clean(&cause(each)));
-            rerun
-        },
-    ));
+    for retried in with(ExecutionStatus::Retried).filter_map(|each| each.failure.as_ref()) {
+        let mut rerun = TestRerun::new(NonSuccessKind::Failure);
+        rerun.set_message(clean(retried));
+        status.add_rerun(rerun);
+    }
     status
 }
 
@@ -96,7 +98,7 @@ fn host_status(host: &HostVerdict) -> TestCaseStatus {
     match host.verdict {
         Verdict::Pass => TestCaseStatus::success(),
         _ if host.fails_the_run => failure(&message, &message),
-        _ => because(TestCaseStatus::skipped(), &message),
+        _ => skipped(&message),
     }
 }
 
@@ -152,10 +154,8 @@ impl Junit {
     }
 
     fn has_failure(&self) -> bool {
-        self.0
-            .values()
-            .flatten()
-            .any(|case| matches!(case.status, TestCaseStatus::NonSuccess { .. }))
+        let mut cases = self.0.values().flatten();
+        cases.any(|case| matches!(case.status, TestCaseStatus::NonSuccess { .. }))
     }
 
     fn add_steps(&mut self, record: &Record, host: &str) {
@@ -177,15 +177,12 @@ impl Junit {
             points.entry((&id.recipe, &id.step, id.point)).or_default().push(execution);
         }
         for all in points.values() {
-            add(
-                &all[0].id,
-                executions_status(record, all),
-                all.iter().map(|each| each.seconds).sum(),
-            );
+            let seconds = all.iter().map(|each| each.seconds).sum();
+            add(&all[0].id, executions_status(record, all), seconds);
         }
         for fault in &run.faults {
             let status = if fault.blocked {
-                because(TestCaseStatus::skipped(), &fault.reason)
+                skipped(&fault.reason)
             } else {
                 failure(&fault.reason, &fault.reason)
             };
@@ -195,11 +192,11 @@ impl Junit {
             for skip in &recipe.skipped {
                 let name =
                     format!("{host}{}", crate::model::step_label(&skip.step, &skip.variables));
-                self.add(&recipe.name, &name, because(TestCaseStatus::skipped(), &skip.reason));
+                self.add(&recipe.name, &name, skipped(&skip.reason));
             }
         }
         for (name, reason) in &run.left_out {
-            self.add(name, &format!("{host}{name}"), because(TestCaseStatus::skipped(), reason));
+            self.add(name, &format!("{host}{name}"), skipped(reason));
         }
     }
 
@@ -214,11 +211,10 @@ impl Junit {
                 let misses = bad.map(|it| format!("{}: {}", word_for(it), describe(table, it)));
                 let misses = Vec::from_iter(misses);
                 let status =
-                    match own().filter(|f| f.verdict == FigureVerdict::Inconclusive).count() {
-                        open @ 1.. if misses.is_empty() => because(
-                            TestCaseStatus::skipped(),
-                            &text::count(open, "inconclusive figure"),
-                        ),
+                    match own().filter(|it| it.verdict == FigureVerdict::Inconclusive).count() {
+                        open @ 1.. if misses.is_empty() => {
+                            skipped(&text::count(open, "inconclusive figure"))
+                        }
                         _ => unless(&misses),
                     };
                 self.add(SUITE, &format!("{}: {}", table.heading.name(), metric.name), status);

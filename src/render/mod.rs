@@ -63,11 +63,7 @@ fn direction(metric: &Metric) -> Option<&'static str> {
 }
 
 pub fn warning(text: &str) -> String {
-    format!(
-        "{} {}",
-        console::style("warning:").for_stderr().yellow().bold(),
-        crate::text::printable(text)
-    )
+    format!("{} {}", Tone::Warn.on_stderr("warning:"), crate::text::printable(text))
 }
 
 pub fn show_error(error: &Error) {

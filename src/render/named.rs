@@ -35,11 +35,8 @@ impl<'a> Named<'a> {
     pub fn has_row(&self, table: &Table, row: &Row) -> bool {
         let host = table.key_with(KeyRole::Host).map(|key| row.keys[key].to_string());
         let rows: &HashSet<(Option<&str>, Vec<Cell>)> = &self.rows;
-        !rows.is_empty()
-            && rows.contains(&(
-                host.as_deref(),
-                NamedFigure::keys_of(table, row).into_values().collect(),
-            ))
+        let keys = || NamedFigure::keys_of(table, row).into_values().collect();
+        !rows.is_empty() && rows.contains(&(host.as_deref(), keys()))
     }
 
     /// Whether a host of the row is named.

@@ -179,6 +179,6 @@ pub fn columns(record: &Record, assessment: &Assessment) -> Vec<Column> {
         Column::text("expected", Role::Prose, lines.iter().map(|line| &line.expected)),
         Column::text("table", Role::Optional, tables),
     ];
-    columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
+    columns.retain(Column::is_filled);
     columns
 }

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use petgraph::visit::EdgeRef;
 
 use crate::exec::preview::Forecast;
-use crate::model::Grouping;
-use crate::model::{RuntimeKind, Spec, step_label};
+use crate::model::{Grouping, RuntimeKind, Spec, step_label};
 use crate::plan::action::{Container, Job, Run};
 use crate::plan::{Action, Edge, NodeId, Plan};
 use crate::template::shell;
@@ -19,45 +19,34 @@ pub fn write_text(
     runtime: RuntimeKind,
 ) -> io::Result<()> {
     let mut lines = vec![format!("# recipe {}", plan.recipe().name)];
-    let params = plan.context.params().into_iter();
-    lines.extend(params.map(|(name, value)| {
-        format!(
-            "#   {name} = {}",
-            text::shorten(&text::printable(&secrets::mask_value(&name, &value.to_string())), 200)
-        )
-    }));
+    for (name, value) in plan.context.params() {
+        let value = text::printable(&secrets::mask_value(&name, &value.to_string()));
+        lines.push(format!("#   {name} = {}", text::shorten(&value, 200)));
+    }
     for (node, (forecast, action)) in plan.graph.node_indices().zip(preview) {
         lines.push(format!("\n# {}: {}", plan.label(node), state(forecast, action)));
-        let after: Vec<String> = earlier_steps(plan, node);
+        let after = earlier_steps(plan, node);
         lines.extend((!after.is_empty()).then(|| format!("# after {}", after.join(", "))));
-        lines.extend(
-            plan.origin(node).map(|origin| format!("# in a copy of {}", plan.label(origin))),
-        );
+        if let Some(origin) = plan.origin(node) {
+            lines.push(format!("# in a copy of {}", plan.label(origin)));
+        }
         match action {
             Action::Clone(checkout) => {
+                let revision = checkout.pinned.as_ref().unwrap_or(&checkout.revision);
                 lines.push(shell::join(["git", "clone", &checkout.url, "."]));
-                lines.push(shell::join([
-                    "git",
-                    "checkout",
-                    checkout.pinned.as_ref().unwrap_or(&checkout.revision),
-                ]));
-                lines.extend(
-                    checkout
-                        .submodules
-                        .then(|| "git submodule update --init --recursive".to_owned()),
-                );
+                lines.push(shell::join(["git", "checkout", revision]));
+                if checkout.submodules {
+                    lines.push("git submodule update --init --recursive".to_owned());
+                }
             }
-            Action::Files(path) => lines.push(shell::join([
-                "cp",
-                "-r",
-                &crate::files::normalize(&plan.recipe().locate(path)).to_string_lossy(),
-                ".",
-            ])),
-            Action::Download(file) => lines.push(format!(
-                "{}  # SHA-256 {}",
-                shell::join(["curl", "-fLO", &file.url]),
-                file.sha256
-            )),
+            Action::Files(path) => {
+                let path = crate::files::normalize(&plan.recipe().locate(path));
+                lines.push(shell::join(["cp", "-r", &path.to_string_lossy(), "."]));
+            }
+            Action::Download(file) => {
+                let command = shell::join(["curl", "-fLO", &file.url]);
+                lines.push(format!("{command}  # SHA-256 {}", file.sha256));
+            }
             _ => lines.extend(action.job().into_iter().flat_map(|job| job_lines(job, runtime))),
         }
     }
@@ -91,14 +80,9 @@ pub fn spelt_out(text: &str) -> String {
     out
 }
 
-fn earlier_steps(plan: &Plan, node: NodeId) -> Vec<String> {
-    let mut steps: Vec<(usize, &str)> = plan
-        .needed_by(node)
-        .map(|earlier| (plan.graph[earlier].step, plan.step(earlier).0))
-        .collect();
-    steps.sort_unstable();
-    steps.dedup();
-    steps.into_iter().map(|(_, name)| name.to_owned()).collect()
+fn earlier_steps(plan: &Plan, node: NodeId) -> Vec<&str> {
+    let earlier = plan.needed_by(node).sorted_by_key(|earlier| plan.graph[*earlier].step);
+    earlier.map(|earlier| plan.step(earlier).0).dedup().collect()
 }
 
 fn state(forecast: &Forecast, action: &Action) -> String {
@@ -131,7 +115,7 @@ fn measurement(run: &Run) -> String {
         }),
         (!run.is_exclusive).then(|| "beside other work".to_owned()),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    parts.into_iter().flatten().join(", ")
 }
 
 fn variable_lines(env: &[(String, Option<String>)]) -> impl Iterator<Item = String> {
@@ -161,35 +145,29 @@ fn job_lines(job: &Job, runtime: RuntimeKind) -> Vec<String> {
         lines.extend(["# untimed, each time".to_owned(), command.to_string(), "# then".to_owned()]);
     }
     lines.extend(job.commands.iter().map(|command| command.to_string()));
-    lines.extend(
-        job.cleanup
-            .iter()
-            .flat_map(|command| ["# and in any case".to_owned(), command.to_string()]),
-    );
+    if let Some(command) = &job.cleanup {
+        lines.extend(["# and in any case".to_owned(), command.to_string()]);
+    }
     lines
 }
 
 fn container_lines(container: &Container, runtime: RuntimeKind) -> Vec<String> {
     let flags = container::describe(runtime, container)
         .map_or_else(|error| format!("({})", error.headline()), shell::join);
-    let image = container
-        .pinned
-        .as_ref()
-        .map_or(container.image.clone(), |pin| format!("{} ({pin})", container.image));
-    let mut lines = vec![format!("# in the image {image}, by {} {flags}", runtime.name())];
-    lines.extend(container.setup.iter().flat_map(|setup| {
-        commented("set up once, as root, by", &setup.to_string()).collect::<Vec<_>>()
-    }));
+    let pin = container.pinned.as_ref().map(|pin| format!(" ({pin})")).unwrap_or_default();
+    let image = &container.image;
+    let mut lines = vec![format!("# in the image {image}{pin}, by {} {flags}", runtime.name())];
+    if let Some(setup) = &container.setup {
+        lines.extend(commented("set up once, as root, by", &setup.to_string()));
+    }
     lines.extend(variable_lines(&container.env));
     lines
 }
 
 pub fn write_dot(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let quoted = |text: &str| {
-        format!(
-            "\"{}\"",
-            spelt_out(&secrets::mask(text)).replace('\\', "\\\\").replace('"', "\\\"")
-        )
+        let text = spelt_out(&secrets::mask(text));
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
     };
     writeln!(out, "digraph {} {{\n  rankdir=LR", quoted(&plan.recipe().name))?;
     for node in plan.graph.node_indices() {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 
-use super::say;
+use super::{Tone, say};
 use crate::exec::{Activity, Failure, Notice, Observer, TaskId};
 use crate::text;
 use live::{Live, Spinner};
@@ -83,7 +83,7 @@ impl Progress {
     }
 
     /// A line that stays.
-    pub fn line(&self, text: String) {
+    fn line(&self, text: String) {
         match &self.live {
             Some(live) => live.print(&text),
             None => say(text),
@@ -113,11 +113,8 @@ impl Progress {
 
     fn tell_of_unlisted(&self) {
         let state = self.state();
-        if state.failed_steps > 1 {
-            self.line(format!(
-                "{} steps have failed; `pipe logs` has their output",
-                state.failed_steps
-            ));
+        if let failed @ 2.. = state.failed_steps {
+            self.line(format!("{failed} steps have failed; `pipe logs` has their output"));
         }
         for (count, what) in [(state.cached, "cached"), (state.blocked, "not run")] {
             if count > MOST_LISTED {
@@ -215,9 +212,7 @@ impl Observer for Progress {
             }
             Notice::Warning(problem) => self.line(super::warning(&problem.message)),
             Notice::Recipe(name) => {
-                self.line(
-                    style(format!("== {}", text::printable(&name))).for_stderr().bold().to_string(),
-                );
+                self.line(Tone::Plain.on_stderr(format!("== {}", text::printable(&name))))
             }
             Notice::Message(text) | Notice::Detail(text) => {
                 if state.messages.insert(text.clone()) {

@@ -90,7 +90,7 @@ impl View {
                 grid::write_markdown(out, &columns())
             }
             Format::Table => {
-                writeln!(out, "{}", style(text::printable(&table.heading.name())).bold().cyan())?;
+                grid::write_title(out, &table.heading.name())?;
                 grid::write(out, &columns())
             }
         }
@@ -105,12 +105,8 @@ pub fn key_columns(heading: &Heading, rows: &[impl AsRef<[Cell]>]) -> Vec<Column
             cells.clone().all(|cell| cell.number().is_some() || *cell == Cell::Missing);
         let shown =
             cells.map(|cell| if *cell == Cell::Missing { "-".to_owned() } else { key.show(cell) });
-        let unit = key
-            .unit
-            .as_deref()
-            .filter(|_| !key.is_bytes())
-            .map(text::printable)
-            .unwrap_or_default();
+        let unit = key.unit.as_deref().filter(|_| !key.is_bytes());
+        let unit = text::printable(unit.unwrap_or_default());
         Column { is_numeric, unit, ..Column::text(&key.name, Role::Key, shown) }
     };
     heading.keys.iter().enumerate().map(column).collect()
@@ -140,16 +136,11 @@ pub fn summary_columns(table: &Table) -> Vec<Column> {
             let shown = fractions.iter().map(|fraction| {
                 fraction.map_or(String::new(), |part| format!("{:.1}%", part * 100.0))
             });
-            columns.extend(
-                fractions.iter().any(Option::is_some).then(|| Column::figures(title, role, shown)),
-            );
+            columns.extend(Some(Column::figures(title, role, shown)).filter(Column::is_filled));
         }
     }
-    columns.push(Column::figures(
-        "samples",
-        Role::Optional,
-        rows.iter().map(|row| row.samples.to_string()),
-    ));
+    let samples = rows.iter().map(|row| row.samples.to_string());
+    columns.push(Column::figures("samples", Role::Optional, samples));
     columns.push(status_column(rows.iter().map(|row| &row.status)));
     columns
 }
@@ -169,11 +160,8 @@ fn sample_columns(table: &Table) -> Vec<Column> {
             rows().map(|(samples, row)| samples.rows.values(row).nth(index).flatten()).collect();
         columns.push(Column::numbers(&metric.name, metric.unit.as_deref(), &values));
     }
-    columns.push(Column::figures(
-        "execution",
-        Role::Value,
-        rows().map(|(samples, _)| samples.execution.to_string()),
-    ));
+    let executions = rows().map(|(samples, _)| samples.execution.to_string());
+    columns.push(Column::figures("execution", Role::Value, executions));
     columns.push(status_column(rows().map(|(samples, _)| &samples.status)));
     columns
 }

@@ -59,8 +59,7 @@ impl From<Outcome> for Tone {
     fn from(outcome: Outcome) -> Tone {
         match outcome {
             Outcome::Ended(verdict) => verdict.into(),
-            Outcome::Queued | Outcome::Running => Tone::Warn,
-            Outcome::Found | Outcome::Unresolved => Tone::Warn,
+            Outcome::Queued | Outcome::Running | Outcome::Found | Outcome::Unresolved => Tone::Warn,
             Outcome::Incomplete => Tone::Bad,
         }
     }

@@ -5,9 +5,11 @@ mod data;
 use std::io::{self, Write};
 
 use console::style;
+use itertools::Itertools;
 
 use super::grid::{self, Column, Role, markdown_text};
 use super::tables::{View, key_columns};
+use super::verdict::{headline, markdown_headline};
 use super::{Format, Tone, direction, say, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::compare::{
@@ -41,11 +43,20 @@ pub fn size(figure: &ComparedFigure) -> f64 {
     figure.change.unwrap_or_default().abs()
 }
 
+/// `2 worse` and `29 same`, each with its verdict.
+pub fn counted(verdicts: impl Iterator<Item = FigureVerdict>) -> Vec<(FigureVerdict, String)> {
+    let verdicts = Vec::from_iter(verdicts);
+    let of = |verdict: FigureVerdict| {
+        let figures = verdicts.iter().filter(|it| **it == verdict).count();
+        (figures > 0).then(|| (verdict, format!("{figures} {}", verdict.name())))
+    };
+    FigureVerdict::ALL.into_iter().filter_map(of).collect()
+}
+
 /// `2 worse, 29 same (threshold 5%)`
 fn tally(runs: &RunComparison) -> String {
-    let counts = FigureVerdict::ALL.map(|verdict| (runs.comparison.count(verdict), verdict.name()));
-    let counts = counts.iter().filter(|(number, _)| *number > 0);
-    let mut parts: Vec<String> = counts.map(|(n, name)| format!("{n} {name}")).collect();
+    let counts = counted(runs.comparison.figures().map(|(_, figure)| figure.verdict));
+    let mut parts: Vec<String> = counts.into_iter().map(|(_, words)| words).collect();
     if let suspects @ 1.. = runs.comparison.figures().filter(|(_, it)| it.is_suspect).count() {
         parts.push(format!("{suspects} of the inconclusive suspect"));
     }
@@ -102,8 +113,7 @@ pub fn print(runs: &RunComparison, title: &str, view: &View) -> Result<()> {
     })?;
     if format == Format::Csv {
         say_what_csv_lacks(runs);
-    }
-    if format == Format::Table {
+    } else if format == Format::Table {
         say("");
     }
     Ok(())
@@ -147,20 +157,17 @@ pub fn say_verdict(runs: &RunComparison, view: &View) {
     }
     for failure in &runs.failures {
         let verdict = failure.judgement.verdict;
-        say(format!(
-            "  {} {}",
-            Tone::from(verdict).on_stderr(verdict.name()),
-            printable(&fitted(&failure.text))
-        ));
+        let word = Tone::from(verdict).on_stderr(verdict.name());
+        say(format!("  {word} {}", printable(&fitted(&failure.text))));
     }
     let outcome = Outcome::Ended(runs.judgement().verdict);
-    say(super::verdict::headline(outcome, &format!("{}; {}", tally(runs), subject(runs))));
+    say(headline(outcome, &format!("{}; {}", tally(runs), subject(runs))));
 }
 
 fn write_text(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
     for table in &runs.comparison.tables {
         for (title, figures) in sections(table) {
-            writeln!(out, "{}", style(printable(&title)).bold().cyan())?;
+            grid::write_title(out, &title)?;
             grid::write(out, &columns(table, &figures))?;
             writeln!(out)?;
         }
@@ -179,10 +186,9 @@ fn write_brief(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Re
     };
     let (mut rows, mut tones) = (Vec::new(), Vec::new());
     for table in &runs.comparison.tables {
-        let most = table
-            .figures
-            .iter()
-            .max_by(|a, b| weight(a).cmp(&weight(b)).then(size(a).total_cmp(&size(b))));
+        let figures = table.figures.iter();
+        let most =
+            figures.max_by(|a, b| weight(a).cmp(&weight(b)).then(size(a).total_cmp(&size(b))));
         let Some(most) = most else { continue };
         let alike = table.figures.iter().filter(|it| word_for(it) == word_for(most)).count();
         let place = table.heading.describe(&most.keys, 0..most.keys.len());
@@ -205,11 +211,8 @@ fn write_brief(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Re
     let mut columns = grid::from_rows(titles, &rows);
     columns[0].tones = tones;
     grid::write(out, &columns)?;
-    writeln!(
-        out,
-        "{}\n",
-        style("--table NAME prints all of a table, and --format markdown all there is").dim()
-    )?;
+    let hint = "--table NAME prints all of a table, and --format markdown all there is";
+    writeln!(out, "{}\n", style(hint).dim())?;
     if runs.differences.is_empty() {
         return write_differences(runs, title, out);
     }
@@ -229,7 +232,7 @@ fn write_differences(runs: &RunComparison, title: &str, out: &mut dyn Write) -> 
     if runs.differences.is_empty() {
         return writeln!(out, "{}: {}", title, no_difference(runs));
     }
-    writeln!(out, "{}", style(title).bold().cyan())?;
+    grid::write_title(out, title)?;
     grid::write(out, &difference_columns(&runs.differences))
 }
 
@@ -244,12 +247,8 @@ fn no_difference(runs: &RunComparison) -> String {
 }
 
 fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Result<()> {
-    let [tally, subject] = [tally(runs), subject(runs)].map(|text| markdown_text(&text));
-    writeln!(
-        out,
-        "**{}**: {tally}\n\n{subject}\n",
-        runs.judgement().verdict.name().to_uppercase()
-    )?;
+    let headline = markdown_headline(Outcome::Ended(runs.judgement().verdict), &tally(runs));
+    writeln!(out, "{headline}\n\n{}\n", markdown_text(&subject(runs)))?;
     for caution in runs.failures.iter().map(|failure| &failure.text).chain(&cautions(runs)) {
         writeln!(out, "> {}\n", markdown_text(caution))?;
     }
@@ -334,9 +333,10 @@ pub fn describe(table: &Compared, figure: &ComparedFigure) -> String {
     let (heading, metric) = (&table.heading, &table.heading.metrics[figure.metric]);
     let place =
         format!("{} {}", heading.name(), heading.describe(&figure.keys, 0..figure.keys.len()));
-    let means = [figure.old, figure.new].into_iter().flatten().map(|side| metric.show(side.mean));
+    let means =
+        [figure.old, figure.new].iter().flatten().map(|side| metric.show(side.mean)).join(" to ");
     let change = figure.change.map(|change| format!(", {}", signed(change))).unwrap_or_default();
-    format!("{}: {} {}{change}", place.trim_end(), metric.name, Vec::from_iter(means).join(" to "))
+    format!("{}: {} {means}{change}", place.trim_end(), metric.name)
 }
 
 /// The columns for the figures of one metric.
@@ -372,6 +372,6 @@ fn columns(table: &Compared, figures: &[&ComparedFigure]) -> Vec<Column> {
             ..Column::text("repeats", Role::Value, cells(&repeats))
         },
     ];
-    columns.extend(rest.into_iter().filter(|column| column.cells.iter().any(|c| !c.is_empty())));
+    columns.extend(rest.into_iter().filter(Column::is_filled));
     columns
 }

@@ -49,7 +49,7 @@ impl Gauges {
     }
 }
 
-pub fn families(record: &Record, assessment: &Assessment) -> [Family; 8] {
+pub fn families(record: &Record, assessment: &Assessment) -> Vec<Family> {
     let mut hosts = Gauges::new("pipe_host_reading", "pipe_host_text");
     let mut gpus = Gauges::new("pipe_gpu_reading", "pipe_gpu_text");
     let mut ports = Gauges::new("pipe_port_reading", "pipe_port_text");
@@ -80,16 +80,8 @@ pub fn families(record: &Record, assessment: &Assessment) -> [Family; 8] {
     for finding in &assessment.findings {
         findings.count(&on(finding.host.as_deref().unwrap_or_default(), of_finding(finding)));
     }
-    [
-        hosts.numbers,
-        hosts.texts,
-        gpus.numbers,
-        gpus.texts,
-        ports.numbers,
-        ports.texts,
-        xids,
-        findings,
-    ]
+    let gauges = [hosts, gpus, ports].into_iter().flat_map(|it| [it.numbers, it.texts]);
+    gauges.chain([xids, findings]).collect()
 }
 
 /// The last readings of each host.

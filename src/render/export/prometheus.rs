@@ -59,13 +59,12 @@ pub fn write(
             }
         }
     }
-    let run_families = run.map(|(record, assessment)| run_families(record, assessment));
-    let of_health = run.map(|(record, assessment)| super::health::families(record, assessment));
-    [results, references, rows]
-        .iter()
-        .chain(run_families.iter().flatten())
-        .chain(of_health.iter().flatten())
-        .try_for_each(|family| family.write(out))
+    let mut families = vec![results, references, rows];
+    if let Some((record, assessment)) = run {
+        families.extend(run_families(record, assessment));
+        families.extend(super::health::families(record, assessment));
+    }
+    families.iter().try_for_each(|family| family.write(out))
 }
 
 fn run_families(record: &Record, assessment: &Assessment) -> [Family; 3] {

@@ -3,20 +3,17 @@
 use std::io::{self, Write};
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::parts;
 use crate::analysis::history::{
     Change, Gain, History, PartHistory, Series, SeriesRun, Stay, TrackedFigure,
 };
-use crate::render::grid;
+use crate::render::{grid, json};
 
 const BEFORE_KEYS: [&str; 7] = ["time", "run", "commit", "host", "machine", "set", "table"];
 const AFTER_KEYS: [&str; 3] = ["metric", "value", "unit"];
-
-fn joined(names: &IndexSet<String>) -> String {
-    Vec::from_iter(names.iter().map(String::as_str)).join(" ")
-}
 
 /// One line for each figure in each run, with a column for each key that any table has.
 pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
@@ -32,8 +29,11 @@ pub fn write_csv(out: &mut dyn Write, history: &History) -> io::Result<()> {
         let set = series.identity.set.iter().map(|(name, value)| format!("{name}={value}"));
         let (machine, set) = (series.identity.machine(), Vec::from_iter(set).join(" "));
         for (index, run) in series.runs.iter().enumerate() {
-            let (time, commit, host) =
-                (format!("{:.0}", run.time), joined(&run.commits), joined(&run.hosts));
+            let (time, commit, host) = (
+                format!("{:.0}", run.time),
+                run.commits.iter().join(" "),
+                run.hosts.iter().join(" "),
+            );
             for table in &series.tables {
                 let name = series.name_of(table);
                 for figure in &table.figures {
@@ -90,7 +90,7 @@ fn stay(stay: &Stay) -> Value {
 }
 
 fn keys(figure: &TrackedFigure) -> Value {
-    figure.keys.iter().map(|(key, cell)| (&key.name, json!(cell))).collect()
+    json::keys(figure.keys.iter().map(|(key, cell)| (key, cell)))
 }
 
 fn change(change: &Change) -> Value {

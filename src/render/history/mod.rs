@@ -6,8 +6,10 @@ pub(super) mod parts;
 use std::io::{self, Write};
 
 use console::style;
+use itertools::Itertools;
 
 use super::grid::{self, Column, Role, markdown_text};
+use super::verdict::{headline, markdown_headline};
 use super::{Format, Tone, say, to_stdout, warning};
 use crate::analysis::Outcome;
 use crate::analysis::differences::Difference;
@@ -36,11 +38,8 @@ pub fn print(history: &History, format: Format) -> Result<()> {
         Format::Table => write_tables(out, history, &changes),
     })?;
     for series in &history.series {
-        let name = if history.series.len() > 1 {
-            format!("{}: ", series.identity.work())
-        } else {
-            String::new()
-        };
+        let name = (history.series.len() > 1).then(|| format!("{}: ", series.identity.work()));
+        let name = name.unwrap_or_default();
         series.warnings().iter().for_each(|text| say(warning(&format!("{name}{text}"))));
     }
     say_verdict(history, &changes);
@@ -51,73 +50,58 @@ fn say_verdict(history: &History, changes: &[Change]) {
     let regressions = changes.iter().filter(|it| it.is_regression && !it.series.has_ended);
     let latest = regressions.max_by_key(|change| change.run().time);
     let outcome = Outcome::Ended(history.judgement().verdict);
-    say(format!("\n{}", super::verdict::headline(outcome, &history.summary())));
+    say(format!("\n{}", headline(outcome, &history.summary())));
     if let Some(change) = latest.filter(|change| change.shift.shape == Shape::Step) {
-        say(format!(
-            "To accept this, add --since {}",
-            printable(&shell::quote(&change.run().name))
-        ));
+        let run = printable(&shell::quote(&change.run().name));
+        say(format!("To accept this, add --since {run}"));
     }
 }
 
 /// `nccl algo=Ring on 8 × NVIDIA H100: 40 runs, 2026-01-01 to 2026-02-09`
 fn title(series: &Series, scope: &Scope) -> String {
-    let day =
-        |run: Option<&history::SeriesRun>| run.map(|run| run.time.strftime("%Y-%m-%d").to_string());
-    let days: indexmap::IndexSet<String> =
-        [series.runs.first(), series.runs.last()].into_iter().filter_map(day).collect();
+    let ends = [series.runs.first(), series.runs.last()].into_iter().flatten();
+    let days = ends.map(|run| run.time.strftime("%Y-%m-%d").to_string()).dedup().join(" to ");
     let (work, machine, runs) =
         (series.identity.work(), series.identity.machine(), count(series.runs.len(), "run"));
     let machine = match scope {
         Scope::All => machine,
         Scope::Host(name) | Scope::Serial(name) => format!("{name} ({machine})"),
     };
-    printable(&format!("{work} on {machine}: {runs}, {}", Vec::from_iter(days).join(" to ")))
+    printable(&format!("{work} on {machine}: {runs}, {days}"))
+}
+
+/// What is told besides the tables, as the tone, the heading and the lines of each list.
+fn lists(history: &History, changes: &[Change]) -> Vec<(Tone, String, Vec<String>)> {
+    let stories = history::by_run(changes).into_iter().map(|group| {
+        let Story { title, tone, figures, differences } = Story::new(&group, history);
+        (tone, title, [figures, differences].concat())
+    });
+    let of_parts = parts::lists(history).into_iter();
+    stories.chain(of_parts.map(|(title, lines)| (Tone::Plain, title.to_owned(), lines))).collect()
 }
 
 fn write_tables(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
     for (index, series) in history.series.iter().enumerate() {
-        writeln!(
-            out,
-            "{}{}",
-            if index > 0 { "\n" } else { "" },
-            style(title(series, &history.scope)).bold()
-        )?;
+        out.write_all(if index > 0 { b"\n" } else { b"" })?;
+        writeln!(out, "{}", style(title(series, &history.scope)).bold())?;
         for table in &series.tables {
-            writeln!(out, "\n{}", style(printable(&series.name_of(table))).bold().cyan())?;
+            writeln!(out)?;
+            grid::write_title(out, &series.name_of(table))?;
             grid::write(out, &columns(table, changes))?;
         }
     }
-    for group in history::by_run(changes) {
-        let story = Story::new(&group, history);
-        writeln!(out, "\n{}", story.tone.style().bold().apply_to(printable(&story.title)))?;
-        for line in story.figures.iter().chain(&story.differences) {
-            writeln!(out, "  {}", printable(line))?;
-        }
-    }
-    for (heading, lines) in parts::lists(history) {
-        writeln!(out, "\n{}", style(heading).bold())?;
+    for (tone, heading, lines) in lists(history, changes) {
+        writeln!(out, "\n{}", tone.style().bold().apply_to(printable(&heading)))?;
         lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
     Ok(())
 }
 
 fn write_markdown(out: &mut dyn Write, history: &History, changes: &[Change]) -> io::Result<()> {
-    writeln!(
-        out,
-        "**{}**: {}",
-        history.judgement().verdict.name().to_uppercase(),
-        markdown_text(&history.summary())
-    )?;
-    for group in history::by_run(changes) {
-        let story = Story::new(&group, history);
-        writeln!(out, "\n**{}**\n", markdown_text(&story.title))?;
-        for line in story.figures.iter().chain(&story.differences) {
-            writeln!(out, "- {}", markdown_text(line))?;
-        }
-    }
-    for (heading, lines) in parts::lists(history) {
-        writeln!(out, "\n**{heading}**\n")?;
+    let outcome = Outcome::Ended(history.judgement().verdict);
+    writeln!(out, "{}", markdown_headline(outcome, &history.summary()))?;
+    for (_, heading, lines) in lists(history, changes) {
+        writeln!(out, "\n**{}**\n", markdown_text(&heading))?;
         lines.iter().try_for_each(|line| writeln!(out, "- {}", markdown_text(line)))?;
     }
     for series in &history.series {
@@ -150,23 +134,16 @@ fn columns(table: &TableHistory, changes: &[Change]) -> Vec<Column> {
     let noise = figures.iter().map(|it| {
         it.detected.noise.map(|noise| format!("{:.1}%", noise * 100.0)).unwrap_or_default()
     });
-    let mut own: std::collections::HashMap<*const TrackedFigure, Vec<&Change>> = Default::default();
-    for change in changes {
-        own.entry(change.figure).or_default().push(change);
-    }
+    let mut own = changes.iter().into_group_map_by(|change| std::ptr::from_ref(change.figure));
     let (mut told, mut tones) = (Vec::new(), Vec::new());
     for figure in &figures {
         let own = own.remove(&std::ptr::from_ref(*figure)).unwrap_or_default();
-        let each = own.iter().map(|change| match change.shift.shape {
+        let mut each = own.iter().map(|change| match change.shift.shape {
             Shape::Step => signed(change.shift.size()),
             Shape::Drift => format!("drift {}", signed(change.shift.size())),
         });
         let is_worse = own.iter().any(|change| change.is_regression);
-        told.push(format!(
-            "{}{}",
-            if is_worse { "worse: " } else { "" },
-            Vec::from_iter(each).join(", ")
-        ));
+        told.push(format!("{}{}", if is_worse { "worse: " } else { "" }, each.join(", ")));
         tones.push(if is_worse { Tone::Bad } else { Tone::Plain });
     }
     columns.extend([
@@ -220,11 +197,8 @@ impl Story {
             Shape::Drift => format!("Drift{on} since about {run} ({day})"),
         };
         if history.series.len() > 1 {
-            title += &format!(
-                " in {} on {}",
-                first.series.identity.work(),
-                first.series.identity.machine()
-            );
+            let identity = &first.series.identity;
+            title += &format!(" in {} on {}", identity.work(), identity.machine());
         }
         let tone = if by_size[0].is_regression {
             Tone::Bad
@@ -243,12 +217,8 @@ impl Story {
         if differences.is_empty() {
             differences.push("nothing else that the records hold has changed".to_owned());
         }
-        Story {
-            title,
-            tone,
-            figures: listed(by_size.iter().map(figure_line).collect(), "more figure"),
-            differences,
-        }
+        let figures = listed(by_size.iter().map(figure_line).collect(), "more figure");
+        Story { title, tone, figures, differences }
     }
 }
 

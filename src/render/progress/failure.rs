@@ -3,6 +3,7 @@
 use console::style;
 
 use crate::exec::Failure;
+use crate::render::Tone;
 use crate::{files, process, text};
 
 const TAIL_LINES: usize = 12;
@@ -34,12 +35,9 @@ pub fn in_one_line(failure: &Failure) -> String {
 
 fn headline(failure: &Failure) -> String {
     let cause = failure.error.to_string();
-    format!(
-        "{}: {} {}",
-        text::printable(&failure.label.to_string()),
-        style("failed:").for_stderr().red().bold(),
-        text::printable(cause.lines().next().unwrap_or_default())
-    )
+    let cause = text::printable(cause.lines().next().unwrap_or_default());
+    let label = text::printable(&failure.label.to_string());
+    format!("{label}: {} {cause}", Tone::Bad.on_stderr("failed:"))
 }
 
 /// The path of each log that has any text, and its last `count` lines.

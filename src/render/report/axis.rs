@@ -78,12 +78,12 @@ impl Axis {
         Axis { low: low / 100.0, high: high / 100.0, is_log: false, ticks }
     }
 
-    /// Over whole powers of `base`, of which at most `most` are labelled. The range is positive.
-    fn powers(range: (f64, f64), base: f64, most: i32, label: fn(f64) -> String) -> Axis {
+    /// Over whole powers of `base`, of which at most seven are labelled. The range is positive.
+    fn powers(range: (f64, f64), base: f64, label: fn(f64) -> String) -> Axis {
         let [low, high] = [range.0, range.1].map(|end| end.clamp(1e-300, 1e300).log(base));
         let first = (low + 1e-9).floor() as i32;
         let last = ((high - 1e-9).ceil() as i32).max(first + 1);
-        let stride = (last - first) / most + 1;
+        let stride = (last - first) / 7 + 1;
         // So that with many powers of two, the ticks fall on KiB, MiB and GiB.
         let stride = if base == 2.0 && stride == 4 { 5 } else { stride };
         let values = (first..=last).filter(|power| power % stride == 0).map(|it| base.powi(it));
@@ -92,7 +92,7 @@ impl Axis {
     }
 
     pub fn log(range: (f64, f64)) -> Axis {
-        Axis::powers(range, 10.0, 7, |value| number(value, value))
+        Axis::powers(range, 10.0, |value| number(value, value))
     }
 
     /// A log axis for sizes and counts that double.
@@ -102,7 +102,7 @@ impl Axis {
         } else {
             |value| value.to_string()
         };
-        Axis::powers(range, 2.0, 7, label)
+        Axis::powers(range, 2.0, label)
     }
 
     /// For seconds since 1970, labelled in UTC.
@@ -122,10 +122,8 @@ impl Axis {
                 _ if step > 30.0 * DAY => "%b %Y",
                 _ => "%-d %b",
             };
-            Some((
-                seconds,
-                Timestamp::from_second(seconds as i64).ok()?.strftime(format).to_string(),
-            ))
+            let time = Timestamp::from_second(seconds as i64).ok()?;
+            Some((seconds, time.strftime(format).to_string()))
         };
         let ticks = ((low / step).ceil() as i64..=(high / step) as i64).filter_map(tick).collect();
         Axis { low, high, is_log: false, ticks }

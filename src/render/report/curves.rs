@@ -34,12 +34,8 @@ fn along(series: &Plotted) -> Option<usize> {
         let count = HashSet::<_>::from_iter(known().map(|keys| &keys[at])).len();
         (is_alone && is_quantity && count >= FEWEST_POINTS).then_some((key.is_bytes(), count))
     };
-    varying
-        .iter()
-        .rev()
-        .filter_map(|at| Some((points(*at)?, *at)))
-        .max_by_key(|it| it.0)
-        .map(|it| it.1)
+    let suited = varying.iter().rev().filter_map(|at| Some((points(*at)?, *at)));
+    suited.max_by_key(|(rank, _)| *rank).map(|(_, at)| at)
 }
 
 /// Nothing if the table has no key that suits, or too many curves.

@@ -14,9 +14,8 @@ const MOST_LINES: usize = 64;
 /// Nothing unless the step has a `duration`, or the table `elapsed`. `host` names the machine, if there are several.
 pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Markup {
     let mut figures = Vec::new();
-    for (position, metric) in
-        spec.heading.metrics.iter().enumerate().filter(|_| spec.is_over_time())
-    {
+    let metrics = spec.heading.metrics.iter().filter(|_| spec.is_over_time());
+    for (position, metric) in metrics.enumerate() {
         let mut series = sinking::over_time(run, spec, position);
         series.retain(|_, values| values.len() > 1);
         series.truncate(MOST_LINES);
@@ -29,12 +28,8 @@ pub fn plot(run: &Run, spec: &Spec, host: Option<&str>) -> Markup {
         let detail = metric.unit.clone().into_iter().chain(host.map(|host| format!("on {host}")));
         let title = format!("{} during the run", metric.name);
         let figure = Plot::new(Size::Half, &title, &Vec::from_iter(detail).join(", "));
-        let mut chart = Chart::new(
-            figure,
-            Axis::from_zero((0.0, length / scale)),
-            Axis::from_zero(values),
-            x_title,
-        );
+        let x = Axis::from_zero((0.0, length / scale));
+        let mut chart = Chart::new(figure, x, Axis::from_zero(values), x_title);
         for (index, (keys, values)) in series.iter().enumerate() {
             let name = spec.heading.describe(keys, 0..keys.len());
             let points: Vec<(f64, f64)> =

@@ -158,9 +158,9 @@ fn host_dots(figure: Plot, shares: &Shares, named: &Named) -> Markup {
         }
     }
     let legend = &mut chart.figure.legend;
-    legend.extend(
-        (!marked.is_empty()).then(|| ("bad", format!("named in the verdict: {}", marked.len()))),
-    );
+    if !marked.is_empty() {
+        legend.push(("bad", format!("named in the verdict: {}", marked.len())));
+    }
     legend.extend((failed > 0).then(|| ("cross", format!("no value: {failed}"))));
     chart.finish()
 }

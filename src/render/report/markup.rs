@@ -2,7 +2,7 @@
 
 use maud::{Markup, Render, html};
 
-use crate::render::grid::{Column, Role};
+use crate::render::grid::{self, Column, Role};
 use crate::text;
 
 pub fn join(pieces: impl IntoIterator<Item = Markup>) -> Markup {
@@ -53,7 +53,7 @@ pub fn table(columns: &[Column], class_of: &dyn Fn(usize) -> &'static str) -> Ma
                     @if !column.unit.is_empty() { " " small { (column.unit) } }
                 }
             } } }
-            tbody { @for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
+            tbody { @for row in grid::rows(columns) {
                 tr class=(class_of(row)) { @for column in columns {
                     @let classes = format!("{} {}", class(column), column.tone(row).class());
                     td class=(classes.trim()) { (text::shorten(&column.cells[row], 400)) }

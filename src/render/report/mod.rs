@@ -22,9 +22,9 @@ use indexmap::{IndexMap, IndexSet};
 use maud::{DOCTYPE, PreEscaped, html};
 
 use super::named::Named;
+use crate::analysis::Assessment;
 use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison};
 use crate::analysis::history::{self as over_time, History};
-use crate::analysis::{Assessment, Finding};
 use crate::model::{Run, Spec};
 use crate::record::Record;
 use crate::table::Table;
@@ -41,14 +41,10 @@ pub struct Reported {
 impl Reported {
     /// What ran on each machine, with the host's name if it is a fleet's.
     fn machines(&self) -> Vec<(Option<&str>, &Run)> {
-        let hosts = self.record.hosts.iter();
-        let of_hosts =
-            hosts.filter_map(|it| Some((Some(it.name.as_str()), &it.record.as_ref()?.run)));
         if self.record.hosts.is_empty() {
-            vec![(None, &self.record.run)]
-        } else {
-            of_hosts.collect()
+            return vec![(None, &self.record.run)];
         }
+        self.record.hosts.iter().filter_map(|it| Some((Some(&*it.name), it.run()?))).collect()
     }
 
     fn recipes(&self) -> IndexSet<&str> {
@@ -87,11 +83,6 @@ impl<'a> Topic<'a> {
 
     fn table(&self) -> &'a Table {
         self.versions[self.versions.len() - 1].1
-    }
-
-    /// Those of its latest run that are about it, and above a note.
-    fn findings(&self) -> impl Iterator<Item = &'a Finding> + use<'a> {
-        super::overview::findings_of(self.table(), &self.run().assessment)
     }
 }
 

@@ -100,11 +100,8 @@ fn evidence(run: &Run) -> Vec<(String, String, String)> {
         add(&kind, "description", recipe.description.clone());
         add(&kind, "hash of its text", recipe.hash.clone());
         for (name, value) in &recipe.params {
-            add(
-                &kind,
-                name,
-                shown(value) + if recipe.set.contains_key(name) { " (given by --set)" } else { "" },
-            );
+            let origin = if recipe.set.contains_key(name) { " (given by --set)" } else { "" };
+            add(&kind, name, shown(value) + origin);
         }
         for skip in &recipe.skipped {
             let label = crate::model::step_label(&skip.step, &skip.variables);
@@ -119,11 +116,8 @@ fn evidence(run: &Run) -> Vec<(String, String, String)> {
         add("Images", &image.name, image.digest.clone().unwrap_or(image.id.clone()));
     }
     for tool in &run.tools {
-        add(
-            "Tools",
-            &tool.name,
-            if tool.version.is_empty() { &tool.path } else { &tool.version }.clone(),
-        );
+        let which = if tool.version.is_empty() { &tool.path } else { &tool.version };
+        add("Tools", &tool.name, which.clone());
     }
     for program in run.programs.iter().filter(|program| program.cpu_ms != Some(0)) {
         let name = program.path.rsplit('/').next().unwrap_or_default();
@@ -165,14 +159,8 @@ pub fn evidence_section(reported: &Reported) -> Markup {
     for (host, (kind, name, value)) in own.map(|it| (None, it)).chain(of_machines) {
         // A fleet's hosts are named in its tables.
         if !value.is_empty() && (host.is_none() || name != "host.name") {
-            kinds
-                .entry(kind)
-                .or_default()
-                .entry(name)
-                .or_default()
-                .entry(value)
-                .or_default()
-                .insert(host);
+            let values = kinds.entry(kind).or_default().entry(name).or_default();
+            values.entry(value).or_default().insert(host);
         }
     }
 

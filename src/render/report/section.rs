@@ -11,7 +11,6 @@ use crate::analysis::compare::{Compared, ComparedFigure, FigureVerdict};
 use crate::model::{Cell, KeyRole};
 use crate::render::compare::word_for;
 use crate::render::grid::{Column, Role};
-use crate::render::named::Named;
 use crate::render::tables::summary_columns;
 use crate::render::{Tone, overview};
 use crate::table::{GateResult, Row, Table};
@@ -109,7 +108,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
                 (table.heading.name()) " " span class={ "pill " (tone.class()) } { (word) } " "
                 @if report.runs.len() > 1 { small { "rows from " (topic.run().label) } }
             }
-            div class="figures" { (markup::join(plots)) (rows(report, topic, named)) }
+            div class="figures" { (markup::join(plots)) (rows(report, topic)) }
             (markup::list("remarks", table.gates.iter().map(gate), MOST_NOTES))
             (markup::list("remarks", table.warnings.iter().map(warning), MOST_NOTES))
             (gpu_state(report, topic))
@@ -128,8 +127,8 @@ fn gate(result: &GateResult) -> Markup {
     }
 }
 
-fn rows(report: &Report, topic: &Topic, named: &Named) -> Markup {
-    let table = topic.table();
+fn rows(report: &Report, topic: &Topic) -> Markup {
+    let (table, named) = (topic.table(), &topic.named);
     let is_named = |row: &Row| {
         named.has_row(table, row)
             || table.key_with(KeyRole::Gpu).is_none() && named.has_host_of(table, row)

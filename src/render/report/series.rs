@@ -1,8 +1,7 @@
 //! One metric of one table over the report's runs, brought to the latest run's keys and unit.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::axis::extent;
 use super::{Reported, Topic};
@@ -33,13 +32,12 @@ pub struct Plotted<'a> {
 impl<'a> Plotted<'a> {
     pub fn new(topic: &Topic<'a>, metric: usize) -> Plotted<'a> {
         let heading = &topic.table().heading;
-        let (metric, traces, left_out) = (&heading.metrics[metric], Vec::new(), Vec::new());
         let mut series = Plotted {
             heading,
             plotted: topic.table().common_keys(),
-            metric,
-            traces,
-            left_out,
+            metric: &heading.metrics[metric],
+            traces: Vec::new(),
+            left_out: Vec::new(),
             is_pooled: false,
         };
         for (run, table) in &topic.versions {
@@ -92,8 +90,7 @@ impl<'a> Plotted<'a> {
 
     /// The keys of every row of the runs that are overlaid, in the latest run's order.
     pub fn keys(&self) -> Vec<&Vec<Cell>> {
-        let all = self.overlaid().into_iter().rev().flat_map(|trace| trace.rows.keys());
-        Vec::from_iter(all.collect::<indexmap::IndexSet<_>>())
+        self.overlaid().into_iter().rev().flat_map(|trace| trace.rows.keys()).unique().collect()
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Level> {
@@ -110,7 +107,7 @@ impl<'a> Plotted<'a> {
     /// The positions of the keys that are not the same in every row.
     pub fn varying(&self) -> Vec<usize> {
         let keys = self.keys();
-        let varies = |at: &usize| HashSet::<_>::from_iter(keys.iter().map(|it| &it[*at])).len() > 1;
+        let varies = |at: &usize| !keys.iter().map(|it| &it[*at]).all_equal();
         (0..self.heading.keys.len()).filter(varies).collect()
     }
 
@@ -127,25 +124,22 @@ impl<'a> Plotted<'a> {
             ([at], key) if !key.is_bytes() && !speaks_for_itself(&keys[*at]) => {
                 format!("{}={}", key.name, show(at))
             }
-            _ => Vec::from_iter(group.iter().map(show)).join("×"),
+            _ => group.iter().map(show).join("×"),
         };
-        Vec::from_iter(known.chunk_by(|a, b| is_zipped(*a, *b)).map(part)).join(" · ")
+        known.chunk_by(|a, b| is_zipped(*a, *b)).map(part).join(" · ")
     }
 
     /// `GB/s, higher is better`
     pub fn detail(&self) -> String {
         let pooled = self.is_pooled.then_some("median and range of the hosts");
-        let parts =
-            [self.metric.unit.as_deref(), direction(self.metric), pooled].into_iter().flatten();
-        Vec::from_iter(parts).join(", ")
+        [self.metric.unit.as_deref(), direction(self.metric), pooled].iter().flatten().join(", ")
     }
 
     /// What is said when the pointer rests on a mark.
     pub fn tip(&self, trace: &Trace, keys: &[Cell], value: &Level) -> String {
         let run = (self.traces.len() > 1).then(|| trace.run.label.clone());
         let row = Some(self.heading.describe(keys, 0..keys.len())).filter(|row| !row.is_empty());
-        let parts = [run, row, Some(self.metric.show(value.median))].into_iter().flatten();
-        Vec::from_iter(parts).join(": ")
+        [run, row, Some(self.metric.show(value.median))].iter().flatten().join(": ")
     }
 }
 

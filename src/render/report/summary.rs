@@ -1,6 +1,7 @@
 //! The top of the page: the verdict, what it rests on, and a line for each table.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{Report, Reported, Topic, hosts, markup, section};
@@ -77,7 +78,7 @@ fn narrowing_flags(options: &Options) -> Option<String> {
     (!flags.is_empty()).then(|| text::shorten(&flags.join(" "), 400).into_owned())
 }
 
-fn tables<'a>(report: &'a Report) -> impl Iterator<Item = &'a Table> + Clone {
+fn tables<'a>(report: &'a Report) -> impl Iterator<Item = &'a Table> {
     report.topics.iter().filter(|topic| !topic.is_gone).map(Topic::table)
 }
 
@@ -177,26 +178,6 @@ fn details(report: &Report) -> Markup {
     markup::join(details)
 }
 
-/// `99% to 104%` of the published figures, and whether a finding says that one of them is missed.
-fn against_references<'a>(topics: impl Iterator<Item = &'a Topic<'a>>) -> Option<(String, bool)> {
-    let (mut tables, mut is_short) = (Vec::new(), false);
-    for topic in topics.filter(|topic| !topic.is_gone) {
-        tables.push(topic.table());
-        is_short |= topic.findings().any(|finding| finding.kind == Kind::Reference);
-    }
-    Some((share_of_references(&tables)?, is_short))
-}
-
-/// `2 worse, 30 same`
-fn tally(verdicts: impl Iterator<Item = FigureVerdict> + Clone) -> Vec<(FigureVerdict, String)> {
-    let of = |verdict: FigureVerdict| {
-        let figures =
-            Some(verdicts.clone().filter(|it| *it == verdict).count()).filter(|it| *it > 0)?;
-        Some((verdict, format!("{figures} {}", verdict.name())))
-    };
-    FigureVerdict::ALL.into_iter().filter_map(of).collect()
-}
-
 fn tiles(report: &Report) -> Markup {
     let tile = |class: &str, figure: &str, words: &str| {
         html! { div { b class=(class) { (figure) } span { (words) } } }
@@ -211,19 +192,20 @@ fn tiles(report: &Report) -> Markup {
         let passed = hosts().filter(|host| host.verdict == Verdict::Pass).count();
         all.push(part_of(passed, hosts().count(), "bad", "hosts passed"));
     }
-    all.push(part_of(
-        rows().filter(|row| row.is_ok()).count(),
-        rows().count(),
-        "bad",
-        "rows measured in full",
-    ));
-    if let Some((range, is_short)) = against_references(report.topics.iter()) {
+    let measured = rows().filter(|row| row.is_ok()).count();
+    all.push(part_of(measured, rows().count(), "bad", "rows measured in full"));
+    if let Some(range) = share_of_references(&Vec::from_iter(tables(report))) {
+        let topics = report.topics.iter().filter(|topic| !topic.is_gone);
+        let is_short = topics
+            .flat_map(|topic| overview::findings_of(topic.table(), &topic.run().assessment))
+            .any(|finding| finding.kind == Kind::Reference);
         all.push(tile(if is_short { "warn" } else { "" }, &range, "of the published figures"));
     }
     let verdicts = Vec::from_iter(report.changes().0.figures().map(|(_, figure)| figure.verdict));
     if !verdicts.is_empty() {
-        let others = tally(verdicts.iter().copied().filter(|it| *it != FigureVerdict::Worse));
-        let others = Vec::from_iter(others.into_iter().map(|(_, words)| words)).join(", ");
+        let others =
+            compare::counted(verdicts.into_iter().filter(|it| *it != FigureVerdict::Worse));
+        let others = others.into_iter().map(|(_, words)| words).join(", ");
         let worse = report.changes().0.count(FigureVerdict::Worse);
         let words = [format!("than {}", report.changes().1), others.clone()]
             .join(if others.is_empty() { "" } else { "; " });
@@ -237,7 +219,7 @@ fn contents<'a>(report: &'a Report<'a>) -> Markup {
     let is_compared = report.changes().0.figures().next().is_some();
     let line = |topic: &'a Topic<'a>| {
         let (table, (word, tone)) = (topic.table(), section::state(report, topic));
-        let verdicts = Vec::from_iter(section::figures(report, topic).map(|(_, it)| it.verdict));
+        let verdicts = section::figures(report, topic).map(|(_, it)| it.verdict);
         let overview::Line { test, median, range, expected } =
             overview::Line::new(table, &topic.run().assessment);
         html! {
@@ -248,7 +230,7 @@ fn contents<'a>(report: &'a Report<'a>) -> Markup {
                 td class="n" { (range) }
                 td class="prose" { (expected) }
                 @if is_compared {
-                    td class="tally" { @for (verdict, words) in tally(verdicts.into_iter()) {
+                    td class="tally" { @for (verdict, words) in compare::counted(verdicts) {
                         span class=(Tone::from(verdict).class()) { (words) } " "
                     } }
                 }

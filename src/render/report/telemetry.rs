@@ -56,11 +56,8 @@ pub fn plot(executions: &[&Execution], host: Option<&str>) -> Markup {
                 chart.line(&format!("thin {}", colour(index)), &points, &name);
             } else {
                 for (points, execution) in stretches.zip(executions).filter(|it| !it.0.is_empty()) {
-                    let class = format!(
-                        "{}{}",
-                        colour(index),
-                        if points.len() == 1 { " lone" } else { "" }
-                    );
+                    let lone = if points.len() == 1 { " lone" } else { "" };
+                    let class = format!("{}{lone}", colour(index));
                     chart.line(&class, &points, &format!("{name}, {}", execution.id.label()));
                 }
             }

@@ -106,10 +106,8 @@ fn host_lines(findings: &[&Finding], needs_table: &dyn Fn(&Finding) -> bool) -> 
         let devices: std::collections::BTreeSet<usize> = devices.collect();
         if group.len() >= FEWEST_JOINED_GPUS && devices.len() == group.len() {
             let names: Vec<String> = devices.iter().map(usize::to_string).collect();
-            let part = format!(
-                "GPUs {}",
-                brief(names.iter().map(String::as_str)).trim_matches(['[', ']'])
-            );
+            let names = brief(names.iter().map(String::as_str));
+            let part = format!("GPUs {}", names.trim_matches(['[', ']']));
             lines.push(VerdictLine { part, gpu: None, ..line(group[0], verdict, needs_table) });
         } else {
             lines.extend(group.iter().map(|own| line(own, verdict, needs_table)));
@@ -161,6 +159,6 @@ pub fn columns(lines: &[VerdictLine]) -> Vec<Column> {
         Column::text("likely cause", Role::Prose, lines.iter().map(|line| &line.cause)),
         Column::text("action", Role::Prose, lines.iter().map(|line| &line.action)),
     ];
-    columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
+    columns.retain(Column::is_filled);
     columns
 }

@@ -51,7 +51,7 @@ fn misses<'a>(tables: impl IntoIterator<Item = &'a Table>, most: usize) -> Vec<S
     lines
 }
 
-pub fn recipe_state(state: &RecipeState) -> (&'static str, Tone) {
+fn recipe_state(state: &RecipeState) -> (&'static str, Tone) {
     match state {
         RecipeState::Passed => ("pass", Tone::Good),
         RecipeState::Suspect => ("suspect", Tone::Warn),
@@ -119,6 +119,10 @@ pub fn headline(outcome: Outcome, summary: &str) -> String {
     format!("{word}  {}", printable(summary))
 }
 
+pub fn markdown_headline(outcome: Outcome, summary: &str) -> String {
+    format!("**{}**: {}", outcome.name().to_uppercase(), markdown_text(summary))
+}
+
 /// The end of what a terminal shows of tables that were made from logs.
 pub fn without_record(assessment: &Assessment) -> String {
     let mut text = misses(&assessment.tables, MOST_MISSES);
@@ -146,10 +150,10 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
         };
         by_reason.entry(reason).or_default().push(&recipe.name);
     }
-    let absent =
-        by_reason.into_iter().map(|(reason, names)| format!("{}: {reason}", names.join(", ")));
-    let mut text =
-        Vec::from_iter(absent.map(|line| Tone::Dim.on_stderr(printable(&line)).to_string()));
+    let mut text = Vec::new();
+    for (reason, names) in by_reason {
+        text.push(Tone::Dim.on_stderr(printable(&format!("{}: {reason}", names.join(", ")))));
+    }
 
     // Beside a fault, what changes no verdict can wait.
     let width = screen.map_or(usize::MAX, |screen| screen.columns);
@@ -161,16 +165,9 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
     }
     let example = assessment.tables.iter().find(|it| overview::trouble(it, assessment).is_some());
     let example = example.or(assessment.tables.first()).map(|table| table.heading.name());
-    let command = shell::join([
-        "pipe",
-        "show",
-        &crate::files::shown(&record.folder),
-        "--table",
-        &example.unwrap_or_default(),
-    ]);
-    text.push(
-        Tone::Dim.on_stderr(printable(&format!("for all of a table: {command}"))).to_string(),
-    );
+    let (folder, example) = (crate::files::shown(&record.folder), example.unwrap_or_default());
+    let command = shell::join(["pipe", "show", &folder, "--table", &example]);
+    text.push(Tone::Dim.on_stderr(printable(&format!("for all of a table: {command}"))));
 
     let lines = text.iter().map(|line| console::measure_text_width(line).div_ceil(width.max(1)));
     let taken = assessment.tables.len() + lines.sum::<usize>() + 4;
@@ -235,8 +232,7 @@ fn ending(
 }
 
 pub fn write_markdown(out: &mut dyn Write, assessment: &Assessment) -> io::Result<()> {
-    let word = assessment.outcome.name().to_uppercase();
-    writeln!(out, "**{word}**: {}\n", markdown_text(&assessment.summary))?;
+    writeln!(out, "{}\n", markdown_headline(assessment.outcome, &assessment.summary))?;
     let lines = lines::summarize(assessment);
     if !lines.is_empty() {
         grid::write_markdown(out, &lines::columns(&lines))?;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use console::measure_text_width;
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::NO_BREAK;
 use super::lines::{self, VerdictLine};
@@ -99,10 +100,8 @@ fn list_of_rest(lines: &[VerdictLine], width: usize) -> Vec<String> {
         text.push(fitting.map_or(line.clone(), |(end, _)| format!("{},…", &line[..end])));
     }
     if !text.is_empty() {
-        text.extend(wrap(
-            "`pipe report` and `pipe show --format markdown` have every finding",
-            width,
-        ));
+        let hint = "`pipe report` and `pipe show --format markdown` have every finding";
+        text.extend(wrap(hint, width));
     }
     text
 }
@@ -114,12 +113,8 @@ fn lay_out(lines: &[VerdictLine], width: usize, most_wrapped: usize) -> Vec<Stri
         return wide;
     }
     let names: Vec<String> = lines.iter().map(VerdictLine::host_list).collect();
-    let names_width = names
-        .iter()
-        .map(|name| measure_text_width(name))
-        .filter(|it| *it <= WIDEST_HOSTS)
-        .max()
-        .unwrap_or(0);
+    let widths = names.iter().map(|name| measure_text_width(name));
+    let names_width = widths.filter(|it| *it <= WIDEST_HOSTS).max().unwrap_or(0);
     let verdict_width = lines.iter().map(|line| line.verdict.name().len()).max().unwrap_or(0);
     let indent = names_width + verdict_width + 4;
 
@@ -144,8 +139,7 @@ fn lay_out(lines: &[VerdictLine], width: usize, most_wrapped: usize) -> Vec<Stri
 }
 
 fn joined(parts: [&String; 2], between: &str) -> String {
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()).map(String::as_str))
-        .join(between)
+    parts.into_iter().filter(|part| !part.is_empty()).join(between)
 }
 
 /// Breaks lines between words only, and never between a number and its unit.
