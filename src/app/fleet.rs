@@ -182,7 +182,7 @@ pub fn run(
     let switches = fleet.switches(hosts.as_deref().unwrap_or_default())?;
     let target = fleet.target(hosts, most_at_once)?;
     let recorded_options = request.recorded_options();
-    if placement.kubernetes && !placement.slurm {
+    if placement.kubernetes {
         // It is the pods' image, so their steps need no container.
         request.options.image = None;
     }

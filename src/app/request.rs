@@ -6,14 +6,13 @@ use std::sync::Arc;
 use super::earlier::Earlier;
 use super::library::{self, Loaded};
 use crate::error::{Context as _, Problem, Result};
-use crate::exec::{self, Engine, Fetch, Notice, Observer, Replay};
+use crate::exec::{Engine, Fetch, Notice, Observer, Replay};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::{FurtherRound, Options};
 use crate::plan::Selection;
 use crate::plan::action::Checkout;
 use crate::process::Log;
-use crate::process::thread::cpu_count;
 use crate::record::Record;
 use crate::secrets;
 use crate::store::Store;
@@ -100,7 +99,7 @@ pub fn engine<'a>(
     observer: &'a dyn Observer,
 ) -> Result<Engine<'a>> {
     let (facts, quiet) = (Arc::new(Facts::new(&options.fact)?), Quiet::new(what, options.no_wait));
-    let mut engine = Engine::new(Store::open()?, quiet, facts, options.into(), observer);
+    let mut engine = Engine::new(Store::open()?, quiet, facts, options.clone(), observer);
     engine.resolver.bundles = library::bundles(loaded);
     Ok(engine)
 }
@@ -139,23 +138,6 @@ impl From<&Options> for Selection {
             duration: options.duration(),
             image: options.image.clone(),
             ..Selection::default()
-        }
-    }
-}
-
-impl From<&Options> for exec::EngineOptions {
-    fn from(options: &Options) -> exec::EngineOptions {
-        exec::EngineOptions {
-            jobs: options.jobs.map_or_else(cpu_count, usize::from),
-            fail_fast: options.fail_fast,
-            rebuild: options.rebuild,
-            offline: options.offline,
-            no_telemetry: options.no_telemetry,
-            runtime: options.runtime,
-            until: options.until,
-            wrap: options.wrap.clone(),
-            verbose: options.verbose,
-            mirrors: options.mirrors.clone(),
         }
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn execute(
         }
         store => store?,
     };
-    let mut engine = Engine::new(store, quiet, facts.clone(), (&options).into(), observer);
+    let mut engine = Engine::new(store, quiet, facts.clone(), options.clone(), observer);
     engine.resolver.replay = replay;
     engine.resolver.bundles = library::bundles(&loaded);
     engine.fleet_host = fleet_host;

@@ -204,7 +204,9 @@ impl FleetFlags {
             || self.launcher.is_some();
         let has_gpu_model = self.gpus_per_node.iter().any(|gpus| gpus.parse::<u64>().is_err());
         let has_scheduler = self.slurm || self.kubernetes;
-        let mistake = if has_job_flag && !self.slurm {
+        let mistake = if self.slurm && self.kubernetes {
+            "a run goes on under the scheduler that it had, and not under both --slurm and --kubernetes"
+        } else if has_job_flag && !self.slurm {
             "the flags for a Slurm job need --slurm"
         } else if has_pod_flag && !self.kubernetes {
             "--selector, --namespace and --pod-template need --kubernetes"
@@ -220,7 +222,7 @@ impl FleetFlags {
             "--launcher srun needs --slurm"
         } else if self.kubernetes && self.image.is_none() && pods.pod_template.is_none() {
             "--kubernetes needs --image, for the pods"
-        } else if self.kubernetes && !self.slurm && has_gpu_model {
+        } else if self.kubernetes && has_gpu_model {
             "with --kubernetes, --gpus-per-node is a number"
         } else {
             return Ok(());

@@ -10,7 +10,7 @@ use super::flags::ValueFlags;
 use crate::app::library::{self, Library, Loaded};
 use crate::app::planning;
 use crate::error::{Error, Exit, Result};
-use crate::exec::{EngineOptions, Resolver};
+use crate::exec::Resolver;
 use crate::model::Metric;
 use crate::plan::{Context, Plan, Selection};
 use crate::recipe::Recipe;
@@ -41,7 +41,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         (Library::default(), planning::facts_for_looking(&values.set, &values.fact)?);
     let (loaded, errors): (Vec<Loaded>, Vec<Error>) =
         library.each(&arguments.recipe).into_iter().partition_result();
-    let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), EngineOptions::default());
+    let mut resolver = Resolver::new(Store::read_only()?, facts.clone(), Default::default());
     resolver.bundles = library::bundles(&loaded);
     let context = |loaded: &Loaded| loaded.context(&facts, &values.set);
     let check_fit = |loaded: &Loaded| {

@@ -134,6 +134,7 @@ impl Command {
             Command::Plan(arguments) => arguments.build.offline,
             Command::Bisect(arguments) => arguments.build.offline,
             Command::Bundle(arguments) => arguments.offline,
+            Command::Pin(arguments) => arguments.offline,
             _ => false,
         }
     }

@@ -26,7 +26,7 @@ pub struct Arguments {
     update: bool,
     /// Use no network: branches and tags are as last seen
     #[arg(long)]
-    offline: bool,
+    pub offline: bool,
     /// The container runtime [default: the first that works]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeKind>,

@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments, mirrors: Redirects) -> Result<Exit> {
     let planned = planning::plan(loaded, &facts, &options.set, &selection, &|_| Ok(()));
     warn_of_programs_not_asked(&facts);
     let planned = planned?;
-    let mut resolver = Resolver::new(Store::read_only()?, facts, (&options).into());
+    let mut resolver = Resolver::new(Store::read_only()?, facts, options.clone());
     resolver.bundles = bundles;
     let installed = || {
         RuntimeKind::ALL.iter().copied().find(|kind| crate::container::program_of(*kind).is_some())

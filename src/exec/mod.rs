@@ -29,12 +29,11 @@ use crate::error::Result;
 use crate::lock::Mode;
 use crate::machine::facts::Facts;
 use crate::machine::quiet::{Hold, Quiet};
-use crate::model::{self, Event, RuntimeKind, StepId};
+use crate::model::{self, Event, Options, StepId};
 use crate::plan::action::Container;
 use crate::plan::{NodeId, Plan};
 use crate::process::stop;
 use crate::record::Recorder;
-use crate::store::redirects::Redirects;
 use crate::store::{Store, Tree};
 pub use again::{Measure, settle};
 pub use build::portable::{BuildAnswer, BuildExchange};
@@ -52,22 +51,6 @@ pub use source::fetch::Fetch;
 pub use preflight::preflight;
 pub use progress::notice::{Activity, Failure, Label, Notice, Observer, TaskId};
 pub use resolver::{Bundles, Replay, Resolver};
-
-#[derive(Clone, Default)]
-pub struct EngineOptions {
-    pub jobs: usize,
-    pub fail_fast: bool,
-    pub rebuild: bool,
-    pub offline: bool,
-    pub no_telemetry: bool,
-    pub runtime: Option<RuntimeKind>,
-    pub until: Option<model::Until>,
-    /// The words that go before the command of each execution.
-    pub wrap: Vec<String>,
-    /// Steps' output is shown as it comes.
-    pub verbose: bool,
-    pub mirrors: Redirects,
-}
 
 /// Does the work that all the plans of one run share: it takes the quiet lock, fetches, builds and
 /// measures. Questions that need no work go to its [`Resolver`].
@@ -94,7 +77,7 @@ impl<'a> Engine<'a> {
         store: Store,
         quiet: Quiet,
         facts: Arc<Facts>,
-        options: EngineOptions,
+        options: Options,
         observer: &'a dyn Observer,
     ) -> Engine<'a> {
         Engine {

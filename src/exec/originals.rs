@@ -69,7 +69,7 @@ fn names(work: &Work, user: NodeId, used: NodeId, tree: &Tree) -> bool {
     if !work.plan.used_by(user).any(|each| each == used) {
         return false;
     }
-    let Ok(action) = work.action(user, work.options().jobs) else { return false };
+    let Ok(action) = work.action(user, work.jobs()) else { return false };
     action.job().into_iter().flat_map(words::texts).any(|text| text.contains(&tree.id))
 }
 

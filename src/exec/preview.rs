@@ -55,7 +55,7 @@ pub fn preview(resolver: &Resolver, plan: &Plan) -> Result<Vec<(Forecast, Action
             }
             _ => None,
         };
-        let jobs = resolver.options.jobs;
+        let jobs = resolver.jobs;
         let bindings = Bindings { dir: &dir, commit: &commit, jobs, ..Bindings::UNKNOWN };
         let action = plan.action(node, &bindings)?;
         preview.so_far.push((forecast, action));

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::EngineOptions;
 use crate::bundle::{self, Offer, Packed};
 use crate::container::{self, Runtime};
 use crate::error::{Error, Result};
 use crate::machine::facts::Facts;
-use crate::model::{self, StepId};
+use crate::model::{self, Options, StepId};
 use crate::plan::action::Checkout;
 use crate::plan::{Action, NodeId, Plan};
+use crate::process::thread::cpu_count;
 use crate::recipe::Recipe;
 use crate::record;
 use crate::store::Store;
@@ -25,18 +25,21 @@ pub type Bundles = HashMap<String, Arc<Packed>>;
 pub struct Resolver {
     pub store: Store,
     pub facts: Arc<Facts>,
-    pub options: EngineOptions,
+    pub options: Options,
+    /// `--jobs`, or else the number of CPUs.
+    pub jobs: usize,
     pub replay: Replay,
     pub bundles: Bundles,
     runtime: OnceLock<Result<Arc<dyn Runtime>>>,
 }
 
 impl Resolver {
-    pub fn new(mut store: Store, facts: Arc<Facts>, options: EngineOptions) -> Resolver {
+    pub fn new(mut store: Store, facts: Arc<Facts>, options: Options) -> Resolver {
         store.redirects = options.mirrors.clone();
         Resolver {
             store,
             facts,
+            jobs: options.jobs.map_or_else(cpu_count, usize::from),
             options,
             replay: Replay::default(),
             bundles: Bundles::new(),

@@ -149,7 +149,7 @@ fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services
 /// After a panic nothing more starts, and it reaches the caller once the running nodes have ended.
 fn run_side_by_side(pending: &mut Vec<Pending>) {
     let Some(engine) = pending.first().map(|(stages, _)| stages.work.engine) else { return };
-    let job_count = engine.resolver.options.jobs;
+    let job_count = engine.resolver.jobs;
     let jobs = JobSlots::new(job_count);
     let ticket_for = |(stages, node): Pending| {
         matches!(stages.work.plan.graph[node].action, Action::Build(_)).then(|| jobs.ticket())

@@ -8,10 +8,10 @@ use indexmap::IndexMap;
 use super::copies::Copies;
 use super::memo::Memo;
 use super::progress::notice::{Failure, Label, Notice};
-use super::{Engine, EngineOptions, Made, step_id};
+use super::{Engine, Made, step_id};
 use crate::analysis;
 use crate::error::{Error, Result};
-use crate::model::{self, Event, StepId};
+use crate::model::{self, Event, Options, StepId};
 use crate::plan::{Action, Bindings, NodeId, Plan};
 use crate::process::stop;
 use crate::record::Recorder;
@@ -91,7 +91,11 @@ impl<'a> Work<'a> {
         &self.engine.resolver.store
     }
 
-    pub fn options(&self) -> &'a EngineOptions {
+    pub fn jobs(&self) -> usize {
+        self.engine.resolver.jobs
+    }
+
+    pub fn options(&self) -> &'a Options {
         &self.engine.resolver.options
     }
 

@@ -38,7 +38,7 @@ pub fn start(request: &BisectRequest, observer: &dyn Observer) -> Result<Start> 
     let (sources, checkout) = clone_step(request, &plan)?;
 
     let quiet = Quiet::new(&format!("bisect {}", plan.recipe().name), request.options.no_wait);
-    let options = (&request.options).into();
+    let options = request.options.clone();
     let mut engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
     let loaded = std::slice::from_ref(&request.loaded);
     engine.resolver.bundles = library::bundles(loaded);

@@ -9,7 +9,7 @@ use super::library::{Library, Loaded};
 use super::planning;
 use super::request::warn;
 use crate::error::{Context as _, Error, Result};
-use crate::exec::{Engine, EngineOptions, Notice, Observer};
+use crate::exec::{Engine, Notice, Observer};
 use crate::machine::facts::Facts;
 use crate::machine::quiet::Quiet;
 use crate::model::{Options, Skip, step_label};
@@ -77,9 +77,8 @@ fn pin(
     }
 
     let logs = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
-    let options = EngineOptions { jobs: 1, ..options.into() };
     let quiet = Quiet::new(&format!("pin {shown}"), false);
-    let engine = Engine::new(Store::open()?, quiet, facts.clone(), options, observer);
+    let engine = Engine::new(Store::open()?, quiet, facts.clone(), options.clone(), observer);
     let mut found: Vec<(&PinName, String)> = Vec::new();
     for (index, (name, one)) in due.into_iter().enumerate() {
         engine.resolver.store.prepare()?;

@@ -93,7 +93,7 @@ impl<'a> PointRun<'a> {
         for log in &mut self.logs {
             log.append(&[])?;
         }
-        let Action::Run(run) = work.action(self.node, work.options().jobs)? else {
+        let Action::Run(run) = work.action(self.node, work.jobs())? else {
             unreachable!("the node is a run step")
         };
         let run = self.run.insert(run);
@@ -303,7 +303,7 @@ impl<'a> PointRun<'a> {
         );
         let is_warm_up = self.record.execution == 0;
         let tables = work.plan.tables_of(node).filter(|_| !is_warm_up).collect();
-        let read = work.with_bindings(work.options().jobs, |bindings| {
+        let read = work.with_bindings(work.jobs(), |bindings| {
             let (keys, scope) = (&work.plan.run(node).keys, work.plan.scope(node, bindings));
             output.read(keys, tables, &scope, &self.record.id.variables)
         });

@@ -139,7 +139,7 @@ impl<'scope, 'env> Services<'scope, 'env> {
         if self.hold.is_none() {
             self.hold = Some(task.hold_quiet(Mode::Alone)?);
         }
-        let Action::Serve(job) = work.action(node, work.options().jobs)? else {
+        let Action::Serve(job) = work.action(node, work.jobs())? else {
             unreachable!("the node is a service")
         };
         let limit = job.timeout.unwrap_or(DEFAULT_READY_LIMIT);

@@ -81,6 +81,7 @@ fn a_library_in_git_is_fetched_at_its_revision_and_only_when_it_is_named() {
     sandbox.pipe("check gone/sum").exits(2).says("the library `gone`");
     sandbox.sh("mv lib away");
     assert_eq!(figure(&sandbox, "run site/sum --offline"), "51");
+    sandbox.pipe("pin variant.toml --offline").exits(0);
 }
 
 #[test]

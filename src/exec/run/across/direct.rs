@@ -126,7 +126,7 @@ fn execute(
     result: &mut TaskResult,
 ) -> Result<()> {
     let fleet_host = work.engine.fleet_host.expect("this host is one of a fleet");
-    let Action::Run(run) = work.action(node, work.options().jobs)? else {
+    let Action::Run(run) = work.action(node, work.jobs())? else {
         unreachable!("the node is a run step")
     };
     let id = work.id(node);
@@ -191,9 +191,8 @@ fn local_jobs(
     for local_rank in 0..per_node {
         let (addresses, port) = (&endpoints.addresses, endpoints.port);
         let place = TaskPlace { node_rank, local_rank, per_node, addresses, port };
-        let mut job = work.with_bindings(work.options().jobs, |bindings| {
-            work.plan.job_of_task(node, bindings, &place)
-        })?;
+        let mut job = work
+            .with_bindings(work.jobs(), |bindings| work.plan.job_of_task(node, bindings, &place))?;
         job.commands[0] = command::wrapped(&job.commands[0], &work.options().wrap);
         for (name, value) in place.variables() {
             if !command::environment::is_set_by(&job, name) {
