@@ -6,6 +6,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
+use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::MASK;
@@ -32,8 +33,7 @@ impl Finder {
         // One secret may start with another, and the first alternative wins.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let longest = secrets.iter().map(|secret| longest_match(secret)).max()?;
-        let patterns: Vec<String> = secrets.iter().map(|secret| pattern_of(secret)).collect();
-        let pattern = RegexBuilder::new(&patterns.join("|"))
+        let pattern = RegexBuilder::new(&secrets.iter().map(|it| pattern_of(it)).join("|"))
             .size_limit(usize::MAX)
             .build()
             .expect("each character is escaped");
@@ -93,14 +93,10 @@ fn pattern_of(secret: &str) -> String {
 /// start with it.
 fn spellings(c: char) -> Vec<String> {
     let code = u32::from(c);
-    let mut json = String::new();
-    for unit in c.encode_utf16(&mut [0; 2]) {
-        let _ = write!(json, r"\\{{1,4}}u{unit:04x}");
-    }
-    let mut bytes = String::new();
-    for byte in c.to_string().bytes() {
-        let _ = write!(bytes, r"(?:%{byte:02x}|\\{{1,4}}x{byte:02x}|\\{{1,4}}{byte:03o})");
-    }
+    let in_json = |unit: &u16| format!(r"\\{{1,4}}u{unit:04x}");
+    let as_byte = |byte: u8| format!(r"(?:%{byte:02x}|\\{{1,4}}x{byte:02x}|\\{{1,4}}{byte:03o})");
+    let json: String = c.encode_utf16(&mut [0; 2]).iter().map(in_json).collect();
+    let bytes: String = c.to_string().bytes().map(as_byte).collect();
     let mut all = vec![format!("(?i-u:{json}|{bytes}|&#{code};|&#x{code:x};)")];
     let named = match c {
         '&' => "&amp;",

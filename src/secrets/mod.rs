@@ -117,6 +117,10 @@ fn reach(name: &str, value: &str) -> Option<Reach> {
     }
 }
 
+fn mask_as_far_as(reach: Reach, text: &str) -> String {
+    KNOWN.read().unwrap().finder(reach).map_or_else(|| text.to_owned(), |finder| finder.mask(text))
+}
+
 impl Finder {
     /// Finds the secrets that are masked in logs and kept files. None if there are none.
     pub fn for_logs() -> Option<Finder> {
@@ -208,20 +212,12 @@ pub fn without_credentials(text: &str) -> Cow<'_, str> {
 
 /// A message or command without any secret.
 pub fn mask(text: &str) -> String {
-    let text = without_credentials(text);
-    let known = KNOWN.read().unwrap();
-    match known.finder(Reach::Messages) {
-        Some(finder) => finder.mask(&text),
-        None => text.into_owned(),
-    }
+    mask_as_far_as(Reach::Messages, &without_credentials(text))
 }
 
 /// The text of a file without its secrets, but for those that could be ordinary words or figures.
 pub fn mask_file(text: &str) -> String {
-    match KNOWN.read().unwrap().finder(Reach::Data) {
-        Some(finder) => finder.mask(text),
-        None => text.to_owned(),
-    }
+    mask_as_far_as(Reach::Data, text)
 }
 
 /// A recipe's text without its secrets. One that could be an ordinary word is masked only on a line
