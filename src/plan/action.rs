@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::machine::gpu::Vendor;
 use crate::model::Grouping;
 use crate::recipe::keys::RunKeys;
-use crate::recipe::setting::{Command, Dynamic};
+use crate::recipe::setting::{Command, Dynamic, FromValue};
 use crate::template::{Scope, shell};
 
 pub enum Action {
@@ -106,8 +106,6 @@ pub struct Job {
     pub tools: Vec<String>,
     /// Those of `tools` that can be looked for before any step has a folder.
     pub installed_tools: Vec<String>,
-    /// Its PATH leads into the folder of a step.
-    pub has_path_into_steps: bool,
     pub prepare: Option<CommandLine>,
     pub cleanup: Option<CommandLine>,
     /// By variable, the folders that go before those of the image. Each command has them added.
@@ -155,21 +153,17 @@ impl CommandLine {
         let line = match &*command.0 {
             Dynamic::One(template) => CommandLine::Script(template.script(scope)?),
             list => {
-                let words = <Vec<String> as crate::recipe::setting::FromValue>::from_value(
-                    &list.value(scope)?,
-                );
+                let words = Vec::from_value(&list.value(scope)?);
                 CommandLine::Words(words.map_err(|error| error.at(list.place()))?)
             }
         };
+        let text = line.to_string();
         let fault = match &line {
             CommandLine::Words(words) if words.first().is_none_or(String::is_empty) => "is empty",
-            CommandLine::Script(script) if script.trim().is_empty() => "is empty",
-            CommandLine::Words(words) if words.iter().any(|word| word.contains('\0')) => {
-                "holds a NUL character"
-            }
-            CommandLine::Script(script) if script.contains('\0') => "holds a NUL character",
+            _ if text.is_empty() => "is empty",
+            _ if text.contains('\0') => "holds a NUL character",
             _ => {
-                crate::secrets::learn("", &line.to_string());
+                crate::secrets::learn("", &text);
                 return Ok(line);
             }
         };
@@ -189,15 +183,6 @@ impl Action {
     /// Whether it is a source or a build.
     pub fn makes_tree(&self) -> bool {
         !matches!(self, Action::Run(_) | Action::Serve(_))
-    }
-
-    pub fn into_job(self) -> Option<Job> {
-        match self {
-            Action::Build(build) => Some(build.job),
-            Action::Run(run) => Some(run.job),
-            Action::Serve(job) => Some(*job),
-            _ => None,
-        }
     }
 
     pub fn job(&self) -> Option<&Job> {

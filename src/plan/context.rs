@@ -8,10 +8,11 @@ use super::{Bindings, NodeId, TaskPlace};
 use crate::error::{Error, Exit, Result};
 use crate::machine::facts::Facts;
 use crate::model::Membership;
-use crate::recipe::setting::{Condition, Optional};
-use crate::recipe::{Param, Recipe, Step, SuiteMember, TASK};
+use crate::recipe::setting::{Condition, Dynamic, Optional};
+use crate::recipe::syntax::Member;
+use crate::recipe::{Param, Recipe, Step, TASK};
 use crate::secrets;
-use crate::template::{self, Ref, Scope, Value, check_choice, read_as};
+use crate::template::{self, Ref, Scope, Value, check_choice, read_as, unmet};
 
 #[derive(Clone)]
 pub struct Context {
@@ -120,9 +121,7 @@ impl Context {
             return read(text)
                 .map_err(|error| error.during(format!("--set {name}")).at(param.default.place()));
         }
-        if let Some((suite, member)) = self.memberships().next()
-            && let Some(setting) = member.set.get(name)
-        {
+        if let Some((suite, setting)) = self.set_by_suite(name) {
             let given = setting.value(&|target| suite.look_up(target))?;
             // A single value is read as the type of the default, as for `--set`.
             let value = match template::word(&given) {
@@ -140,9 +139,15 @@ impl Context {
     }
 
     /// Each of those, with its `[use]` table that leads to the recipe.
-    fn memberships(&self) -> impl Iterator<Item = (&Context, &SuiteMember)> {
+    fn memberships(&self) -> impl Iterator<Item = (&Context, &Member)> {
         let inner = std::iter::once(self).chain(self.suites());
         inner.filter_map(|inner| inner.suite.as_deref().zip(inner.recipe.as_member()))
+    }
+
+    /// The value that its suite gives a param, with that suite.
+    fn set_by_suite(&self, name: &str) -> Option<(&Context, &Dynamic)> {
+        let (suite, member) = self.memberships().next()?;
+        Some((suite, member.set.get(name)?))
     }
 
     /// How its suites want the recipe judged on this machine. None if it is in no suite.
@@ -156,9 +161,7 @@ impl Context {
             let within = member.within.get(&scope)?.map(|percent| percent.0);
             membership.within = membership.within.or(within);
             membership.optional |= member.optional.get_or(&scope, false)?;
-            if let Some(when) = &member.when {
-                membership.optional |= !when.holds(&scope)?;
-            }
+            membership.optional |= unmet(&member.when, &scope)?.is_some();
         }
         Ok(Some(membership))
     }
@@ -166,12 +169,8 @@ impl Context {
     /// Fails with exit 4 if a suite's `when` or `requires` leaves the recipe out.
     pub fn check_suites(&self) -> Result<()> {
         for (suite, member) in self.memberships() {
-            if let Some(when) = &member.when
-                && !when.holds(&|target| suite.look_up(target))?
-            {
-                let reason =
-                    member.otherwise.clone().unwrap_or(format!("`{}` is false", when.source));
-                return Err(Error::lacking(reason));
+            if let Some(reason) = unmet(&member.when, &|target| suite.look_up(target))? {
+                return Err(Error::lacking(member.otherwise.as_ref().unwrap_or(&reason)));
             }
             suite.check_requirements()?;
         }
@@ -187,16 +186,12 @@ impl Context {
     /// What a param's value is made from, unless it is set: its suite's `set`, or else its default. Each
     /// comes with the recipe or suite in whose text it stands.
     pub(super) fn uses_for_param(&self, name: &str) -> Vec<(&Context, &template::Use)> {
-        let of_suite = self
-            .memberships()
-            .next()
-            .and_then(|(suite, member)| Some((suite, member.set.get(name)?)));
         let default = || Some((self, &self.recipe.params.get(name)?.default));
-        let source = of_suite.or_else(default).filter(|_| !self.set.contains_key(name));
-        source
-            .into_iter()
-            .flat_map(|(context, text)| text.uses().into_iter().map(move |used| (context, used)))
-            .collect()
+        let source = self.set_by_suite(name).or_else(default);
+        let Some((context, text)) = source.filter(|_| !self.set.contains_key(name)) else {
+            return Vec::new();
+        };
+        text.uses().into_iter().map(|used| (context, used)).collect()
     }
 
     /// Whether the param's value comes from a fact, and so may differ on another machine.
@@ -249,8 +244,7 @@ impl Context {
                     TaskPlace::stand_in(step, values)?.filter(|_| name == TASK)
                 }
                 Ref::Name(name) => {
-                    let position =
-                        step.variables.iter().flatten().position(|variable| variable == name);
+                    let position = step.variable_names().position(|variable| variable == name);
                     position.map(|position| values.get(position).cloned().unwrap_or(().into()))
                 }
                 Ref::StepDir(name) => used(name).and_then(bindings.dir).map(Value::from),

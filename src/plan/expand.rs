@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Bindings, Edge, NodeId, Plan, PlanNode, hosts};
+use super::{Bindings, Edge, NodeId, Plan, PlanNode, hosts, render};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::model::{Skip, Spec};
 use crate::recipe::keys::DeriveKeys;
 use crate::recipe::setting::PerGpu;
 use crate::recipe::{Step, sweep_rows};
-use crate::template::{self, Ref, Scope, Value};
+use crate::template::{Scope, Value, unmet};
 
 const MOST_EDGES: usize = 25 * limits::POINTS;
 
@@ -24,37 +24,26 @@ struct Partial {
 impl Plan {
     pub(super) fn expand(&mut self, wanted: &[bool]) -> Result<()> {
         let recipe = self.context.recipe.clone();
-        let mut nodes_of: Vec<Range<usize>> = Vec::with_capacity(wanted.len());
         let mut tables = recipe.tables().peekable();
         for (position, (name, step)) in recipe.steps.iter().enumerate() {
             let first = self.graph.node_count();
             let table = tables.next_if(|table| table.position == position);
             let added = match (table, step.derived()) {
-                _ if !wanted[position] => Ok(()),
-                (Some(table), _) => self.add_table(table, &nodes_of),
-                (_, Some(table)) => self.add_derived(position, table, &nodes_of),
-                _ => self.add_step(position, &nodes_of),
+                _ if !wanted[position] || self.lacks_a_need(position) => Ok(()),
+                (Some(table), _) => self.add_table(table),
+                (_, Some(table)) => self.add_derived(position, table),
+                _ => self.add_step(position),
             };
             added.map_err(|error| error.at(&name.place))?;
-            nodes_of.push(first..self.graph.node_count());
+            self.nodes.push(first..self.graph.node_count());
         }
-        self.take_turns(&nodes_of)
+        self.take_turns()
     }
 
-    fn add_derived(
-        &mut self,
-        position: usize,
-        table: &DeriveKeys,
-        nodes_of: &[Range<usize>],
-    ) -> Result<()> {
-        if self.lacks_a_need(position, nodes_of) {
-            return Ok(());
-        }
+    fn add_derived(&mut self, position: usize, table: &DeriveKeys) -> Result<()> {
         let (name, step) = self.step_at(position);
-        if let Some(when) = &step.when
-            && !when.holds(&|target| self.context.look_up(target))?
-        {
-            self.skip(position, &[], format!("`{}` is false", when.source));
+        if let Some(reason) = unmet(&step.when, &|target| self.context.look_up(target))? {
+            self.skip(position, &[], reason);
             return Ok(());
         }
         let sources = Vec::from_iter(table.derive.0.iter().filter_map(|name| self.spec(name)));
@@ -78,31 +67,25 @@ impl Plan {
     }
 
     /// The step's first need that has no point, and is recorded as the reason to leave it out.
-    pub(super) fn lacks_a_need(&mut self, position: usize, nodes_of: &[Range<usize>]) -> bool {
+    fn lacks_a_need(&mut self, position: usize) -> bool {
         let mut needs = self.step_at(position).1.needs.iter();
-        let absent = needs
-            .find(|name| nodes_of[self.position_of(name)].is_empty() && self.spec(name).is_none());
+        let absent = needs.find(|name| self.nodes_of(name).is_empty() && self.spec(name).is_none());
         let reason = absent.map(|name| format!("it uses `{name}`, which is left out"));
         reason.map(|reason| self.skip(position, &[], reason)).is_some()
     }
 
-    pub(super) fn position_of(&self, step: &str) -> usize {
-        self.recipe().steps.get_index_of(step).expect("the recipe is checked")
+    pub(super) fn nodes_of(&self, step: &str) -> Range<usize> {
+        self.nodes[self.recipe().steps.get_index_of(step).expect("the recipe is checked")].clone()
     }
 
-    fn add_step(&mut self, position: usize, nodes_of: &[Range<usize>]) -> Result<()> {
-        if self.lacks_a_need(position, nodes_of) {
-            return Ok(());
-        }
+    fn add_step(&mut self, position: usize) -> Result<()> {
         let recipe = self.context.recipe.clone();
         let step = &recipe.steps[position];
         let is_table = |name: &&str| recipe.steps[*name].verb.is_table();
         let mut points = vec![Partial::default()];
-        for name in
-            step.needs.iter().chain(&step.joins).map(String::as_str).filter(|it| !is_table(it))
-        {
-            let earlier = self.position_of(name);
-            points = self.join(step, points, earlier, nodes_of[earlier].clone())?;
+        let earlier = step.needs.iter().chain(&step.joins).map(String::as_str);
+        for name in earlier.filter(|name| !is_table(name)) {
+            points = self.join(step, points, name)?;
         }
         let points = self.sweep(step, points)?;
         if points.is_empty() {
@@ -114,52 +97,38 @@ impl Plan {
         let earlier_points = self.selection.round.as_ref().map_or(0, |(it, _)| it * points.len());
         for Partial { values, uses } in points {
             let scope = self.context.scope(step, &values, &Bindings::UNKNOWN, |_| None);
-            let action = match &step.when {
-                Some(when) if !when.holds(&scope)? => Err(format!("`{}` is false", when.source)),
-                _ => Ok(self.render(position, &scope)?),
-            };
+            if let Some(reason) = unmet(&step.when, &scope)? {
+                drop(scope);
+                self.skip(position, &values, reason);
+                continue;
+            }
+            let action = self.render(position, &scope)?;
             drop(scope);
-            match action {
-                Err(reason) => self.skip(position, &values, reason),
-                Ok(action) => {
-                    let start = if action.grouping().is_some() { earlier_points } else { 0 };
-                    let point = start + self.graph.node_count() - first;
-                    let node = self.graph.add_node(PlanNode {
-                        step: position,
-                        point,
-                        values,
-                        action,
-                        set_ups: Vec::new(),
-                    });
-                    for used in uses {
-                        self.graph.add_edge(used, node, Edge::Uses);
-                    }
-                }
+            let start = if action.grouping().is_some() { earlier_points } else { 0 };
+            let point = start + self.graph.node_count() - first;
+            let node = PlanNode { step: position, point, values, action, set_ups: Vec::new() };
+            let node = self.graph.add_node(node);
+            for used in uses {
+                self.graph.add_edge(used, node, Edge::Uses);
             }
         }
         let own = first..self.graph.node_count();
         let after = step.after.iter().map(|name| &**name);
         for name in after.clone().filter(|name| !recipe.steps[*name].verb.is_service()) {
-            self.connect(nodes_of[self.position_of(name)].clone(), own.clone(), Edge::After)?;
+            self.connect(self.nodes_of(name), own.clone(), Edge::After)?;
         }
         let tables = after.chain(step.needs.iter().map(String::as_str)).filter(is_table);
         for run in tables.flat_map(|table| recipe.runs_behind(table)) {
-            self.connect(nodes_of[self.position_of(run)].clone(), own.clone(), Edge::AfterAll)?;
+            self.connect(self.nodes_of(run), own.clone(), Edge::AfterAll)?;
         }
         Ok(())
     }
 
     /// The positions of the variables that two steps share, among the first `known` of `later`.
     fn shared(earlier: &Step, later: &Step, known: usize) -> Vec<(usize, usize)> {
-        let position =
-            |name| later.variables.iter().flatten().take(known).position(|other| other == name);
-        earlier
-            .variables
-            .iter()
-            .flatten()
-            .enumerate()
-            .filter_map(|(at, name)| Some((at, position(name)?)))
-            .collect()
+        let position = |name| later.variable_names().take(known).position(|other| other == name);
+        let own = earlier.variable_names().enumerate();
+        own.filter_map(|(at, name)| Some((at, position(name)?))).collect()
     }
 
     fn index(
@@ -176,28 +145,22 @@ impl Plan {
     }
 
     /// Pairs each point with each node of an earlier step that agrees with it.
-    fn join(
-        &self,
-        step: &Step,
-        points: Vec<Partial>,
-        earlier: usize,
-        nodes: Range<usize>,
-    ) -> Result<Vec<Partial>> {
-        let earlier = self.step_at(earlier).1;
+    fn join(&self, step: &Step, points: Vec<Partial>, earlier: &str) -> Result<Vec<Partial>> {
+        let (nodes, earlier) = (self.nodes_of(earlier), &self.recipe().steps[earlier]);
         let known = points.first().map_or(0, |point| point.values.len());
         let shared = Plan::shared(earlier, step, known);
         // The step's own variables come last, and none of them is taken on.
         let taken = Plan::shared(earlier, step, step.inherited_count());
         let new = Vec::from_iter(taken.iter().filter(|(_, at)| *at >= known).map(|(at, _)| *at));
+        let new_values = |node: NodeId| {
+            Vec::from_iter(new.iter().map(|at| self.graph[node].values[*at].clone()))
+        };
         let is_used = earlier.run().is_none();
         let mut index = self.index(nodes, &shared);
         // Points of a run step that differ only in what is not taken on give one point.
         for nodes in index.values_mut().filter(|_| !is_used) {
-            let values = |node: &NodeId| {
-                Vec::from_iter(new.iter().map(|at| self.graph[*node].values[*at].clone()))
-            };
             let mut seen = HashSet::new();
-            nodes.retain(|node| seen.insert(values(node)));
+            nodes.retain(|node| seen.insert(new_values(*node)));
         }
         let mut joined = Vec::new();
         for mut point in points {
@@ -210,7 +173,7 @@ impl Plan {
             let key: Vec<Value> = shared.iter().map(|(_, at)| point.values[*at].clone()).collect();
             for &node in index.get(&key).into_iter().flatten() {
                 let mut point = point.clone();
-                point.values.extend(new.iter().map(|at| self.graph[node].values[*at].clone()));
+                point.values.extend(new_values(node));
                 point.uses.extend(is_used.then_some(node));
                 joined.push(point);
             }
@@ -242,10 +205,10 @@ impl Plan {
                 shared.iter().map(|(_, at)| self.graph[node].values[*at].clone()).collect();
             if !index.contains_key(&key) && self.is_set_up_for(first, node) {
                 let (label, set_up) = (self.label(node), self.step(first).0);
-                return Err(Error::usage(format!("no point of `{set_up}` sets up `{label}`"))
-                    .help(format!(
-                        "leave out this step's own sweep, and it takes on that of `{set_up}`"
-                    )));
+                let error = Error::usage(format!("no point of `{set_up}` sets up `{label}`"));
+                let help =
+                    format!("leave out this step's own sweep, and it takes on that of `{set_up}`");
+                return Err(error.help(help));
             }
             for before in index.get(&key).into_iter().flatten() {
                 self.add_edge(*before, node, edge)?;
@@ -259,8 +222,7 @@ impl Plan {
         let (name, step) = self.step(earlier);
         let has_table =
             self.recipe().tables().any(|table| table.step.from.as_deref() == Some(name));
-        let is_own = |variable: &String| self.step(later).1.sweeps(variable);
-        let is_swept_by_both = step.variables.iter().flatten().any(is_own);
+        let is_swept_by_both = step.variable_names().any(|name| self.step(later).1.sweeps(name));
         step.run().is_some() && !has_table && self.step(later).1.verb.is_live() && is_swept_by_both
     }
 
@@ -300,12 +262,10 @@ impl Plan {
             multiply(&|scope| match per_gpu.get(scope)? {
                 PerGpu::Off => Ok(vec![vec![().into(), ().into()]]),
                 _ => {
-                    let devices = template::items(&scope(&Ref::Fact("gpu.devices".into()))?)
-                        .unwrap_or_default();
                     let row = |device: &Value| {
                         ["index", "bus_id"].map(|key| device.get_attr(key).unwrap_or_default())
                     };
-                    Ok(devices.iter().map(|device| row(device).to_vec()).collect())
+                    Ok(render::gpus(scope)?.iter().map(|device| row(device).to_vec()).collect())
                 }
             })?;
         }
@@ -318,10 +278,8 @@ impl Plan {
 
     fn check_size(&self, more: usize) -> Result<()> {
         if self.graph.node_count() + self.skipped.len() + more > limits::POINTS {
-            return Err(Error::usage(format!(
-                "the recipe has over {} points in all",
-                limits::POINTS
-            )));
+            let message = format!("the recipe has over {} points in all", limits::POINTS);
+            return Err(Error::usage(message));
         }
         Ok(())
     }

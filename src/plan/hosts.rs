@@ -1,5 +1,7 @@
 //! The groups of machines on which a step with `nodes` executes.
 
+use itertools::Itertools;
+
 use super::Selection;
 use crate::error::{Error, Result};
 use crate::model::HostGroup;
@@ -33,10 +35,8 @@ pub(super) fn groups(nodes: Nodes, selection: &Selection) -> Result<Vec<Value>> 
         },
         _ if selection.hosts.is_empty() => return Err(needs_a_fleet()),
         _ => {
-            let given = hosts.len();
-            return Err(Error::lacking(format!(
-                "this step needs more machines than the {given} given"
-            )));
+            let message = format!("this step needs more machines than the {} given", hosts.len());
+            return Err(Error::lacking(message));
         }
     };
     Ok(groups.into_iter().map(|group| Value::from_object(HostGroup(group))).collect())
@@ -49,10 +49,7 @@ fn pairs(count: usize, own: Option<usize>) -> Vec<[usize; 2]> {
         Some(own) => {
             (0..count).filter(|other| *other != own).map(|b| [own.min(b), own.max(b)]).collect()
         }
-        None => (0..count)
-            .flat_map(|a| (a + 1..count).map(move |b| [a, b]))
-            .take(crate::limits::POINTS + 1)
-            .collect(),
+        None => (0..count).array_combinations().take(crate::limits::POINTS + 1).collect(),
     };
     pairs.sort_by_key(|pair| round(count, *pair));
     pairs

@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 use crate::files::{inner_path, normalize};
 use crate::machine::gpu::Vendor;
 use crate::recipe::keys::{CmakeKeys, JobKeys, MakeKeys};
-use crate::recipe::setting::{Command, Name, Optional, Setting};
-use crate::recipe::syntax::{self, Variables};
+use crate::recipe::setting::{Command, FromValue, Name, Optional, Setting};
+use crate::recipe::syntax;
 use crate::secrets;
 use crate::template::{self, Ref, Scope, Value, shell};
 
@@ -43,11 +43,11 @@ pub(super) fn outside_steps(setting: &Option<syntax::Words>, scope: Scope) -> Re
     Ok(words)
 }
 
-/// Whether the PATH that these tables give leads into the folder of a step.
-fn path_leads_into_steps(tables: &[Option<&Variables>], scope: Scope) -> Result<bool> {
-    let Some(path) = tables.iter().flatten().rev().find_map(|table| table.get("PATH")) else {
-        return Ok(false);
-    };
+fn leads_into_steps<T: FromValue + PartialEq>(
+    path: Option<&Setting<T>>,
+    scope: Scope,
+) -> Result<bool> {
+    let Some(path) = path else { return Ok(false) };
     Ok(path.get(scope)? != path.get(&with_other_folders(scope))?)
 }
 
@@ -92,9 +92,10 @@ fn environment(
     Ok(all)
 }
 
-/// All that surrounds the commands, which the verb adds.
+/// All that surrounds the commands, which the verb adds. `tool` is the program that those run.
 pub(super) fn job(
     keys: &JobKeys,
+    tool: Option<&str>,
     scope: Scope,
     selection: &Selection,
     context: &Context,
@@ -102,15 +103,13 @@ pub(super) fn job(
     let recipe = &context.recipe;
     let container_name = keys.container.get(scope)?.flatten();
     let of_container = container_name.as_deref().and_then(|name| recipe.containers.get(name));
-    let env_tables = [of_container.map(|it| &it.env), Some(&recipe.env.inner), Some(&keys.env)];
-    let mut has_path_into_steps = path_leads_into_steps(&env_tables, scope)?;
-    if let Some(folders) = keys.prepend_path.get("PATH") {
-        has_path_into_steps |= folders.get(scope)? != folders.get(&with_other_folders(scope))?;
-    }
+    let mut tables = [&keys.env, &recipe.env].into_iter().chain(of_container.map(|it| &it.env));
+    let path = tables.find_map(|table| table.get("PATH"));
     let mut installed_tools = Vec::new();
-    if !has_path_into_steps {
+    if !(leads_into_steps(path, scope)? | leads_into_steps(keys.prepend_path.get("PATH"), scope)?) {
         installed_tools = outside_steps(&keys.tools, scope)?;
         installed_tools.retain(|tool| !tool.starts_with('.'));
+        installed_tools.extend(tool.map(String::from));
     }
     let has_own_image = container_name.is_some();
     let container = container_name.map(|name| {
@@ -119,8 +118,7 @@ pub(super) fn job(
     });
     let container = container.or_else(|| Some(with_gpus(selection.image.as_ref()?, context)));
     let write = keys.write.iter().map(|(path, text)| Ok((inner_path(path)?, text.get(scope)?)));
-    let job = Job {
-        commands: Vec::new(),
+    let mut job = Job {
         env: environment(keys, scope, context)?,
         pass_env: keys.pass_env.get_or(scope, Vec::new())?,
         stdin: keys.stdin.get(scope)?,
@@ -130,9 +128,9 @@ pub(super) fn job(
         write: write.collect::<Result<_>>()?,
         tools: keys.tools.get_or(scope, Vec::new())?,
         installed_tools,
-        has_path_into_steps,
         ..Job::default()
     };
+    job.tools.extend(tool.map(String::from));
     with_folders_first(job, keys, has_own_image, scope)
 }
 
@@ -148,10 +146,8 @@ fn with_folders_first(
         let mut folders = setting.get(scope)?;
         folders.retain(|folder| !folder.is_empty());
         if let Some(odd) = folders.iter().find(|folder| folder.contains([':', '\0'])) {
-            let error = Error::usage(format!(
-                "`{odd}` cannot be a folder of {name}, as `:` separates them"
-            ));
-            return Err(error.at(setting.place()));
+            let message = format!("`{odd}` cannot be a folder of {name}, as `:` separates them");
+            return Err(Error::usage(message).at(setting.place()));
         }
         let of_container = job.container.iter().flat_map(|container| &container.env);
         let set = job.env.iter().chain(of_container).find(|(other, _)| *other == name.text);
@@ -184,17 +180,9 @@ pub(super) fn complete(mut job: Job) -> Job {
     job
 }
 
-impl Job {
-    fn add_tool(&mut self, name: &str) {
-        self.tools.push(name.to_owned());
-        self.installed_tools.extend((!self.has_path_into_steps).then(|| name.to_owned()));
-    }
-}
-
 pub(super) fn with_make(mut job: Job, keys: &MakeKeys, scope: Scope) -> Result<Job> {
     let start = vec!["make".to_owned(), format!("-j{}", scope(&Ref::Jobs)?)];
     job.commands = vec![CommandLine::Words([start, keys.make.get(scope)?].concat())];
-    job.add_tool("make");
     Ok(job)
 }
 
@@ -221,7 +209,6 @@ pub(super) fn with_cmake(mut job: Job, keys: &CmakeKeys, scope: Scope) -> Result
     let targets = keys.targets.get_or(scope, Vec::new())?;
     build.extend(targets.into_iter().flat_map(|target| ["--target".to_owned(), target]));
     job.commands = vec![CommandLine::Words(configure), CommandLine::Words(build)];
-    job.add_tool("cmake");
     Ok(job)
 }
 

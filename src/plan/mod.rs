@@ -13,7 +13,8 @@ mod table;
 mod task;
 mod turns;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use petgraph::Direction;
@@ -88,6 +89,8 @@ pub struct Plan {
     /// The steps that are left out because their sweep has no point.
     pub empty_sweeps: Vec<String>,
     selection: Selection,
+    /// The nodes of each step that has been expanded.
+    nodes: Vec<Range<usize>>,
 }
 
 /// What the steps that have run turned out to be.
@@ -117,14 +120,9 @@ impl Plan {
         let measures = plan.graph.node_weights().any(|node| matches!(node.action, Action::Run(_)));
         let only_checks = plan.recipe().steps.is_empty() && plan.recipe().judges_hosts();
         if plan.graph.node_count() == 0 && !only_checks || should_measure && !measures {
-            let why = plan
-                .skipped
-                .first()
-                .map(|skip| format!(": `{}` is left out, as {}", skip.step, skip.reason));
-            return Err(Error::lacking(format!(
-                "nothing is left to run{}",
-                why.unwrap_or_default()
-            )));
+            let why = |skip: &Skip| format!(": `{}` is left out, as {}", skip.step, skip.reason);
+            let why = plan.skipped.first().map(why).unwrap_or_default();
+            return Err(Error::lacking(format!("nothing is left to run{why}")));
         }
         Ok(plan)
     }
@@ -141,6 +139,7 @@ impl Plan {
             skipped: Vec::new(),
             empty_sweeps: Vec::new(),
             selection: selection.clone(),
+            nodes: Vec::new(),
         };
         plan.expand(&wanted)?;
         plan.check_rounds()?;
@@ -153,10 +152,7 @@ impl Plan {
 
     /// Its tables of both kinds, in the recipe's order.
     pub fn specs(&self) -> Vec<&Spec> {
-        let mut all =
-            Vec::from_iter(self.tables.iter().map(|table| &table.spec).chain(&self.derived));
-        all.sort_by_key(|spec| self.position_of(&spec.heading.step));
-        all
+        self.recipe().table_names().filter_map(|name| self.spec(name)).collect()
     }
 
     pub fn step(&self, node: NodeId) -> (&str, &Step) {
@@ -205,13 +201,11 @@ impl Plan {
 
     /// Those, and the ones that they use in turn, earliest first.
     pub fn all_used_by(&self, node: NodeId) -> Vec<NodeId> {
-        let (mut seen, mut pending) = (HashSet::new(), vec![node]);
+        let (mut seen, mut pending) = (BTreeSet::new(), vec![node]);
         while let Some(next) = pending.pop() {
             pending.extend(self.used_by(next).filter(|used| seen.insert(*used)));
         }
-        let mut all = Vec::from_iter(seen);
-        all.sort();
-        all
+        Vec::from_iter(seen)
     }
 
     /// The services that must be alive for a node, those that others need first.

@@ -24,11 +24,11 @@ pub(super) fn action(
 ) -> Result<Action> {
     let recipe = &context.recipe;
     let folder = recipe.locate(&step.folder);
-    let job = |keys: &JobKeys| job(keys, scope, selection, context);
+    let job = |keys: &JobKeys, tool| job(keys, tool, scope, selection, context);
     let job_with = |keys, command, cleanup: &Option<Command>| {
         let commands = vec![CommandLine::render(command, scope)?];
         let cleanup = cleanup.as_ref().map(|command| CommandLine::render(command, scope));
-        Ok::<_, Error>(Job { commands, cleanup: cleanup.transpose()?, ..job(keys)? })
+        Ok::<_, Error>(Job { commands, cleanup: cleanup.transpose()?, ..job(keys, None)? })
     };
     Ok(match &step.verb {
         Verb::Clone(keys) => Action::Clone(Box::new(checkout(keys, recipe, &folder, scope)?)),
@@ -36,8 +36,8 @@ pub(super) fn action(
         Verb::Download(keys) => Action::Download(Box::new(download(keys, &folder, scope)?)),
         Verb::Build(builder, keys, job_keys) => {
             let job = match builder {
-                Builder::Cmake(own) => with_cmake(job(job_keys)?, own, scope)?,
-                Builder::Make(own) => with_make(job(job_keys)?, own, scope)?,
+                Builder::Cmake(own) => with_cmake(job(job_keys, Some("cmake"))?, own, scope)?,
+                Builder::Make(own) => with_make(job(job_keys, Some("make"))?, own, scope)?,
                 Builder::Script(own) => job_with(job_keys, &own.build, &None)?,
             };
             let outputs = keys.outputs.get_or(scope, Vec::new())?;
@@ -118,8 +118,9 @@ fn run(
     if let (Some(name), Some(setting)) = (&together, &keys.together)
         && !step.has_variable(name)
     {
-        return Err(Error::unknown("sweep variable", name, step.variables.iter().flatten())
-            .at(setting.place()));
+        return Err(
+            Error::unknown("sweep variable", name, step.variable_names()).at(setting.place())
+        );
     }
     let mut device = None;
     if per_gpu != PerGpu::Off {
@@ -169,23 +170,23 @@ fn run(
 }
 
 /// The visible GPUs, in the order in which a program numbers them.
+pub(super) fn gpus(scope: Scope) -> Result<Vec<Value>> {
+    Ok(template::items(&scope(&Ref::Fact("gpu.devices".to_owned()))?).unwrap_or_default())
+}
+
 pub(super) fn gpu_indices(scope: Scope) -> Result<Vec<usize>> {
-    let devices = template::items(&scope(&Ref::Fact("gpu.devices".to_owned()))?);
-    let index = |device: Value| device.get_attr("index").ok()?.as_usize();
-    Ok(devices.unwrap_or_default().into_iter().filter_map(index).collect())
+    Ok(gpus(scope)?.iter().filter_map(|gpu| gpu.get_attr("index").ok()?.as_usize()).collect())
 }
 
 /// The variables that hide all GPUs but one.
 fn show_only(index: Option<usize>, scope: Scope) -> Result<Vec<(String, Option<String>)>> {
-    let fact = |name: &str| scope(&Ref::Fact(name.to_owned()));
-    let mut devices = template::items(&fact("gpu.devices")?).unwrap_or_default().into_iter();
-    let device = devices
-        .find(|device| device.get_attr("index").is_ok_and(|found| found.as_usize() == index));
+    let is_it = |gpu: &Value| gpu.get_attr("index").is_ok_and(|found| found.as_usize() == index);
+    let device = gpus(scope)?.into_iter().find(is_it);
     // CUDA may number GPUs in another order than nvidia-smi, but a UUID is the same to both. The
     // partitions of one AMD GPU can share theirs.
     let uuid = device.and_then(|device| Some(device.get_attr("uuid").ok()?.as_str()?.to_owned()));
     let index = index.map(|index| index.to_string());
-    let variables = match fact("gpu.vendor")?.as_str() {
+    let variables = match scope(&Ref::Fact("gpu.vendor".to_owned()))?.as_str() {
         Some("amd") => vec![
             ("ROCR_VISIBLE_DEVICES", index),
             ("HIP_VISIBLE_DEVICES", None),

@@ -1,6 +1,7 @@
 //! What the record keeps of a table, so that it can be made and judged from the record alone.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::Context;
 use crate::error::Result;
@@ -8,7 +9,7 @@ use crate::model::{Cell, Derivation, Gates, Heading, Peers, Point, Reference, Sp
 use crate::recipe::columns;
 use crate::recipe::keys::{ColumnKeys, DeriveKeys};
 use crate::recipe::setting::Optional;
-use crate::template::{Expression, Ref, Scope, Use, Value};
+use crate::template::{Expression, Ref, Scope, Use, unmet};
 
 /// A table with no points. `more` is what its expressions use besides those of its gates.
 pub(super) fn spec(
@@ -21,7 +22,7 @@ pub(super) fn spec(
     let note = table.note.get_or(&scope, String::new())?;
     Ok(Spec {
         gates: gates(table, &heading, more, &scope)?,
-        note: note.split_whitespace().collect::<Vec<_>>().join(" "),
+        note: note.split_whitespace().join(" "),
         heading,
         ..Spec::default()
     })
@@ -61,8 +62,6 @@ pub fn derived(
 }
 
 fn gates(table: &ColumnKeys, heading: &Heading, more: &[&Use], scope: Scope) -> Result<Gates> {
-    let applies =
-        |when: &Option<Expression>| when.as_ref().map_or(Ok(true), |when| when.holds(scope));
     let mut gates = Gates {
         asserts: table.assert.iter().map(|assertion| assertion.stored.clone()).collect(),
         ..Gates::default()
@@ -70,7 +69,7 @@ fn gates(table: &ColumnKeys, heading: &Heading, more: &[&Use], scope: Scope) -> 
     let mut uses: Vec<&Use> = table.assert.iter().flat_map(|assertion| &assertion.uses).collect();
     uses.extend(more);
     if let Some(peers) = &table.peers
-        && applies(&peers.when)?
+        && unmet(&peers.when, scope)?.is_none()
     {
         gates.peers = Some(Peers {
             over: peers.over.text.clone(),
@@ -79,7 +78,7 @@ fn gates(table: &ColumnKeys, heading: &Heading, more: &[&Use], scope: Scope) -> 
         });
     }
     for reference in &table.reference {
-        if applies(&reference.when)? {
+        if unmet(&reference.when, scope)?.is_none() {
             let entries = reference.entries.iter().map(|entry| {
                 let cells = entry
                     .iter()
@@ -98,11 +97,10 @@ fn gates(table: &ColumnKeys, heading: &Heading, more: &[&Use], scope: Scope) -> 
     }
     for used in uses {
         let name = used.target.to_string();
-        let value: Value = if heading.keys.iter().any(|key| key.name == name) {
-            Value::UNDEFINED
-        } else {
-            scope(&used.target)?
-        };
+        if heading.keys.iter().any(|key| key.name == name) {
+            continue;
+        }
+        let value = scope(&used.target)?;
         if !value.is_undefined() {
             gates.constants.insert(name, value);
         }

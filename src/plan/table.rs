@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::action::{CommandLine, Run};
+use super::action::CommandLine;
 use super::render::gpu_indices;
 use super::spec::spec;
-use super::{Action, Bindings, Context, Edge, NodeId, Plan};
+use super::{Bindings, Context, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
 use crate::model::{Cell, GpuUse, Heading, Key, Metric, Point, Spec};
 use crate::recipe::keys::TableKeys;
-use crate::recipe::setting::{Dynamic, Optional, PatternOr, Verification};
+use crate::recipe::setting::{Dynamic, Name, Optional, PatternOr, Verification};
 use crate::recipe::{TableStep, columns};
 use crate::table::extract::{Extractor, Header, Layout, RowCheck};
-use crate::template::{Ref, Scope, Use};
+use crate::template::{Ref, Scope, unmet};
 
 pub struct PlannedTable {
     /// The extract step's position in the recipe.
@@ -77,12 +77,9 @@ impl PlannedTable {
         let step = &context.recipe.steps[self.step];
         let fields = self.keys.fields().unwrap_or_default();
         let known = |key: &Key| {
-            let is_variable = step.has_variable(&key.name);
-            let value = scope(&Ref::Name(key.name.clone())).ok();
-            value
-                .filter(|_| is_variable || !fields.contains(&key.name.as_str()))
-                .as_ref()
-                .map_or(Cell::Missing, Cell::from)
+            let is_known = step.has_variable(&key.name) || !fields.contains(&key.name.as_str());
+            let value = scope(&Ref::Name(key.name.clone())).ok().filter(|_| is_known);
+            value.as_ref().map_or(Cell::Missing, Cell::from)
         };
         let keys = self.spec.heading.keys.iter().map(known).collect();
         self.spec.points.push(Point { point, keys, repeat });
@@ -90,17 +87,10 @@ impl PlannedTable {
 }
 
 impl Plan {
-    pub(super) fn add_table(
-        &mut self,
-        written: TableStep,
-        nodes_of: &[Range<usize>],
-    ) -> Result<()> {
+    pub(super) fn add_table(&mut self, written: TableStep) -> Result<()> {
         let TableStep { position, step, .. } = written;
-        if self.lacks_a_need(position, nodes_of) {
-            return Ok(());
-        }
-        let from = self.position_of(&step.needs[0]);
-        let runs = nodes_of[from].clone();
+        let from = step.needs[0].as_str();
+        let runs = self.nodes_of(from);
         if step.variables != self.recipe().steps[from].variables {
             return Err(Error::usage(
                 "a table's command cannot use a swept step unless its run step has the same sweep",
@@ -108,7 +98,7 @@ impl Plan {
         }
         // An execution's rows are read straight after it, so what reads them must be built by then.
         for helper in &step.needs[1..] {
-            self.connect(nodes_of[self.position_of(helper)].clone(), runs.clone(), Edge::Uses)?;
+            self.connect(self.nodes_of(helper), runs.clone(), Edge::Uses)?;
             if petgraph::algo::is_cyclic_directed(&self.graph) {
                 return Err(Error::usage(format!(
                     "a table's command cannot use `{helper}`, which is `after` its run step"
@@ -121,12 +111,10 @@ impl Plan {
             PlannedTable::new(&self.context, written, &|name| active.contains_key(name))?;
         table.spec.gpus = self.gpu_use(runs.clone())?;
         let mut left_out = Vec::new();
-        for (node, run) in self.runs_among(runs) {
-            let scope = self.scope(node, &Bindings::UNKNOWN);
-            if let Some(when) = &step.when
-                && !when.holds(&scope)?
-            {
-                left_out.push((node, format!("`{}` is false", when.source)));
+        for node in runs.map(NodeId::new) {
+            let (run, scope) = (self.run(node), self.scope(node, &Bindings::UNKNOWN));
+            if let Some(reason) = unmet(&step.when, &scope)? {
+                left_out.push((node, reason));
                 continue;
             }
             if table.keys.reads_usage() && !run.has_own_processes() {
@@ -145,25 +133,18 @@ impl Plan {
         Ok(())
     }
 
-    fn runs_among(&self, nodes: Range<usize>) -> impl Iterator<Item = (NodeId, &Run)> {
-        nodes.map(NodeId::new).filter_map(|node| match &self.graph[node].action {
-            Action::Run(run) => Some((node, &**run)),
-            _ => None,
-        })
-    }
-
     /// Which GPUs the points of a run step measure, if the recipe says so.
     fn gpu_use(&self, runs: Range<usize>) -> Result<Option<GpuUse>> {
         let first = NodeId::new(runs.start);
         let mut measured = BTreeSet::new();
-        for (_, run) in self.runs_among(runs) {
-            let Some(gpus) = &run.gpus else { return Ok(None) };
+        for node in runs.map(NodeId::new) {
+            let Some(gpus) = &self.run(node).gpus else { return Ok(None) };
             measured.extend(gpus);
         }
         let visible = gpu_indices(&self.scope(first, &Bindings::UNKNOWN))?.len();
         let keys = &self.run(first).keys;
         let param_of = |setting: &Dynamic| match setting.uses().as_slice() {
-            [Use { target: Ref::Name(name), .. }] => Some(name.clone()),
+            [used] => used.target.name().map(String::from),
             _ => None,
         };
         let by_turns = keys.per_gpu.as_ref().and_then(|setting| param_of(&setting.0));
@@ -186,20 +167,18 @@ fn no_usage(step: &str) -> Error {
 }
 
 fn extractor(table: &TableKeys, heading: Heading) -> Extractor {
+    let text = |name: &Name| name.text.clone();
     let layout = match &table.extract {
         PatternOr::Pattern(pattern) => Layout::Regex(pattern.clone()),
         PatternOr::Table(layout) => {
             let separator = layout.separator.clone();
-            let columns = layout
-                .columns
-                .as_ref()
-                .map(|names| names.iter().map(|name| name.text.clone()).collect());
+            let columns = layout.columns.as_ref().map(|names| names.iter().map(text).collect());
             match (layout.header.clone(), layout.matrix.clone(), &layout.json) {
                 (Some(pattern), ..) => Layout::Header(Header {
                     pattern,
                     separator,
                     columns,
-                    rest: layout.rest.as_ref().map(|name| name.text.clone()),
+                    rest: layout.rest.as_ref().map(text),
                     without_header: layout.without_header.clone(),
                 }),
                 (_, Some(pattern), _) => Layout::Matrix { pattern, separator },
@@ -217,17 +196,13 @@ fn extractor(table: &TableKeys, heading: Heading) -> Extractor {
         carry_back: table.carry_back.clone(),
         prefix: table.prefix.clone(),
         decimal: table.decimal,
-        fields: table
-            .field
-            .iter()
-            .map(|(name, value)| (name.text.clone(), value.clone()))
-            .collect(),
+        fields: table.field.iter().map(|(name, value)| (text(name), value.clone())).collect(),
         filter: table.filter.clone(),
         row_start: table.row.clone(),
         checks: table.verify.iter().cloned().map(row_check).collect(),
         values: heading.metrics.iter().map(value).collect(),
         pool: table.pool,
-        elapsed: table.elapsed.as_ref().map(|field| field.text.clone()),
+        elapsed: table.elapsed.as_ref().map(text),
         units: Default::default(),
         heading,
     }

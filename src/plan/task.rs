@@ -1,6 +1,6 @@
 //! One task of a step with `mpi = false`, as its templates and its variables describe it.
 
-use super::action::Job;
+use super::action::{Action, Job};
 use super::{Bindings, NodeId, Plan, render};
 use crate::error::{Error, Result};
 use crate::recipe::{Step, TASK};
@@ -20,7 +20,7 @@ impl TaskPlace<'_> {
     /// What a plan shows of a task: the first, on hosts whose addresses are their names.
     /// None for a step that has no such tasks.
     pub(super) fn stand_in(step: &Step, values: &[Value]) -> Result<Option<Value>> {
-        let mut variables = step.variables.iter().flatten().zip(values);
+        let mut variables = step.variable_names().zip(values);
         let hosts = variables.find(|(variable, _)| *variable == "hosts");
         let Some((_, hosts)) = hosts.filter(|_| step.sees_its_task()) else { return Ok(None) };
         let addresses = &crate::template::words(hosts)?;
@@ -69,7 +69,9 @@ impl Plan {
             Ref::Name(name) if name == TASK && !recipe.defines(step, name) => Ok(task.value()),
             _ => of_point(target),
         };
-        let action = render::action(step, &scope, &self.selection, &self.context)?;
-        action.into_job().ok_or_else(|| Error::usage("only a step with a command has tasks"))
+        match render::action(step, &scope, &self.selection, &self.context)? {
+            Action::Run(run) => Ok(run.job),
+            _ => Err(Error::usage("only a step with a command has tasks")),
+        }
     }
 }

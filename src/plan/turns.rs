@@ -2,15 +2,15 @@
 //! has ended.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use petgraph::Direction;
 use petgraph::visit::EdgeRef;
 
 use super::{Action, Edge, NodeId, Plan};
 use crate::error::{Error, Result};
-use crate::model::{Cell, GPU_VARIABLES, HOSTS};
+use crate::model::Cell;
 
 /// The nodes of a run step that set up one state.
 #[derive(Default)]
@@ -20,26 +20,23 @@ struct SetUp {
 }
 
 impl Plan {
-    pub(super) fn take_turns(&mut self, nodes_of: &[Range<usize>]) -> Result<()> {
+    pub(super) fn take_turns(&mut self) -> Result<()> {
         let mut count = 0;
-        for nodes in nodes_of {
+        for nodes in self.nodes.clone() {
             let set_ups = self.set_ups(&Vec::from_iter(nodes.clone().map(NodeId::new)));
             if set_ups.len() < 2 {
                 continue;
             }
             for SetUp { nodes, followers } in &set_ups {
-                nodes
-                    .iter()
-                    .chain(followers)
-                    .for_each(|node| self.graph[*node].set_ups.push(count));
+                for node in nodes.iter().chain(followers) {
+                    self.graph[*node].set_ups.push(count);
+                }
                 count += 1;
             }
             for [earlier, later] in set_ups.array_windows() {
-                for before in earlier.nodes.iter().chain(&earlier.followers) {
-                    later
-                        .nodes
-                        .iter()
-                        .try_for_each(|it| self.add_edge(*before, *it, Edge::InTurn))?;
+                let before = earlier.nodes.iter().chain(&earlier.followers);
+                for (before, after) in before.cartesian_product(&later.nodes) {
+                    self.add_edge(*before, *after, Edge::InTurn)?;
                 }
             }
             if petgraph::algo::toposort(&self.graph, None).is_err() {
@@ -100,11 +97,8 @@ impl Plan {
     /// runs, and those of `together`.
     fn at_once(&self, node: NodeId) -> impl Iterator<Item = &str> {
         let run = self.run(node);
-        let is_at_once = move |group: &&Vec<String>| {
-            group[0] == HOSTS
-                || run.keys.per_gpu.is_some() && group[0] == GPU_VARIABLES[0]
-                || run.together.as_ref().is_some_and(|name| group.contains(name))
-        };
+        let is_at_once =
+            move |group: &&Vec<String>| run.keys.is_side_by_side(group, run.together.as_ref());
         self.step(node).1.variables.iter().filter(is_at_once).flatten().map(String::as_str)
     }
 }

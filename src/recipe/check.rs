@@ -3,11 +3,11 @@
 use std::cell::Cell;
 
 use petgraph::Direction;
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::graph::DiGraph;
 
 use super::checker::Checker;
 use super::keys::JobKeys;
-use super::setting::{Dynamic, Name, OrTable};
+use super::setting::{Condition, Dynamic, Name, OrTable};
 use super::{Builder, Recipe, Step, Verb, zipped};
 use crate::error::Error;
 use crate::template::{Ref, Use};
@@ -35,15 +35,17 @@ pub fn check(recipe: &mut Recipe, damaged: &[String]) -> Vec<Error> {
 impl Checker<'_> {
     fn variable_names<'n>(&mut self, names: impl Iterator<Item = &'n Name>) {
         for name in names.filter(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            self.report(Error::usage("this cannot be the name of a variable"), &name.place);
+            self.refuse("this cannot be the name of a variable", &name.place);
         }
     }
 
     fn params(&mut self) {
         let params = &self.recipe.params;
         let mut graph = DiGraph::<(), ()>::new();
-        for (name, param) in params {
-            graph.add_node(());
+        for (index, (name, param)) in params.iter().enumerate() {
+            let used = param.default.uses().into_iter().filter_map(|used| used.target.name());
+            let others = used.filter_map(|name| params.get_index_of(name));
+            graph.extend_with_edges(others.map(|other| (other as u32, index as u32)));
             self.value_name(name, &name.place);
             let choices = param.choices.iter().flatten();
             let uses = choices.chain([&param.default]).flat_map(Dynamic::uses);
@@ -54,15 +56,6 @@ impl Checker<'_> {
                 && let Err(error) = crate::template::check_choice(name, &default, &choices)
             {
                 self.report(error, param.default.place());
-            }
-        }
-        for (index, param) in params.values().enumerate() {
-            for used in param.default.uses() {
-                if let Ref::Name(name) = &used.target
-                    && let Some(other) = params.get_index_of(name.as_str())
-                {
-                    graph.add_edge(NodeIndex::new(other), NodeIndex::new(index), ());
-                }
             }
         }
         let mut depths = vec![0; params.len()];
@@ -78,7 +71,7 @@ impl Checker<'_> {
         if let Some((node, fault)) = mistake
             && let Some((name, param)) = params.get_index(node.index())
         {
-            self.report(Error::usage(format!("{} `{name}` {fault}", param.kind())), &name.place);
+            self.refuse(format!("{} `{name}` {fault}", param.kind()), &name.place);
         }
     }
 
@@ -86,7 +79,7 @@ impl Checker<'_> {
         self.identifier(name, &name.place);
         self.needed_keys(name, step);
         self.order(step);
-        let variables: Vec<&str> = step.variables.iter().flatten().map(String::as_str).collect();
+        let variables = Vec::from_iter(step.variable_names());
         if let Some(table) = step.table() {
             return super::check_table::check(self, name, step, table, &variables);
         }
@@ -137,11 +130,8 @@ impl Checker<'_> {
         }
         self.sweep(step, &variables);
         self.before_steps(step.when.iter().flat_map(|when| when.uses()), &variables, "`when`");
-        self.before_steps(
-            step.requires().iter().flat_map(|it| it.uses()),
-            &variables,
-            "`requires`",
-        );
+        let required = step.requires().iter().flat_map(Condition::uses);
+        self.before_steps(required, &variables, "`requires`");
         let mut names = variables;
         if step.sees_its_task() {
             names.push(super::TASK);
@@ -178,7 +168,7 @@ impl Checker<'_> {
             _ => return,
         };
         if !self.is_damaged("step", name) {
-            self.report(Error::usage(format!("step `{name}` needs `{required}`")), &name.place);
+            self.refuse(format!("step `{name}` needs `{required}`"), &name.place);
         }
     }
 
@@ -207,7 +197,7 @@ impl Checker<'_> {
                 && step.verb.has_tree()
             {
                 let fault = "only `run` and `serve` steps can be `after` a service";
-                self.report(Error::usage(fault), &earlier.place);
+                self.refuse(fault, &earlier.place);
             }
         }
     }
@@ -216,7 +206,7 @@ impl Checker<'_> {
         let is_root =
             |name: &&Name| crate::files::normalize(name.text.as_ref()).as_os_str().is_empty();
         for name in job.write.keys().filter(is_root) {
-            self.report(Error::usage("this is not the name of a file"), &name.place);
+            self.refuse("this is not the name of a file", &name.place);
         }
         let written = job.write.keys().map(|name| (name.text.clone(), &name.place));
         let workdir = job.workdir.iter().filter_map(|dir| Some((dir.fixed()?, dir.place())));
@@ -239,16 +229,10 @@ impl Checker<'_> {
                 OrTable::Plain(list) => vec![list],
                 OrTable::Table(range, place) => {
                     if range.step.is_some() && range.factor.is_some() {
-                        self.report(
-                            Error::usage("a range can have `step` or `factor`, but not both"),
-                            place,
-                        );
+                        self.refuse("a range can have `step` or `factor`, but not both", place);
                     }
-                    [&range.start, &range.end]
-                        .into_iter()
-                        .chain(&range.step)
-                        .chain(&range.factor)
-                        .collect()
+                    let by = range.step.iter().chain(&range.factor);
+                    [&range.start, &range.end].into_iter().chain(by).collect()
                 }
             };
             let uses: Vec<&Use> = parts.into_iter().flat_map(Dynamic::uses).collect();
@@ -269,9 +253,8 @@ impl Checker<'_> {
                 self.value_name(name, &key.place);
                 self.not_a_param(name, &key.place);
                 if variables[..visible].contains(&name) {
-                    let error =
-                        Error::usage(format!("this step already has a sweep variable `{name}`"));
-                    self.report(error, &key.place);
+                    let message = format!("this step already has a sweep variable `{name}`");
+                    self.refuse(message, &key.place);
                 }
                 visible += 1;
             }

@@ -28,7 +28,7 @@ pub fn check(checker: &mut Checker, name: &Name, step: &Step, table: &DeriveKeys
     if let Some(filter) = &table.filter {
         row.check(checker, filter);
         if let Some(used) = filter.uses().iter().find(|used| matches!(used.target, Ref::At(..))) {
-            checker.report(Error::usage("`where` cannot use `at`"), &used.place);
+            checker.refuse("`where` cannot use `at`", &used.place);
         }
     }
     for metric in heading.metrics.iter().map(|metric| metric.name.as_str()) {
@@ -72,7 +72,7 @@ fn sources<'a>(checker: &mut Checker<'a>, table: &DeriveKeys) -> Option<Vec<&'a 
             sources.push(heading);
             continue;
         };
-        checker.report(Error::usage(fault), &name.place);
+        checker.refuse(fault, &name.place);
         return None;
     }
     Some(sources)

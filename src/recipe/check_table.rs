@@ -32,6 +32,8 @@ pub fn check(
             checker.before_steps([used], row, "a table");
         }
     };
+    let use_of =
+        |name: &Name| Use { target: Ref::Name(name.text.clone()), place: name.place.clone() };
     let of_checks = table.verify.iter().flat_map(|condition| condition.uses());
     let expressions = table.filter.iter().chain(table.field.values());
     for used in expressions.flat_map(Expression::uses).chain(of_checks) {
@@ -40,12 +42,10 @@ pub fn check(
 
     let mut keys = variables.to_vec();
     for key in &table.keys {
-        let used = Use { target: Ref::Name(key.text.clone()), place: key.place.clone() };
-        on_rows(checker, &used, &row);
+        on_rows(checker, &use_of(key), &row);
         if ["host", "execution", "samples", "status"].contains(&&**key) {
-            let error =
-                Error::usage(format!("the name `{key}` is taken by a column of every table"));
-            checker.report(error, &key.place);
+            let message = format!("the name `{key}` is taken by a column of every table");
+            checker.refuse(message, &key.place);
         }
         keys.push(key);
     }
@@ -54,16 +54,11 @@ pub fn check(
         checker.report(Error::unknown("sweep variable", method, variables), &method.place);
     }
     if let Some(field) = &table.elapsed {
-        on_rows(
-            checker,
-            &Use { target: Ref::Name(field.text.clone()), place: field.place.clone() },
-            &row,
-        );
+        on_rows(checker, &use_of(field), &row);
         if table.pool.is_some() || keys.contains(&&**field) {
-            let error = Error::usage(
-                "with `elapsed` each row is a sample, so it takes no `pool` and is no key",
-            );
-            checker.report(error, &field.place);
+            let message =
+                "with `elapsed` each row is a sample, so it takes no `pool` and is no key";
+            checker.refuse(message, &field.place);
         }
     }
 
@@ -103,7 +98,7 @@ pub fn check_columns(
     }
     let of_metrics = table.metric.iter().filter_map(|(name, it)| Some((name, it.unit.as_ref()?)));
     for (name, _) in of_metrics.chain(&table.unit).filter(|(_, unit)| unit.contains("{{")) {
-        checker.report(Error::usage("a unit must be plain text, not a template"), &name.place);
+        checker.refuse("a unit must be plain text, not a template", &name.place);
     }
     let mut columns: Vec<String> = keys.iter().map(|key| key.to_string()).collect();
     for &metric in metrics {
@@ -116,20 +111,17 @@ pub fn check_columns(
             stats.map(|stat| format!("{metric}_{}", stat.name())).chain([metric.to_owned()])
         {
             if columns.contains(&column) {
-                let error = Error::usage(format!("the table already has a column `{column}`"));
-                checker.report(error, place);
+                let message = format!("the table already has a column `{column}`");
+                checker.refuse(message, place);
             }
             columns.push(column);
         }
     }
 
     let summary: Vec<&str> = columns.iter().map(String::as_str).chain(["samples"]).collect();
-    checker.before_steps(
-        table.assert.iter().flat_map(|assertion| &assertion.uses),
-        &summary,
-        "`assert`",
-    );
-    let variables = Vec::from_iter(step.variables.iter().flatten().map(String::as_str));
+    let asserted = table.assert.iter().flat_map(|assertion| &assertion.uses);
+    checker.before_steps(asserted, &summary, "`assert`");
+    let variables = Vec::from_iter(step.variable_names());
     checker.before_steps(step.when.iter().flat_map(Expression::uses), &variables, "`when`");
     checker.before_steps(table.note.iter().flat_map(|note| note.0.uses()), &[], "`note`");
     if let Some(peers) = &table.peers {
@@ -140,7 +132,7 @@ pub fn check_columns(
         }
         for name in &peers.metrics {
             if &*peers.over == "host" {
-                checker.report(Error::usage("hosts are compared in all metrics"), &name.place);
+                checker.refuse("hosts are compared in all metrics", &name.place);
             } else if !metrics.contains(&&**name) {
                 checker.report(Error::unknown("metric", name, metrics), &name.place);
             }
@@ -211,14 +203,14 @@ fn check_layout(checker: &mut Checker, step: &Step, table: &TableKeys, layout: &
     } else if layout.json.as_ref().is_some_and(|path| !path.is_empty() && !path.starts_with('/')) {
         "a JSON pointer must start with `/`, as in \"/jobs\""
     } else {
-        let variables: Vec<&str> = step.variables.iter().flatten().map(String::as_str).collect();
+        let variables = Vec::from_iter(step.variable_names());
         let uses = layout.command.iter().flat_map(|command| command.0.uses());
         return uses.for_each(|used| match used.target.table() {
             Some(_) => checker.before_steps([used], &[], "a table"),
             None => checker.used(used, &variables),
         });
     };
-    checker.report(Error::usage(fault), &step.verb_place);
+    checker.refuse(fault, &step.verb_place);
 }
 
 fn check_references(checker: &mut Checker, table: &ColumnKeys, keys: &[&str], metrics: &[&str]) {
@@ -235,10 +227,7 @@ fn check_references(checker: &mut Checker, table: &ColumnKeys, keys: &[&str], me
             let number = value.fixed().filter(|value| value.is_number());
             if metrics.contains(&&**name) {
                 if number.is_none_or(|number| number <= 0.into()) {
-                    checker.report(
-                        Error::usage("a reference value must be a number above 0"),
-                        value.place(),
-                    );
+                    checker.refuse("a reference value must be a number above 0", value.place());
                 }
             } else if !keys.contains(&&**name) {
                 let known = metrics.iter().chain(keys).chain(&["when", "where", "source", "rows"]);

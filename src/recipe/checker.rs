@@ -22,6 +22,11 @@ impl<'a> Checker<'a> {
         self.mistakes.push(error.at(place));
     }
 
+    /// Reports a mistake that needs no advice.
+    pub fn refuse(&mut self, message: impl std::fmt::Display, place: &Place) {
+        self.report(Error::usage(message), place);
+    }
+
     /// Whether this param, container or step lost an entry to a mistake that is already reported.
     pub fn is_damaged(&self, table: &str, name: &str) -> bool {
         self.damaged.iter().any(|path| path == table || path.split_once('.') == Some((table, name)))
@@ -41,15 +46,15 @@ impl<'a> Checker<'a> {
     pub fn value_name(&mut self, name: &str, place: &Place) {
         self.identifier(name, place);
         if let Some((_, owner)) = RESERVED.iter().find(|(names, _)| names.contains(&name)) {
-            self.report(Error::usage(format!("the name `{name}` is taken by {owner}")), place);
+            self.refuse(format!("the name `{name}` is taken by {owner}"), place);
         }
     }
 
     pub fn not_a_param(&mut self, name: &str, place: &Place) {
         if let Some((written, param)) = self.recipe.params.get_key_value(name) {
             let (kind, at) = (param.kind(), written.place.location());
-            let error = Error::usage(format!("the name `{name}` is taken by the {kind} at {at}"));
-            self.report(error, place);
+            let message = format!("the name `{name}` is taken by the {kind} at {at}");
+            self.refuse(message, place);
         }
     }
 
@@ -84,11 +89,10 @@ impl<'a> Checker<'a> {
                     Error::usage(format!("`{name}` is a group of names, and has no value itself"));
                 error.help(format!("write `{name}.NAME`"))
             }
-            Ref::Name(name) => Error::unknown(
-                "name",
-                name,
-                params.keys().map(|key| &**key).chain(names.iter().copied()),
-            ),
+            Ref::Name(name) => {
+                let known = params.keys().map(|key| &**key).chain(names.iter().copied());
+                Error::unknown("name", name, known)
+            }
             Ref::Fact(name) if !facts::is_known(name) => {
                 Error::unknown("fact", name, facts::names())
             }
@@ -124,14 +128,9 @@ impl<'a> Checker<'a> {
         let first = heading.metrics.first()?;
         if first.better.is_none() {
             let metric = &first.name;
-            let error = Error::usage(format!(
-                "`{name}` has no best row, as neither way of {metric} is better"
-            ));
-            return Some(
-                error.help(format!(
-                    "write metric.{metric} = {{ better = \"higher\" }}, or \"lower\""
-                )),
-            );
+            let message = format!("`{name}` has no best row, as neither way of {metric} is better");
+            let help = format!("write metric.{metric} = {{ better = \"higher\" }}, or \"lower\"");
+            return Some(Error::usage(message).help(help));
         }
         let mut known = heading.column_names(false);
         known.retain(|name| name != "status");

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use itertools::Itertools;
 use regex::Regex;
 
 use super::keys::{DeriveKeys, TableKeys};
@@ -22,16 +23,13 @@ pub fn extracted(
 ) -> Heading {
     let mut zipped = step.variables.clone();
     zipped.iter_mut().for_each(|group| group.retain(|name| is_key(name)));
-    let mut keys: Vec<Key> = Vec::new();
-    for name in
-        zipped.iter().flatten().map(String::as_str).chain(table.keys.iter().map(|key| &**key))
-    {
+    let key = |name: &str| {
         let is_bytes = name == "bytes" || name.ends_with("_bytes");
         let unit = table.columns.unit.get(name).cloned().or(is_bytes.then(|| "B".to_owned()));
-        if keys.iter().all(|key| key.name != name) {
-            keys.push(Key { name: name.to_owned(), unit });
-        }
-    }
+        Key { name: name.to_owned(), unit }
+    };
+    let swept = zipped.iter().flatten().map(String::as_str);
+    let keys = swept.chain(table.keys.iter().map(|key| &**key)).unique().map(key).collect();
     zipped.retain(|group| group.len() > 1);
     let plain = syntax::Metric::default();
     let metric = |name: &str| {
@@ -60,11 +58,7 @@ fn metric(
 
 /// The keys of all these tables, each once.
 pub fn joined_keys<'a>(sources: &[&'a Heading]) -> Vec<&'a Key> {
-    let mut keys = IndexMap::new();
-    for key in sources.iter().flat_map(|source| &source.keys) {
-        keys.entry(&key.name).or_insert(key);
-    }
-    keys.into_values().collect()
+    sources.iter().flat_map(|source| &source.keys).unique_by(|key| &key.name).collect()
 }
 
 /// The heading of a table that is derived from those with the headings `sources`, and its formulas.
@@ -117,15 +111,11 @@ pub fn derived(
             let is_of_its_kind = written.unit.as_ref().and_then(|to| units::convert(1.0, own, to));
             used.len() == 1 && !value.contains(['*', '/']) && is_of_its_kind.is_some()
         };
-        let factor = match (unit.or(used.first().copied().filter(is_kept)), written.unit.as_deref())
-        {
+        let from = unit.or(used.first().copied().filter(is_kept));
+        let factor = match (from, written.unit.as_deref()) {
             (Some(from), Some(to)) if from != to => {
-                units::convert(1.0, from, to).ok_or_else(|| {
-                    Error::usage(format!(
-                        "`{value}` is in {from}, which cannot be converted to {to}"
-                    ))
-                    .at(&name.place)
-                })?
+                let message = format!("`{value}` is in {from}, which cannot be converted to {to}");
+                units::convert(1.0, from, to).ok_or(Error::usage(message).at(&name.place))?
             }
             _ => 1.0,
         };
@@ -154,7 +144,7 @@ fn units_used_by<'a>(expression: &str, tables: &[&'a Heading]) -> Vec<&'a str> {
         Regex::new(r"(?:(?<table>\w+)\.)?(?<name>\w+)").expect("the pattern is valid")
     });
     let metrics = COLUMN.captures_iter(expression).filter_map(|found| metric_named(&found, tables));
-    Vec::from_iter(IndexSet::<_>::from_iter(metrics.filter_map(|metric| metric.unit.as_deref())))
+    metrics.filter_map(|metric| metric.unit.as_deref()).unique().collect()
 }
 
 /// An expression with no factor of its own cannot be right for `ms` beside `us`.
@@ -162,7 +152,7 @@ fn refuse_mixed_units(expression: &str, used: &[&str]) -> Result<()> {
     static FACTOR: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[*/]\s*[0-9]|\b[0-9][0-9.e]*\s*[*/]").expect("the pattern is valid")
     });
-    let mut pairs = used.iter().flat_map(|one| used.iter().map(move |other| (one, other)));
+    let mut pairs = used.iter().cartesian_product(used);
     match pairs.find(|(one, other)| units::convert(1.0, one, other).is_some_and(|it| it != 1.0)) {
         Some((one, other)) if !FACTOR.is_match(expression) => {
             let error =
@@ -187,16 +177,13 @@ impl Recipe {
         for (name, step) in &self.steps {
             if let Some(table) = step.table() {
                 headings.insert(name, extracted(&self.name, name, step, table, &|_| true));
-            } else if let Some(table) = step.derived()
-                && let Some(sources) = table
-                    .derive
-                    .0
-                    .iter()
-                    .map(|name| headings.get(&**name))
-                    .collect::<Option<Vec<_>>>()
-                && let Ok((heading, _)) = derived(name, table, &sources)
-            {
-                headings.insert(name, heading);
+            } else if let Some(table) = step.derived() {
+                let sources = table.derive.0.iter().map(|name| headings.get(&**name));
+                if let Some(sources) = sources.collect::<Option<Vec<_>>>()
+                    && let Ok((heading, _)) = derived(name, table, &sources)
+                {
+                    headings.insert(name, heading);
+                }
             }
         }
         headings

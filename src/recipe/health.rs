@@ -54,7 +54,7 @@ static BUILT_IN: LazyLock<CheckTables> = LazyLock::new(|| {
     for (name, text) in builtin::health_files() {
         let source = Arc::new(NamedSource::new(name, text.to_owned()));
         let file: Result<HealthFile, _> = reading::one_recipe(|| {
-            reading::add_source(&source);
+            reading::add_source(&source, name.as_ref());
             toml::from_str(text)
         });
         tables.extend(file.expect("the built-in checks are valid").check);
@@ -63,8 +63,9 @@ static BUILT_IN: LazyLock<CheckTables> = LazyLock::new(|| {
 });
 
 impl CheckTable {
-    fn over(self, old: &CheckTable) -> CheckTable {
-        let mut old = old.clone();
+    /// With the keys of the built-in check of this name, if there is one.
+    fn completed(self, name: &Name) -> CheckTable {
+        let mut old = BUILT_IN.get(name).cloned().unwrap_or_default();
         if self.assert.is_some() || self.fail_if.is_some() {
             (old.assert, old.fail_if) = (None, None);
         }
@@ -81,11 +82,6 @@ impl CheckTable {
             can_slow: self.can_slow.or(old.can_slow),
             cannot_slow: self.cannot_slow.or(old.cannot_slow),
         }
-    }
-
-    /// With the keys of the built-in check of this name, if there is one.
-    fn completed(&self, name: &Name) -> CheckTable {
-        BUILT_IN.get(name).map_or_else(|| self.clone(), |old| self.clone().over(old))
     }
 
     fn texts(&self) -> impl Iterator<Item = &Name> {
@@ -181,7 +177,7 @@ pub fn dotted_names(text: &str) -> impl Iterator<Item = &str> {
 pub(super) fn mistakes(recipe: &Recipe, is_whole: impl Fn(&str) -> bool) -> Vec<Error> {
     let params: Vec<&str> = recipe.params.keys().map(|name| &**name).collect();
     let whole = recipe.checks.iter().filter(|(name, _)| is_whole(name));
-    let verified = whole.map(|(name, own)| own.completed(name).verify(name, &params));
+    let verified = whole.map(|(name, own)| own.clone().completed(name).verify(name, &params));
     verified.filter_map(Result::err).collect()
 }
 
@@ -196,17 +192,14 @@ pub fn own_checks(recipe: &Recipe, scope: Scope) -> Result<Vec<Check>> {
         let mut constants = IndexMap::new();
         // Only its own keys see its params, which may have the name of a group of readings.
         for used in own.uses()? {
-            let is_constant = match &used.target {
-                Ref::Name(name) => recipe.params.contains_key(name.as_str()),
-                other => matches!(other, Ref::Env(_)),
-            };
-            if is_constant {
+            let is_param = used.target.name().is_some_and(|name| recipe.params.contains_key(name));
+            if is_param || matches!(used.target, Ref::Env(_)) {
                 let value = scope(&used.target)?;
                 let value = if value.is_undefined() { ().into() } else { value };
                 constants.insert(used.target.to_string(), value);
             }
         }
-        checks.push(Check { is_gate: true, constants, ..own.completed(name).stored(name) });
+        checks.push(Check { is_gate: true, constants, ..own.clone().completed(name).stored(name) });
     }
     Ok(checks)
 }

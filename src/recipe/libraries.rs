@@ -64,18 +64,17 @@ fn split(name: &Path) -> Option<(&str, &Path)> {
 }
 
 /// The recipe's file, whose `.toml` may be left out, or the folder of this name.
-fn entry_in(folder: &Path, name: &Path) -> Option<PathBuf> {
-    let with_ending = PathBuf::from(format!("{}.toml", name.display()));
-    [with_ending, name.to_owned()].into_iter().find(|path| folder.join(path).exists())
-}
-
-fn unknown(library: &str, folder: &Path, name: &Path) -> Error {
+fn entry_in(library: &str, folder: &Path, name: &Path) -> Result<PathBuf> {
+    let paths = [PathBuf::from(format!("{}.toml", name.display())), name.to_owned()];
+    if let Some(entry) = paths.into_iter().find(|path| folder.join(path).exists()) {
+        return Ok(entry);
+    }
     let parent = name.parent().unwrap_or(Path::new(""));
     let entries = std::fs::read_dir(folder.join(parent)).into_iter().flatten().flatten();
     let files = entries.map(|entry| Path::new(library).join(parent).join(entry.file_name()));
     let known = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".toml")?.to_owned()));
     let known = std::collections::BTreeSet::from_iter(known);
-    Error::unknown("recipe", &format!("{library}/{}", name.display()), known)
+    Err(Error::unknown("recipe", &format!("{library}/{}", name.display()), known))
 }
 
 /// The file or folder that `LIBRARY/NAME` means. None if the site has no such library.
@@ -83,8 +82,7 @@ pub fn find(name: &Path) -> Result<Option<PathBuf>> {
     let Some((first, rest)) = split(name) else { return Ok(None) };
     let Some(library) = all().find(|library| library.name == first) else { return Ok(None) };
     let folder = library.folder()?;
-    let entry = entry_in(&folder, rest).ok_or_else(|| unknown(first, &folder, rest))?;
-    Ok(Some(folder.join(entry)))
+    Ok(Some(folder.join(entry_in(first, &folder, rest)?)))
 }
 
 /// Whether a file lies in a library that has been fetched.
@@ -106,9 +104,7 @@ impl Recipe {
         if !self.borrow(&beside)? {
             return Ok(None);
         }
-        let folder = self.locate(&beside);
-        let entry = entry_in(&folder, rest).ok_or_else(|| unknown(library, &folder, rest))?;
-        Ok(Some(beside.join(entry)))
+        Ok(Some(beside.join(entry_in(library, &self.locate(&beside), rest)?)))
     }
 
     /// Notes where the built-in recipes, or the library, with this folder beside the recipe really lie,

@@ -30,8 +30,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use crate::error::{Error, Place, Problem, Result};
+use crate::error::{Error, Problem, Result};
 use crate::limits;
 use crate::model::inventory::Requirement;
 use crate::template::Use;
@@ -58,7 +59,7 @@ pub struct Recipe {
     pub strict: bool,
     pub uniform: bool,
     /// The recipes that it uses, if it is a suite.
-    pub members: IndexMap<Name, SuiteMember>,
+    pub members: IndexMap<Name, Using<syntax::Member>>,
     /// The suite in which it is the member of its name.
     pub suite: Option<Arc<Recipe>>,
     /// The recipe's own file first, then those that it extends and includes.
@@ -81,20 +82,6 @@ pub struct RecipeFile {
     /// From [`Recipe::dir`].
     pub path: PathBuf,
     pub text: String,
-}
-
-/// A `[use.NAME]` table.
-pub struct SuiteMember {
-    syntax: Using<syntax::Member>,
-    /// The folder of the file that names its recipe, from [`Recipe::dir`].
-    pub folder: PathBuf,
-}
-
-impl std::ops::Deref for SuiteMember {
-    type Target = Using<syntax::Member>;
-    fn deref(&self) -> &Self::Target {
-        &self.syntax
-    }
 }
 
 pub struct Param {
@@ -180,32 +167,24 @@ impl Recipe {
         self.on_request = file.on_request;
         self.strict = file.strict;
         self.uniform = file.uniform;
-        for line in spec::read(&file.spec) {
-            match line {
-                Ok(requirement) => self.spec.push(requirement),
-                Err(error) => mistakes.errors.push(error),
-            }
-        }
+        let (spec, errors): (_, Vec<_>) = spec::read(&file.spec).partition_result();
+        self.spec = spec;
+        mistakes.errors.extend(errors);
         self.requires = file.requires;
         self.build_requires = file.build_requires;
         self.env = file.env;
         self.pins = file.pins;
         self.checks = file.check;
         self.containers = file.container;
-        self.read_params(file.params, file.named, &texts, &mut mistakes);
-
-        let folder_of = |place: &Place| {
-            let file = &self.files[texts.position(&place.source)];
-            file.path.parent().unwrap_or(Path::new("")).to_owned()
-        };
-        for (name, syntax) in file.members {
-            let folder = folder_of(&syntax.recipe.as_ref().unwrap_or(&name).place);
-            self.members.insert(name, SuiteMember { syntax, folder });
+        self.read_params(file.params, file.named, &mut mistakes);
+        self.members = file.members;
+        for (name, member) in &mut self.members {
+            member.inner.folder = reading::folder_of(&member.recipe.as_ref().unwrap_or(name).place);
         }
         for name in file.step.into_keys() {
             let keys = table["step"].get_ref().get(&*name).and_then(|it| it.get_ref().as_table());
             let keys = keys.cloned().unwrap_or_default();
-            if let Some(step) = read_step::read_step(&name, &keys, &folder_of, &mut mistakes) {
+            if let Some(step) = read_step::read_step(&name, &keys, &mut mistakes) {
                 self.steps.insert(name, step);
             }
         }
@@ -217,7 +196,6 @@ impl Recipe {
         &mut self,
         params: IndexMap<Name, OrTable<syntax::ParamTable>>,
         named: IndexMap<Name, Dynamic>,
-        texts: &read::Texts,
         mistakes: &mut parse::Mistakes,
     ) {
         for (name, written) in params {
@@ -237,7 +215,7 @@ impl Recipe {
             }
         }
         for (name, value) in named {
-            let file_of = |name: &Name| texts.position(&name.place.source);
+            let file_of = |name: &Name| reading::file_of(&name.place);
             // As with any key, the file that draws on another has the last word.
             match self.params.get_key_value(&name).map(|(param, _)| param) {
                 Some(param) if file_of(param) < file_of(&name) => {}

@@ -3,10 +3,12 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
+use toml_edit::Key;
 
-use super::reading::{self, place_of};
+use super::reading::{self, folder_of, place_of};
 use super::{Recipe, builtin, read};
 use crate::error::Result;
 use crate::files::normalize;
@@ -24,16 +26,10 @@ impl Recipe {
         reading::one_recipe(|| {
             let (texts, own) = (read::Texts::new(), &self.files[0]);
             let mut again = Recipe { dir: self.dir.clone(), ..Recipe::default() };
-            let mut table = read::merged(
-                &mut again,
-                &texts,
-                &own.path,
-                own.text.clone(),
-                &own.path,
-                &mut Vec::new(),
-            )?;
+            let (path, text) = (&own.path, own.text.clone());
+            let mut table = read::merged(&mut again, &texts, path, text, path, &mut Vec::new())?;
             super::merge::take(&mut table, "name");
-            let mut writer = Writer { recipe: &again, texts: &texts, out: String::new() };
+            let mut writer = Writer { recipe: &again, out: String::new() };
             let _ = writeln!(writer.out, "name = {}", quoted(&self.name));
             writer.file(&table);
             Ok(writer.out)
@@ -43,7 +39,6 @@ impl Recipe {
 
 struct Writer<'a> {
     recipe: &'a Recipe,
-    texts: &'a read::Texts,
     out: String,
 }
 
@@ -63,7 +58,7 @@ impl Writer<'_> {
                 continue;
             }
             for (part, item) in inner {
-                let heading = format!("{name}.{}", key(part.get_ref()));
+                let heading = format!("{name}.{}", key(part));
                 self.section(&heading, item.get_ref().as_table().unwrap_or(&DeTable::new()));
             }
         }
@@ -72,7 +67,7 @@ impl Writer<'_> {
     fn section(&mut self, heading: &str, table: &DeTable) {
         let _ = writeln!(self.out, "\n[{heading}]");
         for (name, item) in table {
-            let name = key(name.get_ref());
+            let name = key(name);
             let has_paths = ["step.", "use."].iter().any(|start| heading.starts_with(start));
             if has_paths && PATH_KEYS.contains(&name.as_str()) {
                 let _ = writeln!(self.out, "{name} = {}", self.path(&name, item));
@@ -88,7 +83,7 @@ impl Writer<'_> {
         match item.get_ref().as_table().filter(|_| text.len() > LONGEST_LIST) {
             Some(inner) => {
                 for (part, item) in inner {
-                    self.entry(&format!("{name}.{}", key(part.get_ref())), item);
+                    self.entry(&format!("{name}.{}", key(part)), item);
                 }
             }
             None => drop(writeln!(self.out, "{name} = {text}")),
@@ -100,8 +95,7 @@ impl Writer<'_> {
         if let Some(items) = item.get_ref().as_array() {
             return list(items.iter().map(|item| self.path(name, item)).collect());
         }
-        let file = &self.recipe.files[self.texts.position(&place_of(item.span()).source)];
-        let mut folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
+        let mut folder = folder_of(&place_of(item.span()));
         if builtin::holds(&self.recipe.dir) {
             folder = PathBuf::from(builtin::BESIDE_RECIPE).join(folder);
         }
@@ -124,11 +118,8 @@ fn value(item: &Spanned<DeValue>) -> String {
         DeValue::Array(items) => list(items.iter().map(value).collect()),
         DeValue::Table(entries) if entries.is_empty() => "{}".to_owned(),
         DeValue::Table(entries) => {
-            let pair = |(name, item): (&Spanned<_>, _)| {
-                let name: &toml::de::DeString = name.get_ref();
-                format!("{} = {}", key(name), value(item))
-            };
-            format!("{{ {} }}", Vec::from_iter(entries.iter().map(pair)).join(", "))
+            let pair = |(name, item)| format!("{} = {}", key(name), value(item));
+            format!("{{ {} }}", entries.iter().map(pair).join(", "))
         }
         _ => {
             let place = place_of(item.span());
@@ -144,9 +135,8 @@ fn list(items: Vec<String>) -> String {
     }
 }
 
-fn key(name: &str) -> String {
-    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    if is_bare && !name.is_empty() { name.to_owned() } else { quoted(name) }
+fn key(name: &Spanned<DeString>) -> String {
+    Key::new(&**name.get_ref()).to_string()
 }
 
 fn quoted(text: &str) -> String {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
@@ -26,12 +27,9 @@ pub fn link(recipe: &mut Recipe) -> Result<()> {
             other => other.table(),
         });
         let derived_from = step.derived().into_iter().flat_map(|derived| &derived.derive.0);
-        let mut needs: Vec<String> = Vec::new();
-        for name in step.from.iter().chain(derived_from).map(|name| &**name).chain(used) {
-            if recipe.steps.contains_key(name) && !needs.iter().any(|need| need == name) {
-                needs.push(name.to_owned());
-            }
-        }
+        let named = step.from.iter().chain(derived_from).map(|name| &**name).chain(used);
+        let known = named.filter(|name| recipe.steps.contains_key(*name));
+        let needs = Vec::from_iter(known.unique().map(String::from));
         let earlier = needs.iter().map(String::as_str).chain(step.after.iter().map(|name| &**name));
         for earlier in earlier.filter_map(|name| recipe.steps.get_index_of(name)) {
             graph.add_edge(NodeIndex::new(earlier), NodeIndex::new(index), ());
@@ -46,10 +44,9 @@ pub fn link(recipe: &mut Recipe) -> Result<()> {
     let outcome = cycle.map_or(Ok(()), |group| {
         let name = |node: &NodeIndex| recipe.steps.get_index(node.index()).map(|(name, _)| name);
         let names: Vec<&Name> = group.iter().filter_map(name).collect();
-        let listed: Vec<String> = names.iter().take(10).map(|name| format!("`{name}`")).collect();
-        let message = match listed.as_slice() {
-            [one] => format!("step {one} depends on itself"),
-            many => format!("steps {} depend on one another", many.join(", ")),
+        let message = match names.iter().take(10).map(|name| format!("`{name}`")).join(", ") {
+            one if names.len() == 1 => format!("step {one} depends on itself"),
+            many => format!("steps {many} depend on one another"),
         };
         Err(Error::usage(message).at(&names[0].place))
     });
@@ -101,10 +98,7 @@ fn passed_on(earlier: &Step, later: &Step) -> Vec<Vec<String>> {
     };
     let together = run.together.as_ref().and_then(|together| together.fixed().flatten());
     let mut groups = earlier.variables.clone();
-    groups.retain(|group| {
-        let is_place = group[0] == HOSTS || run.per_gpu.is_some() && group[0] == GPU_VARIABLES[0];
-        !is_place && together.as_ref().is_none_or(|name| !group.contains(name))
-    });
+    groups.retain(|group| !run.is_side_by_side(group, together.as_ref()));
     groups.iter_mut().for_each(|group| group.retain(|name| !later.sweeps(name)));
     groups.retain(|group| !group.is_empty());
     groups

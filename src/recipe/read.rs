@@ -25,13 +25,6 @@ impl Texts {
     pub fn new() -> Texts {
         Texts(vec![OnceCell::new(); limits::INCLUDED_FILES + 1])
     }
-
-    /// The position in [`Recipe::files`] of the file that has this text.
-    pub fn position(&self, source: &Source) -> usize {
-        let is_it =
-            |text: &OnceCell<Source>| text.get().is_some_and(|own| Arc::ptr_eq(own, source));
-        self.0.iter().position(is_it).unwrap_or_default()
-    }
 }
 
 struct Merger<'r, 'a> {
@@ -110,10 +103,7 @@ impl<'a> Merger<'_, 'a> {
         let text = text.replace("\r\n", "\n");
         let source = slot.get_or_init(|| Arc::new(NamedSource::new(shown.to_string_lossy(), text)));
         let table = parse::parse_toml(source)?;
-        Ok(match reading::add_source(source) {
-            0 => table,
-            offset => merge::shift(table, offset),
-        })
+        Ok(merge::shift(table, reading::add_source(source, path)))
     }
 
     fn base(&mut self, folder: &Path, name: &str) -> Result<DeTable<'a>> {

@@ -1,7 +1,6 @@
 //! Reads a step's table into the structs of its verb. Their fields say which keys the verb takes.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use serde::de::{self, DeserializeOwned};
@@ -10,7 +9,7 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::keys::{DeriveKeys, FromKey, JobKeys, PointKeys, TableKeys, WhenKey};
 use super::parse::Mistakes;
-use super::reading::place_of;
+use super::reading::{folder_of, place_of};
 use super::setting::{Name, Using};
 use super::step::{Builder, Step, Verb};
 use crate::error::{Error, Place};
@@ -47,13 +46,8 @@ static KEYS: LazyLock<[(&str, Vec<&str>); VERBS.len()]> = LazyLock::new(|| {
     })
 });
 
-/// None for a step that has not exactly one verb. `folder_at` gives the folder of a place's file.
-pub fn read_step(
-    name: &Name,
-    table: &DeTable,
-    folder_at: &dyn Fn(&Place) -> PathBuf,
-    mistakes: &mut Mistakes,
-) -> Option<Step> {
+/// None for a step that has not exactly one verb.
+pub fn read_step(name: &Name, table: &DeTable, mistakes: &mut Mistakes) -> Option<Step> {
     let verb_of = |key: &Spanned<DeString>| {
         let (word, read) = VERBS.into_iter().find(|(word, _)| key.get_ref() == word)?;
         Some((word, read, place_of(key.span())))
@@ -92,7 +86,7 @@ pub fn read_step(
         _ => &name.place,
     };
     Some(Step {
-        folder: folder_at(place_of_paths),
+        folder: folder_of(place_of_paths),
         verb,
         verb_place: verb_place.clone(),
         when: when.when,
@@ -131,11 +125,8 @@ impl<'a, 'text> StepReader<'a, 'text> {
     fn take<T: DeserializeOwned>(&mut self) -> Option<T> {
         let fields = field_names::<T>();
         self.asked.extend(fields);
-        let (mut own, mut rest) = (DeTable::new(), DeTable::new());
-        for (key, value) in std::mem::take(&mut self.rest) {
-            let table = if fields.contains(&&**key.get_ref()) { &mut own } else { &mut rest };
-            table.insert(key, value);
-        }
+        let entries = std::mem::take(&mut self.rest).into_iter();
+        let (mut own, rest) = entries.partition(|(key, _)| fields.contains(&&**key.get_ref()));
         self.rest = rest;
         let read: Using<T> = self.mistakes.read(&mut own, &["step", self.name])?;
         self.uses.extend(read.uses);

@@ -180,8 +180,10 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for ShapeVisitor<T> {
 #[derive(Clone, Debug)]
 pub enum Dynamic {
     One(Template),
+    /// A number or a boolean.
+    Constant(Value, Place),
     List(Vec<Dynamic>, Place),
-    Table(Vec<(Name, Dynamic)>, Place),
+    Table(Box<IndexMap<Name, Dynamic>>, Place),
     /// `{ cases = [...] }`
     Cases(Vec<Case>, Place),
 }
@@ -190,13 +192,15 @@ impl Dynamic {
     pub fn place(&self) -> &Place {
         match self {
             Dynamic::One(template) => &template.place,
-            Dynamic::List(_, place) | Dynamic::Table(_, place) | Dynamic::Cases(_, place) => place,
+            Dynamic::Constant(_, place) | Dynamic::Cases(_, place) => place,
+            Dynamic::List(_, place) | Dynamic::Table(_, place) => place,
         }
     }
 
     pub fn value(&self, scope: Scope) -> Result<Value> {
         match self {
             Dynamic::One(template) => template.value(scope),
+            Dynamic::Constant(value, _) => Ok(value.clone()),
             Dynamic::List(items, _) => items.iter().map(|item| item.value(scope)).collect(),
             Dynamic::Table(entries, _) => {
                 let pairs =
@@ -210,10 +214,9 @@ impl Dynamic {
     pub fn uses(&self) -> Vec<&Use> {
         match self {
             Dynamic::One(template) => template.uses().iter().collect(),
+            Dynamic::Constant(..) => Vec::new(),
             Dynamic::List(items, _) => items.iter().flat_map(Dynamic::uses).collect(),
-            Dynamic::Table(entries, _) => {
-                entries.iter().flat_map(|(_, item)| item.uses()).collect()
-            }
+            Dynamic::Table(entries, _) => entries.values().flat_map(Dynamic::uses).collect(),
             Dynamic::Cases(cases, _) => cases.iter().flat_map(Case::uses).collect(),
         }
     }
@@ -233,6 +236,7 @@ impl Dynamic {
     pub fn fixed(&self) -> Option<Value> {
         match self {
             Dynamic::One(template) => template.fixed(),
+            Dynamic::Constant(value, _) => Some(value.clone()),
             Dynamic::List(items, _) => items.iter().map(Dynamic::fixed).collect(),
             Dynamic::Table(entries, _) => {
                 let pairs =
@@ -251,7 +255,7 @@ impl<'de> Deserialize<'de> for Dynamic {
             OrTable::Table(ref entries, _) if let Some(list) = cases::list_in(entries) => {
                 cases::read(list).map_err(note_mistake)?
             }
-            OrTable::Table(entries, place) => Dynamic::Table(entries.into_iter().collect(), place),
+            OrTable::Table(entries, place) => Dynamic::Table(entries, place),
         })
     }
 }
@@ -268,14 +272,12 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrTable<T> {
         Ok(match shape {
             Shape::Table(table) => OrTable::Table(table, place),
             Shape::List(items) => OrTable::Plain(Dynamic::List(items, place)),
-            Shape::Scalar(value) => {
-                let template = match value.as_str() {
-                    Some(source) => Template::parse(source, &place).map_err(note_mistake)?,
-                    None => Template::constant(value, &place),
-                };
+            Shape::Scalar(ref value) if let Some(source) = value.as_str() => {
+                let template = Template::parse(source, &place).map_err(note_mistake)?;
                 note_uses(template.uses());
                 OrTable::Plain(Dynamic::One(template))
             }
+            Shape::Scalar(value) => OrTable::Plain(Dynamic::Constant(value, place)),
         })
     }
 }
@@ -290,10 +292,8 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PatternOr<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match placed(input)? {
             (Shape::Table(table), _) => Ok(PatternOr::Table(table)),
-            (Shape::Scalar(value), place) if value.as_str().is_some() => {
-                Pattern::new(&value.to_string(), &place)
-                    .map(PatternOr::Pattern)
-                    .map_err(note_mistake)
+            (Shape::Scalar(ref value), place) if let Some(source) = value.as_str() => {
+                Pattern::new(source, &place).map(PatternOr::Pattern).map_err(note_mistake)
             }
             _ => Err(de::Error::custom("expected a pattern or a table")),
         }
@@ -306,7 +306,7 @@ pub struct Command(pub Box<Dynamic>);
 /// A command that does nothing.
 impl Default for Command {
     fn default() -> Command {
-        let script = Template::constant(":".into(), &Place::whole("", ":"));
+        let script = Template::parse(":", &Place::whole("", ":")).expect("it is plain text");
         Command(Box::new(Dynamic::One(script)))
     }
 }

@@ -12,7 +12,7 @@ use super::keys::{
 use super::setting::{Command, Condition, Name, OrTable, Setting};
 use super::syntax::Range;
 use crate::error::Place;
-use crate::model::GPU_VARIABLES;
+use crate::model::{GPU_VARIABLES, HOSTS};
 use crate::template::{Expression, Use};
 
 pub struct Step {
@@ -130,8 +130,12 @@ impl Step {
         self.run().is_some_and(|run| run.mpi == Some(false))
     }
 
+    pub fn variable_names(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().flatten().map(String::as_str)
+    }
+
     pub fn has_variable(&self, name: &str) -> bool {
-        self.variables.iter().flatten().any(|variable| variable == name)
+        self.variable_names().any(|variable| variable == name)
     }
 
     /// Whether its own `sweep` has this variable.
@@ -146,7 +150,7 @@ impl Step {
                 + run.per_gpu.as_ref().map_or(0, |_| GPU_VARIABLES.len())
         });
         let swept = self.sweep.keys().flat_map(|key| zipped(key)).count();
-        self.variables.iter().flatten().count() - swept - of_places
+        self.variable_names().count() - swept - of_places
     }
 
     /// The commands that the recipe writes out: the verb's, then `prepare` and `cleanup`.
@@ -166,7 +170,7 @@ impl Step {
         self.needs.retain(|name| !tables.contains(name));
         self.after.retain(|name| !tables.contains(&name.text));
         if self.runs_across_nodes() {
-            self.variables.retain(|group| *group != ["hosts"]);
+            self.variables.retain(|group| *group != [HOSTS]);
         }
         let job = Box::new(JobKeys { container: self.container().cloned(), ..JobKeys::default() });
         self.verb = match &self.verb {
@@ -187,6 +191,15 @@ impl Step {
         let Some(when) = self.when.take() else { return };
         let is_its = |used: &Use| when.uses().iter().any(|own| own.place.range == used.place.range);
         self.uses.retain(|used| !is_its(used));
+    }
+}
+
+impl RunKeys {
+    /// Whether a group of the step's variables says where it runs, or has the variable `together`.
+    pub fn is_side_by_side(&self, group: &[String], together: Option<&String>) -> bool {
+        group[0] == HOSTS
+            || self.per_gpu.is_some() && group[0] == GPU_VARIABLES[0]
+            || together.is_some_and(|name| group.contains(name))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::setting::Name;
-use super::{Recipe, SuiteMember, Verb, builtin, libraries};
+use super::syntax::Member;
+use super::{Recipe, Verb, builtin, libraries};
 use crate::error::{Error, Result};
 use crate::{files, limits};
 
@@ -27,9 +27,10 @@ impl Recipe {
             if errors.len() >= limits::MISTAKES {
                 return Ok(());
             }
-            match load_member(&self, name, member) {
+            let wanted = member.recipe.as_ref().unwrap_or(name);
+            match load_member(&self, name, member, wanted) {
                 Ok(recipe) => recipe.add_with_members(all, errors)?,
-                Err(error) => errors.push(error),
+                Err(error) => errors.push(error.at(&wanted.place)),
             }
             if all.len() > limits::SUITE_RECIPES {
                 let most = limits::SUITE_RECIPES;
@@ -55,8 +56,8 @@ impl Recipe {
     }
 
     /// The `[use]` table by which it is in a suite.
-    pub fn as_member(&self) -> Option<&SuiteMember> {
-        self.suite.as_ref()?.members.get(self.name.as_str())
+    pub fn as_member(&self) -> Option<&Member> {
+        Some(self.suite.as_ref()?.members.get(self.name.as_str())?)
     }
 
     /// Whether it has this step, and its suite's `only` has not left that measurement out.
@@ -78,12 +79,8 @@ impl Recipe {
 
     /// Puts it back into the suites that a record or a bundle has kept, the innermost first.
     pub fn put_in(&mut self, suites: Vec<Recipe>) {
-        let mut outer = None;
-        for mut suite in suites.into_iter().rev() {
-            suite.suite = outer;
-            outer = Some(Arc::new(suite));
-        }
-        self.suite = outer;
+        let put_in = |outer, suite| Some(Arc::new(Recipe { suite: outer, ..suite }));
+        self.suite = suites.into_iter().rfold(None, put_in);
     }
 
     /// The param of this recipe that `--set NAME=...` or `--set RECIPE.NAME=...` means. A plain
@@ -99,18 +96,19 @@ impl Recipe {
     }
 }
 
-fn load_member(suite: &Arc<Recipe>, name: &Name, member: &SuiteMember) -> Result<Arc<Recipe>> {
-    let wanted = member.recipe.as_ref().unwrap_or(name);
-    let mut recipe =
-        find(suite, &member.folder, wanted).map_err(|error| error.at(&wanted.place))?;
+fn load_member(
+    suite: &Arc<Recipe>,
+    name: &str,
+    member: &Member,
+    wanted: &str,
+) -> Result<Arc<Recipe>> {
+    let mut recipe = find(suite, &member.folder, wanted)?;
     if suite.with_suites().any(|outer| outer.path == recipe.path) {
-        return Err(
-            Error::usage(format!("the suite `{}` uses itself", recipe.name)).at(&wanted.place)
-        );
+        return Err(Error::usage(format!("the suite `{}` uses itself", recipe.name)));
     }
     if suite.suites().count() >= limits::INCLUDE_DEPTH {
         let most = limits::INCLUDE_DEPTH;
-        return Err(Error::usage(format!("suites go deeper than {most} files")).at(&wanted.place));
+        return Err(Error::usage(format!("suites go deeper than {most} files")));
     }
 
     let mut errors = Vec::new();
@@ -123,7 +121,7 @@ fn load_member(suite: &Arc<Recipe>, name: &Name, member: &SuiteMember) -> Result
     }
     Error::gather(errors)?;
 
-    recipe.name.clone_from(&name.text);
+    recipe.name = name.to_owned();
     recipe.suite = Some(suite.clone());
     Ok(Arc::new(recipe))
 }

@@ -84,7 +84,7 @@ pub struct File {
     pub step: IndexMap<Name, StepTable>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ParamTable {
     /// The value without `--set`. Its type decides how `--set` is read.
@@ -118,6 +118,9 @@ pub struct Member {
     pub when: Option<Expression>,
     /// The reason to give where `when` is false, such as "it has one GPU". Defaults to the expression.
     pub otherwise: Option<String>,
+    /// The folder of the file that names its recipe, from the suite's folder.
+    #[serde(skip)]
+    pub folder: std::path::PathBuf,
 }
 
 #[derive(Default, Clone, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::keys::{RunKeys, TableKeys};
 use super::setting::{Command, Name, PatternOr};
@@ -106,14 +107,9 @@ impl TableKeys {
             return self.columns.metric.keys().map(|name| &**name).collect();
         }
         let keys = self.keys.iter().chain(&self.elapsed).map(|key| &**key);
-        let mut taken: Vec<&str> =
-            keys.chain(step.variables.iter().flatten().map(String::as_str)).collect();
-        let mut names = self.fields().unwrap_or_default();
-        names.retain(|name| {
-            let is_free = !taken.contains(name) && *name != "unit" && !name.ends_with("_unit");
-            taken.push(name);
-            is_free
-        });
-        names
+        let taken = Vec::from_iter(keys.chain(step.variable_names()));
+        let is_free =
+            |name: &&str| !taken.contains(name) && *name != "unit" && !name.ends_with("_unit");
+        self.fields().into_iter().flatten().filter(is_free).unique().collect()
     }
 }

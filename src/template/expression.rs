@@ -112,6 +112,12 @@ impl Expression {
     }
 }
 
+/// What to say of a `when` that is false. None if it holds, or if there is none.
+pub fn unmet(when: &Option<Expression>, scope: Scope) -> Result<Option<String>> {
+    let Some(when) = when else { return Ok(None) };
+    Ok((!when.holds(scope)?).then(|| format!("`{}` is false", when.source)))
+}
+
 /// An expression's inputs. One that could not be had is an error only if the program reads it, so
 /// that a guard such as `x if gpu.vendor == 'nvidia' else y` works.
 #[derive(Debug)]

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use itertools::Itertools;
 use minijinja::value::{Object, ObjectRepr, Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
@@ -223,23 +224,19 @@ fn geometric(start: u64, end: u64, factor: u64) -> Result<Vec<u64>, Error> {
     Ok(all.take_while(|value| *value <= end).collect())
 }
 
-/// The bytes of a size such as `512K` or `1.5G`, in powers of 1024. Missing for any other text.
 fn seconds(duration: Value) -> Result<f64, Error> {
     Ok(crate::text::parse_duration(&duration.to_string()).map_err(invalid)?.as_secs_f64())
 }
 
 /// Every way to take one item from each list.
 fn product(lists: Rest<Value>) -> Result<Vec<Value>, Error> {
-    let mut rows = vec![Vec::new()];
-    for list in lists.iter() {
-        let choices = items(list).unwrap_or_else(|| vec![list.clone()]);
-        if rows.len().saturating_mul(choices.len()) > limits::POINTS {
-            return Err(invalid(format!("the product has over {} items", limits::POINTS)));
-        }
-        let extend =
-            |row: &Vec<Value>, choice: &Value| [row, std::slice::from_ref(choice)].concat();
-        rows =
-            rows.iter().flat_map(|row| choices.iter().map(|choice| extend(row, choice))).collect();
+    let lists =
+        Vec::from_iter(lists.iter().map(|it| items(it).unwrap_or_else(|| vec![it.clone()])));
+    let times = |count: usize, list: &Vec<Value>| {
+        count.checked_mul(list.len()).filter(|count| *count <= limits::POINTS)
+    };
+    if lists.iter().try_fold(1, times).is_none() {
+        return Err(invalid(format!("the product has over {} items", limits::POINTS)));
     }
-    Ok(rows.into_iter().map(Value::from).collect())
+    Ok(lists.into_iter().multi_cartesian_product().map(Value::from).collect())
 }

@@ -18,7 +18,7 @@ use minijinja::value::ValueKind;
 
 use crate::error::{Error, Place, Result};
 use crate::limits;
-pub use expression::Expression;
+pub use expression::{Expression, unmet};
 pub use functions::series;
 pub use lists::SUMMARIES;
 use pending::is_pending;
@@ -55,6 +55,10 @@ pub enum Ref {
 }
 
 impl Ref {
+    pub fn name(&self) -> Option<&str> {
+        if let Ref::Name(name) = self { Some(name) } else { None }
+    }
+
     /// The table whose figures it stands for.
     pub fn table(&self) -> Option<&str> {
         match self {
@@ -110,8 +114,6 @@ pub struct Template {
 enum Statement {
     Text(String),
     Emit(Expression),
-    /// A recipe's own number or boolean, where a template could have stood.
-    Constant(Value),
     If(Expression, Vec<Statement>, Vec<Statement>),
     For(Box<Loop>),
     Set(String, Expression),
@@ -135,10 +137,9 @@ pub enum Piece<'a> {
 
 impl Template {
     pub fn parse(source: &str, place: &Place) -> Result<Template> {
-        let mut template = Template { parts: Vec::new(), uses: Vec::new(), place: place.clone() };
         if !source.contains("{{") && !source.contains("{%") {
-            template.parts = vec![Statement::Text(source.to_owned())];
-            return Ok(template);
+            let parts = vec![Statement::Text(source.to_owned())];
+            return Ok(Template { parts, uses: Vec::new(), place: place.clone() });
         }
         // Comments are off, as `{#` is also the start of the shell's `${#x}`.
         let syntax = minijinja::syntax::SyntaxConfig::builder()
@@ -150,13 +151,8 @@ impl Template {
         let tree = machinery::parse(source, "", syntax)
             .map_err(|error| expression::syntax_error(&error, source, place))?;
         let mut compiler = Compiler { source, place, bound: Vec::new(), uses: Vec::new() };
-        template.parts = compiler.block(std::slice::from_ref(&tree))?;
-        template.uses = compiler.uses;
-        Ok(template)
-    }
-
-    pub fn constant(value: Value, place: &Place) -> Template {
-        Template { parts: vec![Statement::Constant(value)], uses: Vec::new(), place: place.clone() }
+        let parts = compiler.block(std::slice::from_ref(&tree))?;
+        Ok(Template { parts, uses: compiler.uses, place: place.clone() })
     }
 
     pub fn uses(&self) -> &[Use] {
@@ -167,7 +163,6 @@ impl Template {
     pub fn fixed(&self) -> Option<Value> {
         match self.parts.as_slice() {
             [Statement::Text(text)] => Some(text.as_str().into()),
-            [Statement::Constant(value)] => Some(value.clone()),
             _ => None,
         }
     }
@@ -176,7 +171,6 @@ impl Template {
     pub fn value(&self, scope: Scope) -> Result<Value> {
         match self.parts.as_slice() {
             [Statement::Emit(expression)] => expression.eval(scope),
-            [Statement::Constant(value)] => Ok(value.clone()),
             [Statement::Text(text)] => Ok(text.as_str().into()),
             _ => self.text(scope).map(Value::from),
         }
@@ -213,7 +207,7 @@ impl Template {
     fn pieces(&self, scope: Scope) -> Result<Vec<Piece<'_>>> {
         let mut render =
             Render { scope, locals: Vec::new(), out: Vec::new(), fuel: limits::TEMPLATE_FUEL };
-        render.block(&self.parts, &self.place).map_err(|error| error.at(&self.place))?;
+        render.block(&self.parts).map_err(|error| error.at(&self.place))?;
         Ok(render.out)
     }
 }
@@ -352,21 +346,20 @@ struct Render<'t, 's> {
 }
 
 impl<'t> Render<'t, '_> {
-    fn block(&mut self, parts: &'t [Statement], place: &'t Place) -> Result<()> {
+    fn block(&mut self, parts: &'t [Statement]) -> Result<()> {
         for part in parts {
             match part {
                 Statement::Text(text) => {
                     self.burn(text.len() / 64)?;
                     self.out.push(Piece::Text(text));
                 }
-                Statement::Constant(value) => self.out.push(Piece::Value(value.clone(), place)),
                 Statement::Emit(expression) => {
                     let value = self.eval(expression)?;
                     self.out.push(Piece::Value(value, &expression.place));
                 }
                 Statement::If(test, then, otherwise) => {
                     let branch = if self.eval(test)?.is_true() { then } else { otherwise };
-                    self.block(branch, place)?;
+                    self.block(branch)?;
                 }
                 Statement::For(each) => self.repeat(each)?,
                 Statement::Set(name, value) => {
@@ -406,19 +399,20 @@ impl<'t> Render<'t, '_> {
             let info =
                 minijinja::context!(index => index + 1, index0 => index, first, last, length);
             self.locals.push(("loop", info));
-            self.block(body, &list.place)?;
+            self.block(body)?;
             self.locals.truncate(outer);
         }
         Ok(())
     }
 
     fn eval(&mut self, expression: &Expression) -> Result<Value> {
-        let value = expression.eval(&|target| {
-            let is_it = |name: &str| matches!(target, Ref::Name(wanted) if wanted == name);
-            match self.locals.iter().rfind(|(name, _)| is_it(name)) {
-                Some((_, value)) => Ok(value.clone()),
-                None => (self.scope)(target),
-            }
+        let value = expression.eval(&|target| match self
+            .locals
+            .iter()
+            .rfind(|(name, _)| target.name() == Some(name))
+        {
+            Some((_, value)) => Ok(value.clone()),
+            None => (self.scope)(target),
         })?;
         self.burn(value.as_str().map_or_else(|| value.len().unwrap_or(0), |text| text.len() / 64))?;
         Ok(value)

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use minijinja::{Environment, Value};
 
 use super::invalid;
@@ -95,10 +96,8 @@ fn find(
     prefixes.extend(["/usr/local", "/usr"].map(PathBuf::from));
     let mut folders: Vec<PathBuf> = variables.iter().flat_map(|name| folders_in(name)).collect();
     let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
-    for prefix in prefixes {
-        for subfolder in subfolders {
-            folders.extend([prefix.join(subfolder), prefix.join(subfolder).join(&multiarch)]);
-        }
+    for (prefix, subfolder) in prefixes.iter().cartesian_product(subfolders) {
+        folders.extend([prefix.join(subfolder), prefix.join(subfolder).join(&multiarch)]);
     }
     let paths = Vec::from_iter(folders.iter().map(|folder| folder.join(name)));
     software.first_existing(&paths).map(|path| path.display().to_string())

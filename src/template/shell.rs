@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 use super::Piece;
 use super::functions::Raw;
 use crate::error::{Error, Result};
@@ -48,8 +50,7 @@ pub fn quote(text: &str) -> Cow<'_, str> {
 
 /// A command line that a shell reads as `words`.
 pub fn join<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
-    let quoted: Vec<_> = words.into_iter().map(|word| quote(word.as_ref()).into_owned()).collect();
-    quoted.join(" ")
+    words.into_iter().map(|word| quote(word.as_ref()).into_owned()).join(" ")
 }
 
 /// The words of a script that is one plain command, and so needs no shell.
@@ -267,7 +268,7 @@ impl Script {
                 let write = |word: &String| {
                     if needs_quotes(word) { single_quoted(word) } else { quote(word).into_owned() }
                 };
-                words.iter().map(write).collect::<Vec<_>>().join(" ")
+                words.iter().map(write).join(" ")
             }
         };
         self.text.push_str(&written);

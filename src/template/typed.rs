@@ -1,5 +1,6 @@
 //! Values as users type them, for `--set` and `--fact`.
 
+use itertools::Itertools;
 use minijinja::value::{Serde, ValueKind};
 
 use super::{Value, items};
@@ -11,7 +12,6 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
     let whole = text.trim().replace('_', "").parse::<i64>().ok().map(Value::from);
     let real = text.trim().parse::<f64>().ok().filter(|n| n.is_finite()).map(Value::from);
     let toml = || text.trim().parse::<toml::Value>().ok().map(|value| Value::from(Serde(value)));
-    let is_kind = |kind| move |value: &Value| value.kind() == kind;
     let Some(like) = like.filter(|like| !like.is_none()) else {
         let written =
             toml().filter(|value| matches!(value.kind(), ValueKind::Seq | ValueKind::Bool));
@@ -24,16 +24,15 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
             "false" | "no" | "off" | "0" => Ok(false.into()),
             _ => Err(wrong("true or false")),
         },
-        ValueKind::Number if like.is_integer() => whole.ok_or_else(|| {
-            let error = wrong("a whole number");
-            if real.is_none() {
-                error
-            } else {
-                error.help("a default with a decimal point, such as 1.0, takes fractions")
-            }
+        ValueKind::Number if like.is_integer() => whole.ok_or_else(|| match real {
+            None => wrong("a whole number"),
+            Some(_) => wrong("a whole number")
+                .help("a default with a decimal point, such as 1.0, takes fractions"),
         }),
         ValueKind::Number => real.ok_or_else(|| wrong("a number")),
-        ValueKind::Map => toml().filter(is_kind(ValueKind::Map)).ok_or_else(|| wrong("a table")),
+        ValueKind::Map => {
+            toml().filter(|it| it.kind() == like.kind()).ok_or_else(|| wrong("a table"))
+        }
         ValueKind::Seq | ValueKind::Iterable if text.trim_start().starts_with('[') => {
             toml().ok_or_else(|| wrong("a list such as [1, 2] or a,b"))
         }
@@ -57,12 +56,9 @@ pub fn read_as(text: &str, like: Option<&Value>) -> Result<Value> {
 pub fn check_choice(name: &str, value: &Value, choices: &[Value]) -> Result<()> {
     let listed = items(value).filter(|_| !choices.contains(value));
     let listed = listed.unwrap_or_else(|| vec![value.clone()]);
-    match listed.iter().find(|item| !item.is_none() && !choices.contains(item)) {
-        None => Ok(()),
-        Some(odd) => {
-            let choices: Vec<String> = choices.iter().map(Value::to_string).collect();
-            Err(Error::usage(format!("`{odd}` is not a choice for `{name}`"))
-                .help(format!("choose from {}", choices.join(", "))))
-        }
-    }
+    let Some(odd) = listed.iter().find(|item| !item.is_none() && !choices.contains(item)) else {
+        return Ok(());
+    };
+    let error = Error::usage(format!("`{odd}` is not a choice for `{name}`"));
+    Err(error.help(format!("choose from {}", choices.iter().join(", "))))
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 
@@ -34,10 +35,10 @@ impl Version {
 
     /// A part that is absent counts as 0.
     fn order(&self, other: &Version) -> Ordering {
-        let part = |version: &Version, index| version.parts.get(index).copied().unwrap_or(0);
-        let mut indices = 0..self.parts.len().max(other.parts.len());
-        let first_unlike = indices.find(|index| part(self, *index) != part(other, *index));
-        first_unlike.map_or(Ordering::Equal, |index| part(self, index).cmp(&part(other, index)))
+        let mut pairs = self.parts.iter().zip_longest(&other.parts).map(|pair| pair.or(&0, &0));
+        pairs
+            .find(|(own, other)| own != other)
+            .map_or(Ordering::Equal, |(own, other)| own.cmp(other))
     }
 }
 

@@ -39,7 +39,7 @@ impl Case {
 
 pub(super) fn choose(cases: &[Case], scope: Scope) -> Result<Value> {
     for Case { when, value } in cases {
-        if when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
+        if template::unmet(when, scope)?.is_none() {
             return value.value(scope);
         }
     }
@@ -51,9 +51,7 @@ pub(super) fn list_in(table: &IndexMap<Name, Dynamic>) -> Option<&Dynamic> {
     let list = table.get("cases").filter(|_| table.len() == 1)?;
     let Dynamic::List(items, _) = list else { return None };
     let is_case = |item: &Dynamic| match item {
-        Dynamic::Table(entries, _) => {
-            entries.iter().any(|(key, _)| ["when", "value"].contains(&&**key))
-        }
+        Dynamic::Table(entries, _) => entries.contains_key("when") || entries.contains_key("value"),
         _ => false,
     };
     items.iter().any(is_case).then_some(list)
@@ -78,7 +76,7 @@ fn read_case(item: &Dynamic) -> Result<Case> {
     let wrong = || Error::usage("expected a case such as { when = \"...\", value = 1 }");
     let Dynamic::Table(entries, _) = item else { return Err(wrong().at(item.place())) };
     let (mut when, mut value) = (None, None);
-    for (key, entry) in entries {
+    for (key, entry) in entries.iter() {
         match &**key {
             "when" => when = Some(expression_in(entry)?),
             "value" => value = Some(entry.clone()),

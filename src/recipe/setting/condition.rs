@@ -1,5 +1,6 @@
 //! The conditions of `requires` and `verify`.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
@@ -101,16 +102,14 @@ impl Condition {
             Some(name) => format!("{name} has no value"),
             None => "a value is missing".to_owned(),
         };
-        Judged::NotChecked(format!(
-            "not checked: `{}`, as {cause}",
-            one_line(&self.expression.source)
-        ))
+        let source = self.expression.source.split_whitespace().join(" ");
+        Judged::NotChecked(format!("not checked: `{source}`, as {cause}"))
     }
 
     fn explain(&self, scope: Scope) -> String {
         // The message may use a value that is missing, which is then why the test is not true.
         if let Some(Ok(message)) = self.message.as_ref().map(|message| message.get(scope)) {
-            return one_line(&message);
+            return message.split_whitespace().join(" ");
         }
         let (start, first_link) =
             if self.is_failure { ("it fails if", "and") } else { ("it needs", "but") };
@@ -137,10 +136,6 @@ impl Condition {
             Judged::Missed(message) => Err(Error::lacking(message).at(&self.expression.place)),
         }
     }
-}
-
-fn one_line(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
 impl<'de> Deserialize<'de> for Condition {

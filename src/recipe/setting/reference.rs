@@ -28,7 +28,7 @@ impl<'de> Deserialize<'de> for Reference {
         let when = expression("when").map_err(note_mistake)?;
         let filter = expression("where").map_err(note_mistake)?;
         let row = |row: Dynamic| match row {
-            Dynamic::Table(entries, _) => Ok(entries.into_iter().collect()),
+            Dynamic::Table(entries, _) => Ok(*entries),
             other => Err(note_mistake(Error::usage("expected a table").at(other.place()))),
         };
         let mut entries = match table.shift_remove("rows") {
