@@ -77,6 +77,12 @@ pub struct Place {
     pub range: Range<usize>,
 }
 
+impl PartialEq for Place {
+    fn eq(&self, other: &Place) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.range == other.range
+    }
+}
+
 impl Place {
     /// All of a text that comes from no file.
     pub fn whole(name: &str, text: &str) -> Place {

@@ -66,9 +66,9 @@ impl Plan {
     fn uses_for_result<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Use> {
         let mut conditions: Vec<&Use> = step.requires().iter().flat_map(|it| it.uses()).collect();
         conditions.extend(step.when.iter().flat_map(|when| when.uses()));
-        self.recipe().uses_of(step).filter(move |used| {
-            conditions.iter().all(|condition| condition.place.range != used.place.range)
-        })
+        self.recipe()
+            .uses_of(step)
+            .filter(move |used| conditions.iter().all(|condition| condition.place != used.place))
     }
 
     fn gpu_architectures(&self) -> Result<BTreeSet<String>> {

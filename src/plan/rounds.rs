@@ -26,7 +26,7 @@ impl Plan {
     }
 
     /// The tables that rest on a run step.
-    pub fn tables_behind(&self, step: &str) -> Vec<&Spec> {
+    pub fn tables_on(&self, step: &str) -> Vec<&Spec> {
         let all = self.specs();
         let reads = |spec: &&Spec| spec.roots(&all).iter().any(|root| root.from == step);
         all.iter().copied().filter(reads).collect()

@@ -189,7 +189,7 @@ impl Step {
     /// Makes the step unconditional.
     pub fn drop_when(&mut self) {
         let Some(when) = self.when.take() else { return };
-        let is_its = |used: &Use| when.uses().iter().any(|own| own.place.range == used.place.range);
+        let is_its = |used: &Use| when.uses().iter().any(|own| own.place == used.place);
         self.uses.retain(|used| !is_its(used));
     }
 }

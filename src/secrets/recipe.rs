@@ -1,6 +1,10 @@
 //! Finds the secrets that stand in a recipe's own text.
 
-const COMMANDS: [&str; 5] = ["run", "build", "serve", "cleanup", "setup"];
+use itertools::Itertools;
+
+/// The keys that hold a command, or some of its words.
+const COMMANDS: [&str; 10] =
+    ["run", "build", "serve", "prepare", "cleanup", "setup", "command", "make", "cmake", "args"];
 
 /// Takes note of the secrets that are written out in a recipe, also in steps that will not run.
 pub fn learn_from_recipe(text: &str) {
@@ -21,6 +25,9 @@ fn learn_from_table(table: &toml::Table, names: Option<&str>) {
             }
             (toml::Value::String(text), None) if COMMANDS.contains(&key.as_str()) => {
                 super::learn("", text);
+            }
+            (toml::Value::Array(words), None) if COMMANDS.contains(&key.as_str()) => {
+                super::learn("", &words.iter().filter_map(toml::Value::as_str).join(" "));
             }
             (toml::Value::Table(inner), None) => {
                 let is_of_names = ["env", "params", "set"].contains(&key.as_str());

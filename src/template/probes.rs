@@ -32,7 +32,9 @@ except importlib.metadata.PackageNotFoundError:
 
 /// Whether the text of an expression calls one of these functions.
 pub fn looks_at_machine(source: &str) -> bool {
-    NAMES.iter().any(|name| source.contains(&format!("{name}(")))
+    let is_called =
+        |name| source.split(name).skip(1).any(|rest| rest.trim_start().starts_with('('));
+    NAMES.into_iter().any(is_called)
 }
 
 pub(super) fn add_to(environment: &mut Environment) {

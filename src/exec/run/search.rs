@@ -60,7 +60,7 @@ fn run_round(
 ) -> Result<Option<Trial>> {
     let plan = work.plan.for_round(round, &hosts)?;
     let ids = Vec::from_iter(nodes.iter().map(|node| step_id(&plan, *node)));
-    let specs = plan.tables_behind(&ids[0].step);
+    let specs = plan.tables_on(&ids[0].step);
     for spec in &specs {
         let (recipe, table) = (spec.heading.recipe.clone(), spec.heading.step.clone());
         work.emit(Event::Points { recipe, table, points: spec.points.clone() });
@@ -75,7 +75,7 @@ fn run_round(
 /// How far behind its peers a pair may be, if the recipe or its suite says so.
 fn own_limit(work: &Work, step: &str) -> Option<f64> {
     let of_suite = work.recorder.with_run(|run| run.membership(&work.plan.recipe().name).within);
-    let gates = work.plan.tables_behind(step).into_iter().flat_map(|spec| &spec.gates.peers);
+    let gates = work.plan.tables_on(step).into_iter().flat_map(|spec| &spec.gates.peers);
     let own = gates.filter(|peers| peers.over == HOST).map(|peers| peers.within);
     own.chain(of_suite).reduce(f64::min)
 }

@@ -38,6 +38,17 @@ fn a_fleet_keeps_no_secret_of_its_flags_or_of_a_prelude_that_fails() {
 }
 
 #[test]
+fn a_step_that_does_not_run_leaves_no_secret_of_any_of_its_commands() {
+    let sandbox = Sandbox::with_recipe(
+        "step.r.run = 'true'
+         step.b = { when = 'false', make = ['HF_TOKEN=SEKRET-1'] }
+         step.s = { when = 'false', run = ['x', '--api-key', 'SEKRET-2'], prepare = 'HF_TOKEN=SEKRET-3 x' }",
+    );
+    sandbox.pipe("run r.toml --out o").exits(0);
+    assert_no_secret_in(&sandbox, "o");
+}
+
+#[test]
 fn a_masked_wrapper_is_asked_for_again() {
     let sandbox = Sandbox::with_recipe(&format!("step.r.run = 'echo ${{#API_KEY}}'{TABLE}"));
     let wrap = "--wrap 'env API_KEY=SEKRET-1'";
