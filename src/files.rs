@@ -156,16 +156,19 @@ pub fn copy_tree_and(from: &Path, to: &Path, amend: impl FnOnce() -> Result<()>)
 /// Gives all files of a source tree one time, so that make remakes none of them from another. Only
 /// compiled files get an earlier one: left over from an older source, they must be remade.
 pub fn level_times(root: &Path) -> Result<()> {
+    const COMPILED: [&str; 7] = ["ptx", "fatbin", "bc", "spv", "gch", "pch", "class"];
     let (now, minute) = (SystemTime::now(), std::time::Duration::from_secs(60));
-    let level = |file: File| {
-        let mut start = [0; 7];
-        let is_compiled = file.read_exact_at(&mut start, 0).is_ok()
+    let level = |path: &Path| {
+        let (file, mut start) = (File::open(path)?, [0; 7]);
+        let is_binary = file.read_exact_at(&mut start, 0).is_ok()
             && (start.starts_with(b"\x7fELF") || &start == b"!<arch>");
+        let is_compiled =
+            is_binary || path.extension().is_some_and(|own| COMPILED.iter().any(|it| own == *it));
         file.set_modified(now - minute * if is_compiled { 2 } else { 1 })
     };
     for (path, _) in walk(root, |path| !is_git_folder(path))?.iter().filter(|(_, m)| m.is_file()) {
         let path = root.join(path);
-        File::open(&path).and_then(level).cannot("set the time of", &path)?;
+        level(&path).cannot("set the time of", &path)?;
     }
     Ok(())
 }

@@ -46,6 +46,10 @@ impl<'a> Stages<'a> {
         let snapshot = Snapshot::for_plan(work.plan);
         Stages { work, snapshot, builds: Builds::new(work), evidence: Evidence::new(work) }
     }
+
+    fn obstacle(&self, node: NodeId) -> Option<String> {
+        self.work.obstacle(node).or_else(|| self.builds.installed.obstacle(self.work, node))
+    }
 }
 
 /// `on_start` is called when a plan's turn has come.
@@ -134,7 +138,7 @@ fn is_ready(work: &Work, batch: &Batch) -> bool {
 fn run_batch(work: &Work, stages: &Stages, batch: Batch, services: &mut Services) {
     let mut runnable = Vec::new();
     for node in batch.nodes {
-        match [node].iter().chain(&batch.services).find_map(|node| work.obstacle(*node)) {
+        match [node].iter().chain(&batch.services).find_map(|node| stages.obstacle(*node)) {
             Some(cause) => work.block(node, cause),
             None => runnable.push(node),
         }
@@ -200,7 +204,7 @@ fn thread_count(nodes: &[Pending], jobs: usize) -> usize {
 
 fn run_node((stages, node): Pending, ticket: Option<Ticket>) {
     let work = stages.work;
-    if let Some(cause) = work.obstacle(node) {
+    if let Some(cause) = stages.obstacle(node) {
         return work.block(node, cause);
     }
     match (&work.plan.graph[node].action, ticket) {

@@ -225,13 +225,15 @@ impl Lister<'_> {
             return Ok(kept);
         }
         let is_repository = move |path: &Path| uses_rules && path.join(".git").exists();
-        let store = self.store.base().to_owned();
+        let of_store = self.store.folders();
         let mut walk = ignore::WalkBuilder::new(folder);
         walk.standard_filters(uses_rules).hidden(false).ignore(false).require_git(is_in_repository);
         walk.filter_entry(move |entry| {
             let path = entry.path();
             let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-            let is_own = uses_rules && is_folder && (path == store || is_record(path));
+            let is_own = uses_rules
+                && is_folder
+                && (of_store.iter().any(|it| it == path) || is_record(path));
             let is_nested = entry.depth() > 1 && path.parent().is_some_and(is_repository);
             !(files::is_git_folder(path) || is_own || is_nested)
         });

@@ -147,6 +147,20 @@ impl Store {
         self.root.parent().unwrap_or(&self.root)
     }
 
+    /// What this user's fleets keep here. Each user has their own, and so executes no program that another has put there.
+    fn fleet_folder(&self) -> PathBuf {
+        self.base().join(format!("fleet-{}", crate::process::caller().0))
+    }
+
+    /// What is `pipe`'s own in the base, which can also hold the user's files.
+    pub fn folders(&self) -> [PathBuf; 2] {
+        [self.root.clone(), self.fleet_folder()]
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        self.folders().iter().any(|folder| path.starts_with(folder))
+    }
+
     /// The folder of all sources and builds.
     pub fn trees(&self) -> PathBuf {
         self.root.join("trees")

@@ -13,13 +13,14 @@ pub fn is_record(folder: &Path) -> bool {
 }
 
 pub(super) struct OwnFolders {
-    store: Option<PathBuf>,
+    of_store: Vec<PathBuf>,
     known: HashMap<PathBuf, bool>,
 }
 
 impl OwnFolders {
     pub fn new(store: &Store) -> OwnFolders {
-        OwnFolders { store: store.base().canonicalize().ok(), known: HashMap::new() }
+        let of_store = store.folders().iter().flat_map(|it| it.canonicalize()).collect();
+        OwnFolders { of_store, known: HashMap::new() }
     }
 
     /// Whether `path`, from `root`, is one of them or lies in one.
@@ -27,7 +28,9 @@ impl OwnFolders {
         let below_root = path.ancestors().filter(|folder| folder.file_name().is_some());
         below_root.map(|folder| root.join(folder)).any(|folder| {
             *self.known.entry(folder).or_insert_with_key(|folder| {
-                folder.is_dir() && (is_record(folder) || folder.canonicalize().ok() == self.store)
+                let is_of_store =
+                    || folder.canonicalize().is_ok_and(|it| self.of_store.contains(&it));
+                folder.is_dir() && (is_record(folder) || is_of_store())
             })
         })
     }

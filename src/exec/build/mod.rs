@@ -1,5 +1,6 @@
 //! Makes the tree of a build step, unless the store has one for its key.
 
+mod installed;
 pub mod key;
 pub mod portable;
 pub mod slots;
@@ -29,6 +30,7 @@ use crate::store::key::Key;
 use crate::store::reads::Reads;
 use crate::store::usage::User;
 use crate::{files, limits, secrets, text};
+use installed::Installed;
 use key::KeyMaker;
 use slots::Ticket;
 use watched::Watcher;
@@ -45,6 +47,7 @@ pub struct Builds<'a> {
     /// The hash of each file outside the store that they have read.
     files_read: Mutex<FilesRead>,
     read_before_resume: FilesRead,
+    pub installed: Installed,
 }
 
 impl<'a> Builds<'a> {
@@ -64,6 +67,7 @@ impl<'a> Builds<'a> {
             shared_keys: Mutex::default(),
             files_read: Mutex::new(before.clone()),
             read_before_resume: before,
+            installed: Installed::default(),
         }
     }
 
@@ -199,6 +203,7 @@ impl Attempt<'_> {
             self.record.origin = engine.resolver.store.origin_of(&tree).map(Box::new);
         }
         self.note_reads(&reads)?;
+        self.builds.installed.note(work, self.node, &reads);
         if let Some(shared_key) = shared_key {
             self.builds
                 .shared_keys

@@ -36,7 +36,7 @@ struct Request {
 /// What a command and its descendants have used.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Trace {
-    /// Outside its own folder and in the order of first use, less what it only wrote.
+    /// Outside its own folder and in the order of first use, and then the files that it has only written.
     pub accesses: Vec<Access>,
     /// The files of its own folder that were read by a process that listed a folder outside.
     pub read_by_listers: Vec<AnyPath>,
@@ -58,6 +58,8 @@ pub struct Access {
     pub found: Option<Version>,
     /// Present for a file that the command has also written. `found` is then what it has left.
     pub written: Option<Written>,
+    /// For a folder, the entries that others have added since the command first listed it.
+    pub gained: Vec<AnyPath>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -117,7 +119,7 @@ impl Access {
     /// For a path that is known to matter, though no trace has shown it.
     pub fn assumed(path: PathBuf, usage: Use) -> Access {
         let (real, found) = (notebook::real_path(&path).into(), Version::at(&path));
-        Access { path: path.into(), real, usage, found, written: None }
+        Access { path: path.into(), real, usage, found, written: None, gained: Vec::new() }
     }
 }
 

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::{Access, Request, Trace, Use, Version, Written};
 use crate::process::program;
@@ -27,6 +28,8 @@ pub struct Notebook {
     /// What was at each real path outside before the first attempt to write it.
     written: HashMap<PathBuf, Option<Version>>,
     own_written: HashSet<PathBuf>,
+    /// The entries of each folder outside when it was first listed.
+    listed: HashMap<PathBuf, HashSet<OsString>>,
     programs: HashSet<PathBuf>,
     /// The own files that each process has opened. Those of a process that has listed no folder
     /// outside go when it ends.
@@ -42,6 +45,10 @@ pub fn real_path(path: &Path) -> PathBuf {
         (Some(folder), Some(name)) => real_path(folder).join(name),
         _ => path.to_owned(),
     })
+}
+
+fn names_in(folder: &Path) -> impl Iterator<Item = OsString> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
 /// These are not files, and mean something else to each process.
@@ -61,6 +68,7 @@ impl Notebook {
             settled: Default::default(),
             written: HashMap::new(),
             own_written: HashSet::new(),
+            listed: HashMap::new(),
             programs: HashSet::new(),
             own_opened: HashMap::new(),
             listers: HashSet::new(),
@@ -99,6 +107,8 @@ impl Notebook {
         let is_listing = is_folder && usage == Use::Opened;
         if is_listing {
             self.listers.insert(pid);
+            let folder = access.path.to_path_buf();
+            self.listed.entry(folder).or_insert_with_key(|folder| names_in(folder).collect());
         }
         access.usage =
             access.usage.max(if is_listing && is_searcher(pid) { Use::Searched } else { usage });
@@ -210,6 +220,10 @@ impl Notebook {
         let made_above = |path: &Path| {
             path.ancestors().find(|above| made.contains(&above.to_path_buf())).map(Path::to_owned)
         };
+        let how_written = |made: &Path| match self.written[made] {
+            None => Written::Created,
+            Some(_) => Written::Changed,
+        };
         let mut accesses = Vec::new();
         for (path, mut access) in std::mem::take(&mut self.accesses) {
             // A link that the command has made may be gone, and what it led to still counts.
@@ -226,14 +240,24 @@ impl Notebook {
             if let Some(made) =
                 made.filter(|_| access.usage > Use::LookedAt && access.real.is_file())
             {
-                let is_new = self.written[&made].is_none();
-                access.written = Some(if is_new { Written::Created } else { Written::Changed });
+                access.written = Some(how_written(&made));
                 access.found = Version::at(&access.real);
                 counts = true;
+            }
+            if let Some(then) = self.listed.get(&path) {
+                let is_gained = |name: &OsString| {
+                    !then.contains(name) && !self.written.contains_key(&access.real.join(name))
+                };
+                let gained = names_in(&path).filter(is_gained);
+                access.gained = gained.map(|name| access.path.join(name).into()).collect();
             }
             if counts && !self.is_own(&access.real) && !is_of_kernel(&access.real) {
                 accesses.push(access);
             }
+        }
+        for file in made.iter().filter(|path| path.is_file() && !self.is_own(path)).sorted() {
+            let written = Some(how_written(file));
+            accesses.push(Access { written, ..Access::assumed(file.to_path_buf(), Use::LookedAt) });
         }
         let of_listers = self.listers.iter().filter_map(|pid| self.own_opened.get(pid)).flatten();
         let mut texts = BTreeSet::from_iter(

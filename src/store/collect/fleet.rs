@@ -42,7 +42,7 @@ impl Cache {
     }
 
     pub fn folder(self, store: &Store) -> PathBuf {
-        own_folder(store).join(self.names().0)
+        store.fleet_folder().join(self.names().0)
     }
 
     /// Whether a file is there as [`Cache::keep`] has left it. It then counts as used.
@@ -96,13 +96,8 @@ impl Cache {
     }
 }
 
-/// Each user has their own, and so executes no program that another has put there.
-fn own_folder(store: &Store) -> PathBuf {
-    store.base().join(format!("fleet-{}", process::caller().0))
-}
-
 fn lock_path(store: &Store) -> PathBuf {
-    own_folder(store).join("lock")
+    store.fleet_folder().join("lock")
 }
 
 /// The file beside `path` that has its hash.
@@ -119,7 +114,7 @@ pub struct CacheUse {
 impl CacheUse {
     pub fn begin() -> Result<CacheUse> {
         let store = Store::read_only()?;
-        let folder = own_folder(&store);
+        let folder = store.fleet_folder();
         // The bundles hold sources, which may be private.
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).cannot("create", &folder)?;
         let lock = LockFile::open(&lock_path(&store))?;

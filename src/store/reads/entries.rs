@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::process::tracer::{Access, Use};
@@ -25,6 +26,9 @@ const NOTES: [&str; 16] = [
     "txt", "md", "log", "out", "err", "csv", "json", "toml", "html", "pdf", "png", "svg", "bundle", "bak", "orig", "tmp",
 ];
 
+/// The endings of what a tool keeps from one run to the next.
+const DATABASES: [&str; 8] = ["db", "sqlite", "sqlite3", "cache", "dat", "idx", "lock", "pid"];
+
 /// The folders of a prefix that packages install into.
 #[rustfmt::skip]
 const OF_PREFIX: [&str; 10] = [
@@ -39,6 +43,19 @@ pub fn ending(entry: &Path) -> Option<String> {
 
 pub fn has_ending(entry: &Path, endings: &[&str]) -> bool {
     ending(entry).is_some_and(|it| endings.contains(&it.as_str()))
+}
+
+/// A program, a library, a header or a source.
+pub fn is_code(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    has_ending(file, &SOURCES)
+        || has_ending(file, &LOOKED_UP)
+        || name.contains(".so.")
+        || file.metadata().is_ok_and(|it| it.mode() & 0o111 != 0)
+}
+
+pub fn is_log_or_database(file: &Path) -> bool {
+    ending(file).is_none() || has_ending(file, &NOTES) || has_ending(file, &DATABASES)
 }
 
 pub fn is_part_of_prefix(folder: &Path) -> bool {

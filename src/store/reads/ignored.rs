@@ -51,18 +51,19 @@ pub struct Ignored {
     /// Folders that differ from one job or login to the next. It does not matter whether these and the
     /// folders above them exist.
     passing: Vec<PathBuf>,
+    /// The PATH's folders come and go too. But a folder above one, such as `/usr/local/cuda`, can be a
+    /// toolkit that a build looks for, and a link to one can be switched.
+    on_path: Vec<PathBuf>,
     temporary: Vec<PathBuf>,
 }
 
 impl Ignored {
     /// `variables` are those of the build.
-    pub fn new(variables: &BTreeMap<String, String>, store: &Path) -> Ignored {
+    pub fn new(variables: &BTreeMap<String, String>, store: &[PathBuf]) -> Ignored {
         let value =
             |name: &str| variables.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let mut caches = vec![
-            store.to_owned(),
-            format!("/run/user/{}/ccache-tmp", crate::process::caller().0).into(),
-        ];
+        let mut caches = store.to_vec();
+        caches.push(format!("/run/user/{}/ccache-tmp", crate::process::caller().0).into());
         for (variable, in_home, names) in OF_TOOLS {
             let folder = value(variable).or_else(|| Some(value("HOME")?.join(in_home)));
             caches.extend(
@@ -71,14 +72,14 @@ impl Ignored {
         }
         let temporary =
             Vec::from_iter(value("TMPDIR").into_iter().chain(["/tmp".into(), "/var/tmp".into()]));
-        let on_path = variables.get("PATH").into_iter().flat_map(std::env::split_paths);
-        let passing = on_path.chain(temporary.clone()).chain(caches.clone()).collect();
+        let on_path = variables.get("PATH").into_iter().flat_map(std::env::split_paths).collect();
+        let passing = [&temporary[..], &caches].concat();
         let trees = caches.into_iter().chain(OF_HOST.map(PathBuf::from)).collect();
         let with_real = |paths: Vec<PathBuf>| {
             let real = Vec::from_iter(paths.iter().flat_map(|path| path.canonicalize()));
             paths.into_iter().chain(real).collect()
         };
-        Ignored { trees: with_real(trees), passing, temporary }
+        Ignored { trees: with_real(trees), passing, on_path, temporary }
     }
 
     pub fn holds(&self, access: &Access) -> bool {
@@ -93,9 +94,16 @@ impl Ignored {
             Some(Version::Folder { .. }) if access.usage > Use::LookedAt => {
                 self.temporary.iter().any(|it| it == path)
             }
-            Some(Version::Folder { .. }) => is_passing(),
-            None => is_passing() || is_temporary(),
+            Some(Version::Folder { .. }) => {
+                is_passing() || self.leads_to_path(path) && access.real == access.path
+            }
+            None => is_passing() || is_temporary() || self.on_path.iter().any(|it| it == path),
         }
+    }
+
+    /// Whether `folder` is one of the PATH's, or lies above one.
+    pub fn leads_to_path(&self, folder: &Path) -> bool {
+        self.on_path.iter().any(|it| it.starts_with(folder))
     }
 
     pub fn has_tree_of(&self, path: &Path) -> bool {

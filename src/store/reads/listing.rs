@@ -1,4 +1,4 @@
-//! Decides whether a new entry in a folder that a build has listed would change that build.
+//! Decides whether a new or lost entry in a folder that a build has listed would change that build.
 //!
 //! Python, cmake and make list a folder and then look for a name in the list, which no system call
 //! shows. If every new entry counted there, any package that is installed would cause a rebuild. So in
@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Change;
 use super::entries::{self, LOOKED_UP, SOURCES, ending};
 use super::ignored::Ignored;
 use crate::files::PYTHON_CACHE;
 use crate::process::tracer::{Access, Use};
 use crate::store::fingerprint;
+use crate::text::AnyPath;
 
 /// Stands for the ending of any pattern.
 const ANY: &str = "*";
@@ -26,6 +28,9 @@ pub struct Listing {
     /// While this is the same, so are the entries.
     stamp: Option<String>,
     entries: BTreeSet<u32>,
+    /// The entries that it did not use, but whose names alone may have decided something.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    noticed: Vec<AnyPath>,
     /// The build used every entry, as `cp -r` does.
     is_all_used: bool,
     /// The endings of which it used every entry, as `*.c` does.
@@ -118,9 +123,12 @@ impl Listing {
         ignored: &Ignored,
         words: &mut Words,
     ) -> Listing {
-        let stamp = folder.path.metadata().ok().as_ref().and_then(fingerprint::settled_stamp);
-        let (mut hashes, mut by_ending) = (BTreeSet::new(), BTreeMap::new());
-        for entry in entries_of(&folder.path) {
+        let settled = folder.path.metadata().ok().filter(|_| folder.gained.is_empty());
+        let stamp = settled.as_ref().and_then(fingerprint::settled_stamp);
+        let gained = HashSet::<&Path>::from_iter(folder.gained.iter().map(|path| &**path));
+        let (mut hashes, mut by_ending, mut unused) =
+            (BTreeSet::new(), BTreeMap::new(), Vec::new());
+        for entry in entries_of(&folder.path).filter(|entry| !gained.contains(&**entry)) {
             hashes.insert(name_hash(&entry));
             let name = entry.file_name().unwrap_or_default();
             let is_used = used.contains(&*entry) || used.contains(&*folder.real.join(name));
@@ -129,6 +137,7 @@ impl Listing {
             }
             if is_used || !ignored.has_tree_of(&entry) {
                 *by_ending.entry(ending(&entry)).or_insert(true) &= is_used;
+                unused.extend((!is_used).then_some(entry));
             }
         }
         let has_unused = by_ending.values().any(|is_used| !is_used);
@@ -145,22 +154,30 @@ impl Listing {
             && (folder.usage != Use::Searched || words.has_pattern(ANY));
         let is_all_used =
             if hashes.is_empty() { is_asked_for } else { !has_unused && !by_ending.is_empty() };
-        Listing {
+        let mut listing = Listing {
             stamp,
             entries: hashes,
+            noticed: Vec::new(),
             is_all_used,
             used_endings: by_ending.into_keys().flatten().collect(),
             is_search_place,
-        }
+        };
+        unused.retain(|entry| listing.would_take(entry, words));
+        let names = unused.iter().filter_map(|entry| entry.file_name());
+        listing.noticed = names.map(|name| PathBuf::from(name).into()).collect();
+        listing
     }
 
-    /// The first entry that the folder has gained and the build might use.
-    pub fn new_entry(&self, folder: &Path, now: &Metadata, words: &Words) -> Option<PathBuf> {
+    /// The first entry that the folder has gained or lost, and that the build might care for.
+    pub fn change(&self, folder: &Path, now: &Metadata, words: &Words) -> Option<Change> {
         if self.stamp == Some(fingerprint::stamp(now)) {
             return None;
         }
         let new = entries_of(folder).filter(|entry| !self.entries.contains(&name_hash(entry)));
-        new.filter(|entry| self.would_take(entry, words)).min()
+        let new = new.filter(|entry| self.would_take(entry, words)).min();
+        let noticed = self.noticed.iter().map(|name| folder.join(&**name));
+        let lost = || noticed.filter(|entry| entry.symlink_metadata().is_err()).min();
+        new.map(Change::New).or_else(|| lost().map(Change::Gone))
     }
 
     fn would_take(&self, entry: &Path, words: &Words) -> bool {

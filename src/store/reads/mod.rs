@@ -42,9 +42,9 @@ struct Read {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     real: Option<AnyPath>,
     state: State,
-    /// The build wrote it too, and would do so again if it were gone.
+    /// It counts only while it exists: a file that the build has written, or a link on the way to a folder of the PATH.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_own: bool,
+    may_go: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -174,7 +174,7 @@ impl Reads {
 
     /// A short hash of each file that it used, by its path, with `~` for the home folder.
     pub fn files(&self) -> impl Iterator<Item = (String, String)> {
-        self.paths.iter().filter(|read| !read.is_own).filter_map(|read| {
+        self.paths.iter().filter(|read| !read.may_go).filter_map(|read| {
             let State::File { content, .. } = &read.state else { return None };
             let path = without_dots(&read.path);
             let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
@@ -187,6 +187,15 @@ impl Reads {
         })
     }
 
+    /// Each program or library that it has put outside its folder, and whether that is still as it left it.
+    pub fn installed<'a>(
+        &'a self,
+        fingerprints: &'a Fingerprints,
+    ) -> impl Iterator<Item = (&'a Path, bool)> {
+        let written = self.paths.iter().filter(|read| read.is_installed());
+        written.map(|read| (&*read.path, read.change(&self.words, fingerprints).is_none()))
+    }
+
     /// How many paths it looked for in vain.
     pub fn absent_count(&self) -> usize {
         self.paths.iter().filter(|read| matches!(read.state, State::Absent)).count()
@@ -194,12 +203,16 @@ impl Reads {
 }
 
 impl Read {
+    fn is_installed(&self) -> bool {
+        self.may_go && matches!(self.state, State::File { .. }) && entries::is_code(&self.path)
+    }
+
     fn change(&self, words: &Words, fingerprints: &Fingerprints) -> Option<Change> {
         let path = self.path.to_path_buf();
         let now = match (&self.state, fs::metadata(&path)) {
             (State::Absent, now) => return now.is_ok().then_some(Change::New(path)),
             (State::Unsteady, _) => return Some(Change::Content(path)),
-            (_, Err(_)) => return (!self.is_own).then_some(Change::Gone(path)),
+            (_, Err(_)) => return (!self.may_go).then_some(Change::Gone(path)),
             (_, Ok(now)) => now,
         };
         match &self.state {
@@ -210,8 +223,7 @@ impl Read {
                 if is_same { self.new_target() } else { Some(Change::Content(path)) }
             }
             State::Folder(listing) if now.is_dir() => {
-                let new_entry = || listing.as_ref()?.new_entry(&path, &now, words).map(Change::New);
-                self.new_target().or_else(new_entry)
+                self.new_target().or_else(|| listing.as_ref()?.change(&path, &now, words))
             }
             _ => Some(Change::Content(path)),
         }

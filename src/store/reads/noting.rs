@@ -6,7 +6,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::entries::{self, LOOKED_UP, SOURCES};
+use super::entries;
 use super::ignored::Ignored;
 use super::listing::{Listing, Words};
 use super::{Content, Read, Reads, Search, State, can_be_run};
@@ -41,9 +41,9 @@ impl Observed {
 
     pub fn into_reads(self, store: &Store) -> Result<Reads> {
         let path = self.callers("PATH");
-        let ignored = Ignored::new(&self.variables, store.base());
+        let ignored = Ignored::new(&self.variables, &store.folders());
         let mut accesses: IndexMap<&Path, &Access> = IndexMap::new();
-        for access in self.accesses.iter().filter(|it| !ignored.holds(it) && !is_shared_state(it)) {
+        for access in self.accesses.iter().filter(|it| !ignored.holds(it) && !is_by_product(it)) {
             let known = accesses.entry(&access.path).or_insert(access);
             if access.usage > known.usage {
                 *known = access;
@@ -77,8 +77,9 @@ impl Observed {
             }
             let is_linked = access.found.is_some() && access.real != access.path;
             let real = is_linked.then(|| access.real.clone());
-            let is_own = access.written.is_some();
-            reads.paths.push(Read { path: access.path.clone(), real, state, is_own });
+            let may_go = access.written.is_some()
+                || access.usage == Use::LookedAt && ignored.leads_to_path(&access.path);
+            reads.paths.push(Read { path: access.path.clone(), real, state, may_go });
         }
         reads.search = path.map(|path| search(path, accesses.keys().copied()));
         Ok(reads)
@@ -93,10 +94,16 @@ impl Observed {
     }
 }
 
-/// A log or a tool's database, which each build changes. If it counted, each would outdate the others.
-fn is_shared_state(access: &Access) -> bool {
-    let is_code = [&SOURCES[..], &LOOKED_UP].iter().any(|it| entries::has_ending(&access.path, it));
-    access.written == Some(Written::Changed) && !is_code
+/// A file that the build has written, and that says nothing of its result. If a log or a tool's database
+/// counted, each build would outdate the others.
+fn is_by_product(access: &Access) -> bool {
+    match access.written {
+        None => false,
+        Some(_) if entries::is_code(&access.path) => false,
+        Some(_) if access.usage == Use::LookedAt => true,
+        Some(Written::Changed) => entries::is_log_or_database(&access.path),
+        Some(Written::Created) => false,
+    }
 }
 
 fn state_now(access: &Access, store: &Store) -> State {

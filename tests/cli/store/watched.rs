@@ -249,6 +249,87 @@ fn a_file_that_changes_while_the_build_runs_makes_it_stale() {
 }
 
 #[test]
+fn an_entry_counts_that_comes_while_the_build_runs_or_goes_unopened() {
+    let sandbox = building(
+        "build = 'cat ROOT/parts/*.c | wc -l > out; touch ROOT/started; until test -e ROOT/.netrc; do sleep 0.01; done'\nenv.HOME = 'ROOT'",
+    );
+    sandbox.write("parts/a.c", "\n");
+    let run = sandbox.start("run r.toml");
+    sandbox.await_file("started");
+    sandbox.sh("echo > parts/b.c; touch .netrc");
+    run.wait().exits(0);
+    rebuilds(&sandbox, "ROOT/parts/b.c is new", "2");
+
+    let sandbox = building(
+        "make = []\nwrite.Makefile = 'all:; echo $(if $(wildcard ROOT/lib/libfast.so*),2,1) > out'",
+    );
+    sandbox.sh("mkdir lib; touch lib/libfast.so.1 lib/libother.so.1");
+    assert_eq!(figures(&sandbox, ""), ["2"]);
+    sandbox.sh("rm lib/libother.so.1");
+    is_cached(&sandbox);
+    sandbox.sh("rm lib/libfast.so.1");
+    rebuilds(&sandbox, "ROOT/lib/libfast.so.1 is gone", "1");
+}
+
+#[test]
+fn a_toolkit_counts_though_its_programs_are_on_the_path() {
+    let mut sandbox = building(
+        "build = 'if test -d ROOT/kit; then cat $(readlink -f ROOT/kit)/n; else echo 0; fi > out'",
+    );
+    let (root, path) = (sandbox.root(), sandbox.sh("echo $PATH"));
+    sandbox.set_env("PATH", &format!("{root}/kit/bin:{path}"));
+    sandbox.sh("mkdir -p {1,2}/bin; echo 1 > 1/n; echo 2 > 2/n");
+    assert_eq!(figures(&sandbox, ""), ["0"]);
+    sandbox.sh("ln -s 1 kit");
+    rebuilds(&sandbox, "ROOT/kit is new", "1");
+    sandbox.sh("ln -sfn 2 kit");
+    rebuilds(&sandbox, "ROOT/kit now leads to ROOT/2", "2");
+}
+
+#[test]
+fn a_file_counts_though_it_lies_beside_the_store_or_the_build_has_touched_it() {
+    for (file, first) in [("store/mine/n", "true"), ("k.inc", "touch"), ("k.in", "sed -i s/x/y/")] {
+        let sandbox = building(&format!("build = '{first} ROOT/{file}; cat ROOT/{file} > out'"));
+        sandbox.write(file, "1");
+        assert_eq!(figures(&sandbox, ""), ["1"]);
+        is_cached(&sandbox);
+        sandbox.write(file, "2");
+        rebuilds(&sandbox, &format!("ROOT/{file} changed"), "2");
+    }
+}
+
+#[test]
+fn a_program_that_is_installed_outside_is_never_that_of_another_build() {
+    let sandbox = Sandbox::with_recipe(&format!(
+        "params.versions = [1]
+         [step.b]
+         sweep.n = '{{{{ versions }}}}'
+         build = 'echo echo {{{{ n }}}} > p; install p {{{{ recipe.dir }}}}/prefix'
+         [step.r]
+         from = 'b'
+         run = 'sh {{{{ recipe.dir }}}}/prefix/p'{TABLE}"
+    ));
+    sandbox.sh("mkdir prefix");
+    for version in ["1", "2", "1"] {
+        assert_eq!(figures(&sandbox, &format!("--set versions={version}")), [version]);
+    }
+    sandbox.pipe("run r.toml").exits(0).never_says("building");
+    let both = sandbox.pipe("run r.toml --set versions=1,2 -j1").exits(1);
+    both.says("prefix/p has been replaced since `b[n=1]` installed it");
+}
+
+#[test]
+fn an_old_kernel_among_the_files_is_compiled_again() {
+    let sandbox = Sandbox::with_recipe(&format!(
+        "step.src.files = 'src'\nstep.b = {{ from = 'src', make = [] }}
+         step.r.run = 'cat {{{{ step.b.dir }}}}/k.ptx'{TABLE}"
+    ));
+    sandbox.write("src/Makefile", "k.ptx: k.cu\n\tcp k.cu k.ptx\n");
+    sandbox.sh("echo 1 > src/k.ptx; echo 2 > src/k.cu");
+    assert_eq!(figures(&sandbox, ""), ["2"]);
+}
+
+#[test]
 fn a_resumed_run_never_mixes_two_builds() {
     let sandbox = Sandbox::new();
     sandbox.write(

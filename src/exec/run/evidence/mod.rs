@@ -227,7 +227,7 @@ impl<'a> Evidence<'a> {
         let inside = program.strip_prefix(folder).ok();
         let is_on_host = job.container.is_none();
         // The host's programs say nothing of an image's.
-        if !is_on_host && inside.is_none() && !program.starts_with(self.work.store().base()) {
+        if !is_on_host && inside.is_none() && !self.work.store().holds(&program) {
             return None;
         }
         let path = recorded_path(&program, folder);
@@ -260,7 +260,7 @@ impl<'a> Evidence<'a> {
     /// Whether a file is the machine's own, and no part of a source or build.
     fn is_of_machine(&self, path: &Path) -> bool {
         path.is_absolute()
-            && !path.starts_with(self.work.store().base())
+            && !self.work.store().holds(path)
             && !path.starts_with(&self.work.recorder.folder)
     }
 
