@@ -26,4 +26,5 @@ pub mod request;
 pub mod resume;
 pub mod resume_fleet;
 pub mod retest;
+mod retest_hosts;
 pub mod run;

@@ -1,22 +1,18 @@
 //! `--retest`: runs again on the hosts that did not pass, and keeps the results of the others.
 
-use indexmap::IndexMap;
-
 use super::earlier::{Earlier, mismatch};
 use super::fleet::FleetOptions;
 use super::masked;
 use super::request::RunRequest;
+use super::retest_hosts::hosts_to_run;
+use crate::analysis::Assessment;
 use crate::analysis::work::{asked, defects};
-use crate::analysis::{Assessment, Kind, Verdict};
 use crate::error::{Error, Exit, Result};
 use crate::exec::Replay;
 use crate::hostlist;
-use crate::model::{HostEnd, KeyRole, Options, Retest, RunState, Source};
+use crate::model::{HostEnd, Options, Retest, RunState, Source};
 use crate::record::{Record, snapshot};
 use crate::secrets::MASK;
-
-/// With two partners, a slow pair tells which of its hosts is at fault.
-const PARTNERS: usize = 2;
 
 fn refusal(run: &str, why: &str) -> Error {
     Error::usage(format!("cannot retest {run}: {why}"))
@@ -174,89 +170,4 @@ fn check_recipes(old: &Record, request: &RunRequest) -> Result<(), String> {
         Some(name) => Err(format!("it did not run the recipe {name}")),
         None => Ok(()),
     }
-}
-
-/// A result that hosts have together is dropped if one of them runs again. So no host may lose the
-/// result on which it failed, and none may run without a partner.
-fn check_shared_steps(assessment: &Assessment, again: &IndexMap<String, String>) -> Result<()> {
-    let mut left_out = Vec::from_iter(assessment.bad_hosts().map(|host| host.name.as_str()));
-    left_out.retain(|name| !again.contains_key(*name) && was_reached(assessment, name));
-    let lack = if !left_out.is_empty() {
-        hostlist::brief(left_out)
-    } else if again.len() == 1 && assessment.hosts.iter().any(|it| it.verdict == Verdict::Pass) {
-        "a host that has passed, as a partner".to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(must_also_name(&lack))
-}
-
-fn must_also_name(lack: &str) -> Error {
-    Error::usage(format!("the run has steps across nodes, so --hosts must also name {lack}"))
-        .help("without --hosts, pipe chooses the hosts")
-}
-
-fn was_reached(assessment: &Assessment, host: &str) -> bool {
-    let mut own = assessment.findings.iter().filter(|it| it.host.as_deref() == Some(host));
-    !own.any(|finding| matches!(finding.kind, Kind::Unreachable | Kind::Unavailable))
-}
-
-/// The address of each host that runs again, by its name. A list of hosts gives the addresses, and
-/// leaves out the hosts that it lacks.
-fn hosts_to_run(
-    old: &Record,
-    assessment: &Assessment,
-    request: &RunRequest,
-    fleet: &FleetOptions,
-) -> Result<IndexMap<String, String>> {
-    let listed = fleet.listed_hosts()?;
-    let address = |name: &String| match &listed {
-        Some(listed) => listed.iter().find(|host| hostlist::name_of(host) == name).cloned(),
-        None => Some(name.clone()),
-    };
-    let with_address = |name: &String| Some((name.clone(), address(name)?));
-    // A search compares pairs with one another, so a part of the fleet would be judged by another standard.
-    if !old.run.searches.is_empty() {
-        let all = assessment.hosts.iter().map(|host| &host.name);
-        let lacking = all.clone().filter(|name| address(name).is_none());
-        let lacking = Vec::from_iter(lacking.filter(|name| was_reached(assessment, name)));
-        return match lacking.is_empty() {
-            true => Ok(all.filter_map(with_address).collect()),
-            false => Err(must_also_name(&hostlist::brief(lacking.into_iter().map(String::as_str)))),
-        };
-    }
-    // A fault of the fabric is of no host, and has those that it concerns as its partners.
-    let of_fabric = assessment.findings.iter().filter(|finding| finding.host.is_none());
-    let bad =
-        assessment.bad_hosts().map(|it| &it.name).chain(of_fabric.flat_map(|it| &it.partners));
-    let mut again: IndexMap<String, String> = bad.filter_map(with_address).collect();
-    if again.is_empty() {
-        let bad = hostlist::brief(assessment.bad_hosts().map(|host| host.name.as_str()));
-        return Err(Error::usage(format!(
-            "--hosts names none of the hosts that did not pass: {bad}"
-        )));
-    }
-    let mut steps = request.loaded.iter().flat_map(|one| one.recipe.steps.values());
-    let has_steps_across = steps.any(|step| step.runs_across_nodes());
-    let had_them = assessment.tables.iter().any(|table| table.key_with(KeyRole::Hosts).is_some());
-    if has_steps_across && (had_them || assessment.tables.is_empty()) {
-        // A host may be slow with only some of the others, so its partners come from its bad pairs.
-        let bad = again.len();
-        for finding in &assessment.findings {
-            let present = finding.partners.iter().filter(|name| again.contains_key(*name)).count();
-            let absent = finding.partners.iter().filter(|name| !again.contains_key(*name));
-            let more = absent.filter_map(with_address).take(PARTNERS.saturating_sub(present));
-            again.extend(Vec::from_iter(more));
-        }
-        let passing = assessment.hosts.iter().filter(|host| host.verdict == Verdict::Pass);
-        for (name, address) in passing.filter_map(|host| with_address(&host.name)) {
-            if again.len() < bad + PARTNERS {
-                again.insert(name, address);
-            }
-        }
-        // Each pair then has the name that it had.
-        again.sort_by_cached_key(|name, _| assessment.hosts.iter().position(|it| it.name == *name));
-        check_shared_steps(assessment, &again)?;
-    }
-    Ok(again)
 }

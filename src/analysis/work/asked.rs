@@ -11,10 +11,9 @@ use crate::record::Record;
 /// Each table of a run, also for each of its GPUs and methods. Other keys may follow from facts that a
 /// repair changes.
 fn planned(run: &Run) -> IndexSet<String> {
-    let mut all = IndexSet::new();
+    let mut all = IndexSet::from_iter(run.specs().map(|spec| spec.heading.name()));
     for spec in run.specs().filter(|spec| spec.hosts_key().is_none()) {
         let (heading, roles) = (&spec.heading, spec.key_roles());
-        all.insert(heading.name());
         for (key, role) in roles.into_iter().enumerate() {
             if role == KeyRole::Gpu || heading.method.as_ref() == Some(&heading.keys[key].name) {
                 let places = spec.points.iter().map(|point| heading.describe(&point.keys, [key]));

@@ -144,3 +144,50 @@ fn a_host_in_half_of_the_pairs_is_named_alone_though_neither_way_is_better() {
         "a pass, b pass, c fail, d pass"
     );
 }
+
+#[test]
+fn a_retest_must_have_a_host_with_which_the_bad_one_was_slow() {
+    let figure = "50 if 'a' in hosts and 'b' not in hosts and 'c' not in hosts else 100";
+    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
+    sandbox.pipe("run r.toml --hosts b,c,d,e,f,a --out first").exits(5);
+    sandbox.pipe("run --retest first --hosts a,b,c").exits(2).says("must also name d");
+}
+
+#[test]
+fn after_a_fault_of_the_fabric_all_hosts_run_again() {
+    let figure = "50 if ('a' in hosts or 'b' in hosts) and hosts | join != 'ab' else 100";
+    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
+    sandbox.pipe("run r.toml --hosts a,b,c,d,e,f --out first").exits(5);
+    sandbox.pipe("run --retest first --hosts a,b").exits(2).says("must also name");
+    sandbox.pipe("run --retest first").exits(5);
+}
+
+#[test]
+fn a_group_whose_step_never_ran_runs_again_as_a_whole() {
+    for table in ["", "step.t = { from = 'r', extract = 'v=(?<v>.+)', pool = 'same' }"] {
+        let sandbox = local_hosts(&format!(
+            "step.first.run = 'test -z \"${{IS_BROKEN:-}}\"; echo w=1'
+             step.own = {{ from = 'first', extract = 'w=(?<w>.+)' }}
+             step.r = {{ nodes = 'all', mpi = false, after = ['first'], run = 'test -z \"${{IS_CUT_OFF:-}}\"; echo v=1' }}
+             {table}"
+        ));
+        sandbox.write("n3.env", "IS_BROKEN=1");
+        sandbox.write("n6.env", "IS_CUT_OFF=1");
+        sandbox.pipe("run r.toml --hosts 'n[1-6]' --out first").exits(1);
+        sandbox.sh("rm n3.env");
+        sandbox.pipe("run --retest first --hosts 'n[1-3]'").exits(2).says("also name n[4-6]");
+        sandbox.pipe("run --retest first").exits(1).says("n6");
+    }
+}
+
+#[test]
+fn a_retest_that_loses_a_table_across_nodes_does_not_pass() {
+    let sandbox = local_hosts(&format!(
+        r#"step.r = {{ nodes = "pairs", mpi = false, when = "env.IS_GONE is undefined", run = "echo v={{{{ 10 if 'c' in hosts else 100 }}}}" }}
+           step.t = {{ from = "r", extract = 'v=(?<v>.+)', pool = "same", assert = ['v >= 90'] }}
+           {FIGURES}"#
+    ));
+    sandbox.pipe("run r.toml --hosts a,b,c,d --out first").exits(3);
+    sandbox.sh("for host in a b c d; do echo IS_GONE=1 >$host.env; done");
+    sandbox.pipe("run --retest first").exits(1).says("the retest has left out r.t");
+}
