@@ -40,16 +40,22 @@ impl VerdictLine {
 /// What findings of one part have in common if they are one fault.
 #[derive(PartialEq, Eq, Hash)]
 enum Fault<'a> {
-    Figures,
+    /// With the bad reading that explains them.
+    Figures(Option<&'a str>),
     /// Steps that fail, recipes that do not run or lines that cannot be read, one after another.
     Work(Kind),
     Other(Kind, &'a str),
 }
 
-impl Fault<'_> {
-    fn new(finding: &Finding) -> Fault<'_> {
+impl<'a> Fault<'a> {
+    /// A figure that no reading explains goes with the first of its part, among `all`, that one does.
+    fn new(finding: &'a Finding, all: &[&'a Finding]) -> Fault<'a> {
         match finding.kind {
-            kind if kind.is_of_figures() => Fault::Figures,
+            kind if kind.is_of_figures() => {
+                let of_part = all.iter().copied().filter(|other| other.part == finding.part);
+                let explained = [finding].into_iter().chain(of_part).find(|it| it.has_bad_reading);
+                Fault::Figures(explained.and_then(|it| it.cause.as_deref()))
+            }
             kind @ (Kind::StepFailed | Kind::NotMeasured | Kind::Unreadable) => Fault::Work(kind),
             kind => Fault::Other(kind, &finding.evidence),
         }
@@ -89,7 +95,7 @@ pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
 fn host_lines(findings: &[&Finding], needs_table: &dyn Fn(&Finding) -> bool) -> Vec<VerdictLine> {
     let mut faults: IndexMap<(&Option<Part>, Fault), Vec<&Finding>> = IndexMap::new();
     for finding in findings {
-        faults.entry((&finding.part, Fault::new(finding))).or_default().push(finding);
+        faults.entry((&finding.part, Fault::new(finding, findings))).or_default().push(finding);
     }
     let mut alike: IndexMap<_, Vec<&[&Finding]>> = IndexMap::new();
     for (index, own) in faults.values().enumerate() {
@@ -161,4 +167,21 @@ pub fn columns(lines: &[VerdictLine]) -> Vec<Column> {
     ];
     columns.retain(Column::is_filled);
     columns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_figures_of_one_gpu_have_a_line_for_each_bad_reading() {
+        let slow = |cause: Option<&str>| Finding {
+            cause: cause.map(String::from),
+            has_bad_reading: cause.is_some(),
+            ..Finding::suspect(Kind::Outlier, "it is slow").on(Part::gpu(Some(1), None))
+        };
+        let findings = [None, Some("a narrow link"), Some("heat"), Some("heat")].map(slow);
+        let lines = host_lines(&findings.each_ref(), &|_| false);
+        assert_eq!(Vec::from_iter(lines.iter().map(|line| &line.cause)), ["a narrow link", "heat"]);
+    }
 }
