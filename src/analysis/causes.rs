@@ -245,8 +245,8 @@ const SENSORS: [Sensor; 3] = [
 impl Sensor {
     /// The median of one GPU's samples, or else that of the GPU on which it is worst.
     fn worst(&self, run: &Run, device: Option<usize>) -> Option<f64> {
-        let traces = run.executions.iter().flat_map(|execution| &execution.telemetry.gpus);
-        let traces = traces.filter(|trace| device.is_none_or(|device| device == trace.device));
+        let traces =
+            run.gpu_traces().filter(|trace| device.is_none_or(|device| device == trace.device));
         let by_device = grouped_by(traces, |trace| trace.device).into_values();
         let medians =
             Vec::from_iter(by_device.filter_map(|own| Stat::Median.of(&readings(&own, self.read))));

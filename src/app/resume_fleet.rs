@@ -4,6 +4,8 @@
 use std::path::Path;
 
 use super::earlier::mismatch;
+use crate::analysis::work::defects;
+use crate::analysis::{Criteria, assess};
 use crate::error::{Error, Result};
 use crate::model::{Event, Run, RunState};
 use crate::record::{self, Record, Recorder};
@@ -41,6 +43,7 @@ pub(super) fn reopen(record: Record, now: &Run) -> Result<Recorder> {
     if record.run.bundle != now.bundle {
         return Err(mismatch("resume", &record.name(), "its recipes or sources have changed"));
     }
+    let defects = defects::known_after(&record, &assess(&record, Criteria::default()));
     let mut own = Record::open_events(&record.folder)?;
     own.run.options.within = now.options.within;
     own.run.options.strict |= now.options.strict;
@@ -48,6 +51,6 @@ pub(super) fn reopen(record: Record, now: &Run) -> Result<Recorder> {
     for host in &record.run.hosts {
         record::set_aside(&record::host_folder(&recorder.folder, &host.name))?;
     }
-    recorder.emit(Event::Restart)?;
+    recorder.emit(Event::Restart { defects })?;
     Ok(recorder)
 }

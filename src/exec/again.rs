@@ -124,6 +124,9 @@ impl Addition<'_> {
         let cause = self.refusal.as_ref().map(Error::headline).or(failure);
         let readings = run.health.take().map(|it| Box::new([it.before.clone(), it.last().clone()]));
         recorder.emit(Event::Round { readings, gpu_problems: run.gpu_problems })?;
+        if !run.followed.is_empty() {
+            recorder.emit(Event::Followed { gpus: run.followed })?;
+        }
 
         let mut points = recorder.with_run(|first| self.points(first));
         let inside = |path: String| recorder.relative(&folder.join(path));

@@ -34,6 +34,10 @@ pub enum Event {
     },
     Packages(super::Packages),
     Execution(Box<Execution>),
+    /// The host has taken part in an execution that another has led.
+    Followed {
+        gpus: Vec<super::GpuTrace>,
+    },
     Fault(Fault),
     /// The host's health after the measurements.
     Health(super::Readings),
@@ -52,7 +56,10 @@ pub enum Event {
     Host(HostEnd),
     Job(Job),
     /// A fleet is resumed, and has its hosts anew.
-    Restart,
+    Restart {
+        #[serde(default)]
+        defects: Vec<super::Defect>,
+    },
     Position {
         host: String,
         position: super::Position,
@@ -120,6 +127,7 @@ impl Run {
             }
             Event::Packages(packages) => add_new(&mut self.packages, packages),
             Event::Execution(execution) => self.executions.push(*execution),
+            Event::Followed { gpus } => self.followed.extend(gpus),
             Event::Fault(fault) => self.faults.push(fault),
             Event::Health(readings) => self.health.get_or_insert_default().after = Some(readings),
             Event::Round { readings, gpu_problems } => {
@@ -144,7 +152,10 @@ impl Run {
             }
             Event::Unavailable { hosts } => self.unavailable = hosts,
             Event::Job(job) => self.job = Some(job),
-            Event::Restart => (self.hosts, self.job) = (Vec::new(), None),
+            Event::Restart { defects } => {
+                (self.hosts, self.job) = (Vec::new(), None);
+                self.defects_before_resume = defects;
+            }
             Event::Position { host, position } => drop(self.topology.insert(host, position)),
             Event::Search(search) => self.searches.push(search),
             Event::SearchRound { recipe, step, round } => {

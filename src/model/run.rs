@@ -11,8 +11,8 @@ use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Build, Execution, ExecutionStatus, Fault, GpuProblem, Image, Options, Program, Skip, Source,
-    Spec, StepId, Tool, is_default,
+    Build, Defect, Execution, ExecutionStatus, Fault, GpuProblem, GpuTrace, Image, Options,
+    Program, Skip, Source, Spec, StepId, Tool, is_default,
 };
 use crate::error::Exit;
 
@@ -75,6 +75,9 @@ pub struct Run {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<super::Packages>,
     pub executions: Vec<Execution>,
+    /// The GPUs' state in executions across nodes that another host has led.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub followed: Vec<GpuTrace>,
     /// Steps that did not run, and services that failed.
     pub faults: Vec<Fault>,
     /// For a run across a fleet. Each has a record of its own in `hosts/`.
@@ -90,6 +93,9 @@ pub struct Run {
     pub unavailable: IndexMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retest: Option<super::Retest>,
+    /// The GPUs that had computed wrong results when a fleet was resumed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub defects_before_resume: Vec<Defect>,
     /// Where a fleet's hosts are, as far as that is known.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub topology: super::Topology,
@@ -256,6 +262,12 @@ impl Run {
 
     pub fn duration(&self) -> Option<std::time::Duration> {
         self.ended?.duration_since(self.started).try_into().ok()
+    }
+
+    /// All that was sampled of this machine's GPUs.
+    pub fn gpu_traces(&self) -> impl Iterator<Item = &GpuTrace> {
+        let own = self.executions.iter().flat_map(|execution| &execution.telemetry.gpus);
+        own.chain(&self.followed)
     }
 
     /// Each step that failed, with the cause.

@@ -51,26 +51,34 @@ fn a_power_cap_is_only_noted_and_the_samples_are_recorded() {
 }
 
 #[test]
-fn hosts_with_the_same_slowdown_in_a_step_across_nodes_are_each_named() {
+fn a_gpu_that_slows_down_in_a_step_across_nodes_is_named_on_whichever_host_it_is() {
     let sandbox = local_hosts(
-        "step.r = { nodes = 'pairs', mpi = false, run = 'sleep 2; echo v=1' }
-         step.t = { from = 'r', extract = 'v=(?<v>.)', pool = 'same' }",
+        "[step.r]
+         nodes = 'all'
+         mpi = false
+         run = '[[ ! ${IS_HOT:-} ]] || touch $SANDBOX/hot; sleep 2; rm -f $SANDBOX/hot; echo v=1'
+         [step.t]
+         from = 'r'
+         extract = 'v=(?<v>.)'
+         pool = 'same'",
     );
     sandbox.script(
         "bin/nvidia-smi",
-        "case $1 in
+        r#"case $1 in
          *compute_cap*) echo '0, GPU-a, 00000000:1B:00.0, 9.0, 81559, 550.54, NVIDIA H100' ;;
          *compute-apps*) ;;
-         *) echo '0, 1200, 2619, 690.5, 700.00, 88, 900, 0x20, 5, 0' ;;
-         esac",
+         *) mask=0x0; [[ ${IS_HOT:-} && -e $SANDBOX/hot ]] && mask=0x20
+            echo "0, 1200, 2619, 690.5, 700.00, 88, 900, $mask, 5, 0" ;;
+         esac"#,
     );
-    let verdicts = Verdicts::of(&sandbox.pipe("run r.toml --hosts n1,n2,n3 --format json"));
-    // These two lead a pair, and only a leader's GPUs are sampled.
-    for host in ["n1", "n2"] {
-        let findings = verdicts.serious(Some(host));
-        let is_of_pair =
-            |it: &&serde_json::Value| it["kind"] == "throttling" && it["table"] == "r.t";
-        assert!(findings.iter().any(is_of_pair), "{host} has {findings:#?}");
+    for hot in ["n1", "n3"] {
+        sandbox.sh(&format!("rm -f n?.env; echo IS_HOT=1 >{hot}.env"));
+        let verdicts = Verdicts::of(&sandbox.pipe("run r.toml --hosts n1,n2,n3 --format json"));
+        for host in ["n1", "n2", "n3"] {
+            let findings = verdicts.serious(Some(host));
+            let is_named = findings.iter().any(|it| it["text"].to_string().contains("of heat"));
+            assert_eq!(is_named, host == hot, "{host} has {findings:#?}");
+        }
     }
 }
 

@@ -166,7 +166,7 @@ impl<'a> Checker<'a, '_> {
         last: &GpuHealth,
         of_xids: &mut Vec<Finding>,
     ) -> Vec<Finding> {
-        let all = self.run.executions.iter().flat_map(|execution| &execution.telemetry.gpus);
+        let all = self.run.gpu_traces();
         let traces: Vec<&GpuTrace> = all.filter(|it| it.bus_id == first.device.bus_id).collect();
         let mut last = with_events(last, &traces);
         last.device.serial = last.device.serial.or(first.device.serial.clone());

@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
 use crate::analysis::finding::{Finding, Kind, Severity, and_more};
+use crate::analysis::groups::grouped_by;
 use crate::analysis::machine::Machine;
 use crate::analysis::part::Part;
 use crate::analysis::remarks;
@@ -31,6 +32,9 @@ pub fn judge_machine(machine: &Machine) -> Vec<Finding> {
     let others: Vec<&Execution> = others.collect();
     findings.extend(others.iter().flat_map(|execution| &execution.disturbances).map(disturbed));
     findings.extend(judge_gpus(&others));
+    for traces in grouped_by(&run.followed, |trace| trace.device).values() {
+        findings.extend(judge_gpu(traces, false));
+    }
     findings.into_iter().map(|finding| finding.on_host(machine.name)).collect()
 }
 
@@ -162,10 +166,8 @@ fn judge_gpus(executions: &[&Execution]) -> Vec<Finding> {
     }
     let is_rival_named = executions.iter().any(|it| !it.telemetry.gpu_rivals.is_empty());
     let mut findings = Vec::from_iter(rivals(unplaced));
-    for ((host, device), traces) in by_gpu {
-        let part = Part::gpu(Some(device), Some(&traces[0].bus_id));
-        for mut finding in judge_gpu(&traces, is_rival_named) {
-            finding.part.get_or_insert(part.clone());
+    for ((host, _), traces) in by_gpu {
+        for finding in judge_gpu(&traces, is_rival_named) {
             findings.push(Finding { host: host.clone(), ..finding });
         }
     }
@@ -211,6 +213,9 @@ fn judge_gpu(traces: &[&GpuTrace], is_rival_named: bool) -> Vec<Finding> {
         findings.push(
             Finding::note(Kind::Rival, evidence).action("Look for one on the host").slowing(),
         );
+    }
+    for finding in &mut findings {
+        finding.part.get_or_insert(Part::gpu(Some(*device), Some(bus_id)));
     }
     findings
 }

@@ -1,4 +1,4 @@
-//! Faults that stay with a GPU from a run to its retests, until the GPU is replaced.
+//! Faults that stay with a GPU from a run to its retests, and when it is resumed, until the GPU is replaced.
 
 use crate::analysis::machine::Machine;
 use crate::analysis::{Assessment, Finding, Gpu, Kind, Part};
@@ -36,7 +36,8 @@ pub fn known_after(record: &Record, assessment: &Assessment) -> Vec<Defect> {
 }
 
 fn taken_over(record: &Record) -> impl Iterator<Item = &Defect> {
-    record.run.retest.iter().flat_map(|retest| &retest.defects)
+    let of_retest = record.run.retest.iter().flat_map(|retest| &retest.defects);
+    of_retest.chain(&record.run.defects_before_resume)
 }
 
 /// A GPU is followed to another host by its UUID. One without a UUID is known by its place.

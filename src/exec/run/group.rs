@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 use super::across::Participants;
 use super::evidence::Evidence;
 use super::one::PointRun;
+use super::sampling::{is_sampled, measured_gpus};
 use super::service::Services;
 use super::turn::Turn;
-use crate::error::Result;
 use crate::exec::used_trees;
 use crate::exec::work::Work;
 use crate::lock::Mode;
-use crate::machine::gpu::Gpus;
 use crate::machine::telemetry::{self, OwnWork};
 use crate::model::{Disturbance, Execution, Telemetry};
 use crate::plan::NodeId;
@@ -71,7 +70,7 @@ pub fn run_group(
     }
 
     let mut telemetry = Telemetry::default();
-    if work.options().no_telemetry || matches!(turn, Turn::WarmUp(_)) {
+    if !is_sampled(work, turn) {
         execute_all(&mut members, surroundings.end_on());
     } else {
         let own_work = OwnWork {
@@ -114,17 +113,4 @@ fn execute_all(members: &mut [PointRun], end_on: EndOn) -> Duration {
         }
     }
     Duration::from_secs_f64(members.iter().filter_map(|member| member.record.user_seconds).sum())
-}
-
-/// All GPUs, unless the recipe says which each point uses.
-fn measured_gpus(work: &Work, group: &[NodeId]) -> Result<Gpus> {
-    let all = work.engine.resolver.facts.gpus_if_quick()?;
-    let mut indices = Vec::new();
-    for node in group {
-        match &work.plan.run(*node).gpus {
-            Some(own) => indices.extend(own),
-            None => return Ok(all.clone()),
-        }
-    }
-    Ok(all.clone().only(&indices))
 }

@@ -10,6 +10,7 @@ mod libraries;
 mod one;
 pub mod order;
 pub mod output;
+mod sampling;
 pub mod search;
 pub mod service;
 mod turn;

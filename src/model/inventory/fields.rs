@@ -330,8 +330,7 @@ fn gpu_count(run: &Run) -> Option<Value> {
 
 /// An idle GPU may narrow its link to save power, but then it also lowers the generation.
 fn pcie_lanes(run: &Run, gpu: &GpuHealth) -> Option<Value> {
-    let traces = run.executions.iter().flat_map(|execution| &execution.telemetry.gpus);
-    let own = traces.filter(|trace| trace.bus_id == gpu.device.bus_id);
+    let own = run.gpu_traces().filter(|trace| trace.bus_id == gpu.device.bus_id);
     let under_load = own.filter_map(|trace| trace.under_load?.pcie_width).min();
     let is_awake = gpu.state.is_busy || gpu.pcie.generation == gpu.pcie.max_generation;
     let is_full = gpu.pcie.width == gpu.pcie.max_width;

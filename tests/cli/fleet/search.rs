@@ -332,3 +332,28 @@ fn a_gate_between_hosts_sets_the_limit() {
     sandbox.write("r.toml", recipe + "peers = { over = 'host', within = '5%' }");
     assert_starts(&found(&sandbox, RUN, 3), &["n4: r.rails: bad in 3 of its 3 pairs"]);
 }
+
+#[test]
+fn a_wrong_result_from_before_a_stop_is_not_forgotten() {
+    let check = r#"
+        [step.check]
+        run = 'if [[ ${HAS_GPU:-} ]] && mkdir $SANDBOX/once; then echo 1; else echo 0; fi'
+        [step.results]
+        from = 'check'
+        extract = '^(?<wrong>\d)$'
+        verify = [{ test = 'wrong == 0', message = 'it errs', lasting = true }]"#;
+    let hold = "touch $SANDBOX/begun; until [[ -e $SANDBOX/go ]]; do sleep 0.1; done\nbehind=0";
+    let sandbox = local_hosts(&format!("{check}{}", SEARCH.replace("behind=0", hold)));
+    sandbox.script(
+        "bin/nvidia-smi",
+        "[[ ${HAS_GPU:-} && $1 == *compute_cap* ]] || exit 0
+         echo '0, GPU-a, 00000000:1B:00.0, 9.0, 81559, 550.54, NVIDIA H100'",
+    );
+    sandbox.write("n3.env", "HAS_GPU=1");
+    let running = sandbox.start("run r.toml --hosts 'n[1-4]' --out out");
+    eventually("the search", || sandbox.path("begun").exists());
+    signal(running.pid(), libc::SIGINT);
+    running.wait().exits(130);
+    sandbox.write("go", "");
+    sandbox.pipe("run --resume out").exits(3).says("replaced since out").says("it errs");
+}

@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use super::evidence::Evidence;
+use super::sampling;
 use super::turn::Turn;
 use crate::container::Runtime;
 use crate::error::{Error, Result};
@@ -124,6 +125,7 @@ pub fn take_part(
     let mut _hold = None;
     let mut _presence = None;
     std::thread::scope(|threads| {
+        let mut _sampling = None;
         loop {
             match fleet_host.next_instruction()? {
                 InstructionKind::Lock { folder } => {
@@ -131,6 +133,9 @@ pub fn take_part(
                     if !is_held {
                         let mode = if run.is_exclusive { Mode::Alone } else { Mode::Shared };
                         is_contested = _hold.insert(task.hold_quiet(mode)?).is_contested;
+                    }
+                    if across.hosts[0] != fleet_host.host {
+                        _sampling = sampling::follow(threads, work, group, turn);
                     }
                     let rendezvous = rendezvous.clone();
                     match mpi::Presence::announce(fleet_host, run, folder.as_ref(), &rendezvous) {
