@@ -7,8 +7,8 @@ pub mod relocate;
 mod scratch;
 
 use std::fs::{self, File, Metadata};
-use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::io::{Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -73,6 +73,17 @@ pub fn walk(root: &Path, enter: impl Fn(&Path) -> bool) -> Result<Vec<(PathBuf, 
         found.push((path.to_owned(), entry.metadata().cannot("read", entry.path())?));
     }
     Ok(found)
+}
+
+/// What a folder holds. Nothing if it cannot be listed.
+pub fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Whether one of the folders between `root` and its `path` is a link.
+pub fn is_behind_link(root: &Path, path: &Path) -> bool {
+    let mut folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
+    folders.any(|folder| root.join(folder).is_symlink())
 }
 
 pub fn modified_ns(metadata: &Metadata) -> i64 {
@@ -184,10 +195,7 @@ pub fn is_git_objects(path: &Path) -> bool {
 
 /// Writes a file that only its owner can read.
 pub fn write_private(path: &Path, content: &str) -> Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::OpenOptionsExt;
-    let mut options = std::fs::File::options();
-    let file = options.write(true).create(true).truncate(true).mode(0o600).open(path);
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(content.as_bytes())).cannot("write", path)
 }
 
@@ -225,8 +233,6 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 
 /// Puts a new file at `path`, with this mode less the umask. A link there is replaced, not followed.
 pub fn write_with_mode(path: &Path, content: &str, mode: u32) -> Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::OpenOptionsExt;
     let _ = fs::remove_file(path);
     let file = File::options().write(true).create_new(true).mode(mode).open(path);
     file.and_then(|mut file| file.write_all(content.as_bytes())).cannot("write", path)
@@ -263,18 +269,11 @@ fn through_draft<T>(
 
 /// Makes the file `path` inside `root`, and follows no link on the way out of it.
 pub fn write_inside(root: &Path, path: &Path, content: &str) -> Result<()> {
-    let mut folder = root.to_owned();
-    for part in path.parent().into_iter().flatten() {
-        folder.push(part);
-        if folder.is_symlink() {
-            return Err(Error::failed(format!(
-                "cannot write {}: it is behind a link",
-                path.display()
-            )));
-        }
+    if is_behind_link(root, path) {
+        return Err(Error::failed(format!("cannot write {}: it is behind a link", path.display())));
     }
-    create_folder(&folder)?;
     let path = root.join(path);
+    create_folder(path.parent().unwrap_or(root))?;
     let mode = if content.starts_with("#!") { 0o777 } else { 0o666 };
     write_with_mode(&path, content, Readers::at(&path).limit(mode))
 }

@@ -133,8 +133,7 @@ pub fn bytecode_of(source: &Path) -> Vec<PathBuf> {
     if source.extension().is_none_or(|ending| ending != "py") || cache.is_symlink() {
         return Vec::new();
     }
-    let all = fs::read_dir(cache).into_iter().flatten().flatten().map(|entry| entry.path());
-    all.filter(|path| source_of_bytecode(path).as_deref() == Some(source)).collect()
+    super::list(&cache).filter(|path| source_of_bytecode(path).as_deref() == Some(source)).collect()
 }
 
 /// Whether the file `name` of a tree differs in the copy by more than the path of its folder.

@@ -18,7 +18,7 @@ use rustix::fs::Access;
 use super::Store;
 use super::marker::{self, Marker};
 use crate::error::{Context, Result};
-use crate::files;
+use crate::files::{self, list};
 
 pub struct Entry {
     /// A key, or a mirror's name.
@@ -70,11 +70,6 @@ fn modified(path: &Path) -> SystemTime {
     fs::metadata(path).and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-/// What a folder holds. Nothing if it cannot be listed.
-fn list(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 impl Store {
     /// The tree that a key's marker names.
     fn published_dir(&self, key: &str) -> Option<PathBuf> {
@@ -88,15 +83,14 @@ impl Store {
         // A lease of another machine then seems free. One that is left is rare, as only a kill does it.
         let are_locks_local = crate::process::mounts::has_local_locks(&self.root);
         let is_recent = |path: &Path| !modified(path).elapsed().is_ok_and(|age| age > LONGEST_RUN);
-        for path in list(self.root.join("leases")) {
+        for path in list(&self.root.join("leases")) {
             let file = match File::open(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 file => file.cannot("read", &path)?,
             };
             if crate::lock::is_held(&file, 0) || are_locks_local && is_recent(&path) {
-                names.extend(
-                    std::io::read_to_string(file).cannot("read", &path)?.lines().map(String::from),
-                );
+                let text = std::io::read_to_string(file).cannot("read", &path)?;
+                names.extend(text.lines().map(String::from));
             } else if !self.is_read_only
                 && modified(&path).elapsed().is_ok_and(|age| age.as_secs() > 600)
             {
@@ -110,7 +104,7 @@ impl Store {
     pub fn entries(&self) -> Result<Vec<Entry>> {
         let leased = self.leased()?;
         let mut by_key: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-        for path in list(self.root.join("trees")).chain(list(self.root.join("git"))) {
+        for path in list(&self.trees()).chain(list(&self.root.join("git"))) {
             let key = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             if !key.starts_with('.') {
                 by_key.entry(key).or_default().extend(path.is_dir().then_some(path));

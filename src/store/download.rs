@@ -111,9 +111,9 @@ pub fn fetch(store: &Store, url: &str, sha256: &str, tree: &Path, run: Runner) -
     readers.restrict_files_in(tree)
 }
 
-fn start_of(mut reader: impl Read) -> Vec<u8> {
+fn start_of(reader: impl Read) -> Vec<u8> {
     let mut start = Vec::new();
-    let _ = reader.by_ref().take(512).read_to_end(&mut start);
+    let _ = reader.take(512).read_to_end(&mut start);
     start
 }
 
@@ -159,8 +159,7 @@ fn leads_outside(name: &Path) -> Error {
 fn check_entry(name: &Path, folder: &Path) -> Result<()> {
     let escapes =
         name.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir));
-    let mut parents = name.ancestors().skip(1).filter(|parent| parent.file_name().is_some());
-    if escapes || parents.any(|parent| folder.join(parent).is_symlink()) {
+    if escapes || files::is_behind_link(folder, name) {
         return Err(leads_outside(name));
     }
     Ok(())

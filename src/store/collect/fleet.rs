@@ -8,7 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::{Entry, LONGEST_RUN, disk_use, list, modified};
+use super::{Entry, LONGEST_RUN, disk_use, modified};
 use crate::error::{Context, Result};
 use crate::lock::{LockFile, Mode};
 use crate::store::Store;
@@ -70,7 +70,7 @@ impl Cache {
 
     /// Its files, the most recently used first.
     fn entries(self, store: &Store, is_held: bool) -> Vec<Entry> {
-        let paths = list(self.folder(store));
+        let paths = files::list(&self.folder(store));
         // The lock of another machine then seems free.
         let are_locks_local = process::mounts::has_local_locks(store.base());
         let entry = |path: PathBuf| {

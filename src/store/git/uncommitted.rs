@@ -84,8 +84,8 @@ impl Uncommitted<'_> {
     pub fn restrict_files_in(&self, tree: &Path) -> Result<()> {
         let changed = self.mirror.changed_paths(&self.parent, self.commit)?;
         // A file that was deleted can now lie behind a link.
-        let is_own = |path: &&PathBuf| path.ancestors().all(|part| !tree.join(part).is_symlink());
-        let paths = changed.iter().filter(is_own).map(|path| tree.join(path));
+        let own = changed.iter().filter(|path| !files::is_behind_link(tree, path));
+        let paths = own.map(|path| tree.join(path));
         paths.filter(|path| path.is_file()).try_for_each(|path| self.readers.restrict(&path))
     }
 }

@@ -83,13 +83,11 @@ pub fn is_search_place(folder: &Access, variables: &BTreeMap<String, String>) ->
 /// Hidden files, an editor's backups, notes and the records of runs.
 pub fn is_clutter(entry: &Path) -> bool {
     let name = entry.file_name().unwrap_or_default().to_string_lossy();
-    let has_records =
-        || fs::read_dir(entry).into_iter().flatten().flatten().any(|it| is_record(&it.path()));
     name.starts_with(['.', '#'])
         || name.ends_with('~')
         || has_ending(entry, &NOTES)
         || is_record(entry)
-        || has_records()
+        || crate::files::list(entry).any(|inner| is_record(&inner))
 }
 
 /// Whether Python runs this entry whenever it starts.

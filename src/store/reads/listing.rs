@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Change;
 use super::entries::{self, LOOKED_UP, SOURCES, ending};
 use super::ignored::Ignored;
-use crate::files::PYTHON_CACHE;
+use crate::files::{self, PYTHON_CACHE};
 use crate::process::tracer::{Access, Use};
 use crate::store::fingerprint;
 use crate::text::AnyPath;
@@ -65,8 +65,7 @@ fn plain_name(entry: &OsStr) -> String {
 }
 
 fn entries_of(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    all.filter(|entry| entry.file_name() != PYTHON_CACHE).map(|entry| entry.path())
+    files::list(folder).filter(|entry| !entry.ends_with(PYTHON_CACHE))
 }
 
 fn name_hash(entry: &Path) -> u32 {
