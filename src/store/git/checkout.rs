@@ -71,8 +71,7 @@ impl Mirror {
         let (public, own) = (site(&self.shown_url()), site(&self.url));
         let login = UrlRewrites::rewriting((public != own).then_some((&public, &own)));
         let login = login.context(|| "cannot pass the login to git".to_owned())?;
-        let setting = login.setting();
-        arguments.extend(["-c", &setting]);
+        arguments.extend(["-c", &login.setting]);
         arguments.extend(command);
         with_retries(&self.launch(tree, &arguments), run)
     }

@@ -4,12 +4,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub(super) struct UrlRewrites {
     _file: File,
-    /// By which another process can open it.
-    path: PathBuf,
+    /// The value for `-c` that includes it, for as long as this lives.
+    pub setting: String,
 }
 
 impl UrlRewrites {
@@ -28,11 +28,6 @@ impl UrlRewrites {
             }
         }
         let path = Path::new("/proc/self/fd").canonicalize()?.join(file.as_raw_fd().to_string());
-        Ok(UrlRewrites { _file: file, path })
-    }
-
-    /// The value for `-c` that includes it, for as long as this lives.
-    pub fn setting(&self) -> String {
-        format!("include.path={}", self.path.display())
+        Ok(UrlRewrites { _file: file, setting: format!("include.path={}", path.display()) })
     }
 }

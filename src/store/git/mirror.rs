@@ -48,7 +48,7 @@ impl Mirror {
 
     /// A long command, whose output goes to the step's log.
     pub(super) fn launch(&self, dir: &Path, arguments: &[&str]) -> Launch {
-        let words = words(dir, &[&["-c", &self.redirects.setting()], arguments].concat());
+        let words = words(dir, &[&["-c", &self.redirects.setting], arguments].concat());
         Launch { env: environment(), ..Launch::plain(words) }
     }
 
@@ -115,58 +115,61 @@ impl Mirror {
 
     /// Gets a commit, and the tags that `git describe` would want, if the repository gives it.
     pub fn fetch_commit(&self, commit: &str, run: Runner) -> Result<()> {
-        let wanted = [format!("{commit}:refs/kept/{commit}")];
+        let wanted = format!("{commit}:refs/kept/{commit}");
+        let format = ObjectFormat::for_commit(commit);
         if let Some(local) = self.local.as_ref().filter(|local| local.is_partial()) {
             // This has it get all the commit's files in one request, which git does not do while it
             // serves a fetch.
             let empty_tree = ask(&local.dir, &["hash-object", "-t", "tree", "/dev/null"])?;
             run(self.launch(&local.dir, &["diff-tree", "-r", "--shortstat", &empty_tree, commit]))?;
             // Its history would take a request to its own remote for each version of each file.
-            return self.fetch(&["--depth=1"], &wanted, ObjectFormat::for_commit(commit), run);
+            return self.fetch(&self.fetching(&["--depth=1"], &[&wanted]), format, run);
         }
         self.update(commit, run)?;
         if self.has(commit)? {
             return Ok(());
         }
         // No branch or tag leads to it. Not every server gives such a commit.
-        let _ = self.fetch_once(&[], &wanted, ObjectFormat::for_commit(commit), run);
+        let _ = self.fetch_once(&self.fetching(&[], &[&wanted]), format, run);
         stop::check()
     }
 
     /// Brings all branches and tags up to date, and whatever else `revision` needs.
     fn update(&self, revision: &str, run: Runner) -> Result<()> {
         let base = revision.split(['~', '^']).next().unwrap_or_default();
-        let mut wanted =
-            vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
+        let of_base = format!("+{base}:{base}");
+        let mut wanted = vec!["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
         let is_branch_or_tag = base.starts_with("refs/heads/") || base.starts_with("refs/tags/");
         if after_head(revision).is_some() {
-            wanted.push("+HEAD:refs/remote-head".to_owned());
+            wanted.push("+HEAD:refs/remote-head");
         } else if base.starts_with("refs/") && !is_branch_or_tag {
-            wanted.push(format!("+{base}:{base}"));
+            wanted.push(&of_base);
         }
-        self.fetch(&[], &wanted, ObjectFormat::for_commit(revision), run)
+        self.fetch(&self.fetching(&[], &wanted), ObjectFormat::for_commit(revision), run)
+    }
+
+    /// The command that fetches these refs.
+    fn fetching(&self, options: &[&str], wanted: &[&str]) -> Launch {
+        // Without --update-shallow, git passes over the refs of a shallow repository, and succeeds.
+        let fetch = "-c protocol.version=2 --git-dir=. fetch --progress --prune --force --no-tags --update-shallow";
+        let fetch = Vec::from_iter(fetch.split(' '));
+        self.launch(&self.dir, &[&fetch, options, &["--", &self.url], wanted].concat())
     }
 
     /// Fetches, and starts afresh if the mirror is what stands in the way. `likely` is the format
     /// that a new mirror is tried with first.
-    fn fetch(
-        &self,
-        options: &[&str],
-        wanted: &[String],
-        likely: ObjectFormat,
-        run: Runner,
-    ) -> Result<()> {
-        let mut outcome = self.fetch_once(options, wanted, likely, run);
+    fn fetch(&self, command: &Launch, likely: ObjectFormat, run: Runner) -> Result<()> {
+        let mut outcome = self.fetch_once(command, likely, run);
         // A fetch that was killed leaves locks behind, and a full disk leaves broken objects.
         if outcome.is_err() && (git_said(&outcome, ".lock") || self.is_damaged()?) {
             self.discard()?;
-            outcome = self.fetch_once(options, wanted, likely, run);
+            outcome = self.fetch_once(command, likely, run);
         }
         if OTHER_FORMAT.iter().any(|words| git_said(&outcome, words)) {
             let was_sha256 = self.ask(&["rev-parse", "--show-object-format"])? == "sha256";
             let other = if was_sha256 { ObjectFormat::Sha1 } else { ObjectFormat::Sha256 };
             self.discard()?;
-            outcome = self.fetch_once(options, wanted, other, run);
+            outcome = self.fetch_once(command, other, run);
         }
         outcome.map_err(|error| error.during(format!("cannot fetch {}", self.shown_url())))
     }
@@ -180,13 +183,7 @@ impl Mirror {
         files::remove_tree(&self.dir)
     }
 
-    fn fetch_once(
-        &self,
-        options: &[&str],
-        wanted: &[String],
-        format: ObjectFormat,
-        run: Runner,
-    ) -> Result<()> {
+    fn fetch_once(&self, command: &Launch, format: ObjectFormat, run: Runner) -> Result<()> {
         if !self.dir.exists() {
             files::make_new(&self.dir, |draft| {
                 let init = ["init", "--quiet", "--bare", "--template=", &draft.to_string_lossy()];
@@ -194,13 +191,7 @@ impl Mirror {
             })?;
         }
         files::write_whole(&self.dir.join("description"), self.shown_url())?;
-        // Without --update-shallow, git passes over the refs of a shallow repository, and succeeds.
-        let fetch = "-c protocol.version=2 --git-dir=. fetch --progress --prune --force --no-tags --update-shallow";
-        let mut arguments: Vec<&str> = fetch.split(' ').collect();
-        arguments.extend(options);
-        arguments.extend(["--", &self.url]);
-        arguments.extend(wanted.iter().map(String::as_str));
-        with_retries(&self.launch(&self.dir, &arguments), run)
+        with_retries(command, run)
     }
 }
 
