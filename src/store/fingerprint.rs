@@ -74,11 +74,8 @@ impl Fingerprints {
 
     /// One file for each machine, as the same path is another file elsewhere.
     fn path(&self) -> PathBuf {
-        self.folder.join(text::digest(format!(
-            "{} {}",
-            crate::machine::host_name(),
-            crate::process::caller().0
-        )))
+        let owner = format!("{} {}", crate::machine::host_name(), crate::process::caller().0);
+        self.folder.join(text::digest(owner))
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Fingerprint>> {

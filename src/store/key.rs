@@ -13,22 +13,21 @@ pub struct Parts(Vec<KeyPart>);
 #[derive(Clone)]
 struct KeyPart {
     name: String,
-    /// What messages call it, if not by its name. This is no part of the key.
-    label: Option<String>,
     value: blake3::Hash,
-    /// It names a tree of this store, which another store has under another name.
-    is_tree: bool,
+    /// For a tree of this store, which another store has under another name, the step that made it.
+    /// Messages call the part by that, which is no part of the key.
+    step: Option<String>,
 }
 
 impl Parts {
     pub fn add(&mut self, name: impl Into<String>, value: impl AsRef<[u8]>) {
         let value = blake3::hash(value.as_ref());
-        self.0.push(KeyPart { name: name.into(), label: None, value, is_tree: false });
+        self.0.push(KeyPart { name: name.into(), value, step: None });
     }
 
-    pub fn add_tree(&mut self, name: &str, label: &str, tree: &super::Tree) {
+    pub fn add_tree(&mut self, name: &str, step: &str, tree: &super::Tree) {
         let value = blake3::hash(tree.id.as_ref());
-        self.0.push(KeyPart { name: name.into(), label: Some(label.into()), value, is_tree: true });
+        self.0.push(KeyPart { name: name.into(), value, step: Some(step.into()) });
     }
 
     /// The same in whatever order they were added.
@@ -88,15 +87,16 @@ impl Key {
     /// the key covers.
     pub fn shared_id(&self, tree_id: impl Fn(&str) -> String) -> String {
         let mut own = self.own.clone();
-        for part in own.0.iter_mut().filter(|part| part.is_tree) {
-            part.value = blake3::hash(tree_id(part.label.as_deref().unwrap_or_default()).as_ref());
+        for part in &mut own.0 {
+            let Some(step) = &part.step else { continue };
+            part.value = blake3::hash(tree_id(step).as_ref());
         }
         own.digest(&self.common.digest)
     }
 
     pub(super) fn parts(&self) -> IndexMap<String, String> {
         let all = self.own.0.iter().chain(&self.common.parts.0);
-        let shown = |part: &KeyPart| part.label.as_ref().unwrap_or(&part.name).clone();
+        let shown = |part: &KeyPart| part.step.as_ref().unwrap_or(&part.name).clone();
         all.map(|part| (shown(part), part.value.to_hex()[..10].to_owned())).collect()
     }
 

@@ -123,12 +123,11 @@ impl Store {
 
     pub fn at(base: &Path) -> Result<Store> {
         let root = files::normalize(&std::path::absolute(base).cannot("find", base)?).join(LAYOUT);
-        let fingerprints = Fingerprints::new(root.join("hashes"));
         Ok(Store {
+            fingerprints: Fingerprints::new(root.join("hashes")),
             root,
             is_read_only: false,
             lease: OnceLock::new(),
-            fingerprints,
             redirects: Default::default(),
             warm_trees: Mutex::default(),
             markers: Mutex::default(),
@@ -239,8 +238,8 @@ impl Store {
     }
 
     fn tree(&self, key: &str, attempt: &str) -> Tree {
-        let id = [key, ".", attempt].concat();
-        Tree { dir: self.root.join("trees").join(&id), id }
+        let id = format!("{key}.{attempt}");
+        Tree { dir: self.trees().join(&id), id }
     }
 
     /// Looks for a key's tree, and checks that its files are as they were made.
@@ -305,7 +304,7 @@ impl Store {
             }
         }
         // NFS remembers that a marker was absent until its folder is opened again.
-        let _ = fs::read_dir(self.root.join("trees"));
+        let _ = fs::read_dir(self.trees());
         Ok(Some(lock))
     }
 
@@ -356,9 +355,8 @@ impl Store {
 
     /// Why `key` is not the key `last`, which the same step had before.
     fn explain(&self, key: &Key, last: &str) -> String {
-        match marker::read_about(&self.marker_path(last))
-            .map(|about| key.changes_since(&about.parts))
-        {
+        let about = marker::read_about(&self.marker_path(last));
+        match about.map(|about| key.changes_since(&about.parts)) {
             Some(changes) if !changes.is_empty() => format!("{} changed", changes.join(", ")),
             _ => "the last build is no longer in the store".to_owned(),
         }

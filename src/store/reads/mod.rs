@@ -11,6 +11,7 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{self, Fingerprints};
@@ -130,17 +131,11 @@ impl Reads {
 
     /// Why the build would be made again, in a few words.
     pub fn why_stale(&self, fingerprints: &Fingerprints) -> Option<String> {
-        let mut all =
-            indexmap::IndexSet::<_>::from_iter(self.changes(fingerprints).map(|it| it.to_string()));
-        let first = all.shift_remove_index(0)?;
-        Some(match all.len() {
-            0 => first,
-            more => format!(
-                "{first}, and {} differ{}",
-                text::count(more, "other path"),
-                if more == 1 { "s" } else { "" }
-            ),
-        })
+        let mut all = self.changes(fingerprints).map(|change| change.to_string()).unique();
+        let first = all.next()?;
+        let more = all.count();
+        let (others, ending) = (text::count(more, "other path"), if more == 1 { "s" } else { "" });
+        Some(if more == 0 { first } else { format!("{first}, and {others} differ{ending}") })
     }
 
     /// A hash that is the same on all machines that differ from the build's own in the same way.
