@@ -24,22 +24,18 @@ impl Packed {
     pub fn offer(&self, plan: &Plan, node: NodeId) -> Offer<'_> {
         let is_portable = matches!(&plan.graph[node].action, Action::Build(it) if it.is_portable);
         let step = plan.step(node).0;
-        let mut builds = self.builds().filter(|(build, _)| build.step == step).peekable();
-        if !is_portable || builds.peek().is_none() {
+        let builds = self.builds().filter(|(build, _)| build.step == step).collect_vec();
+        if !is_portable || builds.is_empty() {
             return Offer::Nothing;
         }
         let wanted = match plan.build_target(node) {
             Ok(wanted) => wanted,
             Err(error) => return Offer::Unfit(error.headline()),
         };
-        let mut first_misfit = None;
-        for (build, part) in builds {
-            match misfit(&build.target, &wanted) {
-                None => return Offer::Fits(build, part),
-                Some(reason) => first_misfit.get_or_insert(reason),
-            };
+        match builds.iter().find(|(build, _)| misfit(&build.target, &wanted).is_none()) {
+            Some((build, part)) => Offer::Fits(build, part),
+            None => misfit(&builds[0].0.target, &wanted).map_or(Offer::Nothing, Offer::Unfit),
         }
-        first_misfit.map_or(Offer::Nothing, Offer::Unfit)
     }
 }
 

@@ -123,11 +123,7 @@ impl Packer {
         let recipe = &*needs.context.recipe;
         let leaks = leaks_in_recipe(recipe, sources)?;
         self.has_secrets |= !leaks.is_empty();
-        let paths = sources.iter().filter_map(|source| match &source.action {
-            Action::Files(path) => Some(path),
-            _ => None,
-        });
-        let snapshot = Snapshot::new(recipe, paths);
+        let snapshot = Snapshot::new(recipe, sources.iter().map(|source| &source.action));
         let mut entry = manifest::Recipe {
             name: recipe.name.clone(),
             file: snapshot.place(&recipe.files[0].path).display().to_string(),

@@ -54,12 +54,8 @@ impl HostRecord {
 
 impl Record {
     pub(super) fn open_hosts(&mut self) {
-        self.hosts = self
-            .run
-            .hosts
-            .iter()
-            .map(|end| HostRecord::open(end, &self.run, &self.folder))
-            .collect();
+        let open = |end| HostRecord::open(end, &self.run, &self.folder);
+        self.hosts = self.run.hosts.iter().map(open).collect();
         let ran_now = self.run.hosts.iter().filter(|host| host.earlier_run.is_none());
         let ran_now: HashSet<&str> = ran_now.map(|host| host.name.as_str()).collect();
         for host in self.hosts.iter_mut().filter(|host| host.earlier_run.is_some()) {

@@ -55,9 +55,7 @@ pub fn all_folders() -> Vec<PathBuf> {
 pub fn folders_in(results: &Path) -> Vec<PathBuf> {
     let started = |folder: &PathBuf| Some(head(folder)?.started);
     let modified = |folder: &PathBuf| folder.metadata().ok()?.modified().ok()?.try_into().ok();
-    let entries = fs::read_dir(results).into_iter().flatten().flatten();
-    let mut folders: Vec<PathBuf> =
-        entries.map(|entry| entry.path()).filter(|path| is_record(path)).collect();
+    let mut folders = Vec::from_iter(files::list(results).filter(|path| is_record(path)));
     folders.sort_by_cached_key(|folder| {
         (started(folder).or_else(|| modified(folder)), folder.clone())
     });
@@ -96,16 +94,12 @@ pub fn find(name: Option<&Path>) -> Result<PathBuf> {
 
 /// The latest run of this name, or else the latest that a recipe of this name was a part of.
 fn latest_of_recipe(name: &str) -> Option<PathBuf> {
-    let mut among_others = None;
-    for folder in all_folders().into_iter().rev() {
-        let Some(head) = head(&folder) else { continue };
-        if head.name == name {
-            return Some(folder);
-        } else if among_others.is_none() && head.recipes.iter().any(|recipe| recipe.name == name) {
-            among_others = Some(folder);
-        }
-    }
-    among_others
+    let folders = all_folders();
+    let latest = |is_it: &dyn Fn(RunStart) -> bool| {
+        folders.iter().rfind(|folder| head(folder).is_some_and(is_it)).cloned()
+    };
+    latest(&|run| run.name == name)
+        .or_else(|| latest(&|run| run.recipes.iter().any(|recipe| recipe.name == name)))
 }
 
 impl Record {
@@ -208,15 +202,12 @@ fn check(run: &Run) -> Result<()> {
     for spec in run.recipes.iter().flat_map(|recipe| &recipe.tables) {
         let heading = &spec.heading;
         let own = run.executions.iter().filter(|execution| execution.id.recipe == heading.recipe);
-        if own
-            .filter_map(|execution| execution.rows.get(&heading.step))
-            .any(|rows| !rows.fit(heading))
+        let mut rows = own.filter_map(|execution| execution.rows.get(&heading.step));
+        if rows.any(|rows| !rows.fit(heading))
             || spec.points.iter().any(|point| point.keys.len() != heading.keys.len())
         {
-            return Err(Error::failed(format!(
-                "the rows of {} do not fit its columns",
-                heading.name()
-            )));
+            let name = heading.name();
+            return Err(Error::failed(format!("the rows of {name} do not fit its columns")));
         }
     }
     let of_executions = run
@@ -224,12 +215,10 @@ fn check(run: &Run) -> Result<()> {
         .iter()
         .flat_map(|each| [&each.stdout, &each.stderr].into_iter().chain(&each.folder));
     let of_sources = run.sources.iter().flat_map(|source| source.copy.iter().chain(&source.log));
-    let paths =
-        of_executions.chain(of_sources).chain(run.builds.iter().flat_map(|build| &build.log));
-    match paths
-        .chain(run.recipes.iter().map(|recipe| &recipe.copy))
-        .find(|path| files::inner_path(path).is_err())
-    {
+    let of_builds = run.builds.iter().flat_map(|build| &build.log);
+    let of_recipes = run.recipes.iter().map(|recipe| &recipe.copy);
+    let mut paths = of_executions.chain(of_sources).chain(of_builds).chain(of_recipes);
+    match paths.find(|path| files::inner_path(path).is_err()) {
         Some(path) => Err(Error::failed(format!("it names a file outside its folder, {path}"))),
         None => Ok(()),
     }

@@ -31,19 +31,18 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn for_plan(plan: &Plan) -> Snapshot {
-        let sources = plan.graph.node_weights().filter_map(|node| match &node.action {
-            Action::Files(path) => Some(path),
-            _ => None,
-        });
-        Snapshot::new(plan.recipe(), sources)
+        Snapshot::new(plan.recipe(), plan.graph.node_weights().map(|node| &node.action))
     }
 
-    /// For a recipe whose `files` steps have these paths.
-    pub fn new<'a>(recipe: &'a Recipe, sources: impl Iterator<Item = &'a PathBuf>) -> Snapshot {
+    /// For a recipe whose `files` steps are among these actions.
+    pub fn new<'a>(recipe: &'a Recipe, actions: impl Iterator<Item = &'a Action>) -> Snapshot {
         let ups = |path: &PathBuf| {
             normalize(path).components().take_while(|part| *part == Component::ParentDir).count()
         };
-        let mut sources = Vec::from_iter(sources.cloned());
+        let mut sources = Vec::from_iter(actions.filter_map(|action| match action {
+            Action::Files(path) => Some(path.clone()),
+            _ => None,
+        }));
         sources.dedup();
         let depth =
             recipe.files.iter().map(|file| &file.path).chain(&sources).map(ups).max().unwrap_or(0);

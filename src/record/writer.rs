@@ -118,9 +118,7 @@ impl Recorder {
             if must_reach_disk {
                 written = written.and_then(|()| state.events.sync_data());
             }
-            state.fault = written
-                .context(|| format!("cannot write {}", self.folder.join(EVENTS).display()))
-                .err();
+            state.fault = written.cannot("write", &self.folder.join(EVENTS)).err();
         }
         state.fault.clone().map_or(Ok(()), Err)
     }
@@ -162,12 +160,12 @@ impl Recorder {
     pub fn take_record(&self, at: jiff::Timestamp, exit: Exit) -> Record {
         let mut run = std::mem::take(&mut self.state.lock().unwrap().run);
         run.apply(Event::End { at, exit: exit.code(), own_exit: Some(exit.code()) });
-        if !run.hosts.is_empty() || run.job.is_some() {
+        let mut record =
+            Record { folder: self.folder.clone(), run, is_live: false, hosts: Vec::new() };
+        if record.is_of_fleet() {
             // The links to hosts, and a scheduler, write their logs themselves.
             files::mask_files_in(&self.folder.join("logs"));
         }
-        let mut record =
-            Record { folder: self.folder.clone(), run, is_live: false, hosts: Vec::new() };
         record.open_hosts();
         record
     }
