@@ -70,9 +70,8 @@ impl<'a> KeyMaker<'a> {
         let job = &build.job;
         let mut parts = own_parts(job, build.is_portable);
         let origin = plan.origin(node);
-        for (used, Made { tree, .. }) in
-            plan.used_by(node).filter_map(|used| Some((used, made(used)?)))
-        {
+        for used in plan.used_by(node) {
+            let Some(Made { tree, .. }) = made(used) else { continue };
             let name = plan.step(used).0;
             let part =
                 if origin == Some(used) { "from".to_owned() } else { format!("step {name}") };
@@ -86,10 +85,7 @@ impl<'a> KeyMaker<'a> {
             inputs.insert(input.display().to_string(), hash);
         }
         // No tracer reaches into a container, which can see the recipe's folder.
-        if image.is_some()
-            && build.inputs.is_empty()
-            && plan.names(node, &crate::template::Ref::RecipeDir)
-        {
+        if image.is_some() && build.inputs.is_empty() && plan.names(node, &Ref::RecipeDir) {
             let listing = local::Listing::read(&plan.recipe().dir, false, &self.resolver.store)?;
             parts.add("the recipe's folder", listing.digest());
         }
@@ -118,12 +114,7 @@ impl<'a> KeyMaker<'a> {
             Toolset::Image(id) => parts.add("the image", id),
             Toolset::Host { tools, overrides } => {
                 parts.add("the OS", facts.real("host.os").to_string());
-                for name in environment::KEYED
-                    .iter()
-                    .filter(|name| overrides.iter().all(|(own, _)| own != *name))
-                {
-                    add_variable(&mut parts, name);
-                }
+                add_variables(&mut parts, &environment::KEYED, overrides);
                 let search = environment::value(job, "PATH");
                 for name in tools.iter().filter(|name| !name.starts_with('.')) {
                     // One that lies in the folder of another step is covered by that step.
@@ -156,9 +147,7 @@ fn own_parts(job: &Job, is_portable: bool) -> Parts {
     for (name, value) in &job.env {
         parts.add(format!("env.{name}"), text::json(value));
     }
-    for name in job.pass_env.iter().filter(|name| job.env.iter().all(|(own, _)| own != *name)) {
-        add_variable(&mut parts, name);
-    }
+    add_variables(&mut parts, &job.pass_env, &job.env);
     // Only the marker of a portable build says where it was made.
     if is_portable {
         parts.add("portable", "true");
@@ -180,9 +169,13 @@ fn own_parts(job: &Job, is_portable: bool) -> Parts {
     parts
 }
 
-/// One of the caller's, if it is set.
-fn add_variable(parts: &mut Parts, name: &str) {
-    if let Some(value) = std::env::var_os(name) {
-        parts.add(format!("${name}"), value.as_encoded_bytes());
+/// Those of the caller's that are set, and for which the step has no value of its `own`.
+fn add_variables(parts: &mut Parts, names: &[impl AsRef<str>], own: &[(String, Option<String>)]) {
+    for name in names.iter().map(AsRef::as_ref) {
+        if own.iter().all(|(other, _)| other != name)
+            && let Some(value) = std::env::var_os(name)
+        {
+            parts.add(format!("${name}"), value.as_encoded_bytes());
+        }
     }
 }

@@ -29,6 +29,7 @@ use crate::store::candidates::{Candidate, Stored};
 use crate::store::key::Key;
 use crate::store::reads::Reads;
 use crate::store::usage::User;
+use crate::template::Ref;
 use crate::{files, limits, secrets, text};
 use installed::Installed;
 use key::KeyMaker;
@@ -55,9 +56,8 @@ impl<'a> Builds<'a> {
         let before = files_read::load(&work.recorder.folder, &work.plan.recipe().name);
         // A resumed run with `--rebuild` keeps what it has rebuilt already.
         let recorded = work.recorder.with_run(|run| {
-            Vec::from_iter(
-                run.builds.iter().filter(|it| it.failure.is_none()).map(|it| it.key.clone()),
-            )
+            let made = run.builds.iter().filter(|it| it.failure.is_none());
+            Vec::from_iter(made.map(|it| it.key.clone()))
         });
         work.engine.made.lock().unwrap().extend(recorded);
         Builds {
@@ -205,11 +205,8 @@ impl Attempt<'_> {
         self.note_reads(&reads)?;
         self.builds.installed.note(work, self.node, &reads);
         if let Some(shared_key) = shared_key {
-            self.builds
-                .shared_keys
-                .lock()
-                .unwrap()
-                .insert(self.node, shared_key + &self.record.read);
+            let mut known = self.builds.shared_keys.lock().unwrap();
+            known.insert(self.node, shared_key + &self.record.read);
         }
         Ok(tree)
     }
@@ -242,27 +239,24 @@ impl Attempt<'_> {
     /// One row must not mix the figures of two programs.
     fn check_same_as_before_resume(&self, files: &FilesRead) -> Result<()> {
         let (own, before) = (&self.record, &self.builds.read_before_resume);
+        let is_measured = |it: &model::Execution| it.id.recipe == own.id.recipe && it.ran_well;
+        let recorder = self.work.recorder;
+        if before.is_empty() || !recorder.with_run(|run| run.executions.iter().any(is_measured)) {
+            return Ok(());
+        }
         let is_other_build =
             |it: &model::Build| it.id == own.id && it.key != own.key && it.read != own.read;
-        let (was_measured, was_other) = self.work.recorder.with_run(|run| {
-            let is_measured = |it: &model::Execution| it.id.recipe == own.id.recipe && it.ran_well;
-            (
-                !before.is_empty() && run.executions.iter().any(is_measured),
-                !before.is_empty() && run.builds.iter().any(is_other_build),
-            )
-        });
         let changed =
             files.iter().find(|(path, hash)| before.get(*path).is_some_and(|then| then != *hash));
-        let cause = changed.map(|(path, _)| format!("{} changed", text::printable(path)));
-        match cause
-            .or(was_other.then(|| own.reason.clone().unwrap_or("it reads other files".to_owned())))
-        {
-            Some(cause) if was_measured => {
-                Err(Error::failed(format!("it is not the build from before the resume: {cause}"))
-                    .help("restore that and resume again, or start a new run"))
+        let cause = match changed {
+            Some((path, _)) => format!("{} changed", text::printable(path)),
+            None if recorder.with_run(|run| run.builds.iter().any(is_other_build)) => {
+                own.reason.clone().unwrap_or("it reads other files".to_owned())
             }
-            _ => Ok(()),
-        }
+            None => return Ok(()),
+        };
+        Err(Error::failed(format!("it is not the build from before the resume: {cause}"))
+            .help("restore that and resume again, or start a new run"))
     }
 
     fn note_tools(&self, tools: &[model::Tool]) {
@@ -343,21 +337,16 @@ impl Attempt<'_> {
     }
 
     fn key(&mut self) -> Result<Key> {
-        let (work, engine) = (self.work, self.work.engine);
-        let container = self.planned.job.container.as_deref();
+        let Attempt { work, builds, node, planned, .. } = *self;
+        let engine = work.engine;
+        let container = planned.job.container.as_deref();
         let image = container.map(|it| image::prepared(engine, it, work.recorder)).transpose()?;
         let image = image.as_ref().map(|prepared| prepared.image.id.as_str());
         let _hold = engine.share_machine(&self.label)?;
         let made = |node| work.made(node);
-        let keyed = self.builds.key_maker.build_key(
-            work.plan,
-            self.node,
-            self.planned,
-            &made,
-            &|it| work.figures(it),
-            image,
-        )?;
-        if self.planned.is_portable {
+        let figures = |it: &Ref| work.figures(it);
+        let keyed = builds.key_maker.build_key(work.plan, node, planned, &made, &figures, image)?;
+        if planned.is_portable {
             self.origin.tools = keyed.tools.clone();
             self.origin.image = image.map(String::from);
         }
@@ -385,10 +374,9 @@ impl Attempt<'_> {
                 _ if stop::requested().is_some() => break (draft, outcome),
                 Some(reason) => self.tell(&format!("starting again, as {reason}")),
                 None if had_trees_alone => {
-                    break (
-                        draft,
-                        outcome.and_then(|()| used_trees::check_unchanged(work, self.node)),
-                    );
+                    let checked =
+                        outcome.and_then(|()| used_trees::check_unchanged(work, self.node));
+                    break (draft, checked);
                 }
                 None => {}
             }

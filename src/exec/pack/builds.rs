@@ -8,7 +8,6 @@ use crate::exec::{Engine, step_id};
 use crate::model::Run;
 use crate::plan::{Action, Plan, Selection};
 use crate::record::Recorder;
-use crate::store::Found;
 
 /// Builds a recipe's portable steps, with the record of that in the new folder `scratch`.
 pub fn make(engine: &Engine, needs: &Needs, scratch: &Path) -> Result<Vec<Built>> {
@@ -34,7 +33,7 @@ pub fn make(engine: &Engine, needs: &Needs, scratch: &Path) -> Result<Vec<Built>
         let (id, label) = (step_id(&plan, node), plan.label(node));
         let lost = || Error::failed(format!("`{label}` has gone from the store"));
         let key = &made.iter().find(|build| build.id == id).ok_or_else(lost)?.key;
-        let Found::Ready(tree) = engine.resolver.store.find(key)? else { return Err(lost()) };
+        let tree = engine.resolver.store.find(key)?.ready().ok_or_else(lost)?;
         let origin = engine.resolver.store.origin_of(&tree).ok_or_else(lost)?;
         builds.push(Built { step: id.step, label, target: plan.build_target(node)?, origin, tree });
     }

@@ -39,10 +39,10 @@ impl<'a> Fetch<'a> {
         doing: [&str; 2],
         fill: &dyn Fn(&Path, Runner) -> Result<()>,
     ) -> Result<Tree> {
-        let store = &self.engine.resolver.store;
-        let is_checkout_online = also.is_some() && !self.engine.resolver.options.offline;
+        let Resolver { store, options, .. } = &self.engine.resolver;
+        let is_checkout_online = also.is_some() && !options.offline;
         // Other sources are known by their content.
-        let is_asked_anew = is_checkout_online && self.engine.resolver.options.rebuild;
+        let is_asked_anew = is_checkout_online && options.rebuild;
         let find = || match store.find(&key.id)? {
             Found::Ready(tree)
                 if is_checkout_online
@@ -142,26 +142,18 @@ impl<'a> Fetch<'a> {
             Action::Files(path) => {
                 noted.location = path.display().to_string();
                 let (found, is_sifted) = resolver.files_path(plan, path, &noted.id);
-                let (tree, content) = self.files(&found, is_sifted)?;
-                noted.content = Some(content);
+                let hold = self.engine.share_machine(&self.label)?;
+                let listing = Listing::read(&found, is_sifted, &resolver.store)?;
+                drop(hold);
+                let copy = |folder: &Path, _: Runner| listing.copy_to(folder);
+                let tree = self.tree(&listing.tree_key(), None, ["copying", "copied"], &copy)?;
+                noted.content = Some(listing.digest());
                 Made { tree, commit: None }
             }
             _ => unreachable!("the node is a source"),
         };
         noted.commit.clone_from(&made.commit);
         Ok(made)
-    }
-
-    fn files(&mut self, path: &Path, is_sifted: bool) -> Result<(Tree, String)> {
-        let listing = {
-            let _hold = self.engine.share_machine(&self.label)?;
-            Listing::read(path, is_sifted, &self.engine.resolver.store)?
-        };
-        let content = listing.digest();
-        let tree = self.tree(&listing.tree_key(), None, ["copying", "copied"], &|folder, _| {
-            listing.copy_to(folder)
-        })?;
-        Ok((tree, content))
     }
 
     pub fn download(&mut self, file: &Download) -> Result<Tree> {
@@ -177,11 +169,11 @@ impl<'a> Fetch<'a> {
     }
 
     pub fn check_out(&mut self, checkout: &Checkout, noted: &mut model::Source) -> Result<Made> {
-        let (commit, mirror) =
-            (self.commit(checkout)?, Mirror::open(&self.engine.resolver.store, &checkout.url)?);
+        let Resolver { store, options, .. } = &self.engine.resolver;
+        let (commit, mirror) = (self.commit(checkout)?, Mirror::open(store, &checkout.url)?);
         let tags = noted.tags.insert(self.tags(&mirror, checkout, &commit)?);
         let key = git::tree_key(&checkout.url, &commit, checkout.submodules, tags);
-        let is_offline = self.engine.resolver.options.offline;
+        let is_offline = options.offline;
         let short = &commit[..12];
         let doing = [format!("checking out {short}"), format!("checked out {short}")];
         let tree =
