@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use regex::regex;
+
 use crate::process::Tool;
 
 /// Whether a variable describes one Slurm step, or would shape a new step after it.
@@ -29,14 +31,9 @@ fn ask(program: &str, arguments: &[&str]) -> String {
 /// Where the site sets no default, the ranks of an MPI program would not find one another.
 pub fn should_ask_for_pmix() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
-    let is_no_default = |line: &str| {
-        matches!(
-            line.split_whitespace().collect::<Vec<_>>()[..],
-            ["MpiDefault", "=", "none" | "(null)"]
-        )
-    };
+    let no_default = regex!(r"^\s*MpiDefault\s+=\s+(none|\(null\))\s*$");
     *ANSWER.get_or_init(|| {
-        ask("scontrol", &["show", "config"]).lines().any(is_no_default)
+        ask("scontrol", &["show", "config"]).lines().any(|line| no_default.is_match(line))
             && ask("srun", &["--mpi=list"]).contains("pmix")
     })
 }

@@ -1,27 +1,10 @@
 //! Finds the secrets that a command gives by name, as in `HF_TOKEN=...` or `--api-key ...`.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::names;
-
-/// What stands before a value: `NAME=`, `--name `, or the scheme in an HTTP header.
-static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)[\w.-]+=|--[\w-]+[ \t]+|\bBearer[ \t]+").expect("the pattern is valid")
-});
-
-/// A word of the shell, up to what ends it or the quotes around it.
-static WORD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^(?:'[^'\n]*'|"(?:[^"\\\n]|\\.)*"|(?:\\.|[^\s'"\\;|()<>])+)"#)
-        .expect("the pattern is valid")
-});
-
-/// Where a list such as `A=1,B=2` or a query goes on.
-static NEXT_ITEM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[,&][A-Za-z_][A-Za-z0-9_.-]*=[^=]|&&|&$").expect("the pattern is valid")
-});
 
 /// A flag that starts with one of these words, or ends with one, takes no value.
 const SWITCHES: [&str; 5] = ["no", "use", "with", "ask", "stdin"];
@@ -37,7 +20,8 @@ pub struct Assignment<'a> {
 /// Those whose name or value leaves no doubt, in the order of the text.
 pub fn secret_assignments(text: &str) -> Vec<Assignment<'_>> {
     let mut found: Vec<Assignment> = Vec::new();
-    for start in NAME.find_iter(text) {
+    // What stands before a value: `NAME=`, `--name `, or the scheme in an HTTP header.
+    for start in regex!(r"(?-u)[\w.-]+=|--[\w-]+[ \t]+|\bBearer[ \t]+").find_iter(text) {
         if found.last().is_none_or(|last| last.range.end <= start.start()) {
             found.extend(assignment_after(text, start.range()));
         }
@@ -51,9 +35,13 @@ fn assignment_after(text: &str, start: Range<usize>) -> Option<Assignment<'_>> {
     if !names::can_name_secret(name) {
         return None;
     }
-    let mut word = WORD.find(&text[start.end..])?.as_str();
+    // A word of the shell, up to what ends it or the quotes around it.
+    let shell_word = regex!(r#"^(?:'[^'\n]*'|"(?:[^"\\\n]|\\.)*"|(?:\\.|[^\s'"\\;|()<>])+)"#);
+    let mut word = shell_word.find(&text[start.end..])?.as_str();
     if !word.starts_with(['"', '\'']) {
-        word = NEXT_ITEM.find(word).map_or(word, |next| &word[..next.start()]);
+        // Where a list such as `A=1,B=2` or a query goes on.
+        let next_item = regex!(r"[,&][A-Za-z_][A-Za-z0-9_.-]*=[^=]|&&|&$");
+        word = next_item.find(word).map_or(word, |next| &word[..next.start()]);
     } else if text[..start.start].ends_with(&word[..1]) {
         // The quote closes a text such as "TOKEN=".
         return None;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use regex::Regex;
+use regex::regex;
 
 use super::job::{self, JobId, tool};
 use super::{Slurm, nodes, shell_program};
@@ -141,8 +141,8 @@ fn job_script(mut plan: FleetPlan, folder: &Path) -> Result<String> {
 
 /// The jobs that sbatch's output names, among whatever a site has it print besides.
 fn ids_in(output: &str) -> Vec<JobId> {
-    let pattern = r"(?m)^\s*(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?\s*$";
-    let pattern = Regex::new(pattern).expect("the pattern is valid");
+    let pattern =
+        regex!(r"(?m)^\s*(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?\s*$");
     let ids = pattern.captures_iter(output).map(|found| JobId {
         number: found[1].to_owned(),
         cluster: found.get(2).map(|name| name.as_str().to_owned()),

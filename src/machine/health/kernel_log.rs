@@ -5,9 +5,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use crate::error::{Context, Result};
 use crate::machine::pci;
@@ -17,22 +16,6 @@ use crate::text::{printable, shorten};
 /// The kernel gives one record for each read, and only if it fits.
 const BUFFER_BYTES: usize = 16 << 10;
 const OFF_THE_BUS: u32 = 79;
-
-static WITH_CODE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?-u:\b)(?<kind>S?Xid) \((?:PCI:)?(?<slot>[[:xdigit:]:]+)(?:\.[0-9])?(?: [^)]*)?\): (?<code>[0-9]+),? *(?<text>.*)";
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
-/// The driver writes this while it loads, and `/dev/kmsg` shows its line breaks as `\x0a`.
-static GONE_AT_START: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"NVRM: The NVIDIA GPU (?<slot>[[:xdigit:]:.]+).*fallen off the bus";
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
-/// Linux's `drivers/edac/edac_mc.c` words a DIMM's error so.
-static OF_DIMM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"EDAC [^:]+: (?<count>[0-9]+) (?<kind>CE|UE) ").expect("the pattern is valid")
-});
 
 /// An error that was corrected is logged as a `Machine Check`, or with the severity `corrected`.
 const UNCORRECTED: [&str; 3] =
@@ -72,14 +55,19 @@ pub fn read() -> Result<Log> {
 
 impl Log {
     fn add(&mut self, record: &str) {
+        // The driver writes this while it loads, and `/dev/kmsg` shows its line breaks as `\x0a`.
+        let gone_at_start =
+            regex!(r"NVRM: The NVIDIA GPU (?<slot>[[:xdigit:]:.]+).*fallen off the bus");
+        // Linux's `drivers/edac/edac_mc.c` words a DIMM's error so.
+        let of_dimm = regex!(r"EDAC [^:]+: (?<count>[0-9]+) (?<kind>CE|UE) ");
         if record.contains("NVRM: loading NVIDIA") {
             self.xids = std::mem::take(&mut self.while_loading);
         } else if let Some(xid) = with_code(record).or_else(|| fallen_off(record)) {
             tally(xid, &mut self.xids);
-        } else if let Some(found) = GONE_AT_START.captures(record) {
+        } else if let Some(found) = gone_at_start.captures(record) {
             let text = "it had fallen off the bus when the driver was loaded";
             tally(off_the_bus(&found["slot"], text), &mut self.while_loading);
-        } else if let Some(found) = OF_DIMM.captures(record) {
+        } else if let Some(found) = of_dimm.captures(record) {
             let errors = found["count"].parse().unwrap_or(1);
             if &found["kind"] == "CE" {
                 self.corrected_memory_errors = self.corrected_memory_errors.saturating_add(errors);
@@ -116,7 +104,10 @@ fn tally(new: Xid, xids: &mut Vec<Xid>) {
 }
 
 fn with_code(record: &str) -> Option<Xid> {
-    let found = WITH_CODE.captures(record)?;
+    let pattern = regex!(
+        r"(?-u:\b)(?<kind>S?Xid) \((?:PCI:)?(?<slot>[[:xdigit:]:]+)(?:\.[0-9])?(?: [^)]*)?\): (?<code>[0-9]+),? *(?<text>.*)"
+    );
+    let found = pattern.captures(record)?;
     let text = printable(&found["text"]);
     Some(Xid {
         code: found["code"].parse().ok()?,
