@@ -84,10 +84,7 @@ fn look(root: i32, census: &mut Census) {
 
 fn children(pid: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = Vec::from_iter(
-        threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))),
-    );
-    lists.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse).collect()
+    threads.filter_map(|thread| proc::children(thread.path())).flatten().collect()
 }
 
 /// The other files whose code a process has in its memory. None if it has become another program.

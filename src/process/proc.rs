@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 pub struct Process {
     pub pid: i32,
@@ -41,13 +42,17 @@ pub fn is_alive(pid: i32) -> bool {
     read(pid).is_some_and(|process| !process.is_zombie)
 }
 
+/// The children of the thread that has this folder. None if the kernel does not list them.
+pub fn children(thread: impl AsRef<Path>) -> Option<Vec<i32>> {
+    let list = std::fs::read_to_string(thread.as_ref().join("children")).ok()?;
+    Some(list.split_whitespace().flat_map(str::parse).collect())
+}
+
 /// All but most of the kernel's threads, of which a large machine has thousands.
 pub fn all() -> HashMap<i32, Process> {
-    let threads = read(2)
-        .filter(|starter| starter.is_kernel)
-        .and_then(|_| std::fs::read_to_string("/proc/2/task/2/children").ok());
-    let threads: HashSet<i32> =
-        threads.iter().flat_map(|list| list.split(' ')).flat_map(str::parse).collect();
+    let threads =
+        read(2).filter(|starter| starter.is_kernel).and_then(|_| children("/proc/2/task/2"));
+    let threads: HashSet<i32> = threads.into_iter().flatten().collect();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|pid| !threads.contains(pid)).filter_map(|pid| Some((pid, read(pid)?))).collect()

@@ -113,11 +113,9 @@ fn end(is_stray: impl Fn(&proc::Process) -> bool) {
 /// `/proc`, but not every kernel has it.
 fn orphans() -> Vec<i32> {
     let me = std::process::id() as i32;
-    let mut children: Vec<i32> =
-        match std::fs::read_to_string(format!("/proc/self/task/{me}/children")) {
-            Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
-            Err(_) => proc::all().into_values().filter(|p| p.parent == me).map(|p| p.pid).collect(),
-        };
+    let mut children = proc::children(format!("/proc/self/task/{me}")).unwrap_or_else(|| {
+        proc::all().into_values().filter(|p| p.parent == me).map(|p| p.pid).collect()
+    });
     let known = KNOWN.lock().unwrap();
     children.retain(|pid| !known.contains_key(pid));
     children
