@@ -20,14 +20,15 @@ pub fn start_in<'scope, T: Send + 'scope>(
     Builder::new().spawn_scoped(scope, work).map_err(refusal)
 }
 
-/// `work` for each item, on all CPUs and in no order. If no thread can start, this one does all.
+/// `work` for each item, on all CPUs. The results are in the order of the items. If no thread can
+/// start, this one does all.
 pub fn map_on_all_cpus<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let (queue, results) = (Mutex::new(items.iter()), Mutex::new(Vec::new()));
+    let mut results = Vec::from_iter(items.iter().map(|_| None));
+    let queue = Mutex::new(items.iter().zip(&mut results));
     let next = || queue.lock().unwrap().next();
     let drain = || {
-        while let Some(item) = next() {
-            let result = work(item);
-            results.lock().unwrap().push(result);
+        while let Some((item, result)) = next() {
+            *result = Some(work(item));
         }
     };
     std::thread::scope(|scope| {
@@ -36,18 +37,15 @@ pub fn map_on_all_cpus<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + S
         }
         drain();
     });
-    results.into_inner().unwrap()
+    results.into_iter().flatten().collect()
 }
 
-/// The same for work as quick as a look at one file, which a few items do not repay a thread for. The
-/// results are in the order of the items.
+/// The same for work as quick as a look at one file, which a few items do not repay a thread for.
 pub fn map_in_batches<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
     const BATCH: usize = 256;
-    let batches = Vec::from_iter(items.chunks(BATCH).enumerate());
-    let mut done =
-        map_on_all_cpus(&batches, |(at, batch)| (*at, Vec::from_iter(batch.iter().map(&work))));
-    done.sort_by_key(|(at, _)| *at);
-    done.into_iter().flat_map(|(_, results)| results).collect()
+    let batches = Vec::from_iter(items.chunks(BATCH));
+    let done = map_on_all_cpus(&batches, |batch| Vec::from_iter(batch.iter().map(&work)));
+    done.into_iter().flatten().collect()
 }
 
 /// The CPUs that this process may use.
