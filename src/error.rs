@@ -9,20 +9,20 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// How a command ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a command ended, from the least serious to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Ok,
-    /// There is no answer: a step failed, or something that was asked for was not measured.
-    Failed,
-    /// The command line or the recipe is wrong, and nothing ran.
-    Usage,
-    /// Something is shown to be bad: a check found a fault, a gate missed, or a figure is worse.
-    Bad,
-    /// The machine lacks what the recipe needs, and nothing ran.
-    Lacking,
     /// There is evidence of trouble, short of proof.
     Suspect,
+    /// Something is shown to be bad: a check found a fault, a gate missed, or a figure is worse.
+    Bad,
+    /// There is no answer: a step failed, or something that was asked for was not measured.
+    Failed,
+    /// The machine lacks what the recipe needs, and nothing ran.
+    Lacking,
+    /// The command line or the recipe is wrong, and nothing ran.
+    Usage,
     Signal(u8),
 }
 
@@ -52,18 +52,9 @@ impl Exit {
         }
     }
 
-    /// The more serious of two outcomes.
+    /// The more serious of two outcomes. Of two signals, `other` counts.
     pub fn worst(self, other: Exit) -> Exit {
-        let rank = |exit: &Exit| match exit {
-            Exit::Ok => 0,
-            Exit::Suspect => 1,
-            Exit::Bad => 2,
-            Exit::Failed => 3,
-            Exit::Lacking => 4,
-            Exit::Usage => 5,
-            Exit::Signal(_) => 6,
-        };
-        std::cmp::max_by_key(self, other, rank)
+        if matches!(other, Exit::Signal(_)) { other } else { self.max(other) }
     }
 }
 
