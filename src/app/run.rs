@@ -78,7 +78,7 @@ pub(super) fn execute(
     engine.fleet_host = fleet_host;
 
     if let Some(image) = &options.image {
-        facts.software.look_in(engine.look_in(image)?);
+        facts.software.look_in(engine.look_in(image)?)?;
     }
     let selection = Selection { hosts, own_host, ..Selection::from(&options) };
     let planned = planning::plan(loaded, &facts, &options.set, &selection, &|plan| {

@@ -12,18 +12,7 @@ use crate::error::{Error, Result};
 use crate::process::Tool;
 
 /// Runs a command in an image. It gives nothing if the image lacks the program.
-pub type RunInImage = Box<dyn Fn(Vec<String>) -> Result<Option<String>> + Send + Sync>;
-
-/// An image to look in, in place of this machine.
-pub struct InImage(RunInImage);
-
-impl InImage {
-    /// Fails if no container of the image starts.
-    pub fn begin(run: RunInImage) -> Result<InImage> {
-        run(["sh", "-c", ":"].map(String::from).to_vec())?;
-        Ok(InImage(run))
-    }
-}
+pub type InImage = Box<dyn Fn(Vec<String>) -> Result<Option<String>> + Send + Sync>;
 
 /// By default that of this machine, on which any program may be asked.
 #[derive(Default)]
@@ -61,9 +50,12 @@ impl Software {
         Value::from_dyn_object(self)
     }
 
-    /// This must come before the first question. Of two images the first counts.
-    pub fn look_in(&self, image: InImage) {
+    /// Looks in an image in place of this machine, and fails if no container of it starts. This must
+    /// come before the first question. Of two images the first counts.
+    pub fn look_in(&self, image: InImage) -> Result<()> {
+        image(owned(&["sh", "-c", ":"]))?;
         self.image.get_or_init(|| image);
+        Ok(())
     }
 
     /// Whether the program at `path` may run. One that may not is noted.
@@ -89,7 +81,7 @@ impl Software {
 
     /// None if the steps run on this machine.
     fn ask_image(&self, words: &[&str]) -> Option<Result<String>> {
-        let InImage(run) = self.image.get()?;
+        let run = self.image.get()?;
         let lacking = || Error::lacking(format!("the image has no `{}`", words[0]));
         Some(self.ask_once(words, || run(owned(words))?.ok_or_else(lacking)))
     }

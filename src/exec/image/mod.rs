@@ -143,9 +143,7 @@ impl Engine<'_> {
         let container = Container { image: name.to_owned(), ..Container::default() };
         let image = self.pull(&container, &mut Log::new(scratch.path().join("pull.log")))?;
         let runtime = self.resolver.shared_runtime()?.clone();
-        InImage::begin(Box::new(move |words| {
-            container::probe(&*runtime, &image, Vec::new(), words)
-        }))
+        Ok(Box::new(move |words| container::probe(&*runtime, &image, Vec::new(), words)))
     }
 
     /// The container's own image, which is pulled unless it is here.
