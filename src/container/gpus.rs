@@ -9,10 +9,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use itertools::Itertools;
-
 use crate::error::{Error, Result};
-use crate::machine::devfs;
+use crate::machine::{devfs, entries, file_name};
 use crate::process::Tool;
 
 const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
@@ -45,9 +43,9 @@ fn uuids_in(listing: &str) -> Vec<String> {
 }
 
 pub fn render_nodes() -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(devfs("dri")).into_iter().flatten().flatten();
-    let nodes = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("renderD"));
-    nodes.map(|entry| entry.path()).sorted().collect()
+    let mut nodes = entries(&devfs("dri"));
+    nodes.retain(|path| file_name(path).starts_with("renderD"));
+    nodes
 }
 
 /// The devices of the AMD GPUs that the caller can reach, by their usual paths.
@@ -63,8 +61,7 @@ pub fn amd_devices() -> Vec<String> {
     if withheld.is_empty() {
         devices.push("/dev/dri".to_owned());
     } else {
-        let names = own.iter().filter_map(|node| node.file_name());
-        devices.extend(names.map(|name| format!("/dev/dri/{}", name.display())));
+        devices.extend(own.iter().map(|node| format!("/dev/dri/{}", file_name(node))));
     }
     devices
 }
