@@ -79,11 +79,11 @@ impl Quiet {
         if self.is_nested {
             return Ok(Hold { _lock: None, is_contested: false });
         }
-        match self.take(mode, waiting) {
-            Err(error) if self.no_wait && !matches!(error.exit, Exit::Signal(_)) => Ok(None),
-            taken => taken,
-        }
-        .map(|lock| Hold { is_contested: lock.is_none(), _lock: lock })
+        let lock = match self.take(mode, waiting) {
+            Err(error) if self.no_wait && !matches!(error.exit, Exit::Signal(_)) => None,
+            taken => taken?,
+        };
+        Ok(Hold { is_contested: lock.is_none(), _lock: lock })
     }
 
     fn take(&self, mode: Mode, waiting: &dyn Fn(&str)) -> Result<Option<LockFile>> {

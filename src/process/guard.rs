@@ -21,24 +21,18 @@ use crate::error::{Context, Exit, Result};
 /// no words withdraws a command.
 static CLEANUPS: OnceLock<Mutex<File>> = OnceLock::new();
 
-/// Whose descendants the front ends when the worker has ended.
-#[derive(PartialEq)]
-enum Ends {
-    WorkersOnly,
-    All,
-}
-
 /// Returns in the worker alone. The process must have no other thread yet.
 pub fn enter() -> Result<()> {
-    split(Ends::WorkersOnly)
+    split(|| {})
 }
 
 /// The same on a node, where the children that the front was born with are the prelude's, and end too.
 pub fn enter_on_node() -> Result<()> {
-    split(Ends::All)
+    split(strays::end_all)
 }
 
-fn split(ends: Ends) -> Result<()> {
+/// The front calls `after_worker` once the worker has ended.
+fn split(after_worker: fn()) -> Result<()> {
     let split = || {
         let stop_signals = stop_signals();
         let others = [SIGCHLD, SIGTSTP, stop::PARENT_DIED];
@@ -55,9 +49,7 @@ fn split(ends: Ends) -> Result<()> {
             }
             worker => {
                 let code = wait_for(worker, &blocked, cleanups);
-                if ends == Ends::All {
-                    strays::end_all();
-                }
+                after_worker();
                 std::process::exit(code)
             }
         }

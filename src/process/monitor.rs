@@ -13,7 +13,8 @@ pub struct Monitor {
     output: PipeReader,
     /// The start of a line whose end has not come yet.
     unfinished: Vec<u8>,
-    has_ended: bool,
+    /// Whether `new_lines` has found the end of its output.
+    pub has_ended: bool,
     child: Known,
     _handle: duct::Handle,
 }
@@ -36,11 +37,6 @@ impl Monitor {
         self.has_ended = self.output.read_to_end(&mut self.unfinished).is_ok();
         let whole = memchr::memrchr(b'\n', &self.unfinished).map_or(0, |end| end + 1);
         String::from_utf8_lossy(self.unfinished.drain(..whole).as_slice()).into_owned()
-    }
-
-    /// Whether `new_lines` has found the end of its output.
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
     }
 
     pub fn pid(&self) -> i32 {

@@ -15,10 +15,6 @@ impl Object for Pending {
         ObjectRepr::Plain
     }
 
-    fn is_true(self: &Arc<Self>) -> bool {
-        true
-    }
-
     fn render(self: &Arc<Self>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "@{}@", self.0)
     }

@@ -35,10 +35,8 @@ impl Version {
 
     /// A part that is absent counts as 0.
     fn order(&self, other: &Version) -> Ordering {
-        let mut pairs = self.parts.iter().zip_longest(&other.parts).map(|pair| pair.or(&0, &0));
-        pairs
-            .find(|(own, other)| own != other)
-            .map_or(Ordering::Equal, |(own, other)| own.cmp(other))
+        let pairs = self.parts.iter().zip_longest(&other.parts).map(|pair| pair.or(&0, &0));
+        pairs.fold(Ordering::Equal, |so_far, (own, other)| so_far.then(own.cmp(other)))
     }
 }
 

@@ -156,7 +156,7 @@ impl Feed {
     /// What has come since the last call. A tool that has ended is started again.
     fn new_lines(&mut self) -> Result<String> {
         let lines = self.monitor.as_mut().map(Monitor::new_lines).unwrap_or_default();
-        self.monitor.take_if(|monitor| monitor.has_ended());
+        self.monitor.take_if(|monitor| monitor.has_ended);
         if !lines.is_empty() {
             self.last_heard = Instant::now();
         }
