@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::machine::Machine;
 use super::{Assessment, Finding, Kind, Severity, Verdict, lineup, peers};
 use crate::error::{Error, Result};
-use crate::model::{Baseline, BaselineTable, Cell, HostGroup, KeyRole, Reference, Run, Spec, Stat};
+use crate::model::{Baseline, BaselineTable, Cell, KeyRole, Reference, Run, Spec, Stat};
 use crate::record::Record;
 use crate::table::{Row, Table};
 use crate::text::count;
@@ -24,11 +24,9 @@ pub fn from_run(record: &Record, assessment: &Assessment) -> Result<Baseline> {
     let mut tables = Vec::new();
     for table in &assessment.tables {
         let is_good = |row: &&Row| {
-            let hosts = table.host_key().map(|key| HostGroup::from_cell(&row.keys[key]));
+            let hosts = lineup::hosts_of(table, row);
             // What a larger group reaches depends on its size.
-            hosts.is_none_or(|hosts| {
-                hosts.0.len() <= 2 && hosts.names().all(|it| passing.contains(it))
-            })
+            hosts.len() <= 2 && hosts.iter().all(|it| passing.contains(it.as_str()))
         };
         let good = table.with_rows(table.measured().filter(is_good).cloned().collect());
         let mut recipes = record.runs().into_iter().flat_map(|run| &run.recipes);
@@ -54,10 +52,8 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
             entry.insert(heading.keys[*key].name.clone(), rows[0].keys[*key].clone());
         }
         for (position, metric) in metrics() {
-            let values: Vec<f64> = rows.iter().filter_map(|row| row.median(position)).collect();
-            entry.extend(
-                Stat::Median.of(&values).map(|median| (metric.name.clone(), Cell::real(median))),
-            );
+            let median = Stat::Median.over(rows.iter().filter_map(|row| row.median(position)));
+            entry.extend(median.map(|median| (metric.name.clone(), Cell::real(median))));
         }
         let gpu_model =
             rows[0].gpu_model.as_deref().filter(|name| !name.is_empty()).map(String::from);
@@ -70,9 +66,7 @@ fn medians(table: &Table, set: &IndexMap<String, String>) -> Vec<BaselineTable> 
                 .collect(),
             ..BaselineTable::default()
         });
-        let hosts = table.host_key().into_iter().flat_map(|key| {
-            rows.iter().flat_map(move |row| HostGroup::from_cell(&row.keys[key]).0)
-        });
+        let hosts = rows.iter().flat_map(|row| lineup::hosts_of(table, row));
         own.hosts = own.hosts.max(hosts.unique().count().max(1));
         own.entries.push(entry);
     }

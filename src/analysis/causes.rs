@@ -77,7 +77,7 @@ fn is_slow_figure(finding: &Finding) -> bool {
     let has_value = finding.figure.as_ref().is_some_and(|figure| figure.value.is_some());
     finding.kind.is_of_figures()
         && finding.kind != Kind::Missing
-        && finding.severity > Severity::Note
+        && finding.is_serious()
         && has_value
 }
 
@@ -123,7 +123,7 @@ fn join_readings(findings: Vec<Finding>, machine: &Machine) -> Vec<Finding> {
         figure.cause = Some(reading.cause.clone().unwrap_or(reading.evidence.clone()));
         figure.action = reading.action.clone().or(figure.action.take());
         figure.severity = figure.severity.max(reading.severity);
-        figure.has_bad_reading = reading.severity > Severity::Note;
+        figure.has_bad_reading = reading.is_serious();
         if is_of_no_part(figure) && reading.part.is_some() {
             figure.part.clone_from(&reading.part);
         }
@@ -205,8 +205,7 @@ fn telling_differences(run: &Run, usual: &Run) -> Vec<[String; 3]> {
             Subject::Machine => true,
             Subject::Work => difference.old.is_some() && difference.new.is_some(),
         };
-        let [own, other] =
-            [difference.new, difference.old].map(|it| it.unwrap_or("absent".to_owned()));
+        let [other, own] = difference.sides("absent").map(String::from);
         // Several recipes can have the same path in a param.
         if is_telling
             && !all.iter().any(|[_, a, b]| (a, b) == (&own, &other) && own.starts_with('/'))
@@ -248,8 +247,7 @@ impl Sensor {
         let traces =
             run.gpu_traces().filter(|trace| device.is_none_or(|device| device == trace.device));
         let by_device = grouped_by(traces, |trace| trace.device).into_values();
-        let medians =
-            Vec::from_iter(by_device.filter_map(|own| Stat::Median.of(&readings(&own, self.read))));
-        if self.worse_by < 0.0 { Stat::Min.of(&medians) } else { Stat::Max.of(&medians) }
+        let medians = by_device.filter_map(|own| Stat::Median.of(&readings(&own, self.read)));
+        if self.worse_by < 0.0 { Stat::Min.over(medians) } else { Stat::Max.over(medians) }
     }
 }

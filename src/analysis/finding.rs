@@ -266,6 +266,11 @@ impl Finding {
         Finding { can_slow: true, ..self }
     }
 
+    /// Whether it is more than a note, and so bears on a verdict.
+    pub fn is_serious(&self) -> bool {
+        self.severity > Severity::Note
+    }
+
     /// Whether it leaves open how good the host is, as something that was asked for is absent.
     pub fn leaves_unknown(&self) -> bool {
         match (self.kind, &self.figure) {

@@ -1,10 +1,7 @@
-//! Lines up the rows of several hosts or runs. Comparisons, histories and plots all do it here.
+//! What comparisons, histories and plots share to line up the rows of several hosts or runs.
 
-use indexmap::IndexMap;
-
-use super::groups::grouped_by;
-use crate::model::{Cell, Stat};
-use crate::table::{Row, units};
+use crate::model::{HostGroup, Stat};
+use crate::table::{Row, Table, units};
 
 /// What turns a figure in one unit into the other. None if they do not convert.
 pub fn unit_factor(from: &Option<String>, to: &Option<String>) -> Option<f64> {
@@ -14,12 +11,9 @@ pub fn unit_factor(from: &Option<String>, to: &Option<String>) -> Option<f64> {
     }
 }
 
-/// The rows that have the same `keys`, in the order in which they first appear.
-pub fn group<'a>(
-    rows: impl IntoIterator<Item = &'a Row>,
-    keys: impl Fn(&Row) -> Vec<Cell>,
-) -> IndexMap<Vec<Cell>, Vec<&'a Row>> {
-    grouped_by(rows, |row| keys(row))
+/// The hosts that a row is of. There are none unless the table is a fleet's.
+pub fn hosts_of(table: &Table, row: &Row) -> Vec<String> {
+    table.host_key().map(|key| HostGroup::from_cell(&row.keys[key]).0).unwrap_or_default()
 }
 
 /// One metric of a row in one run.

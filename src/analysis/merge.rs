@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use super::finding::{Finding, Kind, Severity};
+use super::finding::{Finding, Kind};
 use super::groups::{grouped, grouped_by};
 use crate::table::Table;
 
@@ -45,7 +45,7 @@ pub fn one_for_each_key<K: Hash + Eq>(all: impl IntoIterator<Item = (K, Finding)
 /// One finding for each host and part, from all that are about the figures of `table`.
 pub fn merged_by_part(all: Vec<Finding>, table: &Table) -> Vec<Finding> {
     let (of_figures, others): (Vec<_>, Vec<_>) =
-        all.into_iter().partition(|it| it.kind.is_of_figures() && it.severity > Severity::Note);
+        all.into_iter().partition(|it| it.kind.is_of_figures() && it.is_serious());
     let main = if of_figures.is_empty() { None } else { table.main_metric() };
     by_part(of_figures).filter_map(|all| merged(all, main)).chain(others).collect()
 }

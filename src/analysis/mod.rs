@@ -8,7 +8,7 @@ pub mod compare;
 pub mod differences;
 pub mod figures;
 mod finding;
-mod groups;
+pub mod groups;
 mod health;
 pub mod history;
 pub mod lineup;

@@ -94,8 +94,8 @@ impl Noise {
 /// The standard deviation of values in order of time. Neighbours differ by noise alone, whatever the
 /// trend, and for normal noise their median distance is 0.954 of it.
 pub fn between_neighbours(values: &[f64]) -> Option<f64> {
-    let distances = Vec::from_iter(values.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
-    Some(Stat::Median.of(&distances)? / 0.954)
+    let distances = values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    Some(Stat::Median.over(distances)? / 0.954)
 }
 
 /// So that a figure exactly at the limit passes, whatever the rounding.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::model::{Cell, HostGroup, KeyRole};
+use crate::model::{Cell, GpuHealth, HostGroup, KeyRole};
 use crate::table::{Row, Table};
 
 /// The part of a host that a finding is about.
@@ -23,6 +23,17 @@ pub struct Gpu {
     pub bus_id: Option<String>,
     pub uuid: Option<String>,
     pub serial: Option<String>,
+}
+
+impl From<&GpuHealth> for Gpu {
+    fn from(GpuHealth { device, .. }: &GpuHealth) -> Gpu {
+        Gpu {
+            device: device.index,
+            bus_id: Some(device.bus_id.clone()).filter(|bus_id| !bus_id.is_empty()),
+            uuid: device.uuid.clone(),
+            serial: device.serial.clone(),
+        }
+    }
 }
 
 impl Part {

@@ -252,8 +252,7 @@ fn outright_exit(record: &Record) -> Exit {
 
 /// `own` has the positions of the machine's findings, the most serious first.
 fn judge_host(machine: &Machine, own: &[usize], findings: &[Finding]) -> HostVerdict {
-    let serious: Vec<usize> =
-        own.iter().copied().filter(|it| findings[*it].severity > Severity::Note).collect();
+    let serious: Vec<usize> = own.iter().copied().filter(|it| findings[*it].is_serious()).collect();
     let first = serious.first().map(|first| &findings[*first]);
     let verdict = first.map_or(Verdict::Pass, Finding::verdict);
 
@@ -344,7 +343,7 @@ fn judge_recipes(
                 RecipeState::Incomplete
             } else if own.iter().any(|finding| finding.exit() == Exit::Bad) {
                 RecipeState::FailedGate
-            } else if own.iter().any(|finding| finding.severity > Severity::Note) {
+            } else if own.iter().any(|finding| finding.is_serious()) {
                 RecipeState::Suspect
             } else {
                 RecipeState::Passed

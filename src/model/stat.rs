@@ -25,6 +25,11 @@ impl Stat {
         }
     }
 
+    /// As [`Stat::of`], for values that are in no list yet.
+    pub fn over(self, values: impl IntoIterator<Item = f64>) -> Option<f64> {
+        self.of(&Vec::from_iter(values))
+    }
+
     /// None if there are too few values.
     pub fn of(self, values: &[f64]) -> Option<f64> {
         let count = values.len();

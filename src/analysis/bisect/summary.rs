@@ -64,9 +64,7 @@ pub fn table(bisect: &Bisect, name: &str) -> Option<Table> {
         metrics: vec![crate::model::Metric { stats: Vec::new(), ..figure.metric.clone() }],
         ..Heading::default()
     };
-    let (samples, gates, warnings) = (Vec::new(), Vec::new(), Vec::new());
-    let roles = vec![KeyRole::Plain; 2];
-    Some(Table { heading, roles, has_chosen_groups: false, rows, samples, gates, notes, warnings })
+    Some(Table { heading, roles: vec![KeyRole::Plain; 2], rows, notes, ..Table::default() })
 }
 
 /// `-8.1% (95% interval -9.0% to -7.2%, from 6 rounds)`

@@ -1,9 +1,10 @@
 //! Finds the rows and metrics of two runs that belong together, and brings them to one unit.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{Compared, ComparedFigure};
+use crate::analysis::groups::{Groups, grouped_by};
 use crate::analysis::lineup;
 use crate::error::{Error, Result};
 use crate::model::{Cell, Heading, HostGroup, Key, KeyRole, Metric, tidy};
@@ -123,8 +124,8 @@ impl<'a> Aligned<'a> {
     }
 
     /// Its measured rows, by their cells for these keys.
-    fn rows_by(&self, keys: &[usize]) -> IndexMap<Vec<Cell>, Vec<&'a Row>> {
-        lineup::group(self.table.measured(), |row| {
+    fn rows_by(&self, keys: &[usize]) -> Groups<Vec<Cell>, &'a Row> {
+        grouped_by(self.table.measured(), |row| {
             keys.iter().map(|key| self.cell(Some(row), *key)).collect()
         })
     }

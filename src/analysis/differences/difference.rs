@@ -60,3 +60,10 @@ pub struct Difference {
     pub old: Option<String>,
     pub new: Option<String>,
 }
+
+impl Difference {
+    /// The old and the new value, with this word for one that is `absent`.
+    pub fn sides<'a>(&'a self, absent: &'a str) -> [&'a str; 2] {
+        [&self.old, &self.new].map(|side| side.as_deref().unwrap_or(absent))
+    }
+}

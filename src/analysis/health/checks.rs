@@ -44,7 +44,7 @@ pub fn apply(machines: &[Machine], findings: &mut Vec<Finding>) {
         let is_condition =
             matches!(finding.kind, Kind::GpuProblem | Kind::Throttling | Kind::MemoryErrors);
         let is_checked = finding.host.as_deref().is_some_and(|host| checked.contains(host));
-        !(is_condition && is_checked && finding.severity > Severity::Note)
+        !(is_condition && is_checked && finding.is_serious())
     });
     findings.extend(own);
 }
@@ -55,15 +55,6 @@ fn share_a_power_limit(machines: &[Machine]) -> bool {
     let gpus = hosts().flat_map(|health| health.before.gpus.iter().chain(&health.last().gpus));
     hosts().filter(|health| !health.before.gpus.is_empty()).count() > 1
         && gpus.filter_map(|gpu| gpu.power.limit_w).all_equal()
-}
-
-pub fn part_of(gpu: &GpuHealth) -> Part {
-    Part::Gpu(Gpu {
-        device: gpu.device.index,
-        bus_id: Some(gpu.device.bus_id.clone()).filter(|bus_id| !bus_id.is_empty()),
-        uuid: gpu.device.uuid.clone(),
-        serial: gpu.device.serial.clone(),
-    })
 }
 
 /// The readings of one part at one time.
@@ -154,8 +145,9 @@ impl<'a> Checker<'a, '_> {
         let value = minijinja::context!(xid => Serde(xid));
         let mut findings = self.judge(Subject::Xid, &self.moments(value.clone(), value)[1..]);
         let gpu = self.last.gpus.iter().find(|gpu| gpu.device.bus_id == xid.bus_id);
+        let part = gpu.map_or(Part::gpu(None, Some(&xid.bus_id)), |gpu| Part::Gpu(gpu.into()));
         for finding in findings.iter_mut().filter(|_| !xid.is_of_switch) {
-            finding.part = Some(gpu.map_or_else(|| Part::gpu(None, Some(&xid.bus_id)), part_of));
+            finding.part = Some(part.clone());
         }
         findings
     }
@@ -181,7 +173,7 @@ impl<'a> Checker<'a, '_> {
             moments.push(sampled);
         }
 
-        let part = part_of(&last);
+        let part = Part::Gpu(Gpu::from(&last));
         let mut findings = self.judge(Subject::Gpu, &moments);
         findings.iter_mut().for_each(|finding| finding.part = Some(part.clone()));
         // The kernel log tells why a GPU is lost.

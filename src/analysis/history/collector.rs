@@ -7,6 +7,7 @@ use super::detect::Detected;
 use super::scope::{Scope, is_given_fewer_gpus};
 use super::series::{Identity, Series, SeriesRun, TableHistory, TrackedFigure};
 use crate::analysis::Part;
+use crate::analysis::groups::{Groups, grouped_by};
 use crate::analysis::lineup::{self, Level};
 use crate::analysis::machine::Machine;
 use crate::analysis::tables::single::summarize;
@@ -188,13 +189,13 @@ fn asked_recipes<'a>(
 }
 
 /// Rows by their keys, which are the same on like hosts.
-type Rows<'a> = (Vec<Key>, IndexMap<Vec<Cell>, Vec<&'a Row>>);
+type Rows<'a> = (Vec<Key>, Groups<Vec<Cell>, &'a Row>);
 
 /// The rows of one table, as each of its hosts has it.
 fn rows_of_hosts<'a>(tables: &[&'a Table]) -> Rows<'a> {
     let (heading, common) = (&tables[0].heading, tables[0].common_keys());
     let alike = tables.iter().filter(|table| table.heading == *heading);
-    let rows = lineup::group(alike.flat_map(|table| &table.rows), |row| {
+    let rows = grouped_by(alike.flat_map(|table| &table.rows), |row| {
         common.iter().map(|key| row.keys[*key].clone()).collect()
     });
     (common.iter().map(|key| heading.keys[*key].clone()).collect(), rows)
@@ -204,7 +205,7 @@ fn rows_of_hosts<'a>(tables: &[&'a Table]) -> Rows<'a> {
 fn rows_of_gpus<'a>(table: &'a Table, measured: &Measured, scope: &Scope) -> Rows<'a> {
     let Measured { machine, run, recipe, .. } = measured;
     let plain = table.keys_without(&[KeyRole::Host, KeyRole::Gpu, KeyRole::BusId]);
-    let mut rows: IndexMap<Vec<Cell>, Vec<&Row>> = IndexMap::new();
+    let mut rows: Groups<Vec<Cell>, &Row> = Groups::default();
     for row in &table.rows {
         let gpu = match (Part::in_row(table, row), &machine.gpus[..]) {
             (Some(Part::Gpu(gpu)), _) => machine.find_gpu(&gpu),

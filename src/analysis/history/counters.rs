@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use super::hosts::median_of_others;
 use super::scope::{Scope, is_given_fewer_gpus, is_outlived};
 use crate::analysis::Part;
-use crate::analysis::health::checks::part_of;
 use crate::analysis::machine::Machine;
 use crate::model::{GpuHealth, NicHealth};
 use crate::record::Record;
@@ -159,7 +158,7 @@ impl PartCollector {
                 let device = &gpu.device;
                 let in_slot = || format!("{host} {} {:?}", device.bus_id, device.serial);
                 let name = device.uuid.clone().unwrap_or_else(in_slot);
-                self.see(name, host, &device.bus_id, part_of(gpu), |read| match read {
+                self.see(name, host, &device.bus_id, Part::Gpu(gpu.into()), |read| match read {
                     Read::Gpu(read) => read(gpu),
                     Read::Port(_) => None,
                 });

@@ -142,9 +142,8 @@ impl Transform {
         if values.iter().all(|value| *value > 0.0) {
             return Transform::Logarithm;
         }
-        let sizes: Vec<f64> =
-            values.iter().map(|value| value.abs()).filter(|size| *size > 0.0).collect();
-        Transform::DividedBy(Stat::Median.of(&sizes).unwrap_or(1.0))
+        let sizes = values.iter().map(|value| value.abs()).filter(|size| *size > 0.0);
+        Transform::DividedBy(Stat::Median.over(sizes).unwrap_or(1.0))
     }
 
     pub fn apply(self, value: f64) -> f64 {

@@ -86,8 +86,7 @@ pub fn judge(tracks: &[Track], tests: usize, within: f64) -> Vec<Detected> {
         // The levels are told as they would be with the rest of the fleet as it is now.
         let Some(last) = detected.shifts.last() else { continue };
         let ratios = own.iter().zip(apart).skip(last.run).map(|(own, apart)| own / apart);
-        let ratios = Vec::from_iter(ratios.filter(|ratio| ratio.is_finite()));
-        let factor = Stat::Median.of(&ratios).unwrap_or(1.0);
+        let factor = Stat::Median.over(ratios.filter(|ratio| ratio.is_finite())).unwrap_or(1.0);
         for shift in &mut detected.shifts {
             (shift.before, shift.after) = (shift.before * factor, shift.after * factor);
         }

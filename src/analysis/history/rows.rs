@@ -81,8 +81,8 @@ fn independent_values(rows: &[&[Option<f64>]], typical: &[Option<f64>]) -> f64 {
 fn typical(rows: &[&[Option<f64>]]) -> Vec<Option<f64>> {
     let mut shares = vec![Vec::new(); rows[0].len()];
     for row in rows {
-        let values: Vec<f64> = row.iter().flatten().copied().collect();
-        let Some(usual) = Stat::Median.of(&values).filter(|usual| *usual > 0.0) else { continue };
+        let usual = Stat::Median.over(row.iter().flatten().copied());
+        let Some(usual) = usual.filter(|usual| *usual > 0.0) else { continue };
         for (shares, value) in shares.iter_mut().zip(*row) {
             shares.extend(value.map(|value| value / usual));
         }

@@ -132,9 +132,8 @@ fn latest_loss(series: &Series, table: &TableHistory, within: f64) -> Option<Obj
     let mut moved = Vec::new();
     for figure in table.figures.iter().filter(|it| is_open(it) && it.metric.better.is_some()) {
         let Some((Some(new), earlier)) = figure.values.split_last() else { continue };
-        let earlier = Vec::from_iter(earlier.iter().flatten().copied());
-        let old =
-            figure.detected.shifts.last().map(|shift| shift.after).or(Stat::Median.of(&earlier));
+        let usual = Stat::Median.over(earlier.iter().flatten().copied());
+        let old = figure.detected.shifts.last().map(|shift| shift.after).or(usual);
         moved.extend(old.map(|old| (figure, old, *new)));
     }
     let all_moves = moved.iter().filter_map(|(it, old, new)| moves::size(&it.metric, *old, *new));

@@ -4,8 +4,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{MOST_EXECUTIONS, Standing};
 use crate::analysis::finding::{self, Finding, Kind, and_more};
-use crate::analysis::{Assessment, remarks};
-use crate::model::{ExecutionStatus, FurtherRound, HostGroup, Run, RunState};
+use crate::analysis::{Assessment, lineup, remarks};
+use crate::model::{ExecutionStatus, FurtherRound, Run, RunState};
 use crate::record::Record;
 use crate::table::Table;
 
@@ -23,7 +23,7 @@ pub fn notes(table: &mut Table, standings: &[Standing]) -> Vec<Finding> {
     let mut by_host = IndexMap::new();
     for standing in &doubtful {
         let row = &table.rows[standing.row];
-        let host = table.host_key().and_then(|key| HostGroup::from_cell(&row.keys[key]).0.pop());
+        let host = lineup::hosts_of(table, row).pop();
         by_host.entry(host.clone()).or_insert_with(|| {
             let (metric, place) =
                 (&table.heading.metrics[standing.metric], finding::place(table, row));
@@ -37,7 +37,7 @@ pub fn notes(table: &mut Table, standings: &[Standing]) -> Vec<Finding> {
     if let Some((host, first)) = by_host.first() {
         let host = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
         let warning = format!("{host}{}{}", first.text(), and_more(doubtful.len() - 1, "figure"));
-        remarks::warn_of_each(table, [&Finding::note(Kind::Doubt, warning)]);
+        remarks::warn(table, warning);
     }
     by_host.into_values().collect()
 }

@@ -106,7 +106,7 @@ impl<'a> Units<'a> {
         let mut middles = vec![None; self.table.rows.len()];
         for group in groups {
             let figures = group.iter().filter_map(|row| self.table.rows[*row].median(metric));
-            let middle = Stat::Median.of(&Vec::from_iter(figures)).filter(|middle| *middle > 0.0);
+            let middle = Stat::Median.over(figures).filter(|middle| *middle > 0.0);
             group.iter().for_each(|row| middles[*row] = middle);
         }
         middles

@@ -10,11 +10,9 @@ mod ranking;
 #[cfg(test)]
 mod simulation;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
+use super::groups::grouped_by;
 use super::noise::{FEWEST_ROWS, Noise, USUAL_LIMIT, is_rounding};
-use crate::model::{Better, Cell, KeyRole, Metric};
+use crate::model::{Better, KeyRole, Metric};
 use crate::table::{Row, Table, units};
 use levels::Units;
 use ranking::{Peer, Rules};
@@ -48,11 +46,11 @@ pub enum Rank {
 
 /// The positions of the rows that are peers: those of one GPU model that agree in the `shared` keys.
 pub fn groups(table: &Table, shared: &[usize]) -> Vec<Vec<usize>> {
-    let mut groups: IndexMap<_, Vec<usize>, RandomState> = IndexMap::default();
-    for (index, row) in table.rows.iter().enumerate().filter(|(_, row)| row.samples > 0) {
-        let keys: Vec<&Cell> = shared.iter().map(|key| &row.keys[*key]).collect();
-        groups.entry((&row.gpu_model, keys)).or_default().push(index);
-    }
+    let measured = (0..table.rows.len()).filter(|index| table.rows[*index].samples > 0);
+    let groups = grouped_by(measured, |index| {
+        let row = &table.rows[*index];
+        (&row.gpu_model, Vec::from_iter(shared.iter().map(|key| &row.keys[*key])))
+    });
     groups.into_values().collect()
 }
 

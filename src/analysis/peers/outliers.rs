@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::{Rank, Standing, doubt};
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::noise::USUAL_LIMIT;
 use crate::model::{Cell, HostGroup, KeyRole};
 use crate::table::{Row, Table};
@@ -30,7 +30,7 @@ pub fn among_hosts(table: &Table, within: Option<f64>) -> Outliers {
     let standings = standings(table, within);
     let mut behind = behind(table, &standings);
     let (lacking, mut notes): (Vec<_>, Vec<_>) =
-        lacking_rows(table).into_iter().partition(|it| it.severity > Severity::Note);
+        lacking_rows(table).into_iter().partition(Finding::is_serious);
     behind.extend(lacking);
     notes.extend(ahead(table, &standings));
     Outliers { behind, notes, standings }

@@ -32,7 +32,7 @@ pub fn among_better_hosts<'a>(
     for (host, values) in by_host {
         ranked.extend(Stat::Mean.of(&values).map(|mean| (host, mean)));
     }
-    let middle = Stat::Median.of(&Vec::from_iter(ranked.values().copied())).unwrap_or_default();
+    let middle = Stat::Median.over(ranked.values().copied()).unwrap_or_default();
     for mean in ranked.values_mut() {
         *mean = match metric.better {
             Some(Better::Higher) => -*mean,

@@ -8,7 +8,7 @@ use super::standard::Rail;
 use super::state::Blame;
 use super::trials::rail_of;
 use super::{explain, words};
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::peers::pairs;
 use crate::model::{HostGroup, Topology};
 
@@ -21,7 +21,7 @@ pub fn assign(
     let trial_of = |finding: &Finding| {
         let is_of_pair = finding.kind.is_of_figures() || finding.kind == Kind::StepFailed;
         let trial = tried.get_index_of(finding.group.as_ref()?)?;
-        (is_of_pair && finding.severity > Severity::Note).then_some(trial)
+        (is_of_pair && finding.is_serious()).then_some(trial)
     };
     let mut bad_by_rail = IndexMap::<Rail, IndexSet<usize>>::new();
     for finding in &findings {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::standard::Rail;
-use crate::analysis::finding::{Finding, Severity};
+use crate::analysis::finding::Finding;
 use crate::analysis::part::Part;
 use crate::model::{Execution, ExecutionStatus, HostGroup, KeyRole, Trial, TrialFigure};
 use crate::table::Table;
@@ -31,7 +31,7 @@ pub fn rail_of(part: &Option<Part>) -> Rail {
 
 /// Whether a finding says that the figures of one group are bad.
 pub fn is_against_a_group(finding: &Finding) -> bool {
-    finding.group.is_some() && finding.kind.is_of_figures() && finding.severity > Severity::Note
+    finding.group.is_some() && finding.kind.is_of_figures() && finding.is_serious()
 }
 
 impl Trials {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::analysis::figures::references::Limits;
 use crate::analysis::figures::{asserts, gaps, lapses, references, sinking};
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::health::telemetry;
 use crate::analysis::machine::Machine;
 use crate::analysis::peers::{gate, outliers};
@@ -150,7 +150,7 @@ pub fn assess_extracted(
     }
     findings.sort_by_key(|finding| Reverse(finding.verdict()));
     let judgement = verdict::judge(&findings, &tables).strict_if(criteria.strict);
-    let summary = match findings.first().filter(|it| it.severity > Severity::Note) {
+    let summary = match findings.first().filter(|it| it.is_serious()) {
         Some(finding) => finding.text(),
         None if judgement.exit == Exit::Ok => "nothing is wrong with these figures".to_owned(),
         None => "some rows are not whole".to_owned(),

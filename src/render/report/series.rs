@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::axis::extent;
 use super::{Reported, Topic};
+use crate::analysis::groups::grouped_by;
 use crate::analysis::lineup::{self, Level};
 use crate::model::{Cell, Heading, Metric};
 use crate::render::direction;
@@ -64,7 +65,7 @@ impl<'a> Plotted<'a> {
         if table.common_keys().len() != self.plotted.len() {
             return None;
         }
-        let mut groups = lineup::group(&table.rows, |row| {
+        let mut groups = grouped_by(&table.rows, |row| -> Vec<Cell> {
             places.iter().map(|at| at.map_or(Cell::Missing, |at| row.keys[at].clone())).collect()
         });
         // A machine that gave no row at all is not a row of the fleet's.

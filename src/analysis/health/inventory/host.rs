@@ -2,7 +2,6 @@
 
 use crate::analysis::finding::Finding;
 use crate::analysis::groups::grouped_by;
-use crate::analysis::health::checks::part_of;
 use crate::analysis::part::Part;
 use crate::model::inventory::{Entry, Field, Owner, Weight};
 use crate::model::{Health, Run};
@@ -17,7 +16,7 @@ pub(super) struct Host<'a> {
 pub(super) fn about(finding: Finding, host: &Host, field: &Field, entry: &Entry) -> Finding {
     let part = match entry.owner {
         Owner::Host => None,
-        Owner::Gpu(gpu) => Some(part_of(gpu)),
+        Owner::Gpu(gpu) => Some(Part::Gpu(gpu.into())),
         Owner::Nic(nic) => Some(Part::Nic(nic.nic.label())),
     };
     let check = host.health.checks.iter().find(|check| Some(&*check.name) == field.check);

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use crate::analysis::finding::{Finding, Kind, Severity};
+use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::machine::Machine;
 use crate::model::inventory::{FIELDS, Field};
 use host::{Host, about, one_if_of_all};
@@ -20,8 +20,7 @@ pub fn judge(machines: &[Machine], known: &[Finding]) -> Vec<Finding> {
         let answered = machine.health().filter(|(_, health)| health.before.driver.error.is_none());
         hosts.extend(answered.map(|(run, health)| Host { name: machine.name, run, health }));
     }
-    let is_telling =
-        |it: &&Finding| it.kind == Kind::Health && it.can_slow && it.severity > Severity::Note;
+    let is_telling = |it: &&Finding| it.kind == Kind::Health && it.can_slow && it.is_serious();
     let named: HashSet<_> =
         known.iter().filter(is_telling).map(|it| (&it.host, &it.part)).collect();
 
