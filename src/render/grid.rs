@@ -162,13 +162,13 @@ pub fn lines_for_stderr(columns: &[Column]) -> Vec<String> {
 
 fn lines(columns: &[(&Column, usize)], for_stream: fn(Style) -> Style) -> Vec<String> {
     let line = |cell: &dyn Fn(&Column) -> (&String, Style)| {
-        let cells = columns.iter().map(|(column, width)| {
+        let mut cells = columns.iter().map(|(column, width)| {
             let (text, style) = cell(column);
             let text = for_stream(style).apply_to(truncate_str(text, *width, "…")).to_string();
             let side = if column.is_numeric { Alignment::Right } else { Alignment::Left };
             pad_str(&text, *width, side, None).into_owned()
         });
-        Vec::from_iter(cells).join(GAP).trim_end().to_owned()
+        cells.join(GAP).trim_end().to_owned()
     };
     let mut lines = Vec::new();
     if columns.iter().any(|(column, _)| !column.title.is_empty()) {

@@ -47,9 +47,7 @@ pub fn print_reasons(record: &Record, assessment: &Assessment) -> Result<()> {
 
 fn print_parts(record: &Record, format: Format) -> Result<()> {
     let mut runs = vec![(record.run.text_fact("host.name").unwrap_or_default(), &record.run)];
-    for host in &record.hosts {
-        runs.extend(host.record.as_ref().map(|own| (host.name.as_str(), &own.run)));
-    }
+    runs.extend(record.hosts.iter().filter_map(|host| Some((host.name.as_str(), host.run()?))));
     let mut lines = Vec::new();
     for (host, run) in runs {
         let Some(health) = &run.health else { continue };

@@ -10,6 +10,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, T
 
 use super::compare::{describe, word_for};
 use crate::analysis::compare::{FigureVerdict, RunComparison};
+use crate::analysis::groups::grouped_by;
 use crate::analysis::{Assessment, HostVerdict, Part, Verdict};
 use crate::error::{Context, Exit, Result};
 use crate::model::{Execution, ExecutionStatus, StepId};
@@ -171,11 +172,7 @@ impl Junit {
             let status = cause.as_ref().map(|cause| failure(cause, &tails(record, log)));
             add(id, status.unwrap_or(TestCaseStatus::success()), seconds);
         }
-        let mut points: IndexMap<_, Vec<&Execution>> = IndexMap::new();
-        for execution in &run.executions {
-            let id = &execution.id;
-            points.entry((&id.recipe, &id.step, id.point)).or_default().push(execution);
-        }
+        let points = grouped_by(&run.executions, |it| (&it.id.recipe, &it.id.step, it.id.point));
         for all in points.values() {
             let seconds = all.iter().map(|each| each.seconds).sum();
             add(&all[0].id, executions_status(record, all), seconds);

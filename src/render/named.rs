@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::overview::findings_of;
-use crate::analysis::{Assessment, NamedFigure};
-use crate::model::{Cell, HostGroup, KeyRole};
+use crate::analysis::{Assessment, NamedFigure, lineup};
+use crate::model::{Cell, KeyRole};
 use crate::table::{Row, Table};
 
 pub struct Named<'a> {
@@ -41,8 +41,6 @@ impl<'a> Named<'a> {
 
     /// Whether a host of the row is named.
     pub fn has_host_of(&self, table: &Table, row: &Row) -> bool {
-        table.host_key().is_some_and(|key| {
-            HostGroup::from_cell(&row.keys[key]).names().any(|it| self.has_host(it))
-        })
+        lineup::hosts_of(table, row).iter().any(|host| self.has_host(host))
     }
 }

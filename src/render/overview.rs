@@ -2,9 +2,8 @@
 
 use indexmap::IndexSet;
 
-use super::Tone;
 use super::grid::{Column, Role};
-use crate::analysis::{Assessment, Finding, NamedFigure, Severity, Verdict, peers};
+use crate::analysis::{Assessment, Finding, NamedFigure, Verdict, peers};
 use crate::model::{Cell, RowStatus, Stat};
 use crate::record::Record;
 use crate::table::{Row, Table};
@@ -21,26 +20,21 @@ pub fn findings_of<'a>(
     assessment: &'a Assessment,
 ) -> impl Iterator<Item = &'a Finding> + use<'a> {
     let name = Some(table.heading.name());
-    assessment.findings.iter().filter(move |it| it.table == name && it.severity > Severity::Note)
+    assessment.findings.iter().filter(move |it| it.table == name && it.is_serious())
 }
 
-/// What is wrong with a table in a word, if anything is.
-pub fn trouble(table: &Table, assessment: &Assessment) -> Option<(&'static str, Tone)> {
+/// How a table has gone.
+pub fn verdict(table: &Table, assessment: &Assessment) -> Verdict {
     if table.rows.iter().any(has_failed) || table.gates.iter().any(|it| !it.misses.is_empty()) {
-        return Some(state(Verdict::Fail));
+        return Verdict::Fail;
     }
-    let worst = findings_of(table, assessment).map(Finding::verdict).max();
-    let is_whole = table.rows.iter().all(Row::is_ok);
-    worst.max((!is_whole).then_some(Verdict::Unknown)).map(state)
+    let of_rows = if table.rows.iter().all(Row::is_ok) { Verdict::Pass } else { Verdict::Unknown };
+    findings_of(table, assessment).map(Finding::verdict).fold(of_rows, Verdict::max)
 }
 
 /// Whether work on it went wrong. That of a host which was lost is only unfinished.
 pub fn has_failed(row: &Row) -> bool {
     !matches!(row.status, RowStatus::Ok | RowStatus::Unfinished { .. })
-}
-
-fn state(verdict: Verdict) -> (&'static str, Tone) {
-    (verdict.name(), verdict.into())
 }
 
 /// The line for the checks of the machines themselves, with its verdict, if the run had any.
@@ -118,8 +112,8 @@ impl<'a> Headline<'a> {
     }
 
     fn reference(&self) -> Option<String> {
-        let all = Vec::from_iter(self.rows.iter().filter_map(|row| row.reference(self.metric)));
-        Some(format!("ref {}", figure(Stat::Median.of(&all)?)))
+        let all = self.rows.iter().filter_map(|row| row.reference(self.metric));
+        Some(format!("ref {}", figure(Stat::Median.over(all)?)))
     }
 }
 
@@ -159,20 +153,20 @@ impl Line {
 }
 
 pub fn columns(record: &Record, assessment: &Assessment) -> Vec<Column> {
-    let (mut lines, mut states, mut tables) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut lines, mut verdicts, mut tables) = (Vec::new(), Vec::new(), Vec::new());
     if let Some((verdict, line)) = health(record, assessment) {
         lines.push(line);
-        states.push(state(verdict));
+        verdicts.push(verdict);
         tables.push(String::new());
     }
     for table in &assessment.tables {
         lines.push(Line::new(table, assessment));
-        states.push(trouble(table, assessment).unwrap_or(state(Verdict::Pass)));
+        verdicts.push(verdict(table, assessment));
         tables.push(table.heading.name());
     }
     let mut columns = vec![
-        Column::text("", Role::Value, states.iter().map(|(word, _)| word))
-            .in_tones(states.iter().map(|(_, tone)| *tone)),
+        Column::text("", Role::Value, verdicts.iter().map(|it| it.name()))
+            .in_tones(verdicts.iter().map(|it| (*it).into())),
         Column::text("test", Role::Prose, lines.iter().map(|line| &line.test)),
         Column::figures("median", Role::Value, lines.iter().map(|line| &line.median)),
         Column::figures("range", Role::Value, lines.iter().map(|line| &line.range)),

@@ -45,10 +45,9 @@ pub fn size(figure: &ComparedFigure) -> f64 {
 
 /// `2 worse` and `29 same`, each with its verdict.
 pub fn counted(verdicts: impl Iterator<Item = FigureVerdict>) -> Vec<(FigureVerdict, String)> {
-    let verdicts = Vec::from_iter(verdicts);
+    let counts = verdicts.counts();
     let of = |verdict: FigureVerdict| {
-        let figures = verdicts.iter().filter(|it| **it == verdict).count();
-        (figures > 0).then(|| (verdict, format!("{figures} {}", verdict.name())))
+        Some((verdict, format!("{} {}", counts.get(&verdict)?, verdict.name())))
     };
     FigureVerdict::ALL.into_iter().filter_map(of).collect()
 }
@@ -124,9 +123,9 @@ fn say_what_csv_lacks(runs: &RunComparison) {
         let name = table.heading.name();
         notes(table).iter().for_each(|note| say(printable(&format!("note: {name}: {note}"))));
     }
-    for Difference { what, old, new, .. } in &runs.differences {
-        let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("absent"));
-        say(printable(&format!("note: {what} was {old} and is {new}")));
+    for difference in &runs.differences {
+        let [old, new] = difference.sides("absent");
+        say(printable(&format!("note: {} was {old} and is {new}", difference.what)));
     }
     if runs.comparison.tables.len() > 1 {
         say(warning(super::tables::SEVERAL_CSV_TABLES));
@@ -219,11 +218,9 @@ fn write_brief(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io::Re
     let more = runs.differences.len().checked_sub(MOST_DIFFERENCES).filter(|more| *more > 0);
     let more = more.map(|more| format!(", with {more} more")).unwrap_or_default();
     writeln!(out, "{}{more}", style(title).bold().cyan())?;
-    let brief = |value: &Option<String>| {
-        text::shorten(value.as_deref().unwrap_or("absent"), 24).into_owned()
-    };
-    for Difference { what, old, new, .. } in runs.differences.iter().take(MOST_DIFFERENCES) {
-        writeln!(out, "{}", printable(&format!("  {what}: {} → {}", brief(old), brief(new))))?;
+    for difference in runs.differences.iter().take(MOST_DIFFERENCES) {
+        let [old, new] = difference.sides("absent").map(|side| text::shorten(side, 24));
+        writeln!(out, "{}", printable(&format!("  {}: {old} → {new}", difference.what)))?;
     }
     Ok(())
 }
@@ -277,12 +274,9 @@ fn write_markdown(runs: &RunComparison, title: &str, out: &mut dyn Write) -> io:
 }
 
 fn difference_columns(all: &[Difference]) -> [Column; 3] {
-    let side = |title, value: fn(&Difference) -> &Option<String>| {
-        let cells = all.iter().map(|each| value(each).as_deref().unwrap_or("-"));
-        Column::text(title, Role::Prose, cells.map(|cell| text::shorten(cell, 200)))
-    };
+    let cells = |side: usize| all.iter().map(move |each| text::shorten(each.sides("-")[side], 200));
     let what = Column::text("what", Role::Key, all.iter().map(|each| &each.what));
-    [what, side("old", |each| &each.old), side("new", |each| &each.new)]
+    [what, Column::text("old", Role::Prose, cells(0)), Column::text("new", Role::Prose, cells(1))]
 }
 
 /// The figures of each metric that has any, under a title.

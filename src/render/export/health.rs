@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::family::Family;
 use crate::analysis::{Assessment, Finding, Gpu, Part};
-use crate::model::{GpuIdentity, Readings};
+use crate::model::Readings;
 use crate::record::Record;
 
 type Labels = Vec<(&'static str, String)>;
@@ -65,14 +65,14 @@ pub fn families(record: &Record, assessment: &Assessment) -> Vec<Family> {
         }
         hosts.add(&on(host, Vec::new()), "", &rest);
         for gpu in &readings.gpus {
-            gpus.add(&on(host, of_device(&gpu.device)), "", &json!(gpu));
+            gpus.add(&on(host, of_gpu(gpu.into())), "", &json!(gpu));
         }
         for nic in &readings.nics {
             ports.add(&on(host, vec![("port", nic.nic.label())]), "", &json!(nic));
         }
         for xid in &readings.xids {
             let gpu = readings.gpus.iter().find(|gpu| gpu.device.bus_id == xid.bus_id);
-            let part = gpu.map_or(vec![("bus_id", xid.bus_id.clone())], |it| of_device(&it.device));
+            let part = gpu.map_or(vec![("bus_id", xid.bus_id.clone())], |it| of_gpu(it.into()));
             let labels = [part, vec![("code", xid.code.to_string())]].concat();
             xids.add(&on(host, labels), xid.count as f64);
         }
@@ -94,11 +94,6 @@ fn readings<'a>(record: &'a Record, assessment: &'a Assessment) -> Vec<(&'a str,
     runs.into_iter()
         .filter_map(|(host, run)| Some((&**host, run.health.as_ref()?.last())))
         .collect()
-}
-
-fn of_device(device: &GpuIdentity) -> Labels {
-    let (uuid, serial) = (device.uuid.clone(), device.serial.clone());
-    of_gpu(Gpu { device: device.index, bus_id: Some(device.bus_id.clone()), uuid, serial })
 }
 
 fn of_gpu(Gpu { device, bus_id, uuid, serial }: Gpu) -> Labels {

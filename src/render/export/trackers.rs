@@ -80,7 +80,7 @@ pub fn write_github_benchmark(
                     "unit": metric.unit.as_deref().unwrap_or(&metric.name),
                     "value": value,
                 });
-                if let Some(deviation) = Stat::Stddev.of(values).filter(|_| values.len() > 1) {
+                if let Some(deviation) = Stat::Stddev.of(values) {
                     entry["range"] = format!("± {}", text::figure(deviation)).into();
                     entry["extra"] = format!("median of {} executions", values.len()).into();
                 }

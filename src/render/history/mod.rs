@@ -160,9 +160,8 @@ fn columns(table: &TableHistory, changes: &[Change]) -> Vec<Column> {
 /// A bar for each run, or in a long history for the median of several.
 fn sparkline(values: &[Option<f64>]) -> String {
     let chunks = values.rchunks(values.len().div_ceil(LONGEST_SPARKLINE)).rev();
-    let medians: Vec<Option<f64>> = chunks
-        .map(|runs| Stat::Median.of(&Vec::from_iter(runs.iter().flatten().copied())))
-        .collect();
+    let medians: Vec<Option<f64>> =
+        chunks.map(|runs| Stat::Median.over(runs.iter().flatten().copied())).collect();
     let present: Vec<f64> = medians.iter().flatten().copied().collect();
     let [low, high] = [Stat::Min, Stat::Max].map(|stat| stat.of(&present).unwrap_or(0.0));
     let middle = (low + high) / 2.0;
@@ -247,9 +246,9 @@ fn figure_line(change: &Change) -> String {
     )
 }
 
-fn difference(Difference { what, old, new, .. }: &Difference) -> String {
-    let [old, new] = [old, new].map(|side| text::shorten(side.as_deref().unwrap_or("none"), 60));
-    format!("{what} went from {old} to {new}")
+fn difference(difference: &Difference) -> String {
+    let [old, new] = difference.sides("none").map(|side| text::shorten(side, 60));
+    format!("{} went from {old} to {new}", difference.what)
 }
 
 #[cfg(test)]

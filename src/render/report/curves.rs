@@ -98,7 +98,7 @@ impl Curves<'_> {
     fn x_axis(&self) -> Axis {
         let all = || self.curves.iter().flat_map(|curve| &curve.rows).map(|(x, _)| *x);
         let (low, high) = extent(all().filter(|x| *x > 0.0));
-        let middle = crate::model::Stat::Median.of(&Vec::from_iter(all())).unwrap_or_default();
+        let middle = crate::model::Stat::Median.over(all()).unwrap_or_default();
         // Values that grow by a factor crowd at the low end of an even scale.
         let is_log = all().all(|x| x >= 0.0) && high >= 8.0 * low && middle < 0.4 * high;
         let is_bytes = self.series.heading.keys[self.at].is_bytes();

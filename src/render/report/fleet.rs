@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::axis::{Axis, clip, extent};
@@ -10,7 +11,7 @@ use super::bars::{self, Bar};
 use super::chart::{Chart, Plot, Size, colour, label, px, text_width};
 use crate::analysis::lineup::Level;
 use crate::analysis::peers::{Standing, outliers};
-use crate::model::{Cell, HostGroup, KeyRole, Metric, Stat};
+use crate::model::{Cell, KeyRole, Metric, Stat};
 use crate::render::named::Named;
 use crate::render::{direction, overview};
 use crate::table::Table;
@@ -25,8 +26,6 @@ struct Shares<'a> {
     metric: &'a Metric,
     /// Without a value for what failed.
     levels: IndexMap<String, Option<Level>>,
-    /// The hosts of each of those.
-    groups: Vec<HostGroup>,
     /// What they are set against.
     detail: String,
 }
@@ -54,7 +53,6 @@ fn shares<'a>(table: &'a Table, role: KeyRole, named: &Named) -> Vec<Shares<'a>>
         } else {
             format!("against its peers, over all rows{better}")
         };
-        let groups = all.keys().map(|cell| HostGroup::from_cell(cell)).collect();
         let failed = table.rows.iter().filter(|row| overview::has_failed(row));
         let failed = IndexSet::<&Cell>::from_iter(failed.map(|row| &row.keys[at]));
         let level = |(name, shares): (&Cell, Vec<f64>)| {
@@ -68,7 +66,7 @@ fn shares<'a>(table: &'a Table, role: KeyRole, named: &Named) -> Vec<Shares<'a>>
             (name, shown.map(|median| Level { median, range: extent(shares), reference: None }))
         };
         let levels = all.into_iter().map(level).collect();
-        each.push(Shares { metric, levels, groups, detail });
+        each.push(Shares { metric, levels, detail });
     }
     each
 }
@@ -179,9 +177,8 @@ const FAILED: &str = "void";
 pub fn pairs(table: &Table, named: &Named) -> Vec<Markup> {
     let figure = |shares: &Shares| {
         let (mut hosts, mut cells) = (IndexSet::new(), HashMap::new());
-        for ((pair, value), group) in shares.levels.iter().zip(&shares.groups) {
-            let [a, b] = group.0.as_slice() else { return None };
-            let [a, b] = [a, b].map(|name| hosts.insert_full(name.as_str()).0);
+        for (pair, value) in &shares.levels {
+            let [a, b] = pair.split(',').collect_array()?.map(|name| hosts.insert_full(name).0);
             let worse = value.map(|it| shares.metric.shortfall(it.median, 1.0));
             let shade = SHADES.iter().find(|(limit, ..)| worse.is_some_and(|by| by <= *limit));
             let cell = (shade.map_or(FAILED, |shade| shade.1), pair.as_str(), *value);

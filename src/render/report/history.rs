@@ -103,7 +103,7 @@ pub fn plot(series: &Plotted, changes: &[Change], history: &History) -> Option<M
     }
     let median_at = |trace: &Trace| {
         let of_line = |line: &RowCurve| Some(y(line, (*trace.rows.get(line.keys)?)?.median));
-        Some((time(trace), Stat::Median.of(&Vec::from_iter(lines.iter().filter_map(of_line)))?))
+        Some((time(trace), Stat::Median.over(lines.iter().filter_map(of_line))?))
     };
     let medians: Vec<(f64, f64)> = traces.iter().filter_map(median_at).collect();
     let (is_crowd, total, varying) = (lines.len() > COLOURS, lines.len(), series.varying());

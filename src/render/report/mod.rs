@@ -23,7 +23,7 @@ use maud::{DOCTYPE, PreEscaped, html};
 
 use super::named::Named;
 use crate::analysis::Assessment;
-use crate::analysis::compare::{self, Comparison, DEFAULT_WITHIN, RunComparison};
+use crate::analysis::compare::{self, Compared, Comparison, DEFAULT_WITHIN, RunComparison};
 use crate::analysis::history::{self as over_time, History};
 use crate::model::{Run, Spec};
 use crate::record::Record;
@@ -146,15 +146,22 @@ impl<'a> Report<'a> {
         Report { runs, current, topics, comparison, uncompared, history, terms }
     }
 
-    /// The comparison that the page shows, and what its old side is.
-    fn changes(&self) -> (&Comparison, String) {
-        match self.terms.by_key {
-            Some(runs) => {
-                let baseline = runs.comparison.tables.iter().find_map(|it| it.baseline.clone());
-                (&runs.comparison, baseline.unwrap_or("the first value".to_owned()))
-            }
-            None => (&self.comparison, "the first run".to_owned()),
-        }
+    /// The comparison that the page shows.
+    fn changes(&self) -> &Comparison {
+        self.terms.by_key.map_or(&self.comparison, |runs| &runs.comparison)
+    }
+
+    /// What the old side of that comparison is.
+    fn old_side(&self) -> &str {
+        let Some(runs) = self.terms.by_key else { return "the first run" };
+        let baseline = runs.comparison.tables.iter().find_map(|it| it.baseline.as_deref());
+        baseline.unwrap_or("the first value")
+    }
+
+    /// One table's part of that comparison.
+    fn compared(&self, topic: &Topic) -> impl Iterator<Item = &Compared> {
+        let name = topic.table().heading.name();
+        self.changes().tables.iter().filter(move |table| table.heading.name() == name)
     }
 }
 

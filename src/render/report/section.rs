@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::series::Plotted;
 use super::{Report, Topic, bars, curves, duration, fabric, fleet, history, markup, telemetry};
+use crate::analysis::Verdict;
 use crate::analysis::compare::{Compared, ComparedFigure, FigureVerdict};
 use crate::model::{Cell, KeyRole};
 use crate::render::compare::word_for;
@@ -25,13 +26,14 @@ const MOST_NOTES: usize = 20;
 
 /// The table's state in a word.
 pub fn state(report: &Report, topic: &Topic) -> (&'static str, Tone) {
+    let verdict = overview::verdict(topic.table(), &topic.run().assessment);
     if topic.is_gone {
         ("gone", Tone::Bad)
     } else if topic.run().record.run.bisect.is_some() {
         let outcome = topic.run().assessment.outcome;
         (outcome.name(), outcome.into())
-    } else if let Some(trouble) = overview::trouble(topic.table(), &topic.run().assessment) {
-        trouble
+    } else if verdict != Verdict::Pass {
+        (verdict.name(), verdict.into())
     } else if figures(report, topic).any(|(_, figure)| figure.verdict.is_loss()) {
         ("worse", Tone::Bad)
     } else if figures(report, topic).any(|(_, figure)| figure.is_suspect) {
@@ -46,9 +48,7 @@ pub fn figures<'a>(
     report: &'a Report,
     topic: &'a Topic,
 ) -> impl Iterator<Item = (&'a Compared, &'a ComparedFigure)> {
-    let name = topic.table().heading.name();
-    let own = report.changes().0.tables.iter().filter(move |table| table.heading.name() == name);
-    own.flat_map(|table| table.figures.iter().map(move |figure| (table, figure)))
+    report.compared(topic).flat_map(|table| table.figures.iter().map(move |figure| (table, figure)))
 }
 
 /// `95% interval -13.0% to -11.2%`, `unconfirmed` or `gone`
@@ -96,9 +96,7 @@ pub fn write(report: &Report, topic: &Topic) -> Markup {
     }
     plots.extend(over_time);
     plots.push(history::stories(&changes, &report.history));
-    let compared = report.changes().0.tables.iter();
-    let compared = compared.filter(|it| it.heading.name() == table.heading.name());
-    notes.extend(compared.flat_map(|it| it.notes.clone()));
+    notes.extend(report.compared(topic).flat_map(|it| it.notes.clone()));
 
     let warning =
         |text: &String| html! { b class="warn" { "warning" } " " (markup::message(text)) };

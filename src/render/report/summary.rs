@@ -29,15 +29,15 @@ pub fn hardware(run: &Reported) -> String {
     let kinds: IndexSet<String> = run.machines().into_iter().filter_map(describe).collect();
     let kind = match kinds.len() {
         0 => None,
-        1 | 2 => Some(Vec::from_iter(kinds).join(" and ")),
+        1 | 2 => Some(kinds.iter().join(" and ")),
         many => Some(format!("{many} kinds of machine")),
     };
     let hosts = Some(run.record.hosts.len()).filter(|hosts| *hosts > 0).map(|it| count(it, "host"));
-    let mut text = Vec::from_iter(hosts.into_iter().chain(kind)).join(": ");
+    let mut text = hosts.into_iter().chain(kind).join(": ");
     let drivers: IndexSet<&str> =
         run.record.runs().iter().filter_map(|run| run.text_fact("gpu.driver")).collect();
     if (1..=3).contains(&drivers.len()) {
-        text += &format!(", driver {}", Vec::from_iter(drivers).join(" and "));
+        text += &format!(", driver {}", drivers.iter().join(" and "));
     }
     text
 }
@@ -52,7 +52,7 @@ pub fn write(report: &Report, title: &str) -> Markup {
     html! {
         header {
             h1 { (title) }
-            p { (Vec::from_iter(about.filter(|part| !part.is_empty())).join(" · ")) }
+            p { (about.filter(|part| !part.is_empty()).join(" · ")) }
             @if let Some(flags) = narrowing_flags(&latest.record.run.options) { p { "Run with " code { (flags) } } }
         }
         section id="verdict" class={ "verdict " (Tone::from(outcome).class()) } {
@@ -103,7 +103,7 @@ fn verdict_on_changes(report: &Report) -> (Verdict, String) {
     if !report.history.series.is_empty() || !report.history.objections.is_empty() {
         return (report.history.judgement().verdict, report.history.summary());
     }
-    let (comparison, old_side) = report.changes();
+    let comparison = report.changes();
     let suspects = comparison.figures().filter(|(table, figure)| {
         !figure.verdict.is_loss()
             && comparison.weight(table, figure, report.terms.is_strict) != Verdict::Pass
@@ -117,7 +117,7 @@ fn verdict_on_changes(report: &Report) -> (Verdict, String) {
     ] {
         parts.extend((number > 0).then(|| format!("{} {what}", count(number, noun))));
     }
-    let sentence = format!("{} since {old_side}", parts.join(" and "));
+    let sentence = format!("{} since {}", parts.join(" and "), report.old_side());
     match report.terms.by_key {
         Some(runs) => {
             let failure = runs.failures.first().map(|failure| failure.text.clone());
@@ -153,14 +153,14 @@ fn details(report: &Report) -> Markup {
             .extend(table.warnings.iter().map(|text| format!("{}: {text}", table.heading.name())));
     }
     let mut losses = Vec::from_iter(
-        report.changes().0.figures().filter(|(_, it)| it.verdict.is_loss() || it.is_suspect),
+        report.changes().figures().filter(|(_, it)| it.verdict.is_loss() || it.is_suspect),
     );
     losses.sort_by(|a, b| compare::size(b.1).total_cmp(&compare::size(a.1)));
     let losses = losses.into_iter().map(|(table, figure)| {
         format!("{} ({})", compare::describe(table, figure), section::certainty(figure))
     });
 
-    let worse_than = format!("Worse than in {}", report.changes().1);
+    let worse_than = format!("Worse than in {}", report.old_side());
     let counts = history::parts::lists(&report.history).into_iter();
     for (heading, items, most) in
         counts.map(|(heading, lines)| (heading, lines, MOST_LISTED)).chain([
@@ -201,14 +201,14 @@ fn tiles(report: &Report) -> Markup {
             .any(|finding| finding.kind == Kind::Reference);
         all.push(tile(if is_short { "warn" } else { "" }, &range, "of the published figures"));
     }
-    let verdicts = Vec::from_iter(report.changes().0.figures().map(|(_, figure)| figure.verdict));
+    let verdicts = Vec::from_iter(report.changes().figures().map(|(_, figure)| figure.verdict));
     if !verdicts.is_empty() {
         let others =
             compare::counted(verdicts.into_iter().filter(|it| *it != FigureVerdict::Worse));
         let others = others.into_iter().map(|(_, words)| words).join(", ");
-        let worse = report.changes().0.count(FigureVerdict::Worse);
-        let words = [format!("than {}", report.changes().1), others.clone()]
-            .join(if others.is_empty() { "" } else { "; " });
+        let worse = report.changes().count(FigureVerdict::Worse);
+        let gap = if others.is_empty() { "" } else { "; " };
+        let words = format!("than {}{gap}{others}", report.old_side());
         all.push(tile(if worse > 0 { "warn" } else { "" }, &format!("{worse} worse"), &words));
     }
     markup::join(all)
@@ -216,7 +216,7 @@ fn tiles(report: &Report) -> Markup {
 
 /// A line for each table, which leads to it. One table needs none, unless it is a fleet's.
 fn contents<'a>(report: &'a Report<'a>) -> Markup {
-    let is_compared = report.changes().0.figures().next().is_some();
+    let is_compared = report.changes().figures().next().is_some();
     let line = |topic: &'a Topic<'a>| {
         let (table, (word, tone)) = (topic.table(), section::state(report, topic));
         let verdicts = section::figures(report, topic).map(|(_, it)| it.verdict);
@@ -242,7 +242,7 @@ fn contents<'a>(report: &'a Report<'a>) -> Markup {
             nav class="grid" { table {
                 thead { tr {
                     th {} th { "test" } th class="n" { "median" } th class="n" { "range" } th { "expected" }
-                    @if is_compared { th { "since " (report.changes().1) } }
+                    @if is_compared { th { "since " (report.old_side()) } }
                 } }
                 tbody {
                     @for (verdict, line) in report.current.iter().filter_map(|run| overview::health(&run.record, &run.assessment)) {

@@ -3,7 +3,8 @@
 
 use indexmap::IndexMap;
 
-use crate::analysis::{Assessment, Finding, Gpu, Kind, Part, Severity, Verdict};
+use crate::analysis::groups::grouped_by;
+use crate::analysis::{Assessment, Finding, Gpu, Kind, Part, Verdict};
 use crate::hostlist::brief;
 use crate::render::grid::{Column, Role};
 use crate::text::{count, printable};
@@ -64,10 +65,8 @@ impl<'a> Fault<'a> {
 
 /// The worst host first.
 pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
-    let mut by_host: IndexMap<Option<&String>, Vec<&Finding>> = IndexMap::new();
-    for finding in assessment.findings.iter().filter(|finding| finding.severity > Severity::Note) {
-        by_host.entry(finding.host.as_ref()).or_default().push(finding);
-    }
+    let serious = assessment.findings.iter().filter(|finding| finding.is_serious());
+    let by_host = grouped_by(serious, |finding| finding.host.as_ref());
     // A figure with a title says by itself what was measured.
     let needs_table = |finding: &Finding| {
         let table = assessment.tables.iter().find(|it| Some(it.heading.name()) == finding.table);
@@ -93,10 +92,7 @@ pub fn summarize(assessment: &Assessment) -> Vec<VerdictLine> {
 
 /// `findings` has the most serious first.
 fn host_lines(findings: &[&Finding], needs_table: &dyn Fn(&Finding) -> bool) -> Vec<VerdictLine> {
-    let mut faults: IndexMap<(&Option<Part>, Fault), Vec<&Finding>> = IndexMap::new();
-    for finding in findings {
-        faults.entry((&finding.part, Fault::new(finding, findings))).or_default().push(finding);
-    }
+    let faults = grouped_by(findings.iter().copied(), |it| (&it.part, Fault::new(it, findings)));
     let mut alike: IndexMap<_, Vec<&[&Finding]>> = IndexMap::new();
     for (index, own) in faults.values().enumerate() {
         let lead = own[0];

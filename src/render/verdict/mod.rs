@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use super::grid::{self, markdown_text};
 use super::{Tone, overview, warning};
-use crate::analysis::{Assessment, Finding, Kind, Outcome, RecipeState, Severity};
+use crate::analysis::{Assessment, Finding, Kind, Outcome, RecipeState, Severity, Verdict};
 use crate::error::Exit;
 use crate::model::RunState;
 use crate::record::Record;
@@ -127,7 +127,7 @@ pub fn markdown_headline(outcome: Outcome, summary: &str) -> String {
 pub fn without_record(assessment: &Assessment) -> String {
     let mut text = misses(&assessment.tables, MOST_MISSES);
     text.push(headline(assessment.outcome, &assessment.summary));
-    let others = assessment.findings.iter().skip(1).filter(|it| it.severity > Severity::Note);
+    let others = assessment.findings.iter().skip(1).filter(|it| it.is_serious());
     text.extend(others.take(MOST_MISSES).map(|it| format!("  {}", printable(&it.text()))));
     text.join("\n")
 }
@@ -163,7 +163,8 @@ pub fn after_overview(record: &Record, assessment: &Assessment) -> String {
             notes.flat_map(|note| screen::wrap(&printable(&format!("note: {note}")), width)),
         );
     }
-    let example = assessment.tables.iter().find(|it| overview::trouble(it, assessment).is_some());
+    let example =
+        assessment.tables.iter().find(|it| overview::verdict(it, assessment) != Verdict::Pass);
     let example = example.or(assessment.tables.first()).map(|table| table.heading.name());
     let (folder, example) = (crate::files::shown(&record.folder), example.unwrap_or_default());
     let command = shell::join(["pipe", "show", &folder, "--table", &example]);
