@@ -12,6 +12,7 @@ sysfs=${PIPE_SYSFS-/sys}
 devices=$sysfs/class/infiniband
 seconds=${SECONDS_EACH:?}
 connect_seconds=15
+most_seconds=$((seconds + 20))
 flags=$([[ -z ${GPU_BUSES-} ]] || ib_write_bw --help 2>&1 || true)
 
 # Where an adapter is among the PCIe devices.
@@ -86,7 +87,7 @@ check_set_up() {
 # The server tells nobody when it listens, so the client tries until it does. `load` is alone or together.
 measure() {
     local nic=$1 server=$2 load=$3 end=$((SECONDS + connect_seconds)) log=client-$1-$3.log rate bus gbitps
-    until timeout $((seconds + 20)) "${command[@]}" "$server" &>"$log"; do
+    until timeout $most_seconds "${command[@]}" "$server" &>"$log"; do
         if ! grep -q "Couldn't connect to" "$log" || ((SECONDS >= end)); then break; fi
         sleep 0.1
     done
@@ -107,10 +108,13 @@ measure() {
     echo "$load nic=$nic rate=$rate gbitps=${gbitps:-0}"
 }
 
-# The client reports a rail that fails. A server gives up on one that the other host lacks.
+# The client reports a rail that fails. A server gives up on one that the other host lacks, but only when
+# the client would have come even if all other rails hung.
 serve() {
+    local end=$((SECONDS + (${#nics[@]} + 1) * most_seconds + connect_seconds))
     for _ in "${loads[@]}"; do
-        timeout $(((${#nics[@]} + 1) * seconds + 2 * connect_seconds)) "${command[@]}" &>"server-$1.log" || true
+        ((SECONDS < end)) || break
+        timeout $((end - SECONDS)) "${command[@]}" &>"server-$1.log" || true
         check_set_up "$1" "server-$1.log"
     done
 }

@@ -3,11 +3,13 @@
 
 A port reaches 97% of its rate, or the percentage in the file nics/NAME of the simulated node. Where
 that file is nics/NAME.cable, it holds only between nodes. With nics/NAME.closed the adapter cannot be
-opened. With $STAND_IN_PERFTEST_CUDA it has the flags of a build for CUDA.
+opened. With nics/NAME.hangs its client never ends between nodes. With $STAND_IN_PERFTEST_CUDA
+it has the flags of a build for CUDA.
 """
 
 import argparse
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -44,6 +46,9 @@ if options.server:
 else:
     print("* Waiting for client to connect... *")
     link, _ = socket.create_server(("", options.p)).accept()
+
+if options.server not in (None, "127.0.0.1") and (node / "nics" / f"{options.d}.hangs").exists():
+    signal.pause()
 
 files = [options.d] + [f"{options.d}.cable"] * (link.getpeername()[0] != "127.0.0.1")
 planted = [int(path.read_text()) for name in files if (path := node / "nics" / name).exists()]
