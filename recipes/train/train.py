@@ -2,12 +2,14 @@
 
 Every process first trains twice by itself from one seed, with deterministic kernels. Like devices
 must then have the same loss and weights, bit for bit. After that all train together, and are timed.
+They must end with the same weights again, which shows that the gradients have arrived whole.
 """
 
 import argparse
 import datetime
 import fcntl
 import hashlib
+import math
 import os
 import socket
 import struct
@@ -166,6 +168,28 @@ def disagreements(results: list[Result]) -> list[str]:
     return lines
 
 
+def disagreements_together(results: list[Result]) -> list[str]:
+    """The same after training together. A link can be the cause, so no device is blamed."""
+    for own in results:
+        first = next(each for each in results if each.kind == own.kind)
+        if not math.isfinite(own.loss):
+            return [f"disagreement: training together gave {own.place} the loss {own.loss}"]
+        if own.weights != first.weights:
+            return [
+                f"disagreement: training together left {own.place} with other weights"
+                f" than {first.place}"
+            ]
+    return []
+
+
+def of_all_ranks(own: list[Result]) -> list[Result]:
+    if not dist.is_initialized():
+        return own
+    gathered: list[list[Result]] = [[] for _ in range(dist.get_world_size())]
+    dist.all_gather_object(gathered, own)
+    return [result for of_rank in gathered for result in of_rank]
+
+
 def interface_towards(host: str) -> "str | None":
     """The network interface from which this host reaches another."""
     get_address = 0x8915  # SIOCGIFADDR
@@ -217,19 +241,18 @@ def work(local_rank: int, options: argparse.Namespace) -> None:
     torch.set_deterministic_debug_mode("default")
     if ranks > 1:
         join(options, rank, ranks)
-        gathered: list[list[Result]] = [[] for _ in range(ranks)]
-        dist.all_gather_object(gathered, results)
-        results = [result for of_rank in gathered for result in of_rank]
+    own, results = results[0], of_all_ranks(results)
 
     training = Training(options, device, together=ranks > 1)
     training.steps(WARMUP_STEPS)
     started = time.perf_counter()
-    training.steps(options.steps)
+    loss = training.steps(options.steps)
     seconds = time.perf_counter() - started
+    together = of_all_ranks([own._replace(loss=loss, weights=training.digest())])
     if rank == 0:
         tokens = ranks * options.steps * options.batch * options.length
         print(f"torch version: {torch.__version__}")
-        for line in disagreements(results):
+        for line in disagreements(results) or disagreements_together(together):
             print(line)
         print(f"ranks={ranks} tokens_per_s={tokens / seconds:.1f} loss={results[0].loss!r}")
         sys.stdout.flush()

@@ -64,6 +64,18 @@ fn the_real_perftest_takes_rdmas_flags() {
 
 #[test]
 #[ignore = "needs root, sshd and python3"]
+fn rails_that_hang_do_not_take_the_good_ones_with_them() {
+    let cluster = Cluster::ssh(2, "");
+    let plant = format!(
+        "{PERFTEST}; touch nics/mlx5_{{0,1}}.hangs; cp -rT sys/class/infiniband/mlx5_{{1,2}}/ports"
+    );
+    let prelude = simulate(&cluster, &[plant.as_str(); 2]);
+    let ran = cluster.run(&format!("rdma --hosts node[1-2] {prelude} --table all_rails")).exits(3);
+    assert_eq!(ran.column("gbitps"), ["0", "0", "388"]);
+}
+
+#[test]
+#[ignore = "needs root, sshd and python3"]
 fn rdma_names_the_nic_whose_cable_is_bad() {
     let cluster = Cluster::ssh(4, "");
     let bad = format!("{PERFTEST}; echo 50 >nics/mlx5_1.cable");
@@ -153,6 +165,15 @@ fn train_fails_if_like_processes_disagree() {
     assert_eq!(sandbox.pipe(&format!("{run} --format csv")).exits(0).column("ranks"), ["3"]);
     let ran = sandbox.pipe(&format!("{run} --set flip_a_bit=true")).exits(1);
     ran.says("process 2 got the loss").never_says("process 0 got");
+
+    // As if one process got other sums from the all-reduce.
+    let recipes = crate::sandbox::repository("recipes");
+    sandbox.sh(&format!(
+        r"cp -r {recipes}/train* .
+          sed -i 's/^    training.steps(WARMUP_STEPS)/&; training.optimizer.weights[-1].data += rank == 1/' train/train.py"
+    ));
+    let ran = sandbox.pipe(&run.replace("train", "train.toml")).exits(1);
+    ran.says("process 1 with other weights");
 }
 
 #[test]
