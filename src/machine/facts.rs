@@ -145,7 +145,10 @@ impl Facts {
                 let (driver, sm) = (self.get("gpu.driver")?, self.get("gpu.sm")?);
                 libraries::cublaslt(&self.software, driver.as_str(), sm.as_usize()).into()
             }
-            (NCCL, _) => libraries::nccl(&self.software).into(),
+            (NCCL, _) => {
+                let driver = self.get("gpu.driver").unwrap_or_default();
+                libraries::nccl(&self.software, driver.as_str()).into()
+            }
             _ if name.starts_with("gpu.") => gpu_fact(self.gpus(NEEDED_LIMIT)?, name),
             _ => self.real(name),
         })

@@ -68,12 +68,12 @@ pub fn measure(request: Request, report: Report) -> Result<()> {
         report.line(format!("nccl version: {}", nccl.version()?))?;
     }
     let (request, (ended, outcomes)) = (Arc::new(request), mpsc::channel());
-    for index in 0..gpus {
+    for (index, number) in super::gpu::numbers(gpus).into_iter().enumerate() {
         let (request, ended) = (request.clone(), ended.clone());
         thread::start(move || {
             let outcome =
                 Rank::join(index, nccl, seats, &request).and_then(|it| it.work(&request, report));
-            ended.send(outcome.map_err(|error| error.during(format!("GPU {index}"))))
+            ended.send(outcome.map_err(|error| error.during(format!("GPU {number}"))))
         })?;
     }
     drop(ended);

@@ -1,13 +1,17 @@
 //! A GPU, its memory and its timer. All work goes to the default stream of the thread's current GPU.
 
+use std::time::Duration;
+
 use cudarc::driver::DriverError;
 use cudarc::driver::result::{self, event};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::driver::{self, Doing};
 use crate::error::{Error, Result};
+use crate::machine::gpu::{Device, Gpus, Sight};
 
 pub const MIB: u64 = 1 << 20;
+const LISTING_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Gpu {
     pub device: sys::CUdevice,
@@ -231,4 +235,14 @@ pub fn seconds_per_call(calls: u64, mut work: impl FnMut() -> Result<()>) -> Res
 /// How many calls of this length fill a time. It is at least 1.
 pub fn calls_in(seconds: f64, seconds_per_call: f64) -> u64 {
     ((seconds / seconds_per_call).round() as u64).max(1)
+}
+
+/// What the tables call each of the driver's `count` GPUs. The driver numbers only those that
+/// `CUDA_VISIBLE_DEVICES` leaves, from 0.
+pub fn numbers(count: usize) -> Vec<usize> {
+    let listed = std::env::var_os("CUDA_VISIBLE_DEVICES")
+        .and_then(|_| Gpus::probe(LISTING_LIMIT, false, Sight::Visible).ok())
+        .unwrap_or_default();
+    let number = |position| listed.devices.get(position).map_or(position, |it: &Device| it.index);
+    (0..count).map(number).collect()
 }

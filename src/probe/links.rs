@@ -4,7 +4,7 @@ use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_P2PAttribute as Between, CUresult};
 
 use super::driver::{self, Doing};
-use super::gpu::{Buffer, Gpu, MIB, Room, calls_in, seconds_per_call};
+use super::gpu::{Buffer, Gpu, MIB, Room, calls_in, numbers, seconds_per_call};
 use super::pattern::{Pattern, Patterns};
 use super::report::{Report, if_known};
 use crate::error::{Error, Result};
@@ -43,7 +43,7 @@ pub fn measure(flips_a_bit: bool, report: Report) -> Result<()> {
     if count < 2 {
         return Err(Error::lacking("it needs two GPUs, and the driver shows one"));
     }
-    let ends = (0..count).map(End::open).collect::<Result<Vec<_>>>()?;
+    let ends = numbers(count).into_iter().enumerate().map(End::open).collect::<Result<Vec<_>>>()?;
     let mut all = Vec::new();
     for source in &ends {
         for target in ends.iter().filter(|target| target.index != source.index) {
@@ -73,8 +73,8 @@ fn row(own: &Measured, all: &[Measured]) -> String {
 }
 
 impl End {
-    fn open(index: usize) -> Result<End> {
-        let gpu = Gpu::open(index)?;
+    fn open((position, index): (usize, usize)) -> Result<End> {
+        let gpu = Gpu::open(position)?;
         Room::require(BYTES)?;
         Ok(End { index, gpu, buffer: Buffer::new(BYTES)?, patterns: Patterns::load()? })
     }

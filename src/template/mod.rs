@@ -5,7 +5,7 @@ mod expression;
 mod functions;
 mod lists;
 mod pending;
-mod probes;
+pub mod probes;
 mod rewrite;
 pub mod shell;
 pub mod software;

@@ -74,7 +74,7 @@ fn software_in(value: &Value) -> Arc<Software> {
 }
 
 /// The version of a package of `python3`, or nothing if either is absent.
-fn python_package(software: &Software, name: &str) -> Result<String> {
+pub fn python_package(software: &Software, name: &str) -> Result<String> {
     if software.find_program("python3").is_none() {
         return Ok(String::new());
     }

@@ -108,8 +108,15 @@ fn libraries_are_found_among_pips_packages_if_the_driver_can_run_them() {
         record.contains("cublas/lib/libcublasLt.so.12") && record.contains("nccl/lib/libnccl.so.2")
     );
     assert!(!record.contains("cu13"));
+    for (folder, name) in [("nvidia_nccl_cu13", "nvidia-nccl-cu13"), ("torch", "torch")] {
+        let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 2.28.0\n");
+        machine.write(&format!("site/{folder}-2.28.0.dist-info/METADATA"), metadata);
+    }
+    let plan = machine.pipe("plan accept").exits(0).stdout;
+    assert!(!plan.contains("nccl/lib") && !plan.contains("train.py"), "{plan}");
     machine.write("gpus/all/driver_version", "580.65.06");
     machine.pipe("plan burn-in").exits(0).shows("cu13/lib/libcublasLt.so.13");
+    machine.pipe("plan accept").exits(0).shows("nccl/lib").shows("train.py");
 }
 
 #[test]
@@ -128,6 +135,9 @@ fn a_bad_nvlink_is_named_by_its_two_ends() {
     machine.pipe(&format!("{links} --out spoilt")).exits(1);
     machine.sh("rm gpus/2/spoils_to_0");
     machine.pipe("run --retest spoilt").exits(3).says("no GPU has been replaced");
+    let mut machine = node("gpu 2 gbps_to_3 100");
+    machine.set_env("CUDA_VISIBLE_DEVICES", "2,3");
+    machine.pipe(links).exits(3).says("GPU 2 copies to GPU 3 at 100 GB/s");
     // Across PCIe, pairs differ by design.
     node("gpu all nvlinks 0; gpu 0 gbps_to_3 18").pipe(links).exits(0);
 }
@@ -264,4 +274,24 @@ fn hiding_a_gpu_or_a_library_makes_no_node_pass() {
     machine.pipe(ACCEPT).exits(0);
     machine.pipe("run --retest hidden").exits(0);
     without_toolkit(machine).pipe("run --retest slow").exits(1).says("at by=cublaslt");
+}
+
+#[test]
+fn one_gpu_in_mig_mode_does_not_excuse_the_whole_ones() {
+    let machine = node("true");
+    machine.write("gpus/3/mig", "7g.80gb\n");
+    machine.pipe("run gpu-check --only run_hbm --repeat 1").exits(5).says("of the 3 whole ones");
+    machine.write("gpus/3/nvlinks_down", "18");
+    machine.pipe("health").exits(0);
+    machine.write("gpus/1/nvlinks_down", "6");
+    machine.pipe("health").exits(3).says("12 of its 18 NVLinks are up");
+}
+
+#[test]
+fn gpus_of_two_generations_get_only_what_both_can_do() {
+    let machine = node("true");
+    machine.pipe("plan gpu-check").exits(0).shows("--dtype fp8");
+    machine.write("gpus/1/compute_cap", "8.0");
+    let plan = machine.pipe("plan gpu-check").exits(0).stdout;
+    assert!(plan.contains("--dtype fp16") && !plan.contains("--dtype fp8"), "{plan}");
 }

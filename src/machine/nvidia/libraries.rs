@@ -3,34 +3,52 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::template::probes::python_package;
 use crate::template::software::Software;
 
 const LIMIT: Duration = Duration::from_secs(30);
 
 /// The first that this driver and GPU can use. CUDA 12 needs driver 525, and CUDA 13 needs 580 and sm_75.
 pub fn cublaslt(software: &Software, driver: Option<&str>, sm: Option<usize>) -> Option<String> {
-    let driver: u32 = driver?.split('.').next()?.parse().ok()?;
+    let driver = branch_of(driver?)?;
     let usable = [
         ("libcublasLt.so.13", driver >= 580 && sm >= Some(75)),
         ("libcublasLt.so.12", driver >= 525),
     ];
     let names = Vec::from_iter(usable.into_iter().filter_map(|(name, fits)| fits.then_some(name)));
-    find(software, &names, None, "cublas")
+    find(software, &names, None, || folders_of_wheels(software, "cublas"))
 }
 
-pub fn nccl(software: &Software) -> Option<String> {
-    find(software, &["libnccl.so.2"], software.variable("NCCL_HOME"), "nccl")
+/// pip's NCCL for CUDA 13 has the same name and folder as that for CUDA 12.
+pub fn nccl(software: &Software, driver: Option<&str>) -> Option<String> {
+    let wheels = || {
+        let is_old = driver.and_then(branch_of).is_some_and(|driver| driver < 580);
+        let is_too_new = is_old
+            && python_package(software, "nvidia-nccl-cu13").is_ok_and(|found| !found.is_empty());
+        if is_too_new { Vec::new() } else { folders_of_wheels(software, "nccl") }
+    };
+    find(software, &["libnccl.so.2"], software.variable("NCCL_HOME"), wheels)
+}
+
+/// 580 for the driver 580.65.06.
+fn branch_of(driver: &str) -> Option<u32> {
+    driver.split('.').next()?.parse().ok()
 }
 
 /// What the user has chosen comes first, then the system's, then pip's.
-fn find(software: &Software, names: &[&str], home: Option<String>, wheel: &str) -> Option<String> {
+fn find(
+    software: &Software,
+    names: &[&str],
+    home: Option<String>,
+    wheels: impl FnOnce() -> Vec<PathBuf>,
+) -> Option<String> {
     let first_in = |folders: Vec<PathBuf>| {
         let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
         software.first_existing(&Vec::from_iter(paths))
     };
     let found = first_in(chosen_folders(software, home))
         .or_else(|| first_in(loaders_folders(software, names)))
-        .or_else(|| first_in(folders_of_wheels(software, wheel)));
+        .or_else(|| first_in(wheels()));
     Some(found?.display().to_string())
 }
 
