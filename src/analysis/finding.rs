@@ -125,9 +125,6 @@ pub struct Finding {
     pub host: Option<String>,
     /// For a step across nodes, until it is known which of the hosts it concerns.
     pub group: Option<HostGroup>,
-    /// For a host that is bad in several pairs, the other hosts of those. For a fault of the fabric, the
-    /// hosts that it concerns.
-    pub partners: Vec<String>,
     pub part: Option<Part>,
     pub recipe: Option<String>,
     /// `RECIPE.STEP`

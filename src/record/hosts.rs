@@ -66,7 +66,8 @@ impl Record {
     }
 }
 
-/// Forgets what a host has done together with any of `others`, which have been repaired since.
+/// Forgets what a host has done together with any of `others`, which have been repaired since. A
+/// retest of 0.1.0 ran steps across nodes on only some of the hosts.
 fn drop_work_with(others: &HashSet<&str>, record: &mut Record) {
     let is_current = |group: Option<HostGroup>| {
         group.is_none_or(|it| !it.names().any(|name| others.contains(name)))

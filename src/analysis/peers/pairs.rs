@@ -74,8 +74,6 @@ pub fn assign(findings: Vec<Finding>, tried: &IndexSet<HostGroup>) -> Vec<Findin
             if let Some(mut lead) = merge::merged(own, None) {
                 let bad = bad_pairs.len();
                 lead.evidence = format!("bad in {bad} of its {all_pairs} pairs; {}", lead.evidence);
-                let names = bad_pairs.iter().flat_map(|pair| groups[*pair].names());
-                lead.partners = names.filter(|name| *name != host).map(String::from).collect();
                 assigned.push(Finding { others: 0, ..lead.on_host(host) });
             }
             explained.extend(bad_pairs);

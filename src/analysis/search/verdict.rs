@@ -93,7 +93,7 @@ pub fn judge(mut case: Case) -> (Vec<Finding>, FabricMap) {
             let finding = Finding::suspect(Kind::Outlier, far.text)
                 .on(Part::Fabric("the uplinks".to_owned()))
                 .action("Check the cables between the switches. If the fabric is built so, allow it with --within");
-            findings.push(Finding { partners: present.clone(), ..finding });
+            findings.push(finding);
         }
         Some(far) => {
             notes.push(format!("{}. Unless the fabric is built so, its uplinks are bad", far.text))

@@ -1,7 +1,5 @@
 //! Turns what is to blame for some bad pairs into findings.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 
 use super::evidence::Cause;
@@ -41,7 +39,6 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
         part: Some(on_rail(part)),
         evidence: format!("{what}: bad in {bad} of {all} pairs; {example}"),
         action: Some(action.to_owned()),
-        partners: hosts.0.clone(),
         ..lead.clone()
     };
     let on_each = |finding: Finding| hosts.names().map(|it| finding.clone().on_host(it)).collect();
@@ -76,15 +73,12 @@ pub fn findings(layout: &Layout, blame: &Blame, evidence: Vec<Finding>) -> Vec<F
         }
         Cause::Host(host) => {
             let partner = pair.names().find(|name| *name != layout.name(*host)).unwrap_or_default();
-            let bad_edges = blame.edges.iter().filter(|edge| edge.is_bad);
-            let partners = BTreeSet::from_iter(bad_edges.map(|edge| edge.other_than(*host)));
             on_each(Finding {
                 part: blame.rail.clone().map(Part::Nic),
                 evidence: format!(
                     "bad in {bad} of its {all} pairs; with {partner}: {}",
                     lead.evidence
                 ),
-                partners: layout.group(&Vec::from_iter(partners)).0,
                 ..lead
             })
         }

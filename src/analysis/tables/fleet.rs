@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::joined::{Joined, spec_like};
 use super::{across, single};
+use crate::analysis::Part;
 use crate::analysis::figures::references::{self, Limits};
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::groups::grouped;
@@ -64,7 +65,7 @@ pub fn tables(
         finding.kind == Kind::Gate
             && finding.host.is_none()
             && finding.group.is_none()
-            && finding.partners.is_empty()
+            && !matches!(finding.part, Some(Part::Fabric(_)))
     };
     for finding in Vec::from_iter(findings.extract_if(.., is_of_all)) {
         let reached = machines.iter().filter(|machine| machine.run.is_some());

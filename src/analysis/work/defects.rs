@@ -1,7 +1,7 @@
 //! Faults that stay with a GPU from a run to its retests, and when it is resumed, until the GPU is replaced.
 
 use crate::analysis::machine::Machine;
-use crate::analysis::{Assessment, Finding, Gpu, Kind, Part};
+use crate::analysis::{Assessment, Finding, Gpu, HostVerdict, Kind, Part};
 use crate::model::Defect;
 use crate::record::Record;
 
@@ -14,7 +14,12 @@ pub fn known_after(record: &Record, assessment: &Assessment) -> Vec<Defect> {
             continue;
         };
         let gpu = finding.gpu();
-        let all = host.gpus.iter().filter_map(|state| state.gpu.uuid.clone());
+        let is_involved = |other: &&HostVerdict| match &finding.part {
+            Some(Part::Link(group)) => group.0.contains(&other.name),
+            _ => other.name == host.name,
+        };
+        let involved = assessment.hosts.iter().filter(is_involved).flat_map(|host| &host.gpus);
+        let all = involved.filter_map(|state| state.gpu.uuid.clone());
         let among = Vec::from_iter(all.filter(|_| gpu.is_none()));
         let is_known = |defect: &Defect| match gpu {
             Some(gpu) => is_of(defect, &host.name, gpu),
@@ -48,6 +53,10 @@ fn is_of(defect: &Defect, host: &str, gpu: &Gpu) -> bool {
     }
 }
 
+fn has(machine: &Machine, uuid: &str) -> bool {
+    machine.gpus.iter().any(|gpu| gpu.identity.uuid.as_deref() == Some(uuid))
+}
+
 /// A finding for each GPU with a defect that is still in use, unless one of `known` shows it again.
 pub(in crate::analysis) fn still_present(
     record: &Record,
@@ -65,14 +74,14 @@ pub(in crate::analysis) fn still_present(
             let finding = Finding::fault(Kind::EarlierFault, evidence);
             Finding { action: defect.action.clone(), ..finding.on_host(machine.name) }
         };
+        let are_all_in_use =
+            defect.among.iter().all(|uuid| machines.iter().any(|machine| has(machine, uuid)));
         for machine in machines.iter().filter(|_| !known.iter().any(shows_again)) {
             for gpu in machine.gpus.iter().filter(|it| is_of(defect, machine.name, &it.identity)) {
                 let part = Part::Gpu(gpu.identity.clone());
                 findings.push(finding("it has not been replaced", machine).on(part));
             }
-            let has =
-                |uuid| machine.gpus.iter().any(|gpu| gpu.identity.uuid.as_ref() == Some(uuid));
-            if !defect.among.is_empty() && defect.among.iter().all(has) {
+            if are_all_in_use && defect.among.iter().any(|uuid| has(machine, uuid)) {
                 findings.push(finding("no GPU has been replaced", machine));
             }
         }

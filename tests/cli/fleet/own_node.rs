@@ -48,8 +48,8 @@ step.t = { from = "r", extract = 'v=(?<v>\S+)', assert = ["v >= 90"] }
     let cluster = Cluster::ssh(4, recipe);
     let retest = |flags: &str| cluster.enter(&format!("pipe run --retest {flags}")).wait();
     cluster.run("r.toml --hosts node[1-4] --out pairs").exits(3);
-    retest("pairs --hosts node3").exits(2).says("as a partner");
-    retest("pairs --hosts node3,node1").exits(3);
+    retest("pairs --hosts node3,node1").exits(2).says("must also name node[2,4]");
+    retest("pairs").exits(3);
 
     cluster.write("r.toml", recipe.replace("pairs", "all"));
     cluster.run("r.toml --hosts node[1-3] --out all").exits(3);

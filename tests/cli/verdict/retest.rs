@@ -125,17 +125,6 @@ fn pairs(figure: &str, metric: &str) -> crate::sandbox::Sandbox {
 }
 
 #[test]
-fn the_partners_of_a_retest_come_from_the_bad_pairs() {
-    let figure = "50 if 'a' in hosts and 'b' not in hosts and 'c' not in hosts else 100";
-    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
-    sandbox.pipe("run r.toml --hosts b,c,d,e,f,a --out first").exits(5);
-    sandbox.pipe("run --retest first --out second").exits(5).says("3 tested again");
-    let hosts = super::hosts(&super::verdict_json(&sandbox, "second"));
-    assert!(hosts.ends_with("a suspect"), "{hosts}");
-    sandbox.pipe("show second --format csv").shows("\"d,a\"");
-}
-
-#[test]
 fn a_host_in_half_of_the_pairs_is_named_alone_though_neither_way_is_better() {
     let sandbox = pairs("10 if 'c' in hosts else 100", "assert = ['v >= 90']");
     sandbox.pipe("run r.toml --hosts a,b,c,d --out out").exits(3);
@@ -143,23 +132,6 @@ fn a_host_in_half_of_the_pairs_is_named_alone_though_neither_way_is_better() {
         super::hosts(&super::verdict_json(&sandbox, "out")),
         "a pass, b pass, c fail, d pass"
     );
-}
-
-#[test]
-fn a_retest_must_have_a_host_with_which_the_bad_one_was_slow() {
-    let figure = "50 if 'a' in hosts and 'b' not in hosts and 'c' not in hosts else 100";
-    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
-    sandbox.pipe("run r.toml --hosts b,c,d,e,f,a --out first").exits(5);
-    sandbox.pipe("run --retest first --hosts a,b,c").exits(2).says("must also name d");
-}
-
-#[test]
-fn after_a_fault_of_the_fabric_all_hosts_run_again() {
-    let figure = "50 if ('a' in hosts or 'b' in hosts) and hosts | join != 'ab' else 100";
-    let sandbox = pairs(figure, "metric.v.unit = 'GB/s'");
-    sandbox.pipe("run r.toml --hosts a,b,c,d,e,f --out first").exits(5);
-    sandbox.pipe("run --retest first --hosts a,b").exits(2).says("must also name");
-    sandbox.pipe("run --retest first").exits(5);
 }
 
 #[test]
@@ -190,4 +162,44 @@ fn a_retest_that_loses_a_table_across_nodes_does_not_pass() {
     sandbox.pipe("run r.toml --hosts a,b,c,d --out first").exits(3);
     sandbox.sh("for host in a b c d; do echo IS_GONE=1 >$host.env; done");
     sandbox.pipe("run --retest first").exits(1).says("the retest has left out r.t");
+}
+
+#[test]
+fn after_steps_across_nodes_all_hosts_run_again() {
+    let with_some = "'a' in hosts and 'b' not in hosts and 'c' not in hosts";
+    let of_fabric = "('a' in hosts or 'b' in hosts) and hosts | join != 'ab'";
+    for is_slow in ["'a' in hosts", with_some, of_fabric] {
+        let sandbox = pairs(&format!("50 if {is_slow} else 100"), "metric.v.unit = 'GB/s'");
+        sandbox.pipe("run r.toml --hosts a,b,c,d,e,f --out first").exits(5);
+        sandbox.pipe("run --retest first --hosts a,b,c").exits(2).says("must also name d,e,f");
+        assert_eq!(sandbox.pipe("run --retest first --format csv").exits(5).column("v").len(), 15);
+    }
+}
+
+#[test]
+fn a_bad_pair_is_not_forgotten_while_one_of_its_hosts_is_away() {
+    let sandbox = pairs("10 if hosts | join == 'de' else 100", "assert = ['v >= 90']");
+    sandbox.pipe("run r.toml --hosts a,b,c,d,e --out first").exits(3);
+    sandbox.sh("mv e.env kept; echo exit 255 >e.env");
+    sandbox.pipe("run --retest first --out second").exits(1);
+    sandbox.sh("mv kept e.env");
+    sandbox.pipe("run --retest second").exits(3);
+}
+
+#[test]
+fn a_wrong_result_of_several_hosts_stays_until_any_of_their_gpus_is_replaced() {
+    let sandbox = local_hosts(
+        "step.r = { nodes = 'all', mpi = false, run = 'cat $SANDBOX/wrong' }
+         step.t = { from = 'r', extract = '(?<wrong>.+)', pool = 'same', verify = [{ test = 'wrong == 0', message = 'it errs', lasting = true }] }",
+    );
+    sandbox.script(
+        "bin/nvidia-smi",
+        r#"[[ $1 != *compute_cap* ]] || echo "0, GPU-$ID, 00000000:1B:00.0, 9.0, 81559, 550.54, NVIDIA H100""#,
+    );
+    sandbox.sh("for host in a b c; do echo ID=$host >$host.env; done; echo 1 >wrong");
+    sandbox.pipe("run r.toml --hosts a,b,c --out first").exits(1);
+    sandbox.write("wrong", "0");
+    sandbox.pipe("run --retest first").exits(3).says("no GPU has been replaced");
+    sandbox.write("c.env", "ID=new");
+    sandbox.pipe("run --retest first").exits(0);
 }
