@@ -23,7 +23,7 @@ pub fn set_aside(host: &Path) -> Result<()> {
     fs::rename(&moving, host.join(STOPPED)).cannot("move", &moving)
 }
 
-/// Adds to a host's record the executions of the rounds that had ended, and their points.
+/// Adds to a host's record the executions of the rounds that had ended, their points, and the host's state in them.
 pub(super) fn add_finished_rounds(record: &mut Record, fleet: &Run) {
     let Ok(mut old) = Record::open_alone(&record.folder.join(STOPPED)) else { return };
     add_finished_rounds(&mut old, fleet);
@@ -57,4 +57,11 @@ pub(super) fn add_finished_rounds(record: &mut Record, fleet: &Run) {
         paths.chain(&mut execution.folder).for_each(|path| *path = format!("{STOPPED}/{path}"));
     }
     run.executions.splice(..0, kept);
+
+    // Those rounds do not run again, so a fault that they have brought out could not show again.
+    run.followed.splice(..0, old.run.followed);
+    if let Some((now, then)) = run.health.as_mut().zip(old.run.health) {
+        now.rounds.extend(then.rounds);
+        now.rounds.push([then.before, then.after.unwrap_or_else(|| now.before.clone())]);
+    }
 }

@@ -135,3 +135,26 @@ fn the_manuals_script_drains_only_a_faulty_node_as_a_prolog_and_as_a_health_chec
         );
     }
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_resumed_search_keeps_the_faults_that_its_first_rounds_brought_out() {
+    let flap = "if [[ $(hostname) == node2 ]]; then echo 3 >$SANDBOX/sys/class/infiniband/mlx5_1/ports/1/counters/link_downed; fi";
+    let wait = "touch $SANDBOX/../waiting; until [[ -e $SANDBOX/../go ]]; do sleep 0.1; done";
+    let recipe = format!(
+        "step.r = {{ nodes = 'search', mpi = false, run = '{flap}; echo v=1' }}
+         step.t = {{ from = 'r', extract = 'v=(?<v>.)', pool = 'same', metric.v.unit = 'GB/s' }}
+         step.last = {{ nodes = 'good', mpi = false, run = '{wait}' }}"
+    );
+    let cluster = Cluster::ssh(4, &recipe);
+    let prelude = simulate(&cluster, &["true"; 4]);
+    let run =
+        format!("run r.toml --hosts node[1-4] --ssh-config bed/ssh_config {prelude} --out out");
+    let stop =
+        "while [[ ! -e bed/shared/waiting ]] && kill -0 $!; do sleep 0.1; done; kill $!; wait $!";
+    cluster.write("stop.sh", format!("{PIPE} {run} & {stop}"));
+    cluster.enter("bash stop.sh").wait().exits(143);
+    cluster.write("bed/shared/go", "");
+    cluster.enter("pipe run --resume out").wait().exits(3).says("flapping");
+    assert_eq!(cluster.pipe("show out --bad-hosts").stdout.trim(), "node2");
+}
