@@ -175,10 +175,8 @@ def disagreements_together(results: list[Result]) -> list[str]:
         if not math.isfinite(own.loss):
             return [f"disagreement: training together gave {own.place} the loss {own.loss}"]
         if own.weights != first.weights:
-            return [
-                f"disagreement: training together left {own.place} with other weights"
-                f" than {first.place}"
-            ]
+            outcome = f"{own.place} with other weights than {first.place}"
+            return [f"disagreement: training together left {outcome}"]
     return []
 
 
