@@ -8,6 +8,7 @@ use std::sync::mpsc;
 
 use indexmap::IndexMap;
 
+use super::build::Installed;
 use super::build::slots::{JobSlots, Ticket};
 use super::build::{self, Builds};
 use super::run::evidence::Evidence;
@@ -42,9 +43,14 @@ struct Stages<'a> {
 type Pending<'a> = (&'a Stages<'a>, NodeId);
 
 impl<'a> Stages<'a> {
-    fn new(work: &'a Work<'a>) -> Stages<'a> {
+    fn new(work: &'a Work<'a>, installed: &'a Installed) -> Stages<'a> {
         let snapshot = Snapshot::for_plan(work.plan);
-        Stages { work, snapshot, builds: Builds::new(work), evidence: Evidence::new(work) }
+        Stages {
+            work,
+            snapshot,
+            builds: Builds::new(work, installed),
+            evidence: Evidence::new(work),
+        }
     }
 
     fn obstacle(&self, node: NodeId) -> Option<String> {
@@ -56,12 +62,16 @@ impl<'a> Stages<'a> {
 pub fn run(engine: &Engine, plans: &[&Plan], recorder: &Recorder, on_start: &dyn Fn(&Plan)) {
     let work = |plan, pass| Work::new(engine, plan, recorder).in_pass(pass);
     let pass = if plans.len() > 1 { Pass::InTurn } else { Pass::Only };
+    let installed = Installed::default();
     for (position, plan) in plans.iter().enumerate() {
         let own = work(plan, pass);
-        let stages = Stages::new(&own);
+        let stages = Stages::new(&own, &installed);
         if position == 0 && plans.len() > 1 {
             let later = Vec::from_iter(plans[1..].iter().map(|plan| work(plan, Pass::Ahead)));
-            make_trees(&stages, &Vec::from_iter(later.iter().map(Stages::new)));
+            make_trees(
+                &stages,
+                &Vec::from_iter(later.iter().map(|work| Stages::new(work, &installed))),
+            );
         }
         on_start(plan);
         run_plan(&stages);

@@ -242,6 +242,15 @@ impl Store {
         Tree { dir: self.trees().join(&id), id }
     }
 
+    /// Has a key's tree made again when it is next needed.
+    pub fn forget(&self, key: &str) -> Result<()> {
+        let marker = self.marker_path(key);
+        match fs::remove_file(&marker) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            other => other.cannot("remove", &marker),
+        }
+    }
+
     /// Looks for a key's tree, and checks that its files are as they were made.
     pub fn find(&self, key: &str) -> Result<Found> {
         self.find_with(key, &[])

@@ -31,7 +31,7 @@ use crate::store::reads::Reads;
 use crate::store::usage::User;
 use crate::template::Ref;
 use crate::{files, limits, secrets, text};
-use installed::Installed;
+pub use installed::Installed;
 use key::KeyMaker;
 use slots::Ticket;
 use watched::Watcher;
@@ -48,11 +48,11 @@ pub struct Builds<'a> {
     /// The hash of each file outside the store that they have read.
     files_read: Mutex<FilesRead>,
     read_before_resume: FilesRead,
-    pub installed: Installed,
+    pub installed: &'a Installed,
 }
 
 impl<'a> Builds<'a> {
-    pub fn new(work: &Work<'a>) -> Builds<'a> {
+    pub fn new(work: &Work<'a>, installed: &'a Installed) -> Builds<'a> {
         let before = files_read::load(&work.recorder.folder, &work.plan.recipe().name);
         // A resumed run with `--rebuild` keeps what it has rebuilt already.
         let recorded = work.recorder.with_run(|run| {
@@ -67,7 +67,7 @@ impl<'a> Builds<'a> {
             shared_keys: Mutex::default(),
             files_read: Mutex::new(before.clone()),
             read_before_resume: before,
-            installed: Installed::default(),
+            installed,
         }
     }
 
@@ -110,6 +110,7 @@ pub fn make(
         record,
         log: None,
         command: None,
+        started: None,
         origin: BuildOrigin::default(),
     };
     let made = attempt.tree(ticket);
@@ -170,6 +171,8 @@ struct Attempt<'a> {
     log: Option<Log>,
     /// The command that ran last.
     command: Option<String>,
+    /// When its commands began, if they have run.
+    started: Option<Instant>,
     /// What a portable build will say of itself, as far as that is known before it is made.
     origin: BuildOrigin,
 }
@@ -203,7 +206,7 @@ impl Attempt<'_> {
             self.record.origin = engine.resolver.store.origin_of(&tree).map(Box::new);
         }
         self.note_reads(&reads)?;
-        self.builds.installed.note(work, self.node, &reads);
+        self.builds.installed.note(work, self.node, (&tree, &reads), self.started)?;
         if let Some(shared_key) = shared_key {
             let mut known = self.builds.shared_keys.lock().unwrap();
             known.insert(self.node, shared_key + &self.record.read);
@@ -326,7 +329,7 @@ impl Attempt<'_> {
             task.succeed("another step built the same");
             return Ok(Built { tree, reads: *reads });
         }
-        let started = Instant::now();
+        let started = *self.started.insert(Instant::now());
         let tree = self.build(&candidate.key, jobs, &task);
         self.record.seconds = (started.elapsed().as_secs_f64() * 1e3).round() / 1e3;
         tree.inspect(|_| {

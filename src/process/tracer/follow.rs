@@ -245,7 +245,7 @@ impl Tracer {
             }
             Call::Rename(from, to) => {
                 notebook.note_write(&process.path(from)?);
-                notebook.note_write(&process.path(to)?);
+                notebook.note_placing(&process.path(to)?);
             }
             Call::Trace => self.abort(format!("{} needs ptrace", name_of(pid))),
             Call::ChangeRoot => {

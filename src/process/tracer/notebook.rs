@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use walkdir::WalkDir;
 
 use super::{Access, Request, Trace, Use, Version, Written};
 use crate::process::program;
@@ -28,6 +29,8 @@ pub struct Notebook {
     /// What was at each real path outside before the first attempt to write it.
     written: HashMap<PathBuf, Option<Version>>,
     own_written: HashSet<PathBuf>,
+    /// The paths outside at which it has made a link, or to which it has moved something.
+    placed: BTreeSet<PathBuf>,
     /// The entries of each folder outside when it was first listed.
     listed: HashMap<PathBuf, HashSet<OsString>>,
     programs: HashSet<PathBuf>,
@@ -68,6 +71,7 @@ impl Notebook {
             settled: Default::default(),
             written: HashMap::new(),
             own_written: HashSet::new(),
+            placed: BTreeSet::new(),
             listed: HashMap::new(),
             programs: HashSet::new(),
             own_opened: HashMap::new(),
@@ -152,8 +156,14 @@ impl Notebook {
     }
 
     pub fn note_new_link(&mut self, path: &Path) {
-        self.note_write(path);
+        self.note_placing(path);
         self.exits.clear();
+    }
+
+    pub fn note_placing(&mut self, path: &Path) {
+        self.note_write(path);
+        let outside = self.outside(path);
+        self.placed.extend(outside);
     }
 
     pub fn forget_process(&mut self, pid: i32) {
@@ -258,6 +268,16 @@ impl Notebook {
         for file in made.iter().filter(|path| path.is_file() && !self.is_own(path)).sorted() {
             let written = Some(how_written(file));
             accesses.push(Access { written, ..Access::assumed(file.to_path_buf(), Use::LookedAt) });
+        }
+        // No call has named the files of a folder that was moved, and `made` has no links.
+        for place in &self.placed {
+            let entries = WalkDir::new(place).follow_root_links(false).into_iter().flatten();
+            for entry in entries
+                .filter(|it| it.path_is_symlink() || it.depth() > 0 && it.file_type().is_file())
+            {
+                let access = Access::assumed(entry.into_path(), Use::LookedAt);
+                accesses.push(Access { written: Some(Written::Created), ..access });
+            }
         }
         let of_listers = self.listers.iter().filter_map(|pid| self.own_opened.get(pid)).flatten();
         let mut texts = BTreeSet::from_iter(

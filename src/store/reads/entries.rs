@@ -1,8 +1,8 @@
 //! What the names of a folder and its entries say about their part in a build.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::process::tracer::{Access, Use};
@@ -45,13 +45,25 @@ pub fn has_ending(entry: &Path, endings: &[&str]) -> bool {
     ending(entry).is_some_and(|it| endings.contains(&it.as_str()))
 }
 
-/// A program, a library, a header or a source.
-pub fn is_code(file: &Path) -> bool {
+/// A program, a library or a GPU's kernel. Some file systems call every file executable.
+pub fn is_program(file: &Path, is_executable: bool) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
+    has_ending(file, &["a", "so", "py", "ptx", "cubin", "fatbin"])
+        || name.contains(".so.")
+        || is_executable && !has_ending(file, &NOTES) && !has_ending(file, &DATABASES)
+}
+
+/// One of those, a header or a source.
+pub fn is_code(file: &Path) -> bool {
     has_ending(file, &SOURCES)
         || has_ending(file, &LOOKED_UP)
-        || name.contains(".so.")
-        || file.metadata().is_ok_and(|it| it.mode() & 0o111 != 0)
+        || is_program(file, file.metadata().is_ok_and(|it| super::can_be_run(&it)))
+}
+
+/// Whether a file lies where tools keep what they can do without.
+pub fn is_in_cache(file: &Path) -> bool {
+    let is_cache = |name: &OsStr| name.to_string_lossy().to_lowercase().ends_with("cache");
+    file.iter().any(is_cache) || file.parent() == Some(&std::env::temp_dir())
 }
 
 pub fn is_log_or_database(file: &Path) -> bool {

@@ -89,7 +89,9 @@ impl Ignored {
         let is_temporary = || self.temporary.iter().any(|folder| path.parent() == Some(folder));
         match access.found {
             Some(Version::Special) => true,
-            _ if self.has_tree_of(&normalize(path)) || self.has_tree_of(&access.real) => true,
+            _ if self.has_tree_of(&normalize(path)) => true,
+            // A link that the build has put outside counts, though it leads into the store.
+            _ if self.has_tree_of(&access.real) => access.written.is_none(),
             Some(Version::File { .. }) => false,
             Some(Version::Folder { .. }) if access.usage > Use::LookedAt => {
                 self.temporary.iter().any(|it| it == path)

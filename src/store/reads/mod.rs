@@ -44,6 +44,7 @@ struct Read {
     real: Option<AnyPath>,
     state: State,
     /// It counts only while it exists: a file that the build has written, or a link on the way to a folder of the PATH.
+    /// But a program that it has installed must stay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     may_go: bool,
 }
@@ -191,6 +192,11 @@ impl Reads {
         written.map(|read| (&*read.path, read.change(&self.words, fingerprints).is_none()))
     }
 
+    /// The programs and libraries among those, less the ones in caches.
+    pub fn installed_programs(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(|read| read.is_installed_program()).map(|read| &*read.path)
+    }
+
     /// How many paths it looked for in vain.
     pub fn absent_count(&self) -> usize {
         self.paths.iter().filter(|read| matches!(read.state, State::Absent)).count()
@@ -202,12 +208,21 @@ impl Read {
         self.may_go && matches!(self.state, State::File { .. }) && entries::is_code(&self.path)
     }
 
+    fn is_installed_program(&self) -> bool {
+        let State::File { is_executable, .. } = self.state else { return false };
+        self.may_go
+            && entries::is_program(&self.path, is_executable)
+            && !entries::is_in_cache(&self.path)
+    }
+
     fn change(&self, words: &Words, fingerprints: &Fingerprints) -> Option<Change> {
         let path = self.path.to_path_buf();
         let now = match (&self.state, fs::metadata(&path)) {
             (State::Absent, now) => return now.is_ok().then_some(Change::New(path)),
             (State::Unsteady, _) => return Some(Change::Content(path)),
-            (_, Err(_)) => return (!self.may_go).then_some(Change::Gone(path)),
+            (_, Err(_)) => {
+                return (!self.may_go || self.is_installed_program()).then_some(Change::Gone(path));
+            }
             (_, Ok(now)) => now,
         };
         match &self.state {

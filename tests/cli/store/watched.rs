@@ -300,20 +300,7 @@ fn a_file_counts_though_it_lies_beside_the_store_or_the_build_has_touched_it() {
 
 #[test]
 fn a_program_that_is_installed_outside_is_never_that_of_another_build() {
-    let sandbox = Sandbox::with_recipe(&format!(
-        "params.versions = [1]
-         [step.b]
-         sweep.n = '{{{{ versions }}}}'
-         build = 'echo echo {{{{ n }}}} > p; install p {{{{ recipe.dir }}}}/prefix'
-         [step.r]
-         from = 'b'
-         run = 'sh {{{{ recipe.dir }}}}/prefix/p'{TABLE}"
-    ));
-    sandbox.sh("mkdir prefix");
-    for version in ["1", "2", "1"] {
-        assert_eq!(figures(&sandbox, &format!("--set versions={version}")), [version]);
-    }
-    sandbox.pipe("run r.toml").exits(0).never_says("building");
+    let sandbox = installing("install -D p ROOT/prefix/p");
     let both = sandbox.pipe("run r.toml --set versions=1,2 -j1").exits(1);
     both.says("prefix/p has been replaced since `b[n=1]` installed it");
 }
@@ -480,4 +467,66 @@ fn rebuild_asks_a_server_for_the_tags_of_a_pinned_commit() {
     assert_eq!([figures(&sandbox, ""), figures(&sandbox, "--rebuild")], [["0"], ["1"]]);
     sandbox.sh("rm -rf repo store/v1/git/*");
     assert_eq!(figures(&sandbox, ""), ["1"]);
+}
+
+/// `install` puts the script `p`, which prints the build's `n`, at `prefix/p`.
+fn installing(install: &str) -> Sandbox {
+    let install = install.replace("ROOT", "{{ recipe.dir }}");
+    Sandbox::with_recipe(&format!(
+        "params.versions = [1]
+         [step.b]
+         sweep.n = '{{{{ versions }}}}'
+         build = 'echo echo {{{{ n }}}} > p; chmod +x p; {install}'
+         [step.r]
+         from = 'b'
+         run = 'sh {{{{ recipe.dir }}}}/prefix/p'{TABLE}"
+    ))
+}
+
+#[test]
+fn a_link_or_a_moved_folder_is_installed_too_and_must_stay() {
+    for install in [
+        "install -D p ROOT/prefix/p",
+        "mkdir -p ROOT/prefix; ln -sf $PWD/p ROOT/prefix/p",
+        "install -D p ROOT/v{{ n }}/p; ln -sfn v{{ n }} ROOT/prefix",
+        "install -D p stage/p; rm -rf ROOT/prefix; mv stage ROOT/prefix",
+    ] {
+        let sandbox = installing(install);
+        for version in ["1", "2", "1"] {
+            let measured = figures(&sandbox, &format!("--set versions={version}"));
+            assert_eq!(measured, [version], "{install}");
+        }
+        sandbox.pipe("run r.toml").exits(0).never_says("building");
+        sandbox.sh("rm -r $(realpath prefix)/p");
+        sandbox.pipe("run r.toml").exits(0).says("building");
+    }
+}
+
+#[test]
+fn builds_that_install_the_same_program_at_once_are_neither_measured_nor_reused() {
+    let meet =
+        "touch ROOT/{{ n }}.log; until test -e ROOT/1.log -a -e ROOT/2.log; do sleep 0.05; done";
+    let sandbox = installing(&format!("cat p >ROOT/prefix/p; {meet}"));
+    sandbox.sh("mkdir prefix; install /dev/null prefix/p");
+    sandbox.pipe("run r.toml --set versions=1,2 -j2").exits(1).says("both installed");
+    for version in ["1", "2"] {
+        assert_eq!(figures(&sandbox, &format!("--set versions={version}")), [version]);
+    }
+}
+
+#[test]
+fn a_build_that_found_all_in_place_is_outdated_by_the_next_point() {
+    let sandbox = installing("cmp p ROOT/prefix/p || install p ROOT/prefix");
+    sandbox.write("prefix/p", "echo 1\n");
+    sandbox.pipe("run r.toml --set versions=1,2 -j1").exits(1).says("`b[n=1]` is outdated");
+}
+
+#[test]
+fn recipes_of_one_run_do_not_measure_what_the_other_has_installed() {
+    let meet =
+        "touch ROOT/{{ n }}.log; until test -e ROOT/1.log -a -e ROOT/2.log; do sleep 0.05; done";
+    let sandbox = installing(&format!("cat p >ROOT/prefix/p; {meet}"));
+    sandbox.write("other.toml", sandbox.read("r.toml").replace("[1]", "[2]"));
+    sandbox.sh("mkdir prefix; install /dev/null prefix/p");
+    sandbox.pipe("run r.toml other.toml -j2").exits(1).says("both installed");
 }
