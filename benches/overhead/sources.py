@@ -1,6 +1,6 @@
 """What it costs to find that a large source has not changed."""
 
-import subprocess
+import shutil
 import time
 from pathlib import Path
 
@@ -40,10 +40,10 @@ def many_files(rounds: int) -> None:
         "step.src.files = 'src'\nstep.r.run = 'test -e {{ step.src.dir }}/part0/f0.c'\n"
     )
 
-    def used_mib() -> int:
-        return int(
-            subprocess.check_output("du -smc store results | tail -1", shell=True).split()[0]
-        )
+    def used_mib() -> float:
+        """Unlike `du`, this counts a block once if several files share it."""
+        shell("rm -rf copy; sync -f .")
+        return shutil.disk_usage(".").used / 2**20
 
     shell("pipe run r.toml 2>/dev/null")
     before = used_mib()
