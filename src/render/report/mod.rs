@@ -18,6 +18,8 @@ mod series;
 mod summary;
 mod telemetry;
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
 use maud::{DOCTYPE, PreEscaped, html};
 
@@ -45,6 +47,12 @@ impl Reported {
             return vec![(None, &self.record.run)];
         }
         self.record.hosts.iter().filter_map(|it| Some((Some(&*it.name), it.run()?))).collect()
+    }
+
+    /// Each table's spec by its name, from the first machine that has it.
+    fn specs(&self) -> HashMap<String, &Spec> {
+        let specs = self.machines().into_iter().rev().flat_map(|(_, run)| run.specs());
+        specs.map(|spec| (spec.heading.name(), spec)).collect()
     }
 
     fn recipes(&self) -> IndexSet<&str> {
@@ -111,6 +119,7 @@ impl<'a> Report<'a> {
         versions.values_mut().for_each(|versions| versions.reverse());
         let later =
             |run: &'a Reported| runs.iter().rev().take_while(move |it| !std::ptr::eq(*it, run));
+        let mut specs_by_run = HashMap::new();
         let topic = |(at, versions): (usize, Vec<(&'a Reported, &'a Table)>)| {
             let (run, table) = versions[versions.len() - 1];
             let is_whole_recipe = |other: &Reported| {
@@ -119,8 +128,8 @@ impl<'a> Report<'a> {
             };
             let is_gone = later(run).any(is_whole_recipe);
             let named = Named::in_table(table, &run.assessment);
-            let mut specs = run.machines().into_iter().flat_map(|(_, run)| run.specs());
-            let spec = specs.find(|spec| spec.heading.name() == table.heading.name());
+            let specs = specs_by_run.entry(std::ptr::from_ref(run)).or_insert_with(|| run.specs());
+            let spec = specs.get(&table.heading.name()).copied();
             Topic { anchor: format!("table-{}", at + 1), versions, is_gone, named, spec }
         };
         let topics: Vec<Topic> = versions.into_values().enumerate().map(topic).collect();
