@@ -43,8 +43,11 @@ fn has_row_inside(text: &str, loose: &Regex, keys: &[usize]) -> bool {
     let Some(letter) = text.iter().position(u8::is_ascii_alphabetic) else { return false };
     (letter + 1..text.len().min(LONGEST_START)).filter(may_start).any(|at| {
         let (start, rest) = (text[indent..at].trim_ascii_end(), &text[at..]);
-        let repeats_start = |other: &[u8]| form(other).take(form(start).count()).eq(form(start));
-        if !start_alike(start, rest) || rest.starts_with(start) || !repeats_start(rest) {
+        let repeats_start = |other: &[u8]| {
+            let mut other = form(other);
+            form(start).all(|sign| other.next() == Some(sign))
+        };
+        if !start_alike(start, rest) || !repeats_start(rest) || rest.starts_with(start) {
             return false;
         }
         let inner = loose.captures_at(text, indent + start.len());
