@@ -14,7 +14,10 @@ STAND_INS = Path(__file__).resolve().parents[2] / "tests/cli/suite/stand-ins"
 
 def many_rows(rounds: int) -> None:
     """Two runs of three executions with 2% of noise."""
-    command = f"awk 'BEGIN {{ srand('$RANDOM'); for (k = 0; k < {ROWS}; k++) print k, 96.5 + 7 * rand() }}'"
+    # Each execution has the next seed, since a few comparisons in a thousand fail by chance.
+    seed = "$(echo >> {{ recipe.dir }}/seeds; wc -l < {{ recipe.dir }}/seeds)"
+    program = f"BEGIN {{ srand(seed); for (k = 0; k < {ROWS}; k++) print k, 96.5 + 7 * rand() }}"
+    command = f"awk -v seed={seed} '{program}'"
     Path("r.toml").write_text(
         f"[step.r]\nrun = {json.dumps(command)}\nrepeat = 3\n"
         "[step.t]\nfrom = 'r'\nextract = '(?<k>\\d+) (?<v>\\S+)'\nkeys = ['k']\nmetric.v.unit = 'GB/s'\n"
