@@ -4,6 +4,8 @@ use std::io;
 
 use libc::{c_long, sock_filter};
 
+use super::registers::Registers;
+
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
 #[cfg(target_arch = "aarch64")]
@@ -112,27 +114,15 @@ const OLDER_CALLS: &[(c_long, Call, When)] = &[(38, Call::Rename(at(0), at(2)), 
 /// The call that a stopped process is about to make, and its arguments. It is an error if the
 /// process is of another architecture, such as 32-bit x86.
 pub fn current(pid: i32) -> io::Result<Option<(Call, [u64; 6])>> {
-    let mut registers = [0u64; 64];
-    let mut room =
-        libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
-    // SAFETY: the kernel writes no more than the room that it is told of.
-    if unsafe { libc::ptrace(libc::PTRACE_GETREGSET, pid, libc::NT_PRSTATUS, &raw mut room) } != 0 {
+    let registers = match Registers::of(pid) {
         // It has been killed meanwhile.
-        return Ok(None);
-    }
-    // Places in each architecture's `user_regs_struct`, and its length.
-    let (number, arguments, length) = if cfg!(target_arch = "x86_64") {
-        (15, [14, 13, 12, 7, 9, 8], 27)
-    } else {
-        (8, [0, 1, 2, 3, 4, 5], 34)
+        Err(error) if error.raw_os_error().is_some() => return Ok(None),
+        registers => registers?,
     };
-    if room.iov_len != length * size_of::<u64>() {
-        return Err(io::ErrorKind::Unsupported.into());
-    }
-    let arguments = arguments.map(|place| registers[place]);
+    let arguments = registers.arguments();
     let is_it = |(known, _, when): &&(c_long, Call, When)| {
         let has_flag = |position: usize, flag: i32| arguments[position] as i32 & flag != 0;
-        *known as u64 == registers[number]
+        *known as u64 == registers.call()
             && !matches!(*when, When::With(position, flag) if !has_flag(position, flag))
     };
     Ok(CALLS.iter().chain(OLDER_CALLS).find(is_it).map(|(_, call, _)| (*call, arguments)))

@@ -1,152 +1,77 @@
-//! Starts a command under ptrace, and follows it and its descendants to their end.
+//! Follows processes and their descendants from stop to stop, as one thread of the tracer.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::Use;
+use super::attach::Parked;
 use super::calls::{self, Call};
-use super::notebook::Notebook;
+use super::pool::Pool;
 use super::stopped::{Stopped, name_of, operands};
-use super::{Gap, Request, Trace, Use};
-use crate::process::child::LINGER;
-use crate::process::{caller, strays};
+use crate::process::caller;
 
-/// What went wrong in the child, before it became the command.
-#[derive(Serialize, Deserialize)]
-enum Mishap {
-    NoFilter(String),
-    NoStart(i32),
+/// A thread that has this many programs hands the next to another. So each job of a parallel build
+/// has a thread, and the short programs that a script runs one by one stay with the script's.
+const PROGRAMS_PER_THREAD: usize = 2;
+
+#[derive(PartialEq)]
+enum Program {
+    /// One that may call `realpath` stops at every system call.
+    Make {
+        may_call_realpath: bool,
+    },
+    Other,
 }
 
-struct Tracer {
-    notebook: Notebook,
-    /// Each `make`, and whether it may call `realpath`. One that may stops at every system call.
-    makes: HashMap<i32, bool>,
-    gap: Option<Gap>,
+/// What becomes of a process after a stop.
+enum Next {
+    GoOn,
+    /// Another thread has it, or the command is about to be ended.
+    LeaveAlone,
 }
 
-/// Runs the command of a request. This process must have no other thread.
-pub fn command(request: &Request) -> io::Result<(ExitStatus, Trace)> {
-    let ((gate, mut opener), (mishaps, reporter)) = (io::pipe()?, io::pipe()?);
-    // SAFETY: this process has no other thread.
-    let child = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => {
-            drop(opener);
-            become_command(request, gate, reporter)
-        }
-        child => child,
-    };
-    drop(reporter);
-    // The command's group gets these, and the command can act on them only while we live.
-    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT] {
-        // SAFETY: this installs no handler.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
+pub struct Follower {
+    pool: Arc<Pool>,
+    /// Its processes that have started a program. The others are copies of their parents, or threads.
+    programs: HashMap<i32, Program>,
+}
+
+impl Follower {
+    pub fn new(pool: Arc<Pool>) -> Follower {
+        Follower { pool, programs: HashMap::new() }
     }
-    let refusal = |what: &str, error: &dyn std::fmt::Display| {
-        Gap::Unseen(format!("the kernel refuses {what}: {error}"))
-    };
-    let gap = seize(child).err().map(|error| refusal("ptrace", &error));
-    opener.write_all(&[u8::from(gap.is_none())])?;
 
-    let mut tracer = Tracer { notebook: Notebook::new(request), makes: HashMap::new(), gap };
-    let status = tracer.follow(child);
-    let mut trace = Trace { gap: tracer.gap, ..tracer.notebook.finish() };
-    if !matches!(trace.gap, Some(Gap::Aborted(_))) {
-        for mishap in serde_json::Deserializer::from_reader(mishaps).into_iter() {
-            match mishap? {
-                Mishap::NoFilter(error) => trace.gap = Some(refusal("a seccomp filter", &error)),
-                Mishap::NoStart(number) => trace.start_error = Some(number),
-            }
+    pub fn take_over(&mut self, parked: &Parked) {
+        match parked.take() {
+            Ok(status) => self.handle(parked.pid, status),
+            Err(error) => self.pool.note_lost(parked.pid, &error),
         }
     }
-    Ok((status, trace))
-}
 
-fn become_command(request: &Request, mut gate: PipeReader, reporter: PipeWriter) -> ! {
-    let mut execute = || {
-        let mut is_traced = [0];
-        gate.read_exact(&mut is_traced)?;
-        let mut command =
-            request.launch.command(&std::env::var(strays::MARK).unwrap_or_default())?;
-        command.process_group(rustix::process::getpgrp().as_raw_nonzero().get());
-        let reporter = reporter.try_clone()?;
-        let filter = move || {
-            // With no tracer, each call that the filter stops would fail.
-            match (is_traced == [1]).then(calls::install_filter) {
-                Some(Err(error)) => {
-                    Ok(serde_json::to_writer(&reporter, &Mishap::NoFilter(error.to_string()))?)
-                }
-                _ => Ok(()),
-            }
-        };
-        // SAFETY: `exec` runs the hook in this process, which has no other thread.
-        Err::<(), _>(unsafe { command.pre_exec(filter) }.exec())
-    };
-    let number = execute().err().and_then(|error| error.raw_os_error()).unwrap_or(libc::EINVAL);
-    let _ = serde_json::to_writer(&reporter, &Mishap::NoStart(number));
-    std::process::exit(127)
-}
-
-fn seize(pid: i32) -> io::Result<()> {
-    let options = libc::PTRACE_O_TRACESECCOMP
-        | libc::PTRACE_O_TRACEFORK
-        | libc::PTRACE_O_TRACEVFORK
-        | libc::PTRACE_O_TRACECLONE
-        | libc::PTRACE_O_TRACEEXEC
-        | libc::PTRACE_O_TRACESYSGOOD
-        | libc::PTRACE_O_EXITKILL;
-    // SAFETY: the call takes plain numbers.
-    match unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, options as usize) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// Interrupts each wait from `LINGER` on.
-fn set_alarm() {
-    extern "C" fn wake(_: i32) {}
-    let time = libc::timeval { tv_sec: 0, tv_usec: LINGER.subsec_micros().into() };
-    let timer = libc::itimerval { it_interval: time, it_value: time };
-    // SAFETY: zero is valid for each field of the action, whose handler does nothing.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        action.sa_sigaction = wake as *const () as usize;
-        libc::sigaction(libc::SIGALRM, &raw const action, std::ptr::null_mut());
-        libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0usize);
-    }
-}
-
-impl Tracer {
-    /// Gives the child's status. Whatever outlives it by more than a moment is killed when we exit.
-    fn follow(&mut self, child: i32) -> ExitStatus {
-        let failure = ExitStatus::from_raw(1 << 8);
-        let mut ended: Option<(ExitStatus, std::time::Instant)> = None;
-        while !matches!(self.gap, Some(Gap::Aborted(_)))
-            && ended.is_none_or(|(_, at)| at.elapsed() < LINGER)
-        {
+    /// Returns when this thread has no process left.
+    pub fn follow(&mut self) {
+        loop {
             let mut status = 0;
             // SAFETY: the pointer is to a live value.
-            match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL) } {
-                -1 => break,
-                pid if libc::WIFSTOPPED(status) => self.handle_stop(pid, status),
-                pid => {
-                    self.makes.remove(&pid);
-                    self.notebook.forget_process(pid);
-                    if pid == child {
-                        ended = Some((ExitStatus::from_raw(status), std::time::Instant::now()));
-                        set_alarm();
-                    }
-                }
+            match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) } {
+                -1 => return self.programs.clear(),
+                pid => self.handle(pid, status),
             }
         }
-        ended.map_or(failure, |(status, _)| status)
+    }
+
+    fn handle(&mut self, pid: i32, status: i32) {
+        if libc::WIFSTOPPED(status) {
+            return self.handle_stop(pid, status);
+        }
+        self.programs.remove(&pid);
+        self.pool.note_end(pid, ExitStatus::from_raw(status));
     }
 
     fn handle_stop(&mut self, pid: i32, status: i32) {
@@ -154,7 +79,11 @@ impl Tracer {
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
         let (mut request, mut passed_on) = (libc::PTRACE_CONT, 0);
         match (event, signal) {
-            (libc::PTRACE_EVENT_SECCOMP, _) | (0, AT_CALL) => self.note_call(pid, event == 0),
+            (libc::PTRACE_EVENT_SECCOMP, _) | (0, AT_CALL) => {
+                if let Next::LeaveAlone = self.handle_call(pid, event == 0) {
+                    return;
+                }
+            }
             (libc::PTRACE_EVENT_EXEC, _) => self.note_program(pid),
             // It stays stopped until SIGCONT, as it would with no tracer.
             (
@@ -166,98 +95,126 @@ impl Tracer {
             (0, _) => passed_on = signal,
             _ => {}
         }
-        if request == libc::PTRACE_CONT && self.makes.get(&pid) == Some(&true) {
+        if request == libc::PTRACE_CONT
+            && self.programs.get(&pid) == Some(&Program::Make { may_call_realpath: true })
+        {
             request = libc::PTRACE_SYSCALL;
         }
-        if !matches!(self.gap, Some(Gap::Aborted(_))) {
-            // SAFETY: the call takes plain numbers. It fails only if the process has been killed.
-            unsafe { libc::ptrace(request, pid, 0usize, passed_on as usize) };
-        }
+        // SAFETY: the call takes plain numbers. It fails only if the process has been killed.
+        unsafe { libc::ptrace(request, pid, 0usize, passed_on as usize) };
     }
 
     /// Some programs give a script or a Makefile the result of `realpath`, which the filter passes over.
     fn note_program(&mut self, pid: i32) {
-        self.makes.remove(&pid);
-        match name_of(pid).as_str() {
+        let program = match name_of(pid).as_str() {
             "make" | "gmake" => {
                 let given = ["cmdline", "environ"].map(|it| fs::read(format!("/proc/{pid}/{it}")));
-                self.makes.insert(pid, given.iter().flatten().any(|text| may_call_realpath(text)));
+                let may_call_realpath = given.iter().flatten().any(|text| may_call_realpath(text));
+                Program::Make { may_call_realpath }
             }
             // A script may run thousands of these, so they must not stop at every call.
             "realpath" | "readlink" => {
                 for path in operands(pid).unwrap_or_default() {
                     let existing = path.ancestors().find(|above| above.exists());
                     for path in [&*path].into_iter().chain(existing) {
-                        self.notebook.note_use(pid, path, Use::LookedAt);
+                        self.pool.notebook().note_use(pid, path, Use::LookedAt);
                     }
                 }
+                Program::Other
             }
-            _ => {}
-        }
+            _ => Program::Other,
+        };
+        self.programs.insert(pid, program);
     }
 
     /// `is_unfiltered` is a stop of a `make`, which comes before and after each of its calls.
-    fn note_call(&mut self, pid: i32, is_unfiltered: bool) {
+    fn handle_call(&mut self, pid: i32, is_unfiltered: bool) -> Next {
         let (call, arguments) = match calls::current(pid) {
             Ok(Some(current)) => current,
-            Ok(None) => return,
+            Ok(None) => return Next::GoOn,
             Err(_) => return self.abort(format!("{} is a 32-bit program", name_of(pid))),
         };
         if is_unfiltered && !matches!(call, Call::Look(_)) {
-            return;
+            return Next::GoOn;
         }
         let process = Stopped { pid, arguments };
-        let noted = self.note_paths(&process, call);
-        if noted.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
-            self.gap.get_or_insert_with(|| Gap::Unseen(process.refusal()));
-        }
+        // An error that is the caller's own, such as a bad pointer, also fails its call.
+        self.note_call(&process, call).unwrap_or_else(|error| {
+            if error.kind() == io::ErrorKind::PermissionDenied {
+                self.pool.note_unseen(process.refusal());
+            }
+            Next::GoOn
+        })
     }
 
-    /// An error that is the caller's own, such as a bad pointer, also fails its call.
-    fn note_paths(&mut self, process: &Stopped, call: Call) -> io::Result<()> {
-        let (notebook, pid) = (&mut self.notebook, process.pid);
+    /// Each path is read before the notebook is locked, which all threads share.
+    fn note_call(&mut self, process: &Stopped, call: Call) -> io::Result<Next> {
+        let (pool, pid) = (&self.pool, process.pid);
         match call {
-            Call::Look(at) => notebook.note_use(pid, &process.path(at)?, Use::LookedAt),
+            Call::Look(at) => {
+                let path = process.path(at)?;
+                pool.notebook().note_use(pid, &path, Use::LookedAt);
+            }
             Call::Open(at) => {
                 let path = process.path(at)?;
-                notebook.note_open(pid, &path, process.arguments[at.path + 1] as i32);
-                if let Some(may @ false) = self.makes.get_mut(&pid) {
+                pool.notebook().note_open(pid, &path, process.arguments[at.path + 1] as i32);
+                if let Some(Program::Make { may_call_realpath: may @ false }) =
+                    self.programs.get_mut(&pid)
+                {
                     *may = text_of(&path).is_some_and(|text| may_call_realpath(&text));
                 }
             }
             Call::OpenHow(at) => {
-                let mut flags = [0; 8];
+                let (path, mut flags) = (process.path(at)?, [0; 8]);
                 process.read(process.arguments[at.path + 1], &mut flags)?;
-                notebook.note_open(pid, &process.path(at)?, u64::from_ne_bytes(flags) as i32);
+                pool.notebook().note_open(pid, &path, u64::from_ne_bytes(flags) as i32);
             }
-            Call::Run(at) => {
+            Call::Run(at) => return self.note_run(process, &process.path(at)?),
+            Call::Write(at) => {
                 let path = process.path(at)?;
-                notebook.note_run(pid, &path, &process.link("cwd")?);
-                if needs_privileges(&path) {
-                    self.abort(format!("{} is a setuid program", path.display()));
-                }
+                pool.notebook().note_write(&path);
             }
-            Call::Write(at) => notebook.note_write(&process.path(at)?),
-            Call::Symlink(at) => notebook.note_new_link(&process.path(at)?),
+            Call::Symlink(at) => {
+                let path = process.path(at)?;
+                pool.notebook().note_new_link(&path);
+            }
             Call::Link(from, to) => {
-                notebook.note_use(pid, &process.path(from)?, Use::Opened);
-                notebook.note_write(&process.path(to)?);
+                let (from, to) = (process.path(from)?, process.path(to)?);
+                let mut notebook = pool.notebook();
+                notebook.note_use(pid, &from, Use::Opened);
+                notebook.note_write(&to);
             }
             Call::Rename(from, to) => {
-                notebook.note_write(&process.path(from)?);
-                notebook.note_placing(&process.path(to)?);
+                let (from, to) = (process.path(from)?, process.path(to)?);
+                let mut notebook = pool.notebook();
+                notebook.note_write(&from);
+                notebook.note_placing(&to);
             }
-            Call::Trace => self.abort(format!("{} needs ptrace", name_of(pid))),
-            Call::ChangeRoot => {
-                self.gap
-                    .get_or_insert(Gap::Unseen(format!("{} has a root of its own", name_of(pid))));
-            }
+            Call::Trace => return Ok(self.abort(format!("{} needs ptrace", name_of(pid)))),
+            Call::ChangeRoot => pool.note_unseen(format!("{} has a root of its own", name_of(pid))),
         }
-        Ok(())
+        Ok(Next::GoOn)
     }
 
-    fn abort(&mut self, reason: String) {
-        self.gap = Some(Gap::Aborted(reason));
+    /// A process that is handed over makes its call again, and the other thread notes it.
+    fn note_run(&self, process: &Stopped, program: &Path) -> io::Result<Next> {
+        let pid = process.pid;
+        let is_one_too_many =
+            self.programs.len() >= PROGRAMS_PER_THREAD && !self.programs.contains_key(&pid);
+        if is_one_too_many && self.pool.hand_over(pid) {
+            return Ok(Next::LeaveAlone);
+        }
+        let working_folder = process.link("cwd")?;
+        self.pool.notebook().note_run(pid, program, &working_folder);
+        if needs_privileges(program) {
+            return Ok(self.abort(format!("{} is a setuid program", program.display())));
+        }
+        Ok(Next::GoOn)
+    }
+
+    fn abort(&self, reason: String) -> Next {
+        self.pool.abort(reason);
+        Next::LeaveAlone
     }
 }
 

@@ -3,9 +3,13 @@
 //! The worker starts `pipe` again as the tracer, which starts the command and ends as that does. A
 //! seccomp filter stops the command only at the system calls that take a path.
 
+mod attach;
 mod calls;
 mod follow;
 mod notebook;
+mod pool;
+mod registers;
+mod start;
 mod stopped;
 
 use std::fs;
@@ -169,7 +173,7 @@ pub fn run_if_asked() {
     }
     let serve = || {
         let request = serde_json::from_slice(&fs::read(&exchange)?)?;
-        let (status, trace) = follow::command(&request)?;
+        let (status, trace) = start::command(&request)?;
         fs::write(&exchange, serde_json::to_vec(&trace)?).map(|()| status)
     };
     let status = serve().unwrap_or_else(|error: io::Error| {

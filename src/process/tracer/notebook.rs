@@ -218,7 +218,7 @@ impl Notebook {
         None
     }
 
-    pub fn finish(mut self) -> Trace {
+    pub fn finish(&mut self) -> Trace {
         if self.programs.iter().any(|program| is_gcc_itself(program)) {
             self.add_links_to_headers();
         }
@@ -289,7 +289,7 @@ impl Notebook {
             }
         }
         let read_by_listers = texts.into_iter().map(Into::into).collect();
-        let reported = self.reported.into_values().flatten().map(Into::into).collect();
+        let reported = self.reported.values().flatten().cloned().map(Into::into).collect();
         Trace { accesses, read_by_listers, reported, ..Trace::default() }
     }
 
