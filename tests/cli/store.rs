@@ -3,6 +3,7 @@
 mod additions;
 mod copies;
 mod listing;
+mod many_jobs;
 mod side_by_side;
 mod toolchains;
 mod unwatched;

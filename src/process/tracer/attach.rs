@@ -1,9 +1,9 @@
-//! Attaches a process to a thread of the tracer, and moves it from one thread to another.
+//! Attaches a process to a follower, and moves it from one follower to another.
 //!
-//! Only the thread that has attached a process can serve its stops, and it must let go before
+//! Only the follower that has attached a process can serve its stops, and it must let go before
 //! another can attach. Meanwhile each call that the filter stops would fail. So the process spends
-//! that time *parked*: it is in `pause` with all signals blocked, in place of the call that it
-//! was about to make. The other thread then has it make that call again.
+//! that time *parked*: it waits with all signals blocked, in place of the call that it was about
+//! to make. The other follower then has it make that call again.
 
 use std::io;
 
@@ -30,7 +30,7 @@ fn checked(result: libc::c_long) -> io::Result<()> {
 /// The kernel's set of signals.
 type Signals = u64;
 
-/// A process that no thread has attached, and its state at the start of its call.
+/// A process that no follower has attached, and its state at the start of its call.
 pub struct Parked {
     pub pid: i32,
     registers: Registers,
@@ -38,38 +38,49 @@ pub struct Parked {
 }
 
 impl Parked {
-    /// Lets go of a process that the filter has stopped.
-    pub fn new(pid: i32) -> io::Result<Parked> {
-        let parked = Parked { pid, registers: Registers::of(pid)?, blocked: blocked_signals(pid)? };
+    /// Lets go of a process that the filter has stopped, so that any descendant of the process
+    /// `tracer` can take it. The error is `ESRCH` if it has been killed.
+    pub fn new(pid: i32, tracer: u32) -> io::Result<Parked> {
+        let (registers, blocked) = (Registers::of(pid)?, blocked_signals(pid)?);
         block_signals(pid, Signals::MAX)?;
-        parked.registers.pausing().give_to(pid)?;
+        // Yama, as on Ubuntu, lets only an ancestor attach unless the process names another.
+        let permission = [libc::PR_SET_PTRACER as u64, tracer.into()];
+        registers.calling(libc::SYS_prctl, &permission).give_to(pid)?;
+        // SAFETY: the call takes plain numbers.
+        checked(unsafe { libc::ptrace(libc::PTRACE_SYSCALL, pid, 0usize, 0usize) })?;
+        await_stop(pid)?;
+        // With no files and no time limit, it waits for ever.
+        registers.calling(libc::SYS_ppoll, &[0; 4]).before_call().give_to(pid)?;
         // SAFETY: the call takes plain numbers.
         checked(unsafe { libc::ptrace(libc::PTRACE_DETACH, pid, 0usize, 0usize) })?;
-        Ok(parked)
+        Ok(Parked { pid, registers, blocked })
     }
 
-    /// Attaches it to the calling thread, and gives the status of its first stop or of its end.
-    /// The error is `ESRCH` if it has been killed.
-    pub fn take(&self) -> io::Result<i32> {
-        let (pid, mut status) = (self.pid, 0);
+    /// Attaches it to the calling thread, for which it then has a stop to report. The error is
+    /// `ESRCH` if it has been killed.
+    pub fn take(&self) -> io::Result<()> {
+        let pid = self.pid;
         // For a zombie the kernel says only that it is not permitted.
         let gone = || io::Error::from_raw_os_error(libc::ESRCH);
         seize(pid).map_err(|error| if proc::is_alive(pid) { error } else { gone() })?;
-        // SAFETY: the calls take plain numbers, and a pointer to a live value.
-        unsafe {
-            checked(libc::ptrace(libc::PTRACE_INTERRUPT, pid, 0usize, 0usize))?;
-            checked(libc::waitpid(pid, &raw mut status, libc::__WALL | libc::__WNOTHREAD).into())?;
+        // SAFETY: the call takes plain numbers.
+        checked(unsafe { libc::ptrace(libc::PTRACE_INTERRUPT, pid, 0usize, 0usize) })?;
+        await_stop(pid)?;
+        // A filter of the build's own may have refused the wait.
+        if !Registers::of(pid)?.are_still_at(&self.registers) {
+            return Err(io::Error::other("it has not waited"));
         }
-        if libc::WIFSTOPPED(status) {
-            // A filter of the build's own may have refused `pause`.
-            if !Registers::of(pid)?.are_still_at(&self.registers) {
-                return Err(io::Error::other("it may not pause"));
-            }
-            self.registers.before_call().give_to(pid)?;
-            block_signals(pid, self.blocked)?;
-        }
-        Ok(status)
+        self.registers.before_call().give_to(pid)?;
+        block_signals(pid, self.blocked)
     }
+}
+
+/// Returns at the process's next stop or at its end, and leaves that to be reported.
+fn await_stop(pid: i32) -> io::Result<()> {
+    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    let mut report = std::mem::MaybeUninit::uninit();
+    // SAFETY: the pointer is to room for one report.
+    checked(unsafe { libc::waitid(libc::P_PID, pid as u32, report.as_mut_ptr(), options) }.into())
 }
 
 fn blocked_signals(pid: i32) -> io::Result<Signals> {

@@ -1,4 +1,4 @@
-//! Follows processes and their descendants from stop to stop, as one thread of the tracer.
+//! Follows processes and their descendants from stop to stop.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -10,15 +10,14 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use super::Use;
-use super::attach::Parked;
 use super::calls::{self, Call};
 use super::pool::Pool;
 use super::stopped::{Stopped, name_of, operands};
 use crate::process::caller;
 
-/// A thread that has this many programs hands the next to another. So each job of a parallel build
-/// has a thread, and the short programs that a script runs one by one stay with the script's.
-const PROGRAMS_PER_THREAD: usize = 2;
+/// A follower that has this many programs hands the next to another. So the jobs of a parallel build
+/// have one each, and the short programs that a script runs one by one stay with the script's.
+const PROGRAMS_PER_FOLLOWER: usize = 2;
 
 #[derive(PartialEq)]
 enum Program {
@@ -32,35 +31,28 @@ enum Program {
 /// What becomes of a process after a stop.
 enum Next {
     GoOn,
-    /// Another thread has it, or the command is about to be ended.
+    /// Another follower has it, or the command is about to be ended.
     LeaveAlone,
 }
 
-pub struct Follower {
-    pool: Arc<Pool>,
+pub struct Follower<'a> {
+    pool: &'a Arc<Pool>,
     /// Its processes that have started a program. The others are copies of their parents, or threads.
     programs: HashMap<i32, Program>,
 }
 
-impl Follower {
-    pub fn new(pool: Arc<Pool>) -> Follower {
+impl Follower<'_> {
+    pub fn new(pool: &Arc<Pool>) -> Follower<'_> {
         Follower { pool, programs: HashMap::new() }
     }
 
-    pub fn take_over(&mut self, parked: &Parked) {
-        match parked.take() {
-            Ok(status) => self.handle(parked.pid, status),
-            Err(error) => self.pool.note_lost(parked.pid, &error),
-        }
-    }
-
-    /// Returns when this thread has no process left.
-    pub fn follow(&mut self) {
+    /// Returns when it has no process left.
+    pub fn follow(mut self) {
         loop {
             let mut status = 0;
             // SAFETY: the pointer is to a live value.
             match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) } {
-                -1 => return self.programs.clear(),
+                -1 => return,
                 pid => self.handle(pid, status),
             }
         }
@@ -147,9 +139,9 @@ impl Follower {
         })
     }
 
-    /// Each path is read before the notebook is locked, which all threads share.
+    /// Each path is read before the notebook is locked, which all followers share.
     fn note_call(&mut self, process: &Stopped, call: Call) -> io::Result<Next> {
-        let (pool, pid) = (&self.pool, process.pid);
+        let (pool, pid) = (self.pool, process.pid);
         match call {
             Call::Look(at) => {
                 let path = process.path(at)?;
@@ -196,12 +188,12 @@ impl Follower {
         Ok(Next::GoOn)
     }
 
-    /// A process that is handed over makes its call again, and the other thread notes it.
+    /// A process that is handed over makes its call again, and the other follower notes it.
     fn note_run(&self, process: &Stopped, program: &Path) -> io::Result<Next> {
         let pid = process.pid;
         let is_one_too_many =
-            self.programs.len() >= PROGRAMS_PER_THREAD && !self.programs.contains_key(&pid);
-        if is_one_too_many && self.pool.hand_over(pid) {
+            self.programs.len() >= PROGRAMS_PER_FOLLOWER && !self.programs.contains_key(&pid);
+        if is_one_too_many && has_one_thread(pid) && self.pool.hand_over(pid) {
             return Ok(Next::LeaveAlone);
         }
         let working_folder = process.link("cwd")?;
@@ -216,6 +208,14 @@ impl Follower {
         self.pool.abort(reason);
         Next::LeaveAlone
     }
+}
+
+/// Only such a process is handed over. The end of a first thread is not reported before that of the
+/// others, so a wait for it alone could last for ever.
+fn has_one_thread(pid: i32) -> bool {
+    const LINKS_OF_EMPTY_FOLDER: u64 = 2;
+    let threads = fs::metadata(format!("/proc/{pid}/task"));
+    threads.is_ok_and(|folder| folder.nlink() == LINKS_OF_EMPTY_FOLDER + 1)
 }
 
 /// Quotes mean nothing to make, so `realpath "` is for the shell.

@@ -3,6 +3,7 @@
 //! The worker starts `pipe` again as the tracer, which starts the command and ends as that does. A
 //! seccomp filter stops the command only at the system calls that take a path.
 
+mod apart;
 mod attach;
 mod calls;
 mod follow;

@@ -1,6 +1,7 @@
-//! The threads of the tracer, and what they share.
+//! The tracer's followers, and what they share.
 //!
-//! A stop takes about 10 µs, and a build on many cores makes more of them than one thread can serve.
+//! A stop takes about 10 µs, and a build on many cores makes more of them than one follower can
+//! serve. The first is a thread. More are started as they are needed, each as [a process](apart).
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -9,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
 use std::{mem, panic, thread};
 
+use super::apart;
 use super::attach::{self, Parked};
 use super::follow::Follower;
 use super::notebook::Notebook;
@@ -17,23 +19,25 @@ use super::stopped::name_of;
 use super::{Gap, Trace};
 use crate::process::child::LINGER;
 
-/// Most of a build's threads wait, as their shells and compiler drivers do.
-static MOST_THREADS: LazyLock<usize> =
+/// Most followers wait, as their shells and compiler drivers do.
+static MOST_FOLLOWERS: LazyLock<usize> =
     LazyLock::new(|| 4 * thread::available_parallelism().map_or(1, usize::from));
 
 pub struct Pool {
     /// The process of the command itself.
     command: i32,
+    /// The process from which all followers descend.
+    tracer: u32,
     notebook: Mutex<Notebook>,
     state: Mutex<State>,
-    /// Tells of the command's end, of an abort, and that all threads are idle.
+    /// Tells of the command's end, of an abort, and that all followers are idle.
     news: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    threads: usize,
-    /// The way to each thread that has no process.
+    followers: usize,
+    /// The address of each follower that has no process.
     idle: Vec<Sender<Parked>>,
     status: Option<ExitStatus>,
     gap: Option<Gap>,
@@ -46,13 +50,19 @@ impl State {
 }
 
 impl Pool {
-    /// Has a first thread attach the command, which must not have started anything yet.
+    /// Has the first follower attach the command, which must not have started anything yet.
     pub fn following(command: i32, notebook: Notebook) -> io::Result<Arc<Pool>> {
-        let (notebook, state, news) = (Mutex::new(notebook), Mutex::default(), Condvar::new());
-        let pool = Arc::new(Pool { command, notebook, state, news });
-        let (reporter, report) = mpsc::channel();
-        pool.start_thread(&mut pool.state(), move |_, _| {
-            _ = reporter.send(attach::seize(command))
+        let pool = Arc::new(Pool {
+            command,
+            tracer: std::process::id(),
+            notebook: Mutex::new(notebook),
+            state: Mutex::new(State { followers: 1, ..State::default() }),
+            news: Condvar::new(),
+        });
+        let ((reporter, report), shared) = (mpsc::channel(), Arc::clone(&pool));
+        start_thread(move || {
+            let _ = reporter.send(attach::seize(command));
+            shared.serve(&Inbox::new());
         })?;
         report.recv().map_err(io::Error::other)??;
         Ok(pool)
@@ -61,7 +71,7 @@ impl Pool {
     /// Waits for the command's end. Whatever outlives it by more than a moment is killed when we exit.
     pub fn finish(&self) -> (ExitStatus, Trace) {
         let runs = |state: &mut State| state.status.is_none() && !state.is_aborted();
-        let lingers = |state: &mut State| state.idle.len() < state.threads && !state.is_aborted();
+        let lingers = |state: &mut State| state.idle.len() < state.followers && !state.is_aborted();
         let state = self.news.wait_while(self.state(), runs).unwrap();
         drop(self.news.wait_timeout_while(state, LINGER, lingers).unwrap());
 
@@ -102,10 +112,12 @@ impl Pool {
         self.news.notify_one();
     }
 
-    /// Moves a process that the filter has stopped to an idle thread. False if none can be had.
+    /// Moves a process that the filter has stopped to an idle follower. False if none can be had.
     pub fn hand_over(self: &Arc<Pool>, pid: i32) -> bool {
-        let Some(other) = self.idle_thread() else { return false };
-        match Parked::new(pid) {
+        let Some(other) = CAN_REPLACE_CALL.then(|| self.idle_follower()).flatten() else {
+            return false;
+        };
+        match Parked::new(pid, self.tracer) {
             Ok(parked) => _ = other.send(parked),
             Err(error) => {
                 self.note_idle(other);
@@ -116,55 +128,76 @@ impl Pool {
     }
 
     /// A process that could not be moved cannot go on, unless the cause is that it was killed.
-    pub fn note_lost(&self, pid: i32, error: &io::Error) {
+    fn note_lost(&self, pid: i32, error: &io::Error) {
         if error.raw_os_error() != Some(libc::ESRCH) {
             self.abort(format!("{} cannot be followed: {error}", name_of(pid)));
         }
     }
 
-    fn idle_thread(self: &Arc<Pool>) -> Option<Sender<Parked>> {
+    fn idle_follower(self: &Arc<Pool>) -> Option<Sender<Parked>> {
         let mut state = self.state();
-        if !CAN_REPLACE_CALL || state.idle.is_empty() && state.threads >= *MOST_THREADS {
+        if let Some(idle) = state.idle.pop() {
+            return Some(idle);
+        } else if state.followers >= *MOST_FOLLOWERS {
             return None;
         }
-        state.idle.pop().or_else(|| self.start_thread(&mut state, take_next).ok())
+        let (pool, inbox) = (Arc::clone(self), Inbox::new());
+        let address = inbox.address.clone();
+        start_thread(move || {
+            apart::run(|| {
+                pool.take_next(&inbox);
+                pool.serve(&inbox);
+            })
+        })
+        .ok()?;
+        state.followers += 1;
+        Some(address)
     }
 
-    /// The thread comes by its first process through `begin`, and by later ones through its inbox.
-    fn start_thread(
-        self: &Arc<Pool>,
-        state: &mut State,
-        begin: impl FnOnce(&mut Follower, &Receiver<Parked>) + Send + 'static,
-    ) -> io::Result<Sender<Parked>> {
-        let (way, inbox) = mpsc::channel();
-        let (pool, own_way) = (Arc::clone(self), way.clone());
-        let serve = move || {
-            let mut follower = Follower::new(Arc::clone(&pool));
-            begin(&mut follower, &inbox);
-            loop {
-                follower.follow();
-                pool.note_idle(own_way.clone());
-                take_next(&mut follower, &inbox);
-            }
-        };
-        // The others would wait in vain for a thread that has panicked.
-        thread::Builder::new().spawn(|| {
-            let _ = panic::catch_unwind(panic::AssertUnwindSafe(serve));
-            std::process::exit(1)
-        })?;
-        state.threads += 1;
-        Ok(way)
+    /// The life of a follower, from the time that it has its first process.
+    fn serve(self: &Arc<Pool>, inbox: &Inbox) {
+        loop {
+            Follower::new(self).follow();
+            self.note_idle(inbox.address.clone());
+            self.take_next(inbox);
+        }
     }
 
-    fn note_idle(&self, thread: Sender<Parked>) {
+    fn take_next(&self, inbox: &Inbox) {
+        let parked = inbox.parked.recv().expect("an inbox keeps its own address");
+        if let Err(error) = parked.take() {
+            self.note_lost(parked.pid, &error);
+        }
+    }
+
+    fn note_idle(&self, follower: Sender<Parked>) {
         let mut state = self.state();
-        state.idle.push(thread);
-        if state.idle.len() == state.threads {
+        state.idle.push(follower);
+        if state.idle.len() == state.followers {
             self.news.notify_one();
         }
     }
 }
 
-fn take_next(follower: &mut Follower, inbox: &Receiver<Parked>) {
-    follower.take_over(&inbox.recv().expect("a thread keeps a way to itself"));
+/// Where a follower gets the processes that are handed to it.
+struct Inbox {
+    address: Sender<Parked>,
+    parked: Receiver<Parked>,
+}
+
+impl Inbox {
+    fn new() -> Inbox {
+        let (address, parked) = mpsc::channel();
+        Inbox { address, parked }
+    }
+}
+
+/// A follower ends only if it panics or is killed. The tracer then fails, as its trace has a hole.
+fn start_thread(follower: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().spawn(|| {
+        let _ = panic::catch_unwind(panic::AssertUnwindSafe(follower));
+        // SAFETY: the call takes a plain number.
+        unsafe { libc::_exit(1) }
+    })?;
+    Ok(())
 }

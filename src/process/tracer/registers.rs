@@ -22,7 +22,6 @@ pub const CAN_REPLACE_CALL: bool = IS_X86_64;
 const RAX: usize = 10;
 const RIP: usize = 16;
 const RSP: usize = 19;
-const PAUSE: u64 = 34;
 /// In bytes, of the `syscall` instruction.
 const CALL_LENGTH: u64 = 2;
 
@@ -68,9 +67,12 @@ impl Registers {
         LAYOUT.arguments.map(|place| self.0[place])
     }
 
-    /// With `pause` in place of the call.
-    pub fn pausing(mut self) -> Registers {
-        self.0[LAYOUT.call] = PAUSE;
+    /// With another call in place of the one that is about to be made.
+    pub fn calling(mut self, call: libc::c_long, arguments: &[u64]) -> Registers {
+        self.0[LAYOUT.call] = call as u64;
+        for (place, argument) in LAYOUT.arguments.into_iter().zip(arguments) {
+            self.0[place] = *argument;
+        }
         self
     }
 

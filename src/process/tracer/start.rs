@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
+use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
 use super::notebook::Notebook;
@@ -21,8 +21,6 @@ enum Mishap {
 
 /// Runs the command of a request. This process must have no other thread.
 pub fn command(request: &Request) -> io::Result<(ExitStatus, Trace)> {
-    // Under Yama a thread can attach only to a descendant, which an orphan would cease to be.
-    set_child_subreaper(Some(getpid()))?;
     let ((gate, mut opener), (mishaps, reporter)) = (io::pipe()?, io::pipe()?);
     // SAFETY: this process has no other thread.
     let child = match unsafe { libc::fork() } {
