@@ -10,6 +10,7 @@ mod follow;
 mod notebook;
 mod pool;
 mod registers;
+mod room;
 mod start;
 mod stopped;
 

@@ -10,18 +10,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
 use std::{mem, panic, thread};
 
-use super::apart;
 use super::attach::{self, Parked};
 use super::follow::Follower;
 use super::notebook::Notebook;
 use super::registers::CAN_REPLACE_CALL;
 use super::stopped::name_of;
-use super::{Gap, Trace};
+use super::{Gap, Trace, apart, room};
 use crate::process::child::LINGER;
 
-/// Most followers wait, as their shells and compiler drivers do.
-static MOST_FOLLOWERS: LazyLock<usize> =
-    LazyLock::new(|| 4 * thread::available_parallelism().map_or(1, usize::from));
+static MOST_FOLLOWERS: LazyLock<usize> = LazyLock::new(room::most_followers);
 
 pub struct Pool {
     /// The process of the command itself.
@@ -51,7 +48,8 @@ impl State {
 
 impl Pool {
     /// Has the first follower attach the command, which must not have started anything yet.
-    pub fn following(command: i32, notebook: Notebook) -> io::Result<Arc<Pool>> {
+    /// The inner error is the kernel's refusal of ptrace.
+    pub fn following(command: i32, notebook: Notebook) -> io::Result<io::Result<Arc<Pool>>> {
         let pool = Arc::new(Pool {
             command,
             tracer: std::process::id(),
@@ -64,8 +62,7 @@ impl Pool {
             let _ = reporter.send(attach::seize(command));
             shared.serve(&Inbox::new());
         })?;
-        report.recv().map_err(io::Error::other)??;
-        Ok(pool)
+        Ok(report.recv().map_err(io::Error::other)?.map(|()| pool))
     }
 
     /// Waits for the command's end. Whatever outlives it by more than a moment is killed when we exit.

@@ -126,3 +126,23 @@ fn a_build_that_has_lost_a_follower_fails_though_it_would_ignore_the_loss() {
     sandbox.pipe("run r.toml").exits(1);
     sandbox.assert_nothing_left();
 }
+
+#[test]
+fn a_tight_limit_on_memory_or_processes_is_left_to_the_build() {
+    let sandbox = building(
+        "build = '''grep TracerPid /proc/$$/status > followers
+         seq 8 | xargs -P8 -I% sh -c 'sh -c \"grep TracerPid /proc/self/status; :\"; :' >> followers
+         sort -u followers | wc -l > out'''",
+    );
+    let mut limits = vec!["--as=600000000", "--data=600000000"];
+    // Only root is sure to have room under this one, whatever else it runs.
+    if sandbox.sh("id -u").trim() == "0" {
+        limits.push("--nproc=60");
+    }
+    for limit in limits {
+        sandbox.sh(&format!("prlimit {limit} $PIPE run r.toml --rebuild"));
+        assert_eq!(figures(&sandbox, ""), ["1"], "{limit}");
+    }
+    sandbox.pipe("run r.toml --rebuild").exits(0);
+    assert_eq!(figures(&sandbox, "") != ["1"], cfg!(target_arch = "x86_64"));
+}
