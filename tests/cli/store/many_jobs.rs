@@ -127,22 +127,36 @@ fn a_build_that_has_lost_a_follower_fails_though_it_would_ignore_the_loss() {
     sandbox.assert_nothing_left();
 }
 
-#[test]
-fn a_tight_limit_on_memory_or_processes_is_left_to_the_build() {
-    let sandbox = building(
+/// Its figure is the number of followers that it has met.
+fn counting_followers() -> Sandbox {
+    building(
         "build = '''grep TracerPid /proc/$$/status > followers
          seq 8 | xargs -P8 -I% sh -c 'sh -c \"grep TracerPid /proc/self/status; :\"; :' >> followers
          sort -u followers | wc -l > out'''",
-    );
-    let mut limits = vec!["--as=600000000", "--data=600000000"];
-    // Only root is sure to have room under this one, whatever else it runs.
-    if sandbox.sh("id -u").trim() == "0" {
-        limits.push("--nproc=60");
-    }
-    for limit in limits {
-        sandbox.sh(&format!("prlimit {limit} $PIPE run r.toml --rebuild"));
+    )
+}
+
+#[test]
+fn a_tight_limit_on_memory_is_left_to_the_build() {
+    let sandbox = counting_followers();
+    assert_eq!(figures(&sandbox, "") != ["1"], cfg!(target_arch = "x86_64"));
+    for limit in ["--as", "--data"] {
+        let sandbox = counting_followers();
+        sandbox.sh(&format!("prlimit {limit}=600000000 $PIPE run r.toml"));
         assert_eq!(figures(&sandbox, ""), ["1"], "{limit}");
     }
-    sandbox.pipe("run r.toml --rebuild").exits(0);
-    assert_eq!(figures(&sandbox, "") != ["1"], cfg!(target_arch = "x86_64"));
+}
+
+#[test]
+#[ignore = "needs root, to make a cgroup"]
+fn a_tight_limit_on_processes_is_left_to_the_build() {
+    let in_cgroup = "top=/sys/fs/cgroup; test ! -d $top/pids || top=$top/pids
+        made=$(mktemp -d -p $top); mkdir $made/below; trap 'rmdir $made/below $made' EXIT
+        echo 60 > $made/pids.max
+        (echo 0 > $made/below/cgroup.procs; $PIPE run r.toml)";
+    for command in ["prlimit --nproc=60 $PIPE run r.toml", in_cgroup] {
+        let sandbox = counting_followers();
+        sandbox.sh(command);
+        assert_eq!(figures(&sandbox, ""), ["1"], "{command}");
+    }
 }
