@@ -35,29 +35,26 @@ enum Next {
     LeaveAlone,
 }
 
-pub struct Follower<'a> {
+struct Follower<'a> {
     pool: &'a Arc<Pool>,
     /// Its processes that have started a program. The others are copies of their parents, or threads.
     programs: HashMap<i32, Program>,
 }
 
-impl Follower<'_> {
-    pub fn new(pool: &Arc<Pool>) -> Follower<'_> {
-        Follower { pool, programs: HashMap::new() }
-    }
-
-    /// Returns when it has no process left.
-    pub fn follow(mut self) {
-        loop {
-            let mut status = 0;
-            // SAFETY: the pointer is to a live value.
-            match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) } {
-                -1 => return,
-                pid => self.handle(pid, status),
-            }
+/// Follows those that the calling thread has attached, and returns when it has none left.
+pub fn processes(pool: &Arc<Pool>) {
+    let mut follower = Follower { pool, programs: HashMap::new() };
+    loop {
+        let mut status = 0;
+        // SAFETY: the pointer is to a live value.
+        match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) } {
+            -1 => return,
+            pid => follower.handle(pid, status),
         }
     }
+}
 
+impl Follower<'_> {
     fn handle(&mut self, pid: i32, status: i32) {
         if libc::WIFSTOPPED(status) {
             return self.handle_stop(pid, status);

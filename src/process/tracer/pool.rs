@@ -11,7 +11,6 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
 use std::{mem, panic, thread};
 
 use super::attach::{self, Parked};
-use super::follow::Follower;
 use super::notebook::Notebook;
 use super::registers::CAN_REPLACE_CALL;
 use super::stopped::name_of;
@@ -20,11 +19,15 @@ use crate::process::child::LINGER;
 
 static MOST_FOLLOWERS: LazyLock<usize> = LazyLock::new(room::most_followers);
 
+/// Serves the stops of the calling follower, and returns when that has no process left.
+type Follow = fn(&Arc<Pool>);
+
 pub struct Pool {
     /// The process of the command itself.
     command: i32,
     /// The process from which all followers descend.
     tracer: u32,
+    follow: Follow,
     notebook: Mutex<Notebook>,
     state: Mutex<State>,
     /// Tells of the command's end, of an abort, and that all followers are idle.
@@ -49,10 +52,15 @@ impl State {
 impl Pool {
     /// Has the first follower attach the command, which must not have started anything yet.
     /// The inner error is the kernel's refusal of ptrace.
-    pub fn following(command: i32, notebook: Notebook) -> io::Result<io::Result<Arc<Pool>>> {
+    pub fn following(
+        command: i32,
+        notebook: Notebook,
+        follow: Follow,
+    ) -> io::Result<io::Result<Arc<Pool>>> {
         let pool = Arc::new(Pool {
             command,
             tracer: std::process::id(),
+            follow,
             notebook: Mutex::new(notebook),
             state: Mutex::new(State { followers: 1, ..State::default() }),
             news: Condvar::new(),
@@ -154,7 +162,7 @@ impl Pool {
     /// The life of a follower, from the time that it has its first process.
     fn serve(self: &Arc<Pool>, inbox: &Inbox) {
         loop {
-            Follower::new(self).follow();
+            (self.follow)(self);
             self.note_idle(inbox.address.clone());
             self.take_next(inbox);
         }

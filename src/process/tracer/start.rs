@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notebook::Notebook;
 use super::pool::Pool;
-use super::{Gap, Request, Trace, calls};
+use super::{Gap, Request, Trace, calls, follow};
 use crate::process::strays;
 
 /// What went wrong in the child, before it became the command.
@@ -40,7 +40,7 @@ pub fn command(request: &Request) -> io::Result<(ExitStatus, Trace)> {
     let refusal = |what: &str, error: &dyn std::fmt::Display| {
         Gap::Unseen(format!("the kernel refuses {what}: {error}"))
     };
-    let pool = Pool::following(child, Notebook::new(request))?;
+    let pool = Pool::following(child, Notebook::new(request), follow::processes)?;
     opener.write_all(&[u8::from(pool.is_ok())])?;
     let (status, mut trace) = match pool {
         Ok(pool) => pool.finish(),
