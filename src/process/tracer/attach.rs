@@ -7,7 +7,7 @@
 
 use std::io;
 
-use super::registers::Registers;
+use super::registers::{Registers, checked};
 use crate::process::proc;
 
 /// Makes the calling thread the tracer of a process and of its descendants.
@@ -21,10 +21,6 @@ pub fn seize(pid: i32) -> io::Result<()> {
         | libc::PTRACE_O_EXITKILL;
     // SAFETY: the call takes plain numbers.
     checked(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, options as usize) })
-}
-
-fn checked(result: libc::c_long) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// The kernel's set of signals.

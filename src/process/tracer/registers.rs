@@ -34,11 +34,9 @@ impl Registers {
         let mut registers = Registers([0; _]);
         let mut room = registers.as_room();
         // SAFETY: the kernel writes no more than the room that it is told of.
-        if unsafe { libc::ptrace(libc::PTRACE_GETREGSET, pid, libc::NT_PRSTATUS, &raw mut room) }
-            == -1
-        {
-            return Err(io::Error::last_os_error());
-        }
+        checked(unsafe {
+            libc::ptrace(libc::PTRACE_GETREGSET, pid, libc::NT_PRSTATUS, &raw mut room)
+        })?;
         if room.iov_len != size_of::<Registers>() {
             return Err(io::ErrorKind::Unsupported.into());
         }
@@ -48,11 +46,9 @@ impl Registers {
     pub fn give_to(mut self, pid: i32) -> io::Result<()> {
         let mut room = self.as_room();
         // SAFETY: the kernel reads no more than the room that it is told of.
-        match unsafe { libc::ptrace(libc::PTRACE_SETREGSET, pid, libc::NT_PRSTATUS, &raw mut room) }
-        {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(()),
-        }
+        checked(unsafe {
+            libc::ptrace(libc::PTRACE_SETREGSET, pid, libc::NT_PRSTATUS, &raw mut room)
+        })
     }
 
     fn as_room(&mut self) -> libc::iovec {
@@ -89,4 +85,9 @@ impl Registers {
         let places = [earlier.0[RIP], earlier.before_call().0[RIP]];
         self.0[RSP] == earlier.0[RSP] && places.contains(&self.0[RIP])
     }
+}
+
+/// The result of a call that gives -1 and sets `errno` when it fails, as `ptrace` does.
+pub fn checked(result: libc::c_long) -> io::Result<()> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

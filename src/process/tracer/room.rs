@@ -5,6 +5,8 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::process::thread::cpu_count;
+
 /// Most followers wait, as their shells and compiler drivers do.
 const PER_CPU: u64 = 4;
 /// A follower takes two tasks, and the followers get a sixteenth of a limit.
@@ -13,13 +15,12 @@ const TASKS_FOR_EACH: u64 = 2 * 16;
 const BYTES_FOR_EACH: u64 = 512 << 20;
 
 pub fn most_followers() -> usize {
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let limit = |resource| getrlimit(resource).current;
     let tasks = limit(Resource::Nproc).into_iter().chain(task_limits_of_cgroups());
     let bytes = [Resource::As, Resource::Data].into_iter().flat_map(limit);
     let by_tasks = tasks.map(|tasks| tasks / TASKS_FOR_EACH);
     let by_bytes = bytes.map(|bytes| bytes / BYTES_FOR_EACH);
-    by_tasks.chain(by_bytes).fold(PER_CPU * cpus, u64::min) as usize
+    by_tasks.chain(by_bytes).fold(PER_CPU * cpu_count() as u64, u64::min) as usize
 }
 
 /// Those of our cgroup and of the ones above it, as a container or a systemd unit has them.
